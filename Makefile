@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# uv compiles nothing, so with this set every process would compile Django and numpy anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-engines lint lock
+
+demo: .venv/ready
+	PERFCI_HOME="$${PERFCI_HOME:-$(CURDIR)/.demo}" $(BIN)/perfci demo
+
+test: .venv/ready
+	$(BIN)/pytest
+
+# vLLM listens on every interface and Ray calls out, so both run with nothing but loopback.
+test-engines: .venv/ready
+	tests/engines/setup.sh
+	unshare --net $$([ "$$(id -u)" = 0 ] || echo --map-root-user) \
+		sh -c 'ip link set lo up && exec $(BIN)/pytest -m engines tests/engines'
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/mypy --config-file= --strict --no-namespace-packages --cache-dir=.mypy_cache/demo \
+		dashboard/demo/files/*.py
+	$(BIN)/lint-imports
+
+lock: .venv/ready
+	$(BIN)/uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 \
+		--no-annotate --custom-compile-command "make lock" -o requirements.txt
+
+.venv/ready: pyproject.toml requirements.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q --disable-pip-version-check "$$(grep '^uv==' requirements.txt)"
+	$(BIN)/uv pip install -q --python $(BIN)/python -r requirements.txt -e .
+	touch $@
