@@ -1,0 +1,1 @@
+"""perfci.toml -> validated values."""

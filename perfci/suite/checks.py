@@ -1,0 +1,129 @@
+"""Rules that span keys or tables."""
+
+import difflib
+import re
+from collections.abc import Iterator
+
+from perfci.metrics import METRICS
+from perfci.suite.model import Companion, Project, Scenario, Suite, Target
+from perfci.suite.placeholders import PLACEHOLDER, PLACEHOLDERS, PROCESS_FIELDS
+from perfci.suite.problems import SuiteProblem, unknown
+
+MAX_NAME_LENGTH = 100
+
+_PROJECT_FORMS = {
+    "name": (r"[A-Za-z0-9][\w.-]{0,63}", "up to 64 letters, digits, dots, dashes or underscores"),
+    "repo": (r"[^\s-].*", "a git URL or the path of a clone"),
+    "branch": (r"[^\s~^:?*\[\\-][^\s~^:?*\[\\]*", 'a branch name such as "main"'),
+    "github": (r"[\w.-]+/[\w.-]+", 'an owner and a repository, such as "your-org/llumnix"'),
+    "notify": (r"[^\s@<>,;]+@[^\s@<>,;]+", 'a list of addresses such as ["perf@example.org"]'),
+}
+# Flags that perfci sets itself, or that would do harm.
+_REFUSED_FLAGS = {
+    "--port": "perfci picks a free port",
+    "--initial-instances": 'set the scenario\'s "instances"',
+    "--launch-ray-cluster": "it stops every Ray process on the host; perfci starts a private head",
+}
+
+
+def problems_in(suite: Suite) -> Iterator[SuiteProblem]:
+    if suite.project:
+        yield from _project_problems(suite.project)
+    for name, target in suite.targets.items():
+        yield from _target_problems(f"targets.{name}", target, suite)
+    for name, scenario in suite.scenarios.items():
+        yield from _scenario_problems(f"scenarios.{name}", scenario, suite)
+    for name in (*suite.targets, *suite.scenarios):
+        if not (name.strip() and name.isprintable() and len(name) <= MAX_NAME_LENGTH):
+            rule = f"use 1 to {MAX_NAME_LENGTH} printable characters"
+            yield SuiteProblem("", f"{name!r:.120} cannot name a target or scenario; {rule}")
+
+
+def _project_problems(project: Project) -> Iterator[SuiteProblem]:
+    for key, (pattern, form) in _PROJECT_FORMS.items():
+        value = getattr(project, key)
+        for text in value if isinstance(value, tuple) else [value]:
+            if text is not None and not re.fullmatch(pattern, text, re.ASCII):
+                yield SuiteProblem(f"project.{key}", f"must be {form}, not {text!r:.80}")
+
+
+def _target_problems(where: str, target: Target, suite: Suite) -> Iterator[SuiteProblem]:
+    if target.kind == "command" and not (target.command or "").strip():
+        example = 'command = "{python} server.py --port {port}"'
+        yield SuiteProblem(where, f'the key "command" is required; add one such as {example}')
+    if target.kind != "command":
+        if target.command:
+            yield SuiteProblem(f"{where}.command", 'needs kind = "command"; or put flags in "args"')
+        yield from _flag_problems(f"{where}.args", target.args)
+    if target.kind == "llumnix" and target.protocol not in (None, "generate"):
+        yield SuiteProblem(f"{where}.protocol", 'this Llumnix server speaks only "generate"')
+    if target.installed_by and (target.install or target.interpreter):
+        yield SuiteProblem(where, '"installed_by" excludes "install" and "interpreter"; keep one')
+    if target.installed_by:
+        installer = suite.targets.get(target.installed_by)
+        if installer is None:
+            what = unknown("target", target.installed_by, suite.targets)
+            yield SuiteProblem(f"{where}.installed_by", what)
+        elif installer.installed_by:
+            what = f'"{target.installed_by}" installs nothing itself; name a target that does'
+            yield SuiteProblem(f"{where}.installed_by", what)
+    if target.rev and not (target.repo or suite.project):
+        yield SuiteProblem(f"{where}.rev", 'needs a repository; add "repo", or a [project]')
+    if target.processes and target.kind != "command":
+        yield SuiteProblem(f"{where}.processes", 'needs kind = "command"')
+    started: list[str] = []
+    for process in target.processes:
+        if process.name in started:
+            yield SuiteProblem(f"{where}.processes", f'two are named "{process.name}"; rename one')
+        yield from _process_problems(f"{where}.processes.{process.name}", process, started)
+        started.append(process.name)
+    yield from _process_problems(where, target, started)
+
+
+def _process_problems(
+    where: str, process: Target | Companion, earlier: list[str]
+) -> Iterator[SuiteProblem]:
+    if process.ready and not re.fullmatch(r"/[!-~]*", process.ready):
+        yield SuiteProblem(f"{where}.ready", 'must be a URL path such as "/health"')
+    for name in process.env:
+        if not re.fullmatch(r"[^=\0]+", name):
+            yield SuiteProblem(f"{where}.env", f"{name!r} cannot name a variable; rename it")
+    known = [*PLACEHOLDERS, *(f"{name}.{field}" for name in earlier for field in PROCESS_FIELDS)]
+    for key in ("command", "args", "build", "stop"):
+        for name in PLACEHOLDER.findall(getattr(process, key, None) or ""):
+            # Other braces belong to the command; only a near miss is taken for a slip.
+            close = difflib.get_close_matches(name.lower(), known, cutoff=0.75)
+            if name not in known and (close or name.partition(".")[2] in PROCESS_FIELDS):
+                yield SuiteProblem(f"{where}.{key}", unknown("placeholder", name, known))
+
+
+def _scenario_problems(where: str, scenario: Scenario, suite: Suite) -> Iterator[SuiteProblem]:
+    roles = {"subject": scenario.subject, "reference": scenario.reference}
+    named = {role: name for role, name in roles.items() if name is not None}
+    for role, name in named.items():
+        if name not in suite.targets:
+            yield SuiteProblem(f"{where}.{role}", unknown("target", name, suite.targets))
+    targets = [suite.targets[name] for name in named.values() if name in suite.targets]
+    engines = any(target.kind != "command" for target in targets)
+    if engines:
+        yield from _flag_problems(f"{where}.engine_args", scenario.engine_args)
+    if not scenario.model and (engines or any("{model}" in str(target) for target in targets)):
+        yield SuiteProblem(where, 'the key "model" is required; add a hub name or a folder')
+    if scenario.max_overhead_pct is not None and not scenario.reference:
+        yield SuiteProblem(f"{where}.max_overhead_pct", 'needs a "reference" to compare with')
+    for metric in scenario.watch:
+        if metric not in METRICS:
+            yield SuiteProblem(f"{where}.watch", unknown("metric", metric, METRICS))
+    if isinstance(scenario.min_effect_pct, dict):
+        for metric in scenario.min_effect_pct.keys() - {"default", *METRICS}:
+            what = unknown("metric", metric, ["default", *METRICS])
+            yield SuiteProblem(f"{where}.min_effect_pct", what)
+
+
+def _flag_problems(where: str, line: str) -> Iterator[SuiteProblem]:
+    for word in line.split():
+        flag = word.strip("'\"").partition("=")[0].replace("_", "-")
+        # argparse accepts any unambiguous prefix.
+        flag = "--launch-ray-cluster" if flag.startswith("--launch-r") else flag
+        if flag in _REFUSED_FLAGS:
+            yield SuiteProblem(where, f"remove {flag}: {_REFUSED_FLAGS[flag]}")

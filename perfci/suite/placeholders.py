@@ -1,0 +1,26 @@
+"""The {names} that a target's lines and variables may hold."""
+
+import re
+import shlex
+from collections.abc import Mapping
+
+PLACEHOLDERS = ("python", "host", "port", "model", "engine_args", "gpus", "commit", "checkout")
+# Of a target's other processes, as in {redis.port}.
+PROCESS_FIELDS = ("host", "port", "address")
+PLACEHOLDER = re.compile(r"\{([\w.]+)\}")
+
+
+def fill_text(text: str, values: Mapping[str, str]) -> str:
+    """Other braces, such as JSON's, stay as they are."""
+    return PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), text)
+
+
+def fill_line(line: str, values: Mapping[str, str]) -> list[str]:
+    """Split first and fill after, so that a value is never read as shell syntax."""
+    words: list[str] = []
+    for word in shlex.split(line):
+        if word == "{engine_args}":
+            words += shlex.split(values["engine_args"])
+        else:
+            words.append(fill_text(word, values))
+    return words

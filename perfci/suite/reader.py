@@ -1,0 +1,143 @@
+"""Read perfci.toml."""
+
+import tomllib
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from perfci.errors import BadInput
+from perfci.suite.checks import problems_in
+from perfci.suite.expansion import MAX_SCENARIOS, extended, swept
+from perfci.suite.model import Companion, Project, Scenario, Suite, Target
+from perfci.suite.problems import SuiteProblem, problem_of
+from perfci.suite.spelling import RawTable, as_table, tidy
+from perfci.suite.table import Table
+from perfci.suite.workload import Workload
+from perfci.text_files import read_text
+
+MAX_SUITE_BYTES = 2**18
+# TOML's parser slows quadratically with the parts of one dotted key.
+MAX_DOTS_PER_LINE = 500
+MAX_PROBLEMS_SHOWN = 10
+
+_DEFAULT_INSTALL = {"vllm": ("vllm",), "llumnix": (".[vllm]",), "command": ()}
+
+T = TypeVar("T", bound=Table)
+
+
+def read_suite(path: Path) -> Suite:
+    if path.is_dir():
+        path = path / "perfci.toml"
+    return parse_suite(read_text(path, MAX_SUITE_BYTES), str(path), path.absolute().parent)
+
+
+def parse_suite(text: str, source: str, folder: Path | None) -> Suite:
+    """Relative paths start at `folder`; `source` names the text in errors."""
+    try:
+        suite = _suite_of(_parse_toml(text), folder)
+        problems = list(problems_in(suite))
+    except SuiteProblem as problem:
+        problems = [problem]
+    if problems:
+        raise BadInput("\n".join(f"{source}: {each}" for each in problems[:MAX_PROBLEMS_SHOWN]))
+    return suite
+
+
+def _parse_toml(text: str) -> RawTable:
+    if len(text) > MAX_SUITE_BYTES:
+        raise SuiteProblem("", f"larger than the limit of {MAX_SUITE_BYTES // 1024} KiB")
+    too_deep = SuiteProblem("", "nested too deeply; a suite needs four levels at most")
+    if any(line.count(".") > MAX_DOTS_PER_LINE for line in text.splitlines()):
+        raise too_deep
+    try:
+        return tomllib.loads(text.removeprefix("\ufeff"))
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        remedy = "Correct that line"
+        if any(mark in text for mark in "\u201c\u201d\u2018\u2019\u00a0"):
+            remedy = "Replace curly quotes and no-break spaces with plain ones"
+        if text.lstrip().startswith("```"):
+            remedy = "Remove the ``` lines that came with it when it was pasted"
+        raise SuiteProblem("", f"not valid TOML: {error}. {remedy}.") from error
+
+
+def _suite_of(document: RawTable, folder: Path | None) -> Suite:
+    tables = tidy(document, Suite.model_fields, "", folder)
+    project = None
+    if "project" in tables:
+        keys = tidy(tables["project"], Project.model_fields, "project", folder)
+        project = _validated(Project, keys, "project")
+    raw_targets = {
+        name: tidy(table, [*Target.model_fields, "extends"], f"targets.{name}", folder)
+        for name, table in as_table(tables.get("targets", {}), "targets").items()
+    }
+    targets = {
+        name: _target_of(extended(name, raw_targets), f"targets.{name}", folder)
+        for name in raw_targets
+    }
+    scenarios = _scenarios_of(as_table(tables.get("scenarios", {}), "scenarios"), targets, folder)
+    installing = {name: _with_an_install(name, targets, scenarios) for name in targets}
+    return Suite(project=project, targets=installing, scenarios=scenarios)
+
+
+def _target_of(keys: RawTable, where: str, folder: Path | None) -> Target:
+    listed = keys.get("processes", [])
+    if not isinstance(listed, list):
+        raise SuiteProblem(f"{where}.processes", f"start each with a [[{where}.processes]] line")
+    processes = []
+    for number, table in enumerate(listed, start=1):
+        place = f"{where}.processes (number {number})"
+        own = tidy(table, Companion.model_fields, place, folder)
+        processes.append(_validated(Companion, own, place))
+    return _validated(Target, {**keys, "processes": processes}, where)
+
+
+def _scenarios_of(
+    tables: RawTable, targets: dict[str, Target], folder: Path | None
+) -> dict[str, Scenario]:
+    if not tables:
+        raise SuiteProblem("", 'there is no scenario; add a [scenarios.NAME] with a "subject"')
+    scenarios: dict[str, Scenario] = {}
+    known = [key for key in Scenario.model_fields if key != "name"]
+    for written_name, table in tables.items():
+        where = f"scenarios.{written_name}"
+        keys = tidy(table, known, where, folder)
+        load = tidy(keys.pop("workload", {}), Workload.model_fields, f"{where}.workload", folder)
+        subject = targets.get(str(keys.get("subject")))
+        if subject and subject.kind != "command":
+            keys.setdefault("gpus_per_instance", 1)
+        for name, one, one_load in swept(written_name, keys, load):
+            if name in scenarios:
+                raise SuiteProblem(where, f'makes a second scenario named "{name}"; rename one')
+            workload = _validated(Workload, one_load, f"{where}.workload")
+            scenarios[name] = _validated(
+                Scenario, {**one, "name": name, "workload": workload}, where
+            )
+        if len(scenarios) > MAX_SCENARIOS:
+            raise SuiteProblem("scenarios", f"more than {MAX_SCENARIOS}; split the suite")
+    return scenarios
+
+
+def _with_an_install(
+    name: str, targets: dict[str, Target], scenarios: dict[str, Scenario]
+) -> Target:
+    """An engine that names no source gets the usual one: for a reference, its subject's vLLM."""
+    target = targets[name]
+    if target.install or target.installed_by or target.interpreter:
+        return target
+    subjects = {each.subject for each in scenarios.values() if each.reference == name}
+    if target.kind == "vllm" and len(subjects) == 1:
+        subject = targets.get(subject_name := subjects.pop())
+        if subject and subject.kind == "llumnix":
+            return target.model_copy(update={"installed_by": subject_name})
+    return target.model_copy(update={"install": _DEFAULT_INSTALL[target.kind]})
+
+
+def _validated(model: type[T], keys: RawTable, where: str) -> T:
+    try:
+        return model.model_validate(keys)
+    except ValidationError as error:
+        # Of a union's branches, the one that got deepest is the one that was meant.
+        raise problem_of(max(error.errors(), key=lambda each: len(each["loc"])), where) from None
