@@ -1,0 +1,156 @@
+"""How unlike two neighbouring stretches of a series are.
+
+Two values that lie d units apart differ by log(1 + d²): like squared error for small d, but a
+wild value weighs little. A stretch's cost is the sum over its ordered pairs, divided by its
+length, and a cut's gain is the cost that it saves. Only WINDOW points on each side count, so
+the work is linear, and a slight shift does not become a change merely by lasting.
+"""
+
+import math
+from statistics import median
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import median_filter
+
+Values = NDArray[np.float64]
+
+WINDOW = 25
+SHORTEST_LEVEL = 3
+
+# The unit of distance combines shares of the series' level, noise and spread.
+LEVEL_SHARE = 0.007
+NOISE_SHARE = 2.0
+SPREAD_SHARE = 0.1
+# A cut must gain LEAST_GAIN, and NOISE_GAINS times the mean difference of nearby points.
+LEAST_GAIN = 10.0
+NOISE_GAINS = 24.0
+# An excursion is a disturbance while its length times its difference stays below this.
+DISTURBANCE_WEIGHT = 40.0
+# A cut lies on a drift if a straight line explains this many times more than the step does.
+DRIFT_RATIO = 1.2
+
+# Level, noise and spread are taken afresh for each block of about this many points.
+_BLOCK = 1000
+_FARTHEST_UNITS = 50.0
+
+
+class Contrast:
+    """The cost of every short stretch of a series of finite values."""
+
+    def __init__(self, values: Values) -> None:
+        self.length = len(values)
+        self._values = _near_one(values)
+        blocks = np.array_split(self._values, max(1, self.length // _BLOCK))
+        units = [_unit(block) for block in blocks]
+        self._units = self._by_point(units)
+        self._costs = _costs(self._values, self._units)
+        # A short series offers chance fewer places, so less evidence will do.
+        self._caution = float(np.clip(math.log(self.length, _BLOCK), 0.6, 1))
+        self.least_gain = LEAST_GAIN * self._caution
+        noises = [
+            _noise(_residuals(block) / unit) for block, unit in zip(blocks, units, strict=True)
+        ]
+        self._noise_gains = NOISE_GAINS * self._caution * self._by_point(noises)
+        smooth = median_filter(self._values, 5, mode="mirror")
+        self._smooth: list[float] = smooth.tolist()
+
+    def gains(self, cuts: NDArray[np.int_], width: int) -> NDArray[np.float32]:
+        """Each cut's gain over `width` points a side."""
+        starts, ends = np.maximum(cuts - width, 0), np.minimum(cuts + width, self.length)
+        apart = self._costs[cuts - starts, starts] + self._costs[ends - cuts, cuts]
+        gains: NDArray[np.float32] = self._costs[ends - starts, starts] - apart
+        return gains
+
+    def strength(self, start: int, cut: int, end: int) -> float:
+        """At least 1 if the cut, between its neighbours at `start` and `end`, is a change."""
+        start, end = max(start, cut - WINDOW), min(end, cut + WINDOW)
+        cost = self._costs.item
+        apart = cost(cut - start, start) + cost(end - cut, cut)
+        gain = max(cost(end - start, start) - apart, 0.0)
+        scatter = 2 * apart / max(end - start - 2, 1)
+        strength = gain / max(self.least_gain + scatter, self._noise_gains.item(cut))
+        # Cuts that fail for another reason keep their order, so that the best placed survives.
+        if min(cut - start, end - cut) < SHORTEST_LEVEL:
+            return min(strength, 1) - 1 / (1 + strength)
+        if strength >= 1 and self._is_drift(start, cut, end):
+            return 1 - 1 / (1 + strength)
+        return strength
+
+    def is_disturbance(self, start: int, leaves: int, returns: int, end: int) -> bool:
+        """Whether the middle of three stretches is brief, and the other two lie level."""
+        if returns - leaves > WINDOW:
+            return False
+        before = median(self._values[max(start, leaves - WINDOW) : leaves].tolist())
+        during = median(self._values[leaves:returns].tolist())
+        after = median(self._values[returns : min(end, returns + WINDOW)].tolist())
+        height = min(abs(during - before), abs(during - after))
+        weight = (returns - leaves) * math.log1p((height / self._units.item(leaves)) ** 2)
+        return bool(
+            abs(after - before) < height / 4 and weight < DISTURBANCE_WEIGHT * self._caution**2
+        )
+
+    def _is_drift(self, start: int, cut: int, end: int) -> bool:
+        size, left, right = end - start, cut - start, end - cut
+        values = self._smooth[start:end]
+        step = sum(values[left:]) / right - sum(values[:left]) / left
+        tilt = sum(value * (place - (size - 1) / 2) for place, value in enumerate(values))
+        by_line = tilt**2 * 12 / (size**3 - size)
+        return by_line > DRIFT_RATIO * step**2 * left * right / size
+
+    def _by_point(self, by_block: list[float]) -> Values:
+        middles = (np.arange(len(by_block)) + 0.5) * self.length / len(by_block)
+        return np.interp(np.arange(self.length), middles, by_block)
+
+
+def _near_one(values: Values) -> Values:
+    """Rescale, so that no unit of measure makes the arithmetic overflow."""
+    sizes = np.abs(values[values != 0])
+    typical = np.quantile(sizes, 0.5, method="lower") if len(sizes) else 1.0
+    with np.errstate(over="ignore"):
+        scaled: Values = np.clip(values / typical, -1e9, 1e9)
+    return scaled
+
+
+def _residuals(values: Values) -> Values:
+    """What is left without steps and trends, which a running median follows."""
+    residuals: Values = values - median_filter(values, 15, mode="reflect")
+    return residuals
+
+
+def _steps(values: Values) -> Values:
+    """Distances between points a few apart: neighbours would understate noise that lingers."""
+    lag = int(np.clip(len(values) // 10, 1, 4))
+    return np.abs(values[lag:] - values[:-lag])
+
+
+def _unit(values: Values) -> float:
+    unit = math.hypot(
+        LEVEL_SHARE * np.median(values),
+        NOISE_SHARE * np.median(_steps(_residuals(values))),
+        SPREAD_SHARE * median_filter(values, 9, mode="mirror").std(),
+    )
+    return unit if unit > 1e-12 else LEVEL_SHARE
+
+
+def _noise(values: Values) -> float:
+    """The mean difference of nearby points, up to doubled where neighbours are more alike."""
+    nearby, adjacent = (
+        float(np.minimum(np.log1p(steps**2), 2).mean())
+        for steps in (_steps(values), np.diff(values))
+    )
+    return nearby * min(max(nearby / adjacent, 1), 2) if adjacent else 0.0
+
+
+def _costs(values: Values, units: Values) -> NDArray[np.float32]:
+    """A table of costs, by a stretch's length and start."""
+    costs = np.zeros((2 * WINDOW + 1, len(values) + 1), dtype=np.float32)
+    # By start: the sums over the pairs that hold the first point, and over all pairs.
+    with_first = all_pairs = np.zeros(len(values), dtype=np.float32)
+    for lag in range(1, min(len(values), 2 * WINDOW)):
+        distances = np.abs(values[lag:] - values[:-lag]) / units[:-lag]
+        differences = np.log1p(np.minimum(distances, _FARTHEST_UNITS).astype(np.float32) ** 2)
+        with_first = with_first[:-1] + differences
+        all_pairs = all_pairs[1:] + with_first
+        costs[lag + 1, : len(all_pairs)] = 2 * all_pairs / (lag + 1)
+    return costs

@@ -1,0 +1,62 @@
+"""The share of failed requests: mostly zero, so it is judged by differences and not by ratios."""
+
+import math
+from collections.abc import Sequence
+
+from perfci.results import Change, Outcome
+from perfci.stats.boundary import FIRST_LOOK
+from perfci.stats.paired import Estimate, Reading
+
+ERROR_RATE = "error_rate_pct"
+# For each of the three ways in which a rise can show.
+FALSE_ALARM_RATE = 0.001
+# Failures come in whole requests, so equal shares in a few rounds do not mean that noise is low.
+LEAST_NOISE_POINTS = 1.0
+# Stray failures strike one side and spare the other in a quarter of rounds at most, so five
+# such rounds in a row have a chance below FALSE_ALARM_RATE.
+STREAK = 5
+
+_Pair = tuple[float, float]
+
+
+def failure_change(
+    base: Sequence[Reading], head: Sequence[Reading], max_rounds: int
+) -> Change | None:
+    """The change in percentage points; None if no round measured both sides."""
+    pairs = [
+        (min(before, 100.0), min(after, 100.0))
+        for before, after in zip(base, head, strict=False)
+        if before is not None and after is not None and before >= 0 and after >= 0
+    ]
+    if not pairs:
+        return None
+    if not any(map(any, pairs)):
+        return Change(change_pct=0, low_pct=0, high_pct=0, outcome="unchanged")
+    estimate = Estimate.of([after - before for before, after in pairs])
+    margin = estimate.margin(FALSE_ALARM_RATE, max_rounds, LEAST_NOISE_POINTS)
+    low, high = max(estimate.mean - margin, -100.0), min(estimate.mean + margin, 100.0)
+    outcome: Outcome = "unchanged"
+    if low > 0 or (estimate.mean > 0 and _fails_more_often(pairs, max_rounds)):
+        outcome, low = "regressed", max(low, 0.0)
+    elif high < 0 or (estimate.mean < 0 and _fails_more_often(_swapped(pairs), max_rounds)):
+        outcome, high = "improved", min(high, 0.0)
+    elif _worse_rounds(pairs) - _worse_rounds(_swapped(pairs)) >= max(2, len(pairs) / 4):
+        outcome = "inconclusive"
+    return Change(change_pct=estimate.mean, low_pct=low, high_pct=high, outcome=outcome)
+
+
+def _fails_more_often(pairs: Sequence[_Pair], max_rounds: int) -> bool:
+    streak = min(STREAK, max(FIRST_LOOK, max_rounds))
+    if len(pairs) >= streak and all(before == 0 < after for before, after in pairs):
+        return True
+    # Wald's sign test: is head the worse side of 19 in 20 unequal rounds, or of half?
+    evidence = _worse_rounds(pairs) * math.log(1.9) + _worse_rounds(_swapped(pairs)) * math.log(0.1)
+    return evidence >= -math.log(FALSE_ALARM_RATE)
+
+
+def _worse_rounds(pairs: Sequence[_Pair]) -> int:
+    return sum(after > before for before, after in pairs)
+
+
+def _swapped(pairs: Sequence[_Pair]) -> list[_Pair]:
+    return [(after, before) for before, after in pairs]

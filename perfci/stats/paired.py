@@ -1,0 +1,93 @@
+"""One metric's paired rounds: their typical difference, and how well it is known."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from perfci.stats.boundary import FIRST_LOOK, critical_value
+
+# One trial's value of a metric; None, NaN or a negative number where it was not measured.
+Reading = float | None
+
+# Stands for the log ratio against a zero or an infinity.
+UNBOUNDED = math.log(1e6)
+FEWEST_TO_TELL_WILD = 4
+
+
+def log_ratios(base: Iterable[Reading], head: Iterable[Reading]) -> list[float]:
+    """log(head / base) for each round in which both were measured."""
+    ratios = []
+    for before, after in zip(base, head, strict=False):
+        if before is None or after is None or not (before >= 0 and after >= 0):
+            continue
+        if 0 < before < math.inf and 0 < after < math.inf:
+            ratios.append(math.log(after) - math.log(before))
+        elif before != after:
+            ratios.append(UNBOUNDED if after > before else -UNBOUNDED)
+        elif before == 0:
+            ratios.append(0.0)
+    return ratios
+
+
+def is_measured(readings: Iterable[Reading]) -> bool:
+    return any(reading is not None and reading >= 0 for reading in readings)
+
+
+def without_wild(values: Sequence[float], least_deviation: float = 0.0) -> Sequence[float]:
+    """Set aside the few values that lie far from all the others."""
+    count = len(values)
+    if count < FEWEST_TO_TELL_WILD:
+        return values
+    middle = median(values)
+    deviations = sorted([abs(value - middle) for value in values])
+    # Just above the median deviation, so that a bare majority cannot outvote the rest.
+    usual = max(deviations[min(count // 2 + 1, count - 2)], least_deviation)
+    # The fewer the values, the less their usual deviation can be trusted.
+    reach = usual * min(10.0, 3.5 + 55 / count)
+    if deviations[-1] <= reach:
+        return values
+    return [value for value in values if abs(value - middle) <= reach]
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    mean: float
+    # Of one round's difference, with `freedom` degrees of freedom behind it.
+    variance: float
+    freedom: int
+    rounds: int
+    # Wild rounds, which are not among `rounds`.
+    set_aside: int = 0
+
+    @classmethod
+    def of(cls, differences: Sequence[float], set_aside: int = 0) -> "Estimate":
+        rounds = len(differences)
+        mean = sum(differences) / rounds
+        squares = sum([(difference - mean) ** 2 for difference in differences])
+        return cls(mean, squares / max(rounds - 1, 1), rounds - 1, rounds, set_aside)
+
+    @classmethod
+    def robust(cls, differences: Sequence[float], least_deviation: float = 0.0) -> "Estimate":
+        kept = without_wild(differences, least_deviation)
+        return cls.of(kept, len(differences) - len(kept))
+
+    def knowing(self, variance: float, trust_rounds: int) -> "Estimate":
+        """Pool the rounds' own variance with a known one, as if that came from so many rounds."""
+        freedom = self.freedom + trust_rounds
+        pooled = (self.variance * self.freedom + variance * trust_rounds) / freedom
+        return Estimate(self.mean, pooled, freedom, self.rounds, self.set_aside)
+
+    def margin(self, error_rate: float, max_rounds: int, least_noise: float) -> float:
+        """How far the truth may lie to one side of the mean, at any look of a run."""
+        # One round may be a wild one, however well the noise is known.
+        if self.rounds < 2 or self.freedom < min(FIRST_LOOK, max_rounds) - 1:
+            return math.inf
+        noise = max(math.sqrt(self.variance), least_noise)
+        reach = critical_value(error_rate, max_rounds, self.rounds, self.freedom, self.set_aside)
+        return reach * noise / math.sqrt(self.rounds)
+
+
+def trial_noise_pct(ratios: Sequence[float]) -> float:
+    """One trial's relative standard deviation, wild rounds aside, from two or more log ratios."""
+    return 100 * math.sqrt(Estimate.robust(ratios).variance / 2)
