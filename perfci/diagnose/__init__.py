@@ -1,0 +1,1 @@
+"""Why head is slower than base: profile, trace and configuration differences."""

@@ -1,0 +1,65 @@
+"""Which of head's calls hold time that base did not spend.
+
+Calls are matched by where the time is spent: the two innermost functions that both sides have,
+and the plumbing under them. So a wrapper, a new name or another program's outer frames add none.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from functools import cache
+
+from perfci.diagnose import roles
+from perfci.diagnose.amounts import largest, totals
+from perfci.diagnose.findings import Comparison
+from perfci.diagnose.frames import Stack
+from perfci.diagnose.work import Call
+
+
+def added_time(sides: Comparison) -> dict[Call, float]:
+    shared = sides.base.inclusive.keys() & sides.head.inclusive.keys()
+
+    @cache
+    def ending(stack: Stack) -> Stack:
+        return tuple(frame for frame in stack if frame in shared)[-2:]
+
+    base, head = (
+        totals((ending(call.stack), count) for call, count in side.calls.items())
+        for side in (sides.base, sides.head)
+    )
+
+    def place_of(call: Call) -> Hashable:
+        # Time that left one caller for another is the same time.
+        pair = ending(call.stack)
+        return pair if pair in base and pair in head else pair[-1:], call.tail[:1]
+
+    by_place = _excess(sides, place_of)
+    # Within a place, the added time goes to the whole stacks that gained.
+    by_call = _excess(sides, lambda call: (call.stack, call.tail[:1]))
+    available, claimed = (
+        totals((place_of(call), amount) for call, amount in excess.items())
+        for excess in (by_place, by_call)
+    )
+    return {
+        call: amount * min(1, available[place] / claimed[place])
+        for call, amount in by_call.items()
+        if (place := place_of(call)) in available
+    }
+
+
+def _excess(sides: Comparison, group_of: Callable[[Call], Hashable]) -> dict[Call, float]:
+    """What each group of head's calls has over base's, shared out among its calls."""
+    in_base = totals((group_of(call), count) for call, count in sides.base.calls.items())
+    groups: defaultdict[Hashable, dict[Call, float]] = defaultdict(dict)
+    for call, count in sides.head.calls.items():
+        groups[group_of(call)][call] = count
+    lane_ratio = cache(sides.scale.of_lane)
+    excess: dict[Call, float] = {}
+    for group, calls in groups.items():
+        usual = largest(calls)
+        # A timer or a device does not drift with the CPU.
+        steady = roles.runs_device(usual.stack[-1]) or usual.stack[-1] in sides.head.suspected_waits
+        ratio = sides.scale.overall if steady else lane_ratio(usual.lane)
+        added_share = 1 - ratio * in_base.get(group, 0) / sum(calls.values())
+        if added_share > 0:
+            excess |= {call: added_share * count for call, count in calls.items()}
+    return excess

@@ -1,0 +1,140 @@
+"""Compare what two sides left behind, and name the cause."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from perfci.diagnose import gpu_idle
+from perfci.diagnose.causes.case import Case
+from perfci.diagnose.causes.ranking import causes_of
+from perfci.diagnose.differences import compare_profiles, ranked_findings
+from perfci.diagnose.evidence import Evidence
+from perfci.diagnose.findings import Comparison, Finding
+from perfci.diagnose.flame import flame_nodes
+from perfci.diagnose.frames import Frame
+from perfci.diagnose.idle import includes_idle
+from perfci.diagnose.model import Diagnosis, Side
+from perfci.diagnose.settings import effective_settings, value_differences
+from perfci.diagnose.stacks import Profile, read_stacks
+from perfci.diagnose.touched import ReadFile, touched_test
+from perfci.diagnose.traces import read_trace
+from perfci.errors import BadInput
+
+FEW_SAMPLES = 200
+
+
+@dataclass(frozen=True)
+class _Reading:
+    side: Side
+    stacks: Profile | None
+    traced: Profile | None
+    gpu_busy_us: float
+    notes: tuple[str, ...]
+
+
+def diagnose(
+    base: Evidence,
+    head: Evidence,
+    *,
+    diff: str = "",
+    sides: tuple[str, str] = ("base", "head"),
+    read_at_head: ReadFile | None = None,
+    strict: bool = False,
+) -> Diagnosis:
+    """Say why head is slower than base.
+
+    `diff` is the culprit's `git diff --unified=0`, and `read_at_head` returns the text of one of
+    its files. A profile that cannot be read becomes a note, or with `strict` raises BadInput.
+    """
+    readings = _read(base, sides[0], strict), _read(head, sides[1], strict)
+    tokens = (base.output_tokens or 0, head.output_tokens or 0)
+    profiles, findings = _compare(
+        *readings, tokens if all(tokens) else None, touched_test(diff, read_at_head)
+    )
+    case = Case(
+        base=base,
+        head=head,
+        sides=(readings[0].side, readings[1].side),
+        profiles=profiles,
+        findings=[finding for finding in findings if finding.difference.clear],
+        settings=value_differences(effective_settings(base), effective_settings(head)),
+        packages=value_differences(base.packages, head.packages),
+        different_programs=_different_programs(sides, profiles),
+    )
+    notes = [*base.notes, *head.notes, *readings[0].notes, *readings[1].notes]
+    base_stacks, head_stacks = (reading.stacks for reading in readings)
+    if base_stacks and head_stacks and includes_idle(base_stacks) != includes_idle(head_stacks):
+        notes.append("Only one profile seems to include idle time. Take both with py-spy --idle.")
+    if profiles is None and not notes:
+        notes.append("The two sides have no profiles of the same kind to compare.")
+    causes = causes_of(case)
+    rank = {cause.function: index for index, cause in enumerate(causes)}
+    findings.sort(key=lambda finding: rank.get(finding.function.name, len(causes)))
+    return Diagnosis(
+        causes=causes,
+        notes=tuple(dict.fromkeys(notes)),
+        base=readings[0].side,
+        head=readings[1].side,
+        differences=tuple(finding.difference for finding in findings),
+        settings=tuple(case.settings),
+        packages=tuple(case.packages),
+        flame=flame_nodes(profiles) if profiles else (),
+    )
+
+
+def _read(evidence: Evidence, name: str, strict: bool) -> _Reading:
+    side, stacks, traced, busy_us, notes = Side(name=name), None, None, 0.0, []
+    try:
+        if evidence.stacks:
+            stacks = read_stacks(evidence.stacks)
+            samples = round(sum(stacks.counts.values()))
+            side = Side(name=name, samples=samples)
+            if samples < FEW_SAMPLES:
+                notes.append(f"{name} has only {samples} samples: small differences cannot show.")
+        if evidence.torch_trace:
+            trace = read_trace(evidence.torch_trace)
+            idle_pct, gaps = gpu_idle.idle_pct(trace), gpu_idle.longest_gaps(trace)
+            side = Side(name=name, samples=side.samples, gpu_idle_pct=idle_pct, longest_gaps=gaps)
+            busy_us = gpu_idle.busy_us(trace)
+            if idle_pct is None:
+                notes.append(
+                    f"The trace of {name} has no GPU events, so GPU idle time is unknown. "
+                    "Record it on a GPU, with ProfilerActivity.CUDA."
+                )
+            if idle_pct is not None or trace.has_python_stacks:
+                traced = gpu_idle.profile_of(trace)
+    except BadInput as error:
+        if strict:
+            raise
+        notes.append(f"A profile of {name} was left out: {error}")
+    return _Reading(side, stacks, traced if traced and traced.counts else None, busy_us, (*notes,))
+
+
+def _compare(
+    base: _Reading, head: _Reading, tokens: tuple[int, int] | None, touched: Callable[[Frame], bool]
+) -> tuple[Comparison | None, list[Finding]]:
+    """Stacks come first, since tracing distorts the times that it records."""
+    comparisons = []
+    if base.stacks and head.stacks:
+        comparisons.append(compare_profiles(base.stacks, head.stacks, touched, tokens=tokens))
+    if base.traced and head.traced:
+        if base.gpu_busy_us and head.gpu_busy_us:
+            ratio = head.gpu_busy_us / base.gpu_busy_us
+            comparisons.append(
+                compare_profiles(base.traced, head.traced, touched, work_ratio=ratio)
+            )
+        elif not (comparisons or base.gpu_busy_us or head.gpu_busy_us):
+            comparisons.append(compare_profiles(base.traced, head.traced, touched))
+    results = [(comparison, ranked_findings(comparison)) for comparison in comparisons]
+    clear = [result for result in results if any(f.difference.clear for f in result[1])]
+    return (clear or results)[0] if results else (None, [])
+
+
+def _different_programs(sides: tuple[str, str], profiles: Comparison | None) -> bool:
+    if any("reference" in name for name in sides):
+        return True
+    if profiles is None:
+        return False
+    base, head = (
+        {frame.package for frame in side.inclusive} for side in (profiles.base, profiles.head)
+    )
+    return ("ray" in base) != ("ray" in head)

@@ -1,0 +1,61 @@
+"""Rank what grew, what is new and what moved between two profiles."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from perfci.diagnose.findings import Comparison, Finding
+from perfci.diagnose.frames import Frame
+from perfci.diagnose.growth import grown_functions
+from perfci.diagnose.moves import moved_functions, recalled_functions
+from perfci.diagnose.scale import scale_between
+from perfci.diagnose.stacks import Profile
+from perfci.diagnose.work import Work, work_in
+
+MAX_DIFFERENCES = 10
+
+
+def compare_profiles(
+    base: Profile,
+    head: Profile,
+    touched: Callable[[Frame], bool],
+    *,
+    tokens: tuple[int, int] | None = None,
+    work_ratio: float | None = None,
+) -> Comparison:
+    """`work_ratio` is how much more work head did while it was profiled, where that is known."""
+    sides = work_in(base, head, touched)
+    if tokens:
+        work_ratio = tokens[1] / tokens[0]
+    sample_ratio = work_ratio and work_ratio * base.sample_s / head.sample_s
+    return Comparison(*sides, scale_between(*sides, sample_ratio), tokens, touched)
+
+
+def ranked_findings(sides: Comparison) -> list[Finding]:
+    """Clear findings first, then by weight."""
+    exposed = replace(sides, base=_while_gpu_idle(sides.base), head=_while_gpu_idle(sides.head))
+    moves = list(moved_functions(sides))
+    moved = {move.function for move in moves}
+    grown = [finding for finding in grown_functions(exposed) if not _is_moved_time(finding, moved)]
+    by_function: dict[Frame, Finding] = {}
+    for finding in (*moves, *grown, *recalled_functions(exposed)):
+        by_function.setdefault(finding.function, finding)
+    findings = list(by_function.values())
+    # Threads that wait on a slower engine wait longer, and are not to blame for it.
+    culprits = [f for f in findings if f.function not in sides.head.suspected_waits]
+    if any(finding.difference.clear for finding in culprits):
+        findings = [f for f in findings if f in culprits or f.difference.touched]
+    findings.sort(key=lambda f: (not f.difference.clear, -f.weight, f.function))
+    return findings[:MAX_DIFFERENCES]
+
+
+def _while_gpu_idle(work: Work) -> Work:
+    return replace(work, calls={call: n for call, n in work.calls.items() if not call.gpu_busy})
+
+
+def _is_moved_time(finding: Finding, moved: set[Frame]) -> bool:
+    """Moved work makes its new caller grow and, in a trace, the idle time of all that it calls."""
+    return finding.mostly(
+        lambda call: (
+            not moved.isdisjoint(finding.callees(call) if call.gpu_busy is None else call.stack)
+        )
+    )

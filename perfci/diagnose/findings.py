@@ -1,0 +1,86 @@
+"""Two sides' work, side by side, and the differences found between them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from perfci.diagnose.amounts import largest, totals
+from perfci.diagnose.frames import Frame, Stack
+from perfci.diagnose.idle import Lane
+from perfci.diagnose.model import StackDifference
+from perfci.diagnose.scale import Scale
+from perfci.diagnose.work import Call, Work
+
+CALLERS_SHOWN = 4
+
+
+@dataclass(frozen=True)
+class Comparison:
+    base: Work
+    head: Work
+    scale: Scale
+    tokens: tuple[int, int] | None
+    touched: Callable[[Frame], bool]
+
+
+@dataclass(frozen=True)
+class Finding:
+    function: Frame
+    difference: StackDifference
+    # Head's calls that hold the added or moved time, with how much of it each holds.
+    calls: Mapping[Call, float]
+    # The share of a thread that it takes, discounted where requests need not wait for it.
+    weight: float
+    # What a moved function used to run alongside, in words.
+    overlapped: str = ""
+
+    def mostly(self, holds: Callable[[Call], bool]) -> bool:
+        return 2 * sum(n for call, n in self.calls.items() if holds(call)) > sum(
+            self.calls.values()
+        )
+
+    def callees(self, call: Call) -> Stack:
+        return call.stack[call.stack.index(self.function) :] + call.tail
+
+    def callers(self, call: Call) -> Stack:
+        return call.stack[: call.stack.index(self.function)]
+
+
+def lane_of(calls: Mapping[Call, float]) -> Lane:
+    return largest(totals((call.lane, count) for call, count in calls.items()))
+
+
+def callers_of(function: Frame, calls: Mapping[Call, float]) -> tuple[str, ...]:
+    paths = totals((call.stack[: call.stack.index(function)], n) for call, n in calls.items())
+    return tuple(frame.name for frame in largest(paths)[-CALLERS_SHOWN:]) if paths else ()
+
+
+def difference_of(
+    sides: Comparison,
+    function: Frame,
+    change: Literal["new", "grew", "moved"],
+    calls: tuple[Mapping[Call, float], Mapping[Call, float]],
+    ratio: float,
+    clear: bool,
+) -> StackDifference:
+    """`calls` are the function's on each side; `ratio` turns base's samples into head's."""
+    lane = lane_of(calls[1])
+    base, head = (sum(side.values()) for side in calls)
+    base_ms = head_ms = None
+    if sides.tokens:
+        base_ms = round(1000 * base * sides.base.sample_s / sides.tokens[0], 5)
+        head_ms = round(1000 * head * sides.head.sample_s / sides.tokens[1], 5)
+    return StackDifference(
+        change=change,
+        function=function.name,
+        file=function.file,
+        thread=str(lane),
+        base_pct=round(100 * base * ratio / sides.head.thread_time(lane), 2),
+        head_pct=round(100 * head / sides.head.thread_time(lane), 2),
+        base_ms_per_token=base_ms,
+        head_ms_per_token=head_ms,
+        base_callers=callers_of(function, calls[0]),
+        head_callers=callers_of(function, calls[1]),
+        touched=sides.touched(function),
+        clear=clear,
+    )

@@ -1,0 +1,82 @@
+"""Head's call tree, pruned to what can be drawn, with base's time beside each box."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Literal
+
+from perfci.diagnose import roles
+from perfci.diagnose.amounts import sigmas, totals
+from perfci.diagnose.findings import Comparison
+from perfci.diagnose.frames import Frame, Stack
+from perfci.diagnose.idle import Lane
+from perfci.diagnose.model import FlameNode
+from perfci.diagnose.work import Call
+
+MAX_BOXES = 300
+MAX_DEPTH = 48
+MIN_BOX_SHARE = 0.006
+MARKED_SIGMAS = 3
+MARKED_RATIO = 1.1
+
+
+def flame_nodes(sides: Comparison) -> tuple[FlameNode, ...]:
+    base, head = (
+        totals(
+            ((call.lane, call.stack[:depth]), count)
+            for call, count in side.calls.items()
+            if not (call.gpu_busy or _awaits_device(call))
+            for depth in range(min(len(call.stack), MAX_DEPTH) + 1)
+        )
+        for side in (sides.base, sides.head)
+    )
+    shared = sides.base.inclusive.keys() & sides.head.inclusive.keys()
+
+    def match(stack: Stack) -> Stack:
+        """Two programs reach a function by other threads and outer frames, so those are ignored."""
+        if not stack or stack[-1] not in shared:
+            return stack
+        return tuple(frame for frame in stack if frame in shared)[-2:]
+
+    in_base, in_head = (
+        totals((match(stack), count) for (_, stack), count in side.items()) for side in (base, head)
+    )
+    # A pool is drawn as one thread, or its many waiting threads would crowd out the engine's.
+    scale = {lane: sides.head.ticks / sides.head.thread_time(lane) for lane, _ in head}
+    width = {key: count * scale[key[0]] for key, count in head.items()}
+    whole = sum(width[lane, ()] for lane in scale)
+    widest = sorted(head, key=lambda key: (-width[key], len(key[1]), key))[:MAX_BOXES]
+    children: defaultdict[tuple[Lane, Stack], list[Frame]] = defaultdict(list)
+    for lane, stack in widest:
+        if stack and width[lane, stack] >= MIN_BOX_SHARE * whole:
+            children[lane, stack[:-1]].append(stack[-1])
+
+    def boxes(lane: Lane, stack: Stack) -> Iterator[FlameNode]:
+        count, ratio = head[lane, stack], sides.scale.overall
+        key = match(stack)
+        before = in_base.get(key, 0) * count / in_head[key] if stack else count / ratio
+        name, file = stack[-1] if stack else (str(lane), "")
+        yield FlameNode(
+            depth=len(stack),
+            name=name,
+            file=file,
+            base_pct=round(100 * before * ratio * scale[lane] / whole, 2),
+            head_pct=round(100 * width[lane, stack] / whole, 2),
+            change=_change(before, count, ratio),
+        )
+        for callee in sorted(children[lane, stack]):
+            yield from boxes(lane, (*stack, callee))
+
+    lanes = [lane for lane, stack in widest if not stack and children[lane, ()]]
+    lanes.sort(key=lambda lane: lane not in sides.head.stepping_lanes)
+    return tuple(box for lane in lanes for box in boxes(lane, ()))
+
+
+def _awaits_device(call: Call) -> bool:
+    """This is most of a healthy profile, and would leave the rest too narrow to read."""
+    return call.gpu_busy is None and roles.runs_device(call.stack[-1])
+
+
+def _change(base: float, head: float, ratio: float) -> Literal["new", "grew", "shrank"] | None:
+    if sigmas(base, head, ratio * MARKED_RATIO) >= MARKED_SIGMAS:
+        return "grew" if base else "new"
+    return "shrank" if sigmas(base, head, ratio / MARKED_RATIO) <= -MARKED_SIGMAS else None

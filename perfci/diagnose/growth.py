@@ -1,0 +1,176 @@
+"""Find the functions that are new or grew.
+
+Added time is blamed on the function that holds most of it and least else. That function's calls
+are set aside, and the rest is searched again.
+"""
+
+from collections.abc import Iterator, Mapping
+from itertools import product
+
+from perfci.diagnose import roles
+from perfci.diagnose.added_time import added_time
+from perfci.diagnose.amounts import largest, sigmas, totals
+from perfci.diagnose.findings import Comparison, Finding, difference_of, lane_of
+from perfci.diagnose.frames import Frame
+from perfci.diagnose.work import Call, inclusive_time
+
+MAX_SEARCHES = 12
+# To be listed at all.
+LISTED_SHARE = 0.005
+LISTED_SIGMAS = 2.5
+# To be clear: by what share of a thread, and by how many sigmas, the function must exceed what
+# launches of the same code differ by. The culprit's diff is evidence too, and lowers the bar.
+CLEAR_SHARE, TOUCHED_SHARE = 0.025, 0.01
+CLEAR_SIGMAS, TOUCHED_SIGMAS = 3.5, 2.5
+LAUNCH_NOISE, TOUCHED_NOISE = 1.4, 1.05
+# Libraries and shared helpers are where a thread feels a busy CPU, and loses the interpreter lock.
+LIBRARY_NOISE = 2.5
+# Functions whose scores are this close explain the same time.
+TIE = 0.85
+# Old code also slows down as a side effect, by waiting for a core or a lock. New code is no victim.
+NEW_CODE_WEIGHT = 2
+# A new function with less added time than this is mostly old work under a new name.
+MIN_NEW_PART, MIN_WRAPPER_PART = 0.5, 0.85
+# A shared helper is not to blame when one caller brings this much of its added time.
+ONE_CALLER_PART = 0.6
+
+Calls = Mapping[Call, float]
+
+
+class _Remaining:
+    """Calls that are not yet set aside, and each function's time in them."""
+
+    def __init__(self, calls: Calls) -> None:
+        self.calls = dict(calls)
+        self.inclusive = inclusive_time(calls)
+
+    def take(self, function: Frame) -> Calls:
+        taken = {call: self.calls.pop(call) for call in list(self.calls) if function in call.stack}
+        for frame, amount in inclusive_time(taken).items():
+            self.inclusive[frame] -= amount
+        return taken
+
+
+def grown_functions(sides: Comparison) -> Iterator[Finding]:
+    base, head, added = map(_Remaining, (sides.base.calls, sides.head.calls, added_time(sides)))
+    least_part = _least_added_parts(sides)
+    for _ in range(MAX_SEARCHES):
+        growth, scores = {}, {}
+        for frame, amount in added.inclusive.items():
+            before, now = base.inclusive.get(frame, 0), head.inclusive[frame]
+            growth[frame] = min(amount, now - sides.scale.overall * before)
+            if growth[frame] > max(1, least_part.get(frame, 0) * now):
+                scores[frame] = growth[frame] ** 2 / now
+        if not scores:
+            return
+        function = _blamed(sides, scores, added.calls)
+        calls = (base.take(function), head.take(function))
+        if finding := _judged(sides, function, calls, added.take(function), growth[function]):
+            yield finding
+
+
+def _least_added_parts(sides: Comparison) -> dict[Frame, float]:
+    old = sides.base.inclusive
+    in_old_code = inclusive_time(
+        {
+            call: count
+            for call, count in sides.head.calls.items()
+            if next((f for f in call.stack[::-1] if not roles.is_tool(f)), None) in old
+        }
+    )
+    return {
+        frame: MIN_WRAPPER_PART if in_old_code.get(frame, 0) > count / 2 else MIN_NEW_PART
+        for frame, count in sides.head.inclusive.items()
+        if frame not in old
+    }
+
+
+def _blamed(sides: Comparison, scores: Mapping[Frame, float], added: Calls) -> Frame:
+    best = largest(scores)
+    # A caller's score also gathers its other callees' noise, so new code is taken out first.
+    new = {f: n for f, n in scores.items() if not (f in sides.base.inclusive or roles.is_tool(f))}
+    if new and max(new.values()) >= scores[best] / NEW_CODE_WEIGHT**2:
+        best = largest(new)
+    chain = largest({call: n for call, n in added.items() if best in call.stack}).stack
+
+    def is_added_code(frame: Frame) -> bool:
+        """New, and not just put between an old function and one that it used to call."""
+        callers = [caller for caller, callee in sides.head.edges if callee == frame]
+        callees = [callee for caller, callee in sides.head.edges if caller == frame]
+        wraps = (
+            edge in sides.base.edges and not roles.is_tool(edge[1])
+            for edge in product(callers, callees)
+        )
+        return frame not in sides.base.inclusive and not any(wraps)
+
+    def preference(frame: Frame) -> tuple[bool, bool, bool, int]:
+        depth = chain.index(frame)
+        return not roles.is_tool(frame), is_added_code(frame), sides.touched(frame), depth
+
+    tied = (frame for frame in chain if TIE <= scores.get(frame, 0) / scores[best] <= 1 / TIE)
+    blamed = max(tied, key=preference)
+    if blamed in sides.base.helpers and not sides.touched(blamed):
+        callers = totals(
+            (call.stack[: call.stack.index(blamed)][-1:], amount)
+            for call, amount in added.items()
+            if blamed in call.stack
+        )
+        caller = largest(callers)
+        if (
+            caller
+            and caller[0] in scores
+            and callers[caller] >= ONE_CALLER_PART * sum(callers.values())
+        ):
+            return caller[0]
+    return blamed
+
+
+def _judged(
+    sides: Comparison, function: Frame, calls: tuple[Calls, Calls], added: Calls, growth: float
+) -> Finding | None:
+    base, head = (sum(side.values()) for side in calls)
+    lane, scale = lane_of(added), sides.scale
+    touched = sides.touched(function)
+    neighbours = scale.beside(lane, function)
+    ratio = max(scale.overall, neighbours or 0)
+    if touched and scale.from_tokens:
+        ratio = scale.overall
+    new = function not in sides.base.inclusive
+    # What a new function took over from others counts as its time in base.
+    before = max(0, head - growth) / ratio if new else base
+    share = min(growth, head - scale.overall * before) / sides.head.thread_time(lane)
+    if share < LISTED_SHARE or sigmas(before, head, scale.overall) < LISTED_SIGMAS:
+        return None
+
+    widely_used = roles.is_library(function) or function in sides.base.helpers
+    least_share, least_sigmas, noise = (
+        (TOUCHED_SHARE, TOUCHED_SIGMAS, TOUCHED_NOISE)
+        if touched
+        else (
+            CLEAR_SHARE,
+            CLEAR_SIGMAS,
+            LIBRARY_NOISE if widely_used else LAUNCH_NOISE,
+        )
+    )
+    beyond_noise = min(share, (head - noise * ratio * before) / sides.head.thread_time(lane))
+    clear = beyond_noise >= least_share and sigmas(before, head, ratio * noise) >= least_sigmas
+    if not (new or touched):
+        by_innermost = totals((call.stack[-1], amount) for call, amount in added.items())
+        whole_thread_slowed = neighbours is None and max(by_innermost.values()) < growth / 2
+        # Without token counts, a slower device cannot be told from a quicker CPU.
+        unknowable = roles.runs_device(function) and not scale.from_tokens
+        stepping = sides.head.stepping_lanes
+        awaits_engine = function in sides.head.suspected_waits and stepping and lane not in stepping
+        clear = clear and not (whole_thread_slowed or unknowable or awaits_engine)
+    shown_ratio = ratio if clear else scale.overall
+    difference = difference_of(sides, function, "new" if new else "grew", calls, shown_ratio, clear)
+    weight = share * growth / head * _urgency(sides, added) * (NEW_CODE_WEIGHT if new else 1)
+    return Finding(function, difference, added, weight)
+
+
+def _urgency(sides: Comparison, calls: Calls) -> float:
+    """Time on the stepping thread delays every token; elsewhere it may delay none."""
+    call, stepping = largest(calls), sides.head.stepping_lanes
+    if not stepping or call.lane in stepping:
+        return 1
+    return 0.7 if call.on_event_loop else 0.4

@@ -1,0 +1,109 @@
+"""Find work that ran alongside the device step, and now runs between steps."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+from perfci.diagnose import roles
+from perfci.diagnose.amounts import largest, sigmas, totals
+from perfci.diagnose.findings import Comparison, Finding, callers_of, difference_of, lane_of
+from perfci.diagnose.frames import Frame
+from perfci.diagnose.overlap import Overlap, device_test, overlap_in
+from perfci.diagnose.work import Call, Work
+
+MAX_MOVES = 3
+MIN_SHARE = 0.002
+MIN_SIGMAS = 2.7
+# A healthy engine also does a little between steps, whenever it drains.
+MIN_FALL_IN_OVERLAP = 0.4
+# Where more than this of the overlapped work remains, work was added, not moved.
+MAX_OVERLAP_LEFT = 0.6
+# A step is delayed by all of the moved time, and by that for certain.
+MOVE_WEIGHT = 3
+
+
+def moved_functions(sides: Comparison) -> Iterator[Finding]:
+    is_device = device_test(sides)
+    overlaps = [overlap_in(side, is_device) for side in (sides.base, sides.head)]
+    base_hidden, base_exposed = _split(sides.base, overlaps[0])
+    head_hidden, head_exposed = _split(sides.head, overlaps[1])
+
+    def moved(function: Frame) -> bool:
+        hidden = base_hidden[function], head_hidden.get(function, 0)
+        exposed = base_exposed.get(function, 0), head_exposed[function]
+        in_base, in_head = hidden[0] + exposed[0], hidden[1] + exposed[1]
+        left = MAX_OVERLAP_LEFT * sides.scale.overall * hidden[0]
+        return (
+            hidden[0] / in_base - hidden[1] / in_head >= MIN_FALL_IN_OVERLAP
+            and hidden[1] <= left
+            and sigmas(exposed[0], exposed[1], in_head / in_base) >= MIN_SIGMAS
+            and sigmas(hidden[1], hidden[0], in_base / in_head) >= MIN_SIGMAS
+        )
+
+    amounts = {
+        function: min(count, sides.scale.overall * base_hidden[function])
+        for function, count in head_exposed.items()
+        if function in base_hidden and not is_device(function) and moved(function)
+    }
+    for _ in range(MAX_MOVES):
+        if not amounts:
+            return
+        function = _outermost(sides.head, amounts)
+        was = _calls(sides.base, function, overlaps[0], hidden=True)
+        now = _calls(sides.head, function, overlaps[1], hidden=False)
+        share = amounts[function] / sides.head.thread_time(lane_of(now))
+        if share >= MIN_SHARE and not roles.is_tool(function):
+            calls = (was, now)
+            difference = difference_of(sides, function, "moved", calls, sides.scale.overall, True)
+            where = _former_place(function, was, is_device)
+            yield Finding(function, difference, now, MOVE_WEIGHT * share, where)
+        related = {frame for call in (*was, *now) for frame in call.stack}
+        amounts = {frame: amount for frame, amount in amounts.items() if frame not in related}
+
+
+def recalled_functions(sides: Comparison) -> Iterator[Finding]:
+    """The largest piece of work that only changed its caller. It is listed, and proves nothing."""
+    amounts = {
+        function: count
+        for (caller, function), count in sides.head.edges.items()
+        if (caller, function) not in sides.base.edges
+        and caller in sides.base.inclusive
+        and not roles.is_tool(function)
+        and count >= max(20, 0.8 * sides.head.inclusive[function])
+        and sides.scale.overall * sides.base.inclusive.get(function, 0) >= count / 2
+    }
+    if amounts:
+        function = largest(amounts)
+        calls = (sides.base.under(function), sides.head.under(function))
+        if callers_of(function, calls[0]) != callers_of(function, calls[1]):
+            difference = difference_of(sides, function, "moved", calls, sides.scale.overall, False)
+            yield Finding(function, difference, calls[1], difference.head_pct / 100)
+
+
+def _split(work: Work, overlap: Overlap) -> tuple[dict[Frame, float], dict[Frame, float]]:
+    """Each function's time alongside the device step, and between steps."""
+    depths = [(call.stack, overlap(call), count) for call, count in work.calls.items()]
+    hidden = totals((f, n) for stack, at, n in depths for f in set(stack[at:]) - set(stack[:at]))
+    exposed = totals((f, n) for stack, at, n in depths for f in dict.fromkeys(stack[:at]))
+    return hidden, exposed
+
+
+def _calls(work: Work, function: Frame, overlap: Overlap, *, hidden: bool) -> dict[Call, float]:
+    under = work.under(function).items()
+    return {call: n for call, n in under if (call.stack.index(function) >= overlap(call)) == hidden}
+
+
+def _outermost(head: Work, amounts: Mapping[Frame, float]) -> Frame:
+    best = largest(amounts)
+    chain = [f for f in largest(head.under(best)).stack if amounts.get(f, 0) >= 0.7 * amounts[best]]
+    return min(chain, key=roles.is_tool)
+
+
+def _former_place(
+    function: Frame, calls: Mapping[Call, float], is_device: Callable[[Frame], bool]
+) -> str:
+    call = largest(calls)
+    if call.gpu_busy:
+        return "while the GPU was busy"
+    devices = [frame for frame in call.stack[: call.stack.index(function)] if is_device(frame)]
+    if devices:
+        return f"inside {devices[-1].name}, alongside the device step"
+    return f"on another thread ({call.lane})"

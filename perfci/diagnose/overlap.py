@@ -1,0 +1,63 @@
+"""Which function is the device step, and which calls run alongside it."""
+
+from collections.abc import Callable
+
+from perfci.diagnose import roles
+from perfci.diagnose.amounts import largest, totals
+from perfci.diagnose.findings import Comparison
+from perfci.diagnose.frames import Frame
+from perfci.diagnose.work import Call, Work
+
+# With no telling name, the device step is a thread's largest function, if it fills this much.
+DEVICE_SHARE = 0.25
+# A telling name counts for nothing on a function with less than this.
+MINOR_SHARE = 0.05
+
+# The depth from which a call's functions overlap the device step.
+Overlap = Callable[[Call], int]
+
+
+def device_test(sides: Comparison) -> Callable[[Frame], bool]:
+    base, head = sides.base, sides.head
+    devices = set(filter(roles.runs_device, [*base.inclusive, *head.inclusive]))
+    gone = {frame for frame in devices if frame not in head.inclusive}
+    # What took the place of a device step is that step under a new name.
+    former_callers = {caller for caller, callee in base.edges if callee in gone}
+    devices |= {
+        f for caller, f in head.edges if caller in former_callers and f not in base.inclusive
+    }
+    if any(base.inclusive.get(frame, 0) >= MINOR_SHARE * base.ticks for frame in devices):
+        return devices.__contains__
+
+    def owner(call: Call) -> Frame | None:
+        return next(
+            (f for f in call.stack[::-1] if not (f in head.helpers or roles.is_tool(f))), None
+        )
+
+    own_time = totals(((call.lane, owner(call)), count) for call, count in head.calls.items())
+    for lane in head.stepping_lanes or head.by_lane:
+        in_lane = {f: n for (where, f), n in own_time.items() if where == lane and f is not None}
+        if max(in_lane.values(), default=0) >= DEVICE_SHARE * head.thread_time(lane):
+            function = largest(in_lane)
+            if function in base.inclusive and not roles.handles_output(function):
+                devices.add(function)
+    return devices.__contains__
+
+
+def overlap_in(work: Work, is_device: Callable[[Frame], bool]) -> Overlap:
+    with_device = {call.lane for call in work.calls if any(map(is_device, call.stack))}
+    stepping = with_device | work.stepping_lanes
+    # A device step on a pool's thread is awaited by the event loop of its process.
+    awaiting = {lane.program for lane in with_device if "Thread" in lane.thread}
+
+    def depth(call: Call) -> int:
+        if call.gpu_busy is not None:
+            return 0 if call.gpu_busy else len(call.stack)
+        unnamed_stepper = (
+            call.on_event_loop and call.lane.program in awaiting and not work.stepping_lanes
+        )
+        if stepping and call.lane not in stepping and not unnamed_stepper:
+            return 0
+        return next((i + 1 for i, f in enumerate(call.stack) if is_device(f)), len(call.stack))
+
+    return depth

@@ -1,0 +1,156 @@
+"""Reduce two profiles to the work in them: no idle threads, and functions named alike."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+from perfci.diagnose import roles
+from perfci.diagnose.amounts import totals
+from perfci.diagnose.frames import Frame, Stack, is_plumbing
+from perfci.diagnose.idle import Lane, samples_per_thread, sleeps_in
+from perfci.diagnose.stacks import Profile, Sample
+
+
+class Call(NamedTuple):
+    """A stack, and what its surroundings tell."""
+
+    lane: Lane
+    # Without plumbing, whose time counts as its caller's.
+    stack: Stack
+    # The plumbing under the innermost function.
+    tail: Stack
+    on_event_loop: bool
+    waiting: bool
+    gpu_busy: bool | None
+
+
+@dataclass(frozen=True)
+class Work:
+    calls: Mapping[Call, float]
+    # What one thread would have collected, had it been in every sample.
+    ticks: float
+    sample_s: float
+    # Functions that fill their thread without using the CPU. They may only be waiting for others.
+    suspected_waits: frozenset[Frame] = frozenset()
+
+    @cached_property
+    def inclusive(self) -> dict[Frame, float]:
+        return inclusive_time(self.calls)
+
+    @cached_property
+    def edges(self) -> dict[tuple[Frame, Frame], float]:
+        """Time by caller and callee."""
+        return totals((edge, n) for call, n in self.calls.items() for edge in pairwise(call.stack))
+
+    @cached_property
+    def helpers(self) -> set[Frame]:
+        """Functions that several others call, each for a real part of the time."""
+        edges = self.edges.items()
+        callers = Counter(f for (_, f), n in edges if n >= max(10, 0.1 * self.inclusive[f]))
+        return {frame for frame, count in callers.items() if count > 1}
+
+    @cached_property
+    def by_lane(self) -> dict[Lane, float]:
+        return totals((call.lane, count) for call, count in self.calls.items())
+
+    @cached_property
+    def stepping_lanes(self) -> set[Lane]:
+        return {call.lane for call in self.calls if any(map(roles.steps, call.stack))}
+
+    def thread_time(self, lane: Lane) -> float:
+        return max(self.ticks, self.by_lane.get(lane, 0))
+
+    def under(self, frame: Frame) -> dict[Call, float]:
+        return {call: count for call, count in self.calls.items() if frame in call.stack}
+
+
+def inclusive_time(calls: Mapping[Call, float]) -> dict[Frame, float]:
+    """Each function's time with its callees', counting recursion once."""
+    return totals((frame, n) for call, n in calls.items() for frame in dict.fromkeys(call.stack))
+
+
+def work_in(base: Profile, head: Profile, touched: Callable[[Frame], bool]) -> tuple[Work, Work]:
+    names = _common_names(base, head)
+    calls = [{sample: _call(sample, names) for sample in side.counts} for side in (base, head)]
+    places = [{sample: (c.lane, c.stack) for sample, c in side.items()} for side in calls]
+    functions = [{frame for call in side.values() for frame in call.stack} for side in calls]
+    sleeps = sleeps_in(base, places[0], functions[1]), sleeps_in(head, places[1], functions[0])
+    # A thread that sleeps on one side only is an engine whose device step fills it.
+    idle_on_both = {
+        stack for stack in sleeps[0].always & sleeps[1].always if not any(map(touched, stack))
+    }
+
+    def work(side: int, profile: Profile) -> Work:
+        def is_idle(call: Call) -> bool:
+            return (
+                call.stack in idle_on_both
+                or (call.lane, call.stack[-1]) in sleeps[side].in_own_threads
+                or _waits_for_work(call, functions[1 - side])
+            )
+
+        kept = {
+            sample: call
+            for sample, call in calls[side].items()
+            if _holds_up_requests(call) or not is_idle(call)
+        }
+        counts = totals((call, profile.counts[sample]) for sample, call in kept.items())
+        ticks = samples_per_thread(profile, {sample.thread for sample in kept})
+        return Work(counts, ticks, profile.sample_s, sleeps[side].mostly)
+
+    return work(0, base), work(1, head)
+
+
+def _common_names(base: Profile, head: Profile) -> dict[Frame, Frame]:
+    """One name for each function, wherever it was installed and even if it changed files."""
+    sides = [{frame for sample in side.counts for frame in sample.stack} for side in (base, head)]
+    shortest: dict[tuple[str, str, bool], Frame] = {}
+    names = {}
+    for frame in sorted(sides[0] | sides[1], key=lambda frame: (len(frame.file), frame)):
+        names[frame] = shortest.setdefault((frame.name, frame.basename, is_plumbing(frame)), frame)
+    in_base, in_head = ({names[frame] for frame in side} for side in sides)
+    arrived = {frame.name: frame for frame in sorted(in_head - in_base) if "_" in frame.name[1:-1]}
+    uses = Counter(frame.name for frame in in_base | in_head)
+    for frame in sides[0]:
+        if frame.name in arrived and uses[frame.name] == 2 and names[frame] not in in_head:
+            names[frame] = arrived[frame.name]
+    return names
+
+
+def _call(sample: Sample, names: Mapping[Frame, Frame]) -> Call:
+    frames = [names[frame] for frame in sample.stack]
+    own = [
+        index
+        for index, frame in enumerate(frames)
+        if not (is_plumbing(frame) or roles.runs_event_loop(frame))
+    ] or [len(frames) - 1]
+    stack = tuple(frames[index] for index in own)
+    thread = sample.thread
+    # Ray runs an actor's coroutines on uvloop, which leaves no frame of its own.
+    on_ray_loop = thread.name.startswith("AsyncIO Thread")
+    has_loop = on_ray_loop or any(map(roles.runs_event_loop, frames[: own[-1]]))
+    name = re.sub(r"[-_ ]?\d+", "", thread.name)
+    if name in ("", "Thread", "Dummy"):
+        name = "main thread" if frames[0].name == "<module>" else f"{stack[0].name} thread"
+    return Call(
+        lane=Lane(thread.program, name),
+        stack=stack,
+        tail=tuple(frames[own[-1] + 1 :]),
+        on_event_loop=has_loop and not is_plumbing(stack[-1]),
+        waiting=roles.waits(frames[-1]),
+        gpu_busy=sample.gpu_busy,
+    )
+
+
+def _holds_up_requests(call: Call) -> bool:
+    return call.on_event_loop or any(map(roles.steps, call.stack))
+
+
+def _waits_for_work(call: Call, other_side: set[Frame]) -> bool:
+    """An old wait grows when its thread is starved; a wait added to old code is a suspect."""
+    own = [frame for frame in call.stack if not roles.is_tool(frame)]
+    added = bool(own) and own[0] in other_side and any(frame not in other_side for frame in own)
+    return call.waiting and not added
