@@ -1,0 +1,70 @@
+"""GuideLLM's benchmarks.json, from version 0.2 on."""
+
+from perfci.formats.documents import Document, dig, number_of
+from perfci.formats.result import Result, error_rate, workload_of
+
+# Its "inter-token latency" is TPOT. Its "time per output token" includes TTFT, and is left out.
+_LATENCIES = {
+    "ttft": ("time_to_first_token_ms", 1),
+    "tpot": ("inter_token_latency_ms", 1),
+    "e2e": ("request_latency", 1000),
+}
+_STATISTICS = {
+    "mean": ("mean",),
+    "p50": ("median",),
+    "p90": ("percentiles", "p90"),
+    "p99": ("percentiles", "p99"),
+}
+# Each metric: its key, the path to its statistic, and what turns it into perfci's unit.
+_FIGURES = {
+    **{
+        f"{latency}_{statistic}_ms": (key, path, scale)
+        for latency, (key, scale) in _LATENCIES.items()
+        for statistic, path in _STATISTICS.items()
+    },
+    "output_tokens_per_s": ("output_tokens_per_second", ("mean",), 1),
+    "requests_per_s": ("requests_per_second", ("mean",), 1),
+}
+
+
+def read(document: Document, source: str) -> list[Result]:
+    benchmarks = document.get("benchmarks")
+    if not isinstance(benchmarks, list):
+        return []
+    if not any(dig(each, "metrics", "request_latency", "successful") for each in benchmarks):
+        return []
+    return [
+        _result(each, step, f"{source}, benchmark {step}" if len(benchmarks) > 1 else source)
+        for step, each in enumerate(benchmarks, 1)
+    ]
+
+
+def _result(benchmark: object, step: int, source: str) -> Result:
+    metrics = {}
+    for name, (key, path, scale) in _FIGURES.items():
+        found = dig(benchmark, "metrics", key, "successful", *path)
+        if (value := number_of(found, f"{source}: {key}")) is not None:
+            metrics[name] = value * scale
+    totals = dig(benchmark, "metrics", "request_totals") or dig(benchmark, "request_totals")
+    # "Incomplete" requests were cut off by the end of the run. They did not fail.
+    completed, failed = (
+        number_of(dig(totals, key), f"{source}: request_totals")
+        for key in ("successful", "errored")
+    )
+    return Result(
+        format="guidellm-json",
+        source=source,
+        metrics=metrics | error_rate(completed, failed),
+        workload=_workload(benchmark, step),
+    )
+
+
+def _workload(benchmark: object, step: int) -> str:
+    config = dig(benchmark, "config") or dig(benchmark, "args")
+    model = dig(config, "backend", "model") or dig(benchmark, "worker", "backend_model")
+    # A sweep finds its own rates, which differ from run to run.
+    if "sweep" in (dig(config, "profile", "kind"), dig(config, "profile", "type_")):
+        return workload_of(model, step=step)
+    strategy = dig(config, "strategy")
+    streams = 1 if dig(strategy, "type_") == "synchronous" else dig(strategy, "streams")
+    return workload_of(model, concurrency=streams, rate=dig(strategy, "rate"))

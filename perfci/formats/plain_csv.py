@@ -1,0 +1,109 @@
+"""A table of commits and metrics: a column for each metric, or `metric` and `value` columns."""
+
+import json
+
+from perfci.errors import BadInput
+from perfci.formats.export import PLACE_FIELDS, exported_result, unguarded
+from perfci.formats.labels import COMMIT_KEYS, key_of, metric_of
+from perfci.formats.numbers import Numbers, scale_of
+from perfci.formats.result import Result, workload_of
+from perfci.formats.tables import Row, find_table, numbers_in
+from perfci.metrics import METRICS
+
+_SYNONYMS = {
+    **dict.fromkeys(COMMIT_KEYS, "commit"),
+    **{"max_concurrency": "concurrency", "request_rate": "rate", "model_id": "model"},
+}
+_FIELDS = {*PLACE_FIELDS, "rounds", "model", "concurrency", "rate", "metric", "value"}
+
+
+def read(text: str, source: str) -> list[Result]:
+    rows = find_table(text, source, _is_header)
+    if not rows:
+        return []
+    header = rows[0].cells
+    columns = _columns(header, source)
+    figures = [at for name, at in columns.items() if name in METRICS or name == "value"]
+    numbers = numbers_in(rows, figures)
+    results, skipped = [], []
+    for row in rows[1:]:
+        if row.cells == header or _holds_units(row, columns):
+            continue
+        is_aside = row.is_sum or row.cells[0].startswith("#")
+        result = None if is_aside else _result(row, header, columns, numbers, source)
+        if result and result.metrics:
+            results.append(result)
+        else:
+            skipped.append(str(row.line))
+    if not results:
+        raise BadInput(
+            f"{source}: no row under the header has a figure of one of perfci's metrics."
+        )
+    unused = [cell[:40] for at, cell in enumerate(header) if cell and at not in columns.values()]
+    notes = [
+        f"{what}: {', '.join(items[:12])}{' and more' * (len(items) > 12)}."
+        for what, items in [("Columns not read", unused), ("Lines with no result", skipped)]
+        if items
+    ]
+    return [results[0].model_copy(update={"notes": tuple(notes)}), *results[1:]]
+
+
+def _name_of(label: str) -> str:
+    key = key_of(label)
+    return metric[0] if (metric := metric_of(label)) else _SYNONYMS.get(key, key)
+
+
+def _is_header(cells: list[str]) -> bool:
+    names = set(map(_name_of, cells))
+    if {"metric", "value"} <= names:
+        return "commit" in names
+    return bool(names & METRICS.keys()) and len(names - {""}) > 1
+
+
+def _holds_units(row: Row, columns: dict[str, int]) -> bool:
+    cells = [(METRICS[name].unit, row.at(at)) for name, at in columns.items() if name in METRICS]
+    given = [(unit, cell.strip("()[]")) for unit, cell in cells if cell]
+    return bool(given) and all(scale_of(cell, unit) == 1 for unit, cell in given)
+
+
+def _columns(header: list[str], source: str) -> dict[str, int]:
+    columns: dict[str, int] = {}
+    for at, label in enumerate(header):
+        if (name := _name_of(label)) in _FIELDS or name in METRICS:
+            first = header[columns.setdefault(name, at)]
+            # vLLM's own keys give the median twice, as median_ and as p50_.
+            if columns[name] != at and not ("p50" in name and key_of(first) != key_of(label)):
+                raise BadInput(f'{source}: "{first}" and "{label}" are both {name}. Remove one.')
+    return columns
+
+
+def _result(
+    row: Row, header: list[str], columns: dict[str, int], numbers: Numbers, source: str
+) -> Result:
+    where = f"{source}, line {row.line}"
+    if any(row.cells[len(header) :]):
+        raise BadInput(
+            f"{where}: more cells than the header's {len(header)}. Quote any that hold a comma."
+        )
+    cells = {name: row.at(at) for name, at in columns.items()}
+    labelled = [(header[at], row.at(at)) for name, at in columns.items() if name in METRICS]
+    metrics: dict[str, float] = {}
+    for label, cell in (*labelled, (cells.get("metric", ""), cells.get("value", ""))):
+        if metric := metric_of(label):
+            name, scale = metric
+            value = numbers.read(cell, f"{where}: {label}", METRICS[name].unit, scale)
+            metrics |= {} if value is None else {name: value}
+    fields: dict[str, object] = {
+        name: cells[name].lower() if name == "role" else unguarded(cells[name])
+        for name in PLACE_FIELDS
+        if cells.get(name)
+    }
+    # In anyone else's table, a column of this name is a count.
+    if cells.get("fingerprint") and cells.get("rounds"):
+        try:
+            fields["rounds"] = json.loads(cells["rounds"])
+        except (ValueError, RecursionError):
+            raise BadInput(f"{where}: rounds is not as it was exported. Empty it.") from None
+    load = {name: cells.get(name, "").replace(",", ".") for name in ("concurrency", "rate")}
+    fields["workload"] = workload_of(cells.get("model"), **load)
+    return exported_result({**fields, "format": "csv", "source": where, "metrics": metrics}, where)

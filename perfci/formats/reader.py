@@ -1,0 +1,114 @@
+"""Tell a file's format by its content, and read it."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from perfci.errors import BadInput
+from perfci.formats import (
+    aiperf,
+    export,
+    guidellm,
+    llumnix,
+    nvidia_smi,
+    plain_csv,
+    serving_console,
+    serving_json,
+)
+from perfci.formats.documents import Document, documents_in
+from perfci.formats.result import Result, checked
+from perfci.text_files import read_text
+
+MAX_BYTES = 128 * 2**20
+SUPPORTED = (
+    "vLLM and SGLang serving benchmarks (JSON, appended JSON, the printed table), GuideLLM (JSON), "
+    "AIPerf and GenAI-Perf (summary JSON and CSV), Llumnix (log, latency_info JSON), "
+    "nvidia-smi (CSV, dmon), CSV with columns such as commit and ttft_mean_ms, "
+    "and perfci's own export"
+)
+
+# Each gives no results for a format that is not its own.
+_JSON_READERS: tuple[Callable[[Document, str], list[Result]], ...] = (
+    export.read,
+    guidellm.read,
+    aiperf.read_json,
+    llumnix.read_json,
+    serving_json.read,
+)
+_TEXT_READERS: tuple[Callable[[str, str], list[Result]], ...] = (
+    serving_console.read,
+    llumnix.read_log,
+    plain_csv.read,
+    aiperf.read_csv,
+    nvidia_smi.read_csv,
+    nvidia_smi.read_dmon,
+)
+# Terminal colours, the code fence around pasted text, and the marks that joining files leaves.
+_DECORATION = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|^```\w*$|[\ufeff\x1a]", re.M)
+_STARTS_AS_JSON = re.compile(r'\s*(\[\s*[\[\]{]|\{\s*["}])')
+_STARTS_WITH_A_SAMPLE = re.compile(r"\s*\d[^\n]*, *\d|\s*\d+ ?(%|MiB|\n)")
+
+
+def read_file(path: Path, columns: str = "") -> list[Result]:
+    return read_results(read_text(path, MAX_BYTES), str(path), columns)
+
+
+def read_results(text: str, source: str, columns: str = "") -> list[Result]:
+    """All of a file's results, or BadInput. `columns` is the header of a CSV that has none."""
+    source = "".join(letter if letter.isprintable() else "?" for letter in source)
+    text = _DECORATION.sub("", text)
+    try:
+        if _STARTS_AS_JSON.match(text):
+            results = _read_json(text, source)
+        else:
+            results = _read_text(text, source)
+            if columns and not results:
+                results = _read_text(f"{columns}\n{text}", source)
+    except ValidationError as error:
+        raise export.refusal(error, source) from None
+    if not results:
+        raise _not_understood(source, _text_seen(text))
+    return [checked(result) for result in results]
+
+
+def _read_json(text: str, source: str) -> list[Result]:
+    try:
+        documents = documents_in(text, source)
+    except BadInput:
+        # A log may start with a line of JSON.
+        if in_log := serving_console.read(text, source) or llumnix.read_log(text, source):
+            return in_log
+        raise
+    results = []
+    for number, document in enumerate(documents, 1):
+        where = f"{source}, result {number}" if len(documents) > 1 else source
+        if not isinstance(document, dict):
+            raise _not_understood(where, "JSON that is not an object")
+        found = next(filter(None, (read(document, where) for read in _JSON_READERS)), None)
+        if found is None:
+            keys = ", ".join(repr(key[:40]) for key in list(document)[:8])
+            raise _not_understood(where, f"JSON with the keys {keys}" if keys else "empty JSON")
+        results += found
+    return results
+
+
+def _read_text(text: str, source: str) -> list[Result]:
+    plain = unicodedata.normalize("NFC", text).replace("\xa0", " ")
+    return next(filter(None, (read(plain, source) for read in _TEXT_READERS)), [])
+
+
+def _text_seen(text: str) -> str:
+    first = text.lstrip()[:100].partition("\n")[0]
+    if _STARTS_WITH_A_SAMPLE.match(first + "\n"):
+        return (
+            f"rows with no header, starting {first!r}. Name their columns, as in "
+            "--columns timestamp,utilization.gpu,memory.used"
+        )
+    return f"text that starts {first!r}" if first else "an empty file"
+
+
+def _not_understood(source: str, seen: str) -> BadInput:
+    return BadInput(f"{source}: not a result that perfci can read: {seen}. Supported: {SUPPORTED}.")

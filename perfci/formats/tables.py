@@ -1,0 +1,66 @@
+"""CSV with any common separator, under any title."""
+
+import csv
+import io
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from perfci.errors import BadInput
+from perfci.formats.numbers import Numbers
+
+_SEPARATORS = ",;\t|"
+_MAX_TITLE_ROWS = 100
+_SUMS = {"total", "totals", "grand total", "sum", "average"}
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    cells: list[str]
+    separator: str = ","
+
+    @property
+    def is_sum(self) -> bool:
+        """Whether it is a spreadsheet's last row, which sums up the others."""
+        return next(filter(None, self.cells)).casefold().rstrip(":") in _SUMS
+
+    def at(self, column: int | None) -> str:
+        return self.cells[column] if column is not None and column < len(self.cells) else ""
+
+
+def find_table(text: str, source: str, is_header: Callable[[list[str]], bool]) -> list[Row]:
+    """The header, then every later row that is not blank. Empty if there is no such header."""
+    found = []
+    for separator in _SEPARATORS:
+        try:
+            first = islice(_rows(text[: 2**18], source, separator), _MAX_TITLE_ROWS)
+            header = next((row for row in first if is_header(row.cells)), None)
+        except BadInput:
+            continue
+        if header:
+            found.append((len(header.cells), header.line, separator))
+    if not found:
+        return []
+    _, line, separator = max(found, key=lambda each: each[0])
+    return [row for row in _rows(text, source, separator) if row.line >= line]
+
+
+def numbers_in(rows: Sequence[Row], columns: Sequence[int | None] | None = None) -> Numbers:
+    """A reader for the figures of these columns, or of all."""
+    cells = (c for row in rows for c in (row.cells if columns is None else map(row.at, columns)))
+    # Spreadsheets separate with semicolons just where the comma is taken for decimals.
+    return Numbers(cells, comma_is_decimal=bool(rows) and rows[0].separator == ";")
+
+
+def _rows(text: str, source: str, separator: str) -> Iterator[Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    try:
+        for cells in reader:
+            stripped = [cell.strip() for cell in cells]
+            if any(stripped):
+                yield Row(reader.line_num, stripped, separator)
+    except csv.Error as error:
+        raise BadInput(
+            f"{source}: line {reader.line_num}: {error}. Look for a quote that is never closed."
+        ) from error
