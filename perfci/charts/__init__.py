@@ -1,0 +1,1 @@
+"""Values in, matplotlib figures out: for pages, mail and reports."""

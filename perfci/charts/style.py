@@ -1,0 +1,135 @@
+"""The look that every chart shares. Sizes are in CSS pixels."""
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+# A page may restyle each of these through the CSS variable --chart-NAME.
+COLOURS = {
+    "paper": "#ffffff",
+    "ink": "#1b2330",
+    "muted": "#596475",
+    "grid": "#e4e8ee",
+    "subject": "#2563d4",
+    "reference": "#b86a0a",
+    "overhead": "#7a4bd1",
+    "worse": "#c62f3e",
+    "better": "#187a4b",
+}
+DEFAULT_WIDTH = 720
+FONT_SIZE = 11.5
+
+_PLOT_HEIGHT = 190
+_LEFT, _RIGHT, _LINE = 62, 16, 18
+_CHARACTER_WIDTH = 6.6
+_LEGEND_KEY_WIDTH = 42
+_MAX_LABEL_LENGTH = 32
+
+
+@dataclass(frozen=True)
+class Pen:
+    """Lines differ in dashes and markers too, so that colour is never the only sign."""
+
+    colour: str
+    dashes: str = "-"
+    marker: str = "o"
+
+
+PENS = {
+    "subject": Pen(COLOURS["subject"]),
+    "reference": Pen(COLOURS["reference"], "--", "s"),
+    "overhead": Pen(COLOURS["overhead"]),
+    "head": Pen(COLOURS["subject"]),
+    "head-reference": Pen(COLOURS["reference"], "--", "s"),
+    "base": Pen(COLOURS["overhead"], "-.", "D"),
+    "base-reference": Pen(COLOURS["muted"], ":", "^"),
+}
+
+
+def new_axes(width: int, x_label: str, y_label: str) -> Axes:
+    """Draw on these, then call `finish`. No pyplot, so threads share no figure."""
+    axes = Figure(figsize=(width / 72, 4), dpi=72, facecolor=COLOURS["paper"]).add_subplot()
+    axes.set_facecolor("none")
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    axes.spines["bottom"].set_color(COLOURS["muted"])
+    axes.grid(axis="y", color=COLOURS["grid"], linewidth=1)
+    axes.set_axisbelow(True)
+    axes.tick_params(colors=COLOURS["muted"], labelsize=FONT_SIZE, left=False)
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: tick_text(value)))
+    axes.set_xlabel(x_label, color=COLOURS["muted"], fontsize=FONT_SIZE)
+    axes.set_ylabel(y_label, color=COLOURS["muted"], fontsize=FONT_SIZE)
+    return axes
+
+
+def finish(
+    axes: Axes, keys: Sequence[tuple[Artist, str]], title: str = "", simulated: str = ""
+) -> Figure:
+    """Add the legend and captions. Margins are reckoned, as a layout engine doubles the time."""
+    figure = axes.get_figure(root=True)
+    assert figure
+    width = figure.get_figwidth() * 72
+    per_line = int((width - 2 * _RIGHT) / _CHARACTER_WIDTH)
+    above = textwrap.wrap(title, int(per_line * 0.85), max_lines=2)
+    below = textwrap.wrap(f"Simulated: {simulated}" if simulated else "", per_line, max_lines=3)
+    labels = [_shortened(label) for _, label in keys]
+    columns = _legend_columns(labels, width - 2 * _RIGHT)
+    rows = -(-len(labels) // columns)
+    bottom = 46 + _LINE * (rows + len(below))
+    height = bottom + _PLOT_HEIGHT + 14 + _LINE * len(above)
+    figure.set_figheight(height / 72)
+    plot_width = width - _LEFT - _RIGHT
+    axes.set_position((_LEFT / width, bottom / height, plot_width / width, _PLOT_HEIGHT / height))
+    left = _RIGHT / width
+    if above:
+        style = {"va": "top", "fontsize": FONT_SIZE + 1.5, "weight": "bold"}
+        figure.text(left, 1 - 5 / height, "\n".join(above), style, color=COLOURS["ink"])
+    if below:
+        style = {"va": "bottom", "fontsize": FONT_SIZE, "style": "italic"}
+        figure.text(left, 3 / height, "\n".join(below), style, color=COLOURS["muted"])
+    if keys:
+        legend = figure.legend(
+            [handle for handle, _ in keys],
+            # matplotlib hides a label that starts with an underscore.
+            [""] * len(keys),
+            loc="upper left",
+            bbox_to_anchor=(left, (bottom - 44) / height),
+            ncols=columns,
+            frameon=False,
+            fontsize=FONT_SIZE,
+            labelcolor=COLOURS["ink"],
+            borderpad=0,
+            borderaxespad=0,
+            columnspacing=1.2,
+            handlelength=1.8,
+            handletextpad=0.5,
+        )
+        for text, label in zip(legend.get_texts(), labels, strict=True):
+            text.set_text(label)
+    return figure
+
+
+def tick_text(value: float) -> str:
+    if abs(value) >= 10_000:
+        return f"{value / 1000:.6g}k"
+    return f"{round(value, 10) + 0:.6g}"
+
+
+def _shortened(label: str) -> str:
+    return label if len(label) <= _MAX_LABEL_LENGTH else f"{label[: _MAX_LABEL_LENGTH - 1]}…"
+
+
+def _legend_columns(labels: Sequence[str], room: float) -> int:
+    for columns in range(len(labels), 1, -1):
+        short, longer = divmod(len(labels), columns)
+        starts = [column * short + min(column, longer) for column in range(columns + 1)]
+        widest = (max(map(len, labels[a:b])) for a, b in pairwise(starts))
+        if sum(widest) * _CHARACTER_WIDTH + columns * _LEGEND_KEY_WIDTH <= room:
+            return columns
+    return 1

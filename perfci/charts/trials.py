@@ -1,0 +1,97 @@
+"""What happened inside trials: latency distributions, GPUs over time, and sweeps."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import cycle
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+from numpy.typing import NDArray
+
+from perfci.charts.style import COLOURS, PENS, finish, new_axes, tick_text
+from perfci.charts.thinning import extremes
+from perfci.metrics import Metric
+
+# Finer in the tail, where latencies part.
+_SHARES_PCT = np.concatenate([np.arange(0, 99, 0.5), np.linspace(99, 100, 21)])
+_GPU_COLOURS = [COLOURS[name] for name in ("subject", "reference", "overhead", "better", "muted")]
+_GPU_DASHES = ["-", "--", ":", "-."]
+_GPU_BUCKETS = 120
+
+
+@dataclass(frozen=True)
+class Load:
+    """One scenario of a sweep, as one arm served it."""
+
+    label: str
+    tokens_per_s: float
+    latency: float
+
+
+def distribution_figure(
+    latency: str,
+    samples_ms: Mapping[str, NDArray[np.float64]],
+    labels: Mapping[str, str],
+    width: int,
+    simulated: str = "",
+) -> Figure:
+    """By arm. NaN, which a failed request has, is left out."""
+    axes = new_axes(width, f"{latency} in ms, left is better", "% at least this fast")
+    keys: list[tuple[Artist, str]] = []
+    for arm, samples in samples_ms.items():
+        if (measured := samples[np.isfinite(samples)]).size:
+            pen, quantiles = PENS[arm], np.percentile(measured, _SHARES_PCT)
+            (line,) = axes.plot(quantiles, _SHARES_PCT, color=pen.colour, ls=pen.dashes, lw=1.8)
+            keys.append((line, labels[arm]))
+    axes.set_yticks([0, 25, 50, 75, 100])
+    axes.xaxis.set_major_locator(MaxNLocator(width // 80))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: tick_text(value)))
+    return finish(axes, keys, simulated=simulated)
+
+
+def gpus_figure(
+    at_s: NDArray[np.float64],
+    gpu: NDArray[np.float64],
+    util_pct: NDArray[np.float64],
+    width: int,
+    simulated: str = "",
+) -> Figure:
+    """One reading at each index. NaN, which was not read, is left out."""
+    axes = new_axes(width, "seconds into the measurement", "%, higher is better")
+    keys: list[tuple[Artist, str]] = []
+    was_read = np.isfinite(util_pct) & np.isfinite(at_s) & np.isfinite(gpu)
+    pens = zip(np.unique(gpu[was_read]), cycle(_GPU_COLOURS), cycle(_GPU_DASHES))
+    for index, colour, dashes in pens:
+        own = was_read & (gpu == index)
+        times_s, values = at_s[own] - at_s[was_read].min(), util_pct[own]
+        kept = extremes(times_s, values, _GPU_BUCKETS)
+        (line,) = axes.plot(times_s[kept], values[kept], color=colour, ls=dashes, lw=1.2)
+        keys.append((line, f"GPU {index:.0f}"))
+    axes.set_ylim(-2, 104)
+    axes.set_yticks([0, 25, 50, 75, 100])
+    return finish(axes, keys, simulated=simulated)
+
+
+def sweep_figure(
+    metric: Metric,
+    loads: Mapping[str, Sequence[Load]],
+    labels: Mapping[str, str],
+    width: int,
+    simulated: str = "",
+) -> Figure:
+    """By arm, the lightest load first."""
+    axes = new_axes(width, "output tokens/s, right is better", f"{metric.unit}, lower is better")
+    keys: list[tuple[Artist, str]] = []
+    for arm, points in loads.items():
+        pen = PENS[arm]
+        xs, ys = [each.tokens_per_s for each in points], [each.latency for each in points]
+        (line,) = axes.plot(xs, ys, color=pen.colour, ls=pen.dashes, marker=pen.marker, ms=5)
+        keys.append((line, labels[arm]))
+    for each in loads.get("head", ()):
+        place = {"xytext": (-5, 6), "textcoords": "offset points", "ha": "right"}
+        axes.annotate(each.label, (each.tokens_per_s, each.latency), color=COLOURS["ink"], **place)  # type: ignore[arg-type]
+    axes.margins(0.12)
+    axes.xaxis.set_major_locator(MaxNLocator(width // 80))
+    return finish(axes, keys, simulated=simulated)

@@ -1,0 +1,28 @@
+"""What `perfci doctor` finds, on either kind of host."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from perfci.errors import PerfciError
+
+# off: not set up, which is allowed. warning: perfci works, and something is lost or at risk.
+State = Literal["ok", "off", "warning", "failed"]
+Outcome = tuple[State, str]
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    state: State
+    # Unless all is well, it ends with the remedy.
+    detail: str
+
+
+def tried(probes: Mapping[str, Callable[[], Outcome]]) -> Iterator[Check]:
+    """One that fails does not keep the others from running."""
+    for name, probe in probes.items():
+        try:
+            yield Check(name, *probe())
+        except (PerfciError, OSError) as error:
+            yield Check(name, "failed", str(error))

@@ -1,0 +1,27 @@
+from pathlib import Path
+
+import click
+
+from perfci.commands.output import json_option, print_json
+
+
+@click.command("init")
+@click.argument("folder", default=".", type=click.Path(path_type=Path))
+@json_option
+def command(folder: Path, as_json: bool) -> None:
+    """Write a perfci.toml for the clone in FOLDER, to edit."""
+    import shlex
+
+    from perfci.suite.starters import write_starter
+
+    starter = write_starter(folder)
+    if as_json:
+        print_json({"path": str(starter.path), "project": starter.project, "kind": starter.kind})
+        return
+    shown = shlex.quote(str(starter.path))
+    click.echo(
+        f"Wrote {starter.path} ({starter.kind}). Edit the lines marked EDIT, then:\n"
+        f"  perfci plan {shown}         # check it, and see what it costs\n"
+        f"  perfci calibrate {shown}    # launch it, and measure the noise\n"
+        f"  perfci project add {shown}  # watch every commit"
+    )

@@ -1,0 +1,31 @@
+"""Lines and tables for a terminal, in which others' text stays text."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import click
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+PIPED_WIDTH = 160
+
+# A server's words could otherwise move the cursor or recolour the terminal.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def print_lines(lines: Iterable[str], *, to_stderr: bool = False) -> None:
+    for line in lines:
+        click.echo(_CONTROL.sub("", line), err=to_stderr)
+
+
+def print_table(rows: Sequence[Sequence[str]], *, to_stderr: bool = False) -> None:
+    """The first row is the header."""
+    table = Table(box=box.SIMPLE_HEAD)
+    for heading in rows[0]:
+        table.add_column(Text(heading))
+    for row in rows[1:]:
+        table.add_row(*map(Text, row))
+    is_terminal = Console(stderr=to_stderr).is_terminal
+    Console(stderr=to_stderr, width=None if is_terminal else PIPED_WIDTH).print(table)

@@ -1,0 +1,41 @@
+"""What `perfci up` and `perfci worker`, which run until they are stopped, share."""
+
+import itertools
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+# -P: a `dashboard` or `workers` folder where the user stands must not be taken for ours.
+PYTHON = (sys.executable, "-P")
+PERFCI = (*PYTHON, "-c", "from perfci.cli import main; main(prog_name='perfci')")
+
+
+@contextmanager
+def first_free_slot(folder: Path) -> Iterator[int]:
+    """Hold the lowest number that no living process holds, so that a restart gets its own back."""
+    for number in itertools.count(1):
+        try:
+            held = FileLock(folder / f"{number}.lock").acquire(blocking=False)
+        except Timeout:
+            continue
+        with held:
+            yield number
+        return
+
+
+def stop_on_signals(stopping: threading.Event) -> None:
+    """Set the event on Ctrl-C, SIGTERM, or a hang-up that nohup has not waived."""
+
+    def handle(*_: object) -> None:
+        # The interrupted thread may hold the event's own lock.
+        threading.Thread(target=stopping.set).start()
+
+    signal.signal(signal.SIGINT, handle)
+    signal.signal(signal.SIGTERM, handle)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, handle)

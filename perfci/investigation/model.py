@@ -1,0 +1,72 @@
+"""What an investigation is asked, and what it answers."""
+
+from typing import Literal, NamedTuple
+
+from perfci.diagnose.model import Cause, Diagnosis
+from perfci.results import Plan, RunResult, Verdict
+from perfci.wire import Value
+
+Kind = Literal["regression", "budget", "recovery"]
+
+
+class Question(Value):
+    """Asked of a list of commits, oldest first.
+
+    regression: did the last get worse than the first, itself or in its overhead, and where?
+    budget: is the last over the scenario's max_overhead_pct?
+    recovery: the first is known to be bad; is the last well again, and since which commit?
+    """
+
+    kind: Kind
+    # Every plan is made from this one; its kind, base and head are ignored.
+    template: Plan
+    # For a recovery: the commit from before the regression, which the last must match again.
+    baseline: str | None = None
+    # For a recovery from a breach: the last commit must keep the budget instead.
+    of_budget: bool = False
+    # For a recovery: the metrics that got worse. Empty means all that are watched.
+    metrics: tuple[str, ...] = ()
+
+
+class FinishedRun(NamedTuple):
+    plan: Plan
+    # Its trials are not needed.
+    result: RunResult
+
+
+class Finding(Value):
+    """It changed after `good` and by `bad`; in a recovery, `bad` is where it is well again."""
+
+    kind: Kind
+    # None when there is nothing earlier to compare with.
+    good: str | None
+    bad: str
+    # `bad`, where it was confirmed against its own parent.
+    culprit: str | None = None
+    # The commits just before `bad` could not run.
+    first_measurable: bool = False
+    # The compare run that confirmed it.
+    plan: Plan
+    verdict: Verdict
+    # The profile run behind the diagnosis, if one succeeded.
+    profile_plan: Plan | None = None
+    diagnosis: Diagnosis | None = None
+    # Sentences on what could not be told, and why.
+    notes: tuple[str, ...] = ()
+
+    @property
+    def causes(self) -> tuple[Cause, ...]:
+        """The likeliest first."""
+        return self.diagnosis.causes if self.diagnosis else ()
+
+
+class Step(Value):
+    # "finished" has at least one finding; "dismissed" and "unresolved" have none.
+    state: Literal["open", "finished", "dismissed", "unresolved"]
+    # While open. The same plans come back until they are among the finished runs, and no two
+    # plans of an investigation share a seed.
+    plans: tuple[Plan, ...] = ()
+    # Each is final once listed, even while open: later steps only add to the end.
+    findings: tuple[Finding, ...] = ()
+    # A sentence: what the plans are for, or why it was dismissed or is unresolved.
+    note: str = ""

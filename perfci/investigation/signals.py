@@ -1,0 +1,73 @@
+"""What a bisection follows: one metric of the subject, or of its overhead."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from perfci.investigation.replay import Replay
+from perfci.results import Outcome, Verdict
+from perfci.stats.changes import worse_sign
+from perfci.stats.failed_requests import ERROR_RATE
+from perfci.stats.paired import UNBOUNDED
+
+
+@dataclass(frozen=True)
+class Signal:
+    metric: str
+    of_overhead: bool
+    # The outcome that is looked for.
+    sought: Outcome
+
+    def size(self, verdict: Verdict) -> float:
+        """The change in the direction sought, in log percent so that parts add up to the whole."""
+        changes = (self.of_overhead and verdict.overhead_change) or verdict.metrics
+        change = changes.get(self.metric)
+        if change is None or (change.change_pct is None and change.outcome == "inconclusive"):
+            return 0.0
+        sign = worse_sign(self.metric) * (1 if self.sought == "regressed" else -1)
+        if change.change_pct is None:
+            return sign * 100 * UNBOUNDED
+        if self.metric == ERROR_RATE:
+            return sign * change.change_pct
+        return sign * 100 * math.log1p(max(change.change_pct / 100, math.expm1(-UNBOUNDED)))
+
+    def outcome(self, verdict: Verdict) -> Outcome:
+        # With a shared reference, the overhead changes as the subject does.
+        changes = (self.of_overhead and verdict.overhead_change) or verdict.metrics
+        return changes[self.metric].outcome if self.metric in changes else "unchanged"
+
+    def round_noise(self, replay: Replay, size: float) -> float:
+        """The standard deviation of the size that one round shows."""
+        noise_pct = replay.noise_pct(self.metric)
+        if noise_pct is None:
+            return size / 4
+        return noise_pct * math.sqrt(4 if self.of_overhead else 2)
+
+    def min_effect(self, replay: Replay, whole: float) -> float:
+        """Any rise in failed requests matters, so there it is a share of the whole rise."""
+        if self.metric == ERROR_RATE:
+            return max(whole / 2, 0.01)
+        return replay.scenario.min_effect_pct_of(self.metric)
+
+
+def signals_of(verdict: Verdict, sought: Outcome) -> list[Signal]:
+    """An overhead that shrank is never followed, since a slower reference does that too."""
+    overheads = verdict.overhead_change if sought == "regressed" else {}
+    return [
+        *(Signal(metric, False, sought) for metric in verdict.metrics),
+        *(Signal(metric, True, sought) for metric in overheads),
+    ]
+
+
+def shown(verdict: Verdict, sought: Outcome) -> list[Signal]:
+    return [signal for signal in signals_of(verdict, sought) if signal.outcome(verdict) == sought]
+
+
+def clearest(replay: Replay, signals: Sequence[Signal], verdict: Verdict) -> Signal:
+    """The one that stands highest above its noise, and so takes the fewest rounds to follow."""
+
+    def clarity(signal: Signal) -> float:
+        size = signal.size(verdict)
+        return size / max(signal.round_noise(replay, size), 0.1)
+
+    return max(signals, key=clarity)

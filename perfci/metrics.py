@@ -1,0 +1,49 @@
+"""The one table of metrics."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    label: str
+    unit: str
+    higher_is_worse: bool
+    # How a change for the worse, and for the better, reads after a percentage.
+    worse_word: str
+    better_word: str
+
+    def worsening_pct(self, base: float, head: float) -> float | None:
+        """How much worse head is than base; None when base is zero."""
+        if base == 0:
+            return None
+        change_pct = (head / base - 1) * 100
+        return change_pct if self.higher_is_worse else -change_pct
+
+
+_LATENCIES = {"ttft": "TTFT", "tpot": "TPOT", "itl": "ITL", "e2e": "end-to-end latency"}
+_STATISTICS = {"mean": "mean", "p50": "median", "p90": "p90", "p99": "p99"}
+
+_TABLE = [
+    *(
+        Metric(f"{latency}_{statistic}_ms", f"{word} {label}", "ms", True, "slower", "faster")
+        for latency, label in _LATENCIES.items()
+        for statistic, word in _STATISTICS.items()
+    ),
+    Metric("output_tokens_per_s", "output throughput", "tokens/s", False, "lower", "higher"),
+    Metric("requests_per_s", "request throughput", "requests/s", False, "lower", "higher"),
+    Metric("goodput_per_s", "goodput", "requests/s", False, "lower", "higher"),
+    Metric("error_rate_pct", "failed requests", "%", True, "higher", "lower"),
+    Metric("gpu_util_mean_pct", "GPU utilization", "%", False, "lower", "higher"),
+    Metric("gpu_memory_peak_mib", "peak GPU memory", "MiB", True, "higher", "lower"),
+    Metric("gpu_clock_mean_mhz", "GPU clock", "MHz", False, "lower", "higher"),
+    Metric("joules_per_token", "energy per token", "J", True, "higher", "lower"),
+    Metric("server_cpu_ms_per_token", "server CPU per token", "ms", True, "higher", "lower"),
+    Metric("startup_s", "start-up time", "s", True, "slower", "faster"),
+    # From vLLM's own /metrics.
+    Metric("queue_mean_requests", "waiting requests", "requests", True, "higher", "lower"),
+    Metric("preemptions", "preemptions", "requests", True, "higher", "lower"),
+    Metric("prefix_hit_pct", "prefix cache hits", "%", False, "lower", "higher"),
+]
+
+METRICS = {metric.name: metric for metric in _TABLE}

@@ -1,0 +1,1 @@
+"""A comparison for people: as a table, and as one HTML file."""

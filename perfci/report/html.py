@@ -1,0 +1,85 @@
+"""A comparison as one HTML file that loads nothing and runs no script."""
+
+import base64
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from perfci.charts.render import to_svg
+from perfci.charts.rounds import rounds_figure
+from perfci.comparison import Comparison, ScenarioResult
+from perfci.diagnose.html import DIAGNOSIS_CSS, render_diagnosis
+from perfci.report.summary import arm_label, figure_text, summary_of
+from perfci.reproduce import command_for
+from perfci.results import Command, whole_rounds
+from perfci.wording import metric_label
+
+MAX_EMBEDDED_BYTES = 2 * 2**20
+
+
+@dataclass(frozen=True)
+class Download:
+    name: str
+    path: Path
+    # Empty for a file too large to embed.
+    data_url: str
+
+
+def render_report(comparison: Comparison) -> str:
+    jinja = Environment(
+        loader=PackageLoader("perfci.report", "."), autoescape=True, undefined=StrictUndefined
+    )
+    return jinja.get_template("report.html").render(
+        comparison=comparison,
+        diagnosis_css=Markup(DIAGNOSIS_CSS),
+        diagnosis_html=lambda diagnosis: Markup(render_diagnosis(diagnosis)),
+        command_for=lambda plan: command_for(plan, comparison.suite_path),
+        shell_line=_shell_line,
+        charts_of=_charts,
+        downloads_of=_downloads,
+        summary_of=summary_of,
+        arm_label=arm_label,
+        figure_text=figure_text,
+        metric_label=metric_label,
+    )
+
+
+def _shell_line(command: Command) -> str:
+    variables = [f"{name}={shlex.quote(value)}" for name, value in command.env.items()]
+    return f"cd {shlex.quote(command.cwd)}\n" + " \\\n".join([*variables, shlex.join(command.argv)])
+
+
+def _charts(found: ScenarioResult) -> list[Markup]:
+    rounds, scenario = whole_rounds(found.result.trials), found.plan.scenario
+    if found.result.verdict is None or not rounds:
+        return []
+    labels = {arm: arm_label(found.plan, arm) for arm in sorted(rounds[0])}
+    return [
+        Markup(
+            to_svg(
+                rounds_figure(metric, rounds, labels, scenario.simulated or ""),
+                f"{metric_label(metric)} in each round; the table of trials has the figures",
+                themed=True,
+            )
+        )
+        for metric in dict.fromkeys([*scenario.watch, "gpu_util_mean_pct"])
+        if metric in rounds[0]["head"].metrics
+    ]
+
+
+def _downloads(found: ScenarioResult) -> list[Download]:
+    """The raw profiles, which speedscope and Perfetto open."""
+    paths = sorted(found.profile_files.glob("*/*.gz")) if found.profile_files else []
+    return [
+        Download(f"{path.parent.name.removeprefix('0-')}-{path.name}", path, _data_url(path))
+        for path in paths
+    ]
+
+
+def _data_url(path: Path) -> str:
+    if path.stat().st_size > MAX_EMBEDDED_BYTES:
+        return ""
+    return f"data:application/gzip;base64,{base64.b64encode(path.read_bytes()).decode()}"

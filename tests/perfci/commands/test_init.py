@@ -1,0 +1,85 @@
+import json
+
+import pytest
+
+from perfci.errors import BadInput
+from perfci.suite.reader import read_suite
+from perfci.suite.starters import write_starter
+from tests.support.repositories import Repository
+
+
+def started(repository):
+    return read_suite(write_starter(repository.path).path)
+
+
+@pytest.mark.parametrize(
+    ("files", "kind", "install", "reference"),
+    [
+        ("llumnix/entrypoints/vllm/api_server.py setup.py", "llumnix", ".[vllm]", "vllm"),
+        ("cmd/gateway/main.go python/llumnix/setup.py", "command", "vllm==0.18.0", "vllm"),
+        ("vllm/engine/arg_utils.py setup.py", "vllm", ".", None),
+        ("cmd/gateway/main.go pyproject.toml", "command", ".", None),
+        ("requirements.txt", "command", "-r requirements.txt", None),
+        ("main.go", "command", None, None),
+    ],
+)
+def test_it_knows_a_repository_by_its_files(repository, files, kind, install, reference):
+    repository.commit(files=dict.fromkeys(files.split(), ""))
+    suite = started(repository)
+    [scenario] = suite.scenarios.values()
+    subject = suite.targets[scenario.subject]
+    assert (subject.kind, scenario.reference) == (kind, reference)
+    assert next(iter(subject.install), None) == install
+
+
+@pytest.mark.parametrize(
+    ("remote", "repo", "github"),
+    [
+        ("git@github.com:Org/Fast.js.git", None, "Org/Fast.js"),
+        ("ssh://git@github.com:22/Org/Fast.js/", None, "Org/Fast.js"),
+        (
+            "https://me:hidden@github.com/Org/Fast.js",
+            "https://github.com/Org/Fast.js",
+            "Org/Fast.js",
+        ),
+        ("https://hidden@example.org/a/Fast.js.git", "https://example.org/a/Fast.js.git", None),
+        ("https://notgithub.com/Org/Fast.js", None, None),
+    ],
+)
+def test_it_reads_the_remote_and_leaves_out_its_password(repository, remote, repo, github):
+    repository.git("remote", "add", "upstream", remote)
+    project = started(repository).project
+    assert (project.name, project.repo, project.github) == ("fast.js", repo or remote, github)
+
+
+def test_it_watches_the_remotes_main_line_and_not_the_branch_in_hand(repository, tmp_path):
+    repository.git("checkout", "-b", "trunk")
+    repository.commit()
+    repository.git("clone", "-q", ".", tmp_path / "clone")
+    repository.git("-C", tmp_path / "clone", "checkout", "-b", "topic")
+    assert read_suite(write_starter(tmp_path / "clone").path).project.branch == "trunk"
+
+
+def test_a_clone_with_no_remote_and_an_odd_name_is_watched_where_it_is(tmp_path):
+    repository = Repository(tmp_path / '_Mý "$erver"')
+    project = started(repository).project
+    assert (project.name, project.repo, project.branch) == ("m-erver", str(repository.path), "main")
+
+
+def test_it_writes_at_the_root_and_never_over_a_suite(perfci, repository):
+    repository.commit(files={"docs/index.md": ""})
+    path = repository.path / "perfci.toml"
+    done = perfci("init", "--json", cwd=repository.path / "docs")
+    assert json.loads(done.stdout)["path"] == str(path)
+    path.write_text("mine")
+
+    again = perfci("init", repository.path)
+
+    assert (again.returncode, path.read_text()) == (2, "mine")
+    assert "exists already" in again.stderr
+
+
+@pytest.mark.parametrize("name", [".", "absent"])
+def test_it_needs_a_clone(tmp_path, name):
+    with pytest.raises(BadInput, match="clone of the repository"):
+        write_starter(tmp_path / name)
