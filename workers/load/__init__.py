@@ -1,0 +1,1 @@
+"""Workloads, protocols and the streaming client."""

@@ -1,0 +1,20 @@
+"""What to load, and with what."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from perfci.suite.workload import Protocol, Workload
+
+
+@dataclass(frozen=True)
+class LoadJob:
+    # Server roots; several are loaded round-robin.
+    urls: tuple[str, ...]
+    protocol: Protocol
+    workload: Workload
+    # None: the first that the server lists, if it lists any.
+    model: str | None
+    seed: int
+    # A tokenizer.json. Without one, a word stands for a token.
+    tokenizer_path: Path | None = None
+    api_key: str | None = field(default=None, repr=False)

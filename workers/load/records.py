@@ -1,0 +1,67 @@
+"""What goes into the event loop and what comes out. Times are of `time.monotonic`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from perfci.suite.workload import Protocol
+from workers.load.endpoint import Endpoint
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    number: int
+    prompt: str
+    output_tokens: int
+    # Seconds after the start. In a closed loop, 0: it leaves as soon as a slot is free.
+    due_s: float = 0.0
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """One process's share of a load."""
+
+    endpoints: tuple[Endpoint, ...]
+    protocol: Protocol
+    requests: tuple[Request, ...]
+    # None: an open loop.
+    concurrency: int | None
+    stall_timeout_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Chunks:
+    """The chunks of a stream that may hold tokens, and what the server said about them."""
+
+    arrivals_s: Sequence[float] = ()
+    # The text that each added; left out where each is known to be one token.
+    texts: Sequence[str] = ()
+    reported_tokens: int | None = None
+    # Known where every chunk carries a running count.
+    first_chunk_tokens: int | None = None
+    finish_reason: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    number: int
+    asked_tokens: int
+    # Where its latencies start: the due time in an open loop, else the same as sent_s.
+    began_s: float
+    sent_s: float
+    ended_s: float
+    chunks: Chunks = Chunks()
+    error: str | None = None
+    stalled: bool = False
+
+
+@dataclass(frozen=True)
+class Recording:
+    """All that one process saw, and how well it kept up."""
+
+    replies: tuple[Reply, ...]
+    # For each turn of the loop, how long its oldest bytes waited until they were handled.
+    lags_s: Sequence[float]
+    busy_share: float
+    resent: int
+    # Why requests were abandoned or left unsent, if any were.
+    gave_up: str | None

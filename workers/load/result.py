@@ -1,0 +1,36 @@
+"""What a load measured."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class LoadResult:
+    # A metric that was not measured is absent. Latencies and throughput are of completed requests.
+    metrics: dict[str, float]
+    completed: int
+    # Includes those never sent because the client gave up.
+    failed: int
+    # Of completed requests.
+    output_tokens: int
+    # The server's own words, with how many requests each failed; the most frequent first.
+    errors: dict[str, int]
+    stalled: int
+    notes: tuple[str, ...]
+    requests_per_instance: tuple[int, ...]
+    # By time.time(): the first request sent, the last request sent, the last byte.
+    started_s: float
+    draining_s: float
+    ended_s: float
+    gave_up: bool = False
+    client_limited: bool = False
+    client_lag_p99_ms: float | None = None
+    samples: dict[str, NDArray[Any]] = field(default_factory=dict, repr=False, compare=False)
+
+    def save_samples(self, path: Path) -> None:
+        with path.open("wb") as file:
+            np.savez_compressed(file, allow_pickle=False, **self.samples)

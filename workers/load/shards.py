@@ -1,0 +1,113 @@
+"""Share a load among processes where one event loop would not keep up."""
+
+import math
+import os
+import pickle
+import select
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import IO, Any
+
+from perfci.errors import Cancelled, PerfciError
+from workers.load.loop import record
+from workers.load.records import Assignment, Recording
+
+# About a third of what one loop can take, for streams of up to 100 tokens a second.
+_TOKENS_PER_S_PER_PROCESS = 30_000
+_STREAMS_PER_PROCESS = 300
+_MAX_PROCESSES = 16
+
+
+def processes_for(assignment: Assignment, cores: int) -> int:
+    """Decided by the workload and the host alone, so that every arm meets the same client."""
+    requests = assignment.requests
+    if assignment.concurrency:
+        wanted = min(assignment.concurrency, len(requests)) / _STREAMS_PER_PROCESS
+    else:
+        tokens_per_s = sum(each.output_tokens for each in requests) / max(1, requests[-1].due_s)
+        wanted = tokens_per_s / _TOKENS_PER_S_PER_PROCESS
+    return max(1, min(math.ceil(wanted), cores // 2, len(requests), _MAX_PROCESSES))
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def record_in_processes(
+    assignment: Assignment, processes: int, should_stop: Callable[[], bool]
+) -> list[Recording]:
+    if processes == 1:
+        return [record(assignment, should_stop)]
+    with ExitStack() as stack:
+        pipes = [_start_child(stack) for _ in range(processes)]
+        for index, (inbox, _) in enumerate(pipes):
+            _put(inbox, _share(assignment, index, processes))
+        for _, outbox in pipes:
+            _get(outbox, should_stop)
+        start_s = time.monotonic()
+        for inbox, _ in pipes:
+            _put(inbox, start_s)
+        return [_get(outbox, should_stop) for _, outbox in pipes]
+
+
+def _share(whole: Assignment, index: int, shares: int) -> Assignment:
+    """Deal the slots out, and the requests in proportion to them, so that all end together."""
+    slots = whole.concurrency or shares
+    requests = tuple(each for each in whole.requests if each.number % slots % shares == index)
+    concurrency = len(range(index, slots, shares)) if whole.concurrency else None
+    return replace(whole, requests=requests, concurrency=concurrency)
+
+
+def _start_child(stack: ExitStack) -> tuple[IO[bytes], IO[bytes]]:
+    # -P: the working folder may be a checkout with a `workers` package of its own.
+    argv = [sys.executable, "-P", "-m", "workers.load.shards"]
+    stack.enter_context(suppress(BrokenPipeError))
+    child = stack.enter_context(
+        subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0)
+    )
+    stack.callback(child.kill)
+    assert child.stdin
+    assert child.stdout
+    return child.stdin, child.stdout
+
+
+def _put(pipe: IO[bytes], value: object) -> None:
+    # A child that has died is reported when it is next read.
+    with suppress(BrokenPipeError):
+        pickle.dump(value, pipe)
+        pipe.flush()
+
+
+def _get(pipe: IO[bytes], should_stop: Callable[[], bool]) -> Any:
+    while not _is_readable(pipe, wait_ms=50):
+        if should_stop():
+            raise Cancelled("the load was cancelled")
+    try:
+        return pickle.load(pipe)
+    except (EOFError, pickle.UnpicklingError) as error:
+        raise PerfciError("a process of the load client died. Check the host's memory.") from error
+
+
+def _is_readable(pipe: IO[bytes], wait_ms: int) -> bool:
+    poller = select.poll()
+    poller.register(pipe, select.POLLIN)
+    return bool(poller.poll(wait_ms))
+
+
+def _serve_parent() -> None:
+    inbox, outbox, parent = sys.stdin.buffer, sys.stdout.buffer, os.getppid()
+
+    def await_start() -> float:
+        _put(outbox, "connected")
+        return float(pickle.load(inbox))
+
+    with suppress(Cancelled, EOFError):
+        _put(outbox, record(pickle.load(inbox), lambda: os.getppid() != parent, await_start))
+
+
+if __name__ == "__main__":
+    _serve_parent()

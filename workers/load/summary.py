@@ -1,0 +1,146 @@
+"""Recordings become metrics, and notes on how far to trust them."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from perfci.suite.workload import Workload
+from workers.load.counting import CutShort, Tokens, tokens_of
+from workers.load.job import LoadJob
+from workers.load.records import Recording, Reply
+from workers.load.result import LoadResult
+from workers.load.samples import Samples, samples_of
+from workers.load.schedule import Schedule
+from workers.load.tokenizer import Tokenizer
+
+MAX_ERRORS_LISTED = 10
+_MAX_BUSY_SHARE = 0.9
+_HARMLESS_LAG_MS = 10.0
+_HARMLESS_SEND_DELAY_MS = 1.0
+_HARMLESS_SHARE = 0.02
+
+
+def summarise(
+    job: LoadJob,
+    schedule: Schedule,
+    recordings: Sequence[Recording],
+    tokenizer: Tokenizer | None,
+    wall_offset_s: float,
+) -> LoadResult:
+    sent = sorted((reply for each in recordings for reply in each.replies), key=lambda r: r.number)
+    replies, counts = zip(*(_counted(reply, tokenizer) for reply in sent), strict=True)
+    samples = samples_of(replies, counts, len(job.urls))
+    planned, completed = len(schedule.requests), int(samples["completed"].sum())
+    errors = Counter(reply.error for reply in replies if reply.error)
+    gave_up = next((each.gave_up for each in recordings if each.gave_up), None)
+    if gave_up:
+        errors[gave_up] += planned - len(replies)
+    started_s = min(reply.began_s for reply in replies)
+    ended_s = max(reply.ended_s for reply in replies)
+    metrics = _latencies(samples)
+    if completed:
+        metrics |= _rates(samples, ended_s - started_s, job.workload)
+    metrics["error_rate_pct"] = 100 * (planned - completed) / planned
+    lags_s = np.concatenate([each.lags_s for each in recordings])
+    lag_ms = 1000 * float(np.percentile(lags_s, 99)) if lags_s.size else 0.0
+    limit = _client_limit(recordings, samples, metrics, lag_ms) if completed else None
+    notes = [*schedule.notes, *_notes(replies, counts, planned, recordings)]
+    if limit:
+        notes.append(f"The client limited this load: {limit}. Give it idle cores, or lighten it.")
+    return LoadResult(
+        metrics=metrics,
+        completed=completed,
+        failed=planned - completed,
+        output_tokens=int(samples["output_tokens"].sum()),
+        errors=_most_frequent(errors, gave_up),
+        stalled=sum(reply.stalled for reply in replies),
+        notes=tuple(notes),
+        requests_per_instance=tuple(
+            np.bincount(samples["instance"], minlength=len(job.urls)).tolist()
+        ),
+        started_s=started_s + wall_offset_s,
+        draining_s=max(reply.sent_s for reply in replies) + wall_offset_s,
+        ended_s=ended_s + wall_offset_s,
+        gave_up=gave_up is not None,
+        client_limited=limit is not None,
+        client_lag_p99_ms=lag_ms,
+        samples=samples,
+    )
+
+
+def _counted(reply: Reply, tokenizer: Tokenizer | None) -> tuple[Reply, Tokens | None]:
+    try:
+        return reply, None if reply.error else tokens_of(reply, tokenizer)
+    except CutShort as error:
+        return replace(reply, error=str(error)), None
+
+
+def _latencies(samples: Samples) -> dict[str, float]:
+    metrics = {}
+    for latency in ("ttft", "tpot", "itl", "e2e"):
+        values = samples[f"{latency}_ms"].astype(float)
+        if (values := values[~np.isnan(values)]).size:
+            metrics[f"{latency}_mean_ms"] = float(values.mean())
+            for rank, value in zip((50, 90, 99), np.percentile(values, (50, 90, 99)), strict=True):
+                metrics[f"{latency}_p{rank}_ms"] = float(value)
+    return metrics
+
+
+def _rates(samples: Samples, duration_s: float, workload: Workload) -> dict[str, float]:
+    counted = {
+        "output_tokens_per_s": samples["output_tokens"],
+        "requests_per_s": samples["completed"],
+    }
+    limits_ms = {
+        "ttft_ms": workload.goodput_ttft_ms,
+        "tpot_ms": workload.goodput_tpot_ms,
+        "e2e_ms": workload.goodput_e2e_ms,
+    }
+    if late := [samples[name] > limit_ms for name, limit_ms in limits_ms.items() if limit_ms]:
+        counted["goodput_per_s"] = samples["completed"] & ~np.any(late, axis=0)
+    return {name: float(each.sum() / max(duration_s, 1e-6)) for name, each in counted.items()}
+
+
+def _client_limit(
+    recordings: Sequence[Recording], samples: Samples, metrics: dict[str, float], lag_ms: float
+) -> str | None:
+    if (busy_share := max(each.busy_share for each in recordings)) > _MAX_BUSY_SHARE:
+        return f"it was busy {busy_share:.0%} of the time"
+    # Arrival times survive any lag shorter than the gap between chunks; then chunks run together.
+    if lag_ms > max(_HARMLESS_LAG_MS, metrics.get("itl_p50_ms", 0) / 2):
+        return f"bytes waited up to {lag_ms:.0f} ms to be read (p99)"
+    delay_ms = float(samples["send_delay_ms"].mean())
+    if delay_ms > max(_HARMLESS_SEND_DELAY_MS, _HARMLESS_SHARE * metrics["ttft_mean_ms"]):
+        return f"requests left {delay_ms:.1f} ms late on average"
+    return None
+
+
+def _notes(
+    replies: Sequence[Reply],
+    counts: Sequence[Tokens | None],
+    planned: int,
+    recordings: Sequence[Recording],
+) -> Iterator[str]:
+    done = [(reply, tokens) for reply, tokens in zip(replies, counts, strict=True) if tokens]
+    if 0 < len(done) < planned:
+        yield (
+            f"{planned - len(done)} of {planned} requests failed. Latencies are of the others, "
+            "and cannot be compared with those of a load in which none failed."
+        )
+    if other := sum(tokens.count != reply.asked_tokens for reply, tokens in done):
+        yield f"The server ended {other} of {planned} requests at another length than was asked."
+    if any(tokens.in_first_chunk is None for _, tokens in done):
+        yield "Chunks held several tokens and no running count; TPOT takes the first to hold one."
+    if resent := sum(each.resent for each in recordings):
+        yield f"The server closed idle connections; {resent} requests were sent again on new ones."
+
+
+def _most_frequent(errors: Counter[str], gave_up: str | None) -> dict[str, int]:
+    """Giving up is a consequence, so it comes after its causes."""
+    causes = Counter({words: count for words, count in errors.items() if words != gave_up})
+    listed = dict(causes.most_common(MAX_ERRORS_LISTED))
+    if others := causes.total() - sum(listed.values()):
+        listed["other errors"] = others
+    return listed | ({gave_up: errors[gave_up]} if gave_up and errors[gave_up] else {})
