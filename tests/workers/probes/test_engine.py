@@ -1,0 +1,28 @@
+from workers.probes.engine import engine_metrics, parse_scrape
+
+
+def scrape(waiting, preempted, hits, queries):
+    """Two instances, as current vLLM words them."""
+    text = f"""# TYPE vllm:num_requests_waiting gauge
+vllm:num_requests_waiting{{engine="0",model_name="a }} b"}} {waiting}.0
+vllm:num_requests_waiting_by_reason{{reason="capacity"}} 99.0
+vllm:num_preemptions_total{{engine="0"}} {preempted}.0
+vllm:num_preemptions_created{{engine="0"}} 1.7e+09
+vllm:prefix_cache_hits_total{{engine="0"}} {hits}.0
+vllm:prefix_cache_queries_total{{engine="0"}} {queries}.0
+"""
+    return parse_scrape(text * 2)
+
+
+def test_counters_count_from_the_start_of_the_load_and_the_queue_only_under_it():
+    scrapes = [scrape(0, 5, 10, 100), scrape(2, 5, 0, 0), scrape(4, 6, 0, 0), scrape(0, 8, 60, 300)]
+    assert engine_metrics(scrapes) == {
+        "queue_mean_requests": 6,
+        "preemptions": 6,
+        "prefix_hit_pct": 25,
+    }
+
+
+def test_real_vllm_with_its_prefix_cache_off_has_no_hit_rate(shared):
+    real = parse_scrape((shared / "data/vllm-0.6.3/metrics.txt").read_text())
+    assert engine_metrics([real] * 3) == {"queue_mean_requests": 0, "preemptions": 0}

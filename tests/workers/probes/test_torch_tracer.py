@@ -1,0 +1,42 @@
+import gzip
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from tests.support.processes import eventually
+from workers.probes import torch_tracer
+from workers.probes.torch_tracer import TorchTracer
+
+
+@pytest.mark.parametrize(
+    ("status", "traced", "notes"), [(200, True, 0), (404, False, 0), (500, False, 1)]
+)
+def test_a_torch_trace_is_bounded_and_taken_only_where_offered(
+    tmp_path, status, traced, notes, monkeypatch
+):
+    monkeypatch.setattr(torch_tracer, "SETTLE_S", 0.05)
+    (traces := tmp_path / "traces").mkdir()
+    routes = []
+
+    class Engine(BaseHTTPRequestHandler):
+        def do_POST(self):
+            if self.path == "/stop_profile":
+                # As in vLLM, the trace comes after the answer.
+                threading.Timer(0.3, (traces / "worker.json").write_text, ["the trace"]).start()
+            routes.append(self.path)
+            self.send_response(status)
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Engine) as engine:
+        threading.Thread(target=engine.serve_forever, args=[0.01]).start()
+        try:
+            with TorchTracer(
+                f"http://127.0.0.1:{engine.server_port}", traces, tmp_path, 0.05
+            ) as tracer:
+                eventually(lambda: len(routes) == 1 + traced)
+        finally:
+            engine.shutdown()
+    assert (tracer.file is not None, len(tracer.notes)) == (traced, notes)
+    if traced:
+        assert gzip.decompress(tracer.file.read_bytes()) == b"the trace"

@@ -1,0 +1,1 @@
+"""What runs on GPU hosts: no Django and no database."""

@@ -1,0 +1,46 @@
+from pathlib import Path
+
+import click
+
+from perfci.commands.output import print_json
+from perfci.errors import PerfciError
+from workers.commands.options import commit_option, measuring_options
+
+
+@click.command("calibrate")
+@commit_option
+@click.option("--rounds", type=click.IntRange(5, 200), default=12, show_default=True)
+@measuring_options
+def command(
+    suite: Path,
+    names: tuple[str, ...],
+    commit: str | None,
+    rounds: int,
+    gpus: str | None,
+    ray: str | None,
+    as_json: bool,
+) -> None:
+    """Compare a commit with itself, to learn this testbed's noise."""
+    from perfci.calibration import calibrate, calibration_plan
+    from perfci.commands.terminal import print_lines, print_table
+    from perfci.report.noise import noise_summary
+    from perfci.wording import failure_sentence
+    from workers.standalone import Standalone
+
+    host = Standalone(suite, names, gpus, ray)
+    head, found = host.commit(commit), []
+    for scenario in host.scenarios:
+        plan = calibration_plan(host.plan("compare", scenario, head), rounds)
+        result, _ = host.run(plan)
+        if result.failure:
+            said = f"{failure_sentence(plan, result.failure)}\n{result.failure.log_tail}"
+            raise PerfciError(said.strip())
+        calibration = calibrate(scenario, result.trials)
+        summary = noise_summary(scenario, calibration, host.placement.testbed)
+        print_lines(["", summary.headline], to_stderr=as_json)
+        print_table(summary.table, to_stderr=as_json)
+        print_lines(summary.sentences, to_stderr=as_json)
+        about = scenario.model_dump(include={"name", "simulated"})
+        found.append(about | calibration.model_dump(mode="json"))
+    if as_json:
+        print_json({"testbed": host.placement.testbed.name, "scenarios": found})

@@ -1,0 +1,58 @@
+"""The arguments that the measuring commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from perfci.commands.output import json_option
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def _stacked(*decorators: Decorator) -> Decorator:
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def _in_an_existing_folder(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
+    # Found out now, not after an hour of measuring.
+    if path and not path.absolute().parent.is_dir():
+        raise click.BadParameter(f"the folder {path.parent} does not exist; create it first")
+    return path
+
+
+def _output_file(flag: str, metavar: str, about: str) -> Decorator:
+    kind = click.Path(dir_okay=False, writable=True, path_type=Path)
+    return click.option(
+        flag, type=kind, metavar=metavar, callback=_in_an_existing_folder, help=about
+    )
+
+
+suite_options = _stacked(
+    click.argument("suite", type=click.Path(path_type=Path)),
+    click.option("--scenario", "names", multiple=True, help="Only this scenario; repeatable."),
+)
+placement_options = _stacked(
+    click.option("--gpus", metavar="0-4", help="The GPUs to use, or none.  [default: all]"),
+    click.option("--ray", metavar="HOST:PORT", help="Use the GPUs of this Ray cluster instead."),
+)
+measuring_options = _stacked(
+    suite_options,
+    placement_options,
+    json_option,
+)
+comparison_options = _stacked(
+    measuring_options,
+    click.option("--profile", is_flag=True, help="Look for a cause even without a regression."),
+    _output_file("--report", "FILE.html", "Write a one-file HTML report."),
+    _output_file("--summary", "FILE.md", "Append a Markdown report, as for a CI job's summary."),
+)
+commit_option = click.option(
+    "--commit", metavar="REV", help="A revision, or WORKTREE. Default: the branch's tip."
+)

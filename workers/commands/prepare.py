@@ -1,0 +1,32 @@
+from pathlib import Path
+
+import click
+
+from perfci.errors import PerfciError
+from workers.commands.options import suite_options
+
+
+@click.command("prepare")
+@suite_options
+@click.argument("revs", metavar="[REV]...", nargs=-1)
+def command(suite: Path, names: tuple[str, ...], revs: tuple[str, ...]) -> None:
+    """Install commits and fetch models now, to measure them later with no network."""
+    import threading
+    from functools import partial
+
+    from perfci.wording import failure_sentence
+    from workers.environments.locks import LocalLocks
+    from workers.failures import StageFailed
+    from workers.preparation import prepare
+    from workers.standalone import Standalone
+    from workers.workspace import open_workspace
+
+    host = Standalone(suite, names, gpus="none")
+    commits = [host.commit(rev) for rev in revs or [None]]
+    with open_workspace(trusted=True, cancelled=threading.Event()) as workspace:
+        for plan in (host.plan("track", each, sha) for sha in commits for each in host.scenarios):
+            try:
+                prepare(plan, workspace, LocalLocks(), partial(click.echo, err=True))
+            except StageFailed as error:
+                said = failure_sentence(plan, error.failure)
+                raise PerfciError(f"{said}\n{error.failure.log_tail}".strip()) from error

@@ -1,0 +1,34 @@
+from pathlib import Path
+
+import click
+
+from perfci.errors import BadInput
+from workers.commands.options import commit_option, comparison_options
+
+
+@click.command("versus")
+@commit_option
+@comparison_options
+def command(
+    suite: Path,
+    names: tuple[str, ...],
+    commit: str | None,
+    gpus: str | None,
+    ray: str | None,
+    as_json: bool,
+    profile: bool,
+    report: Path | None,
+    summary: Path | None,
+) -> None:
+    """Is the subject slower than its reference, and why?"""
+    from workers.commands.presenting import present
+    from workers.standalone import Standalone
+
+    host = Standalone(suite, names, gpus, ray)
+    scenarios = [each for each in host.scenarios if each.reference]
+    if not scenarios:
+        name = host.scenarios[0].name
+        raise BadInput(f'{suite}: scenarios.{name}: versus needs a "reference"; name a target.')
+    head = host.commit(commit)
+    plans = [host.plan("compare", scenario, head) for scenario in scenarios]
+    present(host.compare(plans, always_profile=profile), as_json, report, summary)

@@ -1,0 +1,53 @@
+import re
+
+import click
+
+from perfci.commands.output import print_json
+from workers.commands.options import placement_options
+
+
+def _print_checkup(context: click.Context, _: click.Parameter, is_asked: bool) -> None:
+    """For `perfci doctor`, which may not import the workers' code."""
+    if is_asked:
+        from dataclasses import asdict
+
+        from workers.checkup import check_host
+
+        print_json([asdict(check) for check in check_host()])
+        context.exit()
+
+
+@click.command()
+@click.option("--checkup", is_flag=True, hidden=True, expose_value=False, callback=_print_checkup)
+@placement_options
+@click.option("--label", "labels", multiple=True, help="For scenarios to ask for; repeatable.")
+@click.option("--name", help="How the dashboard shows this worker.  [default: the host's name]")
+def command(gpus: str | None, ray: str | None, labels: tuple[str, ...], name: str | None) -> None:
+    """Join a service as a worker.
+
+    Needs PERFCI_SERVICE_URL and PERFCI_TOKEN. With PERFCI_BROKER_URL it starts runs at once;
+    without, within five seconds.
+    """
+    import logging.config
+    import socket
+
+    from perfci.errors import BadInput
+    from perfci.logs import log_config
+    from perfci.remote import Remote
+    from perfci.suite.model import LABEL_PATTERN, MAX_LABELS
+    from workers.celery import work_until_stopped
+    from workers.placement.choice import placement_for
+
+    name = name or socket.gethostname()
+    if not name.isprintable() or len(name) > 100:
+        raise BadInput("--name: use at most 100 printable characters.")
+    labels = tuple(label.lower() for label in labels)
+    if len(labels) > MAX_LABELS or not all(re.fullmatch(LABEL_PATTERN, each) for each in labels):
+        raise BadInput(
+            f"--label: give {MAX_LABELS} at most, each of up to 40 letters, digits, dots or dashes."
+        )
+    remote = Remote.from_environment()
+    placement = placement_for(gpus, ray)
+    logging.config.dictConfig(log_config())
+    logging.getLogger("workers").info("working for %s on %s", remote.shown, placement.testbed.name)
+    work_until_stopped(remote, placement, name, labels)

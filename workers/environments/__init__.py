@@ -1,0 +1,1 @@
+"""Checkouts, locks and cached installs."""

@@ -1,0 +1,97 @@
+"""Sort a target's `install` into what the checkout builds and what an index serves."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote
+
+from perfci.errors import BadInput
+from perfci.suite.model import Target
+from perfci.text_files import read_text
+
+MAX_FILE_BYTES = 4 * 2**20
+MAX_INCLUDES = 100
+
+_INCLUDE = re.compile(r"(?P<flag>-[rc]|--requirement|--constraint)[\s=]*(?P<file>\S.*)")
+_LOCAL = re.compile(r"(?:(?:-e|--editable)[\s=]*)?(?P<path>[^\[\]@]+?)(?P<extras>\[.*\])?")
+_NAMED = re.compile(r"[\w.-]+\s*(?P<extras>\[.*\])?\s*@\s*(?P<path>[^;]+)")
+_FILE_SCHEME = re.compile(r"\bfile:(//(?=/))?")
+_COMMENT = re.compile(r"(^|\s)#.*")
+
+
+@dataclass(frozen=True)
+class LocalPackage:
+    path: Path
+    extras: str
+
+    def is_in(self, checkout: Path) -> bool:
+        return Path(os.path.normpath(self.path)).is_relative_to(os.path.normpath(checkout))
+
+
+@dataclass(frozen=True)
+class Requirements:
+    local: tuple[LocalPackage, ...]
+    # Requirement lines, and option lines such as --extra-index-url.
+    lines: tuple[str, ...]
+    constraints: tuple[str, ...]
+    overrides: tuple[str, ...]
+
+
+def requirements_of(target: Target, checkout: Path, *, confined: bool) -> Requirements:
+    """Files are read here, so that a lock's key changes when their contents do."""
+    reader = _Reader(checkout, confined)
+    wanted = list(reader.lines(target.install, checkout))
+    local = {line: package for line in wanted if (package := _local_package(line, checkout))}
+    constraints = list(reader.lines(target.constraints, checkout))
+    return Requirements(
+        local=tuple(local.values()),
+        lines=tuple(line for line in wanted if line not in local),
+        overrides=tuple(reader.lines(target.overrides, checkout)),
+        constraints=(*constraints, *reader.constraints),
+    )
+
+
+class _Reader:
+    def __init__(self, checkout: Path, confined: bool) -> None:
+        self._checkout, self._confined = checkout.resolve(), confined
+        self._files_read = 0
+        self.constraints: list[str] = []
+
+    def lines(self, written: Iterable[str], folder: Path) -> Iterator[str]:
+        for line in filter(None, (_COMMENT.sub("", each).strip() for each in written)):
+            include = _INCLUDE.fullmatch(line)
+            if include and "://" not in line:
+                lines = self._file(folder / include["file"])
+                if include["flag"] in ("-c", "--constraint"):
+                    self.constraints += list(lines)
+                else:
+                    yield from lines
+            elif line.endswith((".txt", ".in")) and "://" not in line:
+                yield from self._file(folder / line)
+            else:
+                yield line
+
+    def _file(self, path: Path) -> Iterator[str]:
+        self._files_read += 1
+        if self._files_read > MAX_INCLUDES:
+            raise BadInput(f"{path.name}: over {MAX_INCLUDES} requirement files include each other")
+        if self._confined and not Path(os.path.realpath(path)).is_relative_to(self._checkout):
+            raise BadInput(f"{path.name}: sandboxed code may include only files of its checkout")
+        text = read_text(path, MAX_FILE_BYTES).replace("\\\n", " ")
+        return self.lines(text.splitlines(), path.parent)
+
+
+def _local_package(line: str, checkout: Path) -> LocalPackage | None:
+    if _FILE_SCHEME.search(line):
+        line = unquote(_FILE_SCHEME.sub("", line))
+    match = _LOCAL.fullmatch(line) or _NAMED.fullmatch(line)
+    if not match or re.search(r"^-|[:$#]", match["path"]):
+        return None
+    written = match["path"].strip()
+    if not (written.startswith(".") or "/" in written or written.endswith(".whl")):
+        return None
+    if not os.path.exists(checkout / written):  # noqa: PTH110 (pathlib raises on a long name)
+        raise BadInput(f'"install" names {written}, which this commit does not have')
+    return LocalPackage(checkout / written, match["extras"] or "")

@@ -1,0 +1,63 @@
+"""Where a target's code comes from."""
+
+import uuid
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from perfci.git import Mirror
+from perfci.results import Plan
+from perfci.suite.model import Target
+from workers.failures import during
+
+
+@dataclass(frozen=True)
+class Source:
+    """A commit of a repository or, with no mirror, a folder as it is."""
+
+    commit: str
+    # Equal for equal files.
+    tree: str
+    mirror: Mirror | None = None
+    folder: Path = Path()
+    submodules: bool = False
+
+    @property
+    def key(self) -> tuple[str, str, bool]:
+        return self.commit, self.tree, self.submodules
+
+    def path_in(self, entry: Path) -> Path:
+        return entry / "checkout" if self.mirror else self.folder
+
+    def place_in(self, entry: Path) -> Path:
+        if self.mirror:
+            with during("checkout"):
+                self.mirror.check_out(self.commit, self.path_in(entry), submodules=self.submodules)
+        return self.path_in(entry)
+
+
+class Sources:
+    """Resolves each revision once, so that both sides of a run get the same moving branch."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._resolved: dict[tuple[str, str], Source] = {}
+        self._folder = Source("", uuid.uuid4().hex, folder=Path(plan.folder or ".").absolute())
+
+    def of(self, target: Target, commit: str) -> Source:
+        repo = target.repo or self._plan.repo
+        if repo is None:
+            return self._folder
+        rev = target.rev or ("HEAD" if target.repo else commit)
+        if (repo, rev) not in self._resolved:
+            with during("checkout"):
+                self._resolved[repo, rev] = self._resolve(Mirror(repo), rev, commit)
+        # A submodule names any address, which git would fetch with the worker's keys.
+        submodules = target.submodules and self._plan.trusted
+        return replace(self._resolved[repo, rev], submodules=submodules)
+
+    def _resolve(self, mirror: Mirror, rev: str, commit: str) -> Source:
+        known = mirror.has(rev) and mirror.resolve(rev).startswith(rev)
+        if not known:
+            mirror.fetch(self._plan.fetch_refs if rev == commit else ())
+        sha = mirror.resolve(rev)
+        return Source(sha, mirror.tree(sha), mirror)

@@ -1,0 +1,106 @@
+"""Folders that are built once, shared between processes, and pruned by size."""
+
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+
+def key_of(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:20]
+
+
+class Store:
+    """Beside each folder lie NAME.lock, held by its users, and NAME.size, once it is whole.
+
+    Folders are built in place, since virtual environments cannot be moved.
+    """
+
+    def __init__(self, root: Path, held: ExitStack) -> None:
+        self.root = root
+        self._held = held
+
+    def hold(self, name: str) -> Path:
+        """Keep a folder from being pruned until `held` closes."""
+        self._held.enter_context(_locked(self.root / f"{name}.lock", fcntl.LOCK_SH))
+        return self.root / name
+
+    def existing(self, name: str) -> Path | None:
+        folder = self.hold(name)
+        size = folder.with_suffix(".size")
+        if not (size.exists() and folder.is_dir()):
+            return None
+        size.touch()
+        return folder
+
+    def entry(self, name: str, build: Callable[[Path], object]) -> Path:
+        if whole := self.existing(name):
+            return whole
+        folder = self.root / name
+        with _locked(folder.with_suffix(".building"), fcntl.LOCK_EX):
+            if not self.existing(name):
+                _remove(folder)
+                folder.mkdir()
+                build(folder)
+                self.finish(name)
+        return folder
+
+    def finish(self, name: str) -> None:
+        """Mark a held folder as whole."""
+        folder = self.root / name
+        folder.with_suffix(".size").write_text(str(_size_bytes(folder)))
+
+    def prune(self, max_bytes: float) -> list[str]:
+        """Remove what was never finished, then the least recently used. Return their names."""
+        entries = sorted((*_usage(lock), lock) for lock in self.root.glob("*.lock"))
+        total_bytes = sum(size_bytes for _, size_bytes, _ in entries)
+        removed = []
+        for used_at, size_bytes, lock in entries:
+            if used_at and total_bytes <= max_bytes:
+                break
+            with suppress(BlockingIOError), _locked(lock, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                if _usage(lock)[0] != used_at:
+                    continue
+                _remove(lock.with_suffix(""))
+                lock.with_suffix(".building").unlink(missing_ok=True)
+                lock.unlink()
+                total_bytes -= size_bytes
+                removed += [lock.stem] if used_at else []
+        return removed
+
+
+@contextmanager
+def _locked(path: Path, mode: int) -> Iterator[None]:
+    while True:
+        with path.open("a") as file:
+            fcntl.flock(file, mode)
+            # Pruning may have unlinked this file while we waited for it.
+            if os.fstat(file.fileno()).st_nlink:
+                yield
+                return
+
+
+def _usage(lock: Path) -> tuple[float, int]:
+    size = lock.with_suffix(".size")
+    try:
+        return size.stat().st_mtime, int(size.read_text())
+    except (OSError, ValueError):
+        return 0.0, 0
+
+
+def _remove(folder: Path) -> None:
+    folder.with_suffix(".size").unlink(missing_ok=True)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _size_bytes(folder: Path) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):
+                total += os.lstat(f"{parent}/{name}").st_size
+    return total

@@ -1,0 +1,56 @@
+"""What rounds ask of a placement."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from perfci.results import Plan, Testbed
+from perfci.suite.model import Scenario
+from workers.failures import StageFailed
+
+if TYPE_CHECKING:
+    # An idle worker stays small by not loading these.
+    from workers.arms import Arm
+    from workers.placement.site import Site
+    from workers.workspace import Workspace
+
+
+class Share(NamedTuple):
+    """Where one instance runs."""
+
+    site: "Site"
+    gpus: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A plan as this host has built it."""
+
+    plan: Plan
+    workspace: "Workspace"
+    arms: Sequence["Arm"]
+    # The locks that it used, by key.
+    locks: dict[str, str]
+
+
+class Placement(Protocol):
+    gpus: tuple[int, ...]
+    testbed: Testbed
+
+    def reserve(
+        self, prepared: Prepared, wait: Callable[[], None]
+    ) -> AbstractContextManager[list[Share]]:
+        """Hold GPUs for all the instances, calling `wait` while others hold them."""
+
+
+def gpus_per_instance(scenario: Scenario, offered: int) -> int:
+    each = int(offered > 0) if scenario.gpus_per_instance is None else scenario.gpus_per_instance
+    count = scenario.instances * each
+    if count > offered:
+        raise StageFailed(
+            "placement",
+            f"the scenario needs {count} GPU{'s' * (count > 1)} and this worker offers "
+            f"{offered or 'none'}. Lower instances, or set gpus_per_instance = 0 for the CPU.",
+        )
+    return each

@@ -1,0 +1,172 @@
+"""A Ray cluster: a placement group holds the GPUs, and an actor on each host runs its part."""
+
+import logging
+import os
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, cast
+
+import ray
+from ray.exceptions import RayError
+from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
+from ray.util.scheduling_strategies import (
+    NodeAffinitySchedulingStrategy,
+    PlacementGroupSchedulingStrategy,
+)
+
+from perfci.errors import BadInput
+from perfci.results import Testbed
+from workers.failures import StageFailed
+from workers.placement.agent import Agent, node_testbed
+from workers.placement.base import Prepared, Share, gpus_per_instance
+from workers.placement.site import Site
+from workers.variables import NO_USAGE_REPORTS
+
+CONNECT_TIMEOUT_S = 10
+SURVEY_TIMEOUT_S = 300
+POLL_S = 0.5
+CLOSE_TIMEOUT_S = 10
+
+
+class ClusterPlacement:
+    """This host must be a node of the cluster, and every node must have perfci installed."""
+
+    def __init__(self, address: str) -> None:
+        _connect(address)
+        nodes = _gpu_nodes()
+        if not nodes:
+            raise BadInput(f"--ray: the cluster at {address} has no GPUs. Start nodes that have.")
+        self.gpus = tuple(range(sum(nodes.values())))
+        self.testbed = _common_testbed(list(nodes))
+
+    @contextmanager
+    def reserve(self, prepared: Prepared, wait: Callable[[], None]) -> Iterator[list[Share]]:
+        scenario = prepared.plan.scenario
+        each = gpus_per_instance(scenario, len(self.gpus))
+        with ExitStack() as held:
+            # A bundle cannot be empty, so an instance with no GPU asks for a CPU.
+            bundle = {"GPU": float(each)} if each else {"CPU": 1.0}
+            group = placement_group([bundle] * scenario.instances, strategy="PACK")
+            held.callback(remove_placement_group, group)
+            while not group.wait(POLL_S * 4):
+                _fail_unless_it_fits(scenario.instances, each)
+                wait()
+            agents = [_agent_in(group, index, each) for index in range(scenario.instances)]
+            held.callback(_dismiss, agents)
+            check = prepared.workspace.stop_if_cancelled
+            places = [_answer(agent.whereabouts.remote(), check) for agent in agents]
+            yield _shares(prepared, agents, places)
+
+
+class _RemoteSite:
+    def __init__(self, agent: Any, check: Callable[[], None]) -> None:
+        self._agent, self._check = agent, check
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        # A cancelled run must still be able to end its launch.
+        check = (lambda: None) if method == "end" else self._check
+        return lambda *args: _answer(self._agent.on_site.remote(method, *args), check)
+
+
+def _shares(
+    prepared: Prepared, agents: list[Any], places: list[tuple[str, tuple[int, ...]]]
+) -> list[Share]:
+    workspace, nodes = prepared.workspace, [node for node, _ in places]
+    leads = {node: agents[nodes.index(node)] for node in nodes}
+    opening = [
+        lead.open_site.remote(
+            prepared.plan,
+            prepared.locks,
+            tuple(gpu for where, gpus in places if where == node for gpu in gpus),
+            workspace.temp,
+            workspace.sandbox,
+        )
+        for node, lead in leads.items()
+    ]
+    for reference in opening:
+        if error := _answer(reference, workspace.stop_if_cancelled):
+            raise error
+    sites = {
+        node: cast(Site, _RemoteSite(lead, workspace.stop_if_cancelled))
+        for node, lead in leads.items()
+    }
+    return [Share(sites[node], gpus) for node, gpus in places]
+
+
+def _agent_in(group: PlacementGroup, bundle: int, gpus: int) -> Any:
+    # No restarts or retries: a trial that silently ran twice is a wrong measurement.
+    options = {"num_cpus": 0, "num_gpus": gpus, "max_restarts": 0, "max_task_retries": 0}
+    strategy = PlacementGroupSchedulingStrategy(group, bundle)
+    return ray.remote(Agent).options(**options, scheduling_strategy=strategy).remote()
+
+
+def _answer(reference: Any, check: Callable[[], None]) -> Any:
+    try:
+        while not ray.wait([reference], timeout=POLL_S)[0]:
+            check()
+        return ray.get(reference)
+    except RayError as error:
+        said = str(error).strip().splitlines()[-1]
+        raise StageFailed("worker", f"a Ray node was lost or failed: {said}") from error
+
+
+def _dismiss(agents: list[Any]) -> None:
+    closing = [agent.close.remote() for agent in agents]
+    ray.wait(closing, num_returns=len(closing), timeout=CLOSE_TIMEOUT_S)
+    for agent in agents:
+        ray.kill(agent)
+
+
+def _connect(address: str) -> None:
+    host, _, port = address.rpartition(":")
+    try:
+        # Ray itself would go on trying for many minutes.
+        socket.create_connection((host, int(port)), CONNECT_TIMEOUT_S).close()
+        os.environ.update(NO_USAGE_REPORTS)
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, ValueError, OverflowError, RuntimeError) as error:
+        raise BadInput(
+            f'--ray: cannot join the cluster at "{address}": {error}. Give its head as HOST:PORT, '
+            "from one of its nodes."
+        ) from error
+
+
+def _gpu_nodes() -> dict[str, int]:
+    alive = (node for node in ray.nodes() if node["Alive"])  # type: ignore[no-untyped-call]
+    return {n["NodeID"]: int(gpus) for n in alive if (gpus := n["Resources"].get("GPU", 0)) >= 1}
+
+
+def _fail_unless_it_fits(instances: int, each: int) -> None:
+    room = (
+        sum(gpus // each for gpus in _gpu_nodes().values())
+        if each
+        else ray.cluster_resources().get("CPU", 0)
+    )
+    if room < instances:
+        raise StageFailed(
+            "placement",
+            f"the cluster's living nodes have room for {room:g} of the {instances} instances, "
+            "and an instance cannot span hosts. Bring nodes back, or lower instances.",
+        )
+
+
+def _common_testbed(nodes: list[str]) -> Testbed:
+    ask = ray.remote(node_testbed).options
+    asked = [
+        ask(
+            num_cpus=0,
+            max_retries=0,
+            scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
+        ).remote()
+        for node in nodes
+    ]
+    try:
+        testbeds: set[Testbed] = set(ray.get(asked, timeout=SURVEY_TIMEOUT_S))
+    except RayError as error:
+        said = str(error).strip().splitlines()[-1]
+        raise BadInput(f"--ray: a node cannot run perfci: {said}. Install it there.") from error
+    if len(testbeds) > 1:
+        names = "; ".join(sorted(each.name for each in testbeds))
+        raise BadInput(f"--ray: the nodes differ ({names}). Use a cluster of one kind.")
+    return testbeds.pop()

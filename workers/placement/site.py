@@ -1,0 +1,171 @@
+"""One host's part in a run. Every server and probe starts here.
+
+Arguments and results are plain values, so that a Ray actor can stand in for a site elsewhere.
+"""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from perfci.processes import ProcessTree, free_port
+from perfci.results import ArmName, Command, Plan
+from workers.arms import Arm
+from workers.environments.environment import Environment
+from workers.environments.store import key_of
+from workers.failures import clipped_log
+from workers.placement.cores import host_cores
+from workers.probes.gpus import GpuSampler, Reading, processes_on
+from workers.probes.profiler import StackSampler
+from workers.probes.torch_tracer import TorchTracer
+from workers.servers.readiness import Readiness
+from workers.variables import NO_USAGE_REPORTS
+from workers.workspace import Workspace
+
+LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Probed:
+    readings: list[Reading]
+    server_cpu_s: float
+    disturbance: str | None
+
+
+@dataclass(frozen=True)
+class Profiled:
+    # Gzipped.
+    files: list[bytes]
+    notes: list[str]
+
+
+class Site:
+    """Runs one launch at a time, from `begin` to `end`."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        workspace: Workspace,
+        arms: Sequence[Arm],
+        gpus: Sequence[int],
+        address: str,
+    ) -> None:
+        self._plan, self._workspace, self._gpus, self._address = plan, workspace, gpus, address
+        self._arms = {arm.name: arm for arm in arms}
+        self._trees: list[tuple[str, ProcessTree]] = []
+        self._launch = ExitStack()
+
+    def address(self) -> str:
+        return self._address
+
+    def free_port(self) -> int:
+        return free_port()
+
+    def gpu_users(self) -> set[int]:
+        return processes_on(self._gpus)
+
+    def is_cold(self, arm: ArmName) -> bool:
+        return self._workspace.store.existing(self._cache_name(arm)) is None
+
+    def mark_warm(self, arm: ArmName) -> None:
+        self._workspace.store.finish(self._cache_name(arm))
+
+    def begin(self, arm: ArmName, temp: Path) -> Environment:
+        self._environment = self._arms[arm].environment
+        self._cache = self._workspace.open_up(self._workspace.store.hold(self._cache_name(arm)))
+        self._folder = self._workspace.new_records_folder()
+        self._log = self._folder / "server.log"
+        self._log.touch()
+        for folder in (self._cache, temp):
+            folder.mkdir(exist_ok=True)
+        self._launch.callback(shutil.rmtree, temp, ignore_errors=True)
+        return self._environment
+
+    def start(
+        self, name: str, argv: Sequence[str], env: Mapping[str, str], stop_argv: Sequence[str]
+    ) -> Command:
+        workspace, cwd = self._workspace, self._environment.cwd
+        own = {
+            **NO_USAGE_REPORTS,
+            "VLLM_CACHE_ROOT": str(self._cache / "vllm"),
+            "TRITON_CACHE_DIR": str(self._cache / "triton"),
+            "TORCHINDUCTOR_CACHE_DIR": str(self._cache / "inductor"),
+            **env,
+        }
+        # Unbuffered, so that the log holds a server's last words.
+        every = {**self._environment.variables, "PYTHONUNBUFFERED": "1", **own}
+        tree = workspace.start(argv, every, cwd, self._log, stop_argv, host_cores().servers)
+        self._trees.append((name, self._launch.enter_context(tree)))
+        host = None if self._address == LOOPBACK else self._address
+        command = Command(argv=tuple(argv), env=own, cwd=str(cwd), host=host)
+        return workspace.secrets.masked_command(command)
+
+    def is_ready(self, readiness: Readiness) -> bool:
+        return readiness.is_there()
+
+    def exited(self) -> tuple[str, int] | None:
+        """The name and status of a process that has ended."""
+        ended = (
+            (name, status) for name, tree in self._trees if (status := tree.poll()) is not None
+        )
+        return next(ended, None)
+
+    def log(self) -> bytes:
+        return clipped_log(self._log, self._workspace.secrets)
+
+    def end(self) -> bytes:
+        """Stop everything, and return the log."""
+        for _, tree in self._trees:
+            tree.ask_to_stop()
+        self._launch.close()
+        self._trees = []
+        log = self.log()
+        shutil.rmtree(self._folder)
+        self._workspace.fail_if_tampered_with("measure")
+        return log
+
+    def start_probes(self) -> None:
+        self._cpu_before_s, self._pids_before = self._cpu_s(), self._pids()
+        self._gpu_sampler = GpuSampler(self._gpus)
+        self._probing = self._until_stopped_or_ended()
+        self._probing.enter_context(self._gpu_sampler)
+
+    def stop_probes(self) -> Probed:
+        self._probing.close()
+        disturbance = self._gpu_sampler.disturbance(self._pids_before | self._pids())
+        return Probed(self._gpu_sampler.readings, self._cpu_s() - self._cpu_before_s, disturbance)
+
+    def start_stacks(self) -> None:
+        self._stack_sampler = StackSampler([tree.pid for _, tree in self._trees], self._folder)
+        self._profiling = self._until_stopped_or_ended()
+        self._profiling.enter_context(self._stack_sampler)
+
+    def stop_stacks(self) -> Profiled:
+        self._profiling.close()
+        sampler = self._stack_sampler
+        return Profiled([path.read_bytes() for path in sampler.files], sampler.notes)
+
+    def start_trace(self, url: str, trace_folder: Path) -> None:
+        self._tracer = TorchTracer(url, trace_folder, self._folder)
+        self._profiling = self._until_stopped_or_ended()
+        self._profiling.enter_context(self._tracer)
+
+    def stop_trace(self) -> Profiled:
+        self._profiling.close()
+        trace = self._tracer.file
+        return Profiled([trace.read_bytes()] if trace else [], self._tracer.notes)
+
+    def _until_stopped_or_ended(self) -> ExitStack:
+        return self._launch.enter_context(ExitStack())
+
+    def _cpu_s(self) -> float:
+        return sum(tree.cpu_s() for _, tree in self._trees)
+
+    def _pids(self) -> set[int]:
+        return set().union(*(tree.pids() for _, tree in self._trees)) if self._gpus else set()
+
+    def _cache_name(self, name: ArmName) -> str:
+        arm, scenario = self._arms[name], self._plan.scenario
+        shape = (scenario.model, scenario.engine_args, scenario.gpus_per_instance)
+        return f"compiled-{key_of(arm.key, arm.target_name, shape)}"

@@ -1,0 +1,178 @@
+"""Sample the Python stacks of a running server's whole process tree, from outside."""
+
+import contextlib
+import gzip
+import json
+import re
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+from perfci.diagnose.stacks import annotated_thread, program_name
+from perfci.processes import ProcessTree
+
+ATTACH_TIMEOUT_S = 10
+WRITE_TIMEOUT_S = 30
+POLL_S = 0.02
+# Output processing may fill only 1% of a thread, so small servers are sampled faster.
+MIN_RATE_HZ, MAX_RATE_HZ = 100, 250
+PROCESS_SAMPLES_PER_S = 1000
+
+# --idle makes sleeps, locks and blocking calls visible. --nonblocking never pauses the server,
+# which under Ray would mean stopping hundreds of threads a hundred times a second.
+_PY_SPY_FLAGS = ("--format", "raw", "--subprocesses", "--threads", "--idle", "--nonblocking")
+_RAW_LINE = re.compile(r'.*process (\d+):"(.*)";thread \((\w+)\)(?:: ([^;]*))?(;.*) (\d+)')
+_PTRACE_REFUSED = (
+    "No stacks were sampled: this host does not let py-spy read other processes (ptrace). "
+    "Allow it with `sysctl kernel.yama.ptrace_scope=0`, or start the container with "
+    "`--cap-add SYS_PTRACE`."
+)
+
+
+class StackSampler:
+    """Samples the descendants of each root while the block runs. Failures become `notes`."""
+
+    def __init__(self, root_pids: Sequence[int], folder: Path) -> None:
+        self.files: list[Path] = []
+        self.notes: list[str] = []
+        self._root_pids = root_pids
+        self._folder = folder
+        self._spies: list[ProcessTree] = []
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as running:
+            try:
+                self._folder.mkdir(parents=True, exist_ok=True)
+                rate = ("--rate", str(_rate_hz(self._root_pids)))
+                for index, pid in enumerate(self._root_pids):
+                    output = ("--pid", str(pid), "--output", self._path(index, "raw"))
+                    argv = [_py_spy(), "record", *_PY_SPY_FLAGS, *rate, *output]
+                    spy = ProcessTree(argv, log_path=self._path(index, "log"), stop_grace_s=1)
+                    self._spies.append(running.enter_context(spy))
+                self._wait_until_attached()
+            except OSError as error:
+                self.notes.append(f"py-spy could not be started: {error}.")
+            self._cpu_before_s = _thread_cpu_s(self._root_pids)
+            self._began = time.monotonic()
+            self._running = running.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._running:
+            for spy in self._spies:
+                # py-spy writes its file on SIGINT alone.
+                with contextlib.suppress(psutil.Error):
+                    for process in _descendants([spy.pid]):
+                        process.send_signal(signal.SIGINT)
+            sampled_s = time.monotonic() - self._began
+            cpu_s = {
+                thread: after_s - self._cpu_before_s[thread]
+                for thread, after_s in _thread_cpu_s(self._root_pids).items()
+                if thread in self._cpu_before_s
+            }
+            for spy in self._spies:
+                spy.wait(WRITE_TIMEOUT_S)
+        for index in range(len(self._spies)):
+            try:
+                self._collect(index, cpu_s, sampled_s)
+            except OSError as error:
+                self.notes.append(f"A stack profile could not be saved: {error}.")
+        self.notes = list(dict.fromkeys(self.notes))
+
+    def _path(self, index: int, suffix: str) -> Path:
+        return self._folder / f"stacks-{index}.{suffix}"
+
+    def _wait_until_attached(self) -> None:
+        deadline = time.monotonic() + ATTACH_TIMEOUT_S
+        for index, spy in enumerate(self._spies):
+            while spy.poll() is None and time.monotonic() < deadline:
+                if b"Sampling process" in self._path(index, "log").read_bytes():
+                    break
+                time.sleep(POLL_S)
+
+    def _collect(self, index: int, cpu_s: dict[str, float], sampled_s: float) -> None:
+        raw, log = (_take_text(self._path(index, suffix)) for suffix in ("raw", "log"))
+        stacks: Counter[str] = Counter()
+        system_ids = cache(_system_thread_ids)
+        for match in filter(None, map(_RAW_LINE.fullmatch, raw.split("\n"))):
+            pid, command, thread_id, name, frames, count = match.groups()
+            if int(pid) != self._root_pids[index]:
+                known = system_ids(pid).get(thread_id) if thread_id.startswith("0x") else thread_id
+                thread = annotated_thread(thread_id, name or "", cpu_s.get(known or ""), sampled_s)
+                # Not the whole command line, which may hold an API key.
+                stacks[f'process {pid}:"{program_name(command)}";{thread}{frames}'] += int(count)
+        if not stacks:
+            # With --subprocesses py-spy reports a refusal as finding no Python; a dump tells why.
+            self.notes.append(_why_no_stacks(f"{log}\n{_dump(self._root_pids[index])[1]}"))
+            return
+        lines = "".join(f"{stack} {count}\n" for stack, count in stacks.items())
+        path = self._path(index, "folded.gz")
+        path.write_bytes(gzip.compress(lines.encode()))
+        self.files.append(path)
+
+
+def _py_spy() -> Path | str:
+    beside_python = Path(sys.executable).with_name("py-spy")
+    return beside_python if beside_python.exists() else "py-spy"
+
+
+def _dump(pid: int | str) -> tuple[str, str]:
+    """One look at one process: py-spy's JSON, and its complaint."""
+    argv = [_py_spy(), "dump", "--json", "--pid", str(pid)]
+    try:
+        done = subprocess.run(argv, capture_output=True, errors="replace", timeout=ATTACH_TIMEOUT_S)
+    except (OSError, subprocess.TimeoutExpired):
+        return "", ""
+    return done.stdout, done.stderr
+
+
+def _system_thread_ids(pid: str) -> dict[str, str]:
+    """Before Python 3.11, py-spy learns these only by pausing the process: once, afterwards."""
+    try:
+        threads = json.loads(_dump(pid)[0])
+        return {f"0x{each['thread_id']:X}": str(each["os_thread_id"]) for each in threads}
+    except (ValueError, LookupError):
+        return {}
+
+
+def _descendants(root_pids: Sequence[int]) -> list[psutil.Process]:
+    processes = []
+    for pid in root_pids:
+        with contextlib.suppress(psutil.Error):
+            processes += psutil.Process(pid).children(recursive=True)
+    return processes
+
+
+def _rate_hz(root_pids: Sequence[int]) -> int:
+    affordable = PROCESS_SAMPLES_PER_S // max(1, len(_descendants(root_pids)))
+    return max(MIN_RATE_HZ, min(MAX_RATE_HZ, affordable))
+
+
+def _thread_cpu_s(root_pids: Sequence[int]) -> dict[str, float]:
+    cpu_s: dict[str, float] = {}
+    for process in _descendants(root_pids):
+        with contextlib.suppress(psutil.Error):
+            cpu_s |= {str(each.id): each.user_time + each.system_time for each in process.threads()}
+    return cpu_s
+
+
+def _take_text(path: Path) -> str:
+    text = path.read_text(errors="replace") if path.exists() else ""
+    path.unlink(missing_ok=True)
+    return text
+
+
+def _why_no_stacks(log: str) -> str:
+    if re.search("permission denied|operation not permitted", log, re.IGNORECASE):
+        return _PTRACE_REFUSED
+    if failure := re.search(r"^(?:Error:|cannot run).*", log, re.MULTILINE):
+        return f"No stacks were sampled. py-spy said: {failure[0]}"
+    return "No stacks were sampled: py-spy found no Python process that it can read in the server."

@@ -1,0 +1,1 @@
+"""One file per target kind: what to launch, and when it is ready."""

@@ -1,0 +1,86 @@
+"""Any server, by its own command line, after the other processes that it declares."""
+
+from perfci.suite.model import Companion
+from perfci.suite.placeholders import fill_line
+from workers.servers.launch import Launch, Process, Setting, Slot
+from workers.servers.readiness import HttpAnswer, OpenPort, Readiness
+
+# A server with no /health is ready as soon as it can say so.
+_NO_SUCH_ROUTE = (404, 405, 501)
+
+# The values of each process started so far, by its name: one set, or one for each instance.
+_Started = dict[str, list[dict[str, str]]]
+
+
+def launch(setting: Setting) -> Launch:
+    target, lead = setting.target, setting.whole_hosts()[:1]
+    started: _Started = {}
+    steps = []
+    for companion in target.processes:
+        slots = setting.slots if companion.per_instance else lead
+        steps.append(
+            [
+                _companion(
+                    companion, slot, _peers(started, index if companion.per_instance else None)
+                )
+                for index, slot in enumerate(slots)
+            ]
+        )
+        started[companion.name] = [process.values for process in steps[-1]]
+    # Where the instances are other processes, the command is the one front door to them all.
+    in_front = any(companion.per_instance for companion in target.processes)
+    servers = [
+        _server(setting, slot, _peers(started, None), in_front)
+        for slot in (lead if in_front else setting.slots)
+    ]
+    return [*steps, servers]
+
+
+def _peers(started: _Started, instance: int | None) -> dict[str, str]:
+    """An instance's process is told of its own instance; any other, of all, with commas."""
+    peers = {}
+    for name, every in started.items():
+        seen = every if instance is None or len(every) == 1 else [every[instance]]
+        peers[f"{name}.host"] = ",".join(each["host"] for each in seen)
+        peers[f"{name}.port"] = ",".join(each["port"] for each in seen)
+        peers[f"{name}.address"] = ",".join(f"{each['host']}:{each['port']}" for each in seen)
+    return peers
+
+
+def _companion(companion: Companion, slot: Slot, peers: dict[str, str]) -> Process:
+    address, port = slot.host.address, slot.host.free_port()
+    values = slot.values(port) | peers
+    readiness: Readiness | None = None
+    if companion.ready:
+        readiness = HttpAnswer(address, port, companion.ready)
+    elif any("{port}" in text for text in (companion.command, *companion.env.values())):
+        readiness = OpenPort(address, port)
+    return Process(
+        name=companion.name,
+        host=slot.host,
+        argv=fill_line(companion.command, values),
+        values=values,
+        readiness=readiness,
+        env=slot.device_variables,
+        own_env=companion.env,
+        stop=companion.stop,
+        engine_url=slot.url(port) if companion.per_instance and companion.ready else None,
+    )
+
+
+def _server(setting: Setting, slot: Slot, peers: dict[str, str], in_front: bool) -> Process:
+    target, port = setting.target, slot.host.free_port()
+    values = slot.values(port) | peers
+    also = () if target.ready else _NO_SUCH_ROUTE
+    return Process(
+        name="the server",
+        host=slot.host,
+        argv=fill_line(f"{target.command} {target.args}", values),
+        values=values,
+        readiness=HttpAnswer(slot.host.address, port, target.ready or "/health", also),
+        env=slot.device_variables,
+        stop=target.stop,
+        url=slot.url(port),
+        # Any other server might take the request for load.
+        engine_url=slot.url(port) if "vllm" in str(target.command) and not in_front else None,
+    )

@@ -1,0 +1,83 @@
+"""What a target kind is told, and what it answers: the processes of one launch."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from perfci.suite.model import Scenario, Target
+from perfci.suite.workload import Protocol
+from workers.environments.environment import Environment
+from workers.servers.readiness import Readiness
+
+
+@dataclass(frozen=True, eq=False)
+class Host:
+    """One host, as a launch sees it."""
+
+    address: str
+    environment: Environment
+    free_port: Callable[[], int]
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where a process runs, and the GPUs that it sees."""
+
+    host: Host
+    gpus: tuple[int, ...]
+
+    def values(self, port: int) -> dict[str, str]:
+        gpus = ",".join(map(str, self.gpus))
+        own = {"host": self.host.address, "port": str(port), "gpus": gpus}
+        return self.host.environment.values | own
+
+    def url(self, port: int) -> str:
+        return f"http://{self.host.address}:{port}"
+
+    @property
+    def device_variables(self) -> dict[str, str]:
+        """Indices, since older vLLM cannot read UUIDs; in bus order, so that they match NVML's."""
+        visible = ",".join(map(str, self.gpus))
+        return {"CUDA_VISIBLE_DEVICES": visible, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+
+
+@dataclass(frozen=True)
+class Setting:
+    target: Target
+    scenario: Scenario
+    protocol: Protocol
+    # One for each instance.
+    slots: Sequence[Slot]
+    # Empty, private to this launch, and with the same short path on every host.
+    temp: Path
+    # Where to leave torch traces, when one is wanted.
+    trace_folder: Path | None = None
+
+    def whole_hosts(self) -> list[Slot]:
+        """Each host with all its instances' GPUs. What runs only once runs on the first."""
+        gpus: dict[Host, tuple[int, ...]] = {}
+        for slot in self.slots:
+            gpus[slot.host] = gpus.get(slot.host, ()) + slot.gpus
+        return [Slot(host, own) for host, own in gpus.items()]
+
+
+@dataclass(frozen=True)
+class Process:
+    name: str
+    host: Host
+    argv: list[str]
+    # For the placeholders in the target's `env`, and in `stop`.
+    values: dict[str, str]
+    readiness: Readiness | None
+    env: dict[str, str] = field(default_factory=dict)
+    # Variables from the suite that win over the target's.
+    own_env: dict[str, str] = field(default_factory=dict)
+    stop: str | None = None
+    # Where it takes the load, if it does.
+    url: str | None = None
+    # Where vLLM's /metrics may be found, if it is an engine.
+    engine_url: str | None = None
+
+
+# Each step starts once all the processes of the step before are ready.
+Launch = list[list[Process]]

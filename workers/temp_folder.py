@@ -1,0 +1,40 @@
+"""A run's TMPDIR. It is in /tmp, since the paths of engines' sockets have a limit on length."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+ROOT = Path("/tmp")
+# Locked while the run lasts. It also tells our folders from others of a like name.
+_MARK = ".perfci-run"
+
+
+@contextmanager
+def temp_folder(path: Path | None = None) -> Iterator[Path]:
+    _remove_abandoned()
+    path = path or Path(tempfile.mkdtemp(prefix="perfci", dir=ROOT))
+    path.mkdir(mode=0o700, exist_ok=True)
+    try:
+        with tempfile.NamedTemporaryFile(dir=path, delete=False) as mark:
+            fcntl.flock(mark, fcntl.LOCK_SH)
+            # Only once it is locked may another run see it.
+            Path(mark.name).replace(path / _MARK)
+            yield path
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def _remove_abandoned() -> None:
+    """Those of killed workers, which may hold gigabytes of Ray's logs."""
+    for folder in ROOT.glob("perfci" + "?" * 8):
+        with suppress(OSError):
+            mark = os.open(folder / _MARK, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            try:
+                fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(folder)
+            finally:
+                os.close(mark)
