@@ -1,0 +1,1 @@
+"""The service: all state, scheduling, pages, API, GitHub and mail."""

@@ -1,0 +1,1 @@
+"""What a maintainer may do, from a page or through the API."""

@@ -1,0 +1,113 @@
+"""A finding opens an alert, joins one, or resolves one."""
+
+from dashboard import events
+from dashboard.github.acceptance import acceptance_of
+from dashboard.models import Alert, Commit, Investigation, Outbox, Project
+from dashboard.models.fields import as_json
+from dashboard.scheduling.commits import commit_of
+from dashboard.scheduling.forced_pushes import MAX_COMMITS_SEARCHED, successor_of
+from perfci.investigation import Finding
+from perfci.wording import verdict_summary
+
+# A scenario's name and a testbed's id.
+Front = tuple[str, int]
+
+
+def publish(investigation: Investigation, finding: Finding) -> None:
+    project = investigation.project
+    if finding.kind == "recovery":
+        for alert in investigation.alerts.all():
+            if not open_fronts(alert):
+                alert.resolve(commit_of(project, finding.bad), " ".join(finding.notes))
+    elif bad := _on_branch(commit_of(project, finding.bad)):
+        _raise(investigation, finding, bad)
+
+
+def open_fronts(alert: Alert) -> set[Front]:
+    """Where it was confirmed, is still watched, and has not been seen to recover."""
+    scenarios = alert.project.suite.scenarios
+    confirmed, recovered = set(), set()
+    for each in alert.investigations.defer("question_json", "shas", "findings_json"):
+        scenario = scenarios.get(each.scenario)
+        if scenario is None or (each.kind == "budget" and scenario.max_overhead_pct is None):
+            continue
+        if each.kind != Investigation.Kind.RECOVERY:
+            confirmed.add((each.scenario, each.testbed_id))
+        elif each.state == Investigation.State.CONFIRMED:
+            recovered.add((each.scenario, each.testbed_id))
+    return confirmed - recovered
+
+
+def resolve_unwatched(project: Project) -> None:
+    """After a suite edit: no run could ever resolve these."""
+    for alert in project.alerts.filter(resolved_at=None).exclude(kind=Alert.Kind.UNCONFIRMED):
+        if alert.investigations.exists() and not open_fronts(alert):
+            alert.resolve(None, "The suite no longer has its scenario or its budget.")
+
+
+def _on_branch(commit: Commit) -> Commit | None:
+    """The branch may have been rewritten while the runs went on."""
+    if commit.position is not None:
+        return commit
+    branch = commit.project.commits.filter(position__isnull=False).order_by("-position")
+    return successor_of(commit, list(branch[:MAX_COMMITS_SEARCHED]))
+
+
+def _raise(investigation: Investigation, finding: Finding, bad: Commit) -> None:
+    project = investigation.project
+    confirming = investigation.runs.get(key=investigation.key_of(finding.plan))
+    good = commit_of(project, finding.good) if finding.good else None
+    if finding.culprit:
+        good = commit_of(project, bad.parent)
+    known = _alert_that_covers(project, finding, good, bad)
+    was_accepted = known and known.state == Alert.State.ACCEPTED and acceptance_of(known)
+    alert = known or project.alerts.create(
+        kind=finding.kind,
+        good=good,
+        bad=bad,
+        culprit=bad if finding.culprit else None,
+        first_measurable=finding.first_measurable,
+        summary=verdict_summary(finding.plan, finding.verdict),
+        finding_json=as_json(finding),
+        run=confirming,
+    )
+    alert.investigations.add(investigation)
+    alert.evidence.add(confirming)
+    if finding.profile_plan:
+        alert.evidence.add(investigation.runs.get(key=investigation.key_of(finding.profile_plan)))
+    if finding.culprit and not alert.culprit and good:
+        alert.narrow_to(bad, good)
+    told = {(cause.kind, cause.function) for cause in alert.causes}
+    alert.causes_json += [as_json(c) for c in finding.causes if (c.kind, c.function) not in told]
+    alert.save(update_fields=["causes_json"])
+    if known is None:
+        alert.announce()
+    elif alert.state == Alert.State.RESOLVED and open_fronts(alert):
+        _reopen(alert, investigation)
+    elif was_accepted and not alert.resolved_at and not acceptance_of(alert):
+        alert.reopen(note=f"What its pull request accepted leaves out {investigation.scenario}.")
+        events.alert_opened.send(Alert, alert=alert)
+
+
+def _reopen(alert: Alert, investigation: Investigation) -> None:
+    """The fix that resolved it was never measured here, and may not have helped."""
+    alert.state, alert.resolved_at, alert.resolved_by = Alert.State.OPEN, None, None
+    alert.save(update_fields=["state", "resolved_at", "resolved_by"])
+    Outbox.objects.filter(key__startswith=f"recovery/{alert.pk}/", sent_at=None).delete()
+    where = f"{investigation.scenario} on {investigation.testbed.name}"
+    alert.history.create(event="reopened", note=f"It is now confirmed in {where} too.")
+
+
+def _alert_that_covers(
+    project: Project, finding: Finding, good: Commit | None, bad: Commit
+) -> Alert | None:
+    alerts = project.alerts.filter(kind=finding.kind).order_by("id")
+    if finding.kind == "budget":
+        return alerts.filter(bad=bad, resolved_at=None).first()
+    if same := alerts.filter(culprit=bad).first() or alerts.filter(bad=bad).first():
+        return same
+    if good is None or good.position is None:
+        return None
+    # Scenarios that are measured at different commits give different ranges for one fault.
+    ranges = alerts.filter(culprit=None, resolved_at=None)
+    return ranges.filter(good__position__lt=bad.position, bad__position__gt=good.position).first()

@@ -1,0 +1,117 @@
+"""Review history as it arrives, and pursue what looks worse."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+
+from django.utils import timezone
+
+from dashboard.alerts.ground import Ground
+from dashboard.alerts.investigations import open_investigation
+from dashboard.models import Commit, Investigation, Series
+from perfci.history import Direction, Suspicion, is_pursued, review_series
+from perfci.metrics import METRICS
+from perfci.stats.failed_requests import ERROR_RATE
+
+# What a known culprit leaves unexplained is pursued from this share of min_effect_pct.
+_WORTH_A_LOOK = 0.75
+
+_Span = tuple[int, int, Direction]
+
+
+@dataclass(frozen=True)
+class Lead:
+    metric: str
+    role: str
+    # Its indices are commits' positions.
+    suspicion: Suspicion
+
+
+def review(ground: Ground, arrived: Commit | None) -> list[Lead]:
+    """Store the change points and the noise of every watched series."""
+    leads = []
+    for series in ground.series.filter(metric__in=[*ground.scenario.watch, ERROR_RATE]):
+        suspicions = _review(series, ground.scenario.min_effect_pct_of(series.metric), arrived)
+        # The reference is not ours to mend. What it means for us shows in the overhead.
+        if series.role != Series.Role.REFERENCE:
+            leads += [Lead(series.metric, series.role, suspicion) for suspicion in suspicions]
+    return leads
+
+
+def suspect_regression(ground: Ground, leads: list[Lead]) -> None:
+    """One at a time, since its findings often answer the others. The newest goes first."""
+    earlier = ground.investigations.filter(kind=Investigation.Kind.REGRESSION)
+    if earlier.filter(state=Investigation.State.OPEN).exists():
+        return
+    searched = _spans(earlier.values_list("good__position", "bad__position"))
+    alerts = ground.project.alerts.filter(investigations__in=earlier)
+    found = _spans(alerts.values_list("good__position", "bad__position"))
+
+    def is_new(suspicion: Suspicion) -> bool:
+        # A search across many commits misses a step that a later gain hides.
+        is_one_commit = suspicion.bad - suspicion.good == 1
+        answers = [span for span in searched if not is_one_commit or span[1] - span[0] == 1]
+        return suspicion.direction == "worse" and not is_pursued(suspicion, [*answers, *found])
+
+    new = [
+        part
+        for lead in leads
+        if is_new(lead.suspicion)
+        for part in _beside_known_culprits(ground, lead, found)
+        if is_new(part)
+    ]
+    if new:
+        first = max(new, key=lambda each: (each.kind == "step", each.core, each.good))
+        open_investigation(ground, "regression", first.good, first.bad)
+
+
+def _beside_known_culprits(ground: Ground, lead: Lead, found: list[_Span]) -> Iterator[Suspicion]:
+    """Cut known culprits out of a range, or bisection would spend its runs finding them again."""
+    whole = lead.suspicion
+    inside = sorted(
+        {(good, bad) for good, bad, _ in found if whole.good <= good < bad <= whole.bad}
+    )
+    if not inside:
+        yield whole
+        return
+    values = ground.values(lead.metric, lead.role, after=whole.good - 1)
+    least_pct = _WORTH_A_LOOK * ground.scenario.min_effect_pct_of(lead.metric)
+    edges = [whole.good, *chain(*inside), whole.bad]
+    for start, end in zip(edges[::2], edges[1::2], strict=True):
+        part = [value for position, value in values.items() if start <= position <= end]
+        holds_core = start < whole.core[1] and whole.core[0] < end
+        if holds_core and part and _worsening_pct(lead, part[0], part[-1]) >= least_pct:
+            yield replace(whole, good=start, bad=end, core=(start, end))
+
+
+def _worsening_pct(lead: Lead, before: float, after: float) -> float:
+    if lead.role == Series.Role.OVERHEAD or lead.metric == ERROR_RATE:
+        return after - before
+    return METRICS[lead.metric].worsening_pct(before, after) or 0
+
+
+def _spans(ends: Iterable[tuple[int | None, int | None]]) -> list[_Span]:
+    return [(good, bad, "worse") for good, bad in ends if good is not None and bad is not None]
+
+
+def _review(series: Series, min_effect_pct: float, arrived: Commit | None) -> list[Suspicion]:
+    rows = list(
+        series.on_branch().values_list("commit__position", "commit__sha", "rounds", "value")
+    )
+    at = [position or 0 for position, *_ in rows]
+    reviewed = review_series(
+        [rounds or [value] for *_, rounds, value in rows],
+        METRICS[series.metric],
+        min_effect_pct,
+        is_overhead=series.role == Series.Role.OVERHEAD,
+        arrived=at.index(arrived.position) if arrived and arrived.position in at else None,
+    )
+    change_points = [rows[change.index][1] for change in reviewed.change_points]
+    if (change_points, reviewed.noise_pct) != (series.change_points, series.noise_pct):
+        series.change_points, series.noise_pct = change_points, reviewed.noise_pct
+        series.updated_at = timezone.now()
+        series.save(update_fields=["change_points", "noise_pct", "updated_at"])
+    return [
+        replace(it, good=at[it.good], bad=at[it.bad], core=(at[it.core[0]], at[it.core[1]]))
+        for it in reviewed.suspicions
+    ]

@@ -1,0 +1,100 @@
+"""People, subscriptions and tokens. They share a path with dashboard.api.tokens, so its router."""
+
+from datetime import datetime
+
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.shortcuts import get_object_or_404
+from ninja import Field, Query, Schema, Status
+
+from dashboard.actions import people
+from dashboard.api.auth import TokenRequest, may_write
+from dashboard.api.paging import Paging
+from dashboard.api.projects import project_or_404
+from dashboard.api.tokens import router
+from dashboard.models import Subscription, Token, User
+from perfci.errors import BadInput
+
+__all__ = ["router"]
+
+_TAGS = ["accounts"]
+
+
+class TokenListed(Schema):
+    id: int
+    name: str
+    scope: Token.Scope
+    user: str | None = Field(None, validation_alias="user.username")
+    last_used_at: datetime | None
+
+
+class TokenPage(Schema):
+    items: list[TokenListed]
+    count: int
+
+
+class UserOut(Schema):
+    id: int
+    name: str = Field(validation_alias="username")
+    email: str
+    role: people.Role
+
+    @staticmethod
+    def resolve_role(user: User) -> people.Role:
+        return people.role_of(user)
+
+
+class UserPage(Schema):
+    items: list[UserOut]
+    count: int
+
+
+def standing_tokens() -> QuerySet[Token]:
+    return Token.objects.filter(revoked_at=None).select_related("user").order_by("-id")
+
+
+@router.get("/tokens", response=TokenPage, auth=may_write)
+def list_tokens(request: HttpRequest, paging: Query[Paging]) -> dict[str, object]:
+    return paging.page_of(standing_tokens())
+
+
+@router.delete("/tokens/{int:id}", response={204: None}, auth=may_write)
+def revoke_token(request: HttpRequest, id: int) -> Status[None]:
+    get_object_or_404(Token, pk=id).revoke()
+    return Status(204, None)
+
+
+@router.get("/users", response=UserPage, auth=may_write, tags=_TAGS)
+def list_users(request: HttpRequest, paging: Query[Paging]) -> dict[str, object]:
+    return paging.page_of(User.objects.order_by("username"))
+
+
+@router.post("/users", response=UserOut, auth=may_write, tags=_TAGS)
+def add_user(request: HttpRequest, given: people.NewUser) -> User:
+    return people.add_user(**given.model_dump())
+
+
+@router.patch("/users/{int:id}", response=UserOut, auth=may_write, tags=_TAGS)
+def change_user(request: HttpRequest, id: int, given: people.UserChange) -> User:
+    user = get_object_or_404(User, pk=id)
+    people.change_user(user, given.role, given.email)
+    return user
+
+
+@router.put("/projects/{name}/subscription", response={204: None}, auth=may_write, tags=_TAGS)
+def subscribe(request: TokenRequest, name: str) -> Status[None]:
+    """Mail the project's alerts to the token's owner."""
+    Subscription.start(_owner(request), project_or_404(name))
+    return Status(204, None)
+
+
+@router.delete("/projects/{name}/subscription", response={204: None}, auth=may_write, tags=_TAGS)
+def unsubscribe(request: TokenRequest, name: str) -> Status[None]:
+    Subscription.stop(_owner(request), project_or_404(name))
+    return Status(204, None)
+
+
+def _owner(request: TokenRequest) -> User:
+    if not (request.auth.user and request.auth.user.email):
+        raise BadInput("this token has no owner with an address. Create one at /account/.")
+    return request.auth.user

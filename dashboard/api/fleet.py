@@ -1,0 +1,73 @@
+"""Workers, the queue and GPU-hours."""
+
+from datetime import datetime
+from typing import cast
+
+from django.http import HttpRequest
+from django.shortcuts import get_object_or_404
+from ninja import Field, Query, Router, Schema
+
+from dashboard.api.auth import may_write
+from dashboard.api.paging import Paging
+from dashboard.api.shapes import RunOut
+from dashboard.models import Run, Worker
+from dashboard.summaries.fleet import queue, reasons_for_waiting, seats
+from dashboard.summaries.usage import Usage, usage_by_project
+
+router = Router(tags=["fleet"])
+
+
+class WorkerOut(Schema):
+    id: int = Field(validation_alias="worker.pk")
+    name: str = Field(validation_alias="worker.name")
+    state: str = Field(description="running, idle, draining, drained or absent.")
+    testbed: str = Field(validation_alias="worker.testbed.name")
+    gpus: list[int] = Field(validation_alias="worker.gpus")
+    sandbox: bool = Field(validation_alias="worker.sandbox")
+    labels: list[str] = Field(validation_alias="worker.labels")
+    seen_at: datetime = Field(validation_alias="worker.seen_at")
+    run: int | None = Field(None, validation_alias="run.pk")
+
+
+class FleetOut(Schema):
+    workers: list[WorkerOut]
+    usage: list[Usage]
+
+
+class WaitingOut(Schema):
+    project: str
+    run: RunOut
+    reason: str
+
+
+class QueuePage(Schema):
+    items: list[WaitingOut]
+    count: int
+
+
+@router.get("/fleet", response=FleetOut)
+def get_fleet(request: HttpRequest) -> dict[str, object]:
+    return {"workers": seats(), "usage": usage_by_project()}
+
+
+@router.post("/workers/{int:id}/drain", response={204: None}, auth=may_write)
+def drain_worker(request: HttpRequest, id: int) -> None:
+    """It finishes the run that it holds, and is given no more."""
+    get_object_or_404(Worker, pk=id).drain()
+
+
+@router.post("/workers/{int:id}/resume", response={204: None}, auth=may_write)
+def resume_worker(request: HttpRequest, id: int) -> None:
+    get_object_or_404(Worker, pk=id).resume()
+
+
+@router.get("/queue", response=QueuePage)
+def list_queue(request: HttpRequest, paging: Query[Paging]) -> dict[str, object]:
+    """In the order that workers take it, with why each run waits."""
+    page = paging.page_of(queue().prefetch_related("testbed"))
+    runs = cast(list[Run], page["items"])
+    items = [
+        {"project": run.project.name, "run": run, "reason": reason}
+        for run, reason in zip(runs, reasons_for_waiting(runs), strict=True)
+    ]
+    return page | {"items": items}

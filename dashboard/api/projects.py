@@ -1,0 +1,75 @@
+"""Projects, their runs and their alerts."""
+
+from pathlib import Path
+
+from django.http import HttpRequest
+from ninja import Field, Query, Router, Schema
+from ninja.errors import HttpError
+
+from dashboard.api.auth import may_write
+from dashboard.api.paging import Paging
+from dashboard.api.shapes import AlertPage, RunPage
+from dashboard.models import Project, Run
+from dashboard.scheduling.projects import project_named, save_project
+from dashboard.scheduling.receipts import ProjectSaved, Tracked
+from dashboard.scheduling.tracking import track
+from perfci.errors import BadInput
+
+router = Router(tags=["projects"])
+
+
+class SuiteIn(Schema):
+    suite: str = Field(description="The text of perfci.toml.")
+    source: str = Field("perfci.toml", max_length=4096, description="Names it in errors.")
+    folder: str | None = Field(
+        None, pattern=r"^/[^\x00]*$", max_length=4096, description="Where relative paths start."
+    )
+    public: bool | None = None
+
+
+class TrackIn(Schema):
+    revisions: str = Field(max_length=1000, description="A commit, or a range such as v1.0..main.")
+    scenarios: list[str] = []
+    retry: bool = False
+
+
+def project_or_404(name: str) -> Project:
+    try:
+        return project_named(name)
+    except BadInput as error:
+        raise HttpError(404, str(error)) from error
+
+
+@router.post("/projects", auth=may_write)
+def add_project(request: HttpRequest, given: SuiteIn) -> ProjectSaved:
+    """Add a project, or update its suite."""
+    folder = Path(given.folder) if given.folder else None
+    return ProjectSaved.of(*save_project(given.suite, given.source, folder, public=given.public))
+
+
+@router.post("/projects/{name}/track", auth=may_write)
+def track_commits(request: HttpRequest, name: str, given: TrackIn) -> Tracked:
+    """Queue track runs. They are never skipped, and never queued twice."""
+    project = project_or_404(name)
+    return Tracked.of(*track(project, given.revisions, given.scenarios, retry=given.retry))
+
+
+@router.get("/projects/{name}/runs", response=RunPage)
+def list_runs(
+    request: HttpRequest,
+    name: str,
+    paging: Query[Paging],
+    state: Run.State | None = None,
+    kind: Run.Kind | None = None,
+) -> dict[str, object]:
+    """Newest first."""
+    filters = {column: value for column, value in [("state", state), ("kind", kind)] if value}
+    runs = project_or_404(name).runs.filter(**filters).order_by("-id")
+    return paging.page_of(runs.prefetch_related("commit", "base", "testbed"))
+
+
+@router.get("/projects/{name}/alerts", response=AlertPage)
+def list_alerts(request: HttpRequest, name: str, paging: Query[Paging]) -> dict[str, object]:
+    """Newest first."""
+    alerts = project_or_404(name).alerts.order_by("-id")
+    return paging.page_of(alerts.select_related("culprit", "good", "bad", "resolved_by", "run"))

@@ -1,0 +1,69 @@
+"""Runs and alerts as the API and `--json` give them. Commits are full SHAs."""
+
+from datetime import datetime
+
+from django.conf import settings
+from ninja import Field, Schema
+
+from dashboard.models import Alert, Run
+from perfci.diagnose.model import Cause
+from perfci.results import Failure, Progress, RunKind, Verdict
+
+
+class RunOut(Schema):
+    id: int
+    kind: RunKind
+    scenario: str
+    commit: str = Field(validation_alias="commit.sha")
+    base: str | None = Field(None, validation_alias="base.sha")
+    state: Run.State
+    rounds: int = Field(description="Whole rounds so far, of the current attempt.")
+    attempt: int
+    trigger: Run.Trigger
+    pull_request: int | None
+    testbed: str | None = Field(None, validation_alias="testbed.name")
+    simulated: str | None
+    progress: Progress | None
+    verdict: Verdict | None
+    failure: Failure | None
+    queued_at: datetime
+    ended_at: datetime | None
+    url: str
+
+    @staticmethod
+    def resolve_simulated(run: Run) -> str | None:
+        simulated: str | None = run.plan_json["scenario"].get("simulated")
+        return simulated
+
+    @staticmethod
+    def resolve_url(run: Run) -> str:
+        return settings.PUBLIC_URL + run.get_absolute_url()
+
+
+class RunPage(Schema):
+    items: list[RunOut]
+    count: int
+
+
+class AlertOut(Schema):
+    id: int
+    kind: Alert.Kind
+    state: Alert.State
+    culprit: str | None = Field(None, validation_alias="culprit.sha")
+    good: str | None = Field(None, validation_alias="good.sha")
+    bad: str = Field(validation_alias="bad.sha")
+    summary: str
+    causes: list[Cause]
+    simulated: str | None
+    resolved_by: str | None = Field(None, validation_alias="resolved_by.sha")
+    opened_at: datetime
+    url: str
+
+    @staticmethod
+    def resolve_simulated(alert: Alert) -> str | None:
+        return RunOut.resolve_simulated(alert.run) if alert.run else None
+
+
+class AlertPage(Schema):
+    items: list[AlertOut]
+    count: int

@@ -1,0 +1,82 @@
+"""How projects stand. These share their paths with dashboard.api.projects, and so its router."""
+
+from typing import cast
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse
+from ninja import Field, Query, Schema
+
+from dashboard.api.auth import may_write
+from dashboard.api.paging import Paging
+from dashboard.api.projects import project_or_404, router
+from dashboard.models import Project
+from dashboard.summaries.alerts import Record, record_of
+from dashboard.summaries.latest import Latest
+from dashboard.summaries.standing import Health, standings, watched_figures
+
+__all__ = ["router"]
+
+
+class ProjectOut(Schema):
+    name: str
+    public: bool
+    health: Health
+    active_alerts: int
+    running: int
+    queued: int
+    latest: list[Latest] = Field(description="Each watched metric, at its newest commit.")
+    url: str
+
+
+class ProjectPage(Schema):
+    items: list[ProjectOut]
+    count: int
+
+
+class ProjectInFull(ProjectOut):
+    record: Record
+
+
+class ProjectChange(Schema):
+    public: bool
+
+
+@router.get("/projects", response=ProjectPage)
+def list_projects(request: HttpRequest, paging: Query[Paging]) -> dict[str, object]:
+    page = paging.page_of(Project.objects.order_by("name"))
+    return page | {"items": _described(cast(list[Project], page["items"]))}
+
+
+@router.get("/projects/{name}")
+def get_project(request: HttpRequest, name: str) -> ProjectInFull:
+    project = project_or_404(name)
+    return ProjectInFull(**dict(_described([project])[0]), record=record_of(project))
+
+
+@router.patch("/projects/{name}", auth=may_write)
+def change_project(request: HttpRequest, name: str, given: ProjectChange) -> ProjectInFull:
+    Project.objects.filter(pk=project_or_404(name).pk).update(public=given.public)
+    return get_project(request, name)
+
+
+@router.get("/projects/{name}/suite", auth=may_write)
+def get_suite(request: HttpRequest, name: str) -> HttpResponse:
+    """As its author wrote it. It may hold secrets, so a token that only reads is refused."""
+    return HttpResponse(project_or_404(name).suite_text, "text/plain; charset=utf-8")
+
+
+def _described(projects: list[Project]) -> list[ProjectOut]:
+    figures = watched_figures(projects)
+    return [
+        ProjectOut(
+            name=each.project.name,
+            public=each.project.public,
+            health=each.health,
+            active_alerts=len(each.alerts),
+            running=len(each.running),
+            queued=each.queued,
+            latest=figures[each.project.pk],
+            url=settings.PUBLIC_URL + each.project.get_absolute_url(),
+        )
+        for each in standings(projects)
+    ]

@@ -1,0 +1,82 @@
+"""One alert, its triage, and investigations."""
+
+from datetime import datetime
+
+from django.http import HttpRequest
+from django.shortcuts import get_object_or_404
+from ninja import Field, Query, Router, Schema
+
+from dashboard.actions.triage import Triage, triage
+from dashboard.api.auth import TokenRequest, may_write
+from dashboard.api.paging import Paging
+from dashboard.api.projects import project_or_404
+from dashboard.api.shapes import AlertOut
+from dashboard.models import Alert, AlertEvent, Investigation
+from dashboard.summaries.markdown import alert_markdown
+from dashboard.summaries.standing import light_investigations
+
+router = Router(tags=["alerts"])
+
+
+class EventOut(Schema):
+    event: str
+    user: str | None = Field(None, validation_alias="user.username")
+    note: str
+    at: datetime
+
+
+class AlertInFull(AlertOut):
+    issue_url: str
+    history: list[EventOut]
+    evidence: list[int] = Field(description="The ids of its runs.")
+    markdown: str = Field(description="A report to paste into an issue.")
+
+    @staticmethod
+    def resolve_history(alert: Alert) -> list[AlertEvent]:
+        return list(alert.history.select_related("user"))
+
+    @staticmethod
+    def resolve_evidence(alert: Alert) -> list[int]:
+        return list(alert.evidence.order_by("pk").values_list("pk", flat=True))
+
+    @staticmethod
+    def resolve_markdown(alert: Alert) -> str:
+        return alert_markdown(alert)
+
+
+class InvestigationOut(Schema):
+    id: int
+    kind: Investigation.Kind
+    state: Investigation.State
+    scenario: str
+    good: str | None = Field(None, validation_alias="good.sha")
+    bad: str = Field(validation_alias="bad.sha")
+    note: str
+    opened_at: datetime
+
+
+class InvestigationPage(Schema):
+    items: list[InvestigationOut]
+    count: int
+
+
+@router.get("/alerts/{int:id}", response=AlertInFull)
+def get_alert(request: HttpRequest, id: int) -> Alert:
+    return get_object_or_404(Alert, pk=id)
+
+
+@router.patch("/alerts/{int:id}", response=AlertInFull, auth=may_write)
+def triage_alert(request: TokenRequest, id: int, given: Triage) -> Alert:
+    """Set its state, add a note or link an issue."""
+    alert = get_object_or_404(Alert, pk=id)
+    triage(alert, request.auth.user, given)
+    return alert
+
+
+@router.get("/projects/{name}/investigations", response=InvestigationPage)
+def list_investigations(
+    request: HttpRequest, name: str, paging: Query[Paging], state: Investigation.State | None = None
+) -> dict[str, object]:
+    """Newest first."""
+    rows = project_or_404(name).investigations.filter(**{"state": state} if state else {})
+    return paging.page_of(light_investigations(rows))

@@ -1,0 +1,142 @@
+"""What workers call. A worker can write only to an attempt that it claimed."""
+
+import logging
+from collections.abc import Iterator
+from typing import Annotated
+
+from django.conf import settings
+from django.http import HttpRequest
+from ninja import Path, Router, Schema, Status
+from ninja.errors import HttpError
+from pydantic import Field
+
+from dashboard.api.auth import TokenRequest, may_work
+from dashboard.models import Lock, Run, Trial
+from dashboard.scheduling import leases, reports
+from dashboard.scheduling.claims import claim_run
+from perfci import results
+from perfci.claims import MAX_FILE_BYTES, Assignment, LockText, Offer, Renewal
+from perfci.durable import NO_ROOM
+from perfci.suite.defaults import without_defaults
+
+router = Router(tags=["workers"], auth=may_work)
+log = logging.getLogger(__name__)
+
+ATTEMPT = "/runs/{run}/attempts/{attempt}"
+MAX_ROUND = 10_000
+STORED = Status(204, None)
+
+Count = Annotated[int, Field(ge=1, lt=2**31)]
+Hex = Annotated[str, Field(pattern=r"^[0-9a-f]{1,128}$")]
+
+
+class AttemptPath(Schema):
+    run: Count
+    attempt: Count
+
+
+class FilePath(AttemptPath):
+    round: int = Field(ge=0, le=MAX_ROUND)
+    arm: results.ArmName
+    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")
+
+
+class LockPath(AttemptPath):
+    key: Hex
+
+
+class FamilyPath(AttemptPath):
+    family: Hex
+
+
+@router.post("/claims", response={200: Assignment, 204: None})
+def claim(request: TokenRequest, offer: Offer) -> Assignment | Status[None]:
+    """Take the best queued run that fits. Any run that this worker held is taken back."""
+    run = claim_run(request.auth, offer)
+    if run is None:
+        return Status(204, None)
+    plan = without_defaults(run.plan_json)
+    return Assignment(run=run.pk, attempt=run.attempt, lease_s=settings.LEASE_S, plan=plan)
+
+
+@router.put(f"{ATTEMPT}/lease", response={204: None})
+def renew_lease(request: TokenRequest, at: Path[AttemptPath], renewal: Renewal) -> Status[None]:
+    """409 once the attempt is over: the worker must stop its servers."""
+    is_held = leases.renew_lease(request.auth, at.run, at.attempt, renewal.progress)
+    if not (is_held or leases.resume_attempt(_claimed(request, at), at.attempt)):
+        raise HttpError(409, f"run {at.run} was cancelled, or its lease ran out")
+    return STORED
+
+
+@router.put(f"{ATTEMPT}/files/{{round}}/{{arm}}/{{name}}", response={204: None})
+def put_file(request: TokenRequest, at: Path[FilePath]) -> Status[None]:
+    """The body is the file. 507 while the disk is full: send it again later."""
+    trial = Trial(run=_claimed(request, at), attempt=at.attempt, round=at.round, arm=at.arm)
+    try:
+        reports.store_file(trial, at.name, _body_of(request))
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        log.error("run %d: no room for %s; its worker keeps it: %s", at.run, at.name, error)
+        raise HttpError(507, "the service's disk is full") from error
+    return STORED
+
+
+@router.put(f"{ATTEMPT}/trial", response={204: None})
+def put_trial(request: TokenRequest, at: Path[AttemptPath], trial: results.Trial) -> Status[None]:
+    if not 0 <= trial.round <= MAX_ROUND:
+        raise HttpError(422, f"round must be from 0 to {MAX_ROUND}")
+    reports.store_trial(_claimed(request, at), at.attempt, trial)
+    return STORED
+
+
+@router.put(f"{ATTEMPT}/result", response={204: None})
+def put_result(
+    request: TokenRequest, at: Path[AttemptPath], result: results.RunResult
+) -> Status[None]:
+    """Ends the run; "cancelled" hands it back to the queue."""
+    reports.store_result(_claimed(request, at), at.attempt, result)
+    return STORED
+
+
+@router.get(f"{ATTEMPT}/locks/{{key}}", response={200: LockText, 204: None})
+def get_lock(request: TokenRequest, at: Path[LockPath]) -> Status[LockText | None]:
+    return _shown(_claimed(request, at).project.locks.filter(key=at.key).first())
+
+
+@router.get(f"{ATTEMPT}/lock-families/{{family}}", response={200: LockText, 204: None})
+def get_latest_lock(request: TokenRequest, at: Path[FamilyPath]) -> Status[LockText | None]:
+    return _shown(_claimed(request, at).project.locks.filter(family=at.family).last())
+
+
+@router.put(f"{ATTEMPT}/locks/{{key}}", response=LockText)
+def put_lock(request: TokenRequest, at: Path[LockPath], lock: LockText) -> Status[LockText | None]:
+    """The first text stored for a key stands, and is returned."""
+    run = _claimed(request, at)
+    if not run.trusted or run.attempt != at.attempt or run.state != Run.State.RUNNING:
+        raise HttpError(409, "only a trusted run in progress may store a lock")
+    return _shown(run.project.locks.get_or_create(key=at.key, defaults=lock.model_dump())[0])
+
+
+def _claimed(request: TokenRequest, at: AttemptPath) -> Run:
+    run = Run.objects.filter(pk=at.run).first()
+    holder = run.holders[at.attempt - 1 : at.attempt] if run else []
+    if run is None or not request.auth.workers.filter(pk__in=holder).exists():
+        raise HttpError(404, f"this token did not claim attempt {at.attempt} of run {at.run}")
+    return run
+
+
+def _shown(lock: Lock | None) -> Status[LockText | None]:
+    return Status(200, LockText(family=lock.family, text=lock.text)) if lock else Status(204, None)
+
+
+def _body_of(request: HttpRequest) -> Iterator[bytes]:
+    declared = request.headers.get("Content-Length", "")
+    if not declared.isdecimal() or int(declared) > MAX_FILE_BYTES:
+        raise HttpError(413, f"send a Content-Length of at most {MAX_FILE_BYTES // 2**20} MiB")
+    received = 0
+    while chunk := request.read(2**20):
+        received += len(chunk)
+        yield chunk
+    if received < int(declared):
+        raise HttpError(408, "the upload broke off; send it again")

@@ -1,0 +1,102 @@
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+import click
+
+from dashboard.commands.where import REMOTE_TIMEOUT_S
+from perfci.commands.output import json_option, print_json
+
+if TYPE_CHECKING:
+    from perfci.formats.result import Result
+    from perfci.formats.summary import Stored
+
+
+@click.command()
+@click.argument(
+    "files", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="FILE..."
+)
+@click.option("--project", help="Store the results in this project's history.")
+@click.option("--commit", default="", metavar="REV", help="For results that name none.")
+@click.option("--scenario", default="", help="Default: the model and load that the file names.")
+@click.option("--testbed", default="", help='The hardware, in your words. Default: "imported".')
+@click.option("--role", type=click.Choice(["subject", "reference"]), help="Default: subject.")
+@click.option("--columns", default="", metavar="A,B", help="The header of a CSV that has none.")
+@click.option("--replace", is_flag=True, help="Drop what earlier imports said of these points.")
+@click.option("--dry-run", is_flag=True, help="Show what was read, and store nothing.")
+@json_option
+def command(
+    files: tuple[Path, ...],
+    project: str | None,
+    columns: str,
+    replace: bool,
+    dry_run: bool,
+    as_json: bool,
+    **place: str | None,
+) -> None:
+    """Read other tools' results, and add them to a project's history.
+
+    Takes files of vLLM, SGLang, GuideLLM, AIPerf, GenAI-Perf, Llumnix and nvidia-smi, CSV of
+    commits and metrics, and `perfci export`, and knows each by its content. All are stored or
+    none, and importing them again changes nothing.
+    """
+    from perfci.formats.placing import Place, placed
+    from perfci.formats.reader import read_file
+
+    read = [result for path in files for result in read_file(path, columns)]
+    results = placed(read, Place(**{name: given or "" for name, given in place.items()}))
+    stored = None if project is None or dry_run else _store(project, results, replace)
+    if as_json:
+        listed = [result.model_dump(exclude_defaults=True) for result in results]
+        print_json({"results": listed, "stored": stored and stored.model_dump()})
+    else:
+        _print(results, stored, "This was a dry run" if dry_run else "There is no --project")
+
+
+def _store(project: str, results: list["Result"], replace: bool) -> "Stored":
+    if os.environ.get("PERFCI_SERVICE_URL"):
+        return _send(project, results, replace)
+    from dashboard.bootstrap import start_django
+
+    start_django()
+    from dashboard.imports.storing import store
+    from dashboard.scheduling.projects import project_named
+
+    return store(project_named(project), results, replace=replace)
+
+
+def _send(project: str, results: list["Result"], replace: bool) -> "Stored":
+    """Only the figures travel, as one file, so any number of large files is one import."""
+    import httpx
+
+    from perfci.formats.export import as_json
+    from perfci.formats.summary import Stored
+    from perfci.remote import Remote
+
+    file = ("results.json", "".join(as_json(results)).encode())
+    form = httpx.Request("POST", "/", data={"replace": replace}, files={"files": file})
+    answer = Remote.from_environment().call(
+        "POST",
+        f"projects/{quote(project, safe='')}/imports",
+        content=form.read(),
+        headers={"Content-Type": form.headers["Content-Type"]},
+        timeout=REMOTE_TIMEOUT_S,
+    )
+    return Stored.model_validate(answer["stored"])
+
+
+def _print(results: list["Result"], stored: "Stored | None", why_not: str) -> None:
+    from perfci.formats.summary import RESULTS_SHOWN, figures_of, notes_of, place_of
+
+    for result in results[:RESULTS_SHOWN]:
+        click.echo(f"{result.source}: {result.format}, {place_of(result)}")
+        for label, figure in figures_of(result):
+            click.echo(f"  {label:<28}{figure}")
+    if len(results) > RESULTS_SHOWN:
+        click.echo(f"And {len(results) - RESULTS_SHOWN:,} more results; --json lists them all.")
+    for note in (*notes_of(results), *(stored.notes if stored else ())):
+        click.echo(f"Note: {note}")
+    click.echo(stored.sentence if stored else f"{why_not}, so nothing was stored.")
+    for url in stored.alerts if stored else ():
+        click.echo(f"Unconfirmed alert: {url}")

@@ -1,0 +1,1 @@
+"""`perfci demo`: a small repository, measured by the ordinary path."""

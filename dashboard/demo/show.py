@@ -1,0 +1,75 @@
+"""Add the demo's project as a user would, and watch the queue work through it."""
+
+import os
+import socket
+import sys
+import threading
+import webbrowser
+from typing import TYPE_CHECKING
+
+import click
+
+from dashboard.demo.repository import build_demo
+from dashboard.environment import DEFAULT_HOST, DEFAULT_PORT
+from dashboard.service import Service
+from perfci.errors import PerfciError
+from perfci.home import home_dir
+from perfci.processes import free_port
+
+if TYPE_CHECKING:
+    from dashboard.api.shapes import AlertOut
+    from dashboard.models import Project, Run
+
+
+def demo_port() -> int:
+    try:
+        socket.create_server((DEFAULT_HOST, DEFAULT_PORT)).close()
+    except OSError:
+        return free_port()
+    return DEFAULT_PORT
+
+
+def fill_dashboard(service: Service, *, open_browser: bool) -> "list[AlertOut]":
+    from dashboard.scheduling.projects import save_project
+    from dashboard.scheduling.tracking import track
+
+    suite = build_demo(home_dir("demo"))
+    project, _ = save_project(suite.read_text(), str(suite), suite.parent)
+    track(project, "..", retry=True)
+    page = service.url + project.get_absolute_url()
+    click.echo(f"Measuring the demo's commits. Watch at {page}", err=True)
+    # With no screen, Python would start a text browser in this very terminal.
+    has_screen = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & {
+        *os.environ
+    }
+    if open_browser and has_screen:
+        threading.Thread(target=webbrowser.open, args=[page], daemon=True).start()
+    _watch(service, project)
+    from dashboard.api.shapes import AlertOut
+
+    return [AlertOut.from_orm(alert) for alert in project.alerts.order_by("-id")]
+
+
+def _watch(service: Service, project: "Project") -> None:
+    from django.db.models import Q
+
+    told: set[int] = set()
+    unsettled = project.runs.filter(Q(ended_at=None) | Q(needs_follow_up=True))
+    while True:
+        is_settled = not unsettled.all().exists()
+        for run in project.runs.exclude(ended_at=None).exclude(pk__in=told).order_by("ended_at"):
+            told.add(run.pk)
+            click.echo(_line(run), err=True)
+        if is_settled:
+            break
+        if not service.wait(0.5):
+            raise KeyboardInterrupt
+    if not project.runs.filter(state="done").exists():
+        raise PerfciError("no run of the demo could measure anything; their reasons are above.")
+
+
+def _line(run: "Run") -> str:
+    against = f" against {run.base.short_sha}" if run.base else ""
+    ending = run.outcome if run.kind == "compare" and run.outcome else run.state
+    reason = f": {run.failure.reason}" if run.failure else ""
+    return f"  {run.kind:7} {run.commit.short_sha}{against}  {run.commit.subject}: {ending}{reason}"

@@ -1,0 +1,1 @@
+"""`perfci doctor`: try what perfci depends on, and say how to fix it."""

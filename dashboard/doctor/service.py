@@ -1,0 +1,69 @@
+"""The service's own settings and database, which are read and never changed."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from django.conf import settings
+from django.core.checks import run_checks
+from django.db import connection
+
+from dashboard.bootstrap import explaining_database_errors, needs_migrating, read_settings
+from dashboard.checks import TAG, in_words
+from perfci.checkup import Check, Outcome, tried
+from perfci.errors import PerfciError
+
+
+def check_service(mail_to: str | None, to_slack: bool) -> Iterator[Check]:
+    try:
+        read_settings()
+    except (PerfciError, OSError) as error:
+        yield Check("settings", "failed", f"{error} The other checks wait for that.")
+        return
+    unsafe = run_checks(tags=[TAG])
+    for message in unsafe:
+        yield Check("settings", "failed" if message.is_serious() else "warning", in_words(message))
+    if not unsafe:
+        yield Check("settings", "ok", "they are valid, and safe on any address.")
+
+    [database] = tried({"database": _database})
+    yield database
+    # Models can be imported only now.
+    from dashboard.doctor.channels import check_github, check_messages
+
+    if database.state == "ok":
+        yield from tried({"accounts": _accounts, "repositories": _repositories})
+    yield from check_messages(mail_to, to_slack)
+    yield from check_github(has_database=database.state == "ok")
+
+
+def _database() -> Outcome:
+    name = connection.settings_dict["NAME"]
+    if connection.vendor == "sqlite" and not Path(name).exists():
+        if not Path(name).parent.is_dir():
+            return "failed", f"{name} has no folder. Create it, or correct PERFCI_DATABASE_URL."
+        return "off", f"there is none yet. `perfci up` creates {name}."
+    with explaining_database_errors():
+        if needs_migrating():
+            return "warning", f"{name} answers, and is not migrated yet. `perfci up` does that."
+    return "ok", f"{connection.display_name}, {name}."
+
+
+def _accounts() -> Outcome:
+    from dashboard.models import User
+
+    if count := User.objects.count():
+        return "ok", f"{count}, so private pages need a sign-in."
+    return "warning", (
+        f"there are none, so pages are open on loopback, which a proxy reaches too. Before others "
+        f"use {settings.PUBLIC_URL}, run `perfci user add NAME`."
+    )
+
+
+def _repositories() -> Outcome:
+    from dashboard.models import Project
+
+    if failing := Project.objects.exclude(poll_error="").order_by("name"):
+        return "failed", " ".join(f"{each.name}: {each.poll_error}" for each in failing)
+    if count := Project.objects.count():
+        return "ok", f"{count}, and none failed its last poll."
+    return "off", "there is no project. Run `perfci init`, then `perfci project add perfci.toml`."

@@ -1,0 +1,1 @@
+"""GitHub: deliveries in; checks, statuses and comments out."""

@@ -1,0 +1,184 @@
+"""What people with write access may ask for, in a comment or with GitHub's "Re-run"."""
+
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from urllib.parse import quote
+
+from django.conf import settings
+
+from dashboard.github import checks, pulls
+from dashboard.github.client import NotFound, github
+from dashboard.github.effects import Effect, Result, counted_runs, ignore
+from dashboard.github.payloads import CheckRun, CommentEvent, Pull
+from dashboard.models import Check, Outbox, Project, Run
+from dashboard.outbox.posting import post
+from dashboard.outbox.retries import storable
+from perfci.errors import BadInput
+from perfci.results import RunKind
+from perfci.suite.problems import unknown
+
+MAX_LINE_LENGTH = 1000
+
+
+@dataclass(frozen=True)
+class _Request:
+    login: str
+    # What follows the command's name.
+    text: str
+    received_at: datetime
+
+
+def command_line_of(body: str | None) -> str | None:
+    """What follows "/perfci". Only a comment's first line counts, so that quoting one is safe."""
+    first_line = (body or "").strip().partition("\n")[0][:MAX_LINE_LENGTH]
+    match = re.fullmatch(r"/perfci(\s.*)?", first_line, re.IGNORECASE)
+    return " ".join((match[1] or "").split()) if match else None
+
+
+def obey(project: Project, event: CommentEvent, received_at: datetime) -> Effect:
+    if settings.GITHUB is None:
+        return ignore("With no token or App, perfci cannot ask who has write access.")
+    if event.comment.user is None or not _may_write(project, event.comment.user.login):
+        return ignore("Its author has no write access.")
+    verb, _, text = (command_line_of(event.comment.body) or "").partition(" ")
+    request = _Request(event.comment.user.login, text, received_at)
+    catch_up = _catch_up(project, event.issue.number)
+
+    def effect() -> Result:
+        queued = catch_up().queued
+        pull = project.pull_requests.filter(number=event.issue.number, is_open=True).first()
+        if pull is None or (check := pull.head_check()) is None:
+            return Result("The pull request is closed, unknown or empty.", ignored=True)
+        try:
+            if verb.lower() not in _COMMANDS:
+                raise BadInput(f"the commands are {', '.join(_COMMANDS)}")
+            result = _COMMANDS[verb.lower()](check, request)
+            pull.refusal = ""
+        except BadInput as error:
+            pull.refusal = storable(f'"/perfci {verb}" from {request.login} was refused: {error}.')
+            result = Result(pull.refusal, ignored=True)
+        pull.save(update_fields=["refusal"])
+        checks.report(check)
+        checks.report_comment(pull, create=bool(pull.refusal))
+        _react(project, event, "confused" if pull.refusal else "+1")
+        return Result(result.note, [*queued, *result.queued], result.ignored)
+
+    return effect
+
+
+def run_again(project: Project, asked: CheckRun) -> Effect:
+    """GitHub shows the button only to people with write access. It approves nothing."""
+    if asked.name not in (None, checks.name_of(project)):
+        return ignore("The check is not this project's.")
+
+    def effect() -> Result:
+        current = Check.objects.filter(pull__project=project, pull__head_sha=asked.head_sha)
+        check = current.filter(head__sha=asked.head_sha, pull__is_open=True).first()
+        if check is None:
+            return Result("The commit is not the head of an open pull request.", ignored=True)
+        if check.needs_approval:
+            return Result("It is from a fork, and waits for approval.", ignored=True)
+        result = _start(check, "compare", [])
+        checks.report(check)
+        return result
+
+    return effect
+
+
+def _may_write(project: Project, login: str) -> bool:
+    path = f"/collaborators/{quote(login, safe='')}/permission"
+    try:
+        answer = github().call("GET", project.options.github or "", path)
+    except NotFound:
+        return False
+    return answer.get("permission") in ("admin", "maintain", "write")
+
+
+def _catch_up(project: Project, number: int) -> Effect:
+    """The comment may have overtaken the news of a push, or be on an older pull request."""
+    try:
+        answer = github().call("GET", project.options.github or "", f"/pulls/{number}")
+        news = Pull.model_validate(answer)
+    except (NotFound, ValueError):
+        return ignore("")
+    known = project.pull_requests.filter(number=number).first()
+    was_pushed = known is not None and known.head_sha != news.head.sha
+    if known and not was_pushed and known.is_open == (news.state == "open") and known.head_check():
+        return ignore("")
+    return pulls.follow(project, news, measure=was_pushed)
+
+
+def _run(kind: RunKind, check: Check, request: _Request) -> Result:
+    try:
+        words = shlex.split(request.text)
+    except ValueError as error:
+        raise BadInput("a quote is not closed") from error
+    scenarios = check.pull.project.suite.scenarios
+    names = [word for word in words if word in scenarios]
+    commits = [word.lower() for word in words if word not in scenarios]
+    for word in commits:
+        if not re.fullmatch(r"[0-9a-f]{7,40}", word):
+            raise BadInput(unknown("scenario", word, scenarios))
+        if not check.head.sha.startswith(word):
+            raise BadInput(f"the head is {check.head.sha} now, not {word}")
+    if check.needs_approval:
+        # A fork's author can push as the comment is typed, and can forge a commit's first digits.
+        if check.head.sha not in commits:
+            raise BadInput("code from a fork runs only if the command names its commit in full")
+        check.approved_by = request.login
+        check.save(update_fields=["approved_by"])
+    return _start(check, kind, names)
+
+
+def _start(check: Check, kind: RunKind, names: list[str]) -> Result:
+    project = check.pull.project
+    names = names or checks.required_scenarios(project) or list(project.suite.scenarios)
+    check.skipped = ""
+    if kind == "compare":
+        check.accepted_scenarios = [each for each in check.accepted_scenarios if each not in names]
+    check.save(update_fields=["skipped", "accepted_scenarios"])
+    runs = checks.queue(check, kind, names)
+    return Result(f"Queued {counted_runs(runs)}." if runs else "It is under way already.", runs)
+
+
+def _cancel(check: Check, request: _Request) -> Result:
+    runs = checks.cancel(check.pull, f"{request.login} asked for that")
+    return Result(f"Cancelled {counted_runs(runs)}.")
+
+
+def _accept(check: Check, request: _Request) -> Result:
+    # Nobody can have meant a verdict that came after their comment.
+    seen = [
+        name
+        for name, run in check.latest_runs(Run.Kind.COMPARE).items()
+        if checks.has_regressed(run) and run.ended_at and run.ended_at <= request.received_at
+    ]
+    if not seen:
+        raise BadInput(f"{check.head.short_sha} showed no regression to accept")
+    check.accepted_by, check.accepted_scenarios = request.login, seen
+    check.save(update_fields=["accepted_by", "accepted_scenarios"])
+    return Result(f"Accepted the regression in {', '.join(seen)}.")
+
+
+def _react(project: Project, event: CommentEvent, reaction: str) -> None:
+    post(
+        f"reaction/{project.pk}/{event.comment.id}",
+        Outbox.Channel.GITHUB,
+        "reaction",
+        project=project,
+        recipient=f"{project.options.github}#{event.issue.number}",
+        subject="Reaction to a command",
+        payload={"comment": event.comment.id, "content": reaction},
+    )
+
+
+_COMMANDS: dict[str, Callable[[Check, _Request], Result]] = {
+    "run": partial(_run, "compare"),
+    "profile": partial(_run, "profile"),
+    "cancel": _cancel,
+    "accept": _accept,
+}

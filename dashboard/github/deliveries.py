@@ -1,0 +1,83 @@
+"""Store an event once, and say at once why it is ignored where the payload alone tells."""
+
+import hashlib
+from datetime import datetime, timedelta
+
+from django.utils import timezone
+
+from dashboard.celery import nudge
+from dashboard.github.commands import command_line_of
+from dashboard.github.payloads import EVENTS, CheckEvent, CommentEvent, Event, PullEvent, PushEvent
+from dashboard.models import Delivery, Project
+from dashboard.outbox.retries import storable
+
+# GitHub offers to redeliver for three days.
+KEPT_FOR = timedelta(days=30)
+
+_PULL_ACTIONS = {"opened", "reopened", "synchronize", "closed", "edited", "labeled", "unlabeled"}
+
+
+def store(
+    name: str, event: Event, guid: str = "", received_at: datetime | None = None
+) -> tuple[Delivery, bool]:
+    """Return the delivery, and whether it is new. What polling found has no guid."""
+    repository = event.repository.full_name.lower() if event.repository else ""
+    reason = _reason_to_ignore(name, event, repository)
+    columns = {
+        "guid": guid,
+        "received_at": received_at or timezone.now(),
+        "event": name,
+        "repository": repository,
+        "title": storable(event.title()),
+        "payload": "" if reason else event.model_dump_json(),
+        "state": Delivery.State.IGNORED if reason else Delivery.State.WAITING,
+        "note": reason,
+    }
+    identity = f"{name}/{guid or event.model_dump_json()}"
+    if isinstance(event, CommentEvent) and not reason:
+        # A webhook and a poll may both bring a command, which must be obeyed once.
+        comment = event.comment
+        identity = repr((repository, event.issue.number, comment.id, comment.user, comment.body))
+    delivery, is_new = Delivery.objects.get_or_create(key=_digest(identity), defaults=columns)
+    if is_new and not reason:
+        nudge("deliveries")
+    return delivery, is_new
+
+
+def store_unreadable(name: str, guid: str, problem: str) -> Delivery:
+    note = storable(f"Not a {name} payload: {problem}.")
+    columns = {"guid": guid, "event": name, "state": Delivery.State.IGNORED, "note": note}
+    return Delivery.objects.get_or_create(key=_digest(f"unreadable/{guid}"), defaults=columns)[0]
+
+
+def forget_old_deliveries() -> None:
+    Delivery.objects.filter(received_at__lt=timezone.now() - KEPT_FOR).delete()
+
+
+def _reason_to_ignore(name: str, event: Event, repository: str) -> str:
+    if name not in EVENTS:
+        return f"perfci has no use for {name} events."
+    if not repository:
+        return "The webhook works." if name == "ping" else "It names no repository."
+    if not Project.objects.filter(github=repository).exists():
+        return f'No project\'s suite has github = "{repository}".'
+    match event:
+        case PushEvent() if not event.ref.startswith("refs/heads/"):
+            return "Only branches are watched."
+        case PushEvent() if not event.after.strip("0"):
+            return "The branch was deleted."
+        case PullEvent() if event.action not in _PULL_ACTIONS:
+            return "It changes nothing that is measured."
+        case CommentEvent() if event.issue.pull_request is None:
+            return "It is on an issue, not on a pull request."
+        case CommentEvent() if event.action != "created":
+            return "Only new comments are read."
+        case CommentEvent() if command_line_of(event.comment.body) is None:
+            return "It does not start with /perfci."
+        case CheckEvent() if event.action != "rerequested":
+            return "It does not ask for another run."
+    return ""
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -1,0 +1,25 @@
+"""Handling has two steps: ask git and GitHub, which may be slow or repeated; then write, once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from dashboard.models import Run
+
+
+@dataclass(frozen=True)
+class Result:
+    note: str
+    queued: Sequence[Run] = ()
+    ignored: bool = False
+
+
+# Called under the project's lock, in the transaction that marks the delivery as handled.
+Effect = Callable[[], Result]
+
+
+def ignore(reason: str) -> Effect:
+    return lambda: Result(reason, ignored=True)
+
+
+def counted_runs(runs: Sequence[Run]) -> str:
+    return "1 run" if len(runs) == 1 else f"{len(runs)} runs"

@@ -1,0 +1,116 @@
+"""Handle each stored delivery exactly once."""
+
+import logging
+from datetime import timedelta
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from dashboard.github import commands, pulls
+from dashboard.github.effects import Effect, Result, counted_runs, ignore
+from dashboard.github.payloads import EVENTS, CheckEvent, CommentEvent, PullEvent, PushEvent
+from dashboard.github.spool import store_spooled
+from dashboard.models import Delivery, Project
+from dashboard.outbox.retries import next_try_at, reason_for, storable
+from dashboard.scheduling.pushes import queue_push
+from perfci.errors import PerfciError
+
+GIVE_UP_AFTER = timedelta(days=3)
+_UNDONE = (Delivery.State.WAITING, Delivery.State.FAILED)
+
+log = logging.getLogger(__name__)
+
+
+def handle_deliveries() -> None:
+    store_spooled()
+    waiting = Delivery.objects.filter(state=Delivery.State.WAITING).order_by("id")
+    for delivery in list(waiting.filter(next_try_at__lte=timezone.now())):
+        if _follows_a_waiting_command(delivery):
+            continue
+        try:
+            _handle(delivery)
+        except Exception as error:
+            _postpone(delivery, error)
+
+
+def _handle(delivery: Delivery) -> None:
+    projects = list(Project.objects.filter(github=delivery.repository).order_by("pk"))
+    effects = [_effect_of(delivery, project) for project in projects]
+    with transaction.atomic():
+        # Conditional, so that of two schedulers only one has any effect.
+        if not _if_waiting(delivery).update(state=Delivery.State.HANDLED):
+            return
+        for project in projects:
+            project.lock()
+        results = [effect() for effect in effects]
+        notes = [
+            f"{project.name}: {result.note}" if len(projects) > 1 else result.note
+            for project, result in zip(projects, results, strict=True)
+        ]
+        ignored = all(result.ignored for result in results)
+        delivery.state = Delivery.State.IGNORED if ignored else Delivery.State.HANDLED
+        delivery.note = storable("\n".join(notes)) or "No project watches this repository now."
+        delivery.save(update_fields=["state", "note"])
+        delivery.runs.add(*(run for result in results for run in result.queued))
+
+
+def _effect_of(delivery: Delivery, project: Project) -> Effect:
+    match event := EVENTS[delivery.event].model_validate_json(delivery.payload):
+        case PushEvent():
+            return _push(project, event, delivery)
+        case PullEvent():
+            return pulls.follow(project, event.pull_request, event.action)
+        case CommentEvent():
+            return commands.obey(project, event, delivery.received_at)
+        case CheckEvent():
+            return commands.run_again(project, event.check_run)
+    return lambda: Result("The webhook works.")
+
+
+def _push(project: Project, event: PushEvent, delivery: Delivery) -> Effect:
+    if event.ref != f"refs/heads/{project.options.branch}":
+        return ignore(f'The watched branch is "{project.options.branch}".')
+    # Two webhooks may bring one push, and the second would revive runs that were skipped.
+    same = Delivery.objects.filter(payload=delivery.payload).exclude(state__in=_UNDONE)
+    if project.commits.filter(sha=event.after, position__isnull=False).exists() and same.exists():
+        return ignore("The same push was handled before.")
+    # A commit is never tracked twice, so this is safe to repeat and need not wait for the effect.
+    unseen = [] if event.before.strip("0") else queue_push(project, after=event.after)
+    # A new branch has no `before`. Its tip counts even if the project was added after the push.
+    runs = unseen or queue_push(project, event.before, event.after)
+    if not runs:
+        return ignore("Its commits have their runs already, or no scenario measures them.")
+    return lambda: Result(f"Queued {counted_runs(runs)}.", runs)
+
+
+def _follows_a_waiting_command(delivery: Delivery) -> bool:
+    """After an outage, "cancel" must not overtake the "run" that it was meant for."""
+    if delivery.event != "issue_comment":
+        return False
+    earlier = Delivery.objects.filter(
+        state=Delivery.State.WAITING,
+        event=delivery.event,
+        repository=delivery.repository,
+        pk__lt=delivery.pk,
+    )
+    issue = CommentEvent.model_validate_json(delivery.payload).issue
+    return any(CommentEvent.model_validate_json(each.payload).issue == issue for each in earlier)
+
+
+def _postpone(delivery: Delivery, error: Exception) -> None:
+    reason, failures = reason_for(error), delivery.attempts + 1
+    if reason != delivery.note:
+        is_bug = not isinstance(error, PerfciError)
+        log.warning("delivery %d will be tried again: %s", delivery.pk, reason, exc_info=is_bug)
+    is_too_old = timezone.now() - delivery.received_at > GIVE_UP_AFTER
+    _if_waiting(delivery).update(
+        state=Delivery.State.FAILED if is_too_old else Delivery.State.WAITING,
+        note=reason,
+        attempts=failures,
+        next_try_at=next_try_at(failures, error),
+    )
+
+
+def _if_waiting(delivery: Delivery) -> QuerySet[Delivery]:
+    return Delivery.objects.filter(pk=delivery.pk, state=Delivery.State.WAITING)

@@ -1,0 +1,128 @@
+"""Find pull requests and comments without webhooks, and store them as the same deliveries."""
+
+import logging
+from datetime import datetime
+
+from django.conf import settings
+from django.utils import timezone
+from pydantic import AwareDatetime, ValidationError
+
+from dashboard.github.client import NotFound, github
+from dashboard.github.commands import command_line_of
+from dashboard.github.deliveries import KEPT_FOR, store
+from dashboard.github.payloads import Comment, CommentEvent, Issue, Pull, PullEvent, Repository
+from dashboard.github.pulls import columns_of
+from dashboard.models import GitHubPoll, Project, PullRequest
+from dashboard.outbox.retries import Unavailable, storable
+from perfci.wire import Value
+
+# A new project would otherwise spend days of GPU time on every pull request ever left open.
+FIRST_PULLS = 3
+
+log = logging.getLogger(__name__)
+
+
+class _ListedComment(Comment):
+    issue_url: str
+    html_url: str = ""
+    created_at: AwareDatetime
+    updated_at: AwareDatetime
+
+
+def poll_github() -> None:
+    if settings.GITHUB is None:
+        return
+    for project in Project.objects.exclude(github=""):
+        if not project.options.poll_s:
+            continue
+        start = {"comments_since": project.created_at.replace(microsecond=0)}
+        poll = GitHubPoll.objects.get_or_create(project=project, defaults=start)[0]
+        now = timezone.now()
+        if poll.tried_at and (now - poll.tried_at).total_seconds() < project.options.poll_s:
+            continue
+        # Conditional, so that of two schedulers only one polls.
+        if GitHubPoll.objects.filter(pk=poll.pk, tried_at=poll.tried_at).update(tried_at=now):
+            _poll(project, poll)
+
+
+def _poll(project: Project, poll: GitHubPoll) -> None:
+    repository, problem = Repository(full_name=project.options.github or ""), ""
+    try:
+        numbers = _find_pulls(project, repository, is_first=poll.listed_at is None)
+        poll.listed_at = timezone.now()
+        poll.comments_since = _find_commands(repository, numbers, poll.comments_since)
+    except Unavailable as error:
+        problem = storable(str(error))
+    except ValidationError:
+        problem = "GitHub's lists were not as documented. Check PERFCI_GITHUB_API_URL."
+    if problem and problem != poll.error:
+        log.warning("%s: %s", project.name, problem)
+    poll.error = problem
+    poll.save(update_fields=["listed_at", "comments_since", "error"])
+
+
+def _find_pulls(project: Project, repository: Repository, *, is_first: bool) -> set[int]:
+    """Return the numbers of the open ones."""
+    listed = github().each(repository.full_name, "/pulls", state="open")
+    found = sorted(map(Pull.model_validate, listed), key=lambda news: news.updated_at)
+    numbers = {news.number for news in found}
+    stored = project.pull_requests
+    known = {pull.number: pull for pull in stored.filter(is_open=True)}
+    for rank, news in enumerate(found):
+        pull = known.get(news.number) or stored.filter(number=news.number).first()
+        is_old = rank < len(found) - FIRST_PULLS and news.updated_at < project.created_at
+        if is_first and is_old:
+            columns = {**columns_of(project, news), "updated_at": news.updated_at}
+            stored.get_or_create(number=news.number, defaults=columns)
+        else:
+            _store_if_changed(project, repository, pull, news)
+    # A list that changes between its pages can skip one, so absence alone proves nothing.
+    for number in known.keys() - numbers:
+        try:
+            news = Pull.model_validate(
+                github().call("GET", repository.full_name, f"/pulls/{number}")
+            )
+        except NotFound:
+            continue
+        _store_if_changed(project, repository, known[number], news)
+    return numbers | known.keys()
+
+
+def _store_if_changed(
+    project: Project, repository: Repository, pull: PullRequest | None, news: Pull
+) -> None:
+    columns = columns_of(project, news)
+    if pull is None:
+        action = "opened"
+    elif all(getattr(pull, name) == value for name, value in columns.items()):
+        return
+    elif pull.is_open != columns["is_open"]:
+        action = "closed" if pull.is_open else "reopened"
+    else:
+        action = "edited" if pull.head_sha == news.head.sha else "synchronize"
+    store("pull_request", PullEvent(action=action, repository=repository, pull_request=news))
+
+
+def _find_commands(repository: Repository, numbers: set[int], since: datetime) -> datetime:
+    """Return where the next poll should start."""
+    # An older command may have been obeyed, and its delivery forgotten since.
+    since = max(since, timezone.now() - KEPT_FOR / 2)
+    listed = github().each(
+        repository.full_name, "/issues/comments", since=f"{since:%FT%TZ}", sort="created"
+    )
+    comments = sorted(map(_ListedComment.model_validate, listed), key=lambda each: each.id)
+    for comment in comments:
+        number = comment.issue_url.rpartition("/")[2]
+        # Others can edit a comment, so an edited one is not its author's word.
+        is_command = (
+            comment.created_at == comment.updated_at and command_line_of(comment.body) is not None
+        )
+        # A pull request that was opened a moment ago is not among the numbers yet.
+        on_pull = number in map(str, numbers) or f"/pull/{number}#" in comment.html_url
+        if is_command and on_pull:
+            issue = Issue(number=int(number), pull_request=Value())
+            event = CommentEvent(
+                action="created", repository=repository, issue=issue, comment=comment
+            )
+            store("issue_comment", event)
+    return max([since, *(comment.updated_at for comment in comments)])

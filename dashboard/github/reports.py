@@ -1,0 +1,110 @@
+"""Tell GitHub how things stand now: a check run or a status, and one comment."""
+
+from contextlib import suppress
+
+from django.utils.crypto import salted_hmac
+
+from dashboard.github.checks import name_of
+from dashboard.github.client import NotFound, github
+from dashboard.github.markdown import check_text, comment_text, link_of
+from dashboard.github.standing import Standing, headline_of, standings_of
+from dashboard.models import Check, Outbox, Project, PullRequest
+from dashboard.outbox.retries import Unavailable
+
+MAX_DESCRIPTION_LENGTH = 140
+MAX_TITLE_LENGTH = 250
+
+
+def send_check(message: Outbox) -> None:
+    check = Check.objects.get(pk=message.payload["check"])
+    send = _send_check_run if github().is_app else _send_status
+    send(check, standings_of(check))
+
+
+def send_comment(message: Outbox) -> None:
+    pull = PullRequest.objects.get(pk=message.payload["pull"])
+    repository = _repository(pull.project)
+    # Nobody else can write this mark first, so a comment that starts with it is ours.
+    secret = salted_hmac("comment", f"{pull.project.name}#{pull.number}", algorithm="sha256")
+    mark = f"<!-- perfci {secret.hexdigest()[:16]} -->"
+    body = {"body": f"{mark}\n{comment_text(pull)}"}
+    row = PullRequest.objects.filter(pk=pull.pk)
+    if pull.comment_id and _edited(repository, pull.comment_id, body):
+        return
+    # An earlier try may have posted it and lost the answer.
+    comment_id = _comment_with(repository, pull.number, mark)
+    if not (comment_id and _edited(repository, comment_id, body)):
+        posted = github().call("POST", repository, f"/issues/{pull.number}/comments", body)
+        comment_id = posted.get("id")
+    row.update(comment_id=comment_id)
+
+
+def send_reaction(message: Outbox) -> None:
+    assert message.project
+    path = f"/issues/comments/{message.payload['comment']}/reactions"
+    # The comment may have been deleted.
+    with suppress(NotFound):
+        body = {"content": message.payload["content"]}
+        github().call("POST", _repository(message.project), path, body)
+
+
+def _send_status(check: Check, standings: list[Standing]) -> None:
+    # GitHub refuses characters of four bytes here.
+    description = "".join(each for each in headline_of(standings) if ord(each) <= 0xFFFF)
+    body = {
+        "context": name_of(check.pull.project),
+        "state": standings[0].mark.status_state,
+        "description": _clipped(description, MAX_DESCRIPTION_LENGTH),
+        "target_url": link_of(check, standings),
+    }
+    github().call("POST", _repository(check.pull.project), f"/statuses/{check.head.sha}", body)
+
+
+def _send_check_run(check: Check, standings: list[Standing]) -> None:
+    repository, state = _repository(check.pull.project), standings[0].mark.check_run_state
+    is_completed = state not in ("queued", "in_progress")
+    body = {
+        "name": name_of(check.pull.project),
+        **({"status": "completed", "conclusion": state} if is_completed else {"status": state}),
+        "details_url": link_of(check, standings),
+        "output": {
+            "title": _clipped(headline_of(standings), MAX_TITLE_LENGTH),
+            "summary": check_text(check),
+        },
+    }
+    row = Check.objects.filter(pk=check.pk)
+    # A completed check run cannot start again. A new one of the same name takes its place.
+    if check.check_run_id and (is_completed or not check.check_run_completed):
+        # Noted first, since GitHub may complete it and we may not hear.
+        row.update(check_run_completed=is_completed)
+        with suppress(NotFound):
+            github().call("PATCH", repository, f"/check-runs/{check.check_run_id}", body)
+            return
+    created = github().call("POST", repository, "/check-runs", {**body, "head_sha": check.head.sha})
+    row.update(check_run_id=created.get("id"), check_run_completed=is_completed)
+
+
+def _edited(repository: str, comment_id: int, body: object) -> bool:
+    with suppress(NotFound):
+        github().call("PATCH", repository, f"/issues/comments/{comment_id}", body)
+        return True
+    return False
+
+
+def _comment_with(repository: str, number: int, mark: str) -> int | None:
+    with suppress(NotFound):
+        for comment in github().each(repository, f"/issues/{number}/comments"):
+            if (comment.get("body") or "").startswith(mark):
+                return int(comment["id"])
+    return None
+
+
+def _repository(project: Project) -> str:
+    if not project.options.github:
+        raise Unavailable(f'the suite of {project.name} no longer has "github".')
+    return project.options.github
+
+
+def _clipped(text: str, length: int) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= length else f"{line[: length - 1]}…"

@@ -1,0 +1,1 @@
+"""Other tools' results become history, and history is given back."""

@@ -1,0 +1,25 @@
+"""How an imported scenario is judged."""
+
+from dashboard.alerts.ground import Ground
+from dashboard.models import Project, Series, Testbed
+from perfci.formats.placing import IMPORTED
+from perfci.metrics import METRICS
+from perfci.results import Plan
+from perfci.suite.model import DEFAULT_WATCH, Scenario
+
+# Files hold whichever figures their tool gives. Tails are too noisy to judge with no second look.
+_STEADY = {*DEFAULT_WATCH, *(name for name in METRICS if name.endswith(("_mean_ms", "_p50_ms")))}
+_STEADY |= {"requests_per_s"}
+
+
+def ground_of(project: Project, name: str, fingerprint: str, testbed: Testbed) -> Ground:
+    """By the suite's scenario of that name, if it has one. No worker is ever given its plan."""
+    own = project.series.filter(scenario=name, fingerprint=fingerprint, testbed=testbed)
+    present = set(own.filter(role=Series.Role.SUBJECT).values_list("metric", flat=True))
+    known = project.suite.scenarios.get(name)
+    watch = present & set(known.watch if known else ()) or present & _STEADY or present
+    scenario = (known or Scenario(name=name, subject=IMPORTED)).model_copy(
+        update={"watch": tuple(metric for metric in METRICS if metric in watch) or DEFAULT_WATCH}
+    )
+    template = Plan(kind="compare", repo=None, scenario=scenario, targets={}, head="")
+    return Ground(project, fingerprint, testbed, template, is_current=False)

@@ -1,0 +1,73 @@
+"""People and API tokens."""
+
+import hashlib
+import secrets
+from datetime import timedelta
+
+from django.contrib.auth.models import AbstractUser
+from django.db import models
+from django.utils import timezone
+
+from perfci.errors import BadInput
+
+# Recording every use would make every read a write.
+_LAST_USE_PRECISION = timedelta(minutes=5)
+# In SQL, since every call of every worker asks it, and the ORM is slower to build it than to run.
+_VALID_TOKEN = """
+    SELECT t.* FROM dashboard_token t LEFT JOIN dashboard_user u ON u.id = t.user_id
+    WHERE t.digest = %s AND t.revoked_at IS NULL AND (u.id IS NULL OR u.is_active)
+"""
+
+
+class User(AbstractUser):
+    # Everyone else is a viewer.
+    is_maintainer = models.BooleanField(default=False)
+
+
+class Token(models.Model):
+    """Only a digest is stored. Secrets are long and random, so a fast hash is enough."""
+
+    class Scope(models.TextChoices):
+        FULL = "full"
+        READ = "read"
+        WORKER = "worker"
+
+    name = models.CharField(max_length=100)
+    digest = models.CharField(max_length=64, unique=True)
+    scope = models.CharField(max_length=16, choices=Scope)
+    user = models.ForeignKey(User, models.CASCADE, null=True, related_name="tokens")
+    created_at = models.DateTimeField(default=timezone.now)
+    last_used_at = models.DateTimeField(null=True)
+    revoked_at = models.DateTimeField(null=True)
+
+    @classmethod
+    def issue(cls, name: str, scope: str = Scope.FULL, user: User | None = None) -> str:
+        """Store a new token and return its secret, which cannot be seen again."""
+        if not (name.strip() and name.isprintable() and len(name) <= 100):
+            raise BadInput("a token's name must be 1 to 100 printable characters.")
+        return cls(name=name, scope=scope, user=user).rotate()
+
+    @classmethod
+    def matching(cls, secret: str) -> "Token | None":
+        token: Token | None = next(iter(cls.objects.raw(_VALID_TOKEN, [_digest(secret)])), None)
+        now = timezone.now()
+        if token and (not token.last_used_at or now - token.last_used_at > _LAST_USE_PRECISION):
+            cls.objects.filter(pk=token.pk).update(last_used_at=now)
+        return token
+
+    def allows(self, scope: str) -> bool:
+        return self.scope in (scope, self.Scope.FULL)
+
+    def rotate(self) -> str:
+        secret = f"perfci_{secrets.token_urlsafe(32)}"
+        self.digest = _digest(secret)
+        self.save()
+        return secret
+
+    def revoke(self) -> None:
+        self.revoked_at = self.revoked_at or timezone.now()
+        self.save(update_fields=["revoked_at"])
+
+
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

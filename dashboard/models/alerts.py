@@ -1,0 +1,151 @@
+"""Findings that people must hear of, and what became of each."""
+
+from django.conf import settings
+from django.db import models, transaction
+from django.utils import timezone
+
+from dashboard import events
+from dashboard.models.accounts import User
+from dashboard.models.fields import ParsedOrNone
+from dashboard.models.investigations import Investigation
+from dashboard.models.projects import Commit, Project
+from dashboard.models.runs import Run
+from perfci.diagnose.model import Cause
+from perfci.errors import BadInput
+from perfci.investigation import Finding
+
+
+class Alert(models.Model):
+    """One per culprit, however many metrics and scenarios it moved."""
+
+    class Kind(models.TextChoices):
+        REGRESSION = "regression"
+        BUDGET = "budget"
+        # From imported history, which no worker can rerun.
+        UNCONFIRMED = "unconfirmed"
+
+    class State(models.TextChoices):
+        OPEN = "open"
+        ACKNOWLEDGED = "acknowledged"
+        ACCEPTED = "accepted"
+        FALSE_ALARM = "false_alarm"
+        RESOLVED = "resolved"
+
+    # Still waiting for a fix.
+    ACTIVE = (State.OPEN, State.ACKNOWLEDGED)
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="alerts")
+    kind = models.CharField(max_length=16, choices=Kind)
+    state = models.CharField(max_length=16, choices=State, default=State.OPEN)
+    # It got worse after `good` and by `bad`. A budget may be breached with no good commit known.
+    good = models.ForeignKey(Commit, models.CASCADE, null=True, related_name="+")
+    bad = models.ForeignKey(Commit, models.CASCADE, related_name="+")
+    # `bad`, once the range is down to one commit.
+    culprit = models.ForeignKey(Commit, models.CASCADE, null=True, related_name="alerts")
+    # The commits just before `bad` could not run: say "first measurable at", not "since".
+    first_measurable = models.BooleanField(default=False)
+    # What got worse, in words: "mean TTFT 6.7% slower".
+    summary = models.TextField(default="")
+    causes_json = models.JSONField(default=list)
+    # The finding that opened it, for perfci.wording. Its SHAs predate any forced push.
+    finding_json = models.JSONField(null=True)
+    # The compare run that confirmed it first; its plan and verdict hold the figures.
+    run = models.ForeignKey(Run, models.RESTRICT, null=True, related_name="+")
+    # Each scenario's confirming compare run, and the profile runs behind the causes.
+    evidence = models.ManyToManyField(Run, related_name="alerts")
+    investigations = models.ManyToManyField(Investigation, related_name="alerts")
+    resolved_by = models.ForeignKey(Commit, models.SET_NULL, null=True, related_name="+")
+    issue_url = models.URLField(max_length=500, default="")
+    opened_at = models.DateTimeField(default=timezone.now)
+    resolved_at = models.DateTimeField(null=True)
+
+    finding = ParsedOrNone(Finding)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["project", "kind", "culprit"], name="one_alert_per_culprit"
+            )
+        ]
+        indexes = [models.Index(fields=["project", "state"], name="alerts_by_state")]
+
+    @property
+    def causes(self) -> list[Cause]:
+        """The likeliest first."""
+        return [Cause.model_validate(cause) for cause in self.causes_json]
+
+    @property
+    def url(self) -> str:
+        return settings.PUBLIC_URL + self.get_absolute_url()
+
+    def get_absolute_url(self) -> str:
+        return f"/alerts/{self.pk}/"
+
+    @transaction.atomic
+    def announce(self) -> None:
+        """Call once, when the new alert and its evidence are stored."""
+        self.history.create(event="opened", at=self.opened_at)
+        events.alert_opened.send(Alert, alert=self)
+
+    def acknowledge(self, user: User | None = None, note: str = "") -> None:
+        self._triage(self.State.ACKNOWLEDGED, "acknowledged", user, note)
+
+    def accept(self, user: User | None = None, note: str = "") -> None:
+        self._triage(self.State.ACCEPTED, "accepted", user, note)
+
+    def mark_false_alarm(self, user: User | None = None, note: str = "") -> None:
+        self._triage(self.State.FALSE_ALARM, "marked a false alarm", user, note)
+
+    def reopen(self, user: User | None = None, note: str = "") -> None:
+        self._triage(self.State.OPEN, "reopened", user, note)
+
+    def add_note(self, user: User | None, note: str) -> None:
+        self.history.create(event="noted", user=user, note=note)
+
+    @transaction.atomic
+    def link_issue(self, user: User | None, url: str) -> None:
+        self.issue_url = url
+        self.save(update_fields=["issue_url"])
+        self.history.create(event="linked", user=user, note=url)
+
+    @transaction.atomic
+    def resolve(self, commit: Commit | None, note: str = "") -> None:
+        """`commit` is where it recovered; None if a suite edit or a forced push ended it."""
+        unresolved = Alert.objects.filter(pk=self.pk, resolved_at=None)
+        # What a person decided stands, and the false-alarm rate rests on it.
+        was_active = unresolved.filter(state__in=self.ACTIVE).update(state=self.State.RESOLVED)
+        if unresolved.update(resolved_by=commit, resolved_at=timezone.now()):
+            self.refresh_from_db()
+            self.history.create(event="resolved", note=note)
+        if was_active:
+            events.alert_resolved.send(Alert, alert=self)
+
+    def narrow_to(self, culprit: Commit, parent: Commit) -> None:
+        self.culprit = self.bad = culprit
+        self.good, self.first_measurable = parent, False
+        self.save(update_fields=["culprit", "bad", "good", "first_measurable"])
+        self.history.create(event="narrowed", note=f"to {culprit.short_sha}")
+
+    @transaction.atomic
+    def _triage(self, state: str, event: str, user: User | None, note: str) -> None:
+        movable = Alert.objects.filter(pk=self.pk, resolved_at=None).exclude(state=state)
+        moved = movable.exclude(state=self.State.RESOLVED).update(state=state)
+        self.refresh_from_db(fields=["state", "resolved_at"])
+        if moved:
+            self.history.create(event=event, user=user, note=note)
+        elif self.resolved_at or self.state == self.State.RESOLVED:
+            raise BadInput(f"alert {self.pk} is resolved, so it cannot be {event}.")
+        elif note:
+            self.add_note(user, note)
+
+
+class AlertEvent(models.Model):
+    alert = models.ForeignKey(Alert, models.CASCADE, related_name="history")
+    event = models.CharField(max_length=32)
+    # Null where perfci itself acted, or someone with no account here.
+    user = models.ForeignKey(User, models.SET_NULL, null=True, related_name="+")
+    note = models.TextField(default="")
+    at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["id"]

@@ -1,0 +1,60 @@
+"""A column that holds one of perfci's frozen values."""
+
+import re
+from typing import Any, Generic, Self, TypeVar, overload
+
+from django.db import models
+from pydantic import BaseModel
+
+V = TypeVar("V", bound=BaseModel)
+
+_UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
+
+
+class Parsed(Generic[V]):
+    """Reads the JSON column `NAME_json` as a value, parsing it only when asked."""
+
+    def __init__(self, kind: type[V]) -> None:
+        self._kind = kind
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._column = f"{name}_json"
+        self._cache = f"_{name}_parsed"
+
+    @overload
+    def __get__(self, row: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, row: models.Model, owner: type) -> V: ...
+    def __get__(self, row: models.Model | None, owner: type) -> Any:
+        if row is None:
+            return self
+        stored = getattr(row, self._column)
+        source, value = row.__dict__.get(self._cache, (None, None))
+        if source is not stored:
+            value = None if stored is None else self._kind.model_validate(stored)
+            row.__dict__[self._cache] = (stored, value)
+        return value
+
+
+class ParsedOrNone(Parsed[V]):
+    """The same, for a column that may be null."""
+
+    @overload  # type: ignore[override]
+    def __get__(self, row: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, row: models.Model, owner: type) -> V | None: ...
+    def __get__(self, row: models.Model | None, owner: type) -> Any:
+        return super().__get__(row, owner)
+
+
+def as_json(value: BaseModel | None) -> Any:
+    return None if value is None else storable(value.model_dump(mode="json"))
+
+
+def storable(data: Any) -> Any:
+    """A server's log may hold NUL or half a surrogate pair, which PostgreSQL refuses."""
+    if isinstance(data, dict):
+        return {storable(key): storable(item) for key, item in data.items()}
+    if isinstance(data, list):
+        return [storable(item) for item in data]
+    return _UNSTORABLE.sub("\N{REPLACEMENT CHARACTER}", data) if isinstance(data, str) else data

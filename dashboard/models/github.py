@@ -1,0 +1,116 @@
+"""What GitHub told us, and the pull requests that we check."""
+
+from django.conf import settings
+from django.db import models
+from django.utils import timezone
+
+from dashboard.models.projects import Commit, Project
+from dashboard.models.runs import Run
+
+
+class Delivery(models.Model):
+    """An event that a webhook brought or that polling found."""
+
+    class State(models.TextChoices):
+        WAITING = "waiting"
+        HANDLED = "handled"
+        IGNORED = "ignored"
+        FAILED = "failed"
+
+    # GitHub's X-GitHub-Delivery. Empty where polling found it.
+    guid = models.CharField(max_length=100, default="")
+    # The same for every copy of one event.
+    key = models.CharField(max_length=64, unique=True)
+    event = models.CharField(max_length=100)
+    # owner/repository, in lower case.
+    repository = models.CharField(max_length=200)
+    title = models.TextField(default="")
+    # The fields that perfci reads, as JSON text: PostgreSQL's JSON refuses some strings.
+    payload = models.TextField(default="")
+    received_at = models.DateTimeField(default=timezone.now, db_index=True)
+    state = models.CharField(max_length=16, choices=State, default=State.WAITING)
+    # What it caused, why it was ignored, or what it waits for.
+    note = models.TextField(default="")
+    runs = models.ManyToManyField(Run, related_name="+")
+    attempts = models.PositiveIntegerField(default=0)
+    next_try_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        indexes = [
+            models.Index(
+                fields=["id"], condition=models.Q(state="waiting"), name="deliveries_waiting"
+            )
+        ]
+
+
+class GitHubPoll(models.Model):
+    """How far polling has read a project's pull requests and comments."""
+
+    project = models.OneToOneField(Project, models.CASCADE, related_name="github_poll")
+    tried_at = models.DateTimeField(null=True)
+    # Null until the pull requests that were open before perfci came have been noted.
+    listed_at = models.DateTimeField(null=True)
+    comments_since = models.DateTimeField()
+    error = models.TextField(default="")
+
+    @classmethod
+    def failing(cls) -> "list[GitHubPoll]":
+        """An error is left behind where polling has been turned off since."""
+        polls = cls.objects.exclude(error="").exclude(project__github="").select_related("project")
+        return [poll for poll in polls if settings.GITHUB and poll.project.options.poll_s]
+
+
+class PullRequest(models.Model):
+    project = models.ForeignKey(Project, models.CASCADE, related_name="pull_requests")
+    number = models.PositiveIntegerField()
+    head_sha = models.CharField(max_length=64)
+    base_branch = models.TextField()
+    from_fork = models.BooleanField()
+    is_open = models.BooleanField()
+    labelled = models.BooleanField()
+    # The commit that merging put on the base branch.
+    merged_sha = models.CharField(max_length=64, default="")
+    # By GitHub's clock: it orders deliveries.
+    updated_at = models.DateTimeField()
+    comment_id = models.BigIntegerField(null=True)
+    # Why the last command was refused, as plain text for the comment.
+    refusal = models.TextField(default="")
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["project", "number"], name="one_pull_per_number")
+        ]
+
+    def head_check(self) -> "Check | None":
+        return self.checks.filter(head__sha=self.head_sha).first()
+
+
+class Check(models.Model):
+    """One commit of a pull request, against its merge base."""
+
+    pull = models.ForeignKey(PullRequest, models.CASCADE, related_name="checks")
+    head = models.ForeignKey(Commit, models.CASCADE, related_name="+")
+    base = models.ForeignKey(Commit, models.CASCADE, related_name="+")
+    # Why it is not measured unless someone asks. Such a commit gets no check on GitHub.
+    skipped = models.TextField(default="")
+    # GitHub logins.
+    approved_by = models.CharField(max_length=100, default="")
+    accepted_by = models.CharField(max_length=100, default="")
+    accepted_scenarios = models.JSONField(default=list)
+    # The check run on GitHub, and whether it was last reported as completed.
+    check_run_id = models.BigIntegerField(null=True)
+    check_run_completed = models.BooleanField(default=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["pull", "head"], name="one_check_per_head")]
+
+    @property
+    def needs_approval(self) -> bool:
+        return self.pull.from_fork and not self.approved_by
+
+    def latest_runs(self, kind: str) -> dict[str, Run]:
+        """By scenario."""
+        runs = self.pull.project.runs.filter(
+            pull_request=self.pull.number, commit=self.head_id, base=self.base_id, kind=kind
+        )
+        return {run.scenario: run for run in runs.order_by("id")}

@@ -1,0 +1,62 @@
+"""One suspicion, pursued through runs to a finding."""
+
+from django.db import models
+from django.utils import timezone
+
+from dashboard.models.fields import Parsed, as_json
+from dashboard.models.fleet import Testbed
+from dashboard.models.projects import Commit, Project
+from perfci.investigation import Question, Step
+from perfci.results import Plan
+
+
+class Investigation(models.Model):
+    class Kind(models.TextChoices):
+        REGRESSION = "regression"
+        BUDGET = "budget"
+        RECOVERY = "recovery"
+
+    class State(models.TextChoices):
+        OPEN = "open"
+        CONFIRMED = "confirmed"
+        # Fresh trials did not bear the suspicion out.
+        DISMISSED = "dismissed"
+        # Fresh trials could not tell, or could not run.
+        UNRESOLVED = "unresolved"
+        CANCELLED = "cancelled"
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="investigations")
+    kind = models.CharField(max_length=16, choices=Kind)
+    scenario = models.CharField(max_length=200)
+    fingerprint = models.CharField(max_length=64)
+    testbed = models.ForeignKey(Testbed, models.PROTECT, related_name="investigations")
+    # The ends of its range. In a recovery `good` is still bad, and `bad` is the hoped-for fix.
+    good = models.ForeignKey(Commit, models.CASCADE, null=True, related_name="+")
+    bad = models.ForeignKey(Commit, models.CASCADE, related_name="+")
+    # Frozen when it opens, so that neither a suite edit nor a forced push moves its ground.
+    question_json = models.JSONField(default=dict)
+    shas = models.JSONField(default=list)
+    state = models.CharField(max_length=16, choices=State, default=State.OPEN)
+    # A sentence: what its run is for, or why it was dismissed or is unresolved.
+    note = models.TextField(default="")
+    findings_json = models.JSONField(default=list)
+    opened_at = models.DateTimeField(default=timezone.now)
+    closed_at = models.DateTimeField(null=True)
+
+    question = Parsed(Question)
+
+    class Meta:
+        indexes = [models.Index(fields=["project", "state"], name="investigations_by_state")]
+
+    def key_of(self, plan: Plan) -> str:
+        """The key of the run that carries out one of its plans."""
+        return f"investigation:{self.pk}:{plan.seed}"
+
+    def take_step(self, step: Step) -> None:
+        self.note = step.note
+        self.findings_json = [as_json(finding) for finding in step.findings]
+        self.state = self.State.CONFIRMED if step.state == "finished" else step.state
+        if self.state == self.State.UNRESOLVED and self.runs.filter(state="cancelled").exists():
+            self.state = self.State.CANCELLED
+        self.closed_at = None if self.state == self.State.OPEN else timezone.now()
+        self.save(update_fields=["note", "findings_json", "state", "closed_at"])

@@ -1,0 +1,51 @@
+"""Messages that must leave, written in the same transaction as what they report."""
+
+from datetime import timedelta
+
+from django.db import models
+from django.utils import timezone
+
+from dashboard.models.projects import Project
+
+# A message that has failed for this long is more than a hiccup.
+STUCK_AFTER = timedelta(minutes=5)
+
+
+class Outbox(models.Model):
+    class Channel(models.TextChoices):
+        MAIL = "mail"
+        GITHUB = "github", "GitHub"
+        SLACK = "slack"
+
+    # Says what is reported, and to whom, so that nothing is sent twice.
+    key = models.CharField(max_length=500, unique=True)
+    channel = models.CharField(max_length=32, choices=Channel)
+    # Chooses, in dashboard.outbox.delivery, the function that writes and sends it.
+    kind = models.CharField(max_length=32, default="")
+    project = models.ForeignKey(Project, models.CASCADE, null=True, related_name="+")
+    recipient = models.TextField(default="")
+    subject = models.TextField(default="")
+    payload = models.JSONField()
+    # A reply waits for the message that it follows.
+    follows = models.ForeignKey("self", models.CASCADE, null=True, related_name="+")
+    # Counts changes to a report that is kept up to date, so that none is lost during a send.
+    revision = models.PositiveIntegerField(default=0)
+    created_at = models.DateTimeField(default=timezone.now)
+    attempts = models.PositiveIntegerField(default=0)
+    next_try_at = models.DateTimeField(default=timezone.now)
+    # One sender has it until then.
+    held_until = models.DateTimeField(default=timezone.now)
+    last_error = models.TextField(default="")
+    sent_at = models.DateTimeField(null=True)
+
+    class Meta:
+        indexes = [
+            models.Index(
+                fields=["next_try_at"], condition=models.Q(sent_at=None), name="outbox_unsent"
+            )
+        ]
+
+    @classmethod
+    def stuck(cls) -> "models.QuerySet[Outbox]":
+        since = timezone.now() - STUCK_AFTER
+        return cls.objects.filter(sent_at=None, attempts__gt=0, created_at__lt=since)

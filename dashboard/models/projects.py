@@ -1,0 +1,68 @@
+"""Watched repositories and their commits."""
+
+from django.db import models
+from django.utils import timezone
+
+from dashboard.models.fields import Parsed
+from perfci.git import Mirror
+from perfci.suite import model as suites
+
+
+class Project(models.Model):
+    name = models.CharField(max_length=64, unique=True)
+    # As its author wrote it, and as it was read.
+    suite_text = models.TextField(default="")
+    suite_json = models.JSONField()
+    # The suite's owner/repository in lower case, to find a webhook's projects.
+    github = models.CharField(max_length=200, default="", db_index=True)
+    public = models.BooleanField(default=False)
+    created_at = models.DateTimeField(default=timezone.now)
+    polled_at = models.DateTimeField(null=True)
+    poll_error = models.TextField(default="")
+    # The branch's tip when pushes were last queued.
+    followed_sha = models.CharField(max_length=64, default="")
+
+    suite = Parsed(suites.Suite)
+
+    @property
+    def options(self) -> suites.Project:
+        """The suite's [project] table."""
+        assert self.suite.project
+        return self.suite.project
+
+    @property
+    def mirror(self) -> Mirror:
+        return Mirror(self.options.repo)
+
+    def get_absolute_url(self) -> str:
+        return f"/projects/{self.name}/"
+
+    def tip(self) -> "Commit | None":
+        return self.commits.filter(position__isnull=False).order_by("-position").first()
+
+    def lock(self) -> None:
+        """Be the project's only writer until this transaction ends. Take it before other rows."""
+        Project.objects.select_for_update(no_key=True).only("pk").get(pk=self.pk)
+
+
+class Commit(models.Model):
+    project = models.ForeignKey(Project, models.CASCADE, related_name="commits")
+    sha = models.CharField(max_length=64)
+    # The first parent's SHA; empty for a root.
+    parent = models.CharField(max_length=64, default="")
+    # In the branch's first-parent order. Null off the branch: a pull request, or forced away.
+    position = models.PositiveIntegerField(null=True)
+    subject = models.TextField(default="")
+    author_name = models.TextField(default="")
+    author_email = models.TextField(default="")
+    committed_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["project", "sha"], name="one_commit_per_sha"),
+            models.UniqueConstraint(fields=["project", "position"], name="one_commit_per_position"),
+        ]
+
+    @property
+    def short_sha(self) -> str:
+        return self.sha[:7]

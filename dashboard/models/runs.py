@@ -1,0 +1,233 @@
+"""Runs: the queue of record, and what came of each."""
+
+import logging
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import models
+from django.utils import timezone
+
+from dashboard import events
+from dashboard.models.fields import Parsed, ParsedOrNone, as_json
+from dashboard.models.fleet import Testbed, Worker
+from dashboard.models.projects import Commit, Project
+from perfci.diagnose.model import Diagnosis
+from perfci.results import Failure, Plan, Progress, Round, RunResult, Verdict, whole_rounds
+
+MAX_REQUEUES = 3
+# Not the plan above all, which is large.
+_WRITTEN_AT_THE_END = (
+    *("state", "ended_at", "needs_follow_up", "lease_ends_at", "lost_leases", "gpu_s"),
+    *("outcome", "cancel_reason", "progress_json", "verdict_json", "diagnosis_json"),
+    "failure_json",
+)
+
+log = logging.getLogger(__name__)
+
+
+class Priority(models.IntegerChoices):
+    """Lower goes first."""
+
+    OVERDUE_TIP = 10
+    PULL_REQUEST = 20
+    INVESTIGATION = 30
+    TRACK = 40
+    BACKFILL = 50
+
+
+class Run(models.Model):
+    """Call the methods that change its state in a transaction that holds its project's lock."""
+
+    class Kind(models.TextChoices):
+        TRACK = "track"
+        COMPARE = "compare"
+        PROFILE = "profile"
+
+    class State(models.TextChoices):
+        QUEUED = "queued"
+        RUNNING = "running"
+        DONE = "done"
+        FAILED = "failed"
+        CANCELLED = "cancelled"
+
+    class Trigger(models.TextChoices):
+        PUSH = "push"
+        PULL_REQUEST = "pull_request"
+        NIGHTLY = "nightly"
+        MANUAL = "manual"
+        INVESTIGATION = "investigation"
+        SUITE_EDIT = "suite_edit"
+
+    UNFINISHED = (State.QUEUED, State.RUNNING)
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="runs", db_index=False)
+    # Names the work, where it must not be queued twice.
+    key = models.CharField(max_length=400, null=True)
+    trigger = models.CharField(max_length=16, choices=Trigger)
+    priority = models.PositiveSmallIntegerField(choices=Priority)
+    investigation = models.ForeignKey(
+        "Investigation", models.SET_NULL, null=True, related_name="runs"
+    )
+    pull_request = models.PositiveIntegerField(null=True)
+
+    plan_json = models.JSONField()
+    # From the plan, so that claims and lists need not read it.
+    wire_version = models.PositiveSmallIntegerField()
+    kind = models.CharField(max_length=16, choices=Kind)
+    scenario = models.CharField(max_length=200)
+    fingerprint = models.CharField(max_length=64)
+    commit = models.ForeignKey(Commit, models.CASCADE, related_name="runs")
+    base = models.ForeignKey(Commit, models.CASCADE, null=True, related_name="+")
+    trusted = models.BooleanField()
+    gpus = models.PositiveIntegerField(default=0)
+    # It takes `gpus` on a host that has any, and the CPU elsewhere.
+    gpus_optional = models.BooleanField(default=False)
+    # Those that its worker must have: sorted, with commas.
+    labels = models.CharField(max_length=400, default="")
+    required_testbed = models.ForeignKey(Testbed, models.PROTECT, null=True, related_name="+")
+
+    state = models.CharField(max_length=16, choices=State, default=State.QUEUED)
+    # Counts claims. Only the current attempt may renew the lease or end the run.
+    attempt = models.PositiveIntegerField(default=0)
+    # The id of each attempt's worker, which may still upload that attempt's trials.
+    holders = models.JSONField(default=list)
+    lost_leases = models.PositiveSmallIntegerField(default=0)
+    worker = models.ForeignKey(Worker, models.SET_NULL, null=True, related_name="runs")
+    testbed = models.ForeignKey(Testbed, models.PROTECT, null=True, related_name="runs")
+    lease_ends_at = models.DateTimeField(null=True)
+    progress_json = models.JSONField(null=True)
+    # The whole rounds of the current attempt.
+    rounds = models.PositiveIntegerField(default=0)
+    queued_at = models.DateTimeField(default=timezone.now)
+    started_at = models.DateTimeField(null=True)
+    ended_at = models.DateTimeField(null=True)
+    # Time held, times GPUs held, over the attempts that have ended.
+    gpu_s = models.FloatField(default=0)
+
+    # The verdict's, or "failed"; empty where there is neither.
+    outcome = models.CharField(max_length=16, default="")
+    verdict_json = models.JSONField(null=True)
+    diagnosis_json = models.JSONField(null=True)
+    failure_json = models.JSONField(null=True)
+    cancel_reason = models.TextField(default="")
+    # It has ended, and history and its investigation have yet to take that in.
+    needs_follow_up = models.BooleanField(default=False)
+
+    plan = Parsed(Plan)
+    progress = ParsedOrNone(Progress)
+    verdict = ParsedOrNone(Verdict)
+    diagnosis = ParsedOrNone(Diagnosis)
+    failure = ParsedOrNone(Failure)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "key"], name="one_run_per_key")]
+        indexes = [
+            models.Index(fields=["state", "priority", "id"], name="runs_in_claim_order"),
+            models.Index(fields=["project", "-id"], name="runs_newest_first"),
+            models.Index(fields=["project", "state", "-id"], name="runs_by_state"),
+            models.Index(fields=["project", "kind", "-id"], name="runs_by_kind"),
+            models.Index(fields=["project", "scenario", "kind", "-id"], name="runs_by_scenario"),
+            models.Index(fields=["project", "pull_request"], name="runs_by_pull_request"),
+            models.Index(fields=["project", "ended_at"], name="runs_by_end"),
+            models.Index(
+                fields=["id"], condition=models.Q(needs_follow_up=True), name="runs_to_follow_up"
+            ),
+        ]
+
+    def get_absolute_url(self) -> str:
+        return f"/runs/{self.pk}/"
+
+    @property
+    def result(self) -> RunResult:
+        """Of a run that has ended, without its trials."""
+        parts = {"verdict": self.verdict, "diagnosis": self.diagnosis, "failure": self.failure}
+        return RunResult.model_validate({"state": self.state, **parts})
+
+    def whole_rounds(self) -> list[Round]:
+        """Those of the current attempt."""
+        return whole_rounds([trial.result for trial in self.trials.filter(attempt=self.attempt)])
+
+    def attempt_gpu_s(self) -> float:
+        """What the attempt in progress has used so far."""
+        if not (self.started_at and self.lease_ends_at and self.worker and self.worker.gpus):
+            return 0
+        held = min(timezone.now(), self.lease_ends_at) - self.started_at
+        return self.gpus * max(0, held.total_seconds())
+
+    def claim(self, worker: Worker) -> bool:
+        """One conditional update, which needs no lock. False if another worker was first."""
+        now = timezone.now()
+        claimed = {
+            "state": self.State.RUNNING,
+            "attempt": self.attempt + 1,
+            "holders": [*self.holders, worker.pk],
+            "worker": worker,
+            "testbed_id": worker.testbed_id,
+            "lease_ends_at": now + timedelta(seconds=settings.LEASE_S),
+            "started_at": now,
+            "rounds": 0,
+        }
+        waiting = Run.objects.filter(pk=self.pk, state=self.State.QUEUED, attempt=self.attempt)
+        if won := waiting.update(**claimed):
+            for name, value in claimed.items():
+                setattr(self, name, value)
+            log.info("run %d: attempt %d started on %s", self.pk, self.attempt, worker.name)
+            events.run_started.send(Run, run=self)
+        return bool(won)
+
+    def resume(self) -> bool:
+        """The attempt that lost its lease goes on after all. False if the run is not waiting."""
+        if self.state != self.State.QUEUED:
+            return False
+        self.state = self.State.RUNNING
+        self.lost_leases = max(0, self.lost_leases - 1)
+        # The time until now is in gpu_s already.
+        self.started_at = timezone.now()
+        self.lease_ends_at = self.started_at + timedelta(seconds=settings.LEASE_S)
+        self.save()
+        log.info("run %d: attempt %d goes on", self.pk, self.attempt)
+        events.run_started.send(Run, run=self)
+        return True
+
+    def hand_back(self) -> None:
+        """Its worker cannot go on, which is no fault of the run's."""
+        self._end_attempt(self.State.QUEUED)
+        self.save()
+        log.info("run %d: queued again", self.pk)
+
+    def lose_lease(self) -> None:
+        self.lost_leases += 1
+        if self.lost_leases <= MAX_REQUEUES:
+            self.hand_back()
+            return
+        reason = (
+            f"its worker went silent {self.lost_leases} times. Look in the worker's log, and in "
+            "the host's for a process killed for lack of memory."
+        )
+        self.finish(RunResult(state="failed", failure=Failure(stage="worker", reason=reason)))
+
+    def finish(self, result: RunResult) -> None:
+        self.verdict_json = as_json(result.verdict)
+        self.diagnosis_json = as_json(result.diagnosis)
+        self.failure_json = as_json(result.failure)
+        judged = result.verdict.outcome if result.verdict else ""
+        self.outcome = "failed" if result.state == "failed" else judged
+        self._end(result.state)
+
+    def cancel(self, reason: str) -> None:
+        self.cancel_reason = reason
+        self._end(self.State.CANCELLED)
+
+    def _end(self, state: str) -> None:
+        self._end_attempt(state)
+        self.ended_at = timezone.now()
+        self.needs_follow_up = True
+        self.save(update_fields=_WRITTEN_AT_THE_END)
+        log.info("run %d: %s", self.pk, state)
+        events.run_ended.send(Run, run=self)
+
+    def _end_attempt(self, state: str) -> None:
+        self.gpu_s += self.attempt_gpu_s()
+        self.state = state
+        self.lease_ends_at = None
+        self.progress_json = None

@@ -1,0 +1,61 @@
+"""History: one value per commit."""
+
+from django.db import models
+from django.utils import timezone
+
+from dashboard.models.fleet import Testbed
+from dashboard.models.projects import Commit, Project
+from dashboard.models.runs import Run
+
+
+class Series(models.Model):
+    class Role(models.TextChoices):
+        SUBJECT = "subject"
+        REFERENCE = "reference"
+        # In percent, positive when the subject is worse.
+        OVERHEAD = "overhead"
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="series", db_index=False)
+    scenario = models.CharField(max_length=200)
+    # perfci.suite.fingerprint: a suite edit that changes what is measured starts a new series.
+    fingerprint = models.CharField(max_length=64)
+    testbed = models.ForeignKey(Testbed, models.PROTECT, related_name="series")
+    metric = models.CharField(max_length=64)
+    role = models.CharField(max_length=16, choices=Role)
+    # The scenario's own words for what was not real; empty if all was.
+    simulated = models.TextField(default="")
+    # For watched metrics: the SHA of the first commit after each change, in order.
+    change_points = models.JSONField(default=list)
+    # For watched metrics: one point's standard deviation, in percent of the level.
+    noise_pct = models.FloatField(null=True)
+    # Moves whenever its points, their order or its change points do.
+    updated_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["project", "scenario", "fingerprint", "testbed", "metric", "role"],
+                name="one_series_per_metric_and_role",
+            )
+        ]
+
+    def on_branch(self) -> "models.QuerySet[Point]":
+        """Its points in first-parent order."""
+        return self.points.filter(commit__position__isnull=False).order_by("commit__position")
+
+
+class Point(models.Model):
+    series = models.ForeignKey(Series, models.CASCADE, related_name="points", db_index=False)
+    commit = models.ForeignKey(Commit, models.CASCADE, related_name="points")
+    # Null where it was imported.
+    run = models.ForeignKey(Run, models.CASCADE, null=True, related_name="points")
+    value = models.FloatField()
+    # Each round's value, and the least and the greatest of them. An import has none.
+    rounds = models.JSONField(default=list)
+    low = models.FloatField(null=True)
+    high = models.FloatField(null=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["series", "commit"], name="one_point_per_commit")
+        ]

@@ -1,0 +1,1 @@
+"""Messages about perfci's own health, so that silence is never mistaken for it."""

@@ -1,0 +1,28 @@
+"""Put a message in the outbox. Call these in the transaction of what the message reports."""
+
+from typing import Any
+
+from django.db.models import F
+from django.utils import timezone
+
+from dashboard.celery import nudge
+from dashboard.models import Outbox
+
+
+def post(key: str, channel: str, kind: str, **columns: Any) -> Outbox:
+    """Once for each key."""
+    defaults = {"channel": channel, "kind": kind, **columns}
+    message, is_new = Outbox.objects.get_or_create(key=key, defaults=defaults)
+    if is_new:
+        nudge(f"send-{channel}")
+    return message
+
+
+def post_again(key: str, channel: str, kind: str, **columns: Any) -> None:
+    """For a report that is written as it is sent, so that a retry never brings back old news."""
+    now = timezone.now()
+    message = Outbox.objects.filter(key=key)
+    if not message.update(revision=F("revision") + 1):
+        post(key, channel, kind, **columns)
+    elif message.exclude(sent_at=None).update(sent_at=None, created_at=now, next_try_at=now):
+        nudge(f"send-{channel}")

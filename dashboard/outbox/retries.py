@@ -1,0 +1,34 @@
+"""When to try again."""
+
+from datetime import datetime, timedelta
+
+from django.utils import timezone
+
+from perfci.errors import PerfciError
+
+LONGEST_PAUSE_S = 600
+
+
+class Unavailable(PerfciError):
+    """An outside system did not do what was asked. The message holds no secret."""
+
+    def __init__(self, message: str, retry_after_s: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after_s = retry_after_s
+
+
+def next_try_at(failures: int, error: Exception) -> datetime:
+    """Pauses grow gently, so that a message is late by about a third of the outage at most."""
+    pause_s = min(LONGEST_PAUSE_S, 1.3 ** min(failures, 100))
+    asked_s = error.retry_after_s if isinstance(error, Unavailable) else 0
+    return timezone.now() + timedelta(seconds=max(pause_s, asked_s))
+
+
+def reason_for(error: Exception) -> str:
+    known = isinstance(error, PerfciError)
+    return storable(str(error) if known else f"a fault in perfci: {error!r}")[:1000]
+
+
+def storable(text: str) -> str:
+    """PostgreSQL refuses NUL."""
+    return text.replace("\0", "")

@@ -1,0 +1,66 @@
+"""An incoming webhook of Slack, or of anything that takes Slack's {"text": ...}."""
+
+import html
+from collections.abc import Sequence
+
+import httpx
+from django.conf import settings
+
+from dashboard.models import Outbox, Project
+from dashboard.outbox.posting import post
+from dashboard.outbox.retries import Unavailable
+
+TIMEOUT_S = 15
+MAX_LINE_LENGTH = 1000
+
+
+def post_to_slack(
+    key: str,
+    project: Project | None,
+    subject: str,
+    lines: Sequence[str],
+    url: str,
+    follows: str = "",
+) -> None:
+    if not settings.SLACK_URL:
+        return
+    first = Outbox.objects.filter(key=f"{follows}/slack").first()
+    if follows and not first:
+        # Nobody there heard of what has now ended.
+        return
+    text = "\n".join([f"*{_escaped(subject)}*", *map(_escaped, lines), f"<{url}|Open in perfci>"])
+    post(
+        f"{key}/slack",
+        Outbox.Channel.SLACK,
+        "slack",
+        project=project,
+        subject=subject,
+        payload={"text": text},
+        follows=first,
+    )
+
+
+def send(message: Outbox) -> None:
+    send_text(message.payload["text"])
+
+
+def send_text(text: str) -> None:
+    if not settings.SLACK_URL:
+        raise Unavailable("PERFCI_SLACK_URL is no longer set.")
+    # The URL is the secret, so no error quotes it.
+    try:
+        answer = httpx.post(settings.SLACK_URL, json={"text": text}, timeout=TIMEOUT_S)
+    except httpx.HTTPError as error:
+        raise Unavailable(f"cannot reach PERFCI_SLACK_URL: {type(error).__name__}.") from None
+    if not answer.is_success:
+        asked = answer.headers.get("retry-after", "")
+        raise Unavailable(
+            f"PERFCI_SLACK_URL answered {answer.status_code} {answer.reason_phrase}.",
+            retry_after_s=min(int(asked), 3600) if asked.isdecimal() else 0,
+        )
+
+
+def _escaped(text: str) -> str:
+    # Slack's mentions and links are in angle brackets; Mattermost also acts on a bare @channel.
+    line = " ".join(text.split())[:MAX_LINE_LENGTH]
+    return html.escape(line, quote=False).replace("@", "@\N{ZERO WIDTH SPACE}")

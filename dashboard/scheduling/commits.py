@@ -1,0 +1,105 @@
+"""Keep a project's stored commits in step with its repository."""
+
+from django.db import transaction
+
+from dashboard.models import Commit, Project
+from dashboard.scheduling.forced_pushes import carry_over
+from perfci.errors import BadInput
+from perfci.git import CommitInfo, Mirror, git, without_credentials
+from perfci.suite import model as suites
+
+_BATCH = 500
+
+
+def commit_of(project: Project, sha: str) -> Commit:
+    """The row of a commit that is stored, or that the project's mirror has fetched."""
+    if known := project.commits.filter(sha=sha).first():
+        return known
+    mirror = project.mirror
+    info = mirror.commit(mirror.resolve(sha))
+    return project.commits.get_or_create(sha=info.sha, defaults=_columns(info))[0]
+
+
+def fetch_branch(options: suites.Project) -> None:
+    """May take minutes, so call it outside a transaction."""
+    mirror = Mirror(options.repo)
+    mirror.fetch()
+    if not mirror.has(_ref(options)):
+        raise BadInput(
+            f'{without_credentials(options.repo)} has no branch "{options.branch}". '
+            'Set "branch" in the suite\'s [project] to the one to watch.'
+        )
+    mirror.keep([mirror.commit(_ref(options)).sha])
+
+
+def is_trusted(commit: Commit) -> bool:
+    """Asking for a stranger's pull request by its SHA makes its code no more trusted."""
+    if commit.position is not None:
+        return True
+    if earlier := set(commit.runs.values_list("trusted", flat=True)):
+        return all(earlier)
+    # GitHub serves any fork's commit by its SHA. Only those who may push put one on a branch.
+    holding = ("for-each-ref", "--count=1", f"--contains={commit.sha}", "refs/heads", "refs/tags")
+    return bool(git("--git-dir=.", *holding, cwd=commit.project.mirror.path))
+
+
+def fetch_commits(project: Project) -> Commit:
+    """Fetch, bring positions up to date, and return the branch's tip."""
+    fetch_branch(project.options)
+    return number_commits(project)
+
+
+@transaction.atomic
+def number_commits(project: Project) -> Commit:
+    # The mirror is read under the lock, or a slower caller would store an older tip.
+    project.lock()
+    mirror, stored_tip = project.mirror, project.tip()
+    tip = mirror.commit(_ref(project.options)).sha
+    if stored_tip and stored_tip.sha == tip:
+        return stored_tip
+    grown = stored_tip and mirror.has(stored_tip.sha) and mirror.first_parents(tip, stored_tip.sha)
+    if stored_tip and grown and grown[0].parent == stored_tip.sha:
+        _append(project, grown, (stored_tip.position or 0) + 1)
+    else:
+        _renumber(project, mirror.first_parents(tip))
+    return project.commits.get(sha=tip)
+
+
+def _renumber(project: Project, branch: list[CommitInfo]) -> None:
+    on_branch = project.commits.filter(position__isnull=False).order_by("position")
+    pairs = zip(on_branch.values_list("sha", flat=True), branch, strict=False)
+    shared = sum(stored == info.sha for stored, info in pairs)
+    rewritten = on_branch.filter(position__gte=shared)
+    before = list(rewritten)
+    rewritten.update(position=None)
+    _append(project, branch[shared:], shared)
+    staying = {info.sha for info in branch[shared:]}
+    if dropped := [commit for commit in before if commit.sha not in staying]:
+        carry_over(project, dropped, list(on_branch.filter(position__gte=shared)))
+
+
+def _append(project: Project, commits: list[CommitInfo], first_position: int) -> None:
+    Commit.objects.bulk_create(
+        [
+            Commit(project=project, sha=info.sha, position=position, **_columns(info))
+            for position, info in enumerate(commits, first_position)
+        ],
+        batch_size=_BATCH,
+        update_conflicts=True,
+        unique_fields=["project", "sha"],
+        update_fields=["position"],
+    )
+
+
+def _ref(options: suites.Project) -> str:
+    return f"refs/heads/{options.branch}"
+
+
+def _columns(info: CommitInfo) -> dict[str, object]:
+    return {
+        "parent": info.parent or "",
+        "subject": info.subject,
+        "author_name": info.author_name,
+        "author_email": info.author_email,
+        "committed_at": info.committed_at,
+    }

@@ -1,0 +1,54 @@
+"""Nightly scenarios, and a tip that is measured daily whatever else wants the GPUs."""
+
+from datetime import timedelta
+
+from django.db import transaction
+from django.utils import timezone
+
+from dashboard.models import Commit, Priority, Project, Run
+from dashboard.scheduling.tracking import queue_track, track_runs
+from perfci.suite.model import Scenario
+
+DAY = timedelta(days=1)
+
+
+def queue_first_tip(project: Project) -> None:
+    """Give a scenario that has never been tracked a point to compare the next push with."""
+    tip = project.tip()
+    for scenario in project.suite.scenarios.values():
+        if tip and "push" in scenario.on and not track_runs(project, scenario).exists():
+            queue_track(tip, scenario, Run.Trigger.PUSH, Priority.TRACK)
+
+
+def queue_daily_runs() -> None:
+    for project in Project.objects.all():
+        with transaction.atomic():
+            project.lock()
+            tip = project.tip()
+            for scenario in project.suite.scenarios.values():
+                if tip and "nightly" in scenario.on:
+                    _queue_nightly(project, scenario, tip)
+                if tip and {"push", "nightly"} & set(scenario.on):
+                    _hurry_overdue_tip(project, scenario, tip)
+
+
+def _queue_nightly(project: Project, scenario: Scenario, tip: Commit) -> None:
+    midnight = timezone.now().replace(hour=0, minute=0, second=0, microsecond=0)
+    today = track_runs(project, scenario).filter(queued_at__gte=midnight)
+    tonight_is_done = today.filter(trigger=Run.Trigger.NIGHTLY) | today.filter(commit=tip)
+    if project.created_at < midnight and not tonight_is_done.exists():
+        queue_track(tip, scenario, Run.Trigger.NIGHTLY, Priority.TRACK, retry=True)
+
+
+def _hurry_overdue_tip(project: Project, scenario: Scenario, tip: Commit) -> None:
+    """A tip that has its point is not measured again: the same code would only cost GPU time."""
+    yesterday = timezone.now() - DAY
+    runs = track_runs(project, scenario)
+    # Backfill and the like measure old commits, which says nothing of the branch today.
+    current = runs.filter(priority__lte=Priority.TRACK) | runs.filter(commit=tip)
+    hurried = runs.filter(priority=Priority.OVERDUE_TIP, state__in=Run.UNFINISHED)
+    recent = current.filter(started_at__gte=yesterday) | current.filter(ended_at__gte=yesterday)
+    if project.created_at > yesterday or hurried.exists() or recent.exists():
+        return
+    queue_track(tip, scenario, Run.Trigger.PUSH, Priority.OVERDUE_TIP, retry=True)
+    runs.filter(commit=tip, state=Run.State.QUEUED).update(priority=Priority.OVERDUE_TIP)

@@ -1,0 +1,84 @@
+"""After a forced push, points follow the code that they measured and alerts follow their patch.
+
+A commit that was forced away keeps its row, its runs and its points; it loses only its position.
+"""
+
+from collections.abc import Sequence
+
+from django.db.models import Q
+from django.utils import timezone
+
+from dashboard.celery import nudge
+from dashboard.models import Alert, Commit, Point, Project, Series
+from perfci.git import GitError
+
+# Each costs a few calls to git.
+MAX_COMMITS_SEARCHED = 200
+
+
+def carry_over(project: Project, dropped: Sequence[Commit], added: Sequence[Commit]) -> None:
+    stranded = project.runs.filter(state="queued", trigger="push", commit__position=None)
+    for run in stranded.select_for_update(of=["self"], no_key=True):
+        run.cancel("its commit was forced off the branch")
+    _copy_points(project, dropped[-MAX_COMMITS_SEARCHED:], added[-MAX_COMMITS_SEARCHED:])
+    for alert in project.alerts.filter(Q(bad__position=None) | Q(good__position=None)):
+        _follow_patch(alert, added)
+    _review_again(project)
+
+
+def successor_of(commit: Commit, candidates: Sequence[Commit]) -> Commit | None:
+    """The candidate that makes the same change."""
+    mirror = commit.project.mirror
+    likeliest_last = sorted(candidates, key=lambda each: each.subject == commit.subject)
+    try:
+        patch = mirror.patch_id(commit.sha)
+        for candidate in reversed(likeliest_last[-MAX_COMMITS_SEARCHED:]):
+            if patch and mirror.patch_id(candidate.sha) == patch:
+                return candidate
+    except GitError:
+        # The suite now names another repository, which never had this commit.
+        return None
+    return None
+
+
+def _review_again(project: Project) -> None:
+    """A branch that was only wound back brings no new run to prompt it."""
+    project.series.update(updated_at=timezone.now())
+    one_of_each = {
+        (series.scenario, series.fingerprint, series.testbed_id): series
+        for series in project.series.filter(role=Series.Role.SUBJECT)
+    }
+    newest = [series.on_branch().last() for series in one_of_each.values()]
+    runs = project.runs.filter(pk__in=[point.run_id for point in newest if point])
+    runs.update(needs_follow_up=True)
+    nudge("follow-up")
+
+
+def _copy_points(project: Project, dropped: Sequence[Commit], added: Sequence[Commit]) -> None:
+    mirror = project.mirror
+    measured = [each for each in dropped if each.points.exists() and mirror.has(each.sha)]
+    by_tree = {mirror.tree(each.sha): each for each in measured}
+    for commit in added if by_tree else ():
+        if same_files := by_tree.get(mirror.tree(commit.sha)):
+            points = list(same_files.points.all())
+            for point in points:
+                point.pk, point.commit = None, commit
+            Point.objects.bulk_create(points, ignore_conflicts=True)
+
+
+def _follow_patch(alert: Alert, added: Sequence[Commit]) -> None:
+    project, old = alert.project, alert.bad
+    new = old if old.position is not None else successor_of(old, added)
+    if new is None or new == old:
+        return
+    if alert.culprit:
+        if project.alerts.filter(kind=alert.kind, culprit=new).exists():
+            return
+        alert.culprit = new
+        alert.good = project.commits.filter(sha=new.parent).first()
+    elif alert.good and alert.good.position is None:
+        alert.good = successor_of(alert.good, added) or alert.good
+    alert.bad = new
+    alert.save(update_fields=["culprit", "good", "bad"])
+    note = f"a forced push turned {old.short_sha} into {new.short_sha}"
+    alert.history.create(event="moved", note=note)

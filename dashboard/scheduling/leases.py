@@ -1,0 +1,68 @@
+"""A run belongs to its worker for as long as the worker keeps saying so."""
+
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import connection, transaction
+from django.db.models import Q
+from django.utils import timezone
+
+from dashboard.celery import nudge, wake_workers
+from dashboard.models import Run, Token
+from dashboard.models.fields import as_json
+from dashboard.scheduling.pulses import has_been_up_for
+from dashboard.scheduling.queue import hold
+from perfci.results import Progress
+
+# In SQL, since every busy worker renews every few seconds: building these two statements through
+# the ORM would take more of the web's time than all claims together.
+_RENEW = """
+    UPDATE dashboard_run SET lease_ends_at = %s, progress_json = %s
+    WHERE id = %s AND attempt = %s AND state = 'running'
+    AND EXISTS (SELECT 1 FROM dashboard_worker w WHERE w.id = worker_id AND w.token_id = %s)
+"""
+_NOTE_SEEN = """
+    UPDATE dashboard_worker SET seen_at = %s
+    WHERE id = (SELECT worker_id FROM dashboard_run WHERE id = %s)
+"""
+
+
+def renew_lease(token: Token, run_id: int, attempt: int, progress: Progress | None) -> bool:
+    """False unless that attempt is in progress, on a worker of this token."""
+    now, adapt = timezone.now(), connection.ops.adapt_datetimefield_value
+    ends_at = adapt(now + timedelta(seconds=settings.LEASE_S))
+    shown = Run._meta.get_field("progress_json").get_db_prep_save(as_json(progress), connection)
+    with connection.cursor() as cursor:
+        cursor.execute(_RENEW, [ends_at, shown, run_id, attempt, token.pk])
+        if is_held := bool(cursor.rowcount):
+            cursor.execute(_NOTE_SEEN, [adapt(now), run_id])
+    return is_held
+
+
+@transaction.atomic
+def resume_attempt(run: Run, attempt: int) -> bool:
+    """A worker that was only cut off goes on, unless another has taken its place."""
+    hold(run)
+    return run.attempt == attempt and (run.state == Run.State.RUNNING or run.resume())
+
+
+def expire_leases() -> None:
+    # Silence is the worker's fault only if it could have been heard for a whole lease.
+    if has_been_up_for("web", settings.LEASE_S):
+        take_back(Q(lease_ends_at__lt=timezone.now()))
+
+
+def take_back(lost: Q, *, begun: bool = True) -> None:
+    """A run that was never begun loses none of its tries."""
+    runs = Run.objects.filter(lost, state=Run.State.RUNNING)
+    # There is seldom any, and asking is much cheaper than listing.
+    for run in list(runs) if runs.exists() else ():
+        with transaction.atomic():
+            hold(run)
+            if runs.filter(pk=run.pk).exists():
+                if begun:
+                    run.lose_lease()
+                else:
+                    run.hand_back()
+                wake_workers()
+                nudge("follow-up")

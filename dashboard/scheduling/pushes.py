@@ -1,0 +1,87 @@
+"""Queue what was pushed: the newest commit first, and the rest as GPUs are free."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from django.db import transaction
+
+from dashboard.models import Commit, Priority, Project, Run
+from dashboard.scheduling.commits import fetch_commits
+from dashboard.scheduling.queue import cancel_run
+from dashboard.scheduling.tracking import queue_track, track_runs
+from perfci.suite import model as suites
+
+# Per scenario. Commits beyond it are skipped, and bisection visits them if something changed.
+MAX_BACKLOG = 50
+
+
+def queue_push(project: Project, before: str | None = None, after: str | None = None) -> list[Run]:
+    """Fetch, and queue the branch's commits that follow `before`, up to `after`.
+
+    By default those are the commits not yet seen. Returns the runs that are new.
+    """
+    tip = fetch_commits(project)
+    project.refresh_from_db()
+    newest = project.commits.filter(sha=after, position__isnull=False).first() or tip
+    commits = _pushed(project, before or project.followed_sha, newest)
+    relevant = [commit for commit in commits if _is_relevant(commit)]
+    queued = []
+    with transaction.atomic():
+        project.lock()
+        for scenario in project.suite.scenarios.values():
+            if "push" in scenario.on:
+                runs = [queue_track(c, scenario, "push", Priority.TRACK) for c in relevant]
+                queued += [run for run in runs if run]
+                _put_newest_first(project, scenario)
+        if not before or newest == tip:
+            Project.objects.filter(pk=project.pk).update(followed_sha=tip.sha)
+    return queued
+
+
+def touches_watched_paths(options: suites.Project, changed: Iterable[str]) -> bool:
+    return any(
+        (not options.paths or _matches(path, options.paths))
+        and not _matches(path, options.ignore_paths)
+        for path in changed
+    )
+
+
+def _matches(path: str, globs: Iterable[str]) -> bool:
+    """`*` crosses folders, `**/` may stand for none, and a folder covers all that is in it."""
+    return any(
+        fnmatchcase(path, form) or fnmatchcase(path, f"{form.rstrip('/')}/*")
+        for glob in globs
+        for form in (glob.removeprefix("./"), glob.removeprefix("./").replace("**/", ""))
+    )
+
+
+def _is_relevant(commit: Commit) -> bool:
+    options = commit.project.options
+    if not (commit.parent and (options.paths or options.ignore_paths)):
+        return True
+    changed = commit.project.mirror.changed_paths(commit.parent, commit.sha)
+    return touches_watched_paths(options, changed)
+
+
+def _pushed(project: Project, before: str, newest: Commit) -> list[Commit]:
+    """Newest first. With no known start, as on a new branch, only the newest."""
+    mirror = project.mirror
+    if not before or not mirror.has(before):
+        return [newest]
+    shas = [info.sha for info in mirror.first_parents(newest.sha, before, limit=MAX_BACKLOG + 1)]
+    # A forced push that only removes commits brings none, yet it makes a new tip.
+    wanted = shas or ([] if before == newest.sha else [newest.sha])
+    return list(project.commits.filter(sha__in=wanted).order_by("-position"))
+
+
+def _put_newest_first(project: Project, scenario: suites.Scenario) -> None:
+    pushed = track_runs(project, scenario).filter(trigger="push", state=Run.State.QUEUED)
+    waiting = list(pushed.filter(commit__position__isnull=False).order_by("-commit__position"))
+    if not waiting:
+        return
+    newest, *older = waiting
+    pushed.filter(pk__in=[run.pk for run in older]).update(priority=Priority.BACKFILL)
+    # On a busy branch each tip is soon replaced, and its successor must not start from the back.
+    pushed.filter(pk=newest.pk).update(priority=min(run.priority for run in waiting))
+    for run in older[MAX_BACKLOG:]:
+        cancel_run(run, "skipped, because workers fell behind")

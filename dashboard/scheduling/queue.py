@@ -1,0 +1,85 @@
+"""Put runs on the queue, and take them off."""
+
+from typing import Any
+
+from django.db import transaction
+
+from dashboard.celery import nudge, wake_workers
+from dashboard.models import Investigation, Project, Run, Testbed
+from dashboard.models.fields import as_json
+from dashboard.scheduling.commits import commit_of
+from perfci.results import Plan, RunKind
+from perfci.suite.fingerprint import fingerprint
+from perfci.suite.model import Scenario
+
+
+def plan_for(project: Project, scenario: Scenario, kind: RunKind, head: str, **more: Any) -> Plan:
+    """`more` sets other fields of the plan, such as base, trusted and fetch_refs."""
+    targets = project.suite.targets_of(scenario)
+    repo = project.options.repo
+    return Plan(kind=kind, repo=repo, scenario=scenario, targets=targets, head=head, **more)
+
+
+def gpus_of(scenario: Scenario) -> int:
+    """How many it takes on a host that has GPUs."""
+    each = scenario.gpus_per_instance
+    return scenario.instances * (1 if each is None else each)
+
+
+@transaction.atomic
+def queue_run(
+    project: Project,
+    plan: Plan,
+    *,
+    trigger: str,
+    priority: int,
+    key: str | None = None,
+    testbed: Testbed | None = None,
+    investigation: Investigation | None = None,
+    pull_request: int | None = None,
+) -> Run:
+    """Queue a run, or return the one that already has this key, whatever its state.
+
+    The project's mirror must have fetched the plan's commits.
+    """
+    project.lock()
+    if key and (earlier := project.runs.filter(key=key).first()):
+        return earlier
+    run = project.runs.create(
+        key=key,
+        trigger=trigger,
+        priority=priority,
+        investigation=investigation,
+        pull_request=pull_request,
+        plan_json=as_json(plan),
+        wire_version=plan.wire_version,
+        kind=plan.kind,
+        scenario=plan.scenario.name,
+        fingerprint=fingerprint(plan.scenario, plan.targets),
+        commit=commit_of(project, plan.head),
+        base=commit_of(project, plan.base) if plan.base else None,
+        trusted=plan.trusted,
+        gpus=gpus_of(plan.scenario),
+        gpus_optional=plan.scenario.gpus_per_instance is None,
+        labels=",".join(sorted(set(plan.scenario.labels))),
+        required_testbed=testbed,
+    )
+    wake_workers()
+    return run
+
+
+@transaction.atomic
+def cancel_run(run: Run, reason: str) -> bool:
+    """False if it had ended. A worker that holds it stops when it next renews its lease."""
+    hold(run)
+    if run.state not in Run.UNFINISHED:
+        return False
+    run.cancel(reason)
+    nudge("follow-up")
+    return True
+
+
+def hold(run: Run) -> None:
+    """Lock a run's project and then the run, and bring it up to date."""
+    Project(pk=run.project_id).lock()
+    run.refresh_from_db(from_queryset=Run.objects.select_for_update(no_key=True))

@@ -1,0 +1,88 @@
+"""Work through the table of jobs, each in its own thread so that a slow one delays no other."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from django.db import close_old_connections
+from django.utils.module_loading import import_string
+
+from dashboard.celery import broker
+from dashboard.scheduling import pulses
+from dashboard.scheduling.jobs import JOBS
+from perfci.broker import SCHEDULER_QUEUE
+
+PAUSE_AFTER_FAULT_S = 5
+# Longer than the database takes to restart.
+FAILING_AFTER_S = 60
+# Long enough for a slow fetch, or for a day's pruning.
+STUCK_AFTER_S = 600
+
+log = logging.getLogger(__name__)
+
+
+class Routine:
+    """One job, again and again."""
+
+    def __init__(self, name: str, job: Callable[[], object], every_s: float) -> None:
+        self.name, self._job, self._every_s = name, job, every_s
+        self._nudged = threading.Event()
+        self._busy_since: float | None = None
+        self._failing_since: float | None = None
+
+    def start(self) -> None:
+        threading.Thread(target=self._repeat, name=self.name, daemon=True).start()
+
+    def nudge(self) -> None:
+        """Bring the next turn forward."""
+        self._nudged.set()
+
+    def take_turn(self) -> bool:
+        began = self._busy_since = time.monotonic()
+        try:
+            close_old_connections()
+            self._job()
+        except Exception:
+            log.exception('the job "%s" failed, and will be tried again', self.name)
+            self._failing_since = self._failing_since or began
+        else:
+            self._failing_since = None
+        self._busy_since = None
+        return self._failing_since is None
+
+    def trouble(self, now_s: float) -> str | None:
+        """One of dashboard.health.JOB_TROUBLES."""
+        if now_s - (self._busy_since or now_s) > STUCK_AFTER_S:
+            return "stuck"
+        return "failing" if now_s - (self._failing_since or now_s) > FAILING_AFTER_S else None
+
+    def _repeat(self) -> None:
+        while True:
+            self._nudged.clear()
+            if self.take_turn():
+                self._nudged.wait(self._every_s)
+            else:
+                time.sleep(PAUSE_AFTER_FAULT_S)
+
+
+def start_scheduler() -> None:
+    """Its threads end with the process: each job commits whole steps, so any moment is safe."""
+    jobs = [Routine(name, import_string(job.function), job.every_s) for name, job in JOBS.items()]
+    for job in jobs:
+        job.start()
+    broker().listen(SCHEDULER_QUEUE, {job.name: job.nudge for job in jobs})
+    Routine("pulse", lambda: report_on(jobs, time.monotonic()), pulses.interval_s()).start()
+
+
+def report_on(jobs: Iterable[Routine], now_s: float) -> None:
+    """Through the database, since the web may be another process."""
+    pulses.beat("scheduler")
+    for job in jobs:
+        if trouble := job.trouble(now_s):
+            pulses.beat(f"{trouble} {job.name}")
+
+
+def start_pulse(part: str) -> None:
+    Routine("pulse", partial(pulses.beat, part), pulses.interval_s()).start()

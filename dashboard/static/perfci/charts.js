@@ -1,0 +1,142 @@
+// Fetches each chart at the width that it has, and adds hover, arrow keys and drag to zoom.
+
+// The server draws and caches these widths alone.
+const WIDTHS = [340, 440, 540, 720, 920, 1120];
+const LEAST_DRAG_PX = 12;
+
+// `earlier` is the element that `root` replaces: its drawings stay until the new ones arrive.
+export function drawCharts(root, earlier) {
+  const drawings = earlier?.querySelectorAll(".chart > svg") ?? [];
+  root.querySelectorAll(".chart[data-src]").forEach((chart, index) => {
+    if (drawings[index]) chart.append(drawings[index]);
+    listen(chart);
+    sizes.observe(chart);
+  });
+}
+
+const sizes = new ResizeObserver((entries) => {
+  for (const { target } of entries) {
+    if (target.isConnected) draw(target);
+    else sizes.unobserve(target);
+  }
+});
+
+async function draw(chart) {
+  const width = String(WIDTHS.findLast((each) => each <= chart.clientWidth + 30) ?? WIDTHS[0]);
+  if (chart.dataset.width === width) return;
+  chart.dataset.width = width;
+  const url = new URL(chart.dataset.src, location.href);
+  url.searchParams.set("width", width);
+  try {
+    const response = await fetch(url, { redirect: "error" });
+    if (!response.ok) throw new Error(response.statusText);
+    const svg = new DOMParser().parseFromString(await response.text(), "image/svg+xml").documentElement;
+    if (chart.dataset.width !== width) return;
+    const spots = [...svg.querySelectorAll(".spots a")];
+    for (const spot of spots) {
+      const title = spot.querySelector("title");
+      spot.setAttribute("aria-label", title.textContent);
+      spot.setAttribute("tabindex", spot === spots.at(-1) ? "0" : "-1");
+      title.remove();
+    }
+    chart.replaceChildren(svg);
+  } catch {
+    chart.textContent = "This chart could not be loaded. Reload the page to try again.";
+  }
+}
+
+function listen(chart) {
+  let dragFrom = null;
+  let dragged = false;
+  const spotOf = (event) => event.target.closest(".spots a");
+
+  chart.addEventListener("focusin", (event) => show(chart, spotOf(event)));
+  chart.addEventListener("focusout", () => show(chart, null));
+  chart.addEventListener("dragstart", (event) => event.preventDefault());
+  chart.addEventListener("click", (event) => dragged && event.preventDefault());
+  chart.addEventListener("pointerdown", (event) => {
+    dragged = false;
+    dragFrom = event.button === 0 && chart.dataset.zoom && spotOf(event) ? event.clientX : null;
+  });
+  chart.addEventListener("pointermove", (event) => {
+    dragged = dragFrom !== null && Math.abs(event.clientX - dragFrom) > LEAST_DRAG_PX;
+    if (!dragged) return show(chart, spotOf(event));
+    chart.setPointerCapture(event.pointerId);
+    show(chart, null);
+    guide(chart, dragFrom, event.clientX).classList.add("range");
+  });
+  chart.addEventListener("pointerup", (event) => {
+    if (dragged) zoom(chart, nearest(chart, dragFrom), nearest(chart, event.clientX));
+    dragFrom = null;
+  });
+  for (const ending of ["pointerleave", "pointercancel"]) {
+    chart.addEventListener(ending, () => {
+      dragFrom = null;
+      show(chart, null);
+    });
+  }
+  chart.addEventListener("keydown", (event) => {
+    const spot = spotOf(event);
+    if (event.key === "Escape") show(chart, null);
+    const next = spot && {
+      ArrowLeft: spot.previousElementSibling,
+      ArrowRight: spot.nextElementSibling,
+      Home: spot.parentNode.firstElementChild,
+      End: spot.parentNode.lastElementChild,
+    }[event.key];
+    if (!next) return;
+    event.preventDefault();
+    spot.setAttribute("tabindex", "-1");
+    next.setAttribute("tabindex", "0");
+    next.focus();
+  });
+}
+
+function screenX(spot) {
+  return new DOMPoint(Number(spot.dataset.x), 0).matrixTransform(spot.getScreenCTM()).x;
+}
+
+function nearest(chart, x) {
+  const distance = (spot) => Math.abs(screenX(spot) - x);
+  return [...chart.querySelectorAll(".spots a")].reduce((a, b) => (distance(b) < distance(a) ? b : a));
+}
+
+function zoom(chart, ...ends) {
+  show(chart, null);
+  if (ends[0] === ends[1]) return;
+  const [first, last] = ends.sort((a, b) => a.dataset.x - b.dataset.x);
+  const url = new URL(chart.dataset.zoom, location.href);
+  url.searchParams.set("from", first.dataset.key);
+  url.searchParams.set("to", last.dataset.key);
+  location.assign(url);
+}
+
+function show(chart, spot) {
+  chart.querySelectorAll(".tip, .guide").forEach((each) => each.remove());
+  if (!spot) return;
+  const line = guide(chart, screenX(spot), screenX(spot));
+  const tip = add(chart, "tip");
+  tip.textContent = spot.getAttribute("aria-label");
+  const x = line.offsetLeft;
+  const beside = x > chart.clientWidth / 2 ? x - tip.offsetWidth - 10 : x + 10;
+  tip.style.left = `${Math.max(0, Math.min(beside, chart.clientWidth - tip.offsetWidth))}px`;
+  tip.style.top = line.style.top;
+}
+
+function guide(chart, fromX, toX) {
+  const frame = chart.getBoundingClientRect();
+  const plot = chart.querySelector(".spots").getBoundingClientRect();
+  const [left, right] = [fromX, toX].map((x) => Math.max(plot.left, Math.min(x, plot.right))).sort((a, b) => a - b);
+  const element = add(chart, "guide");
+  Object.assign(element.style, {
+    left: `${left - frame.left}px`,
+    width: `${right - left}px`,
+    top: `${plot.top - frame.top}px`,
+    height: `${plot.height}px`,
+  });
+  return element;
+}
+
+function add(chart, className) {
+  return chart.appendChild(Object.assign(document.createElement("div"), { className, ariaHidden: "true" }));
+}

@@ -1,0 +1,1 @@
+"""Keeping what is stored: backups, retention, and data from other releases."""

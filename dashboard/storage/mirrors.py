@@ -1,0 +1,58 @@
+"""Mirrors travel as git bundles, which can carry neither hooks nor settings."""
+
+import tempfile
+from pathlib import Path
+
+from filelock import FileLock
+
+from dashboard.storage.archive import Writer, damaged
+from perfci.errors import PerfciError
+from perfci.git import GitError, git
+from perfci.home import home_dir
+
+_KEPT = "refs/perfci/kept/*"
+
+
+def add_mirrors(archive: Writer) -> None:
+    """Whole, so that restoring needs no origin, which may have lost what these refs keep."""
+    for mirror in sorted(home_dir("mirrors").glob("*.git")):
+        with tempfile.TemporaryDirectory(prefix=".bundle-", dir=mirror.parent) as scratch:
+            bundle = Path(scratch, "bundle")
+            try:
+                if not _git(mirror, "for-each-ref", "--count=1"):
+                    continue
+                _git(mirror, "bundle", "create", "-q", str(bundle), "--all")
+            except GitError as error:
+                raise PerfciError(
+                    f"cannot read the mirror {mirror}: {error}. Repair it, or move it away: it is "
+                    "fetched again, without the commits that were forced off its branches."
+                ) from error
+            for path in (mirror / "shallow", bundle):
+                if path.exists():
+                    with path.open("rb") as file:
+                        archive.add(f"mirrors/{mirror.stem}.{path.name}", file)
+
+
+def unbundle_all(folder: Path) -> None:
+    """Turn the files that `add_mirrors` wrote into mirrors, in the same folder."""
+    for bundle in sorted(folder.glob("*.bundle")):
+        mirror, shallow = bundle.with_suffix(".git"), bundle.with_suffix(".shallow")
+        git("init", "-q", "--bare", str(mirror), cwd=folder)
+        if shallow.exists():
+            shallow.rename(mirror / "shallow")
+        try:
+            _git(mirror, "fetch", "-q", "--no-auto-gc", str(bundle), "+refs/*:refs/*")
+        except GitError as error:
+            raise damaged(f"git cannot read mirrors/{bundle.name}") from error
+        _git(mirror, "pack-refs", "--all")
+        bundle.unlink()
+
+
+def add_kept_commits(source: Path, mirror: Path) -> None:
+    """To a mirror that is there already, whose branches may be newer."""
+    with FileLock(mirror.with_suffix(".lock")):
+        _git(mirror, "fetch", "-q", "--update-shallow", str(source), f"{_KEPT}:{_KEPT}")
+
+
+def _git(mirror: Path, *args: str) -> str:
+    return git("--git-dir=.", "-c", "gc.autoDetach=false", *args, cwd=mirror)

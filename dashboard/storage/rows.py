@@ -1,0 +1,84 @@
+"""A table as parts of JSON lines that any database can load: column names, then a list a row."""
+
+import json
+from collections.abc import Iterator
+from datetime import date
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db import DataError, IntegrityError, connection, connections
+from django.db.models import Model
+
+from dashboard.models.fields import storable
+from dashboard.storage.archive import Unreadable, damaged
+
+PART_BYTES = 2**20
+# A part ends with a whole row, and escapes can make the largest upload several times longer.
+MAX_PART_BYTES = 128 * 2**20
+
+_ROWS_PER_QUERY = 250
+
+
+def parts_of(model: type[Model]) -> Iterator[bytes]:
+    encode = json.JSONEncoder(separators=(",", ":"), default=_iso).encode
+    heading = encode([field.column for field in model._meta.concrete_fields])
+    lines, size_bytes = [heading], 0
+    for row in _rows(model):
+        lines.append(encode(row))
+        size_bytes += len(lines[-1])
+        if size_bytes >= PART_BYTES:
+            yield "\n".join([*lines, ""]).encode()
+            lines, size_bytes = [heading], 0
+    if size_bytes:
+        yield "\n".join([*lines, ""]).encode()
+
+
+def load_part(model: type[Model], part: bytes) -> None:
+    table, database = model._meta.db_table, connections["default"]
+    by_column = {field.column: field for field in model._meta.concrete_fields}
+    # SQLite takes characters that PostgreSQL refuses.
+    needs_care = database.vendor != "sqlite" and (b"\\u0000" in part or b"\\ud" in part)
+    try:
+        columns, *rows = (json.loads(line) for line in part.splitlines())
+        if sorted(columns) != sorted(by_column):
+            raise damaged(f"{table} has other columns than its migration gave it")
+        fields = [by_column[column] for column in columns]
+        values = [
+            [
+                field.get_db_prep_save(value, database)
+                for field, value in zip(fields, storable(row) if needs_care else row, strict=True)
+            ]
+            for row in rows
+        ]
+        names, marks = ", ".join(map(_quoted, columns)), ", ".join(["%s"] * len(columns))
+        with database.cursor() as cursor:
+            cursor.executemany(f"INSERT INTO {_quoted(table)} ({names}) VALUES ({marks})", values)
+    except (ValueError, TypeError, OverflowError, RecursionError, ValidationError) as error:
+        raise damaged(f"a row of {table} cannot be read") from error
+    except (DataError, IntegrityError) as error:
+        reason = str(error).partition("\n")[0]
+        raise Unreadable(
+            f"the database refuses a row of {table} ({reason}). Correct it where the backup was "
+            "made and back up again, or use an earlier backup."
+        ) from error
+
+
+def _rows(model: type[Model]) -> Iterator[tuple[Any, ...]]:
+    """In short queries, which need no cursor on the server."""
+    names = [field.attname for field in model._meta.concrete_fields]
+    key = names.index(model._meta.pk.attname)
+    rest = rows = model._base_manager.order_by("pk").values_list(*names)
+    while batch := list(rest[:_ROWS_PER_QUERY]):
+        yield from batch
+        rest = rows.filter(pk__gt=batch[-1][key])
+
+
+def _iso(value: object) -> str:
+    # Django's own encoder drops microseconds, from which a mail's ID is made.
+    if not isinstance(value, date):
+        raise TypeError(f"a backup cannot hold a {type(value).__name__}")
+    return value.isoformat()
+
+
+def _quoted(name: str) -> str:
+    return connection.ops.quote_name(name)

@@ -1,0 +1,49 @@
+"""An alert in words, and how well a project's alerts have done."""
+
+from dataclasses import dataclass
+from statistics import median
+
+from django.db.models import Count, Q
+
+from dashboard.models import Alert, Project
+
+ALERTS_TIMED = 100
+
+
+@dataclass(frozen=True)
+class Record:
+    alerts: int
+    # Those that a person triaged or a fix resolved: an open one may yet go either way.
+    settled: int
+    false_alarms: int
+    false_alarm_pct: float | None
+    # From the commit to its alert, over the latest confirmed regressions.
+    median_detection_s: float | None
+
+
+def record_of(project: Project) -> Record:
+    counts = project.alerts.aggregate(
+        alerts=Count("pk"),
+        settled=Count("pk", filter=~Q(state=Alert.State.OPEN)),
+        false_alarms=Count("pk", filter=Q(state=Alert.State.FALSE_ALARM)),
+    )
+    real = project.alerts.filter(kind=Alert.Kind.REGRESSION).exclude(state=Alert.State.FALSE_ALARM)
+    times = real.order_by("-id").values_list("bad__committed_at", "opened_at")[:ALERTS_TIMED]
+    delays_s = [max(0, (opened - committed).total_seconds()) for committed, opened in times]
+    settled = counts["settled"]
+    return Record(
+        **counts,
+        false_alarm_pct=100 * counts["false_alarms"] / settled if settled else None,
+        median_detection_s=median(delays_s) if delays_s else None,
+    )
+
+
+def place_of(alert: Alert) -> str:
+    """Such as "Regressed at 2a4822a". From the row, which follows a narrowing or a forced push."""
+    what = {"budget": "Over budget", "unconfirmed": "Unconfirmed change"}.get(alert.kind)
+    what, bad = what or "Regressed", alert.bad.short_sha
+    if alert.first_measurable:
+        return f"{what}, first measurable at {bad}"
+    if alert.culprit_id or not alert.good:
+        return f"{what} at {bad}"
+    return f"{what} after {alert.good.short_sha} and by {bad}"

@@ -1,0 +1,70 @@
+"""The newest figures on the branch."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from django.db.models import OuterRef, Subquery
+
+from dashboard.models import Commit, Point, Series
+
+
+@dataclass(frozen=True)
+class Latest:
+    scenario: str
+    fingerprint: str
+    testbed: str
+    testbed_id: int
+    metric: str
+    commit: str
+    subject: float
+    reference: float | None
+    overhead_pct: float | None
+    simulated: str
+
+
+def latest_figures(series: Collection[Series]) -> dict[int, Latest]:
+    """By the subject's series. Its reference and overhead are those of the same commit."""
+    subjects = [each for each in series if each.role == Series.Role.SUBJECT]
+    # As a subquery, not a join, it makes any planner walk back from the tip and stop at once.
+    point = Point.objects.filter(series=OuterRef(OuterRef("pk")), commit=OuterRef("pk"))
+    newest = (
+        Commit.objects.filter(project=OuterRef("project"), position__isnull=False)
+        .alias(point=Subquery(point.values("pk")[:1]))
+        .filter(point__isnull=False)
+        .order_by("-position")
+    )
+    rows = Series.objects.filter(pk__in=[each.pk for each in subjects]).annotate(
+        newest=Subquery(newest.values("pk")[:1])
+    )
+    ends = {row[0]: row[1:] for row in rows.values_list("pk", "newest", "testbed__name")}
+    points = Point.objects.filter(
+        series__in=series, commit__in={commit for commit, _ in ends.values() if commit}
+    )
+    by_pk = {each.pk: each for each in series}
+    values, shas = {}, {}
+    for pk, commit, sha, value in points.values_list("series", "commit", "commit__sha", "value"):
+        values[_measure(by_pk[pk]), by_pk[pk].role, commit] = value
+        shas[commit] = sha
+    latest = {}
+    for each in subjects:
+        commit, testbed = ends[each.pk]
+        subject, reference, overhead_pct = (
+            values.get((_measure(each), role, commit)) for role in Series.Role.values
+        )
+        if subject is not None:
+            latest[each.pk] = Latest(
+                *(
+                    each.scenario,
+                    each.fingerprint,
+                    testbed,
+                    each.testbed_id,
+                    each.metric,
+                    shas[commit],
+                ),
+                *(subject, reference, overhead_pct, each.simulated),
+            )
+    return latest
+
+
+def _measure(series: Series) -> tuple[int, str, str, int, str]:
+    return series.project_id, series.scenario, series.fingerprint, series.testbed_id, series.metric

@@ -1,0 +1,119 @@
+"""All that is known of one run."""
+
+import shlex
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import get_args
+
+from dashboard.models import Run, Trial
+from perfci import results
+from perfci.masking import Secrets
+from perfci.report.summary import Summary, arm_label, summary_of
+from perfci.results import ArmName, Command
+from perfci.wording import failure_sentence, metric_label, overhead_phrase, verdict_summary
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: ArmName
+    label: str
+    # Its first trial, whose commands and packages stand for the rest.
+    trial: Trial
+
+
+@dataclass(frozen=True)
+class Account:
+    run: Run
+
+    @cached_property
+    def trials(self) -> list[Trial]:
+        """Of the current attempt, in the order that they ran."""
+        return list(self.run.trials.filter(attempt=self.run.attempt).order_by("pk"))
+
+    @cached_property
+    def arms(self) -> list[Arm]:
+        firsts = {trial.arm: trial for trial in reversed(self.trials)}
+        names = [name for name in get_args(ArmName) if name in firsts]
+        return [Arm(name, arm_label(self.run.plan, name), firsts[name]) for name in names]
+
+    @cached_property
+    def summary(self) -> Summary | None:
+        """None where there is neither a verdict nor a failure."""
+        if not (self.run.verdict or self.run.failure):
+            return None
+        trials = tuple(trial.result for trial in self.trials)
+        return summary_of(self.run.plan, self.run.result.model_copy(update={"trials": trials}))
+
+    @property
+    def profile(self) -> Run | None:
+        """The run itself, or the profile run of the same two sides."""
+        run = self.run
+        if run.kind != Run.Kind.COMPARE:
+            return run if run.diagnosis_json else None
+        profiles = reversed(runs_beside(run, Run.Kind.PROFILE, [run.scenario]))
+        return next((each for each in profiles if each.fingerprint == run.fingerprint), None)
+
+    @property
+    def workload(self) -> str:
+        workload = self.run.plan.scenario.workload
+        keys = workload.model_dump(include={"requests", "prompt_tokens", "output_tokens"})
+        keys |= workload.model_dump(exclude_defaults=True)
+        return ", ".join(f"{key} = {value}" for key, value in keys.items())
+
+    @property
+    def headline(self) -> str:
+        run = self.run
+        if self.summary and run.kind == Run.Kind.COMPARE and run.verdict:
+            return self.summary.headline
+        if run.verdict and run.verdict.overhead_pct:
+            return f"{run.plan.scenario.subject} against {run.plan.scenario.reference}"
+        words = result_phrase(run)
+        return words if run.failure else words[:1].upper() + words[1:]
+
+
+def runs_beside(run: Run, kind: str, scenarios: Collection[str]) -> list[Run]:
+    """Those that are done, of the same commits on the same testbed, oldest first."""
+    # Given the other conditions too, SQLite picks an index that holds nearly every run.
+    rows = run.commit.runs.values_list("pk", "scenario", "kind", "state", "base", "testbed")
+    wanted = [kind, Run.State.DONE, run.base_id, run.testbed_id]
+    found = [pk for pk, scenario, *rest in rows if scenario in scenarios and rest == wanted]
+    return list(Run.objects.filter(pk__in=found).order_by("pk"))
+
+
+def status_of(run: Run) -> str:
+    """A track run's outcome only says whether there is overhead, which is no regression."""
+    is_judged = run.kind == Run.Kind.COMPARE or run.outcome == "failed"
+    return run.outcome if is_judged and run.outcome else run.state
+
+
+def result_phrase(run: Run) -> str:
+    if run.state == Run.State.QUEUED:
+        return "waiting for a worker"
+    if run.state == Run.State.RUNNING:
+        return run.progress.activity if run.progress else "starting"
+    if run.failure:
+        return failure_sentence(run.plan, run.failure)
+    if verdict := run.verdict:
+        scenario = run.plan.scenario
+        known = [metric for metric in scenario.watch if metric in verdict.overhead_pct]
+        if run.kind != Run.Kind.TRACK or not known or not scenario.reference:
+            return verdict_summary(run.plan, verdict)
+        overhead = overhead_phrase(known[0], verdict.overhead_pct[known[0]], scenario.reference)
+        return f"{metric_label(known[0])} {overhead}"
+    if diagnosis := run.diagnosis:
+        return diagnosis.causes[0].headline if diagnosis.causes else "no cause was found"
+    return f"cancelled: {run.cancel_reason}" if run.cancel_reason else run.state
+
+
+def shell_line(command: Command) -> str:
+    shown = Secrets().masked_command(command)
+    variables = [f"{name}={shlex.quote(value)}" for name, value in shown.env.items()]
+    line = " \\\n".join([*variables, shlex.join(shown.argv)])
+    return f"cd {shlex.quote(shown.cwd)}\n{line}" if shown.cwd else line
+
+
+def shown_trial(trial: results.Trial) -> results.Trial:
+    """Workers mask before they upload, but an older one masks less."""
+    commands = tuple(map(Secrets().masked_command, trial.commands))
+    return trial.model_copy(update={"commands": commands})

@@ -1,0 +1,97 @@
+"""Signing in, and one's own password, subscriptions and tokens."""
+
+import sys
+from pathlib import Path
+from shlex import quote
+from typing import Any
+
+from django.contrib import messages
+from django.contrib.auth import views as auth
+from django.contrib.auth.decorators import login_required
+from django.contrib.messages.views import SuccessMessageMixin
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_POST, require_safe
+from ninja import Schema
+
+from dashboard.access import readable_without_signing_in
+from dashboard.models import Project, Subscription, Token, User
+from dashboard.views.guards import UserRequest, for_maintainers, visible_project
+from dashboard.views.refusals import asked, reported
+from perfci.errors import BadInput
+from perfci.home import home_dir
+
+
+class NewToken(Schema):
+    name: str
+    scope: Token.Scope
+
+
+class SignIn(auth.LoginView):
+    template_name = "accounts/sign_in.html"
+
+    def get_context_data(self, **given: Any) -> dict[str, Any]:
+        command = "perfci user add NAME"
+        if readable_without_signing_in(self.request):
+            # `make demo` has a home of its own, and activates no environment.
+            program = Path(sys.executable).with_name("perfci")
+            command = f"PERFCI_HOME={quote(str(home_dir()))} {quote(str(program))} user add NAME"
+        first_account = "" if User.objects.exists() else command
+        return super().get_context_data(**given, first_account=first_account)
+
+
+class ChangePassword(SuccessMessageMixin, auth.PasswordChangeView):  # type: ignore[type-arg]
+    template_name = "accounts/password.html"
+    success_url = "/account/"
+    success_message = "Your password is changed."
+
+
+@require_safe
+@login_required
+def account(request: UserRequest) -> HttpResponse:
+    return _account(request)
+
+
+@require_POST
+@login_required
+def subscribe(request: UserRequest, name: str) -> HttpResponse:
+    project = visible_project(request, name)
+    with reported(request):
+        if request.POST.get("subscribed") != "yes":
+            Subscription.stop(request.user, project)
+        elif request.user.email:
+            Subscription.start(request.user, project)
+        else:
+            raise BadInput("your account has no address. A maintainer sets it under People.")
+    return redirect("/account/")
+
+
+@require_POST
+@never_cache
+@for_maintainers
+def create_token(request: UserRequest) -> HttpResponse:
+    with reported(request):
+        given = asked(NewToken, request.POST)
+        # Not through a redirect, which would put the secret in a cookie or the database.
+        return _account(request, Token.issue(given.name, given.scope, request.user))
+    return redirect("/account/")
+
+
+@require_POST
+@for_maintainers
+def revoke_token(request: UserRequest, pk: int) -> HttpResponse:
+    token = get_object_or_404(Token, pk=pk)
+    token.revoke()
+    messages.success(request, f'The token "{token.name}" is revoked.')
+    return redirect("/account/")
+
+
+def _account(request: UserRequest, secret: str = "") -> HttpResponse:
+    context = {
+        "projects": Project.objects.order_by("name").only("name"),
+        "subscribed": set(request.user.subscriptions.values_list("project", flat=True)),
+        "tokens": Token.objects.filter(revoked_at=None).select_related("user").order_by("-id"),
+        "secret": secret,
+    }
+    return render(request, "accounts/account.html", context)

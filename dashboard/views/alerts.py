@@ -1,0 +1,122 @@
+"""Alerts, their triage, and the investigations behind them."""
+
+from urllib.parse import urlencode
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_http_methods, require_safe
+
+from dashboard.access import visible_projects
+from dashboard.actions.triage import Triage, triage
+from dashboard.models import Alert, Investigation, Run
+from dashboard.summaries.alerts import record_of
+from dashboard.summaries.markdown import alert_markdown
+from dashboard.summaries.runs import Account
+from dashboard.summaries.standing import light_investigations
+from dashboard.trends.alerts import series_of, window_of
+from dashboard.trends.drawing import title_of
+from dashboard.trends.loading import commits_in
+from dashboard.views.guards import require_maintainer, visible_project, visible_row
+from dashboard.views.paging import PAGE_SIZE, Paged
+from dashboard.views.refusals import asked
+from dashboard.views.trends import Panel
+from perfci.errors import BadInput
+from perfci.reproduce import command_for
+
+INVESTIGATIONS_SHOWN = 20
+
+
+class AlertQuery(Paged):
+    state: Alert.State | None = None
+
+
+@require_safe
+def alert_list(request: HttpRequest, name: str | None = None) -> HttpResponse:
+    """Of one project, or of all."""
+    project, query = (
+        visible_project(request, name) if name else None,
+        asked(AlertQuery, request.GET),
+    )
+    projects = [project] if project else list(visible_projects(request))
+    alerts = Alert.objects.filter(project__in=projects).defer("finding_json")
+    if query.state:
+        alerts = alerts.filter(state=query.state)
+    # A confirmed one is told by its alert.
+    others = Investigation.objects.filter(project__in=projects).exclude(state="confirmed")
+    investigations = light_investigations(others).prefetch_related("project")
+    context = {
+        "project": project,
+        "query": query,
+        "states": Alert.State.choices,
+        "page": query.page_of(alerts.prefetch_related("project", "bad", "good")),
+        "investigations": investigations[:INVESTIGATIONS_SHOWN],
+        "record": record_of(project) if project else None,
+    }
+    return render(request, "alert/list.html", context)
+
+
+@require_http_methods(["GET", "HEAD", "POST"])
+def alert_page(request: HttpRequest, pk: int) -> HttpResponse:
+    alert, error = _visible_alert(request, pk), None
+    if request.method == "POST":
+        try:
+            triage(alert, require_maintainer(request), asked(Triage, request.POST))
+        except BadInput as refused:
+            alert, error = _visible_alert(request, pk), refused
+        else:
+            messages.success(request, "Saved.")
+            return redirect(alert)
+    evidence = list(alert.evidence.prefetch_related("commit", "base").order_by("id")[:PAGE_SIZE])
+    context = {
+        "project": alert.project,
+        "alert": alert,
+        "error": error,
+        "summary": Account(alert.run).summary if alert.run else None,
+        "command": command_for(alert.run.plan) if alert.run else "",
+        "evidence": evidence,
+        "profile": next((run for run in evidence if run.diagnosis_json), None),
+        "investigations": light_investigations(alert.investigations.all())[:PAGE_SIZE],
+        "history": reversed(alert.history.select_related("user").order_by("-id")[:PAGE_SIZE]),
+        **_charts(alert),
+    }
+    return render(request, "alert/alert.html", context, status=400 if error else 200)
+
+
+@require_safe
+def alert_report(request: HttpRequest, pk: int) -> HttpResponse:
+    return HttpResponse(alert_markdown(_visible_alert(request, pk)), "text/plain; charset=utf-8")
+
+
+@require_safe
+def investigation_page(request: HttpRequest, pk: int) -> HttpResponse:
+    rows = light_investigations(Investigation.objects.select_related("project", "testbed"))
+    found = visible_row(request, rows, pk)
+    runs = Run.objects.filter(investigation=found).prefetch_related("commit", "base")
+    context = {
+        "project": found.project,
+        "investigation": found,
+        "runs": runs.order_by("id"),
+        "alerts": found.alerts.select_related("bad", "good"),
+    }
+    return render(request, "alert/investigation.html", context)
+
+
+def _visible_alert(request: HttpRequest, pk: int) -> Alert:
+    related = ("project", "good", "bad", "run", "resolved_by")
+    return visible_row(request, Alert.objects.select_related(*related), pk)
+
+
+def _charts(alert: Alert) -> dict[str, object]:
+    series, window = series_of(alert), window_of(alert)
+    if not (series and window):
+        return {}
+    one, commits = series[0], commits_in(alert.project, window).order_by("position")
+    shas = commits.values_list("sha", flat=True)
+    ground = {"scenario": one.scenario, "testbed": one.testbed_id, "fingerprint": one.fingerprint}
+    zoom = urlencode({**ground, "metric": one.metric})
+    query = f"{zoom}&from={shas.first()}&to={shas.last()}"
+    panels = [Panel(title_of(one.metric), query)]
+    if alert.project.series.filter(**ground, metric=one.metric, role="overhead").exists():
+        panels.append(Panel(title_of(one.metric, overhead=True), f"{query}&overhead=1"))
+    return {"panels": panels, "zoom": zoom}

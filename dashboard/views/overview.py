@@ -1,0 +1,38 @@
+from itertools import groupby
+from operator import attrgetter
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_safe
+
+from dashboard.access import visible_projects
+from dashboard.models.notices import Notice
+from dashboard.summaries.standing import standings, watched_figures
+from dashboard.views.guards import is_insider
+
+SCENARIOS_SHOWN = 12
+
+
+@require_safe
+def overview(request: HttpRequest) -> HttpResponse:
+    projects = list(visible_projects(request).order_by("name"))
+    insider = is_insider(request)
+    if not projects and not insider:
+        return redirect("/sign-in/")
+    figures = watched_figures(projects)
+    cards = []
+    for standing in standings(projects):
+        own = figures[standing.project.pk]
+        rows = [
+            list(row) for _, row in groupby(own, attrgetter("scenario", "fingerprint", "testbed"))
+        ]
+        cards.append(
+            {
+                "standing": standing,
+                "rows": rows[:SCENARIOS_SHOWN],
+                "more": len(rows[SCENARIOS_SHOWN:]),
+                "several_testbeds": len({each.testbed for each in own}) > 1,
+            }
+        )
+    notices = Notice.standing().order_by("-id")[:10] if insider else []
+    return render(request, "overview.html", {"cards": cards, "notices": notices})

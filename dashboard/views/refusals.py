@@ -1,0 +1,75 @@
+"""Bad requests become 4xx pages that say what to do."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from django.contrib import messages
+from django.contrib.auth.views import redirect_to_login
+from django.core.exceptions import PermissionDenied
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse, QueryDict
+from django.shortcuts import render
+from django.urls import Resolver404
+from django.utils.deprecation import MiddlewareMixin
+from pydantic import BaseModel, ValidationError
+
+from dashboard.views.guards import NotVisible, is_insider
+from dashboard.views.limits import fault_of
+from perfci.errors import BadInput, PerfciError
+
+Asked = TypeVar("Asked", bound=BaseModel)
+
+
+def asked(shape: type[Asked], given: QueryDict) -> Asked:
+    """A query or a form as a value. A field that was left empty was not given."""
+    try:
+        return shape.model_validate({key: value for key, value in given.items() if value})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = "".join(f"{field}: " for field in fault["loc"][:1])
+        raise BadInput(f"{where}{fault['msg'].removeprefix('Value error, ')}.") from None
+
+
+@contextmanager
+def reported(request: HttpRequest) -> Iterator[None]:
+    """Show a refusal on the next page, for a button that has no form to come back to."""
+    try:
+        yield
+    except PerfciError as error:
+        messages.error(request, f"Not done: {error}")
+
+
+class Refusals(MiddlewareMixin):
+    def process_request(self, request: HttpRequest) -> HttpResponse | None:
+        # A sender could otherwise name any codec, some of which make lone surrogates.
+        request.encoding = "utf-8"
+        if fault := fault_of(request):
+            return _refusal(request, fault[0], "That request cannot be read", fault[1])
+        return None
+
+    def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        if isinstance(error, BadInput):
+            return _refusal(request, 400, "That request cannot be answered", str(error))
+        return None
+
+
+def not_found(request: HttpRequest, exception: Http404) -> HttpResponse:
+    if isinstance(exception, NotVisible) and not is_insider(request):
+        return redirect_to_login(request.get_full_path())
+    is_a_route = not isinstance(exception, Resolver404)
+    return _refusal(request, 404, "Not found", str(exception) if is_a_route else "")
+
+
+def forbidden(request: HttpRequest, exception: PermissionDenied) -> HttpResponse:
+    return _refusal(request, 403, "Not allowed", str(exception))
+
+
+def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
+    remedy = "Go back, reload the page and send it again. Behind a proxy, set PERFCI_PUBLIC_URL."
+    return _refusal(request, 403, "That form has expired", f"{reason} {remedy}")
+
+
+def _refusal(request: HttpRequest, status: int, heading: str, detail: str) -> HttpResponse:
+    if request.path.startswith("/api/"):
+        return JsonResponse({"detail": detail or heading}, status=status)
+    return render(request, "refusal.html", {"heading": heading, "detail": detail}, status=status)

@@ -1,0 +1,73 @@
+"""One trial, and its files. What a worker uploaded is only ever text or a download."""
+
+import re
+from datetime import timedelta
+
+from django.http import FileResponse, Http404, HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.utils import timezone
+from django.views.decorators.http import require_safe
+
+from dashboard.access import visible_projects
+from dashboard.models import Trial
+from dashboard.views.guards import NotVisible
+from perfci.metrics import METRICS
+from perfci.report.summary import arm_label
+
+LOG_NAME = "server.log"
+# Escaping can make each byte six.
+LOG_BYTES_SHOWN = 48 * 2**10
+_SHORTEST_RETENTION = timedelta(days=1)
+_TERMINAL_COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+
+
+@require_safe
+def trial_page(request: HttpRequest, run: int, pk: int) -> HttpResponse:
+    trial = _visible_trial(request, run, pk)
+    result = trial.result
+    context = {
+        "project": trial.run.project,
+        "run": trial.run,
+        "trial": trial,
+        "label": arm_label(trial.run.plan, result.arm),
+        "metrics": {name: result.metrics[name] for name in METRICS if name in result.metrics},
+        "files": {name: path.stat().st_size for name, path in trial.files().items()},
+        "log": log_tail(trial, LOG_BYTES_SHOWN),
+        "was_pruned": was_pruned(trial),
+    }
+    return render(request, "run/trial.html", context)
+
+
+@require_safe
+def trial_file(request: HttpRequest, run: int, pk: int, name: str) -> FileResponse:
+    path = _visible_trial(request, run, pk).files().get(name)
+    if path is None:
+        raise Http404(f'This trial has no file "{name}".')
+    is_log = name.endswith(".log")
+    content_type = "text/plain; charset=utf-8" if is_log else "application/octet-stream"
+    return FileResponse(path.open("rb"), content_type=content_type, as_attachment=not is_log)
+
+
+def log_tail(trial: Trial, most_bytes: int) -> str:
+    try:
+        with (trial.folder / LOG_NAME).open("rb") as file:
+            skipped = max(0, file.seek(0, 2) - most_bytes)
+            file.seek(skipped)
+            text = _TERMINAL_COLOURS.sub("", file.read().decode(errors="replace"))
+            return f"…{text}" if skipped else text
+    except FileNotFoundError:
+        return ""
+
+
+def was_pruned(trial: Trial) -> bool:
+    """Every trial leaves a log, if only an empty one. The setting may have changed since."""
+    ended_at = trial.run.ended_at
+    is_old = ended_at is not None and timezone.now() - ended_at > _SHORTEST_RETENTION
+    return is_old and not (trial.folder / LOG_NAME).exists()
+
+
+def _visible_trial(request: HttpRequest, run: int, pk: int) -> Trial:
+    trials = Trial.objects.filter(pk=pk, run__pk=run, run__project__in=visible_projects(request))
+    if trial := trials.select_related("run__project").first():
+        return trial
+    raise NotVisible(f"Run {run} has no trial {pk}.")

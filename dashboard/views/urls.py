@@ -1,0 +1,62 @@
+from django.contrib.auth.views import LogoutView
+from django.urls import include, path, re_path
+
+from dashboard.views import (
+    accounts,
+    alerts,
+    commits,
+    diagnosis,
+    people,
+    runs,
+    suites,
+    trends,
+    trials,
+)
+from dashboard.views.fleet import drain, fleet, resume
+from dashboard.views.overview import overview
+
+_project = [
+    path("", trends.trends),
+    re_path(r"^chart\.(?P<format>svg|png|csv)$", trends.chart),
+    path("runs/", runs.run_list),
+    path("alerts/", alerts.alert_list),
+    path("commits/<str:sha>/", commits.commit),
+    path("compare/", commits.compare),
+    path("track/", commits.track_commits),
+    path("settings/", suites.suite_page),
+    path("visibility/", suites.set_visibility),
+    path("subscription/", accounts.subscribe),
+]
+
+_run = [
+    path("", runs.run_page),
+    re_path(r"^charts/(?P<name>[\w-]+)\.(?P<format>svg|png)$", runs.run_chart),
+    path("report.md", runs.run_report),
+    path("cancel/", runs.cancel),
+    path("retry/", runs.retry),
+]
+
+urlpatterns = [
+    path("", overview),
+    re_path(r"^projects/(?P<name>[\w.-]+)/", include(_project)),
+    path("add-project/", suites.suite_page),
+    path("runs/<int:pk>/", include(_run)),
+    path("runs/<int:run>/trials/<int:pk>/", trials.trial_page),
+    path("runs/<int:run>/trials/<int:pk>/<str:name>", trials.trial_file),
+    path("alerts/", alerts.alert_list),
+    path("alerts/<int:pk>/", alerts.alert_page),
+    path("alerts/<int:pk>/report.md", alerts.alert_report),
+    path("investigations/<int:pk>/", alerts.investigation_page),
+    path("diagnosis.css", diagnosis.stylesheet),
+    path("fleet/", fleet),
+    path("workers/<int:pk>/drain/", drain),
+    path("workers/<int:pk>/resume/", resume),
+    path("sign-in/", accounts.SignIn.as_view()),
+    path("sign-out/", LogoutView.as_view()),
+    path("account/", accounts.account),
+    path("account/password/", accounts.ChangePassword.as_view()),
+    path("tokens/", accounts.create_token),
+    path("tokens/<int:pk>/revoke/", accounts.revoke_token),
+    path("people/", people.people),
+    path("people/<int:pk>/", people.change_person),
+]

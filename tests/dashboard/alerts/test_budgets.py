@@ -1,0 +1,94 @@
+import pytest
+
+from perfci.results import RunResult, Verdict
+
+BUDGET = "max_overhead_pct = 5"
+
+
+@pytest.fixture
+def breached(watched):
+    watched.commit(1.2)
+    watched.add(BUDGET)
+    watched.track()
+    return watched
+
+
+def test_the_very_first_run_can_breach_the_budget(breached):
+    [alert] = breached.alerts()
+    assert (alert.kind, alert.bad.sha) == ("budget", breached.commits[0])
+    assert (alert.run.kind, alert.run.base, alert.run.verdict.budget) == (
+        "compare",
+        None,
+        "breached",
+    )
+    assert alert.causes
+
+
+def test_an_overhead_within_budget_costs_no_further_run(watched):
+    watched.commit(1.03)
+    watched.add(BUDGET)
+
+    assert [plan.kind for plan in watched.track()] == ["track"]
+
+
+def test_a_breach_alerts_once_until_it_clears(breached):
+    breached.commit(1.2, 1.2)
+    assert {plan.kind for plan in breached.track()} == {"track"}
+
+    breached.commit(1, 1.2)
+    breached.track()
+
+    first, second = (alert for alert in breached.alerts() if alert.kind == "budget")
+    assert (first.state, first.resolved_by.position) == ("resolved", 3)
+    assert (second.state, second.bad.position) == ("open", 4)
+
+
+def test_an_accepted_breach_stays_accepted_when_it_clears_and_the_next_alerts(breached):
+    breached.alerts()[0].accept()
+    breached.commit(1.2, 1, 1.2)
+
+    breached.track()
+
+    states = [alert.state for alert in breached.alerts() if alert.kind == "budget"]
+    assert states == ["accepted", "open"]
+
+
+def test_backfill_raises_no_breach_that_is_over(watched):
+    watched.commit(1.2, 1)
+    watched.add(BUDGET)
+
+    watched.track(1, 0)
+
+    assert watched.alerts() == []
+
+
+def test_raising_the_budget_clears_the_breach_at_the_next_run(breached):
+    breached.add("max_overhead_pct = 30")
+    breached.commit(1.2)
+
+    breached.track()
+
+    assert [alert.state for alert in breached.alerts()] == ["resolved"]
+
+
+def test_removing_the_budget_clears_the_breach(breached):
+    breached.add()
+
+    [alert] = breached.alerts()
+    assert (alert.state, alert.resolved_by) == ("resolved", None)
+
+
+@pytest.mark.parametrize("budget", ["kept", "undecided"])
+def test_an_unconfirmed_breach_is_not_pursued_over_and_over(watched, budget):
+    answer = RunResult(state="done", verdict=Verdict(outcome="regressed", rounds=9, budget=budget))
+    watched.worker.interfere = lambda plan: answer if plan.kind == "compare" else None
+    watched.commit(1.06)
+    watched.add(BUDGET)
+    plans = watched.track()
+    watched.commit(1.06)
+
+    plans += watched.track()
+
+    # Kept: one run at each commit. Undecided: two at the first, and then a day's rest.
+    assert [plan.kind for plan in plans].count("compare") == 2
+    assert watched.alerts() == []

@@ -1,0 +1,154 @@
+import re
+
+import pytest
+
+from dashboard.models import Outbox, Subscription, User
+from dashboard.scheduling.commits import fetch_commits
+from dashboard.scheduling.tracking import track
+from tests.support.scripted_worker import ScriptedWorker, commit_at_speed
+from tests.support.smtp import text_of
+
+NOTIFY = 'notify = ["perf@example.org"]'
+
+
+def commit_by(site, author, message="Upgrade the engine"):
+    site.repository.git("commit", "-q", "--allow-empty", "-m", message, f"--author={author}")
+    return site.repository.git("rev-parse", "HEAD")
+
+
+def test_the_subject_says_it_all_and_the_body_has_all_that_is_needed(site, inbox):
+    site.configure(NOTIFY, 'reference = "plain"')
+    culprit = site.repository.commit("Upgrade the engine")
+    alert = site.open_alert(culprit)
+    site.settle()
+
+    (mail,) = inbox.mails
+    assert mail["Subject"] == (
+        f"[toy] mean TTFT 6.7% slower since {culprit[:7]}: output processing is synchronous"
+    )
+    for form in ("plain", "html"):
+        for part in (
+            *("Upgrade the engine", "Test Author", "20.00 ms", "21.34 ms"),
+            *("6.7% slower than plain", "No GPU telemetry", "runs between steps", alert.url),
+            f"perfci compare perfci.toml --base {site.root} --head {culprit}",
+        ):
+            assert part in text_of(mail, form)
+        assert re.search(r"between \d\.\d% and [67]\.\d% slower", text_of(mail, form))
+
+
+@pytest.mark.parametrize(
+    ("speed", "words"),
+    [
+        ({"subject": 1.3}, r"overhead before the change.*after the change[^\n]* slower than plain"),
+        ({"reference": 0.7}, r"between [\d.]+% and [\d.]+% further behind"),
+    ],
+    ids=["the reference is not run again", "the reference changed"],
+)
+def test_an_alert_that_history_raised_gives_the_overhead(site, inbox, speed, words):
+    commit_at_speed(site.repository, **speed)
+    track(site.configure(NOTIFY, 'reference = "plain"'), "..")
+    ScriptedWorker().drain()
+    site.settle()
+
+    (mail,) = inbox.mails
+    for form in ("plain", "html"):
+        assert re.search(words, text_of(mail, form), re.DOTALL)
+
+
+def test_it_goes_once_to_each_of_notify_subscribers_and_an_opted_in_author(site, inbox):
+    site.configure(f"{NOTIFY}\nnotify_author = true")
+    for name, address, active in [
+        ("twice", "PERF@example.org", True),
+        ("subscriber", "subscriber@example.org", True),
+        ("left", "left@example.org", False),
+        ("no-address", "", True),
+    ]:
+        user = User.objects.create(username=name, email=address, is_active=active)
+        Subscription.start(user, site.project)
+    site.open_alert(site.repository.commit())
+    assert sorted(map(str.lower, inbox.recipients)) == [
+        "author@example.org",
+        "perf@example.org",
+        "subscriber@example.org",
+    ]
+
+
+@pytest.mark.parametrize(
+    "address", ["1+a@users.noreply.github.com", "a@example.org, b@example.org", "(none)"]
+)
+def test_an_author_without_a_real_mailbox_gets_nothing(site, inbox, address):
+    site.configure("notify_author = true")
+    site.open_alert(commit_by(site, f"Someone <{address}>"))
+    assert not Outbox.objects.exists()
+
+
+def test_users_text_stays_text_in_headers_and_html(site, inbox):
+    site.configure(NOTIFY)
+    headline = "slöw\r\nBcc: x@example.org =?utf-8?q?=0AX-Planted:_1?=\u2028" + "y" * 2000
+    cause = {"kind": "slow-function", "headline": headline, "summary": "<b>a & b</b>"}
+    culprit = commit_by(site, "Zoë {{ x }} <z@example.org>", "<script>alert(1)</script>")
+    site.open_alert(culprit, causes_json=[cause])
+
+    (mail,) = inbox.mails
+    assert inbox.recipients == ["perf@example.org"]
+    assert (mail["Bcc"], mail["X-Planted"]) == (None, None)
+    assert "slöw Bcc: x@example.org" in mail["Subject"]
+    assert "<script>" not in text_of(mail, "html")
+    assert "<b>a & b</b>" in text_of(mail)
+    assert "Zoë {{ x }}" in text_of(mail)
+    raw = inbox.envelopes[0].content
+    assert raw.isascii()
+    assert max(map(len, raw.splitlines())) <= 998
+
+
+def test_recovery_waits_for_the_alert_and_follows_in_its_thread(site, inbox):
+    site.configure(NOTIFY)
+    inbox.stop()
+    alert = site.open_alert(site.repository.commit())
+    fix = site.repository.commit("Pass the callback")
+    alert.resolve(fetch_commits(site.project))
+    site.settle()
+    assert Outbox.objects.get(kind="recovery").attempts == 0
+
+    inbox.start()
+    site.settle()
+    site.settle()
+    first, reply = inbox.mails
+    assert reply["In-Reply-To"] == reply["References"] == first["Message-ID"] != reply["Message-ID"]
+    assert reply["Subject"] == f"Re: {first['Subject']}"
+    assert text_of(reply).startswith(f"Recovered at {fix[:7]}")
+
+
+def test_an_alert_that_a_suite_edit_ends_is_not_called_a_recovery(site, inbox):
+    site.configure(NOTIFY)
+    site.open_alert(site.repository.commit()).resolve(None, "The suite no longer has it.")
+    site.settle()
+    assert text_of(inbox.mails[1]).startswith("Closed without a measured recovery")
+
+
+@pytest.mark.parametrize(
+    ("columns", "words"),
+    [
+        ({"culprit": None}, "slower after "),
+        ({"first_measurable": True}, "slower, first measurable at "),
+        ({"kind": "unconfirmed", "run": None, "causes_json": []}, "[toy] unconfirmed: "),
+    ],
+)
+def test_a_subject_claims_no_more_than_is_known(site, inbox, columns, words):
+    site.configure(NOTIFY)
+    site.open_alert(site.repository.commit(), **columns)
+    assert words in inbox.mails[0]["Subject"]
+
+
+def test_simulated_results_say_so(site, inbox):
+    site.configure(NOTIFY, 'simulated = "the device is a timer"')
+    site.open_alert(site.repository.commit())
+    assert inbox.mails[0]["Subject"].endswith("(simulated)")
+
+
+def test_with_no_server_mail_is_written_to_a_folder(site, perfci_home):
+    site.configure(NOTIFY)
+    site.open_alert(site.repository.commit())
+    (path,) = (perfci_home / "mail").iterdir()
+    assert path.suffix == ".eml"
+    assert "To: perf@example.org" in path.read_text()

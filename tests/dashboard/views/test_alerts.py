@@ -1,0 +1,70 @@
+from datetime import timedelta
+
+import pytest
+
+from tests.support.scripted_worker import api_client
+from tests.support.simulated_trials import CAUSE
+
+
+@pytest.fixture
+def alert(site):
+    site.measure(1, 1.3, message="Fix <b>*this*</b> for @someone")
+    return site.project.alerts.get()
+
+
+def test_it_says_the_commit_the_change_and_the_cause(site, alert):
+    page = site.read(alert.get_absolute_url())
+
+    assert f"Regressed at {site.commits[1][:7]}: " in page
+    assert "Fix <b>*this*</b> for @someone" in page
+    assert f"Likeliest cause {CAUSE.summary}" in page
+
+
+def test_its_report_is_complete_and_a_commits_title_stays_text(site, alert):
+    report = site.viewer.get(f"{alert.get_absolute_url()}report.md").text
+
+    for part in (alert.url, *site.commits, CAUSE.summary, "| median TPOT |", "perfci compare"):
+        assert part in report
+    assert r"Fix \<b\>\*this\*\</b\>" in report
+    assert "@someone" not in report
+
+
+def test_triage_is_kept_with_who_did_what(site, alert):
+    url, issue = alert.get_absolute_url(), "https://example.org/issues/1"
+
+    site.maintainer.post(url, {"state": "acknowledged", "note": "On it", "issue_url": issue})
+    site.maintainer.post(url, {"note": "Still on it", "issue_url": issue})
+    site.maintainer.post(url, {"state": "accepted"})
+
+    alert.refresh_from_db()
+    assert (alert.state, alert.issue_url) == ("accepted", issue)
+    events = ["opened", "linked", "acknowledged", "noted", "accepted"]
+    assert [each.event for each in alert.history.all()] == events
+    assert "Acknowledged by maintainer just now On it" in site.read(url)
+
+
+@pytest.mark.parametrize(
+    "fault", [{"state": "resolved"}, {"issue_url": "javascript:alert(1)"}, {"issue_url": "\0"}]
+)
+def test_bad_triage_changes_nothing_and_keeps_the_note(site, alert, fault):
+    answer = site.maintainer.post(alert.get_absolute_url(), {"note": "My long note", **fault})
+
+    assert answer.status_code == 400
+    assert "My long note" in answer.text
+    assert alert.history.count() == 1
+
+
+def test_the_project_keeps_its_own_record(site):
+    site.measure(1, 1.3, 1.3, 1.7, 1.7, 2.2)
+    false, real, untriaged = site.project.alerts.order_by("pk")
+    false.mark_false_alarm()
+    real.acknowledge()
+    for alert, hours in ((real, 2), (untriaged, 4)):
+        alert.opened_at = alert.bad.committed_at + timedelta(hours=hours)
+        alert.save(update_fields=["opened_at"])
+
+    page = site.read("/projects/toy/alerts/")
+
+    assert "False-alarm rate 50% 1 of those 2 Time to detection 3 h" in page
+    record = api_client().get("/api/v1/projects/toy").json()["record"]
+    assert (record["false_alarm_pct"], record["median_detection_s"]) == (50, 3 * 3600)

@@ -1,0 +1,158 @@
+"""From `perfci track` to stored points, through real processes."""
+
+import html
+import json
+import re
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+from tests.support.processes import eventually, running_under
+from tests.support.service import PERFCI, Service, postgres_server, redis_server
+from tests.support.stored import suite_text
+
+# No noise on a loaded machine reaches 90%, so no investigation adds runs.
+SCENARIO = """
+reference = "plain"
+gpus_per_instance = 0
+rounds = {rounds}
+min_effect_pct = 90
+watch = ["tpot_p50_ms"]
+workload = {{ concurrency = 2, requests = 2, warmup_requests = 0, output_tokens = 6 }}
+"""
+
+
+@pytest.fixture
+def commit(toy_repository):
+    def make(**speed):
+        speeds = {"speed.json": {"tpot_ms": 100, **speed}, "reference.json": {"tpot_ms": 50}}
+        return toy_repository.commit(files={name: json.dumps(s) for name, s in speeds.items()})
+
+    return make
+
+
+@pytest.fixture
+def write_suite(toy_repository, tmp_path):
+    def write(rounds=1, poll_s=0):
+        scenario = SCENARIO.format(rounds=rounds)
+        path = tmp_path / "perfci.toml"
+        path.write_text(suite_text(toy_repository, project=f"poll_s = {poll_s}", scenario=scenario))
+        return path
+
+    return write
+
+
+@pytest.fixture(params=["defaults", "postgresql and redis"])
+def settings_by_url(request):
+    if request.param == "defaults":
+        yield {}
+        return
+    with postgres_server() as database_url, redis_server() as broker_url:
+        yield {"PERFCI_DATABASE_URL": database_url, "PERFCI_BROKER_URL": broker_url}
+
+
+def first_run(service):
+    return service.items("projects/toy/runs")[0]
+
+
+def test_tracked_commits_reach_the_chart_and_a_failed_one_does_not(
+    settings_by_url, perfci_home, commit, write_suite
+):
+    first, broken, last = commit(), commit(exit_with="out of\0 memory"), commit()
+    with Service(perfci_home, **settings_by_url) as service:
+        up = service.up()
+        service.perfci("project", "add", write_suite())
+        service.perfci("track", "toy", "..main")
+
+        runs = service.settled_runs("toy")
+
+        assert [(run["commit"], run["state"], run["rounds"]) for run in runs] == [
+            (first, "done", 1),
+            (broken, "failed", 0),
+            (last, "done", 1),
+        ]
+        assert runs[1]["failure"]["stage"] == "launch"
+        assert "memory" in runs[1]["failure"]["log_tail"]
+        points, files = service.query(
+            "[list(Point.objects.filter(series__metric='tpot_p50_ms')"
+            ".values_list('commit__sha', 'series__role', 'value')),"
+            "list(Trial.objects.first().files())]"
+        )
+        tpot_ms = {(sha, role): value for sha, role, value in points}
+        assert {sha for sha, _ in tpot_ms} == {first, last}
+        assert tpot_ms[last, "subject"] == pytest.approx(100, rel=0.4)
+        assert tpot_ms[last, "reference"] == pytest.approx(50, rel=0.4)
+        assert tpot_ms[last, "overhead"] > 30
+        assert {"server.log", "samples.npz"} <= set(files)
+        page = service.http.get("/projects/toy/").raise_for_status().text
+        charts = [html.unescape(url) for url in re.findall(r'data-src="([^"]+)"', page)]
+        chart = service.http.get(next(url for url in charts if "tpot_p50_ms" in url)).text
+        assert first[:7] in chart
+        assert last[:7] in chart
+        assert "Traceback" not in up.log.read_text()
+        family = psutil.Process(up.process.pid).children(recursive=True)
+        worker = [each for each in family if "worker" in each.cmdline()][-1]
+        known = {name for name in worker.environ() if name.startswith("PERFCI_")}
+        assert known - {"PERFCI_BROKER_URL"} == {
+            "PERFCI_HOME",
+            "PERFCI_SERVICE_URL",
+            "PERFCI_TOKEN",
+        }
+
+
+def test_an_interrupted_service_resumes_the_same_run(perfci_home, commit, write_suite):
+    commit()
+    with Service(perfci_home) as service:
+        service.perfci("project", "add", write_suite(rounds=3))
+        service.perfci("track", "toy", "main")
+        up = service.up()
+        service.eventually(lambda: first_run(service)["rounds"])
+        family = psutil.Process(up.process.pid).children(recursive=True)
+
+        assert up.stop() == 0
+        assert [each for each in family if each.is_running()] == []
+        service.up()
+
+        [run] = service.settled_runs("toy")
+        assert (run["state"], run["attempt"], run["rounds"]) == ("done", 2, 3)
+        assert service.query("Run.objects.get().lost_leases") == 0
+
+
+def test_the_run_of_a_killed_worker_goes_to_another(perfci_home, tmp_path, commit, write_suite):
+    commit()
+    with Service(perfci_home, PERFCI_LEASE_S="8") as service:
+        service.up("--no-worker")
+        laptop = service.elsewhere(tmp_path / "laptop")
+        for args in (["project", "add", write_suite(rounds=3)], ["track", "toy", "main"]):
+            subprocess.run([PERFCI, *args], env=laptop, check=True)
+        doomed = service.worker(tmp_path / "doomed")
+        eventually(lambda: any("server.py" in line for line in running_under(tmp_path / "doomed")))
+
+        doomed.stop(signal.SIGKILL)
+        service.worker(tmp_path / "other")
+
+        [run] = service.settled_runs("toy")
+        assert (run["state"], run["attempt"], run["rounds"]) == ("done", 2, 3)
+        assert running_under(tmp_path / "doomed") == []
+        assert list(tmp_path.glob("*/perfci.sqlite3")) == [perfci_home / "perfci.sqlite3"]
+
+
+def test_a_worker_finishes_its_run_while_the_service_is_away(
+    perfci_home, tmp_path, commit, write_suite
+):
+    commit()
+    with Service(perfci_home) as service:
+        up = service.up("--no-worker")
+        service.worker(tmp_path / "worker")
+        # Polling finds the tip by itself.
+        service.perfci("project", "add", write_suite(rounds=2, poll_s=1))
+        eventually(lambda: any("server.py" in line for line in running_under(tmp_path / "worker")))
+
+        up.stop(signal.SIGKILL)
+        service.eventually(lambda: list((tmp_path / "worker").glob("workers/*/*/spool/*result")))
+        service.up("--no-worker")
+
+        [run] = service.settled_runs("toy")
+        assert (run["state"], run["attempt"], run["rounds"]) == ("done", 1, 2)
