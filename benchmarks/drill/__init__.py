@@ -1,0 +1,1 @@
+"""A seeded fault drill on real processes, PostgreSQL and Redis. docs/faults.md describes it."""

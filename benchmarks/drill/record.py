@@ -1,0 +1,38 @@
+"""What happened according to everyone but the service: the sender, the workers and the mailbox."""
+
+import re
+import signal
+from dataclasses import dataclass
+from datetime import datetime
+
+_TRIAL = re.compile(r"run (\d+): trial (\d+)/(\d+)/(\S+) (?:of (\S+) finished|kept)$", re.M)
+
+
+@dataclass
+class Record:
+    # By delivery ID, the commits that it brought.
+    deliveries: dict[str, list[str]]
+    # When each finished trial started, by run, attempt, round and arm.
+    trials: dict[tuple[int, int, int, str], datetime]
+    # Of those, the ones whose worker was killed as it was writing them down.
+    cut_short: set[tuple[int, int, int, str]]
+    culprits: list[str]
+    # The subject and Message-ID of each mail that opens a thread.
+    mails: list[tuple[str, str]]
+
+
+def record_of(rig, traffic):
+    trials, cut_short = {}, set()
+    for box in rig.boxes:
+        for log, process in box.worker.lives:
+            being_written = None
+            for run, attempt, round_, arm, started_at in _TRIAL.findall(log.read_text()):
+                key = (int(run), int(attempt), int(round_), arm)
+                being_written = key if started_at else None
+                if started_at:
+                    trials[key] = datetime.fromisoformat(started_at)
+            if being_written and process.returncode == -signal.SIGKILL:
+                cut_short.add(being_written)
+    openers = [mail for mail in rig.inbox.mails if not mail["In-Reply-To"]]
+    mails = [(str(mail["Subject"]), str(mail["Message-ID"])) for mail in openers]
+    return Record(traffic.accepted, trials, cut_short, traffic.culprits, mails)

@@ -1,0 +1,89 @@
+"""perfci's own share of a warm trial, and the CPU that its probes use.
+
+Runs a track run of the incident's size against a server that answers at once. The share is the
+wall time between two trials' ends, less the server's launch, its load and its stop.
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+
+from perfci.results import Plan, Trial
+from perfci.suite.reader import parse_suite
+from workers.placement.local import LocalPlacement
+from workers.probes.gpus import GpuSampler, find_gpus
+from workers.rounds import run_rounds
+
+SERVER = Path(__file__).parents[1] / "tests" / "support" / "toy_server.py"
+SUITE = f"""
+[targets.toy]
+kind = "command"
+command = "{{python}} {SERVER} {{port}}"
+
+[scenarios.incident]
+subject = "toy"
+gpus_per_instance = 0
+rounds = 5
+
+[scenarios.incident.workload]
+concurrency = 120
+requests = 1200
+warmup_requests = 120
+prompt_tokens = 1024
+output_tokens = 256
+"""
+PROBED_S = 20
+
+
+def own_shares_s(folder: Path, model: Path | None) -> list[float]:
+    (folder / "speed.json").write_text('{"ttft_ms": 0, "tpot_ms": 0}')
+    suite = parse_suite(SUITE, "the benchmark's suite", folder)
+    scenario = suite.scenarios["incident"].model_copy(update={"model": model and str(model)})
+    plan = Plan(
+        kind="track",
+        repo=None,
+        folder=str(folder),
+        scenario=scenario,
+        targets=suite.targets,
+        head="",
+    )
+    ends: list[tuple[float, Trial]] = []
+    result = run_rounds(plan, LocalPlacement(()), lambda t, _: ends.append((time.monotonic(), t)))
+    if result.failure:
+        raise SystemExit(result.failure.reason)
+    return [
+        end_s - before_s - sum(s for part, s in trial.spent_s.items() if part != "perfci")
+        for (before_s, _), (end_s, trial) in pairwise(ends)
+    ]
+
+
+def probes_pct_of_a_core() -> float:
+    before_s = time.process_time()
+    with GpuSampler(list(find_gpus())):
+        time.sleep(PROBED_S)
+    return 100 * (time.process_time() - before_s) / PROBED_S
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", type=Path, help="a folder with a tokenizer.json")
+    model = parser.parse_args().model
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["PERFCI_HOME"] = f"{folder}/home"
+        shares_s = own_shares_s(Path(folder), model and model.absolute())
+    typical_s, most_s = median(shares_s), max(shares_s)
+    print(f"perfci's share of a warm trial: median {typical_s:.2f} s, most {most_s:.2f} s")
+    if gpus := find_gpus():
+        print(
+            f"GPU probes: {probes_pct_of_a_core():.2f}% of a core for {len(gpus)} x {gpus[0].name}"
+        )
+    else:
+        print("GPU probes: not measured, as NVML finds no GPU")
+
+
+if __name__ == "__main__":
+    main()
