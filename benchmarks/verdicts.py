@@ -29,7 +29,9 @@ def power(runs):
             for slower_pct, outcome in ((2.7, "regressed"), (20, "regressed"), (0, "unchanged")):
                 label = f"{slower_pct}% slower, 1% {kind} noise{history}"
                 report(label, outcome, runs, Noise(1, kind), slower_pct=slower_pct, **options)
-    report("2% slower, 1% normal noise", "unchanged", runs, Noise(1), slower_pct=2)
+    for history, options in (("", {}), (", known", known(1))):
+        label = f"2% slower, 1% normal noise{history}"
+        report(label, "unchanged", runs, Noise(1), slower_pct=2, **options)
     report(
         "0% slower, TTFT at 5% noise, the suite's defaults",
         "unchanged",
@@ -54,8 +56,14 @@ def stress(runs):
         "20% noise, 1 metric": (loud, {"metrics": ["m"]}),
         "20% noise, 12 metrics": (loud, {"metrics": [f"m{n}" for n in range(12)]}),
         **{f"20% noise, max_rounds {n}": (loud, {"max_rounds": n}) for n in (2, 3, 5, 10, 60)},
+        "2% noise, known": (Noise(2), known(2)),
+        "5% noise, known": (Noise(5), known(5)),
+        "2% heavy noise, known": (Noise(2, "heavy"), known(2)),
+        "1% wild noise, known": (Noise(1, "wild"), known(1)),
         "2% wild noise, known": (Noise(2, "wild"), known(2)),
         "2% wild noise, known, max_rounds 3": (Noise(2, "wild"), known(2) | {"max_rounds": 3}),
+        "3% noise, known as 2%": (Noise(3), known(2)),
+        "3% noise, one metric's known as 2%": (Noise(3), known(2, 3, 3, 3)),
         "2% noise, known as 1%": (Noise(2), known(1)),
         "5% noise, known as 2.5%": (Noise(5), known(2.5)),
         "5% noise, one metric's known as 2.5%": (Noise(5), known(2.5, 5, 5, 5)),

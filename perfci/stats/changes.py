@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from perfci.metrics import METRICS
 from perfci.results import Change, Outcome
-from perfci.stats.paired import UNBOUNDED, Estimate
+from perfci.stats.boundary import due_round
+from perfci.stats.paired import UNBOUNDED, Estimate, within_known_noise
 
 # Aimed at for runs with no change, and shared among all that a run tests. Setting wild rounds
 # aside adds about half as much again, which leaves the rate under 1%.
@@ -16,7 +17,7 @@ FALSE_ALARM_RATE = 0.0055
 MISS_RATE = 0.05
 # How many rounds' worth of trust known noise gets. An alarm must survive history that understates
 # the noise by half, which shows sooner with more metrics: this is by their number, from one.
-TRUST_TO_ALARM = (2, 4, 7, 9)
+TRUST_TO_ALARM = (2, 5, 9, 12)
 TRUST_TO_RULE_OUT = 40
 # Known noise is dropped by a run that shows less than this share of its variance.
 QUIETER_SHARE = 0.3
@@ -52,15 +53,15 @@ def changes_of(
 
     With a budget, "regressed" means over it and "unchanged" within it.
     """
-    estimates = {
-        metric: Estimate.robust(ratios, _least_noise(metric, criteria))
-        for metric, ratios in log_ratios.items()
-        if ratios
-    }
     known = {
         metric: arms * (noise_pct / 100) ** 2
         for metric, noise_pct in criteria.known_noise_pct.items()
-        if metric in estimates and 1e-6 < (noise_pct or 0) < 1e6
+        if log_ratios.get(metric) and 1e-6 < (noise_pct or 0) < 1e6
+    }
+    estimates = {
+        metric: _estimate(ratios, known.get(metric), _least_noise(metric, criteria))
+        for metric, ratios in log_ratios.items()
+        if ratios
     }
     # A machine that is noisier today than in its history shows it in every metric.
     excess = sum(estimates[metric].variance / known[metric] for metric in known) / (len(known) or 1)
@@ -69,13 +70,21 @@ def changes_of(
         wary = trusting = estimate
         outgrown = excess < QUIETER_SHARE and estimate.freedom >= 4
         if (variance := known.get(metric)) and not outgrown:
+            min_effect = criteria.min_effect_pct[metric] / 100
+            due = due_round(math.sqrt(variance), min_effect, criteria.max_rounds)
             # The power makes up for the runs in which the excess shows as less than it is.
             wary = estimate.knowing(
-                variance * max(1, excess) ** 1.5, TRUST_TO_ALARM[: len(known)][-1]
+                variance * max(1, excess) ** 1.5, TRUST_TO_ALARM[: len(known)][-1], due
             )
-            trusting = estimate.knowing(variance * max(1, excess / 1.5), TRUST_TO_RULE_OUT)
+            trusting = estimate.knowing(variance * max(1, excess / 1.5), TRUST_TO_RULE_OUT, due)
         changes[metric] = _change(metric, wary, trusting, criteria, budget_pct)
     return changes
+
+
+def _estimate(ratios: Sequence[float], variance: float | None, least_noise: float) -> Estimate:
+    if variance:
+        ratios = within_known_noise(ratios, max(math.sqrt(variance), least_noise))
+    return Estimate.robust(ratios, least_noise)
 
 
 def _least_noise(metric: str, criteria: Criteria) -> float:

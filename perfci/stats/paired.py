@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 from perfci.stats.boundary import FIRST_LOOK, critical_value
@@ -13,6 +13,8 @@ Reading = float | None
 # Stands for the log ratio against a zero or an infinity.
 UNBOUNDED = math.log(1e6)
 FEWEST_TO_TELL_WILD = 4
+# Past both, a value is wild by what history knows and by what its neighbours show.
+WILD_BY_KNOWN_NOISE, WILD_BY_OWN_DEVIATION = 5.0, 3.5
 
 
 def log_ratios(base: Iterable[Reading], head: Iterable[Reading]) -> list[float]:
@@ -39,15 +41,26 @@ def without_wild(values: Sequence[float], least_deviation: float = 0.0) -> Seque
     count = len(values)
     if count < FEWEST_TO_TELL_WILD:
         return values
+    middle, usual = _middle_and_usual_deviation(values)
+    # The fewer the values, the less their usual deviation can be trusted.
+    reach = max(usual, least_deviation) * min(10.0, WILD_BY_OWN_DEVIATION + 55 / count)
+    return [value for value in values if abs(value - middle) <= reach]
+
+
+def within_known_noise(values: Sequence[float], noise: float) -> Sequence[float]:
+    """Known noise tells a wild value from nearer than the values alone can."""
+    if len(values) < FEWEST_TO_TELL_WILD:
+        return values
+    middle, usual = _middle_and_usual_deviation(values)
+    reach = max(WILD_BY_KNOWN_NOISE * noise, WILD_BY_OWN_DEVIATION * usual)
+    return [value for value in values if abs(value - middle) <= reach]
+
+
+def _middle_and_usual_deviation(values: Sequence[float]) -> tuple[float, float]:
     middle = median(values)
     deviations = sorted([abs(value - middle) for value in values])
     # Just above the median deviation, so that a bare majority cannot outvote the rest.
-    usual = max(deviations[min(count // 2 + 1, count - 2)], least_deviation)
-    # The fewer the values, the less their usual deviation can be trusted.
-    reach = usual * min(10.0, 3.5 + 55 / count)
-    if deviations[-1] <= reach:
-        return values
-    return [value for value in values if abs(value - middle) <= reach]
+    return middle, deviations[min(len(values) // 2 + 1, len(values) - 2)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +72,8 @@ class Estimate:
     rounds: int
     # Wild rounds, which are not among `rounds`.
     set_aside: int = 0
+    # The round at which known noise should let the run end.
+    due: int | None = None
 
     @classmethod
     def of(cls, differences: Sequence[float], set_aside: int = 0) -> "Estimate":
@@ -72,11 +87,11 @@ class Estimate:
         kept = without_wild(differences, least_deviation)
         return cls.of(kept, len(differences) - len(kept))
 
-    def knowing(self, variance: float, trust_rounds: int) -> "Estimate":
+    def knowing(self, variance: float, trust_rounds: int, due: int) -> "Estimate":
         """Pool the rounds' own variance with a known one, as if that came from so many rounds."""
         freedom = self.freedom + trust_rounds
         pooled = (self.variance * self.freedom + variance * trust_rounds) / freedom
-        return Estimate(self.mean, pooled, freedom, self.rounds, self.set_aside)
+        return replace(self, variance=pooled, freedom=freedom, due=due)
 
     def margin(self, error_rate: float, max_rounds: int, least_noise: float) -> float:
         """How far the truth may lie to one side of the mean, at any look of a run."""
@@ -84,7 +99,9 @@ class Estimate:
         if self.rounds < 2 or self.freedom < min(FIRST_LOOK, max_rounds) - 1:
             return math.inf
         noise = max(math.sqrt(self.variance), least_noise)
-        reach = critical_value(error_rate, max_rounds, self.rounds, self.freedom, self.set_aside)
+        reach = critical_value(
+            error_rate, max_rounds, self.rounds, self.freedom, self.set_aside, self.due
+        )
         return reach * noise / math.sqrt(self.rounds)
 
 
