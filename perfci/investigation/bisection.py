@@ -7,7 +7,7 @@ from statistics import median
 from perfci.investigation.replay import Broken, Replay, Stuck
 from perfci.investigation.signals import Signal
 
-# A short run is long enough to put half of the change this many standard errors from none.
+# A short run is about long enough to put half of the change this many standard errors from none.
 SEPARATION = 2.2
 MAX_SHORT_ROUNDS = 8
 ENOUGH_LOOKS = 3
@@ -48,7 +48,8 @@ def narrow(replay: Replay, span: Span, signal: Signal, size: float) -> Span | No
 
 def _rounds_to_see(replay: Replay, signal: Signal, size: float) -> int:
     wanted = (2 * SEPARATION * signal.round_noise(replay, size) / max(size, 1e-9)) ** 2
-    return max(1, min(math.ceil(wanted), MAX_SHORT_ROUNDS, replay.scenario.max_rounds))
+    # Rounded down, since a doubtful look is repeated anyway.
+    return max(1, min(math.floor(wanted), MAX_SHORT_ROUNDS, replay.scenario.max_rounds))
 
 
 def nearest_that_runs(replay: Replay, broken: int, other: int) -> int:
