@@ -2,26 +2,36 @@
 
 from datetime import timedelta
 
+from django.db.models import Max, QuerySet
 from django.utils import timezone
 
+from dashboard import events
 from dashboard.alerts.ground import Ground
 from dashboard.alerts.investigations import open_investigation
 from dashboard.models import Alert, Investigation, Point, Series
+from dashboard.summaries.overheads import tells_of_breach
 from perfci.verdicts import seems_over_budget
 
 # An overhead that sits on its budget would otherwise cost two full compare runs at every commit.
 REST_AFTER_UNRESOLVED = timedelta(days=1)
 
+_HELD_BACK, _ANNOUNCED = "held back", "announced"
+
 
 def suspect_breach(ground: Ground) -> None:
     overheads = ground.series.filter(role=Series.Role.OVERHEAD, metric__in=ground.scenario.watch)
     budget_pct = ground.scenario.max_overhead_pct
-    if budget_pct is None or not ground.is_current or _is_known(ground):
+    if budget_pct is None or not ground.is_current:
         return
     points = Point.objects.filter(series__in=overheads, commit__position__isnull=False)
     newest = points.order_by("commit__position").last()
     verdict = newest.run.verdict if newest and newest.run else None
     if not (newest and verdict and (over := seems_over_budget(ground.scenario, verdict))):
+        return
+    uncleared = _uncleared_alerts(ground)
+    for alert in uncleared.filter(state__in=Alert.ACTIVE):
+        _announce_if_left_over(alert)
+    if uncleared or _must_wait(ground):
         return
     is_far_over = any(
         verdict.overhead_pct[metric] > budget_pct + ground.scenario.min_effect_pct_of(metric)
@@ -39,10 +49,55 @@ def suspect_breach(ground: Ground) -> None:
         open_investigation(ground, "budget", position, position)
 
 
-def _is_known(ground: Ground) -> bool:
-    """Under way, or told and not yet cleared; a suite edit does not make it news again."""
-    breaches = ground.project.investigations.filter(
-        kind=Investigation.Kind.BUDGET, scenario=ground.scenario.name, testbed=ground.testbed
+def hold_back_if_told(alert: Alert) -> bool:
+    """One fault gets one mail: True of a breach that a regression's mail has told of."""
+    regression = _regression_behind(alert) if alert.kind == Alert.Kind.BUDGET else None
+    if regression:
+        note = f"Not mailed, since the mail for alert {regression.pk} tells of this breach."
+        alert.history.create(event=_HELD_BACK, note=note)
+    return regression is not None
+
+
+def _announce_if_left_over(alert: Alert) -> None:
+    latest = alert.history.filter(event__in=[_HELD_BACK, _ANNOUNCED]).last()
+    if latest and latest.event == _HELD_BACK and not _regression_behind(alert):
+        alert.history.create(event=_ANNOUNCED, note="The breach has outlasted that alert.")
+        events.alert_opened.send(Alert, alert=alert)
+
+
+def _regression_behind(breach: Alert) -> Alert | None:
+    """The active one whose mail, which is about its first confirming run, tells of the breach."""
+    if breach.run is None:
+        return None
+    regressions = breach.project.alerts.filter(
+        kind=Alert.Kind.REGRESSION,
+        state__in=Alert.ACTIVE,
+        run__fingerprint=breach.run.fingerprint,
+        run__scenario=breach.run.scenario,
+        run__testbed=breach.run.testbed_id,
     )
-    uncleared = Alert.objects.filter(investigations__in=breaches, resolved_at=None)
-    return breaches.filter(state=Investigation.State.OPEN).exists() or uncleared.exists()
+    cleared = breach.project.alerts.filter(
+        kind=Alert.Kind.BUDGET, run__scenario=breach.run.scenario, resolved_by__isnull=False
+    )
+    # It has nothing to say of a breach that began after an earlier one cleared.
+    since = cleared.aggregate(at=Max("resolved_by__position"))["at"] or 0
+    newest = regressions.filter(bad__position__gt=since).order_by("bad__position")
+    return next((each for each in newest if each.run and tells_of_breach(each.run)), None)
+
+
+def _uncleared_alerts(ground: Ground) -> QuerySet[Alert]:
+    """A suite edit does not make a breach news again."""
+    breaches = _pursued(ground).filter(kind=Investigation.Kind.BUDGET)
+    return Alert.objects.filter(investigations__in=breaches, resolved_at=None).distinct()
+
+
+def _must_wait(ground: Ground) -> bool:
+    """A regression goes first, since it names the commit that a breach cannot."""
+    kinds = [Investigation.Kind.BUDGET, Investigation.Kind.REGRESSION]
+    return _pursued(ground).filter(kind__in=kinds, state=Investigation.State.OPEN).exists()
+
+
+def _pursued(ground: Ground) -> QuerySet[Investigation]:
+    return ground.project.investigations.filter(
+        scenario=ground.scenario.name, testbed=ground.testbed
+    )

@@ -2,7 +2,7 @@
 
 from dashboard import events
 from dashboard.github.acceptance import acceptance_of
-from dashboard.models import Alert, Commit, Investigation, Outbox, Project
+from dashboard.models import Alert, Commit, Investigation, Project
 from dashboard.models.fields import as_json
 from dashboard.scheduling.commits import commit_of
 from dashboard.scheduling.forced_pushes import MAX_COMMITS_SEARCHED, successor_of
@@ -93,9 +93,9 @@ def _reopen(alert: Alert, investigation: Investigation) -> None:
     """The fix that resolved it was never measured here, and may not have helped."""
     alert.state, alert.resolved_at, alert.resolved_by = Alert.State.OPEN, None, None
     alert.save(update_fields=["state", "resolved_at", "resolved_by"])
-    Outbox.objects.filter(key__startswith=f"recovery/{alert.pk}/", sent_at=None).delete()
     where = f"{investigation.scenario} on {investigation.testbed.name}"
     alert.history.create(event="reopened", note=f"It is now confirmed in {where} too.")
+    events.alert_reopened.send(Alert, alert=alert)
 
 
 def _alert_that_covers(

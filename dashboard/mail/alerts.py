@@ -7,6 +7,7 @@ from django.conf import settings
 from django.dispatch import receiver
 
 from dashboard import events
+from dashboard.alerts.budgets import hold_back_if_told
 from dashboard.github.acceptance import acceptance_of
 from dashboard.mail.recipients import post_mail, post_replies, recipients_of
 from dashboard.mail.sending import send, subject_line
@@ -33,6 +34,8 @@ def _announce(alert: Alert, **_: object) -> None:
     if acceptance := acceptance_of(alert):
         alert.accept(note=acceptance)
         return
+    if hold_back_if_told(alert):
+        return
     key, subject = f"alert/{alert.pk}", _subject_of(alert)
     author_of = alert.culprit if alert.kind == Alert.Kind.REGRESSION else None
     for address in recipients_of(alert.project, author_of):
@@ -43,11 +46,26 @@ def _announce(alert: Alert, **_: object) -> None:
 
 @receiver(events.alert_resolved)
 def _announce_recovery(alert: Alert, **_: object) -> None:
-    key, first_key = f"recovery/{alert.pk}", f"alert/{alert.pk}"
+    key, first_key = _recovery_key(alert), f"alert/{alert.pk}"
     post_replies(key, "recovery", first_key, {"id": alert.pk})
     subject = f"[{alert.project.name}] {_ending_of(alert)}: {_what_and_where(alert)}"
     lines = [_commit_line(alert.resolved_by)] if alert.resolved_by else []
     post_to_slack(key, alert.project, subject, lines, alert.url, follows=first_key)
+
+
+@receiver(events.alert_reopened)
+def _take_back_recovery(alert: Alert, **_: object) -> None:
+    """Only those who were told of a recovery hear that it was none."""
+    recovery_key = _recovery_key(alert)
+    Outbox.objects.filter(key__startswith=f"{recovery_key}/", sent_at=None).delete()
+    key, note = f"relapse/{recovery_key}", alert.history.filter(event="reopened").latest("id").note
+    post_replies(key, "relapse", recovery_key, {"id": alert.pk, "note": note})
+    subject = f"[{alert.project.name}] Open again: {_what_and_where(alert)}"
+    post_to_slack(key, alert.project, subject, [note], alert.url, follows=recovery_key)
+
+
+def _recovery_key(alert: Alert) -> str:
+    return f"recovery/{alert.pk}/{alert.history.filter(event='resolved').count()}"
 
 
 def send_alert(message: Outbox) -> None:
@@ -76,6 +94,16 @@ def send_recovery(message: Outbox) -> None:
         "note": resolved.note if resolved else "",
     }
     send(message, "recovery", context, _chart_of(alert) if alert.resolved_by else None)
+
+
+def send_relapse(message: Outbox) -> None:
+    alert = Alert.objects.get(pk=message.payload["id"])
+    said = {
+        "headline": "Open again",
+        "was": _what_and_where(alert),
+        "note": message.payload["note"],
+    }
+    send(message, "relapse", _context_of(alert) | said)
 
 
 def _subject_of(alert: Alert) -> str:

@@ -31,7 +31,8 @@ def post_replies(key: str, kind: str, to_key: str, payload: object) -> None:
     """To everyone who got `to_key`. Some mail programs thread only what keeps its subject."""
     for first in Outbox.objects.filter(key__startswith=f"{to_key}/mail/"):
         assert first.project
-        reply = {"subject": f"Re: {first.subject}", "payload": payload, "follows": first}
+        subject = f"Re: {first.subject.removeprefix('Re: ')}"
+        reply = {"subject": subject, "payload": payload, "follows": first}
         post_mail(key, kind, first.project, first.recipient, **reply)
 
 

@@ -23,6 +23,7 @@ from perfci.repeating import every
 SENDERS: dict[str, Callable[[Outbox], None]] = {
     "alert": alerts.send_alert,
     "recovery": alerts.send_recovery,
+    "relapse": alerts.send_relapse,
     "notice": send_notice,
     "slack": slack.send,
     "check": reports.send_check,

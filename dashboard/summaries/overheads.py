@@ -1,25 +1,65 @@
 """A compare run leaves out a reference that both sides share, so history gives the overhead."""
 
+from dataclasses import dataclass
+
 from django.db.models import OuterRef, Subquery
 
-from dashboard.models import Point, Run, Series
+from dashboard.models import Commit, Point, Run, Series
+from perfci.suite.model import Scenario
 from perfci.wording import metric_label, overhead_phrase
+
+
+@dataclass(frozen=True)
+class _Tracked:
+    commit: Commit
+    # By watched metric.
+    overhead_pct: dict[str, float]
 
 
 def tracked_overheads(run: Run) -> list[str]:
     """A sentence each for the nearest tracked commit up to its base, and from its head on."""
     scenario = run.plan.scenario
-    if not (scenario.reference and run.verdict and run.base) or run.verdict.overhead_pct:
+    if not (scenario.reference and run.verdict) or run.verdict.overhead_pct:
         return []
+    nearest, sentences = _nearest_tracked(run), []
+    for when, tracked in nearest.items():
+        said = "; ".join(
+            f"{metric_label(metric)} {overhead_phrase(metric, pct, scenario.reference)}"
+            for metric, pct in tracked.overhead_pct.items()
+        )
+        sentences.append(f"The overhead {when} the change, at {tracked.commit.short_sha}: {said}.")
+    if _crosses_budget(scenario, nearest):
+        sentences.append(f"That takes it over its budget of {scenario.max_overhead_pct:g}%.")
+    return sentences
+
+
+def tells_of_breach(run: Run) -> bool:
+    """Whether a report on this compare run says that its change broke the budget."""
+    verdict = run.verdict
+    if verdict is None or (verdict.overhead_pct and verdict.budget != "breached"):
+        return False
+    return _crosses_budget(run.plan.scenario, _nearest_tracked(run))
+
+
+def _crosses_budget(scenario: Scenario, nearest: dict[str, _Tracked]) -> bool:
+    most_pct = {when: max(tracked.overhead_pct.values()) for when, tracked in nearest.items()}
+    budget_pct = scenario.max_overhead_pct
+    if budget_pct is None or len(most_pct) < 2:
+        return False
+    return most_pct["before"] <= budget_pct < most_pct["after"]
+
+
+def _nearest_tracked(run: Run) -> dict[str, _Tracked]:
+    watch = run.plan.scenario.watch
     series = run.project.series.filter(
         scenario=run.scenario,
         fingerprint=run.fingerprint,
         testbed=run.testbed_id,
         role=Series.Role.OVERHEAD,
-        metric__in=scenario.watch,
+        metric__in=watch,
     )
-    if not (metrics := dict(series.values_list("pk", "metric"))):
-        return []
+    if not (run.base and (metrics := dict(series.values_list("pk", "metric")))):
+        return {}
     points = Point.objects.filter(series__in=list(metrics))
     # As a subquery, it makes any planner walk along the branch and stop at once.
     point = Subquery(points.filter(commit=OuterRef("pk")).values("pk")[:1])
@@ -29,14 +69,9 @@ def tracked_overheads(run: Run) -> list[str]:
         nearest["before"] = tracked.filter(position__lte=base).order_by("position").last()
     if (head := run.commit.position) is not None:
         nearest["after"] = tracked.filter(position__gte=head).order_by("position").first()
-    sentences = []
-    for when, commit in nearest.items():
-        if commit:
-            pct = {metrics[each.series_id]: each.value for each in points.filter(commit=commit)}
-            said = "; ".join(
-                f"{metric_label(metric)} {overhead_phrase(metric, pct[metric], scenario.reference)}"
-                for metric in scenario.watch
-                if metric in pct
-            )
-            sentences.append(f"The overhead {when} the change, at {commit.short_sha}: {said}.")
-    return sentences
+
+    def read(commit: Commit) -> _Tracked:
+        pct = {metrics[each.series_id]: each.value for each in points.filter(commit=commit)}
+        return _Tracked(commit, {metric: pct[metric] for metric in watch if metric in pct})
+
+    return {when: read(commit) for when, commit in nearest.items() if commit}

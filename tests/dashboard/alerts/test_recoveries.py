@@ -1,8 +1,6 @@
 import pytest
 
 from dashboard import events
-from dashboard.models import Outbox
-from dashboard.outbox.posting import post
 from dashboard.scheduling.tracking import track
 
 
@@ -84,7 +82,6 @@ def test_a_scenario_that_confirms_it_late_reopens_it_until_that_recovers_too(
     track(watched.project, "..", ["chat"])
     watched.work()
     assert watched.alerts()[0].state == "resolved"
-    stale = post(f"recovery/{watched.alerts()[0].pk}/mail/a", "mail", "recovery", payload={})
 
     track(watched.project, f"..{watched.commits[newest]}", ["long"])
     watched.work()
@@ -92,7 +89,6 @@ def test_a_scenario_that_confirms_it_late_reopens_it_until_that_recovers_too(
     [alert] = watched.alerts()
     assert (alert.state, alert.resolved_by is None) == (state, state == "open")
     assert "confirmed in long" in alert.history.get(event="reopened").note
-    assert not Outbox.objects.filter(pk=stale.pk).exists()
 
 
 def test_an_accepted_regression_costs_no_more_runs(regressed):

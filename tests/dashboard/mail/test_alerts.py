@@ -9,6 +9,13 @@ from tests.support.scripted_worker import ScriptedWorker, commit_at_speed
 from tests.support.smtp import text_of
 
 NOTIFY = 'notify = ["perf@example.org"]'
+BUDGET = 'reference = "plain"\nmax_overhead_pct = 5'
+
+
+def measure(site, scenario):
+    track(site.configure(NOTIFY, scenario), "..")
+    ScriptedWorker().drain()
+    site.settle()
 
 
 def commit_by(site, author, message="Upgrade the engine"):
@@ -53,6 +60,71 @@ def test_an_alert_that_history_raised_gives_the_overhead(site, inbox, speed, wor
     (mail,) = inbox.mails
     for form in ("plain", "html"):
         assert re.search(words, text_of(mail, form), re.DOTALL)
+
+
+@pytest.mark.parametrize("speed", [{"subject": 1.3}, {"reference": 0.7}], ids=str)
+def test_a_commit_that_regresses_and_breaks_the_budget_gets_one_mail(site, inbox, speed):
+    culprit = commit_at_speed(site.repository, **speed)
+    measure(site, BUDGET)
+
+    (mail,) = inbox.mails
+    assert f"since {culprit[:7]}" in mail["Subject"]
+    assert "budget of 5%" in text_of(mail)
+    assert sorted(site.project.alerts.values_list("kind", flat=True)) == ["budget", "regression"]
+
+    reference = speed.get("reference", 1)
+    fix = commit_at_speed(site.repository, subject=reference, reference=reference)
+    measure(site, BUDGET)
+
+    _, reply = inbox.mails
+    assert text_of(reply).startswith(f"Recovered at {fix[:7]}")
+    assert {alert.state for alert in site.project.alerts.all()} == {"resolved"}
+
+
+def test_a_breach_that_outlasts_its_regressions_alert_is_mailed_once(site, inbox):
+    commit_at_speed(site.repository, 1.3)
+    measure(site, BUDGET)
+    site.project.alerts.get(kind="regression").accept()
+
+    for _ in range(2):
+        commit_at_speed(site.repository, 1.3)
+        measure(site, BUDGET)
+
+    _, breach = inbox.mails
+    assert site.project.alerts.get(kind="budget").url in text_of(breach)
+
+
+def test_a_regression_on_top_of_a_breach_does_not_hide_it(site, inbox):
+    commits = [commit_at_speed(site.repository, speed) for speed in (1.2, 1.5)]
+    project = site.configure(NOTIFY, BUDGET)
+    track(project, f"{site.root}..{commits[-1]}")
+    ScriptedWorker().drain()
+    site.settle()
+
+    assert len(inbox.mails) == project.alerts.count() == 2
+
+
+@pytest.mark.parametrize("was_told", [True, False])
+def test_those_who_heard_of_a_recovery_hear_when_it_was_none(site, inbox, was_told):
+    culprit = commit_at_speed(site.repository, 1.2)
+    commit_at_speed(site.repository, 1)
+    other = '[scenarios.long]\nsubject = "toy"\non = ["manual"]\nworkload = { output_tokens = 999 }'
+    project, worker = site.configure(NOTIFY, other), ScriptedWorker()
+    track(project, "..", ["chat"])
+    worker.drain()
+    # A reply waits a turn for the mail that it follows.
+    for _ in range(2 * was_told):
+        site.settle()
+
+    for revisions in (f"..{culprit}", ".."):
+        track(project, revisions, ["long"])
+        worker.drain()
+        site.settle()
+
+    alert, *replies = inbox.mails
+    heard = [text_of(mail).split()[0] for mail in replies]
+    assert heard == (["Recovered", "Open", "Recovered"] if was_told else ["Recovered"])
+    assert {mail["Subject"] for mail in replies} == {f"Re: {alert['Subject']}"}
 
 
 def test_it_goes_once_to_each_of_notify_subscribers_and_an_opted_in_author(site, inbox):
