@@ -82,6 +82,19 @@ def test_commits_share_a_layer_and_a_reference_that_sees_neither(repository, arm
     assert set(arms_of(head, base=base, run_shared_reference=False)) == {"base", "head"}
 
 
+def test_a_build_sees_its_commit_and_checkout_in_the_targets_variables(repository, arms_of):
+    files = project_files(needs("0.6.3"))
+    files["backend.py"] += """
+import os
+built_in = Path(os.environ["SOURCE"]).samefile(".")
+Path("src/layer.py").write_text(f"VALUE = {os.environ['STAMP'], built_in}")
+"""
+    head = repository.commit(files=files)
+    text = SUITE.replace("env = {", 'env = { STAMP = "at {commit}", SOURCE = "{checkout}",')
+
+    assert output_of(arms_of(head, text)["head"], "serve") == f"('at {head}', True)\n"
+
+
 def test_each_commit_brings_its_own_vllm_and_a_new_release_changes_nothing(
     repository, arms_of, index
 ):

@@ -56,7 +56,7 @@ class Environments:
         if installer.install and not installer.interpreter:
             own_source = self.sources.of(installer, commit)
             self._let_in(own_source)
-            installation = Installer(installer, workspace, self._locks).install(own_source)
+            installation = Installer(installer, own_source, workspace, self._locks).install()
             wheels = installation.dependencies if target.installed_by else installation.wheels
         key = key_of(source.key, installation, wheels, target.build)
         if target.build:

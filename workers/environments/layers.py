@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from perfci.suite.model import Target
+from perfci.suite.placeholders import fill_text
 from workers.environments.locks import LocalLocks, LockStore
 from workers.environments.pythons import base_python
 from workers.environments.requirements import LocalPackage, Requirements, requirements_of
@@ -47,13 +48,18 @@ class Installation:
 
 
 class Installer:
-    def __init__(self, target: Target, workspace: Workspace, locks: LockStore) -> None:
-        self._target, self._workspace, self._locks = target, workspace, locks
+    def __init__(
+        self, target: Target, source: Source, workspace: Workspace, locks: LockStore
+    ) -> None:
+        self._target, self._source, self._workspace, self._locks = target, source, workspace, locks
+        self._env = {
+            name: fill_text(text, {"commit": source.commit}) for name, text in target.env.items()
+        }
         self._python = base_python(target.python)
         workspace.show(self._python.parents[1])
 
-    def install(self, source: Source) -> Installation:
-        target = self._target
+    def install(self) -> Installation:
+        target, source = self._target, self._source
 
         def build_wheels(entry: Path) -> None:
             checkout = source.place_in(entry)
@@ -71,7 +77,7 @@ class Installer:
             else self._wheel_from_elsewhere(package, checkout)
             for index, package in enumerate(requirements.local)
         )
-        lock = self._lock(requirements, wheels, checkout, source)
+        lock = self._lock(requirements, wheels, checkout)
         layer = self._workspace.layer(
             f"layer-{key_of(lock, self._python)}",
             lambda folder: self._build_layer(lock, folder, checkout),
@@ -81,7 +87,7 @@ class Installer:
 
     def _wheel_from_elsewhere(self, package: LocalPackage, checkout: Path) -> Wheel:
         """No commit says what it holds, so it is built again whenever its files change."""
-        key = key_of(package.path, _versions_of(package.path), self._python, self._target.env)
+        key = key_of(package.path, _versions_of(package.path), self._python, self._env)
         entry = self._workspace.entry(
             f"wheels-{key}", lambda folder: self._build_wheel(package, folder / "wheel", checkout)
         )
@@ -91,8 +97,11 @@ class Installer:
         with during("install"):
             return requirements_of(self._target, checkout, confined=self._workspace.sandbox)
 
-    def _uv(self, doing: str, *args: str | Path, cwd: Path) -> None:
-        self._workspace.run("install", doing, [find_uv_bin(), *args], cwd, self._target.env)
+    def _uv(self, doing: str, *args: str | Path, checkout: Path) -> None:
+        env = {
+            name: fill_text(text, {"checkout": str(checkout)}) for name, text in self._env.items()
+        }
+        self._workspace.run("install", doing, [find_uv_bin(), *args], checkout, env)
 
     def _build_wheel(self, package: LocalPackage, folder: Path, checkout: Path) -> None:
         folder.mkdir()
@@ -100,12 +109,10 @@ class Installer:
             (folder / package.path.name).symlink_to(package.path)
             return
         options = ("--wheel", "--python", self._python, "--out-dir", folder)
-        self._uv("building the package", "build", *options, package.path, cwd=checkout)
+        self._uv("building the package", "build", *options, package.path, checkout=checkout)
 
-    def _lock(
-        self, requirements: Requirements, wheels: tuple[Wheel, ...], checkout: Path, source: Source
-    ) -> str:
-        target = self._target
+    def _lock(self, requirements: Requirements, wheels: tuple[Wheel, ...], checkout: Path) -> str:
+        target, source = self._target, self._source
         version = target.python or platform.python_version_tuple()[:2]
         repo = source.mirror.repo if source.mirror else source.folder
         family = key_of(repo, version, platform.machine(), target.install, target.exclude_newer)
@@ -148,7 +155,7 @@ class Installer:
             *("--python", self._python, "--output-file", lock),
             *(f"--no-emit-package={wheel.name}" for wheel in wheels),
             *([f"--exclude-newer={cutoff}"] if cutoff else []),
-            cwd=checkout,
+            checkout=checkout,
         )
         options = [line for line in requirements.lines if line.startswith("-")]
         pins = [line for line in lock.read_text().splitlines() if line and line[0] != "#"]
@@ -158,12 +165,12 @@ class Installer:
     def _build_layer(self, lock: str, folder: Path, checkout: Path) -> None:
         (folder / "lock.txt").write_text(lock)
         options = ("--no-project", "--allow-existing", "--python", self._python)
-        self._uv("making the environment", "venv", *options, folder, cwd=folder)
+        self._uv("making the environment", "venv", *options, folder, checkout=checkout)
         self._uv(
             "installing the requirements",
             *("pip", "install", "--no-deps", "--compile-bytecode"),
             *("--python", folder / "bin" / "python", "--requirements", folder / "lock.txt"),
-            cwd=checkout,
+            checkout=checkout,
         )
 
 
