@@ -1,9 +1,12 @@
 import os
+import re
+from collections.abc import Iterable
+from typing import Any
 
 from django.core.wsgi import get_wsgi_application
 
 os.environ["DJANGO_SETTINGS_MODULE"] = "dashboard.settings"
-application = get_wsgi_application()
+_django = get_wsgi_application()
 
 from dashboard.checks import refuse_unsafe_settings  # noqa: E402
 from dashboard.scheduling.scheduler import start_pulse  # noqa: E402
@@ -11,3 +14,12 @@ from dashboard.scheduling.scheduler import start_pulse  # noqa: E402
 # For a server other than `perfci up`, since Django runs no check under WSGI.
 refuse_unsafe_settings()
 start_pulse("web")
+
+_CHARSET = re.compile(r";\s*charset[^;]*", re.IGNORECASE)
+
+
+def application(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+    """All text is read as UTF-8. Django would try any codec named, before any middleware runs."""
+    if given := environ.get("CONTENT_TYPE"):
+        environ["CONTENT_TYPE"] = _CHARSET.sub("", given)
+    return _django(environ, start_response)

@@ -41,8 +41,6 @@ def reported(request: HttpRequest) -> Iterator[None]:
 
 class Refusals(MiddlewareMixin):
     def process_request(self, request: HttpRequest) -> HttpResponse | None:
-        # A sender could otherwise name any codec, some of which make lone surrogates.
-        request.encoding = "utf-8"
         if fault := fault_of(request):
             return _refusal(request, fault[0], "That request cannot be read", fault[1])
         return None

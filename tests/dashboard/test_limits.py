@@ -117,11 +117,16 @@ def test_deeply_nested_json_is_refused(site, depth):
     assert api_client().post(IMPORTS, {"files": file}).status_code == 400
 
 
-def test_a_strange_charset_or_host_is_no_server_error(site, settings):
-    settings.LOOPBACK_ONLY = True
-    form = "application/x-www-form-urlencoded; charset=unicode_escape"
+@pytest.mark.parametrize("codec", ["charset=unicode_escape", "Charset=rot13", "charset*=''hex"])
+def test_a_strange_charset_is_no_server_error(service, codec):
+    form = {"Content-Type": f"application/x-www-form-urlencoded; {codec}"}
 
-    assert site.visitor.generic("GET", r"/sign-in/?next=/\ud800", b"a", form).status_code == 200
+    assert service.http.get(r"/sign-in/?next=/\ud800&a=%ff", headers=form).status_code == 200
+
+
+def test_a_strange_host_is_no_server_error(site, settings):
+    settings.LOOPBACK_ONLY = True
+
     assert site.visitor.get("/", headers={"Host": "[1:2]"}).status_code == 302
 
 
