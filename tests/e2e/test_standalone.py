@@ -86,6 +86,15 @@ def test_calibration_advises_a_line_that_a_suite_accepts(perfci, suite, toy_repo
     assert advised_pct == scenario["metrics"]["tpot_p50_ms"]["min_effect_pct"]
 
 
+def test_a_calibration_that_fails_says_why_in_its_json(perfci, suite, toy_repository):
+    toy_repository.commit(files=speeds(exit_with="no such model"))
+    done = perfci("calibrate", suite, "--json")
+    (scenario,) = json.loads(done.stdout)["scenarios"]
+    assert (done.returncode, scenario["metrics"]) == (3, {})
+    assert "no such model" in scenario["failure"]["log_tail"]
+    assert "no such model" in done.stderr
+
+
 def test_a_server_that_exits_gives_no_verdict_and_its_last_words(perfci, suite, toy_repository):
     toy_repository.commit(files=speeds(exit_with="no such model"))
     done = perfci("versus", suite, "--json")

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from perfci.commands.output import print_json
-from perfci.errors import PerfciError
+from perfci.errors import EXIT_NO_VERDICT
 from workers.commands.options import commit_option, measuring_options
 
 
@@ -32,15 +32,20 @@ def command(
     for scenario in host.scenarios:
         plan = calibration_plan(host.plan("compare", scenario, head), rounds)
         result, _ = host.run(plan)
-        if result.failure:
-            said = f"{failure_sentence(plan, result.failure)}\n{result.failure.log_tail}"
-            raise PerfciError(said.strip())
+        about = scenario.model_dump(include={"name", "simulated"})
+        if failure := result.failure:
+            print_lines(
+                [failure_sentence(plan, failure), *failure.log_tail.splitlines()], to_stderr=True
+            )
+            found.append(about | {"failure": failure.model_dump(mode="json"), "metrics": {}})
+            continue
         calibration = calibrate(scenario, result.trials)
         summary = noise_summary(scenario, calibration, host.placement.testbed)
         print_lines(["", summary.headline], to_stderr=as_json)
         print_table(summary.table, to_stderr=as_json)
         print_lines(summary.sentences, to_stderr=as_json)
-        about = scenario.model_dump(include={"name", "simulated"})
         found.append(about | calibration.model_dump(mode="json"))
     if as_json:
         print_json({"testbed": host.placement.testbed.name, "scenarios": found})
+    if any("failure" in each for each in found):
+        raise SystemExit(EXIT_NO_VERDICT)
