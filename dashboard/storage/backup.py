@@ -17,6 +17,7 @@ from dashboard.storage import archive, rows, schema
 from dashboard.storage.mirrors import add_mirrors
 from dashboard.storage.staging import FILE_NAMES
 from dashboard.storage.trial_folders import run_folders
+from perfci.durable import sync_folder
 from perfci.errors import BadInput
 from perfci.home import home_dir
 
@@ -95,6 +96,7 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
         Path(draft).replace(path)
     finally:
         Path(draft).unlink(missing_ok=True)
+    sync_folder(path.parent)
 
 
 def _may_replace(path: Path) -> bool:
