@@ -1,6 +1,6 @@
 """Plant faults in real servers, profile them, and count how often the guilty one ranks first.
 
-Usage: diagnosis.py FOLDER [--vllm]
+Usage: python -m benchmarks.diagnosis FOLDER [--vllm]
 
 Profiles are kept in FOLDER and reused. --vllm adds vLLM 0.6.3.post1 over a simulated device: run
 tests/engines/setup.sh first, and this in a network namespace, as `make test-engines` does.
@@ -23,11 +23,11 @@ from perfci.diagnose.diagnosis import diagnose
 from perfci.diagnose.evidence import Evidence
 from perfci.processes import ProcessTree, free_port
 from perfci.results import Command
+from tests.support.engines import ENGINES, MODEL
 from workers.probes.profiler import StackSampler
 from workers.variables import NO_USAGE_REPORTS
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
-ENGINES = Path(os.environ.get("PERFCI_ENGINES_DIR", "~/.cache/perfci-engines")).expanduser()
 SYNCHRONOUS = "synchronous-output-processing"
 # Launches with no fault. Every pair of them is compared, both ways round.
 HEALTHY = {"light": 7, "vllm": 3}
@@ -68,7 +68,7 @@ def command_of(server: str, fault: str, flags: str, port: int) -> Command:
         return Command(argv=(sys.executable, script, str(port), fault))
     argv = (
         *(f"{ENGINES}/stock/bin/python", f"{FIXTURES}/planted_faults/faulty_vllm.py"),
-        *("none" if flags else fault, "--model", f"{ENGINES}/models/SmolLM2-135M-Instruct"),
+        *("none" if flags else fault, "--model", str(MODEL)),
         *f"--host 127.0.0.1 --port {port} --device cuda --max-model-len 512".split(),
         *f"--swap-space 0 --disable-log-requests {flags}".split(),
     )
