@@ -11,6 +11,8 @@ from perfci import results
 
 # Several missed beats: workers and the service's processes are heard every few seconds.
 SILENCE = timedelta(seconds=45)
+# A worker's `seen_at` is written no more often, since each write waits for the disk.
+SEEN_PRECISION = SILENCE / 3
 
 
 class Testbed(models.Model):

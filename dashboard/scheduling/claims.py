@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from dashboard.celery import wake_workers
 from dashboard.models import Priority, Project, Run, Testbed, Token, Worker
+from dashboard.models.fleet import SEEN_PRECISION
 from dashboard.scheduling.leases import take_back
 from perfci.claims import Offer
 
@@ -67,12 +68,14 @@ def _register(token: Token, offer: Offer) -> Worker:
         "labels": sorted(set(offer.labels)),
         "version": offer.version,
     }
+    now = timezone.now()
     known = Worker.objects.filter(token=token, identity=offer.identity)
     # Nearly every offer is the same as the last.
     for worker in known.annotate(hardware=F("testbed__name")):
         is_unchanged = all(getattr(worker, name) == value for name, value in described.items())
         if is_unchanged and worker.hardware == offer.testbed.name:
-            Worker.objects.filter(pk=worker.pk).update(seen_at=timezone.now())
+            if now - worker.seen_at > SEEN_PRECISION:
+                Worker.objects.filter(pk=worker.pk).update(seen_at=now)
             return worker
-    described |= {"testbed": Testbed.of(offer.testbed), "seen_at": timezone.now()}
+    described |= {"testbed": Testbed.of(offer.testbed), "seen_at": now}
     return token.workers.update_or_create(identity=offer.identity, defaults=described)[0]

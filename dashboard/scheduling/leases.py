@@ -10,6 +10,7 @@ from django.utils import timezone
 from dashboard.celery import nudge, wake_workers
 from dashboard.models import Run, Token
 from dashboard.models.fields import as_json
+from dashboard.models.fleet import SEEN_PRECISION
 from dashboard.scheduling.pulses import has_been_up_for
 from dashboard.scheduling.queue import hold
 from perfci.results import Progress
@@ -23,7 +24,7 @@ _RENEW = """
 """
 _NOTE_SEEN = """
     UPDATE dashboard_worker SET seen_at = %s
-    WHERE id = (SELECT worker_id FROM dashboard_run WHERE id = %s)
+    WHERE id = (SELECT worker_id FROM dashboard_run WHERE id = %s) AND seen_at < %s
 """
 
 
@@ -35,7 +36,7 @@ def renew_lease(token: Token, run_id: int, attempt: int, progress: Progress | No
     with connection.cursor() as cursor:
         cursor.execute(_RENEW, [ends_at, shown, run_id, attempt, token.pk])
         if is_held := bool(cursor.rowcount):
-            cursor.execute(_NOTE_SEEN, [adapt(now), run_id])
+            cursor.execute(_NOTE_SEEN, [adapt(now), run_id, adapt(now - SEEN_PRECISION)])
     return is_held
 
 
