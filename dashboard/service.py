@@ -30,6 +30,7 @@ RESTART_AFTER_S = 2
 # The rest of perfci's settings are secrets that a worker must not hold.
 _WORKER_SETTINGS = (
     *("PERFCI_HOME", "PERFCI_BROKER_URL", "PERFCI_LOG_LEVEL", "PERFCI_LOG_FORMAT"),
+    "PERFCI_CACHE_GIB",
     # The key's path alone, so that the sandbox hides the file.
     *("PERFCI_SANDBOX", "PERFCI_GITHUB_APP_KEY_FILE"),
 )
