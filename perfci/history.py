@@ -23,6 +23,8 @@ _LEAST_SHARE_OF_EFFECT = 0.75
 _NOISE_POINTS = 60
 # Until history knows better, the expected noise counts for this many points.
 _EXPECTED_NOISE_WEIGHT = 3
+# Among so few differences most may be steps, so one this many times the expected noise is one.
+_YOUNG_DIFFERENCES, _YOUNG_STEP = 12, 4
 _DIFFERENCES_TO_KNOW_NOISE = 30
 _PURSUED_SHARE_OF_CORE = 0.75
 # Beyond this a value counts as infinite, since its median with another could be.
@@ -154,6 +156,8 @@ def _point_noise(levels: Values, rounds: list[list[float]], min_effect: float) -
     within = _scatter(np.append(_round_differences(rounds), min_effect / 2))
     expected = within / math.sqrt(median(map(len, rounds)))
     differences = np.diff(levels) / math.sqrt(2)
+    if len(differences) < _YOUNG_DIFFERENCES:
+        differences = differences[np.abs(differences) <= _YOUNG_STEP * expected]
     blocks = np.array_split(differences, max(1, len(differences) // _NOISE_POINTS))
     scatters = [_scatter(np.append(block, [expected] * _EXPECTED_NOISE_WEIGHT)) for block in blocks]
     middles = (np.arange(len(blocks)) + 0.5) * len(levels) / len(blocks)

@@ -37,6 +37,12 @@ def pursued_as_points_arrive(points):
 
 
 @pytest.mark.parametrize("rounds", [1, 3])
+@pytest.mark.parametrize("levels", [[20, 24, 20, 24], [20, 24, 29, 35]])
+def test_a_young_series_that_is_all_steps_does_not_take_them_for_noise(levels, rounds):
+    assert (2, 3, "worse") in suspected(measured(levels, rounds), arrived=3)
+
+
+@pytest.mark.parametrize("rounds", [1, 3])
 @pytest.mark.parametrize("predecessors", [1, 2, 40])
 def test_a_step_is_suspected_at_once(predecessors, rounds):
     points = measured([100] * predecessors + [112], rounds)
