@@ -32,6 +32,8 @@ def power(runs):
     for history, options in (("", {}), (", known", known(1))):
         label = f"2% slower, 1% normal noise{history}"
         report(label, "unchanged", runs, Noise(1), slower_pct=2, **options)
+    label = "half of head's launches 20% slower, 1% normal noise"
+    report(label, "unchanged", runs, Noise(1), slower_pct=20, slower_share=0.5)
     report(
         "0% slower, TTFT at 5% noise, the suite's defaults",
         "unchanged",

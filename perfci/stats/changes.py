@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from perfci.metrics import METRICS
 from perfci.results import Change, Outcome
 from perfci.stats.boundary import due_round
-from perfci.stats.paired import UNBOUNDED, Estimate, within_known_noise
+from perfci.stats.paired import UNBOUNDED, Estimate, is_lopsided, within_known_noise, without_wild
 
 # Aimed at for runs with no change, and shared among all that a run tests. Setting wild rounds
 # aside adds about half as much again, which leaves the rate under 1%.
@@ -82,9 +82,11 @@ def changes_of(
 
 
 def _estimate(ratios: Sequence[float], variance: float | None, least_noise: float) -> Estimate:
-    if variance:
-        ratios = within_known_noise(ratios, max(math.sqrt(variance), least_noise))
-    return Estimate.robust(ratios, least_noise)
+    near = within_known_noise(ratios, max(math.sqrt(variance), least_noise)) if variance else ratios
+    kept = without_wild(near, least_noise)
+    if is_lopsided(ratios, kept):
+        return Estimate.of(ratios)
+    return Estimate.of(kept, set_aside=len(near) - len(kept))
 
 
 def _least_noise(metric: str, criteria: Criteria) -> float:

@@ -15,6 +15,7 @@ UNBOUNDED = math.log(1e6)
 FEWEST_TO_TELL_WILD = 4
 # Past both, a value is wild by what history knows and by what its neighbours show.
 WILD_BY_KNOWN_NOISE, WILD_BY_OWN_DEVIATION = 5.0, 3.5
+LOPSIDED_ROUNDS, LOPSIDED_SHARE = 3, 0.2
 
 
 def log_ratios(base: Iterable[Reading], head: Iterable[Reading]) -> list[float]:
@@ -56,6 +57,15 @@ def within_known_noise(values: Sequence[float], noise: float) -> Sequence[float]
     return [value for value in values if abs(value - middle) <= reach]
 
 
+def is_lopsided(values: Sequence[float], kept: Sequence[float]) -> bool:
+    """A machine makes wild rounds on both sides. Many on one side are that side's own doing."""
+    if len(values) - len(kept) < LOPSIDED_ROUNDS:
+        return False
+    low, high = min(kept), max(kept)
+    lean = sum((value > high) - (value < low) for value in values)
+    return abs(lean) >= max(LOPSIDED_ROUNDS, LOPSIDED_SHARE * len(values))
+
+
 def _middle_and_usual_deviation(values: Sequence[float]) -> tuple[float, float]:
     middle = median(values)
     deviations = sorted([abs(value - middle) for value in values])
@@ -83,8 +93,8 @@ class Estimate:
         return cls(mean, squares / max(rounds - 1, 1), rounds - 1, rounds, set_aside)
 
     @classmethod
-    def robust(cls, differences: Sequence[float], least_deviation: float = 0.0) -> "Estimate":
-        kept = without_wild(differences, least_deviation)
+    def robust(cls, differences: Sequence[float]) -> "Estimate":
+        kept = without_wild(differences)
         return cls.of(kept, len(differences) - len(kept))
 
     def knowing(self, variance: float, trust_rounds: int, due: int) -> "Estimate":

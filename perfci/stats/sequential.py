@@ -47,6 +47,8 @@ def judge(
     min_effects = {metric: _min_effect(metric, min_effect_pct) for metric in before | after}
     if not min_effects:
         raise BadInput("base and head hold no metric. Map each metric to one value per round.")
+    if not isinstance(known_noise_pct or {}, Mapping):
+        raise BadInput(f"known_noise_pct must map metrics to numbers, not be {known_noise_pct!r}.")
     tests = sum(metric != ERROR_RATE for metric in min_effects)
     criteria = Criteria(min_effects, int(max_rounds), known_noise_pct or {}, tests)
     return compare_sides(before, after, criteria)

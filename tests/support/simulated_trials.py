@@ -39,10 +39,13 @@ class Noise:
         return factors
 
 
-def judged_to_the_end(rng, noise, slower_pct=0.0, metrics=DEFAULT_WATCH, max_rounds=30, **options):
+def judged_to_the_end(
+    rng, noise, slower_pct=0.0, metrics=DEFAULT_WATCH, max_rounds=30, slower_share=1, **options
+):
     """Call `judge` after every round, as a run does. Head's first metric is slower."""
     sides = [noise.slowdowns(rng, max_rounds, len(metrics)) for _ in range(2)]
-    sides[1][:, 0] *= 1 + slower_pct / 100
+    is_slower = rng.random(max_rounds) < slower_share if slower_share < 1 else True
+    sides[1][:, 0] *= 1 + is_slower * slower_pct / 100
     base, head = (
         {m: _reading(m, side[:, at]).tolist() for at, m in enumerate(metrics)} for side in sides
     )

@@ -92,6 +92,10 @@ def test_history_that_overstates_the_noise_does_not_block_a_verdict():
     assert share(ends(40, Noise(1), known_noise_pct=known), "unchanged") >= 0.9
 
 
+def test_a_commit_that_slows_half_of_its_launches_is_not_taken_for_wild_noise():
+    assert share(ends(100, Noise(1), slower_pct=20, slower_share=0.5), "unchanged") <= 0.08
+
+
 def test_a_small_slowdown_is_caught_and_sooner_with_known_noise():
     blind = ends(100, Noise(1), slower_pct=2.7)
     knowing = ends(100, Noise(1), slower_pct=2.7, known_noise_pct=dict.fromkeys(DEFAULT_WATCH, 1))
