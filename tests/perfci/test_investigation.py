@@ -113,6 +113,13 @@ def test_an_upgrade_that_falls_behind_is_found_and_profiled_against_its_referenc
     assert step.findings[0].profile_plan.base is None
 
 
+def test_a_slowdown_beside_a_reference_that_held_still_is_profiled_against_its_parent():
+    history = History(2, {1: 30}, reference_steps={1: 0.001})
+    (finding,) = history.investigate(WITH_REFERENCE).findings
+    assert finding.verdict.overhead_change[TPOT].outcome == "regressed"
+    assert finding.profile_plan.base == history.commits[0]
+
+
 def test_the_commit_that_fails_requests_is_found():
     assert places(History(17, fails_requests_from=11).investigate(REGRESSION)) == [(10, 11, 11)]
 
