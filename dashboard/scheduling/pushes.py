@@ -33,9 +33,15 @@ def queue_push(project: Project, before: str | None = None, after: str | None = 
                 runs = [queue_track(c, scenario, "push", Priority.TRACK) for c in relevant]
                 queued += [run for run in runs if run]
                 _put_newest_first(project, scenario)
-        if not before or newest == tip:
+        if not before or (newest == tip and not _leaves_a_gap(project, before)):
             Project.objects.filter(pk=project.pk).update(followed_sha=tip.sha)
     return queued
+
+
+def _leaves_a_gap(project: Project, before: str) -> bool:
+    """The push before this one went unheard, so polling has yet to queue its commits."""
+    ends = project.commits.filter(sha__in=[project.followed_sha, before], position__isnull=False)
+    return list(ends.order_by("position").values_list("sha", flat=True))[1:] == [before]
 
 
 def touches_watched_paths(options: suites.Project, changed: Iterable[str]) -> bool:

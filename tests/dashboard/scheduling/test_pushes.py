@@ -59,6 +59,14 @@ def test_a_delivery_names_its_own_commits_though_the_branch_has_moved_on(add, re
     assert {run.commit.sha for run in runs} == {first, after}
 
 
+def test_polling_makes_up_for_a_lost_delivery_though_a_later_one_came(add, repository):
+    project = add()
+    unheard, heard = repository.commit(), repository.commit()
+
+    assert [run.commit.sha for run in queue_push(project, unheard, heard)] == [heard]
+    assert [run.commit.sha for run in queue_push(project)] == [unheard]
+
+
 def test_only_scenarios_that_are_on_push_follow_pushes(add, repository):
     project = add(scenario='[scenarios.big]\nsubject = "plain"\non = ["nightly", "manual"]')
     repository.commit()
