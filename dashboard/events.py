@@ -11,5 +11,5 @@ run_ended = Signal()
 # With `alert`. It opens once its causes are known, or could not be found.
 alert_opened = Signal()
 alert_resolved = Signal()
-# It had resolved, and another scenario or testbed has confirmed it since.
+# It had resolved, and fresh trials have confirmed it since.
 alert_reopened = Signal()

@@ -30,7 +30,7 @@ def suspect_breach(ground: Ground) -> None:
         return
     uncleared = _uncleared_alerts(ground)
     for alert in uncleared.filter(state__in=Alert.ACTIVE):
-        _announce_if_left_over(alert)
+        _follow_its_regression(alert)
     if uncleared or _must_wait(ground):
         return
     is_far_over = any(
@@ -44,7 +44,12 @@ def suspect_breach(ground: Ground) -> None:
     is_resting = earlier.filter(
         state=Investigation.State.UNRESOLVED, closed_at__gte=timezone.now() - REST_AFTER_UNRESOLVED
     ).exists()
-    if not earlier.filter(bad=newest.commit).exists() and (is_far_over or not is_resting):
+    answers = earlier.filter(bad=newest.commit)
+    if ground.is_tip(newest.commit.position):
+        # A forced push took away what had cleared these, and brought nothing in its place.
+        undone = ground.project.alerts.filter(resolved_by__isnull=False, resolved_by__position=None)
+        answers = answers.exclude(alerts__in=undone)
+    if not answers.exists() and (is_far_over or not is_resting):
         position = newest.commit.position or 0
         open_investigation(ground, "budget", position, position)
 
@@ -52,26 +57,36 @@ def suspect_breach(ground: Ground) -> None:
 def hold_back_if_told(alert: Alert) -> bool:
     """One fault gets one mail: True of a breach that a regression's mail has told of."""
     regression = _regression_behind(alert) if alert.kind == Alert.Kind.BUDGET else None
-    if regression:
+    if regression and regression.state == Alert.State.ACCEPTED:
+        _accept_with(alert, regression)
+    elif regression:
         note = f"Not mailed, since the mail for alert {regression.pk} tells of this breach."
         alert.history.create(event=_HELD_BACK, note=note)
     return regression is not None
 
 
-def _announce_if_left_over(alert: Alert) -> None:
+def _follow_its_regression(alert: Alert) -> None:
     latest = alert.history.filter(event__in=[_HELD_BACK, _ANNOUNCED]).last()
-    if latest and latest.event == _HELD_BACK and not _regression_behind(alert):
+    if not (latest and latest.event == _HELD_BACK):
+        return
+    if (regression := _regression_behind(alert)) is None:
         alert.history.create(event=_ANNOUNCED, note="The breach has outlasted that alert.")
         events.alert_opened.send(Alert, alert=alert)
+    elif regression.state == Alert.State.ACCEPTED:
+        _accept_with(alert, regression)
+
+
+def _accept_with(breach: Alert, regression: Alert) -> None:
+    breach.accept(note=f"Alert {regression.pk}, which caused it, was accepted.")
 
 
 def _regression_behind(breach: Alert) -> Alert | None:
-    """The active one whose mail, which is about its first confirming run, tells of the breach."""
+    """The standing one whose mail, which is about its first confirming run, tells of the breach."""
     if breach.run is None:
         return None
     regressions = breach.project.alerts.filter(
         kind=Alert.Kind.REGRESSION,
-        state__in=Alert.ACTIVE,
+        state__in=[*Alert.ACTIVE, Alert.State.ACCEPTED],
         run__fingerprint=breach.run.fingerprint,
         run__scenario=breach.run.scenario,
         run__testbed=breach.run.testbed_id,

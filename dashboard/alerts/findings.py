@@ -5,8 +5,14 @@ from dashboard.github.acceptance import acceptance_of
 from dashboard.models import Alert, Commit, Investigation, Project
 from dashboard.models.fields import as_json
 from dashboard.scheduling.commits import commit_of
-from dashboard.scheduling.forced_pushes import MAX_COMMITS_SEARCHED, successor_of
+from dashboard.scheduling.forced_pushes import (
+    MAX_COMMITS_SEARCHED,
+    is_rewritten_as,
+    move,
+    successor_of,
+)
 from perfci.investigation import Finding
+from perfci.verdicts import seems_over_budget
 from perfci.wording import verdict_summary
 
 # A scenario's name and a testbed's id.
@@ -27,22 +33,41 @@ def open_fronts(alert: Alert) -> set[Front]:
     """Where it was confirmed, is still watched, and has not been seen to recover."""
     scenarios = alert.project.suite.scenarios
     confirmed, recovered = set(), set()
-    for each in alert.investigations.defer("question_json", "shas", "findings_json"):
+    pursued = alert.investigations.defer("question_json", "shas", "findings_json")
+    for each in pursued.select_related("bad"):
         scenario = scenarios.get(each.scenario)
         if scenario is None or (each.kind == "budget" and scenario.max_overhead_pct is None):
             continue
         if each.kind != Investigation.Kind.RECOVERY:
             confirmed.add((each.scenario, each.testbed_id))
-        elif each.state == Investigation.State.CONFIRMED:
+        elif each.state == Investigation.State.CONFIRMED and _still_stands(each, alert):
             recovered.add((each.scenario, each.testbed_id))
     return confirmed - recovered
 
 
-def resolve_unwatched(project: Project) -> None:
-    """After a suite edit: no run could ever resolve these."""
+def _still_stands(recovery: Investigation, alert: Alert) -> bool:
+    """A forced push can take a fix away, or bring back a culprit that an earlier one took."""
+    culprit, fix = alert.bad.position, recovery.bad.position
+    return culprit is None or (fix is not None and fix >= culprit)
+
+
+def resolve_outdated(project: Project) -> None:
+    """After a suite edit: these are over, and no commit is to thank."""
     for alert in project.alerts.filter(resolved_at=None).exclude(kind=Alert.Kind.UNCONFIRMED):
         if alert.investigations.exists() and not open_fronts(alert):
             alert.resolve(None, "The suite no longer has its scenario or its budget.")
+        elif alert.kind == Alert.Kind.BUDGET and (budget_pct := _raised_budget_pct(alert)):
+            alert.resolve(None, f"The suite now allows an overhead of {budget_pct:g}%.")
+
+
+def _raised_budget_pct(alert: Alert) -> float | None:
+    """Today's budget, if the overhead that was confirmed lies within it."""
+    run = alert.run
+    scenario = alert.project.suite.scenarios.get(run.scenario) if run else None
+    if not (run and run.verdict and scenario) or seems_over_budget(scenario, run.verdict):
+        return None
+    before, now = run.plan.scenario.max_overhead_pct, scenario.max_overhead_pct
+    return now if before is not None and now is not None and now > before else None
 
 
 def _on_branch(commit: Commit) -> Commit | None:
@@ -60,6 +85,8 @@ def _raise(investigation: Investigation, finding: Finding, bad: Commit) -> None:
     if finding.culprit:
         good = commit_of(project, bad.parent)
     known = _alert_that_covers(project, finding, good, bad)
+    if known is None and finding.culprit and (known := _stranded_alert(investigation, bad)):
+        move(known, bad)
     was_accepted = known and known.state == Alert.State.ACCEPTED and acceptance_of(known)
     alert = known or project.alerts.create(
         kind=finding.kind,
@@ -90,12 +117,29 @@ def _raise(investigation: Investigation, finding: Finding, bad: Commit) -> None:
 
 
 def _reopen(alert: Alert, investigation: Investigation) -> None:
-    """The fix that resolved it was never measured here, and may not have helped."""
+    where = f"{investigation.scenario} on {investigation.testbed.name}"
+    note = f"It is now confirmed in {where} too, where the fix has not been shown to help."
+    here = alert.investigations.filter(
+        scenario=investigation.scenario, testbed=investigation.testbed
+    )
+    if here.filter(kind=Investigation.Kind.RECOVERY).exists():
+        note = f"The branch was rewritten without its fix, and it is confirmed again in {where}."
     alert.state, alert.resolved_at, alert.resolved_by = Alert.State.OPEN, None, None
     alert.save(update_fields=["state", "resolved_at", "resolved_by"])
-    where = f"{investigation.scenario} on {investigation.testbed.name}"
-    alert.history.create(event="reopened", note=f"It is now confirmed in {where} too.")
+    alert.history.create(event="reopened", note=note)
     events.alert_reopened.send(Alert, alert=alert)
+
+
+def _stranded_alert(investigation: Investigation, culprit: Commit) -> Alert | None:
+    """One whose culprit was amended or squashed into this one, so that no patch led there."""
+    stranded = investigation.project.alerts.filter(
+        kind=Alert.Kind.REGRESSION,
+        resolved_at=None,
+        culprit__isnull=False,
+        bad__position=None,
+        investigations__scenario=investigation.scenario,
+    )
+    return next((each for each in stranded if is_rewritten_as(each.bad, culprit)), None)
 
 
 def _alert_that_covers(

@@ -9,6 +9,7 @@ from dashboard.alerts.ground import Ground
 from dashboard.alerts.investigations import advance
 from dashboard.alerts.points import store_points
 from dashboard.alerts.recoveries import suspect_recoveries
+from dashboard.alerts.relapses import suspect_relapse
 from dashboard.alerts.suspicions import review, suspect_regression
 from dashboard.models import Commit, Investigation, Run
 from dashboard.scheduling.queue import hold
@@ -51,5 +52,6 @@ def _take_in(run: Run) -> None:
 def _look_at(ground: Ground, arrived: Commit | None = None) -> None:
     leads = review(ground, arrived)
     suspect_regression(ground, leads)
+    suspect_relapse(ground)
     suspect_breach(ground)
     suspect_recoveries(ground, leads)

@@ -55,6 +55,10 @@ class Ground:
     def commit_at(self, position: int) -> Commit:
         return self.project.commits.get(position=position)
 
+    def is_tip(self, position: int | None) -> bool:
+        tip = self.project.tip()
+        return tip is not None and tip.position == position
+
     def values(self, metric: str, role: str, after: int = -1) -> dict[int, float]:
         """A series' values by position, in order."""
         series = self.series.filter(metric=metric, role=role).first()

@@ -1,6 +1,6 @@
 """Notice that an alert seems mended. Only a compare run may say that it is."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import timedelta
 
 from django.db.models import Q
@@ -9,18 +9,15 @@ from django.utils import timezone
 from dashboard.alerts.findings import open_fronts
 from dashboard.alerts.ground import Ground
 from dashboard.alerts.investigations import open_investigation
+from dashboard.alerts.signs import Signs, signs_of_budget, signs_of_regression, wellness
 from dashboard.alerts.suspicions import Lead
-from dashboard.models import Alert, Investigation, Series
-from perfci.metrics import METRICS
-from perfci.results import Verdict
+from dashboard.models import Alert, Investigation
 
 # An alert that goes on looking mended, though runs did not show it, is tried again this often.
 TRY_AGAIN_AFTER = timedelta(days=1)
 
 # The positions of a commit that is still bad, and of a later one that may be well.
 Span = tuple[int, int]
-# By metric and role: whether a point's value looks well.
-Signs = dict[tuple[str, str], Callable[[float], bool]]
 
 
 def suspect_recoveries(ground: Ground, leads: list[Lead]) -> None:
@@ -38,11 +35,7 @@ def _suspect_recovery(ground: Ground, alert: Alert, leads: list[Lead]) -> None:
     if tried.filter(state=Investigation.State.OPEN).exists():
         return
     of_budget = alert.kind == Alert.Kind.BUDGET
-    if of_budget:
-        signs = _signs_of_budget(ground)
-    else:
-        confirming = alert.evidence.filter(investigation__in=here, kind="compare").latest("id")
-        signs = _signs_of_regression(confirming.verdict) if confirming.verdict else {}
+    signs = signs_of_budget(ground) if of_budget else signs_of_regression(ground, alert)
     metrics = tuple(dict.fromkeys(metric for metric, _ in signs))
     is_rested = not tried.filter(closed_at__gte=timezone.now() - TRY_AGAIN_AFTER).exists()
     spans = list(_back_at_level(ground, alert, signs, up_to_newest=is_rested and tried.exists()))
@@ -63,50 +56,18 @@ def _suspect_recovery(ground: Ground, alert: Alert, leads: list[Lead]) -> None:
             return
 
 
-def _signs_of_budget(ground: Ground) -> Signs:
-    budget_pct = ground.scenario.max_overhead_pct or 0
-    return {
-        (metric, Series.Role.OVERHEAD): lambda overhead_pct: overhead_pct <= budget_pct
-        for metric in ground.scenario.watch
-    }
-
-
-def _signs_of_regression(verdict: Verdict) -> Signs:
-    def nearer(well: float, bad: float) -> Callable[[float], bool]:
-        return lambda value: abs(value - well) < abs(value - bad)
-
-    typical, signs = verdict.typical, {}
-    before = typical.get("base") or typical.get("head-reference", {})
-    for metric, change in verdict.metrics.items():
-        if change.outcome == "regressed" and metric in before and metric in typical["head"]:
-            signs[metric, str(Series.Role.SUBJECT)] = nearer(
-                before[metric], typical["head"][metric]
-            )
-    for metric, change in verdict.overhead_change.items():
-        if change.outcome == "regressed" and metric in verdict.overhead_pct:
-            was = METRICS[metric].worsening_pct(typical["base-reference"][metric], before[metric])
-            signs[metric, str(Series.Role.OVERHEAD)] = nearer(
-                was or 0, verdict.overhead_pct[metric]
-            )
-    return signs
-
-
 def _back_at_level(
     ground: Ground, alert: Alert, signs: Signs, *, up_to_newest: bool
 ) -> Iterator[Span]:
     """Where the points that now look well, in every sign, began."""
     # A culprit that was forced off the branch leaves any point on it to speak for the branch.
     since = -1 if alert.bad.position is None else alert.bad.position
-    looks_well: dict[int, bool] = {}
-    for (metric, role), is_well in signs.items():
-        for position, value in ground.values(metric, role, after=since - 1).items():
-            looks_well[position] = looks_well.get(position, True) and is_well(value)
+    looks_well = wellness(ground, signs, since)
     newest = max(looks_well, default=-1)
     if not looks_well.get(newest):
         return
     if alert.bad.position is None:
-        tip = ground.project.tip()
-        yield from [(newest, newest)] if tip and tip.position == newest else []
+        yield from [(newest, newest)] if ground.is_tip(newest) else []
         return
     still_bad = max((at for at, is_well in looks_well.items() if not is_well), default=since)
     if still_bad < newest:

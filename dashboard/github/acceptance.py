@@ -7,9 +7,9 @@ from dashboard.models import Alert, Run
 
 def acceptance_of(alert: Alert) -> str | None:
     """Who accepted it and where, if that covers every scenario in the alert."""
-    if alert.culprit is None:
+    if alert.culprit is None and alert.kind != Alert.Kind.BUDGET:
         return None
-    sha = alert.culprit.sha
+    sha = alert.bad.sha
     moved = set(alert.evidence.filter(kind=Run.Kind.COMPARE).values_list("scenario", flat=True))
     for pull in alert.project.pull_requests.filter(Q(merged_sha=sha) | Q(head_sha=sha)):
         check = pull.head_check()

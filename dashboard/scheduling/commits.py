@@ -4,6 +4,7 @@ from django.db import transaction
 
 from dashboard.models import Commit, Project
 from dashboard.scheduling.forced_pushes import carry_over
+from dashboard.scheduling.reviews import review_again
 from perfci.errors import BadInput
 from perfci.git import CommitInfo, Mirror, git, without_credentials
 from perfci.suite import model as suites
@@ -59,7 +60,11 @@ def number_commits(project: Project) -> Commit:
         return stored_tip
     grown = stored_tip and mirror.has(stored_tip.sha) and mirror.first_parents(tip, stored_tip.sha)
     if stored_tip and grown and grown[0].parent == stored_tip.sha:
-        _append(project, grown, (stored_tip.position or 0) + 1)
+        first = (stored_tip.position or 0) + 1
+        _append(project, grown, first)
+        # Commits that a forced push once dropped come back with their points.
+        if project.commits.filter(position__gte=first, points__isnull=False).exists():
+            review_again(project)
     else:
         _renumber(project, mirror.first_parents(tip))
     return project.commits.get(sha=tip)

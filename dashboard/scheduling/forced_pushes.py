@@ -6,10 +6,9 @@ A commit that was forced away keeps its row, its runs and its points; it loses o
 from collections.abc import Sequence
 
 from django.db.models import Q
-from django.utils import timezone
 
-from dashboard.celery import nudge
-from dashboard.models import Alert, Commit, Point, Project, Series
+from dashboard.models import Alert, Commit, Point, Project
+from dashboard.scheduling.reviews import review_again
 from perfci.git import GitError
 
 # Each costs a few calls to git.
@@ -23,7 +22,7 @@ def carry_over(project: Project, dropped: Sequence[Commit], added: Sequence[Comm
     _copy_points(project, dropped[-MAX_COMMITS_SEARCHED:], added[-MAX_COMMITS_SEARCHED:])
     for alert in project.alerts.filter(Q(bad__position=None) | Q(good__position=None)):
         _follow_patch(alert, added)
-    _review_again(project)
+    review_again(project)
 
 
 def successor_of(commit: Commit, candidates: Sequence[Commit]) -> Commit | None:
@@ -41,17 +40,24 @@ def successor_of(commit: Commit, candidates: Sequence[Commit]) -> Commit | None:
     return None
 
 
-def _review_again(project: Project) -> None:
-    """A branch that was only wound back brings no new run to prompt it."""
-    project.series.update(updated_at=timezone.now())
-    one_of_each = {
-        (series.scenario, series.fingerprint, series.testbed_id): series
-        for series in project.series.filter(role=Series.Role.SUBJECT)
-    }
-    newest = [series.on_branch().last() for series in one_of_each.values()]
-    runs = project.runs.filter(pk__in=[point.run_id for point in newest if point])
-    runs.update(needs_follow_up=True)
-    nudge("follow-up")
+def is_rewritten_as(old: Commit, new: Commit) -> bool:
+    """Whether `new` is no ancestor of the dropped `old`, and changes one of its files."""
+    mirror = old.project.mirror
+    if not (old.parent and new.parent and mirror.has(old.sha)):
+        return False
+    is_later = bool(mirror.first_parents(new.sha, old.sha, limit=1))
+    changed = [set(mirror.changed_paths(each.parent, each.sha)) for each in (old, new)]
+    return is_later and not changed[0].isdisjoint(changed[1])
+
+
+def move(alert: Alert, new: Commit) -> None:
+    note = f"a forced push turned {alert.bad.short_sha} into {new.short_sha}"
+    if alert.culprit:
+        alert.culprit = new
+        alert.good = alert.project.commits.filter(sha=new.parent).first()
+    alert.bad = new
+    alert.save(update_fields=["culprit", "good", "bad"])
+    alert.history.create(event="moved", note=note)
 
 
 def _copy_points(project: Project, dropped: Sequence[Commit], added: Sequence[Commit]) -> None:
@@ -71,14 +77,8 @@ def _follow_patch(alert: Alert, added: Sequence[Commit]) -> None:
     new = old if old.position is not None else successor_of(old, added)
     if new is None or new == old:
         return
-    if alert.culprit:
-        if project.alerts.filter(kind=alert.kind, culprit=new).exists():
-            return
-        alert.culprit = new
-        alert.good = project.commits.filter(sha=new.parent).first()
-    elif alert.good and alert.good.position is None:
+    if alert.culprit and project.alerts.filter(kind=alert.kind, culprit=new).exists():
+        return
+    if not alert.culprit and alert.good and alert.good.position is None:
         alert.good = successor_of(alert.good, added) or alert.good
-    alert.bad = new
-    alert.save(update_fields=["culprit", "good", "bad"])
-    note = f"a forced push turned {old.short_sha} into {new.short_sha}"
-    alert.history.create(event="moved", note=note)
+    move(alert, new)

@@ -4,11 +4,12 @@ from pathlib import Path
 
 from django.db import transaction
 
-from dashboard.alerts.findings import resolve_unwatched
+from dashboard.alerts.findings import resolve_outdated
 from dashboard.models import Priority, Project, Run
 from dashboard.models.fields import as_json
 from dashboard.scheduling.commits import fetch_branch, number_commits
 from dashboard.scheduling.queue import gpus_of
+from dashboard.scheduling.reviews import review_again
 from dashboard.scheduling.tracking import queue_track
 from perfci.errors import BadInput
 from perfci.suite.fingerprint import fingerprint
@@ -53,7 +54,10 @@ def save_project(
             project.save(update_fields=["followed_sha"])
         _follow_renames(project, _fingerprints(earlier), _fingerprints(suite))
         _measure_seams(project, _fingerprints(earlier), _fingerprints(suite))
-        resolve_unwatched(project)
+        resolve_outdated(project)
+        if earlier.scenarios != suite.scenarios:
+            # A budget or a threshold may have moved.
+            review_again(project)
     return project, is_new
 
 

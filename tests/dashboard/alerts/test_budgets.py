@@ -62,13 +62,25 @@ def test_backfill_raises_no_breach_that_is_over(watched):
     assert watched.alerts() == []
 
 
-def test_raising_the_budget_clears_the_breach_at_the_next_run(breached):
-    breached.add("max_overhead_pct = 30")
-    breached.commit(1.2)
+@pytest.mark.parametrize(("budget_pct", "state"), [(30, "resolved"), (10, "open")])
+def test_raising_the_budget_far_enough_clears_the_breach_and_thanks_no_commit(
+    breached, budget_pct, state
+):
+    breached.add(f"max_overhead_pct = {budget_pct}")
 
-    breached.track()
+    assert breached.work() == []
+    assert [(alert.state, alert.resolved_by) for alert in breached.alerts()] == [(state, None)]
 
-    assert [alert.state for alert in breached.alerts()] == ["resolved"]
+
+def test_tightening_the_budget_needs_no_new_commit(watched):
+    watched.commit(1.2)
+    watched.add("max_overhead_pct = 30")
+    watched.track()
+
+    watched.add(BUDGET)
+    watched.work()
+
+    assert [alert.kind for alert in watched.alerts()] == ["budget"]
 
 
 def test_removing_the_budget_clears_the_breach(breached):

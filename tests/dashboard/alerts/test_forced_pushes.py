@@ -83,3 +83,64 @@ def test_a_culprit_that_is_rebased_in_mid_investigation_is_named_as_it_now_is(wa
     watched.work()
 
     assert [alert.culprit.sha for alert in watched.alerts()] == [branch[2]]
+
+
+def push(watched, *git_args):
+    watched.repository.git(*git_args)
+    queue_push(watched.project)
+    return watched.work()
+
+
+@pytest.mark.parametrize("dropped", ["the fix", "the culprit, for a while"])
+def test_an_alert_reopens_when_a_forced_push_undoes_its_recovery(regressed, dropped):
+    if dropped == "the fix":
+        regressed.commit(1)
+        regressed.track()
+    else:
+        push(regressed, "reset", "--hard", regressed.commits[1])
+    assert regressed.alerts()[0].state == "resolved"
+
+    push(regressed, "reset", "--hard", regressed.commits[3])
+
+    [alert] = regressed.alerts()
+    assert (alert.state, alert.culprit.sha) == ("open", regressed.commits[2])
+    assert "rewritten" in alert.history.get(event="reopened").note
+
+    regressed.commit(1)
+    regressed.track()
+    assert regressed.alerts()[0].resolved_by.sha == regressed.commits[-1]
+
+
+def test_a_fix_that_is_only_amended_reopens_nothing(regressed):
+    regressed.commit(1)
+    regressed.track()
+    regressed.repository.git("reset", "--hard", "HEAD~1")
+    regressed.commit(1.001)
+
+    queue_push(regressed.project)
+
+    assert [plan.kind for plan in regressed.work()] == ["track"]
+    assert regressed.alerts()[0].state == "resolved"
+
+
+def test_a_breach_alerts_again_when_its_fix_is_dropped(watched):
+    watched.commit(1.2)
+    watched.add("max_overhead_pct = 5")
+    watched.track()
+    watched.commit(1)
+    watched.track()
+
+    push(watched, "reset", "--hard", "HEAD~1")
+
+    assert [alert.state for alert in watched.alerts()] == ["resolved", "open"]
+
+
+def test_an_alert_moves_to_its_amended_culprit(regressed):
+    regressed.repository.git("reset", "--hard", regressed.commits[1])
+    regressed.commit(1.21)
+
+    queue_push(regressed.project)
+    regressed.work()
+
+    [alert] = regressed.alerts()
+    assert (alert.state, alert.culprit.sha) == ("open", regressed.commits[-1])

@@ -180,6 +180,23 @@ def test_an_accepted_regression_lands_as_an_accepted_alert_with_no_mail(site, in
     assert inbox.mails == []
 
 
+@pytest.mark.parametrize("tracked", ["main", ".."], ids=["with no history", "with history"])
+def test_a_breach_that_was_accepted_lands_without_a_mail(site, inbox, say, tracked):
+    site.configure('notify = ["perf@example.org"]', 'reference = "plain"\nmax_overhead_pct = 5')
+    pull = site.propose()
+    site.work(slower_pct=10)
+    say("/perfci accept")
+    squashed = commit_at_speed(site.repository, 1.2)
+    merged = {"state": "closed", "merged_at": pull["updated_at"], "merge_commit_sha": squashed}
+    site.deliver("pull_request", webhooks.pull_event("closed", pull | merged))
+
+    track(site.project, tracked)
+    ScriptedWorker().drain()
+    site.settle()
+
+    assert (site.project.alerts.get(kind="budget").state, inbox.mails) == ("accepted", [])
+
+
 def test_accepting_one_scenario_does_not_silence_another_that_confirms_later(site, inbox, say):
     long = '[scenarios.long]\nsubject = "toy"\non = ["manual"]\nworkload = { requests = 99 }'
     site.configure('notify = ["perf@example.org"]', long)

@@ -81,17 +81,21 @@ def test_a_commit_that_regresses_and_breaks_the_budget_gets_one_mail(site, inbox
     assert {alert.state for alert in site.project.alerts.all()} == {"resolved"}
 
 
-def test_a_breach_that_outlasts_its_regressions_alert_is_mailed_once(site, inbox):
+@pytest.mark.parametrize(
+    ("triage", "state", "mails"), [("accept", "accepted", 1), ("mark_false_alarm", "open", 2)]
+)
+def test_a_breach_is_accepted_with_its_regression_or_else_mailed_once(
+    site, inbox, triage, state, mails
+):
     commit_at_speed(site.repository, 1.3)
     measure(site, BUDGET)
-    site.project.alerts.get(kind="regression").accept()
+    getattr(site.project.alerts.get(kind="regression"), triage)()
 
     for _ in range(2):
         commit_at_speed(site.repository, 1.3)
         measure(site, BUDGET)
 
-    _, breach = inbox.mails
-    assert site.project.alerts.get(kind="budget").url in text_of(breach)
+    assert (site.project.alerts.get(kind="budget").state, len(inbox.mails)) == (state, mails)
 
 
 def test_a_regression_on_top_of_a_breach_does_not_hide_it(site, inbox):
