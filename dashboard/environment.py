@@ -90,7 +90,15 @@ def whole_number(name: str, *, default: int, most: int) -> int:
     return int(given)
 
 
+def last_address_file() -> Path:
+    """Where `perfci up` leaves its address, so that other commands' links reach it."""
+    return home_dir("services") / "address"
+
+
 def public_url(listen: str) -> str:
+    if not listen and last_address_file().is_file():
+        listen = last_address_file().read_text()
+    listen = listen or f"{DEFAULT_HOST}:{DEFAULT_PORT}"
     url = (os.environ.get("PERFCI_PUBLIC_URL") or f"http://{listen}").rstrip("/")
     if urlsplit(url).scheme not in ("http", "https") or not urlsplit(url).hostname:
         raise BadInput(f'PERFCI_PUBLIC_URL: "{url}" is not a URL such as https://perf.example.org.')

@@ -15,6 +15,7 @@ from django.conf import settings
 
 from dashboard.bootstrap import read_settings, start_django
 from dashboard.checks import log_risky_settings, refuse_unsafe_settings
+from dashboard.environment import last_address_file
 from perfci.daemons import PERFCI, PYTHON, first_free_slot, stop_on_signals
 from perfci.durable import write_durably
 from perfci.errors import EXIT_BAD_INPUT, BadInput, PerfciError
@@ -94,6 +95,8 @@ def running_service(
     refuse_unsafe_settings()
     log_risky_settings()
     start_django()
+    if only != "scheduler":
+        write_durably(last_address_file(), [listen.encode()])
     from dashboard.scheduling.scheduler import start_scheduler
 
     reachable = {"0.0.0.0": f"127.0.0.1:{port}", "::": f"[::1]:{port}"}.get(host, listen)

@@ -12,9 +12,7 @@ from perfci.logs import log_config
 # `perfci up` sets this from --host and --port. Under any other server the address is unknown.
 _listen = os.environ.get("PERFCI_LISTEN", "")
 LOOPBACK_ONLY = environment.is_loopback(_listen.rpartition(":")[0])
-PUBLIC_URL = environment.public_url(
-    _listen or f"{environment.DEFAULT_HOST}:{environment.DEFAULT_PORT}"
-)
+PUBLIC_URL = environment.public_url(_listen)
 LEASE_S = environment.whole_number("PERFCI_LEASE_S", default=60, most=86_400)
 WEB_PROCESSES = environment.whole_number("PERFCI_WEB_PROCESSES", default=1, most=64)
 

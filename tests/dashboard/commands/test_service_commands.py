@@ -3,6 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.service import Service
+
 from perfci.processes import free_port
 
 
@@ -12,6 +14,12 @@ def test_commands_that_start_at_once_share_one_new_database(perfci):
 
     assert [(each.returncode, each.stderr) for each in done] == [(0, "")] * 2
     assert [len(each.stdout.split()) for each in done] == [1, 1]
+
+
+def test_other_commands_link_to_the_port_that_the_service_listens_on(tmp_path):
+    with Service(tmp_path / "home") as service:
+        service.up("--no-worker")
+        assert service.query("Alert(pk=1).url") == f"{service.url}/alerts/1/"
 
 
 def test_a_port_in_use_is_bad_input(perfci):
