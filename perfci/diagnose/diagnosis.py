@@ -65,7 +65,7 @@ def diagnose(
     if base_stacks and head_stacks and includes_idle(base_stacks) != includes_idle(head_stacks):
         notes.append("Only one profile seems to include idle time. Take both with py-spy --idle.")
     if profiles is None and not notes:
-        notes.append("The two sides have no profiles of the same kind to compare.")
+        notes.append(_why_nothing_compares(base, head))
     causes = causes_of(case)
     rank = {cause.function: index for index, cause in enumerate(causes)}
     findings.sort(key=lambda finding: rank.get(finding.function.name, len(causes)))
@@ -79,6 +79,12 @@ def diagnose(
         packages=tuple(case.packages),
         flame=flame_nodes(profiles) if profiles else (),
     )
+
+
+def _why_nothing_compares(base: Evidence, head: Evidence) -> str:
+    if base.torch_trace and head.torch_trace:
+        return "The traces hold no CPU events to compare. Record them with CPU activities too."
+    return "The two sides have no profiles of the same kind to compare."
 
 
 def _read(evidence: Evidence, name: str, strict: bool) -> _Reading:

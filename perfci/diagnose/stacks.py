@@ -24,6 +24,7 @@ _PROCESS = re.compile(r'process (\d+):"(.*?)"(?:;|$)')
 _THREAD = re.compile(
     r"thread \((\w+)\)(?:: ?(.*?))?(?: \[(?:(\d{1,4})% CPU )?over (\d{1,6}\.\d+) s\])?"
 )
+_SECONDS_BY_UNIT = {"seconds": 1, "milliseconds": 1e-3, "microseconds": 1e-6, "nanoseconds": 1e-9}
 _SPEEDSCOPE_THREAD = re.compile(r'(?:Process (\d+) )?Thread (\w+)(?: "(.*)")?')
 
 
@@ -173,9 +174,7 @@ def _read_speedscope(path: Path, chunks: Iterable[str]) -> tuple[Counter[Sample]
 def _speedscope_samples(path: Path, table: Any, profiles: Any) -> tuple[Counter[Sample], float]:
     frames = [frame_of(entry["name"], entry.get("file") or "") for entry in table]
     processes = {i: m for i, entry in enumerate(table) if (m := _PROCESS.match(entry["name"]))}
-    # The lightest entry is one sample; other tools merge equal neighbours into heavier ones.
-    weights = [weight for profile in profiles for weight in profile["weights"] if weight > 0]
-    unit = min(weights, default=1)
+    unit, sample_s = _one_sample(profiles)
     samples: Counter[Sample] = Counter()
     for profile in profiles:
         name = profile.get("name", "")[:MAX_NAME_CHARS]
@@ -191,8 +190,19 @@ def _speedscope_samples(path: Path, table: Any, profiles: Any) -> tuple[Counter[
             thread = Thread(pid, programs[-1] if programs else "", thread_id, name)
             line = int(table[own[-1]].get("line") or 0) if own else 0
             samples[Sample(thread, tuple(frames[i] for i in own), line)] += count
-    in_seconds = all(profile.get("unit") == "seconds" for profile in profiles)
-    return samples, unit if in_seconds else PY_SPY_SAMPLE_S
+    return samples, sample_s
+
+
+def _one_sample(profiles: Any) -> tuple[float, float]:
+    """Its weight and its seconds. py-spy gives each its own entry; other tools merge them."""
+    weights = {weight for profile in profiles for weight in profile["weights"] if weight > 0}
+    lightest = min(weights, default=1)
+    units = {profile.get("unit") for profile in profiles}
+    unit_s = _SECONDS_BY_UNIT.get(units.pop()) if len(units) == 1 else None
+    if unit_s is None:
+        return min(lightest, 1), PY_SPY_SAMPLE_S
+    weight = lightest if len(weights) == 1 else min(lightest, PY_SPY_SAMPLE_S / unit_s)
+    return weight, weight * unit_s
 
 
 def _check_size(path: Path, distinct_stacks: int, depth: int) -> None:
