@@ -131,7 +131,9 @@ def _notes(
         )
     if other := sum(tokens.count != reply.asked_tokens for reply, tokens in done):
         yield f"The server ended {other} of {planned} requests at another length than was asked."
-    if any(tokens.in_first_chunk is None for _, tokens in done):
+    if at_once := sum(len(reply.chunks.arrivals_s) == 1 < tokens.count for reply, tokens in done):
+        yield f"{at_once} of {planned} answers came in one piece, not streamed, and have no TPOT."
+    elif any(tokens.in_first_chunk is None for _, tokens in done):
         yield "Chunks held several tokens and no running count; TPOT takes the first to hold one."
     if resent := sum(each.resent for each in recordings):
         yield f"The server closed idle connections; {resent} requests were sent again on new ones."

@@ -51,6 +51,14 @@ def test_the_server_sees_the_whole_concurrency_at_once():
         assert measure(job_for(server.url, concurrency=150, requests=150)).completed == 150
 
 
+def test_answers_that_are_not_streamed_are_said_to_be():
+    answer = event(" word" * 4, "length", usage={"completion_tokens": 4})
+    with serving(lambda call: call.stream(answer, DONE)) as server:
+        result = measure(job_for(server.url, concurrency=1))
+    assert "tpot_p50_ms" not in result.metrics
+    assert any("4 of 4 answers came in one piece" in note for note in result.notes)
+
+
 def test_connections_are_reused():
     with serving() as server:
         measure(job_for(server.url, concurrency=1, requests=10))
