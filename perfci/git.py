@@ -74,6 +74,8 @@ class Mirror:
         digest = hashlib.sha256(repo.encode()).hexdigest()[:16]
         self.path = home_dir("mirrors") / f"{digest}.git"
         self._lock = FileLock(self.path.with_suffix(".lock"))
+        # The user's own, where HEAD~2, origin/main and work that was never pushed are found.
+        self._clone = Path(repo) if Path(repo).is_dir() else None
 
     def fetch(self, refs: Sequence[str] = ()) -> None:
         """Bring branches, tags and any further refs up to date."""
@@ -88,6 +90,20 @@ class Mirror:
                 f"cannot fetch the repository {self._shown}: {str(error).partition(chr(10))[0]}. "
                 'Check "repo" in the suite, and that this user may read it.'
             ) from error
+
+    def adopt_clone_around(self, folder: Path) -> bool:
+        """If the folder lies in a clone of this repository, revisions mean what they mean there."""
+        try:
+            root = Path(git("rev-parse", "--show-toplevel", cwd=folder).rstrip("\n"))
+            roots = git("rev-list", "--max-parents=0", "HEAD", "--", cwd=root).split()
+            is_a_remote = f"\t{self.repo} (fetch)" in git("remote", "-v", cwd=root)
+        except GitError:
+            return False
+        # A suite that names some other clone by its path means that one.
+        is_meant = not Path(self.repo, ".git").exists() and any(map(self.has, roots))
+        if is_a_remote or is_meant:
+            self._clone = root
+        return self._clone == root
 
     def has(self, rev: str) -> bool:
         return self._find(rev) is not None
@@ -244,28 +260,28 @@ class Mirror:
         return _commit_named(rev, self.path, "--git-dir=.") if self.path.exists() else None
 
     def _find_or_fetch(self, rev: str) -> str | None:
-        local = Path(self.repo)
-        if local.is_dir():
-            # HEAD~2 and origin/main mean what they mean in the user's own clone.
-            rev = _commit_named(rev, local) or rev
-        elif re.match(r"HEAD\b", rev):
+        source = self.repo
+        if self._clone and (sha := _commit_named(rev, self._clone)):
+            rev, source = sha, str(self._clone)
+        elif not self._clone and re.match(r"HEAD\b", rev):
             self._fetch("--", self.repo, _HEAD)
             rev = f"refs/perfci/{rev}"
         if _FULL_SHA.fullmatch(rev) and not self.has(rev):
             try:
-                self._fetch("--", self.repo, f"{rev}:refs/perfci/kept/{rev}")
+                self._fetch("--", source, f"{rev}:refs/perfci/kept/{rev}")
             except GitError:
                 return None
         return self._find(rev)
 
     def _snapshot_worktree(self) -> str:
         """Commit the files as they are now into the mirror, leaving the user's clone untouched."""
-        if not Path(self.repo, ".git").exists():
+        clone = self._clone
+        if clone is None or not (clone / ".git").exists():
             raise GitError(
-                f'{WORKTREE} needs "repo" to be the path of a clone, but it is {self._shown}.'
+                f'{WORKTREE} needs "repo" to be the path of a clone, but it is {self._shown}. '
+                "Set it so, or keep the suite inside your clone."
             )
         parent = self.resolve("HEAD")
-        clone = Path(self.repo)
         # Only the clone itself knows all that it ignores, and what was added in spite of that.
         listed = git("ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=clone)
         paths = {name: clone / name for name in listed.split("\0")[:-1]}
@@ -278,7 +294,7 @@ class Mirror:
         with tempfile.TemporaryDirectory() as scratch:
             env = {
                 "GIT_DIR": str(self.path),
-                "GIT_WORK_TREE": self.repo,
+                "GIT_WORK_TREE": str(clone),
                 "GIT_INDEX_FILE": f"{scratch}/index",
                 **{f"GIT_{role}_NAME": "perfci" for role in ("AUTHOR", "COMMITTER")},
                 **{f"GIT_{role}_EMAIL": "perfci@localhost" for role in ("AUTHOR", "COMMITTER")},

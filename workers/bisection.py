@@ -7,9 +7,12 @@ from perfci.commands.terminal import print_lines
 from perfci.errors import BadInput
 from perfci.git import Mirror
 from perfci.investigation import Finding, FinishedRun, Question, Step, next_step
-from perfci.results import Outcome, worst
+from perfci.results import Failure, Outcome, worst
 from perfci.wording import failure_sentence, finding_sentences
 from workers.standalone import Standalone
+
+# A stretch of broken commits fails many runs, mostly in the same words.
+LOG_LINES_SHOWN = 5
 
 _OUTCOMES: dict[str, Outcome] = {
     "finished": "regressed",
@@ -23,10 +26,15 @@ class Bisection:
     # The last step for each scenario.
     steps: dict[str, Step]
     trials: int
+    # By scenario: why its last run failed, where none of its runs could compare anything.
+    failures: dict[str, Failure]
 
     @property
     def outcome(self) -> Outcome:
-        return worst(_OUTCOMES[step.state] for step in self.steps.values())
+        return worst(
+            "failed" if name in self.failures else _OUTCOMES[step.state]
+            for name, step in self.steps.items()
+        )
 
     def lines(self, mirror: Mirror) -> Iterator[str]:
         for name, step in self.steps.items():
@@ -51,17 +59,20 @@ class Bisection:
             "trials": self.trials,
             "findings": [_finding_json(same) for same in places.values()],
             "notes": {name: step.note for name, step in self.steps.items() if step.note},
+            "failures": {name: it.model_dump(mode="json") for name, it in self.failures.items()},
         }
 
 
 def bisect(host: Standalone, good: str, bad: str) -> Bisection:
+    if good == bad:
+        raise BadInput(f"--good and --bad are both {good[:7]}. Name an earlier commit as --good.")
     commits = host.mirror.lineage(good, bad)
     if not commits:
         raise BadInput(
             f"--good {good[:7]} is not an ancestor of --bad {bad[:7]}. Name an earlier commit, "
             "or swap the two."
         )
-    steps, trials = {}, 0
+    steps, trials, failures = {}, 0, {}
     for scenario in host.scenarios:
         question = Question(kind="regression", template=host.plan("compare", scenario, bad, good))
         finished: list[FinishedRun] = []
@@ -70,11 +81,17 @@ def bisect(host: Standalone, good: str, bad: str) -> Bisection:
             for plan in step.plans:
                 result, _ = host.run(plan)
                 if result.failure:
-                    print_lines([failure_sentence(plan, result.failure)], to_stderr=True)
+                    tail = (
+                        f"  | {line}"
+                        for line in result.failure.log_tail.splitlines()[-LOG_LINES_SHOWN:]
+                    )
+                    print_lines([failure_sentence(plan, result.failure), *tail], to_stderr=True)
                 finished.append(FinishedRun(plan, result))
                 trials += len(result.trials)
         steps[scenario.name] = step
-    return Bisection(steps, trials)
+        if all(run.result.failure for run in finished) and (last := finished[-1].result.failure):
+            failures[scenario.name] = last
+    return Bisection(steps, trials, failures)
 
 
 def _finding_json(same: list[Finding]) -> dict[str, object]:

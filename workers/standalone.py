@@ -68,10 +68,17 @@ class Standalone:
             mirror.fetch()
         except GitError as error:
             is_local = mirror.repo.startswith(("/", "file:"))
-            if is_local or not mirror.has(self.suite.project.branch):
+            has_commits = mirror.has(self.suite.project.branch)
+            if is_local or not (mirror.adopt_clone_around(self._folder) or has_commits):
                 raise
             print(f"perfci: {error} Going on with what was fetched before.", file=sys.stderr)
+        else:
+            mirror.adopt_clone_around(self._folder)
         return mirror
+
+    @property
+    def _folder(self) -> Path:
+        return (self.path if self.path.is_dir() else self.path.parent).absolute()
 
     def commit(self, rev: str | None) -> str:
         """With no revision: the branch's tip, or nothing for a suite with no project."""
@@ -85,11 +92,10 @@ class Standalone:
 
     def plan(self, kind: RunKind, scenario: Scenario, head: str, base: str | None = None) -> Plan:
         project = self.suite.project
-        folder = self.path if self.path.is_dir() else self.path.parent
         return Plan(
             kind=kind,
             repo=project.repo if project else None,
-            folder=None if project else str(folder.absolute()),
+            folder=None if project else str(self._folder),
             scenario=scenario,
             targets=self.suite.targets_of(scenario),
             head=head,

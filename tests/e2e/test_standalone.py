@@ -55,6 +55,41 @@ def test_compare_passes_uncommitted_work_that_is_faster(perfci, suite, toy_repos
     assert "overhead_pct" not in scenario
 
 
+@pytest.mark.parametrize("head", ["HEAD", "WORKTREE"])
+def test_revisions_mean_what_they_mean_in_the_clone_that_holds_the_suite(
+    perfci, toy_repository, tmp_path, head
+):
+    pushed = toy_repository.commit(files=speeds(tpot_ms=40))
+    clone, url = tmp_path / "clone", toy_repository.path.as_uri()
+    toy_repository.git("clone", "-q", "--origin", "upstream", url, str(clone))
+    text = TOY_SUITE.replace('reference = "plain"', "").replace('"repo"', f'"{url}/"')
+    (clone / "perfci.toml").write_text(text)
+    (clone / "speed.json").write_text('{"tpot_ms": 10}')
+    if head == "HEAD":
+        identity = ("-c", "user.name=Test Author", "-c", "user.email=author@example.org")
+        toy_repository.git("-C", str(clone), *identity, "commit", "-qam", "Not pushed")
+
+    done = perfci(
+        "compare", clone / "perfci.toml", "--base", "upstream/main", "--head", head, "--json"
+    )
+
+    comparison = json.loads(done.stdout)
+    assert (comparison["base"], comparison["outcome"]) == (pushed, "improved")
+
+
+def test_versus_refuses_a_named_scenario_that_has_no_reference(perfci, suite, toy_repository):
+    suite.write_text(f'{TOY_SUITE}\n[scenarios.alone]\nsubject = "mine"\n')
+    done = perfci("versus", suite, "--scenario", "chat", "--scenario", "alone")
+    assert (done.returncode, "scenarios.alone" in done.stderr) == (2, True)
+
+
+def test_a_bisection_in_which_nothing_runs_has_failed_and_shows_why(perfci, suite, toy_repository):
+    good, bad = (toy_repository.commit(files=speeds(exit_with=f"no {it}")) for it in "ab")
+    done = perfci("bisect", suite, "--good", good, "--bad", bad, "--json")
+    assert (done.returncode, json.loads(done.stdout)["outcome"]) == (3, "failed")
+    assert "| no b" in done.stderr
+
+
 def test_a_commit_that_gains_less_than_its_reference_has_regressed(perfci, suite, toy_repository):
     base = toy_repository.commit(files=speeds(tpot_ms=40, plain={"tpot_ms": 40}))
     head = toy_repository.commit(files=speeds(tpot_ms=30, plain={"tpot_ms": 10}))

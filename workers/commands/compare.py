@@ -27,5 +27,7 @@ def command(
 
     host = Standalone(suite, names, gpus, ray)
     base, head = host.commit(base), host.commit(head)
+    if base == head:
+        click.echo(f"perfci: --base and --head are both {head[:7]}.", err=True)
     plans = [host.plan("compare", scenario, head, base) for scenario in host.scenarios]
     present(host.compare(plans, always_profile=profile), as_json, report, summary)

@@ -26,9 +26,10 @@ def command(
 
     host = Standalone(suite, names, gpus, ray)
     scenarios = [each for each in host.scenarios if each.reference]
-    if not scenarios:
-        name = host.scenarios[0].name
-        raise BadInput(f'{suite}: scenarios.{name}: versus needs a "reference"; name a target.')
+    for name in [each.name for each in host.scenarios if not each.reference]:
+        if names or not scenarios:
+            raise BadInput(f'{suite}: scenarios.{name}: versus needs a "reference"; name a target.')
+        click.echo(f'{name}: left out, since it has no "reference"', err=True)
     head = host.commit(commit)
     plans = [host.plan("compare", scenario, head) for scenario in scenarios]
     present(host.compare(plans, always_profile=profile), as_json, report, summary)
