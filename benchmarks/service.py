@@ -64,8 +64,15 @@ def memory(folder):
         service.perfci("project", "add", build_demo(folder / "demo"))
         service.perfci("track", "demo", "main")
         service.settled_runs("demo")
-        service.http.get("/projects/demo/").raise_for_status()
+        _visit(service, "/projects/demo/")
         print(f"idle, after a run and its charts: {pss_mb(up.process.pid):.0f} MB summed PSS")
+        service.perfci("track", "demo", "..main")
+        while not list(service.home.glob("mail/*.eml")):
+            time.sleep(2)
+        service.settled_runs("demo")
+        for page in ("/", "/projects/demo/", "/alerts/1/", "/runs/1/"):
+            _visit(service, page)
+        print(f"idle, after an alert, its mail and its pages: {pss_mb(up.process.pid):.0f} MB")
         began = time.monotonic()
         up.stop()
         print(f"exit after SIGTERM: {time.monotonic() - began:.1f} s")
@@ -97,11 +104,6 @@ def _run_a_batch(service, repository):
         answer = service.http.get(f"/api/v1/projects/toy/runs?limit=1&state={state}")
         return answer.raise_for_status().json()["count"]
 
-    def visit(_):
-        page = service.http.get("/projects/toy/").raise_for_status().text
-        for url in re.findall(r'data-src="([^"]+)"', page):
-            service.http.get(html.unescape(url)).raise_for_status()
-
     before = repository.git("rev-parse", "main")
     for _ in range(BATCH // SCENARIOS):
         repository.commit(files={"CHANGES": str(time.time_ns())})
@@ -111,8 +113,15 @@ def _run_a_batch(service, repository):
         time.sleep(2)
     # At once, so that every thread of the web server has started by the first reading.
     with ThreadPoolExecutor(VISITORS) as visitors:
-        list(visitors.map(visit, range(VISITORS)))
+        list(visitors.map(_visit, [service] * VISITORS, ["/projects/toy/"] * VISITORS))
     return count("done")
+
+
+def _visit(service, path):
+    """A page, and the charts that it loads."""
+    page = service.http.get(path).raise_for_status().text
+    for url in re.findall(r'data-src="([^"]+)"', page):
+        service.http.get(html.unescape(url)).raise_for_status()
 
 
 def _open_files(pid):
