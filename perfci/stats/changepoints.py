@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d
 
 from perfci.stats.contrast import SHORTEST_LEVEL, WINDOW, Contrast
+from perfci.stats.running import running_max
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def _candidates(contrast: Contrast) -> list[int]:
     is_candidate = np.zeros(len(cuts), dtype=bool)
     for width in (SHORTEST_LEVEL, WINDOW // 4, WINDOW // 2, WINDOW):
         gains = contrast.gains(cuts, width)
-        is_peak = gains == maximum_filter1d(gains, width | 1)
+        is_peak = gains == running_max(gains, width | 1)
         is_candidate |= is_peak & (gains > contrast.least_gain / 2)
     return [int(cut) for cut in cuts[is_candidate]]
 

@@ -11,7 +11,8 @@ from statistics import median
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import median_filter
+
+from perfci.stats.running import running_median
 
 Values = NDArray[np.float64]
 
@@ -52,7 +53,7 @@ class Contrast:
             _noise(_residuals(block) / unit) for block, unit in zip(blocks, units, strict=True)
         ]
         self._noise_gains = NOISE_GAINS * self._caution * self._by_point(noises)
-        smooth = median_filter(self._values, 5, mode="mirror")
+        smooth = running_median(self._values, 5, "reflect")
         self._smooth: list[float] = smooth.tolist()
 
     def gains(self, cuts: NDArray[np.int_], width: int) -> NDArray[np.float32]:
@@ -114,7 +115,7 @@ def _near_one(values: Values) -> Values:
 
 def _residuals(values: Values) -> Values:
     """What is left without steps and trends, which a running median follows."""
-    residuals: Values = values - median_filter(values, 15, mode="reflect")
+    residuals: Values = values - running_median(values, 15, "symmetric")
     return residuals
 
 
@@ -128,7 +129,7 @@ def _unit(values: Values) -> float:
     unit = math.hypot(
         LEVEL_SHARE * np.median(values),
         NOISE_SHARE * np.median(_steps(_residuals(values))),
-        SPREAD_SHARE * median_filter(values, 9, mode="mirror").std(),
+        SPREAD_SHARE * running_median(values, 9, "reflect").std(),
     )
     return unit if unit > 1e-12 else LEVEL_SHARE
 
