@@ -67,6 +67,7 @@ def stress(runs):
         "3% noise, known as 2%": (Noise(3), known(2)),
         "3% noise, one metric's known as 2%": (Noise(3), known(2, 3, 3, 3)),
         "2% noise, known as 1%": (Noise(2), known(1)),
+        "1% noise known, but 2% in one metric": (Noise((2, 1, 1, 1)), known(1)),
         "5% noise, known as 2.5%": (Noise(5), known(2.5)),
         "5% noise, one metric's known as 2.5%": (Noise(5), known(2.5, 5, 5, 5)),
         "5% noise, 1 metric, known as 2.5%": (

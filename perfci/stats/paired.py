@@ -13,8 +13,8 @@ Reading = float | None
 # Stands for the log ratio against a zero or an infinity.
 UNBOUNDED = math.log(1e6)
 FEWEST_TO_TELL_WILD = 4
-# Past both, a value is wild by what history knows and by what its neighbours show.
-WILD_BY_KNOWN_NOISE, WILD_BY_OWN_DEVIATION = 5.0, 3.5
+# A value is wild at this many times both the known noise and the values' usual deviation.
+WILD_GIVEN_NOISE = 5
 LOPSIDED_ROUNDS, LOPSIDED_SHARE = 3, 0.2
 
 
@@ -44,7 +44,7 @@ def without_wild(values: Sequence[float], least_deviation: float = 0.0) -> Seque
         return values
     middle, usual = _middle_and_usual_deviation(values)
     # The fewer the values, the less their usual deviation can be trusted.
-    reach = max(usual, least_deviation) * min(10.0, WILD_BY_OWN_DEVIATION + 55 / count)
+    reach = max(usual, least_deviation) * min(10.0, 3.5 + 55 / count)
     return [value for value in values if abs(value - middle) <= reach]
 
 
@@ -53,7 +53,7 @@ def within_known_noise(values: Sequence[float], noise: float) -> Sequence[float]
     if len(values) < FEWEST_TO_TELL_WILD:
         return values
     middle, usual = _middle_and_usual_deviation(values)
-    reach = max(WILD_BY_KNOWN_NOISE * noise, WILD_BY_OWN_DEVIATION * usual)
+    reach = WILD_GIVEN_NOISE * max(noise, usual)
     return [value for value in values if abs(value - middle) <= reach]
 
 
