@@ -8,7 +8,7 @@ from django.utils import timezone
 from dashboard import events
 from dashboard.alerts.ground import Ground
 from dashboard.alerts.investigations import open_investigation
-from dashboard.models import Alert, Investigation, Point, Series
+from dashboard.models import Alert, Investigation, Point, Run, Series
 from dashboard.summaries.overheads import tells_of_breach
 from perfci.verdicts import seems_over_budget
 
@@ -46,8 +46,8 @@ def suspect_breach(ground: Ground) -> None:
     ).exists()
     answers = earlier.filter(bad=newest.commit)
     if ground.is_tip(newest.commit.position):
-        # A forced push took away what had cleared these, and brought nothing in its place.
-        undone = ground.project.alerts.filter(resolved_by__isnull=False, resolved_by__position=None)
+        # What cleared these was a suite edit, or a commit that a forced push has taken away.
+        undone = ground.project.alerts.filter(resolved_at__isnull=False, resolved_by__position=None)
         answers = answers.exclude(alerts__in=undone)
     if not answers.exists() and (is_far_over or not is_resting):
         position = newest.commit.position or 0
@@ -81,23 +81,35 @@ def _accept_with(breach: Alert, regression: Alert) -> None:
 
 
 def _regression_behind(breach: Alert) -> Alert | None:
-    """The standing one whose mail, which is about its first confirming run, tells of the breach."""
-    if breach.run is None:
+    """None unless each scenario's breach was told of. One that is not accepted comes first."""
+    told = [_regression_that_told_of(run) for run in breach.evidence.filter(kind=Run.Kind.COMPARE)]
+    found = [each for each in told if each]
+    if not found or len(found) < len(told):
         return None
-    regressions = breach.project.alerts.filter(
+    return min(found, key=lambda each: each.state == Alert.State.ACCEPTED)
+
+
+def _regression_that_told_of(breaching: Run) -> Alert | None:
+    """The standing one whose mail, which is about its first confirming run, told of this breach."""
+    alerts = breaching.project.alerts.filter(run__scenario=breaching.scenario)
+    # It has nothing to say of a breach that began after an earlier one cleared.
+    since = alerts.filter(kind=Alert.Kind.BUDGET).aggregate(at=Max("resolved_by__position"))["at"]
+    regressions = alerts.filter(
         kind=Alert.Kind.REGRESSION,
         state__in=[*Alert.ACTIVE, Alert.State.ACCEPTED],
-        run__fingerprint=breach.run.fingerprint,
-        run__scenario=breach.run.scenario,
-        run__testbed=breach.run.testbed_id,
+        bad__position__gt=since or 0,
+        run__fingerprint=breaching.fingerprint,
+        run__testbed=breaching.testbed_id,
     )
-    cleared = breach.project.alerts.filter(
-        kind=Alert.Kind.BUDGET, run__scenario=breach.run.scenario, resolved_by__isnull=False
-    )
-    # It has nothing to say of a breach that began after an earlier one cleared.
-    since = cleared.aggregate(at=Max("resolved_by__position"))["at"] or 0
-    newest = regressions.filter(bad__position__gt=since).order_by("bad__position")
-    return next((each for each in newest if each.run and tells_of_breach(each.run)), None)
+    budget_pct = breaching.plan.scenario.max_overhead_pct
+    for each in regressions.order_by("-bad__position"):
+        if (
+            each.run
+            and each.run.plan.scenario.max_overhead_pct == budget_pct
+            and tells_of_breach(each.run)
+        ):
+            return each
+    return None
 
 
 def _uncleared_alerts(ground: Ground) -> QuerySet[Alert]:

@@ -2,7 +2,7 @@
 
 from dashboard import events
 from dashboard.github.acceptance import acceptance_of
-from dashboard.models import Alert, Commit, Investigation, Project
+from dashboard.models import Alert, Commit, Investigation, Project, Run
 from dashboard.models.fields import as_json
 from dashboard.scheduling.commits import commit_of
 from dashboard.scheduling.forced_pushes import (
@@ -34,12 +34,15 @@ def open_fronts(alert: Alert) -> set[Front]:
     scenarios = alert.project.suite.scenarios
     confirmed, recovered = set(), set()
     pursued = alert.investigations.defer("question_json", "shas", "findings_json")
-    for each in pursued.select_related("bad"):
+    for each in pursued.select_related("bad").order_by("id"):
         scenario = scenarios.get(each.scenario)
         if scenario is None or (each.kind == "budget" and scenario.max_overhead_pct is None):
             continue
         if each.kind != Investigation.Kind.RECOVERY:
             confirmed.add((each.scenario, each.testbed_id))
+            if alert.resolved_at is None:
+                # It has relapsed, so a recovery must be shown anew.
+                recovered.discard((each.scenario, each.testbed_id))
         elif each.state == Investigation.State.CONFIRMED and _still_stands(each, alert):
             recovered.add((each.scenario, each.testbed_id))
     return confirmed - recovered
@@ -56,18 +59,19 @@ def resolve_outdated(project: Project) -> None:
     for alert in project.alerts.filter(resolved_at=None).exclude(kind=Alert.Kind.UNCONFIRMED):
         if alert.investigations.exists() and not open_fronts(alert):
             alert.resolve(None, "The suite no longer has its scenario or its budget.")
-        elif alert.kind == Alert.Kind.BUDGET and (budget_pct := _raised_budget_pct(alert)):
-            alert.resolve(None, f"The suite now allows an overhead of {budget_pct:g}%.")
+        elif alert.kind == Alert.Kind.BUDGET and _is_now_allowed(alert):
+            alert.resolve(None, "The suite's budget has been raised, and now allows it.")
 
 
-def _raised_budget_pct(alert: Alert) -> float | None:
-    """Today's budget, if the overhead that was confirmed lies within it."""
-    run = alert.run
-    scenario = alert.project.suite.scenarios.get(run.scenario) if run else None
-    if not (run and run.verdict and scenario) or seems_over_budget(scenario, run.verdict):
-        return None
-    before, now = run.plan.scenario.max_overhead_pct, scenario.max_overhead_pct
-    return now if before is not None and now is not None and now > before else None
+def _is_now_allowed(breach: Alert) -> bool:
+    """Whether the overhead that was confirmed, wherever it stands, lies within today's budget."""
+    scenarios, fronts = breach.project.suite.scenarios, open_fronts(breach)
+    over = [
+        seems_over_budget(scenarios[run.scenario], run.verdict)
+        for run in breach.evidence.filter(kind=Run.Kind.COMPARE)
+        if run.verdict and (run.scenario, run.testbed_id) in fronts
+    ]
+    return bool(over) and not any(over)
 
 
 def _on_branch(commit: Commit) -> Commit | None:
@@ -134,7 +138,7 @@ def _stranded_alert(investigation: Investigation, culprit: Commit) -> Alert | No
     """One whose culprit was amended or squashed into this one, so that no patch led there."""
     stranded = investigation.project.alerts.filter(
         kind=Alert.Kind.REGRESSION,
-        resolved_at=None,
+        state__in=Alert.ACTIVE,
         culprit__isnull=False,
         bad__position=None,
         investigations__scenario=investigation.scenario,

@@ -22,6 +22,7 @@ def carry_over(project: Project, dropped: Sequence[Commit], added: Sequence[Comm
     _copy_points(project, dropped[-MAX_COMMITS_SEARCHED:], added[-MAX_COMMITS_SEARCHED:])
     for alert in project.alerts.filter(Q(bad__position=None) | Q(good__position=None)):
         _follow_patch(alert, added)
+    _follow_fixes(project, added)
     review_again(project)
 
 
@@ -70,6 +71,17 @@ def _copy_points(project: Project, dropped: Sequence[Commit], added: Sequence[Co
             for point in points:
                 point.pk, point.commit = None, commit
             Point.objects.bulk_create(points, ignore_conflicts=True)
+
+
+def _follow_fixes(project: Project, added: Sequence[Commit]) -> None:
+    """A fix that was only rebased still stands."""
+    for alert in project.alerts.filter(resolved_by__isnull=False, resolved_by__position=None):
+        if alert.resolved_by and (fix := successor_of(alert.resolved_by, added)):
+            alert.resolved_by = fix
+            alert.save(update_fields=["resolved_by"])
+            alert.investigations.filter(
+                kind="recovery", state="confirmed", bad__position=None
+            ).update(bad=fix)
 
 
 def _follow_patch(alert: Alert, added: Sequence[Commit]) -> None:

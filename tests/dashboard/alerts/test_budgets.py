@@ -1,8 +1,16 @@
 import pytest
 
+from dashboard.scheduling.tracking import track
 from perfci.results import RunResult, Verdict
 
 BUDGET = "max_overhead_pct = 5"
+TWO_BUDGETS = """max_overhead_pct = {}
+[scenarios.long]
+subject = "toy"
+reference = "plain"
+workload.output_tokens = 999
+max_overhead_pct = {}
+"""
 
 
 @pytest.fixture
@@ -81,6 +89,48 @@ def test_tightening_the_budget_needs_no_new_commit(watched):
     watched.work()
 
     assert [alert.kind for alert in watched.alerts()] == ["budget"]
+
+
+def test_a_budget_that_is_put_back_is_breached_again(breached):
+    for budget in ("max_overhead_pct = 30", BUDGET):
+        breached.add(budget)
+        breached.work()
+
+    assert [alert.state for alert in breached.alerts()] == ["resolved", "open"]
+
+
+@pytest.mark.parametrize("budgets_pct", [(30, 5), (5, 30)])
+def test_a_breach_stands_while_any_scenario_is_over_its_budget(watched, budgets_pct):
+    watched.commit(1.2)
+    watched.add(TWO_BUDGETS.format(5, 5))
+    watched.track()
+
+    watched.add(TWO_BUDGETS.format(*budgets_pct))
+
+    assert [alert.state for alert in watched.alerts()] == ["open"]
+
+
+def test_an_accepted_regression_does_not_excuse_the_breach_of_a_later_budget(watched):
+    watched.commit(1, 1, 1.2)
+    watched.add(BUDGET)
+    watched.track()
+    watched.alerts()[0].accept()
+
+    for budget_pct in (30, 10):
+        watched.add(f"max_overhead_pct = {budget_pct}")
+        watched.work()
+
+    assert [each.event for each in watched.alerts()[-1].history.all()] == ["opened"]
+
+
+def test_a_breach_is_announced_once_it_holds_a_scenario_that_nobody_was_told_of(watched):
+    watched.commit(1.04, 1.04, 1.3)
+    watched.add(TWO_BUDGETS.format(10, 1))
+
+    for revisions, scenario, event in [("..", "chat", "held back"), ("main", "long", "announced")]:
+        track(watched.project, revisions, [scenario])
+        watched.work()
+        assert watched.project.alerts.get(kind="budget").history.last().event == event
 
 
 def test_removing_the_budget_clears_the_breach(breached):

@@ -144,3 +144,37 @@ def test_an_alert_moves_to_its_amended_culprit(regressed):
 
     [alert] = regressed.alerts()
     assert (alert.state, alert.culprit.sha) == ("open", regressed.commits[-1])
+
+
+@pytest.mark.parametrize("triage", ["accept", "mark_false_alarm"])
+def test_a_settled_alert_whose_culprit_is_gone_takes_in_no_later_regression(regressed, triage):
+    getattr(regressed.alerts()[0], triage)()
+    push(regressed, "reset", "--hard", regressed.commits[1])
+    regressed.commit(1, 1.6)
+
+    regressed.track()
+
+    _, new = regressed.alerts()
+    assert (new.state, new.culprit.sha) == ("open", regressed.commits[-1])
+
+
+def test_a_reopened_alert_resolves_when_its_fix_is_pushed_back(regressed):
+    regressed.commit(1)
+    regressed.track()
+
+    for at, state in [(3, "open"), (4, "resolved")]:
+        push(regressed, "reset", "--hard", regressed.commits[at])
+        assert regressed.alerts()[0].state == state
+
+
+def test_a_fix_that_is_rebased_stands_though_the_tip_is_slow_for_another_reason(regressed):
+    regressed.commit(1, 1.3)
+    regressed.track()
+    branch = rebase_onto_a_new_commit(regressed, after=0)
+
+    queue_push(regressed.project)
+    regressed.work()
+
+    mended = regressed.alerts()[0]
+    assert mended.resolved_by.sha == branch[5]
+    assert not mended.history.filter(event="reopened").exists()

@@ -3,9 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.service import Service
-
 from perfci.processes import free_port
+from tests.support.service import Service
 
 
 def test_commands_that_start_at_once_share_one_new_database(perfci):
