@@ -1,5 +1,6 @@
 """A bare mirror of a watched repository, and the questions that perfci asks of it."""
 
+import contextlib
 import hashlib
 import os
 import re
@@ -96,12 +97,12 @@ class Mirror:
         try:
             root = Path(git("rev-parse", "--show-toplevel", cwd=folder).rstrip("\n"))
             roots = git("rev-list", "--max-parents=0", "HEAD", "--", cwd=root).split()
-            is_a_remote = f"\t{self.repo} (fetch)" in git("remote", "-v", cwd=root)
+            remotes = re.findall(r"\t(.*) \(fetch\)", git("remote", "-v", cwd=root))
         except GitError:
             return False
         # A suite that names some other clone by its path means that one.
         is_meant = not Path(self.repo, ".git").exists() and any(map(self.has, roots))
-        if is_a_remote or is_meant:
+        if is_meant or _plain_address(self.repo) in map(_plain_address, remotes):
             self._clone = root
         return self._clone == root
 
@@ -260,17 +261,20 @@ class Mirror:
         return _commit_named(rev, self.path, "--git-dir=.") if self.path.exists() else None
 
     def _find_or_fetch(self, rev: str) -> str | None:
-        source = self.repo
+        sources = [self.repo]
         if self._clone and (sha := _commit_named(rev, self._clone)):
-            rev, source = sha, str(self._clone)
+            # A CI job's shallow clone would leave the commit without its parents.
+            is_shallow = (
+                git("rev-parse", "--is-shallow-repository", cwd=self._clone).strip() == "true"
+            )
+            rev, sources = sha, [self.repo] * is_shallow + [str(self._clone)]
         elif not self._clone and re.match(r"HEAD\b", rev):
             self._fetch("--", self.repo, _HEAD)
             rev = f"refs/perfci/{rev}"
-        if _FULL_SHA.fullmatch(rev) and not self.has(rev):
-            try:
-                self._fetch("--", source, f"{rev}:refs/perfci/kept/{rev}")
-            except GitError:
-                return None
+        for source in sources:
+            if _FULL_SHA.fullmatch(rev) and not self.has(rev):
+                with contextlib.suppress(GitError):
+                    self._fetch("--", source, f"{rev}:refs/perfci/kept/{rev}")
         return self._find(rev)
 
     def _snapshot_worktree(self) -> str:
@@ -305,6 +309,12 @@ class Mirror:
             tree = git("write-tree", cwd=clone, env=env).strip()
             message = ("-m", "Uncommitted work", "--no-gpg-sign")
             return git("commit-tree", tree, "-p", parent, *message, cwd=clone, env=env).strip()
+
+
+def _plain_address(url: str) -> str:
+    """Equal for the ways in which one repository is written, such as https and ssh."""
+    bare = re.sub(r"^([\w+]+://)?([^/@]+@)?", "", url).replace(":", "/")
+    return bare.rstrip("/").removesuffix(".git").rstrip("/").lower()
 
 
 def _commit_named(rev: str, repository: Path, *options: str) -> str | None:

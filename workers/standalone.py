@@ -52,7 +52,8 @@ class Standalone:
             except StageFailed as error:
                 raise BadInput(f"{self.path}: {error.failure.reason}") from None
             if target.repo or target.rev:
-                mirror = Mirror(target.repo) if target.repo else self.mirror
+                # As the run will read it, which knows nothing of the user's clone.
+                mirror = Mirror(target.repo or self.mirror.repo)
                 if not mirror.has(rev := target.rev or "HEAD"):
                     mirror.fetch()
                     mirror.resolve(rev)
@@ -84,11 +85,22 @@ class Standalone:
         """With no revision: the branch's tip, or nothing for a suite with no project."""
         project = self.suite.project
         if rev is not None:
-            return self.mirror.resolve(rev)
+            return self._resolve_as_given(rev)
         if project is None:
             return ""
         named = "branch" in project.model_fields_set or self.mirror.has(project.branch)
-        return self.mirror.resolve(project.branch if named else "HEAD")
+        # The tip is the repository's, however stale a clone's branch of that name may be.
+        mirror = Mirror(project.repo) if self.mirror.has(project.branch) else self.mirror
+        return mirror.resolve(project.branch if named else "HEAD")
+
+    def _resolve_as_given(self, rev: str) -> str:
+        sha, branch = self.mirror.resolve(rev), f"refs/heads/{rev}"
+        if self.mirror.has(branch) and (tip := self.mirror.commit(branch).sha) != sha:
+            said = (
+                f"{rev} is {sha[:7]} in your clone, which is used, and {tip[:7]} in the repository."
+            )
+            print(f"perfci: {said}", file=sys.stderr)
+        return sha
 
     def plan(self, kind: RunKind, scenario: Scenario, head: str, base: str | None = None) -> Plan:
         project = self.suite.project
