@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from perfci.commands.terminal import print_lines
+from perfci.commands.terminal import print_lines, quoted_lines
 from perfci.errors import BadInput
 from perfci.git import Mirror
 from perfci.investigation import Finding, FinishedRun, Question, Step, next_step
@@ -81,10 +81,7 @@ def bisect(host: Standalone, good: str, bad: str) -> Bisection:
             for plan in step.plans:
                 result, _ = host.run(plan)
                 if result.failure:
-                    tail = (
-                        f"  | {line}"
-                        for line in result.failure.log_tail.splitlines()[-LOG_LINES_SHOWN:]
-                    )
+                    tail = quoted_lines(result.failure.log_tail)[-LOG_LINES_SHOWN:]
                     print_lines([failure_sentence(plan, result.failure), *tail], to_stderr=True)
                 finished.append(FinishedRun(plan, result))
                 trials += len(result.trials)

@@ -82,7 +82,7 @@ def _accept_with(breach: Alert, regression: Alert) -> None:
 
 def _regression_behind(breach: Alert) -> Alert | None:
     """None unless each scenario's breach was told of. One that is not accepted comes first."""
-    told = [_regression_that_told_of(run) for run in breach.evidence.filter(kind=Run.Kind.COMPARE)]
+    told = [_regression_that_told_of(run) for run in breach.confirming_runs]
     found = [each for each in told if each]
     if not found or len(found) < len(told):
         return None

@@ -2,7 +2,7 @@
 
 from dashboard import events
 from dashboard.github.acceptance import acceptance_of
-from dashboard.models import Alert, Commit, Investigation, Project, Run
+from dashboard.models import Alert, Commit, Investigation, Project
 from dashboard.models.fields import as_json
 from dashboard.scheduling.commits import commit_of
 from dashboard.scheduling.forced_pushes import (
@@ -68,7 +68,7 @@ def _is_now_allowed(breach: Alert) -> bool:
     scenarios, fronts = breach.project.suite.scenarios, open_fronts(breach)
     over = [
         seems_over_budget(scenarios[run.scenario], run.verdict)
-        for run in breach.evidence.filter(kind=Run.Kind.COMPARE)
+        for run in breach.confirming_runs
         if run.verdict and (run.scenario, run.testbed_id) in fronts
     ]
     return bool(over) and not any(over)
@@ -123,9 +123,7 @@ def _raise(investigation: Investigation, finding: Finding, bad: Commit) -> None:
 def _reopen(alert: Alert, investigation: Investigation) -> None:
     where = f"{investigation.scenario} on {investigation.testbed.name}"
     note = f"It is now confirmed in {where} too, where the fix has not been shown to help."
-    here = alert.investigations.filter(
-        scenario=investigation.scenario, testbed=investigation.testbed
-    )
+    here = alert.investigations_in(investigation.scenario, investigation.testbed_id)
     if here.filter(kind=Investigation.Kind.RECOVERY).exists():
         note = f"The branch was rewritten without its fix, and it is confirmed again in {where}."
     alert.state, alert.resolved_at, alert.resolved_by = Alert.State.OPEN, None, None

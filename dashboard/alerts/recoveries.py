@@ -30,7 +30,7 @@ def suspect_recoveries(ground: Ground, leads: list[Lead]) -> None:
 
 
 def _suspect_recovery(ground: Ground, alert: Alert, leads: list[Lead]) -> None:
-    here = alert.investigations.filter(scenario=ground.scenario.name, testbed=ground.testbed)
+    here = alert.investigations_in(ground.scenario.name, ground.testbed.pk)
     confirmed = here.exclude(kind=Investigation.Kind.RECOVERY).latest("id")
     tried = here.filter(kind=Investigation.Kind.RECOVERY, id__gt=confirmed.pk)
     if tried.filter(state=Investigation.State.OPEN).exists():

@@ -22,10 +22,11 @@ def suspect_relapse(ground: Ground) -> None:
     for alert in undone.distinct():
         if alert.good is None or alert.good.position is None or alert.bad.position is None:
             continue
+        if searches.filter(good=alert.good, opened_at__gt=alert.resolved_at).exists():
+            continue
         looks_well = wellness(ground, signs_of_regression(ground, alert), alert.bad.position)
-        was_tried = searches.filter(good=alert.good, opened_at__gt=alert.resolved_at).exists()
         # Until the tip has its point, the fix may only have been amended.
         is_known = looks_well and ground.is_tip(max(looks_well))
-        if is_known and not any(looks_well.values()) and not was_tried:
+        if is_known and not any(looks_well.values()):
             open_investigation(ground, "regression", alert.good.position, max(looks_well))
             return

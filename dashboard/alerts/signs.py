@@ -24,8 +24,8 @@ def signs_of_regression(ground: Ground, alert: Alert) -> Signs:
     def nearer(well: float, bad: float) -> Callable[[float], bool]:
         return lambda value: abs(value - well) < abs(value - bad)
 
-    here = alert.investigations.filter(scenario=ground.scenario.name, testbed=ground.testbed)
-    verdict = alert.evidence.filter(investigation__in=here, kind="compare").latest("id").verdict
+    here = alert.investigations_in(ground.scenario.name, ground.testbed.pk)
+    verdict = alert.confirming_runs.filter(investigation__in=here).latest("id").verdict
     if verdict is None:
         return {}
     typical, signs = verdict.typical, {}

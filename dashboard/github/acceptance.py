@@ -2,7 +2,7 @@
 
 from django.db.models import Q
 
-from dashboard.models import Alert, Run
+from dashboard.models import Alert
 
 
 def acceptance_of(alert: Alert) -> str | None:
@@ -10,7 +10,7 @@ def acceptance_of(alert: Alert) -> str | None:
     if alert.culprit is None and alert.kind != Alert.Kind.BUDGET:
         return None
     sha = alert.bad.sha
-    moved = set(alert.evidence.filter(kind=Run.Kind.COMPARE).values_list("scenario", flat=True))
+    moved = set(alert.confirming_runs.values_list("scenario", flat=True))
     for pull in alert.project.pull_requests.filter(Q(merged_sha=sha) | Q(head_sha=sha)):
         check = pull.head_check()
         if check and moved and moved <= set(check.accepted_scenarios):

@@ -143,7 +143,7 @@ def _notes_of(alert: Alert) -> list[str]:
 
 
 def _confirming_runs(alert: Alert) -> list[Run]:
-    more = alert.evidence.filter(kind=Run.Kind.COMPARE).order_by("id")
+    more = alert.confirming_runs.order_by("id")
     return [run for run in dict.fromkeys([alert.run, *more]) if run and run.verdict]
 
 

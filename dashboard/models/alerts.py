@@ -75,6 +75,13 @@ class Alert(models.Model):
         return [Cause.model_validate(cause) for cause in self.causes_json]
 
     @property
+    def confirming_runs(self) -> models.QuerySet[Run]:
+        return self.evidence.filter(kind=Run.Kind.COMPARE)
+
+    def investigations_in(self, scenario: str, testbed_id: int) -> models.QuerySet[Investigation]:
+        return self.investigations.filter(scenario=scenario, testbed=testbed_id)
+
+    @property
     def url(self) -> str:
         return settings.PUBLIC_URL + self.get_absolute_url()
 

@@ -46,9 +46,10 @@ def is_rewritten_as(old: Commit, new: Commit) -> bool:
     mirror = old.project.mirror
     if not (old.parent and new.parent and mirror.has(old.sha)):
         return False
-    is_later = bool(mirror.first_parents(new.sha, old.sha, limit=1))
+    if not mirror.first_parents(new.sha, old.sha, limit=1):
+        return False
     changed = [set(mirror.changed_paths(each.parent, each.sha)) for each in (old, new)]
-    return is_later and not changed[0].isdisjoint(changed[1])
+    return not changed[0].isdisjoint(changed[1])
 
 
 def move(alert: Alert, new: Commit) -> None:

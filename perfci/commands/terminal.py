@@ -20,6 +20,10 @@ def print_lines(lines: Iterable[str], *, to_stderr: bool = False) -> None:
         click.echo(_CONTROL.sub("", line), err=to_stderr)
 
 
+def quoted_lines(log: str) -> list[str]:
+    return [f"  | {line}" for line in log.splitlines()]
+
+
 def print_table(rows: Sequence[Sequence[str]], *, to_stderr: bool = False) -> None:
     """The first row is the header."""
     table = Table(box=box.SIMPLE_HEAD)

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from perfci.commands.output import print_json
-from perfci.commands.terminal import print_lines, print_table
+from perfci.commands.terminal import print_lines, print_table, quoted_lines
 from perfci.comparison import EXIT_STATUS, Comparison, ScenarioResult
 from perfci.diagnose.text import diagnosis_lines
 from perfci.markdown import scenario_report
@@ -39,7 +39,7 @@ def _print_scenario(found: ScenarioResult, *, to_stderr: bool) -> None:
         print_table(summary.table, to_stderr=to_stderr)
     lines = list(summary.sentences)
     if failure and failure.log_tail:
-        lines += ["The log ends:", *(f"  | {line}" for line in failure.log_tail.splitlines())]
+        lines += ["The log ends:", *quoted_lines(failure.log_tail)]
     if found.diagnosis:
         lines += ["", *diagnosis_lines(found.diagnosis), f"Profiles: {found.profile_files}"]
     if found.result.trials:
