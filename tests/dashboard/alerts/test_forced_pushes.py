@@ -23,6 +23,20 @@ def rebase_onto_a_new_commit(watched, after):
     return repository.git("rev-list", "--reverse", "main").split()
 
 
+def push(watched, *git_args):
+    watched.repository.git(*git_args)
+    queue_push(watched.project)
+    return watched.work()
+
+
+def force_push_a_commit(watched, after, speed):
+    """Put one commit in place of all after `after`, and return the plans that this led to."""
+    watched.repository.git("reset", "--hard", after)
+    watched.commit(speed)
+    queue_push(watched.project)
+    return watched.work()
+
+
 def charted(watched):
     series = watched.project.series.get(metric="tpot_p50_ms", role="subject")
     return [point.commit.sha for point in series.on_branch()]
@@ -52,11 +66,7 @@ def test_a_reworded_commit_keeps_its_point(regressed):
 
 
 def test_an_alert_resolves_when_its_culprit_is_forced_away(regressed):
-    regressed.repository.git("reset", "--hard", regressed.commits[1])
-    regressed.commit(1)
-
-    queue_push(regressed.project)
-    regressed.work()
+    force_push_a_commit(regressed, after=regressed.commits[1], speed=1)
 
     [alert] = regressed.alerts()
     assert (alert.state, alert.resolved_by.sha) == ("resolved", regressed.commits[-1])
@@ -85,12 +95,6 @@ def test_a_culprit_that_is_rebased_in_mid_investigation_is_named_as_it_now_is(wa
     assert [alert.culprit.sha for alert in watched.alerts()] == [branch[2]]
 
 
-def push(watched, *git_args):
-    watched.repository.git(*git_args)
-    queue_push(watched.project)
-    return watched.work()
-
-
 @pytest.mark.parametrize("dropped", ["the fix", "the culprit, for a while"])
 def test_an_alert_reopens_when_a_forced_push_undoes_its_recovery(regressed, dropped):
     if dropped == "the fix":
@@ -114,12 +118,10 @@ def test_an_alert_reopens_when_a_forced_push_undoes_its_recovery(regressed, drop
 def test_a_fix_that_is_only_amended_reopens_nothing(regressed):
     regressed.commit(1)
     regressed.track()
-    regressed.repository.git("reset", "--hard", "HEAD~1")
-    regressed.commit(1.001)
 
-    queue_push(regressed.project)
+    plans = force_push_a_commit(regressed, after="HEAD~1", speed=1.001)
 
-    assert [plan.kind for plan in regressed.work()] == ["track"]
+    assert [plan.kind for plan in plans] == ["track"]
     assert regressed.alerts()[0].state == "resolved"
 
 
@@ -136,11 +138,7 @@ def test_a_breach_alerts_again_when_its_fix_is_dropped(watched):
 
 
 def test_an_alert_moves_to_its_amended_culprit(regressed):
-    regressed.repository.git("reset", "--hard", regressed.commits[1])
-    regressed.commit(1.21)
-
-    queue_push(regressed.project)
-    regressed.work()
+    force_push_a_commit(regressed, after=regressed.commits[1], speed=1.21)
 
     [alert] = regressed.alerts()
     assert (alert.state, alert.culprit.sha) == ("open", regressed.commits[-1])

@@ -167,14 +167,20 @@ def test_accept_does_not_cover_a_verdict_that_came_after_it(site, github, say):
     assert github.status_of(head)["state"] == "failure"
 
 
-def test_an_accepted_regression_lands_as_an_accepted_alert_with_no_mail(site, inbox, say):
-    site.configure('notify = ["perf@example.org"]')
+def accept_and_merge(site, say):
+    """Land a pull request whose slowdown was accepted, and return its commit."""
     pull = site.propose()
     site.work(slower_pct=10)
     say("/perfci accept")
-    squashed = site.repository.commit("Squashed")
+    squashed = commit_at_speed(site.repository, 1.2)
     merged = {"state": "closed", "merged_at": pull["updated_at"], "merge_commit_sha": squashed}
     site.deliver("pull_request", webhooks.pull_event("closed", pull | merged))
+    return squashed
+
+
+def test_an_accepted_regression_lands_as_an_accepted_alert_with_no_mail(site, inbox, say):
+    site.configure('notify = ["perf@example.org"]')
+    squashed = accept_and_merge(site, say)
 
     assert site.open_alert(squashed).state == "accepted"
     assert inbox.mails == []
@@ -183,12 +189,7 @@ def test_an_accepted_regression_lands_as_an_accepted_alert_with_no_mail(site, in
 @pytest.mark.parametrize("tracked", ["main", ".."], ids=["with no history", "with history"])
 def test_a_breach_that_was_accepted_lands_without_a_mail(site, inbox, say, tracked):
     site.configure('notify = ["perf@example.org"]', 'reference = "plain"\nmax_overhead_pct = 5')
-    pull = site.propose()
-    site.work(slower_pct=10)
-    say("/perfci accept")
-    squashed = commit_at_speed(site.repository, 1.2)
-    merged = {"state": "closed", "merged_at": pull["updated_at"], "merge_commit_sha": squashed}
-    site.deliver("pull_request", webhooks.pull_event("closed", pull | merged))
+    accept_and_merge(site, say)
 
     track(site.project, tracked)
     ScriptedWorker().drain()
@@ -200,12 +201,7 @@ def test_a_breach_that_was_accepted_lands_without_a_mail(site, inbox, say, track
 def test_accepting_one_scenario_does_not_silence_another_that_confirms_later(site, inbox, say):
     long = '[scenarios.long]\nsubject = "toy"\non = ["manual"]\nworkload = { requests = 99 }'
     site.configure('notify = ["perf@example.org"]', long)
-    pull = site.propose()
-    site.work(slower_pct=10)
-    say("/perfci accept")
-    squashed = commit_at_speed(site.repository, 1.2)
-    merged = {"state": "closed", "merged_at": pull["updated_at"], "merge_commit_sha": squashed}
-    site.deliver("pull_request", webhooks.pull_event("closed", pull | merged))
+    accept_and_merge(site, say)
     worker = ScriptedWorker()
 
     for scenario, state, mails in [("chat", "accepted", 0), ("long", "open", 1)]:

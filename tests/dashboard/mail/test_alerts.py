@@ -95,7 +95,10 @@ def test_a_breach_is_accepted_with_its_regression_or_else_mailed_once(
         commit_at_speed(site.repository, 1.3)
         measure(site, BUDGET)
 
-    assert (site.project.alerts.get(kind="budget").state, len(inbox.mails)) == (state, mails)
+    breach = site.project.alerts.get(kind="budget")
+    assert (breach.state, len(inbox.mails)) == (state, mails)
+    if state == "open":
+        assert breach.url in text_of(inbox.mails[-1])
 
 
 def test_a_regression_on_top_of_a_breach_does_not_hide_it(site, inbox):
