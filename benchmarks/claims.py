@@ -22,11 +22,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.webhooks import add_commits
-from perfci.claims import Offer, Renewal
-from perfci.results import Progress, RunResult, Testbed, Trial, Verdict
+from perfci.wire.claims import Offer, Renewal
+from perfci.wire.results import Progress, RunResult, Testbed, Trial, Verdict
 from tests.support.repositories import Repository
 from tests.support.service import Service, postgres_server, redis_server
-from workers.shift import RENEW_EVERY_S
+from workers.daemon.loop import RENEW_EVERY_S
 
 SCENARIOS = 20
 COMMITS_AT_ONCE = 25

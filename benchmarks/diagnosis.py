@@ -21,11 +21,11 @@ import httpx
 
 from perfci.diagnose.diagnosis import diagnose
 from perfci.diagnose.evidence import Evidence
-from perfci.processes import ProcessTree, free_port
-from perfci.results import Command
+from perfci.system.processes import ProcessTree, free_port
+from perfci.wire.results import Command
 from tests.support.engines import ENGINES, MODEL
 from workers.probes.profiler import StackSampler
-from workers.variables import NO_USAGE_REPORTS
+from workers.workspace.env_vars import NO_USAGE_REPORTS
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 SYNCHRONOUS = "synchronous-output-processing"

@@ -32,7 +32,7 @@ class Store:
         from django.db.utils import ConnectionHandler
         from django.test import Client
 
-        from dashboard.environment import database
+        from dashboard.config.environment import database
         from dashboard.models import Token, User
         from tests.support.long_history import long_history, pages_of
 

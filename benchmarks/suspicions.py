@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from perfci.history import Direction, Suspicion, is_pursued, review_series
+from perfci.analysis.history import Direction, Suspicion, is_pursued, review_series
 from perfci.metrics import METRICS
 
 SHARED = Path(sys.argv[1] if len(sys.argv) > 1 else Path(__file__).parents[2] / "shared")

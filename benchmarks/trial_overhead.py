@@ -12,11 +12,11 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
-from perfci.results import Plan, Trial
 from perfci.suite.reader import parse_suite
+from perfci.wire.results import Plan, Trial
 from workers.placement.local import LocalPlacement
 from workers.probes.gpus import GpuSampler, find_gpus
-from workers.rounds import run_rounds
+from workers.runner.rounds import run_rounds
 
 SERVER = Path(__file__).parents[1] / "tests" / "support" / "toy_server.py"
 SUITE = f"""

@@ -5,7 +5,7 @@ from django.apps import AppConfig
 # Modules whose functions receive the signals of dashboard.events.
 RECEIVERS: list[str] = [
     "dashboard.github.checks",
-    "dashboard.mail.alerts",
+    "dashboard.notify.alerts",
     "dashboard.summaries.usage",
     "dashboard.trends.versions",
 ]
@@ -15,5 +15,5 @@ class DashboardConfig(AppConfig):
     name = "dashboard"
 
     def ready(self) -> None:
-        for module in (*RECEIVERS, "dashboard.checks"):
+        for module in (*RECEIVERS, "dashboard.config.checks"):
             import_module(module)

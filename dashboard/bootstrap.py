@@ -10,9 +10,9 @@ from django.db import DatabaseError, connection
 from django.db.migrations.executor import MigrationExecutor
 from filelock import FileLock
 
-from perfci.broker import transport_settings
 from perfci.errors import BadInput, PerfciError
-from perfci.home import home_dir
+from perfci.system.broker import transport_settings
+from perfci.system.home import home_dir
 
 # Any number will do that nothing else in the database locks.
 _MIGRATION_LOCK = int.from_bytes(b"perfci")

@@ -5,7 +5,7 @@ from functools import cache
 
 from django.db import transaction
 
-from perfci.broker import CLAIM_WORK, SCHEDULER_QUEUE, WORKERS_QUEUE, Broker
+from perfci.system.broker import CLAIM_WORK, SCHEDULER_QUEUE, WORKERS_QUEUE, Broker
 
 
 @cache

@@ -4,10 +4,10 @@ import os
 from datetime import timedelta
 from urllib.parse import urlsplit
 
-from dashboard import environment
-from dashboard.github.account import account_from_environment
-from dashboard.mail.server import sender_from_environment, server_from_environment
-from perfci.logs import log_config
+from dashboard.config import environment
+from dashboard.config.github import account_from_environment
+from dashboard.config.smtp import sender_from_environment, server_from_environment
+from perfci.system.logs import log_config
 
 # `perfci up` sets this from --host and --port. Under any other server the address is unknown.
 _listen = os.environ.get("PERFCI_LISTEN", "")

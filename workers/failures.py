@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from perfci.errors import BadInput, PerfciError
-from perfci.git import without_credentials
-from perfci.masking import Secrets
-from perfci.results import ArmName, Failure, Stage
+from perfci.system.git import without_credentials
+from perfci.wire.masking import Secrets
+from perfci.wire.results import ArmName, Failure, Stage
 
 TAIL_BYTES = 6000
 TAIL_LINES = 40

@@ -12,7 +12,7 @@ from psycopg.rows import namedtuple_row
 from benchmarks.drill.disks import Disk
 from benchmarks.drill.parts import Part, kill
 from benchmarks.drill.relay import Relay
-from perfci.processes import free_port
+from perfci.system.processes import free_port
 from tests.support import webhooks
 from tests.support.processes import eventually
 from tests.support.service import PATIENCE_S, PERFCI, Service, postgres_cluster, redis_argv

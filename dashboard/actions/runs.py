@@ -9,8 +9,8 @@ from dashboard.scheduling.commits import commit_of, fetch_commits, is_trusted
 from dashboard.scheduling.queue import cancel_run, plan_for, queue_run
 from dashboard.scheduling.tracking import queue_track
 from perfci.errors import BadInput
-from perfci.git import WORKTREE
 from perfci.suite.problems import unknown
+from perfci.system.git import WORKTREE
 
 
 def queue_comparison(project: Project, base: str, head: str, names: Sequence[str]) -> list[Run]:

@@ -6,11 +6,11 @@ from django.db.models import Max, QuerySet
 from django.utils import timezone
 
 from dashboard import events
-from dashboard.alerts.ground import Ground
 from dashboard.alerts.investigations import open_investigation
+from dashboard.alerts.overheads import tells_of_breach
+from dashboard.alerts.scope import Ground
 from dashboard.models import Alert, Investigation, Point, Run, Series
-from dashboard.summaries.overheads import tells_of_breach
-from perfci.verdicts import seems_over_budget
+from perfci.analysis.verdicts import seems_over_budget
 
 # An overhead that sits on its budget would otherwise cost two full compare runs at every commit.
 REST_AFTER_UNRESOLVED = timedelta(days=1)

@@ -1,7 +1,7 @@
 """A finding opens an alert, joins one, or resolves one."""
 
 from dashboard import events
-from dashboard.github.acceptance import acceptance_of
+from dashboard.alerts.acceptance import acceptance_of
 from dashboard.models import Alert, Commit, Investigation, Project
 from dashboard.models.fields import as_json
 from dashboard.scheduling.commits import commit_of
@@ -11,8 +11,8 @@ from dashboard.scheduling.forced_pushes import (
     move,
     successor_of,
 )
+from perfci.analysis.verdicts import seems_over_budget
 from perfci.investigation import Finding
-from perfci.verdicts import seems_over_budget
 from perfci.wording import verdict_summary
 
 # A scenario's name and a testbed's id.

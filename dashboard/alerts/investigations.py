@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 from dashboard.alerts.findings import publish
-from dashboard.alerts.ground import Ground
+from dashboard.alerts.scope import Ground
 from dashboard.models import Alert, Investigation, Priority, Run, Series
 from dashboard.models.fields import as_json
 from dashboard.scheduling.queue import queue_run

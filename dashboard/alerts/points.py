@@ -4,7 +4,7 @@ from django.utils import timezone
 
 from dashboard.models import Point, Run, Series
 from perfci.metrics import METRICS
-from perfci.results import ArmName, Round, Verdict
+from perfci.wire.results import ArmName, Round, Verdict
 
 _ARMS: dict[str, ArmName] = {Series.Role.SUBJECT: "head", Series.Role.REFERENCE: "head-reference"}
 

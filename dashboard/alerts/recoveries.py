@@ -7,9 +7,9 @@ from django.db.models import Q
 from django.utils import timezone
 
 from dashboard.alerts.findings import open_fronts
-from dashboard.alerts.ground import Ground
 from dashboard.alerts.investigations import open_investigation
-from dashboard.alerts.signs import Signs, signs_of_budget, signs_of_regression, wellness
+from dashboard.alerts.recovery_checks import Signs, signs_of_budget, signs_of_regression, wellness
+from dashboard.alerts.scope import Ground
 from dashboard.alerts.suspicions import Lead
 from dashboard.models import Alert, Investigation
 

@@ -2,9 +2,9 @@
 
 from django.db.models import F, Q
 
-from dashboard.alerts.ground import Ground
 from dashboard.alerts.investigations import open_investigation
-from dashboard.alerts.signs import signs_of_regression, wellness
+from dashboard.alerts.recovery_checks import signs_of_regression, wellness
+from dashboard.alerts.scope import Ground
 from dashboard.models import Alert, Investigation
 
 

@@ -6,10 +6,10 @@ from itertools import chain
 
 from django.utils import timezone
 
-from dashboard.alerts.ground import Ground
 from dashboard.alerts.investigations import open_investigation
+from dashboard.alerts.scope import Ground
 from dashboard.models import Commit, Investigation, Series
-from perfci.history import Direction, Suspicion, is_pursued, review_series
+from perfci.analysis.history import Direction, Suspicion, is_pursued, review_series
 from perfci.metrics import METRICS
 from perfci.stats.failed_requests import ERROR_RATE
 

@@ -6,12 +6,12 @@ from django.http import HttpRequest
 from ninja import Field, Query, Router, Schema
 from ninja.errors import HttpError
 
+from dashboard.actions.projects import project_named, save_project
+from dashboard.actions.responses import ProjectSaved, Tracked
 from dashboard.api.auth import may_write
 from dashboard.api.paging import Paging
 from dashboard.api.shapes import AlertPage, RunPage
 from dashboard.models import Project, Run
-from dashboard.scheduling.projects import project_named, save_project
-from dashboard.scheduling.receipts import ProjectSaved, Tracked
 from dashboard.scheduling.tracking import track
 from perfci.errors import BadInput
 

@@ -18,9 +18,9 @@ from dashboard.summaries.runs import Account, shown_trial
 from dashboard.trends.files import ChartQuery, Format, trend_file
 from dashboard.trends.selection import Name
 from dashboard.views import trials
-from perfci import results
-from perfci.diagnose.model import Diagnosis
-from perfci.reproduce import command_for
+from perfci.report.reproduce import command_for
+from perfci.wire import results
+from perfci.wire.diagnosis import Diagnosis
 
 router = Router(tags=["results"])
 

@@ -6,8 +6,8 @@ from django.conf import settings
 from ninja import Field, Schema
 
 from dashboard.models import Alert, Run
-from perfci.diagnose.model import Cause
-from perfci.results import Failure, Progress, RunKind, Verdict
+from perfci.wire.diagnosis import Cause
+from perfci.wire.results import Failure, Progress, RunKind, Verdict
 
 
 class RunOut(Schema):

@@ -12,7 +12,7 @@ from dashboard.api.projects import project_or_404, router
 from dashboard.models import Project
 from dashboard.summaries.alerts import Record, record_of
 from dashboard.summaries.latest import Latest
-from dashboard.summaries.standing import Health, standings, watched_figures
+from dashboard.summaries.project_status import Health, standings, watched_figures
 
 __all__ = ["router"]
 

@@ -13,7 +13,7 @@ from dashboard.api.projects import project_or_404
 from dashboard.api.shapes import AlertOut
 from dashboard.models import Alert, AlertEvent, Investigation
 from dashboard.summaries.markdown import alert_markdown
-from dashboard.summaries.standing import light_investigations
+from dashboard.summaries.project_status import light_investigations
 
 router = Router(tags=["alerts"])
 

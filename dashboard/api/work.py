@@ -12,12 +12,13 @@ from pydantic import Field
 
 from dashboard.api.auth import TokenRequest, may_work
 from dashboard.models import Lock, Run, Trial
-from dashboard.scheduling import leases, reports
+from dashboard.pipeline import uploads
+from dashboard.scheduling import leases
 from dashboard.scheduling.claims import claim_run
-from perfci import results
-from perfci.claims import MAX_FILE_BYTES, Assignment, LockText, Offer, Renewal
-from perfci.durable import NO_ROOM
 from perfci.suite.defaults import without_defaults
+from perfci.system.atomic_write import NO_ROOM
+from perfci.wire import results
+from perfci.wire.claims import MAX_FILE_BYTES, Assignment, LockText, Offer, Renewal
 
 router = Router(tags=["workers"], auth=may_work)
 log = logging.getLogger(__name__)
@@ -73,7 +74,7 @@ def put_file(request: TokenRequest, at: Path[FilePath]) -> Status[None]:
     """The body is the file. 507 while the disk is full: send it again later."""
     trial = Trial(run=_claimed(request, at), attempt=at.attempt, round=at.round, arm=at.arm)
     try:
-        reports.store_file(trial, at.name, _body_of(request))
+        uploads.store_file(trial, at.name, _body_of(request))
     except OSError as error:
         if error.errno not in NO_ROOM:
             raise
@@ -86,7 +87,7 @@ def put_file(request: TokenRequest, at: Path[FilePath]) -> Status[None]:
 def put_trial(request: TokenRequest, at: Path[AttemptPath], trial: results.Trial) -> Status[None]:
     if not 0 <= trial.round <= MAX_ROUND:
         raise HttpError(422, f"round must be from 0 to {MAX_ROUND}")
-    reports.store_trial(_claimed(request, at), at.attempt, trial)
+    uploads.store_trial(_claimed(request, at), at.attempt, trial)
     return STORED
 
 
@@ -95,7 +96,7 @@ def put_result(
     request: TokenRequest, at: Path[AttemptPath], result: results.RunResult
 ) -> Status[None]:
     """Ends the run; "cancelled" hands it back to the queue."""
-    reports.store_result(_claimed(request, at), at.attempt, result)
+    uploads.store_result(_claimed(request, at), at.attempt, result)
     return STORED
 
 

@@ -15,7 +15,7 @@ def command(no_serve: bool, port: int | None, as_json: bool) -> None:
     import os
 
     from dashboard.demo.show import demo_port, fill_dashboard
-    from dashboard.service import running_service
+    from dashboard.server.up import running_service
 
     os.environ.setdefault("PERFCI_LOG_LEVEL", "warning")
     with running_service("127.0.0.1", port or demo_port(), ["--gpus", "none"]) as service:

@@ -28,7 +28,7 @@ def command(project: str, scenario: str | None, as_csv: bool) -> None:
 def _results(project: str, scenario: str | None) -> Iterable["Result"]:
     if os.environ.get("PERFCI_SERVICE_URL"):
         from perfci.formats.export import exported_result
-        from perfci.remote import Remote
+        from perfci.system.api_client import Remote
 
         answer = Remote.from_environment().call(
             "GET",
@@ -40,7 +40,7 @@ def _results(project: str, scenario: str | None) -> Iterable["Result"]:
     from dashboard.bootstrap import start_django
 
     start_django()
+    from dashboard.actions.projects import project_named
     from dashboard.imports.exporting import exported
-    from dashboard.scheduling.projects import project_named
 
     return exported(project_named(project), scenario)

@@ -60,8 +60,8 @@ def _store(project: str, results: list["Result"], replace: bool) -> "Stored":
     from dashboard.bootstrap import start_django
 
     start_django()
+    from dashboard.actions.projects import project_named
     from dashboard.imports.storing import store
-    from dashboard.scheduling.projects import project_named
 
     return store(project_named(project), results, replace=replace)
 
@@ -72,7 +72,7 @@ def _send(project: str, results: list["Result"], replace: bool) -> "Stored":
 
     from perfci.formats.export import as_json
     from perfci.formats.summary import Stored
-    from perfci.remote import Remote
+    from perfci.system.api_client import Remote
 
     file = ("results.json", "".join(as_json(results)).encode())
     form = httpx.Request("POST", "/", data={"replace": replace}, files={"files": file})

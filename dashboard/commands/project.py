@@ -21,14 +21,14 @@ def command() -> None:
 def add(suite: Path, public: bool | None, as_json: bool) -> None:
     """Add the project that SUITE describes, or update its suite."""
     from perfci.suite.reader import MAX_SUITE_BYTES
-    from perfci.text_files import read_text
+    from perfci.system.text_files import read_text
 
     path = suite / "perfci.toml" if suite.is_dir() else suite
     text, folder = read_text(path, MAX_SUITE_BYTES), path.absolute().parent
 
     def locally() -> dict[str, Any]:
-        from dashboard.scheduling.projects import save_project
-        from dashboard.scheduling.receipts import ProjectSaved
+        from dashboard.actions.projects import save_project
+        from dashboard.actions.responses import ProjectSaved
 
         return ProjectSaved.of(*save_project(text, str(path), folder, public=public)).model_dump()
 

@@ -8,7 +8,7 @@ from perfci.commands.output import json_option, print_json
 from perfci.errors import BadInput
 
 if TYPE_CHECKING:
-    from perfci.remote import Remote
+    from perfci.system.api_client import Remote
 
 
 @click.group()
@@ -85,7 +85,7 @@ def revoke(token: str) -> None:
 
 
 def _remote() -> "Remote | None":
-    from perfci.remote import Remote
+    from perfci.system.api_client import Remote
 
     return Remote.from_environment() if os.environ.get("PERFCI_SERVICE_URL") else None
 

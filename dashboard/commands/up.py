@@ -9,9 +9,9 @@ import click
 @click.option("--only", type=click.Choice(["web", "scheduler"]), help="Run this part alone.")
 def command(port: int, host: str, gpus: str | None, no_worker: bool, only: str | None) -> None:
     """Run the dashboard, the scheduler and one local worker."""
-    from dashboard.service import running_service
+    from dashboard.server.up import running_service
     from perfci.errors import BadInput
-    from perfci.logs import announce
+    from perfci.system.logs import announce
 
     if gpus is not None and only:
         raise BadInput("--gpus is for the local worker, which --only leaves out. Drop one.")

@@ -10,7 +10,7 @@ REMOTE_TIMEOUT_S = 1800
 
 def post_or_run(path: str, body: dict[str, Any], locally: Callable[[], dict[str, Any]]) -> Any:
     if os.environ.get("PERFCI_SERVICE_URL"):
-        from perfci.remote import Remote
+        from perfci.system.api_client import Remote
 
         return Remote.from_environment().call("POST", path, json=body, timeout=REMOTE_TIMEOUT_S)
     from dashboard.bootstrap import start_django

@@ -4,7 +4,7 @@ import shutil
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from perfci.git import git
+from perfci.system.git import git
 
 _FILES = Path(__file__).with_name("files")
 _IDENTITY = ("-c", "user.name=perfci demo", "-c", "user.email=demo@example.org")

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from dashboard.config.environment import DEFAULT_HOST, DEFAULT_PORT
 from dashboard.demo.repository import build_demo
-from dashboard.environment import DEFAULT_HOST, DEFAULT_PORT
-from dashboard.service import Service
+from dashboard.server.up import Service
 from perfci.errors import PerfciError
-from perfci.home import home_dir
-from perfci.processes import free_port
+from perfci.system.home import home_dir
+from perfci.system.processes import free_port
 
 if TYPE_CHECKING:
     from dashboard.api.shapes import AlertOut
@@ -30,7 +30,7 @@ def demo_port() -> int:
 
 
 def fill_dashboard(service: Service, *, open_browser: bool) -> "list[AlertOut]":
-    from dashboard.scheduling.projects import save_project
+    from dashboard.actions.projects import save_project
     from dashboard.scheduling.tracking import track
 
     suite = build_demo(home_dir("demo"))

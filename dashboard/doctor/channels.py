@@ -7,12 +7,12 @@ from functools import partial
 from django.conf import settings
 
 from dashboard.github.client import github
-from dashboard.mail.sending import send, session_with
 from dashboard.models import Delivery, Outbox, Project
-from dashboard.outbox import slack
-from perfci.checkup import Check, Outcome, tried
+from dashboard.notify import slack
+from dashboard.notify.email import send, session_with
 from perfci.errors import BadInput, PerfciError
-from perfci.home import home_dir
+from perfci.system.checks import Check, Outcome, tried
+from perfci.system.home import home_dir
 
 _APP_PERMISSIONS = ("checks", "pull_requests")
 _GREETING = "This is a test of perfci's settings. Alerts will arrive the same way."

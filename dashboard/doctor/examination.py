@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from dashboard.doctor.host import check_host
 from dashboard.doctor.joining import check_joining
-from perfci.checkup import Check
 from perfci.errors import BadInput
+from perfci.system.checks import Check
 
 
 def examine(mail_to: str | None, to_slack: bool) -> Iterator[Check]:

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from celery import Celery
 
-from perfci.broker import transport_settings
-from perfci.checkup import Check, Outcome, tried
-from perfci.daemons import PERFCI
-from perfci.git import git, without_credentials
-from perfci.home import home_dir
+from perfci.system.broker import transport_settings
+from perfci.system.checks import Check, Outcome, tried
+from perfci.system.daemons import PERFCI
+from perfci.system.git import git, without_credentials
+from perfci.system.home import home_dir
 
 # The first whose rev-parse has --end-of-options.
 MIN_GIT = (2, 30)

@@ -9,13 +9,13 @@ from importlib.metadata import version
 import httpx
 from pydantic import ValidationError
 
-from dashboard.environment import is_loopback
-from perfci.checkup import Check, Outcome, tried
+from dashboard.config.environment import is_loopback
 from perfci.errors import BadInput, PerfciError
-from perfci.git import without_credentials
-from perfci.logs import log_config
-from perfci.remote import Refused, Remote
-from perfci.wire import WIRE_VERSION, Value
+from perfci.system.api_client import Refused, Remote
+from perfci.system.checks import Check, Outcome, tried
+from perfci.system.git import without_credentials
+from perfci.system.logs import log_config
+from perfci.wire.base import WIRE_VERSION, Value
 
 TIMEOUT_S = 10
 # A workers' route that only reads, of an attempt that nobody holds.

@@ -8,9 +8,9 @@ from django.core.checks import run_checks
 from django.db import connection
 
 from dashboard.bootstrap import explaining_database_errors, needs_migrating, read_settings
-from dashboard.checks import TAG, in_words
-from perfci.checkup import Check, Outcome, tried
+from dashboard.config.checks import TAG, in_words
 from perfci.errors import PerfciError
+from perfci.system.checks import Check, Outcome, tried
 
 
 def check_service(mail_to: str | None, to_slack: bool) -> Iterator[Check]:

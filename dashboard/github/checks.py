@@ -10,8 +10,8 @@ from dashboard.github.tracked import known_noise_pct
 from dashboard.models import Check, Outbox, Priority, Project, PullRequest, Run
 from dashboard.outbox.posting import post_again
 from dashboard.scheduling.queue import cancel_run, plan_for, queue_run
-from perfci.results import Plan, RunKind
-from perfci.verdicts import fails_pull_request
+from perfci.analysis.verdicts import fails_pull_request
+from perfci.wire.results import Plan, RunKind
 
 
 def name_of(project: Project) -> str:

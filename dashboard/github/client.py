@@ -9,7 +9,7 @@ import httpx
 import jwt
 from django.conf import settings
 
-from dashboard.github.account import Account
+from dashboard.config.github import Account
 from dashboard.outbox.retries import Unavailable
 
 TIMEOUT_S = 15

@@ -18,8 +18,8 @@ from dashboard.models import Check, Outbox, Project, Run
 from dashboard.outbox.posting import post
 from dashboard.outbox.retries import storable
 from perfci.errors import BadInput
-from perfci.results import RunKind
 from perfci.suite.problems import unknown
+from perfci.wire.results import RunKind
 
 MAX_LINE_LENGTH = 1000
 

@@ -2,10 +2,10 @@
 
 from django.conf import settings
 
-from dashboard.github.standing import Mark, Standing, headline_of, standings_of
+from dashboard.alerts.overheads import tracked_overheads
+from dashboard.github.check_status import Mark, Standing, headline_of, standings_of
 from dashboard.models import Check, PullRequest, Run
-from dashboard.summaries.overheads import tracked_overheads
-from perfci.markdown import code_block, escape, scenario_report
+from perfci.report.markdown import code_block, escape, scenario_report
 from perfci.wording import failure_sentence
 
 # GitHub takes 65,535, which for a check run are bytes.

@@ -6,7 +6,7 @@ from typing import Annotated
 from django.utils import timezone
 from pydantic import AliasChoices, AwareDatetime, Field
 
-from perfci.wire import Value
+from perfci.wire.base import Value
 
 # These forms are what keeps a payload's text out of git's options and the API's paths.
 Sha = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]

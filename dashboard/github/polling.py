@@ -14,7 +14,7 @@ from dashboard.github.payloads import Comment, CommentEvent, Issue, Pull, PullEv
 from dashboard.github.pulls import columns_of
 from dashboard.models import GitHubPoll, Project, PullRequest
 from dashboard.outbox.retries import Unavailable, storable
-from perfci.wire import Value
+from perfci.wire.base import Value
 
 # A new project would otherwise spend days of GPU time on every pull request ever left open.
 FIRST_PULLS = 3

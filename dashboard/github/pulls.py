@@ -9,7 +9,7 @@ from dashboard.github.payloads import Pull
 from dashboard.models import Check, Project, PullRequest
 from dashboard.scheduling.commits import commit_of
 from dashboard.scheduling.pushes import touches_watched_paths
-from perfci.git import GitError, Mirror
+from perfci.system.git import GitError, Mirror
 
 _OUTDATED = "Newer news of this pull request came first."
 

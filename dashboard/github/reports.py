@@ -4,10 +4,10 @@ from contextlib import suppress
 
 from django.utils.crypto import salted_hmac
 
+from dashboard.github.check_status import Standing, headline_of, standings_of
 from dashboard.github.checks import name_of
 from dashboard.github.client import NotFound, github
 from dashboard.github.markdown import check_text, comment_text, link_of
-from dashboard.github.standing import Standing, headline_of, standings_of
 from dashboard.models import Check, Outbox, Project, PullRequest
 from dashboard.outbox.retries import Unavailable
 

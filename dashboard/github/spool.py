@@ -14,10 +14,10 @@ from dashboard.celery import broker
 from dashboard.github.deliveries import store
 from dashboard.github.payloads import EVENTS, Event
 from dashboard.models import Delivery
-from perfci.broker import SCHEDULER_QUEUE
-from perfci.durable import write_durably
-from perfci.home import home_dir
-from perfci.wire import Value
+from perfci.system.atomic_write import write_durably
+from perfci.system.broker import SCHEDULER_QUEUE
+from perfci.system.home import home_dir
+from perfci.wire.base import Value
 
 PATIENCE_MS = 25
 

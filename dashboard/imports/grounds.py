@@ -1,11 +1,11 @@
 """How an imported scenario is judged."""
 
-from dashboard.alerts.ground import Ground
+from dashboard.alerts.scope import Ground
 from dashboard.models import Project, Series, Testbed
 from perfci.formats.placing import IMPORTED
 from perfci.metrics import METRICS
-from perfci.results import Plan
 from perfci.suite.model import DEFAULT_WATCH, Scenario
+from perfci.wire.results import Plan
 
 # Files hold whichever figures their tool gives. Tails are too noisy to judge with no second look.
 _STEADY = {*DEFAULT_WATCH, *(name for name in METRICS if name.endswith(("_mean_ms", "_p50_ms")))}

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from django.utils import timezone
 
-from dashboard.alerts.ground import Ground
+from dashboard.alerts.scope import Ground
 from dashboard.imports.merging import Figure, merged
 from dashboard.models import Point, Series
 from perfci.formats.placing import IMPORTED

@@ -8,7 +8,7 @@ from dashboard.models import Project
 from dashboard.scheduling.commits import commit_of, fetch_commits
 from perfci.errors import BadInput
 from perfci.formats.result import Result
-from perfci.git import WORKTREE, GitError
+from perfci.system.git import WORKTREE, GitError
 
 _SHA = re.compile(r"[0-9a-f]{7,64}", re.I)
 

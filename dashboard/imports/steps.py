@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
 
-from dashboard.alerts.ground import Ground
+from dashboard.alerts.scope import Ground
 from dashboard.models import Series
 from perfci.metrics import METRICS
 from perfci.stats.failed_requests import ERROR_RATE

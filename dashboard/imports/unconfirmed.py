@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from dashboard.alerts.ground import Ground
+from dashboard.alerts.scope import Ground
 from dashboard.imports.grounds import ground_of
 from dashboard.imports.steps import Step, worse_steps
 from dashboard.models import Alert, Investigation, Project

@@ -8,7 +8,7 @@ from perfci.errors import BadInput
 from perfci.formats.placing import Place, placed
 from perfci.formats.reader import MAX_BYTES, read_results
 from perfci.formats.result import Result
-from perfci.text_files import decode_text
+from perfci.system.text_files import decode_text
 
 
 def read_uploads(files: Sequence[UploadedFile], place: Place, columns: str) -> list[Result]:

@@ -10,9 +10,9 @@ from dashboard.models.fields import ParsedOrNone
 from dashboard.models.investigations import Investigation
 from dashboard.models.projects import Commit, Project
 from dashboard.models.runs import Run
-from perfci.diagnose.model import Cause
 from perfci.errors import BadInput
 from perfci.investigation import Finding
+from perfci.wire.diagnosis import Cause
 
 
 class Alert(models.Model):

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from dashboard.models.accounts import Token
 from dashboard.models.fields import ParsedOrNone, as_json
-from perfci import results
+from perfci.wire import results
 
 # Several missed beats: workers and the service's processes are heard every few seconds.
 SILENCE = timedelta(seconds=45)

@@ -7,7 +7,7 @@ from dashboard.models.fields import Parsed, as_json
 from dashboard.models.fleet import Testbed
 from dashboard.models.projects import Commit, Project
 from perfci.investigation import Question, Step
-from perfci.results import Plan
+from perfci.wire.results import Plan
 
 
 class Investigation(models.Model):

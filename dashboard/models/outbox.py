@@ -20,7 +20,7 @@ class Outbox(models.Model):
     # Says what is reported, and to whom, so that nothing is sent twice.
     key = models.CharField(max_length=500, unique=True)
     channel = models.CharField(max_length=32, choices=Channel)
-    # Chooses, in dashboard.outbox.delivery, the function that writes and sends it.
+    # Chooses, in dashboard.notify.delivery, the function that writes and sends it.
     kind = models.CharField(max_length=32, default="")
     project = models.ForeignKey(Project, models.CASCADE, null=True, related_name="+")
     recipient = models.TextField(default="")

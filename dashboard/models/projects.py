@@ -4,8 +4,8 @@ from django.db import models
 from django.utils import timezone
 
 from dashboard.models.fields import Parsed
-from perfci.git import Mirror
 from perfci.suite import model as suites
+from perfci.system.git import Mirror
 
 
 class Project(models.Model):

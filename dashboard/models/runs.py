@@ -11,8 +11,8 @@ from dashboard import events
 from dashboard.models.fields import Parsed, ParsedOrNone, as_json
 from dashboard.models.fleet import Testbed, Worker
 from dashboard.models.projects import Commit, Project
-from perfci.diagnose.model import Diagnosis
-from perfci.results import Failure, Plan, Progress, Round, RunResult, Verdict, whole_rounds
+from perfci.wire.diagnosis import Diagnosis
+from perfci.wire.results import Failure, Plan, Progress, Round, RunResult, Verdict, whole_rounds
 
 MAX_REQUEUES = 3
 # Not the plan above all, which is large.

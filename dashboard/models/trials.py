@@ -6,8 +6,8 @@ from django.db import models
 
 from dashboard.models.fields import Parsed
 from dashboard.models.runs import Run
-from perfci import results
-from perfci.home import home_dir
+from perfci.system.home import home_dir
+from perfci.wire import results
 
 
 class Trial(models.Model):

@@ -11,7 +11,7 @@ from dashboard.celery import wake_workers
 from dashboard.models import Priority, Project, Run, Testbed, Token, Worker
 from dashboard.models.fleet import SEEN_PRECISION
 from dashboard.scheduling.leases import take_back
-from perfci.claims import Offer
+from perfci.wire.claims import Offer
 
 
 def claim_run(token: Token, offer: Offer) -> Run | None:

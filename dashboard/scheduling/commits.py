@@ -6,8 +6,8 @@ from dashboard.models import Commit, Project
 from dashboard.scheduling.forced_pushes import carry_over
 from dashboard.scheduling.reviews import review_again
 from perfci.errors import BadInput
-from perfci.git import CommitInfo, Mirror, git, without_credentials
 from perfci.suite import model as suites
+from perfci.system.git import CommitInfo, Mirror, git, without_credentials
 
 _BATCH = 500
 

@@ -9,7 +9,7 @@ from django.db.models import Q
 
 from dashboard.models import Alert, Commit, Point, Project
 from dashboard.scheduling.reviews import review_again
-from perfci.git import GitError
+from perfci.system.git import GitError
 
 # Each costs a few calls to git.
 MAX_COMMITS_SEARCHED = 200

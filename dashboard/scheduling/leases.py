@@ -11,9 +11,9 @@ from dashboard.celery import nudge, wake_workers
 from dashboard.models import Run, Token
 from dashboard.models.fields import as_json
 from dashboard.models.fleet import SEEN_PRECISION
-from dashboard.scheduling.pulses import has_been_up_for
+from dashboard.scheduling.heartbeats import has_been_up_for
 from dashboard.scheduling.queue import hold
-from perfci.results import Progress
+from perfci.wire.results import Progress
 
 # In SQL, since every busy worker renews every few seconds: building these two statements through
 # the ORM would take more of the web's time than all claims together.

@@ -8,9 +8,9 @@ from dashboard.celery import nudge, wake_workers
 from dashboard.models import Investigation, Project, Run, Testbed
 from dashboard.models.fields import as_json
 from dashboard.scheduling.commits import commit_of
-from perfci.results import Plan, RunKind
 from perfci.suite.fingerprint import fingerprint
 from perfci.suite.model import Scenario
+from perfci.wire.results import Plan, RunKind
 
 
 def plan_for(project: Project, scenario: Scenario, kind: RunKind, head: str, **more: Any) -> Plan:

@@ -10,9 +10,9 @@ from django.db import close_old_connections
 from django.utils.module_loading import import_string
 
 from dashboard.celery import broker
-from dashboard.scheduling import pulses
+from dashboard.scheduling import heartbeats
 from dashboard.scheduling.jobs import JOBS
-from perfci.broker import SCHEDULER_QUEUE
+from perfci.system.broker import SCHEDULER_QUEUE
 
 PAUSE_AFTER_FAULT_S = 5
 # Longer than the database takes to restart.
@@ -53,7 +53,7 @@ class Routine:
         return self._failing_since is None
 
     def trouble(self, now_s: float) -> str | None:
-        """One of dashboard.health.JOB_TROUBLES."""
+        """One of dashboard.views.health.JOB_TROUBLES."""
         if now_s - (self._busy_since or now_s) > STUCK_AFTER_S:
             return "stuck"
         return "failing" if now_s - (self._failing_since or now_s) > FAILING_AFTER_S else None
@@ -73,16 +73,16 @@ def start_scheduler() -> None:
     for job in jobs:
         job.start()
     broker().listen(SCHEDULER_QUEUE, {job.name: job.nudge for job in jobs})
-    Routine("pulse", lambda: report_on(jobs, time.monotonic()), pulses.interval_s()).start()
+    Routine("pulse", lambda: report_on(jobs, time.monotonic()), heartbeats.interval_s()).start()
 
 
 def report_on(jobs: Iterable[Routine], now_s: float) -> None:
     """Through the database, since the web may be another process."""
-    pulses.beat("scheduler")
+    heartbeats.beat("scheduler")
     for job in jobs:
         if trouble := job.trouble(now_s):
-            pulses.beat(f"{trouble} {job.name}")
+            heartbeats.beat(f"{trouble} {job.name}")
 
 
 def start_pulse(part: str) -> None:
-    Routine("pulse", partial(pulses.beat, part), pulses.interval_s()).start()
+    Routine("pulse", partial(heartbeats.beat, part), heartbeats.interval_s()).start()

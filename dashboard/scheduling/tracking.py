@@ -9,10 +9,10 @@ from dashboard.models import Commit, Priority, Project, Run, Testbed
 from dashboard.scheduling.commits import commit_of, fetch_commits, is_trusted
 from dashboard.scheduling.queue import plan_for, queue_run
 from perfci.errors import BadInput
-from perfci.git import WORKTREE
 from perfci.suite.fingerprint import fingerprint
 from perfci.suite.model import Scenario
 from perfci.suite.problems import unknown
+from perfci.system.git import WORKTREE
 
 MAX_RUNS_AT_ONCE = 10_000
 

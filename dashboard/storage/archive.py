@@ -16,7 +16,7 @@ from typing import IO, Literal
 from pydantic import AwareDatetime, Field, ValidationError
 
 from perfci.errors import BadInput
-from perfci.wire import Value
+from perfci.wire.base import Value
 
 # Raised only when an earlier release would misread the archive. Earlier formats stay readable.
 FORMAT = 1

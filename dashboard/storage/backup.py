@@ -17,9 +17,9 @@ from dashboard.storage import archive, rows, schema
 from dashboard.storage.mirrors import add_mirrors
 from dashboard.storage.staging import FILE_NAMES
 from dashboard.storage.trial_folders import run_folders
-from perfci.durable import sync_folder
 from perfci.errors import BadInput
-from perfci.home import home_dir
+from perfci.system.atomic_write import sync_folder
+from perfci.system.home import home_dir
 
 # Django's transactions would take SQLite's write lock, and see PostgreSQL's later commits.
 _BEGIN_SNAPSHOT = {

@@ -7,8 +7,8 @@ from filelock import FileLock
 
 from dashboard.storage.archive import Writer, damaged
 from perfci.errors import PerfciError
-from perfci.git import GitError, git
-from perfci.home import home_dir
+from perfci.system.git import GitError, git
+from perfci.system.home import home_dir
 
 _KEPT = "refs/perfci/kept/*"
 

@@ -16,7 +16,7 @@ from django.utils import timezone
 from dashboard.models import Alert, Investigation, Notice, Outbox, Run
 from dashboard.storage.trial_folders import RUNS_PER_GROUP, numbered
 from perfci.errors import BadInput
-from perfci.home import home_dir
+from perfci.system.home import home_dir
 
 DEFAULT_DAYS = 90
 MAX_DAYS = 36_500

@@ -11,7 +11,7 @@ from pathlib import Path
 from dashboard.storage.archive import Member, damaged
 from dashboard.storage.mirrors import add_kept_commits, unbundle_all
 from perfci.errors import BadInput, PerfciError
-from perfci.home import home_dir
+from perfci.system.home import home_dir
 
 # No other name is backed up or unpacked, so none can lead out of PERFCI_HOME or into git's hooks.
 FILE_NAMES = re.compile(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from perfci.home import home_dir
+from perfci.system.home import home_dir
 
 RUNS_PER_GROUP = 1000
 

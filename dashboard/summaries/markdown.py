@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from django.conf import settings
 
+from dashboard.alerts.overheads import tracked_overheads
 from dashboard.models import Alert, Commit, Run
 from dashboard.summaries.alerts import place_of
-from dashboard.summaries.overheads import tracked_overheads
 from dashboard.summaries.runs import Account, shell_line
-from perfci.diagnose.model import Cause
-from perfci.markdown import code_block, escape
-from perfci.reproduce import command_for
+from perfci.report.markdown import code_block, escape
+from perfci.report.reproduce import command_for
+from perfci.wire.diagnosis import Cause
 
 
 def run_markdown(run: Run) -> str:

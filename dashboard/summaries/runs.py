@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import get_args
 
 from dashboard.models import Run, Trial
-from perfci import results
-from perfci.masking import Secrets
 from perfci.report.summary import Summary, arm_label, summary_of
-from perfci.results import ArmName, Command
+from perfci.wire import results
+from perfci.wire.masking import Secrets
+from perfci.wire.results import ArmName, Command
 from perfci.wording import failure_sentence, metric_label, overhead_phrase, verdict_summary
 
 

@@ -15,12 +15,12 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST, require_safe
 from ninja import Schema
 
-from dashboard.access import readable_without_signing_in
 from dashboard.models import Project, Subscription, Token, User
+from dashboard.views.access import readable_without_signing_in
 from dashboard.views.guards import UserRequest, for_maintainers, visible_project
 from dashboard.views.refusals import asked, reported
 from perfci.errors import BadInput
-from perfci.home import home_dir
+from perfci.system.home import home_dir
 
 
 class NewToken(Schema):

@@ -7,22 +7,22 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods, require_safe
 
-from dashboard.access import visible_projects
 from dashboard.actions.triage import Triage, triage
 from dashboard.models import Alert, Investigation, Run
 from dashboard.summaries.alerts import record_of
 from dashboard.summaries.markdown import alert_markdown
+from dashboard.summaries.project_status import light_investigations
 from dashboard.summaries.runs import Account
-from dashboard.summaries.standing import light_investigations
 from dashboard.trends.alerts import series_of, window_of
 from dashboard.trends.drawing import title_of
 from dashboard.trends.loading import commits_in
+from dashboard.views.access import visible_projects
 from dashboard.views.guards import require_maintainer, visible_project, visible_row
 from dashboard.views.paging import PAGE_SIZE, Paged
 from dashboard.views.refusals import asked
 from dashboard.views.trends import Panel
 from perfci.errors import BadInput
-from perfci.reproduce import command_for
+from perfci.report.reproduce import command_for
 
 INVESTIGATIONS_SHOWN = 20
 

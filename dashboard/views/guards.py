@@ -10,8 +10,8 @@ from django.db.models import Model, QuerySet
 from django.http import Http404, HttpRequest
 from django.http.response import HttpResponseBase
 
-from dashboard.access import readable_without_signing_in, visible_projects
 from dashboard.models import Project, User
+from dashboard.views.access import readable_without_signing_in, visible_projects
 
 View = Callable[..., HttpResponseBase]
 Row = TypeVar("Row", bound=Model)

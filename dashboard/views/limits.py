@@ -3,8 +3,8 @@
 from django.conf import settings
 from django.http import HttpRequest
 
-from dashboard.access import token_of
 from dashboard.models import Token
+from dashboard.views.access import token_of
 from perfci.formats.reader import MAX_BYTES
 
 # Of a form with files. Django would write any size to disk before a view could look at it.

@@ -5,9 +5,9 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_safe
 
-from dashboard.access import visible_projects
 from dashboard.models.notices import Notice
-from dashboard.summaries.standing import standings, watched_figures
+from dashboard.summaries.project_status import standings, watched_figures
+from dashboard.views.access import visible_projects
 from dashboard.views.guards import is_insider
 
 SCENARIOS_SHOWN = 12

@@ -14,9 +14,9 @@ from dashboard.actions import runs as actions
 from dashboard.models import Run
 from dashboard.summaries.fleet import reasons_for_waiting
 from dashboard.summaries.markdown import run_markdown
-from dashboard.summaries.run_charts import charts_of
 from dashboard.summaries.runs import Account
 from dashboard.trends.files import CONTENT_TYPES, KEPT_S, Width, digest
+from dashboard.trends.run_charts import charts_of
 from dashboard.trends.selection import Name
 from dashboard.views.guards import require_maintainer, visible_project, visible_row
 from dashboard.views.paging import Paged
@@ -25,8 +25,8 @@ from dashboard.views.trials import log_tail
 from perfci.charts.render import to_png, to_svg
 from perfci.charts.style import DEFAULT_WIDTH
 from perfci.metrics import METRICS
+from perfci.report.reproduce import command_for
 from perfci.report.summary import figure_text
-from perfci.reproduce import command_for
 from perfci.wording import metric_label
 
 LIVE_LOG_BYTES = 4096

@@ -6,12 +6,12 @@ from django.shortcuts import redirect, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods, require_POST
 
+from dashboard.actions.projects import save_project
 from dashboard.models import Project
-from dashboard.scheduling.projects import save_project
 from dashboard.views.guards import for_maintainers, visible_project
 from perfci.errors import BadInput, PerfciError
 from perfci.suite.reader import MAX_SUITE_BYTES, parse_suite
-from perfci.text_files import decode_text
+from perfci.system.text_files import decode_text
 
 
 @require_http_methods(["GET", "HEAD", "POST"])

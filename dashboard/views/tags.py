@@ -9,8 +9,8 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.timesince import timesince
 
-from dashboard.access import visible_projects
 from dashboard.models import Run
+from dashboard.views.access import visible_projects
 
 register = template.Library()
 

@@ -10,7 +10,7 @@ from django.views.decorators.http import require_safe
 from dashboard.models import Project
 from dashboard.summaries.latest import latest_figures
 from dashboard.summaries.names import natural_key
-from dashboard.summaries.standing import standings
+from dashboard.summaries.project_status import standings
 from dashboard.trends.drawing import title_of
 from dashboard.trends.files import ChartQuery, Format, revision_of, trend_file
 from dashboard.trends.selection import (

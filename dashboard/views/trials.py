@@ -8,8 +8,8 @@ from django.shortcuts import render
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
-from dashboard.access import visible_projects
 from dashboard.models import Trial
+from dashboard.views.access import visible_projects
 from dashboard.views.guards import NotVisible
 from perfci.metrics import METRICS
 from perfci.report.summary import arm_label

@@ -6,14 +6,20 @@ from dashboard.views import (
     alerts,
     commits,
     diagnosis,
+    imports,
+    outbox,
     people,
     runs,
     suites,
     trends,
     trials,
 )
+from dashboard.views.badge import badge
+from dashboard.views.deliveries import deliveries
 from dashboard.views.fleet import drain, fleet, resume
 from dashboard.views.overview import overview
+from dashboard.views.unsubscribe import unsubscribe
+from dashboard.views.webhook import receive
 
 _project = [
     path("", trends.trends),
@@ -38,6 +44,17 @@ _run = [
 
 urlpatterns = [
     path("", overview),
+    path("webhooks/github", receive),
+    # GitHub follows no redirect.
+    path("webhooks/github/", receive),
+    path("deliveries/", deliveries),
+    path("projects/<str:name>/badge.svg", badge),
+    path("projects/<str:name>/import/", imports.import_page),
+    path("projects/<str:name>/export.<str:format>", imports.export_file),
+    path("outbox/", outbox.outbox),
+    path("outbox/retry/", outbox.retry),
+    path("outbox/<int:pk>/discard/", outbox.discard),
+    path("unsubscribe/<str:token>/", unsubscribe),
     re_path(r"^projects/(?P<name>[\w.-]+)/", include(_project)),
     path("add-project/", suites.suite_page),
     path("runs/<int:pk>/", include(_run)),

@@ -7,7 +7,7 @@ from matplotlib.ticker import MaxNLocator
 
 from perfci.charts.style import PENS, finish, new_axes
 from perfci.metrics import METRICS
-from perfci.results import ArmName, Round
+from perfci.wire.results import ArmName, Round
 
 WIDTH = 480
 

@@ -23,7 +23,7 @@ def command(file: Path, as_json: bool) -> None:
     counts from 0 and names the first point after the change. Nulls and infinities are skipped.
     A change is no verdict, so the exit status is 0 whatever is found.
     """
-    from perfci.series_file import read_series
+    from perfci.formats.series import read_series
     from perfci.stats.changepoints import find_change_points
 
     found = [(series.id, find_change_points(series.values)) for series in read_series(file)]

@@ -22,8 +22,8 @@ _COUNT = click.IntRange(0, 100_000)
 @json_option
 def command(path: Path, trial_s: int, pushes: int, pull_requests: int, as_json: bool) -> None:
     """Check a suite, and estimate what it will cost in GPU-hours."""
+    from perfci.analysis.costs import cost_of
     from perfci.commands.terminal import print_table
-    from perfci.costs import cost_of
     from perfci.suite.reader import read_suite
 
     suite = read_suite(path)

@@ -12,12 +12,12 @@ from perfci.diagnose.findings import Comparison, Finding
 from perfci.diagnose.flame import flame_nodes
 from perfci.diagnose.frames import Frame
 from perfci.diagnose.idle import includes_idle
-from perfci.diagnose.model import Diagnosis, Side
 from perfci.diagnose.settings import effective_settings, value_differences
 from perfci.diagnose.stacks import Profile, read_stacks
 from perfci.diagnose.touched import ReadFile, touched_test
 from perfci.diagnose.traces import read_trace
 from perfci.errors import BadInput
+from perfci.wire.diagnosis import Diagnosis, Side
 
 FEW_SAMPLES = 200
 

@@ -8,7 +8,7 @@ from perfci.diagnose.profile_files import kind_of
 from perfci.diagnose.stacks import read_stacks
 from perfci.diagnose.trace_events import trace_events
 from perfci.errors import BadInput
-from perfci.results import Command
+from perfci.wire.results import Command
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,8 +9,8 @@ from perfci.diagnose.amounts import sigmas, totals
 from perfci.diagnose.findings import Comparison
 from perfci.diagnose.frames import Frame, Stack
 from perfci.diagnose.idle import Lane
-from perfci.diagnose.model import FlameNode
 from perfci.diagnose.work import Call
+from perfci.wire.diagnosis import FlameNode
 
 MAX_BOXES = 300
 MAX_DEPTH = 48

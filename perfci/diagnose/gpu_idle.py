@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from perfci.diagnose import roles
 from perfci.diagnose.frames import Stack, is_plumbing
-from perfci.diagnose.model import Gap
 from perfci.diagnose.stacks import Profile, Sample, Thread
 from perfci.diagnose.traces import Timeline, Times, Trace
+from perfci.wire.diagnosis import Gap
 
 GAPS_SHOWN = 5
 GAP_FRAMES_SHOWN = 6

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from perfci.diagnose.model import Diagnosis, FlameNode
 from perfci.diagnose.text import NO_CAUSE, ran_in
+from perfci.wire.diagnosis import Diagnosis, FlameNode
 
 DIAGNOSIS_CSS = files("perfci.diagnose").joinpath("templates/diagnosis.css").read_text("utf-8")
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO, Literal
 
 from perfci.errors import BadInput
-from perfci.text_files import encoding_of
+from perfci.system.text_files import encoding_of
 
 MAX_UNPACKED_BYTES = 4 * 2**30
 # Real profiles shrink some 10 to 100 times.

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 from perfci.diagnose.evidence import Evidence
-from perfci.diagnose.model import ValueDifference
+from perfci.wire.diagnosis import ValueDifference
 
 MAX_VALUE_CHARS = 120
 MAX_LISTED = 100

@@ -1,6 +1,6 @@
 """A diagnosis as lines of plain text, for terminals and mail."""
 
-from perfci.diagnose.model import Diagnosis, Gap, StackDifference
+from perfci.wire.diagnosis import Diagnosis, Gap, StackDifference
 
 NO_CAUSE = "No known cause fits."
 MAX_LINES_PER_LIST = 5

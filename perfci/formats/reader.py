@@ -20,7 +20,7 @@ from perfci.formats import (
 )
 from perfci.formats.documents import Document, documents_in
 from perfci.formats.result import Result, checked
-from perfci.text_files import read_text
+from perfci.system.text_files import read_text
 
 MAX_BYTES = 128 * 2**20
 SUPPORTED = (

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from perfci.errors import BadInput
 from perfci.metrics import METRICS
-from perfci.wire import Value
+from perfci.wire.base import Value
 
 Role = Literal["subject", "reference", "overhead"]
 # A pattern also makes pydantic refuse lone surrogates, which no database or JSON can hold.

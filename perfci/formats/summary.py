@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from perfci.formats.result import Result
 from perfci.metrics import METRICS
-from perfci.wire import Value
+from perfci.wire.base import Value
 
 # A history of thousands of commits is shown by its first few.
 RESULTS_SHOWN = 20

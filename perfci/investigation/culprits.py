@@ -6,8 +6,8 @@ from perfci.investigation.bisection import Span, narrow
 from perfci.investigation.model import Finding
 from perfci.investigation.replay import Broken, Comparison, Replay, Stuck
 from perfci.investigation.signals import Signal, clearest, shown, signals_of
-from perfci.results import Outcome, Verdict
 from perfci.stats.paired import FEWEST_TO_TELL_WILD
+from perfci.wire.results import Outcome, Verdict
 
 # How often a search starts over after its suspect was cleared.
 WRONG_TURNS = 2

@@ -2,9 +2,9 @@
 
 from typing import Literal, NamedTuple
 
-from perfci.diagnose.model import Cause, Diagnosis
-from perfci.results import Plan, RunResult, Verdict
-from perfci.wire import Value
+from perfci.wire.base import Value
+from perfci.wire.diagnosis import Cause, Diagnosis
+from perfci.wire.results import Plan, RunResult, Verdict
 
 Kind = Literal["regression", "budget", "recovery"]
 

@@ -8,7 +8,7 @@ from perfci.investigation.culprits import confirm, explain, record
 from perfci.investigation.model import Finding, FinishedRun, Kind, Question, Step
 from perfci.investigation.replay import Broken, Comparison, Pending, Replay, Stuck
 from perfci.investigation.signals import shown
-from perfci.results import Verdict
+from perfci.wire.results import Verdict
 
 _UNDECIDED = "Two compare runs could not tell. Raise max_rounds or min_effect_pct."
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from perfci.investigation.model import Finding, FinishedRun, Question
-from perfci.results import Failure, Plan, RunKind, RunResult, Verdict
+from perfci.wire.results import Failure, Plan, RunKind, RunResult, Verdict
 
 MAX_RUNS = 150
 # Of one plan, when the machine is to blame and when a commit is.

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from perfci.investigation.replay import Replay
-from perfci.results import Outcome, Verdict
 from perfci.stats.changes import worse_sign
 from perfci.stats.failed_requests import ERROR_RATE
 from perfci.stats.paired import UNBOUNDED
+from perfci.wire.results import Outcome, Verdict
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from markupsafe import Markup
 
 from perfci.charts.render import to_svg
 from perfci.charts.rounds import rounds_figure
-from perfci.comparison import Comparison, ScenarioResult
 from perfci.diagnose.html import DIAGNOSIS_CSS, render_diagnosis
+from perfci.report.comparison import Comparison, ScenarioResult
+from perfci.report.reproduce import command_for
 from perfci.report.summary import arm_label, figure_text, summary_of
-from perfci.reproduce import command_for
-from perfci.results import Command, whole_rounds
+from perfci.wire.results import Command, whole_rounds
 from perfci.wording import metric_label
 
 MAX_EMBEDDED_BYTES = 2 * 2**20

@@ -1,9 +1,9 @@
 """A calibration for people."""
 
-from perfci.calibration import SHOWN_ROUNDS, Calibration
+from perfci.analysis.calibration import SHOWN_ROUNDS, Calibration
 from perfci.report.summary import Summary
-from perfci.results import Testbed
 from perfci.suite.model import Scenario
+from perfci.wire.results import Testbed
 from perfci.wording import metric_label
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from perfci.metrics import METRICS
-from perfci.results import ArmName, Plan, RunResult, Trial, Verdict
+from perfci.wire.results import ArmName, Plan, RunResult, Trial, Verdict
 from perfci.wording import (
     change_phrase,
     failure_sentence,

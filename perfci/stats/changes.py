@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from perfci.metrics import METRICS
-from perfci.results import Change, Outcome
 from perfci.stats.boundary import due_round
 from perfci.stats.paired import UNBOUNDED, Estimate, is_lopsided, within_known_noise, without_wild
+from perfci.wire.results import Change, Outcome
 
 # Aimed at for runs with no change, and shared among all that a run tests. Setting wild rounds
 # aside adds about half as much again, which leaves the rate under 1%.

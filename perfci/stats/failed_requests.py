@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from perfci.results import Change, Outcome
 from perfci.stats.boundary import FIRST_LOOK
 from perfci.stats.paired import Estimate, Reading
+from perfci.wire.results import Change, Outcome
 
 ERROR_RATE = "error_rate_pct"
 # For each of the three ways in which a rise can show.

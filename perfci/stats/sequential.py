@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from perfci.errors import BadInput
-from perfci.results import Change, Outcome, worst
 from perfci.stats.boundary import FIRST_LOOK
 from perfci.stats.changes import Criteria, changes_of
 from perfci.stats.failed_requests import ERROR_RATE, failure_change
 from perfci.stats.paired import Reading, is_measured, log_ratios
 from perfci.suite.model import DEFAULT_MIN_EFFECT_PCT
+from perfci.wire.results import Change, Outcome, worst
 
 MOST_ROUNDS = 100_000
 

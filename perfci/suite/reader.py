@@ -14,7 +14,7 @@ from perfci.suite.problems import SuiteProblem, problem_of
 from perfci.suite.spelling import RawTable, as_table, tidy
 from perfci.suite.table import Table
 from perfci.suite.workload import Workload
-from perfci.text_files import read_text
+from perfci.system.text_files import read_text
 
 MAX_SUITE_BYTES = 2**18
 # TOML's parser slows quadratically with the parts of one dotted key.

@@ -1,7 +1,7 @@
 """Failures and findings in words."""
 
 from perfci.investigation.model import Finding
-from perfci.results import Failure, Plan, Stage
+from perfci.wire.results import Failure, Plan, Stage
 from perfci.wording.phrases import sentence
 from perfci.wording.sentences import verdict_sentences, verdict_summary
 

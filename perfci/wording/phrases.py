@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 
+from perfci.analysis.verdicts import worsening_range
 from perfci.metrics import METRICS
-from perfci.results import Change
 from perfci.stats.changes import worse_sign
 from perfci.stats.failed_requests import ERROR_RATE
-from perfci.verdicts import worsening_range
+from perfci.wire.results import Change
 
 # How a change of overhead reads, for the worse and for the better.
 _OVERHEAD_WORDS = ("further behind", "less far behind")

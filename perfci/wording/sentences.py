@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from perfci.results import Change, Outcome, Plan, Verdict
+from perfci.analysis.verdicts import fails_pull_request, outcome_with_budget, worsening_range
 from perfci.stats.changes import worse_sign
 from perfci.stats.failed_requests import ERROR_RATE
-from perfci.verdicts import fails_pull_request, outcome_with_budget, worsening_range
+from perfci.wire.results import Change, Outcome, Plan, Verdict
 from perfci.wording.phrases import (
     amount,
     change_phrase,

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
+from dashboard.actions.projects import save_project
+from dashboard.config.smtp import Server, sender_from_environment, server_from_environment
 from dashboard.github.commands import command_line_of
-from dashboard.mail.server import Server, sender_from_environment, server_from_environment
 from dashboard.models import Delivery
-from dashboard.scheduling.projects import save_project
 from dashboard.scheduling.tracking import track
 from tests.support import webhooks
 from tests.support.damage import any_text, or_refused

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from perfci.processes import ProcessTree
+from perfci.system.processes import ProcessTree
 from tests.support.deployment import bare_environment, one_run_suite
 from tests.support.hosts import two_hosts
 from tests.support.processes import eventually

@@ -13,7 +13,7 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from perfci.processes import free_port
+from perfci.system.processes import free_port
 from tests.support.deployment import DEPLOY, bare_environment, one_run_suite
 from tests.support.processes import eventually
 from tests.support.service import PATIENCE_S, PERFCI, Daemon, postgres_server, redis_server

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from perfci.processes import ProcessTree
+from perfci.system.processes import ProcessTree
 from tests.support.hosts import two_hosts
 from tests.support.plans import TOY_SUITE, speeds
 from tests.support.processes import eventually, running_under

@@ -4,7 +4,7 @@ from tests.support import webhooks
 from tests.support.github import APP_ID, TOKEN, GitHub
 from tests.support.service import Service
 from tests.support.slowdown import slow_files, start_project
-from workers.sandbox import sandbox_available
+from workers.workspace.sandbox import sandbox_available
 
 
 @pytest.fixture

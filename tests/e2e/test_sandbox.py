@@ -6,10 +6,10 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from perfci.processes import free_port
+from perfci.system.processes import free_port
 from tests.support.plans import TOY_SUITE, speeds
 from tests.support.service import Service
-from workers.sandbox import sandbox_available
+from workers.workspace.sandbox import sandbox_available
 
 SEEKER = (Path(__file__).parents[1] / "support" / "secret_seeker.py").read_text()
 MARK = "planted-by-this-test"

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 import httpx
 import pytest
 
-from perfci.processes import ProcessTree, free_port
+from perfci.system.processes import ProcessTree, free_port
 from tests.support.engines import ENGINES, MODEL
 from tests.support.processes import eventually
 

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from perfci.diagnose.diagnosis import diagnose
 from perfci.diagnose.evidence import Evidence, evidence_in_files
 from perfci.diagnose.html import render_page
-from perfci.diagnose.model import Diagnosis
 from perfci.diagnose.settings import logged_settings
 from perfci.diagnose.stacks import read_stacks
 from perfci.diagnose.traces import read_trace
@@ -21,12 +20,13 @@ from perfci.errors import BadInput
 from perfci.formats import export
 from perfci.formats.reader import read_file, read_results
 from perfci.formats.result import Result
+from perfci.formats.series import read_series
 from perfci.metrics import METRICS
-from perfci.results import Command
-from perfci.series_file import read_series
 from perfci.suite.fingerprint import fingerprint
 from perfci.suite.model import Suite
 from perfci.suite.reader import read_suite
+from perfci.wire.diagnosis import Diagnosis
+from perfci.wire.results import Command
 from tests.support import profiles
 from tests.support.damage import any_bytes, any_text, or_refused
 

@@ -16,13 +16,13 @@ from unittest import mock
 import numpy as np
 
 from dashboard.bootstrap import start_django
-from perfci.claims import LockText, Renewal
 from perfci.diagnose.diagnosis import diagnose
 from perfci.diagnose.evidence import Evidence
 from perfci.formats.placing import Place, placed
 from perfci.formats.reader import read_results
-from perfci.home import home_dir
-from perfci.results import Command, Plan, Progress, RunResult
+from perfci.system.home import home_dir
+from perfci.wire.claims import LockText, Renewal
+from perfci.wire.results import Command, Plan, Progress, RunResult
 from tests.support import profiles, webhooks
 from tests.support.github import REPOSITORY, TOKEN, GitHub
 from tests.support.repositories import Repository
@@ -85,13 +85,13 @@ def _live(repository, github):
     from django.db import OperationalError
     from django.test import Client
 
+    from dashboard.actions.projects import save_project
     from dashboard.github import polling, spool
     from dashboard.github.handling import handle_deliveries
     from dashboard.imports.storing import store
     from dashboard.models import Outbox, Subscription, Token, Unsubscribed, User, Worker
-    from dashboard.notices.announcing import review_health
-    from dashboard.outbox.delivery import send_due
-    from dashboard.scheduling.projects import save_project
+    from dashboard.notify.delivery import send_due
+    from dashboard.notify.notices import review_health
     from dashboard.scheduling.tracking import track
     from tests.support.scripted_worker import ScriptedWorker, commit_at_speed
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from perfci.processes import ProcessTree
+from perfci.system.processes import ProcessTree
 from tests.support.processes import eventually
 
 

@@ -21,12 +21,12 @@ from dashboard.models import (
 )
 from dashboard.models.fields import as_json
 from dashboard.scheduling.queue import plan_for, queue_run
-from perfci import results
-from perfci.diagnose.model import Diagnosis
+from perfci.analysis.verdicts import verdict_of
 from perfci.metrics import METRICS
 from perfci.suite.model import DEFAULT_WATCH
 from perfci.suite.reader import parse_suite
-from perfci.verdicts import verdict_of
+from perfci.wire import results
+from perfci.wire.diagnosis import Diagnosis
 from tests.support.simulated_trials import CAUSE, trial_of
 
 CHARTED = (*DEFAULT_WATCH, "gpu_util_mean_pct")

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from perfci.results import Plan
 from perfci.suite.reader import parse_suite
+from perfci.wire.results import Plan
 
 TOY_SUITE = """
 [project]

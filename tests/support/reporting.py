@@ -4,20 +4,20 @@ import numpy as np
 import pytest
 from django.utils import timezone
 
-from dashboard.github.account import Account
+from dashboard.actions.projects import save_project
+from dashboard.config.github import Account
+from dashboard.config.smtp import Server
 from dashboard.github.client import client_for
 from dashboard.github.handling import handle_deliveries
-from dashboard.mail.server import Server
 from dashboard.models import Alert, Delivery, Outbox, Run, Token
-from dashboard.outbox.delivery import send_due
+from dashboard.notify.delivery import send_due
+from dashboard.pipeline.uploads import store_result
 from dashboard.scheduling.claims import claim_run
-from dashboard.scheduling.projects import save_project
 from dashboard.scheduling.queue import plan_for, queue_run
-from dashboard.scheduling.reports import store_result
-from perfci.claims import Offer
-from perfci.diagnose.model import Cause, Diagnosis
-from perfci.results import Failure, RunResult, Testbed
-from perfci.verdicts import verdict_of
+from perfci.analysis.verdicts import verdict_of
+from perfci.wire.claims import Offer
+from perfci.wire.diagnosis import Cause, Diagnosis
+from perfci.wire.results import Failure, RunResult, Testbed
 from perfci.wording import verdict_summary
 from tests.support import webhooks
 from tests.support.github import APP_ID, REPOSITORY, TOKEN, GitHub

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from perfci.results import Progress
+from perfci.wire.results import Progress
 from tests.support.stocked import NAME, PASSWORD, RESULTS_FILE
 
 MAINTAINER = {"maintainer"}

@@ -4,10 +4,10 @@ import numpy as np
 
 from dashboard.bootstrap import start_django
 from dashboard.demo.repository import build_demo
-from perfci.diagnose.model import Diagnosis
-from perfci.home import home_dir
-from perfci.results import RunResult
-from perfci.verdicts import verdict_of
+from perfci.analysis.verdicts import verdict_of
+from perfci.system.home import home_dir
+from perfci.wire.diagnosis import Diagnosis
+from perfci.wire.results import RunResult
 from tests.support.simulated_trials import CAUSE, Noise, run_trials
 
 FIRST_SLOW_COMMIT = 4
@@ -15,7 +15,7 @@ FIRST_SLOW_COMMIT = 4
 
 def main():
     start_django()
-    from dashboard.scheduling.projects import save_project
+    from dashboard.actions.projects import save_project
     from dashboard.scheduling.tracking import track
     from tests.support.scripted_worker import ScriptedWorker
 

@@ -11,11 +11,11 @@ import numpy as np
 from django.test import Client
 
 from dashboard.models import Token
-from perfci.claims import Assignment, Offer
-from perfci.diagnose.model import Diagnosis
-from perfci.git import Mirror
-from perfci.results import Failure, Plan, RunResult, Testbed
-from perfci.verdicts import verdict_of
+from perfci.analysis.verdicts import verdict_of
+from perfci.system.git import Mirror
+from perfci.wire.claims import Assignment, Offer
+from perfci.wire.diagnosis import Diagnosis
+from perfci.wire.results import Failure, Plan, RunResult, Testbed
 from tests.support.simulated_trials import CAUSE, Noise, run_trials
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from perfci.processes import ProcessTree, free_port
+from perfci.system.processes import ProcessTree, free_port
 from tests.support.processes import eventually
 
 PERFCI = Path(sys.executable).with_name("perfci")

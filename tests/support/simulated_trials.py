@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from perfci.diagnose.model import Cause, Diagnosis
+from perfci.analysis.verdicts import verdict_of, wants_another_round
 from perfci.investigation import FinishedRun, next_step
-from perfci.results import Failure, Plan, RunResult, Testbed, Trial
 from perfci.stats import judge
 from perfci.suite.model import DEFAULT_WATCH, Scenario
-from perfci.verdicts import verdict_of, wants_another_round
+from perfci.wire.diagnosis import Cause, Diagnosis
+from perfci.wire.results import Failure, Plan, RunResult, Testbed, Trial
 
 TPOT = "tpot_p50_ms"
 THROUGHPUT = "output_tokens_per_s"

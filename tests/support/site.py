@@ -5,8 +5,8 @@ from html import unescape
 
 from django.test import Client
 
+from dashboard.actions.projects import save_project
 from dashboard.models import User
-from dashboard.scheduling.projects import save_project
 from dashboard.scheduling.tracking import track
 from tests.support.scripted_worker import ScriptedWorker, commit_at_speed
 from tests.support.stored import suite_text

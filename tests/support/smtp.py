@@ -4,7 +4,7 @@ from email import message_from_bytes, policy
 
 from aiosmtpd.controller import Controller
 
-from perfci.processes import free_port
+from perfci.system.processes import free_port
 
 
 class Inbox:

@@ -7,11 +7,11 @@ from pathlib import Path
 from django.db import transaction
 from django.urls import URLResolver, get_resolver
 
-from dashboard.mail.recipients import unsubscribe_url
+from dashboard.actions.projects import save_project
 from dashboard.models import Outbox, Token, Trial, User, Worker
-from dashboard.scheduling.projects import save_project
+from dashboard.notify.recipients import unsubscribe_url
 from dashboard.scheduling.tracking import track
-from perfci.results import Failure, RunResult
+from perfci.wire.results import Failure, RunResult
 from tests.support.scripted_worker import commit_at_speed
 from tests.support.site import Site
 

@@ -21,9 +21,9 @@ def command(
     """Find where it got slower, and why."""
     from perfci.commands.output import print_json
     from perfci.commands.terminal import print_lines
-    from perfci.comparison import EXIT_STATUS
-    from workers.bisection import bisect
-    from workers.standalone import Standalone
+    from perfci.report.comparison import EXIT_STATUS
+    from workers.standalone.bisect import bisect
+    from workers.standalone.runner import Standalone
 
     host = Standalone(suite, names, gpus, ray)
     bisection = bisect(host, host.commit(good), host.commit(bad))

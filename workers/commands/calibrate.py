@@ -21,11 +21,11 @@ def command(
     as_json: bool,
 ) -> None:
     """Compare a commit with itself, to learn this testbed's noise."""
-    from perfci.calibration import calibrate, calibration_plan
+    from perfci.analysis.calibration import calibrate, calibration_plan
     from perfci.commands.terminal import print_lines, print_table
     from perfci.report.noise import noise_summary
     from perfci.wording import failure_sentence
-    from workers.standalone import Standalone
+    from workers.standalone.runner import Standalone
 
     host = Standalone(suite, names, gpus, ray)
     head, found = host.commit(commit), []

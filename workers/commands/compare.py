@@ -23,7 +23,7 @@ def command(
 ) -> None:
     """Is head slower than base, and why?"""
     from workers.commands.presenting import present
-    from workers.standalone import Standalone
+    from workers.standalone.runner import Standalone
 
     host = Standalone(suite, names, gpus, ray)
     base, head = host.commit(base), host.commit(head)

@@ -17,9 +17,9 @@ def command(suite: Path, names: tuple[str, ...], revs: tuple[str, ...]) -> None:
     from perfci.wording import failure_sentence
     from workers.environments.locks import LocalLocks
     from workers.failures import StageFailed
-    from workers.preparation import prepare
-    from workers.standalone import Standalone
-    from workers.workspace import open_workspace
+    from workers.servers.preparation import prepare
+    from workers.standalone.runner import Standalone
+    from workers.workspace.workspace import open_workspace
 
     host = Standalone(suite, names, gpus="none")
     commits = [host.commit(rev) for rev in revs or [None]]

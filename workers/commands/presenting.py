@@ -6,9 +6,9 @@ import click
 
 from perfci.commands.output import print_json
 from perfci.commands.terminal import print_lines, print_table, quoted_lines
-from perfci.comparison import EXIT_STATUS, Comparison, ScenarioResult
 from perfci.diagnose.text import diagnosis_lines
-from perfci.markdown import scenario_report
+from perfci.report.comparison import EXIT_STATUS, Comparison, ScenarioResult
+from perfci.report.markdown import scenario_report
 from perfci.report.summary import summary_of
 
 

@@ -22,7 +22,7 @@ def command(
 ) -> None:
     """Is the subject slower than its reference, and why?"""
     from workers.commands.presenting import present
-    from workers.standalone import Standalone
+    from workers.standalone.runner import Standalone
 
     host = Standalone(suite, names, gpus, ray)
     scenarios = [each for each in host.scenarios if each.reference]

@@ -11,7 +11,7 @@ def _print_checkup(context: click.Context, _: click.Parameter, is_asked: bool) -
     if is_asked:
         from dataclasses import asdict
 
-        from workers.checkup import check_host
+        from workers.daemon.host_checks import check_host
 
         print_json([asdict(check) for check in check_host()])
         context.exit()
@@ -32,10 +32,10 @@ def command(gpus: str | None, ray: str | None, labels: tuple[str, ...], name: st
     import socket
 
     from perfci.errors import BadInput
-    from perfci.logs import log_config
-    from perfci.remote import Remote
     from perfci.suite.model import LABEL_PATTERN, MAX_LABELS
-    from workers.celery import work_until_stopped
+    from perfci.system.api_client import Remote
+    from perfci.system.logs import log_config
+    from workers.daemon.main import work_until_stopped
     from workers.placement.choice import placement_for
 
     name = name or socket.gethostname()

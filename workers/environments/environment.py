@@ -5,17 +5,17 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from perfci.results import Plan
 from perfci.suite.model import Target
 from perfci.suite.placeholders import fill_line, fill_text
+from perfci.wire.results import Plan
 from workers.environments.layers import Installer, Wheel
 from workers.environments.locks import LockStore
 from workers.environments.overlays import build_overlay
 from workers.environments.pythons import Inventory, existing_python, inventory_of
 from workers.environments.sources import Source, Sources
-from workers.environments.store import key_of
-from workers.variables import paths_in
-from workers.workspace import Workspace
+from workers.workspace.cache import key_of
+from workers.workspace.env_vars import paths_in
+from workers.workspace.workspace import Workspace
 
 _ABSOLUTE_PATH = re.compile(r"(?:^|[\s=@]|file:/{0,2})(/[^\s\[;]+)")
 

@@ -18,9 +18,9 @@ from workers.environments.locks import LocalLocks, LockStore
 from workers.environments.pythons import base_python
 from workers.environments.requirements import LocalPackage, Requirements, requirements_of
 from workers.environments.sources import Source
-from workers.environments.store import key_of
 from workers.failures import StageFailed, during
-from workers.workspace import Workspace
+from workers.workspace.cache import key_of
+from workers.workspace.workspace import Workspace
 
 _METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
 _AFTER_A_NAME = re.compile(r"[^\w.-].*", re.DOTALL)

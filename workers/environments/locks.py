@@ -5,7 +5,7 @@ from typing import Protocol
 
 from filelock import FileLock
 
-from perfci.home import home_dir
+from perfci.system.home import home_dir
 
 
 class LockStore(Protocol):

@@ -4,7 +4,7 @@ import contextlib
 import re
 from pathlib import Path
 
-from perfci.results import Plan
+from perfci.wire.results import Plan
 from workers.failures import StageFailed
 
 _HUB_NAME = re.compile(r"[\w.-]+/[\w.-]+")

@@ -7,7 +7,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from workers.environments.layers import Installation, Wheel
-from workers.workspace import Workspace
+from workers.workspace.workspace import Workspace
 
 MAX_SCRIPT_BYTES = 2**16
 

@@ -11,10 +11,10 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from perfci.home import home_dir
+from perfci.system.home import home_dir
 from workers.failures import StageFailed
-from workers.variables import host_variables
-from workers.workspace import Workspace
+from workers.workspace.env_vars import host_variables
+from workers.workspace.workspace import Workspace
 
 _MARK = "perfci-inventory:"
 # Runs in the target's interpreter, and imports neither engine.

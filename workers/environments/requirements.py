@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from perfci.errors import BadInput
 from perfci.suite.model import Target
-from perfci.text_files import read_text
+from perfci.system.text_files import read_text
 
 MAX_FILE_BYTES = 4 * 2**20
 MAX_INCLUDES = 100

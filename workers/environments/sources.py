@@ -4,9 +4,9 @@ import uuid
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from perfci.git import Mirror
-from perfci.results import Plan
 from perfci.suite.model import Target
+from perfci.system.git import Mirror
+from perfci.wire.results import Plan
 from workers.failures import during
 
 

@@ -4,7 +4,7 @@ import httptools
 import orjson
 
 from workers.load.endpoint import Endpoint
-from workers.load.protocols.complaints import BrokenStream, words_of_body
+from workers.load.protocols.errors import BrokenStream, words_of_body
 from workers.load.protocols.stream import Stream
 from workers.load.records import Chunks, Reply
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from perfci.errors import BadInput
-from perfci.text_files import decode_text
+from perfci.system.text_files import decode_text
 
 MAX_BYTES_READ = 2**26
 _BETWEEN_ROWS = re.compile(r"[\s,\ufeff\x1a]*")

@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 
 from perfci.errors import Cancelled
 from workers.load.connection import tls_context
-from workers.load.flights import Flights
+from workers.load.in_flight import Flights
 from workers.load.records import Assignment, Recording
 
 _LONGEST_WAIT_S = 0.05

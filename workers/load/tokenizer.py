@@ -5,7 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from perfci.errors import BadInput
-from perfci.text_files import read_text
+from perfci.system.text_files import read_text
 
 MAX_TOKENIZER_BYTES = 2**28
 

@@ -9,15 +9,15 @@ from typing import Any
 import ray
 
 from perfci.errors import PerfciError
-from perfci.processes import reap_leftovers
-from perfci.results import Plan, Testbed
+from perfci.system.processes import reap_leftovers
+from perfci.wire.results import Plan, Testbed
 from workers.environments.locks import KnownLocks, LocalLocks
 from workers.failures import StageFailed
 from workers.placement.local import LocalPlacement, locked_gpus
 from workers.placement.site import Site
-from workers.preparation import prepare
 from workers.probes.gpus import find_gpus
-from workers.workspace import open_workspace
+from workers.servers.preparation import prepare
+from workers.workspace.workspace import open_workspace
 
 
 def node_testbed() -> Testbed:

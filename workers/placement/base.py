@@ -5,15 +5,15 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from perfci.results import Plan, Testbed
 from perfci.suite.model import Scenario
+from perfci.wire.results import Plan, Testbed
 from workers.failures import StageFailed
 
 if TYPE_CHECKING:
     # An idle worker stays small by not loading these.
-    from workers.arms import Arm
     from workers.placement.site import Site
-    from workers.workspace import Workspace
+    from workers.servers.arms import Arm
+    from workers.workspace.workspace import Workspace
 
 
 class Share(NamedTuple):

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from perfci.errors import BadInput
 from workers.placement.base import Placement
 from workers.placement.local import LocalPlacement, parse_gpus
-from workers.sandbox import sandboxes_all_code
+from workers.workspace.sandbox import sandboxes_all_code
 
 
 def placement_for(gpus: str | None, ray_address: str | None) -> Placement:

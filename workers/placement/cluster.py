@@ -16,12 +16,12 @@ from ray.util.scheduling_strategies import (
 )
 
 from perfci.errors import BadInput
-from perfci.results import Testbed
+from perfci.wire.results import Testbed
 from workers.failures import StageFailed
 from workers.placement.agent import Agent, node_testbed
 from workers.placement.base import Prepared, Share, gpus_per_instance
 from workers.placement.site import Site
-from workers.variables import NO_USAGE_REPORTS
+from workers.workspace.env_vars import NO_USAGE_REPORTS
 
 CONNECT_TIMEOUT_S = 10
 SURVEY_TIMEOUT_S = 300

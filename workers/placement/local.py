@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from perfci.errors import BadInput
-from perfci.results import Testbed
+from perfci.wire.results import Testbed
 from workers.placement.base import Prepared, Share, gpus_per_instance
 from workers.probes.gpus import find_gpus, processes_on
 

@@ -9,19 +9,19 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from perfci.processes import ProcessTree, free_port
-from perfci.results import ArmName, Command, Plan
-from workers.arms import Arm
+from perfci.system.processes import ProcessTree, free_port
+from perfci.wire.results import ArmName, Command, Plan
 from workers.environments.environment import Environment
-from workers.environments.store import key_of
 from workers.failures import clipped_log
 from workers.placement.cores import host_cores
 from workers.probes.gpus import GpuSampler, Reading, processes_on
 from workers.probes.profiler import StackSampler
 from workers.probes.torch_tracer import TorchTracer
+from workers.servers.arms import Arm
 from workers.servers.readiness import Readiness
-from workers.variables import NO_USAGE_REPORTS
-from workers.workspace import Workspace
+from workers.workspace.cache import key_of
+from workers.workspace.env_vars import NO_USAGE_REPORTS
+from workers.workspace.workspace import Workspace
 
 LOOPBACK = "127.0.0.1"
 

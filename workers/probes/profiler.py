@@ -17,7 +17,7 @@ from typing import Self
 import psutil
 
 from perfci.diagnose.stacks import annotated_thread, program_name
-from perfci.processes import ProcessTree
+from perfci.system.processes import ProcessTree
 
 ATTACH_TIMEOUT_S = 10
 WRITE_TIMEOUT_S = 30

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from perfci.diagnose.evidence import Evidence
 from perfci.diagnose.findings import Comparison, Finding
-from perfci.diagnose.model import Side, ValueDifference
+from perfci.wire.diagnosis import Side, ValueDifference
 
 
 @dataclass(frozen=True)

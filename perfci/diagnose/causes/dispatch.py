@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from perfci.diagnose.amounts import sigmas
 from perfci.diagnose.causes.case import Case
 from perfci.diagnose.evidence import Evidence
-from perfci.diagnose.model import Cause
+from perfci.wire.diagnosis import Cause
 
 # The busiest instance's requests, against an even share.
 MIN_IMBALANCE = 1.3

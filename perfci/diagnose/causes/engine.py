@@ -7,8 +7,8 @@ from statistics import median
 from perfci.diagnose.amounts import sigmas
 from perfci.diagnose.causes.case import Case
 from perfci.diagnose.causes.functions import SYNCHRONOUS_OUTPUT
-from perfci.diagnose.model import Cause
 from perfci.diagnose.work import Work
+from perfci.wire.diagnosis import Cause
 
 LOST_CUDA_GRAPHS = "lost-cuda-graphs"
 MIN_FALL_IN_HIT_RATE_PCT = 20

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from perfci.diagnose.causes.case import Case
 from perfci.diagnose.findings import Finding
-from perfci.diagnose.model import Cause, ValueDifference
+from perfci.wire.diagnosis import Cause, ValueDifference
 
 MAX_NAMED = 3
 

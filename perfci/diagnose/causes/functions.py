@@ -7,8 +7,8 @@ from perfci.diagnose import roles
 from perfci.diagnose.amounts import largest, totals
 from perfci.diagnose.causes.case import Case
 from perfci.diagnose.findings import Finding
-from perfci.diagnose.model import Cause
 from perfci.diagnose.settings import logged_settings
+from perfci.wire.diagnosis import Cause
 
 SYNCHRONOUS_OUTPUT = "synchronous-output-processing"
 RPC_OVERHEAD = "rpc-overhead"

@@ -5,8 +5,8 @@ from perfci.diagnose.causes import dispatch, engine, environment
 from perfci.diagnose.causes.case import Case
 from perfci.diagnose.causes.functions import RPC_OVERHEAD, SYNCHRONOUS_OUTPUT, cause_of
 from perfci.diagnose.findings import Finding
-from perfci.diagnose.model import Cause
 from perfci.diagnose.text import NO_CAUSE
+from perfci.wire.diagnosis import Cause
 
 MAX_FUNCTIONS = 3
 # A finding with less than this of the first one's weight is more likely its side effect.

@@ -7,8 +7,8 @@ from pathlib import Path
 from string import Template
 
 from perfci.errors import BadInput
-from perfci.git import GitError, git
 from perfci.suite.reader import parse_suite
+from perfci.system.git import GitError, git
 
 # A kind is known by a file that only it has. Anything else is a "command".
 _MARKS = {

@@ -1,7 +1,7 @@
 import pytest
 
-from dashboard.alerts.follow_up import follow_up_leftovers
-from dashboard.scheduling.projects import save_project
+from dashboard.actions.projects import save_project
+from dashboard.pipeline.run_ended import follow_up_leftovers
 from dashboard.scheduling.tracking import track
 from tests.support.scripted_worker import ScriptedWorker, commit_at_speed
 from tests.support.stored import suite_text

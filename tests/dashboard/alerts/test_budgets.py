@@ -1,7 +1,7 @@
 import pytest
 
 from dashboard.scheduling.tracking import track
-from perfci.results import RunResult, Verdict
+from perfci.wire.results import RunResult, Verdict
 
 BUDGET = "max_overhead_pct = 5"
 TWO_BUDGETS = """max_overhead_pct = {}

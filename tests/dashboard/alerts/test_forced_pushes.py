@@ -3,7 +3,7 @@ import pytest
 from dashboard.models import Point
 from dashboard.scheduling.pushes import queue_push
 from dashboard.scheduling.tracking import track
-from perfci.git import git
+from perfci.system.git import git
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 import pytest
 from django.db import Error, connection
 
-from dashboard.alerts import follow_up
 from dashboard.models import Point
+from dashboard.pipeline import run_ended
 from dashboard.scheduling.tracking import track
 from tests.support.scripted_worker import ScriptedWorker
 
@@ -74,13 +74,13 @@ def test_a_fault_in_following_up_costs_no_result_and_is_made_good(watched, monke
     watched.commit(1)
     watched.add()
     with monkeypatch.context() as patch:
-        patch.setattr(follow_up, "review", lambda *_: 1 / 0)
+        patch.setattr(run_ended, "review", lambda *_: 1 / 0)
         track(watched.project, "main")
         watched.worker.drain()
     assert watched.project.runs.get().state == "done"
     assert not Point.objects.exists()
 
-    follow_up.follow_up_leftovers()
+    run_ended.follow_up_leftovers()
 
     assert tpot_series(watched.project, "subject").points.count() == 1
     assert not watched.project.runs.get().needs_follow_up
@@ -98,7 +98,7 @@ def test_a_result_that_is_lost_with_the_database_does_not_pass_for_stored(
     track(watched.project, "main")
     held = watched.worker.claim()
     with monkeypatch.context() as patch:
-        patch.setattr(follow_up, "review", lose_the_database)
+        patch.setattr(run_ended, "review", lose_the_database)
         with pytest.raises(Error):
             watched.worker.carry_out(held)
 

@@ -1,7 +1,7 @@
 from dashboard import events
 from dashboard.scheduling.queue import cancel_run
 from dashboard.scheduling.tracking import track
-from perfci.results import Failure, RunResult, Verdict
+from perfci.wire.results import Failure, RunResult, Verdict
 from tests.support.scripted_worker import ScriptedWorker, api_client
 from tests.support.simulated_trials import CAUSE
 

@@ -6,18 +6,18 @@ from pathlib import Path
 import pytest
 from django.test import Client
 
+from dashboard.actions.projects import save_project
 from dashboard.models import Run, Token, User
-from dashboard.scheduling.projects import save_project
 from dashboard.scheduling.tracking import track
-from perfci.claims import Assignment, LockText
-from perfci.remote import Refused, Remote
-from perfci.results import Plan, Progress
 from perfci.suite.defaults import without_defaults
 from perfci.suite.reader import read_suite
-from perfci.wire import WIRE_VERSION
+from perfci.system.api_client import Refused, Remote
+from perfci.wire.base import WIRE_VERSION
+from perfci.wire.claims import Assignment, LockText
+from perfci.wire.results import Plan, Progress
 from tests.support.scripted_worker import ScriptedWorker, api_client, commit_at_speed
 from tests.support.stored import suite_text
-from workers.client import claim
+from workers.daemon.attempt import claim
 
 FIXTURES = Path(__file__).parents[3] / "fixtures"
 NEW = {"field_of_a_later_release": {"a": [1]}}

@@ -3,11 +3,11 @@ import os
 
 import pytest
 
+from dashboard.actions.projects import save_project
 from dashboard.models import Run, Trial
-from dashboard.scheduling.projects import save_project
 from dashboard.scheduling.tracking import track
-from perfci.claims import LockText, Renewal
-from perfci.results import Failure, RunResult
+from perfci.wire.claims import LockText, Renewal
+from perfci.wire.results import Failure, RunResult
 from tests.support.scripted_worker import ScriptedWorker
 from tests.support.stored import suite_text
 

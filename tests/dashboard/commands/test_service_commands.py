@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from perfci.processes import free_port
+from perfci.system.processes import free_port
 from tests.support.service import Service
 
 

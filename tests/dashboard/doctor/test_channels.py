@@ -1,9 +1,9 @@
 import pytest
 from aiosmtpd.smtp import AuthResult
 
+from dashboard.config.github import Account, account_from_environment
+from dashboard.config.smtp import Server, server_from_environment
 from dashboard.doctor.channels import check_github, check_messages
-from dashboard.github.account import Account, account_from_environment
-from dashboard.mail.server import Server, server_from_environment
 from perfci.errors import BadInput
 from tests.support.github import APP_ID
 from tests.support.smtp import Inbox

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from perfci.processes import free_port
+from perfci.system.processes import free_port
 from tests.support.deployment import DEPLOY, bare_environment
 from tests.support.smtp import Inbox
 

@@ -2,7 +2,7 @@ import pytest
 
 from dashboard.doctor import joining
 from dashboard.models import Token, Worker
-from dashboard.scheduling.pulses import beat
+from dashboard.scheduling.heartbeats import beat
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ from django.utils import timezone
 from markdown_it import MarkdownIt
 
 from dashboard.models import Outbox
-from dashboard.outbox import delivery
-from dashboard.scheduling.reports import store_result
-from perfci.results import Failure, RunResult, Verdict
+from dashboard.notify import delivery
+from dashboard.pipeline.uploads import store_result
+from perfci.wire.results import Failure, RunResult, Verdict
 from tests.support import webhooks
 from tests.support.reporting import DID_NOT_BUILD, measured
 

@@ -1,6 +1,6 @@
 import pytest
 
-from dashboard.scheduling.projects import save_project
+from dashboard.actions.projects import save_project
 from tests.support.stored import suite_text
 
 

@@ -5,12 +5,12 @@ from django.utils import timezone
 
 from dashboard import events
 from dashboard.models import Pulse, Run, Worker
-from dashboard.scheduling import pulses
+from dashboard.scheduling import heartbeats
 from dashboard.scheduling.leases import expire_leases
 from dashboard.scheduling.queue import cancel_run
 from dashboard.scheduling.tracking import track
-from perfci.claims import Renewal
-from perfci.results import Progress, RunResult
+from perfci.wire.claims import Renewal
+from perfci.wire.results import Progress, RunResult
 from tests.support.scripted_worker import ScriptedWorker
 
 
@@ -68,7 +68,7 @@ def test_the_services_own_downtime_expires_no_lease(worker):
     Pulse.objects.update(at=ago(300))
 
     expire_leases()
-    pulses.beat("web")
+    heartbeats.beat("web")
     expire_leases()
 
     assert Run.objects.get().state == "running"

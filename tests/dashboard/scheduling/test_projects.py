@@ -1,7 +1,7 @@
 import pytest
 
+from dashboard.actions.projects import save_project
 from dashboard.models import Project
-from dashboard.scheduling.projects import save_project
 from dashboard.scheduling.tracking import track
 from perfci.errors import BadInput
 from tests.support.scripted_worker import ScriptedWorker

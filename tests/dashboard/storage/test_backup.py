@@ -9,7 +9,7 @@ from dashboard.storage import rows
 from dashboard.storage.backup import back_up
 from dashboard.storage.mirrors import unbundle_all
 from perfci.errors import BadInput
-from perfci.git import Mirror, git
+from perfci.system.git import Mirror, git
 from tests.support.archives import unpacked
 
 

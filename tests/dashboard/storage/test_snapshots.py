@@ -26,7 +26,7 @@ from dashboard.models import (
     User,
 )
 from dashboard.models.fields import Parsed
-from dashboard.outbox.delivery import SENDERS
+from dashboard.notify.delivery import SENDERS
 from dashboard.storage.schema import tables_at
 from perfci.investigation import Finding
 from perfci.suite.fingerprint import fingerprint

@@ -1,4 +1,4 @@
-from perfci.results import RunResult, Verdict
+from perfci.wire.results import RunResult, Verdict
 from tests.support.scripted_worker import api_client
 
 

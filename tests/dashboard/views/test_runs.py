@@ -8,7 +8,7 @@ from django.utils import timezone
 from dashboard.models import Run
 from dashboard.storage.retention import prune
 from dashboard.views.paging import PAGE_SIZE
-from perfci.results import Command, Progress
+from perfci.wire.results import Command, Progress
 from tests.support.long_history import long_history
 from tests.support.reporting import PROFILED
 from tests.support.simulated_trials import trial_of

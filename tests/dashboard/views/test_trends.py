@@ -3,7 +3,7 @@ from html import unescape
 
 import pytest
 
-from dashboard.scheduling.projects import save_project
+from dashboard.actions.projects import save_project
 from dashboard.scheduling.tracking import track
 from tests.support.scripted_worker import ScriptedWorker
 

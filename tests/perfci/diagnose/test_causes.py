@@ -3,7 +3,7 @@ import pytest
 from perfci.diagnose.diagnosis import diagnose
 from perfci.diagnose.evidence import Evidence
 from perfci.diagnose.settings import logged_settings
-from perfci.results import Command
+from perfci.wire.results import Command
 
 ASYNCHRONOUS = {"step > execute_model": 800, "step > execute_model > process_outputs": 100}
 SYNCHRONOUS = {"step > execute_model": 900, "step > process_outputs": 100}

@@ -2,8 +2,8 @@ from xml.etree import ElementTree
 
 from perfci.diagnose.diagnosis import diagnose
 from perfci.diagnose.html import render_diagnosis
-from perfci.diagnose.model import Diagnosis
 from perfci.diagnose.text import diagnosis_lines
+from perfci.wire.diagnosis import Diagnosis
 
 BASE = {"step > execute_model": 5000, "step > prepare": 600, "step > schedule": 100}
 

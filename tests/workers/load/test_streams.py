@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.support.scripted_server import DONE, event
 from workers.load.counting import CutShort, tokens_of
 from workers.load.protocols import STREAMS
-from workers.load.protocols.complaints import BrokenStream
+from workers.load.protocols.errors import BrokenStream
 from workers.load.records import Reply, Request
 from workers.load.samples import samples_of
 

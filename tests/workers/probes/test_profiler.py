@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from perfci.diagnose.stacks import read_stacks
-from perfci.processes import ProcessTree
+from perfci.system.processes import ProcessTree
 from tests.support.processes import eventually
 from workers.probes.profiler import StackSampler
 

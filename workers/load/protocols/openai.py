@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Any
 
-from workers.load.protocols.complaints import BrokenStream, words_of_body
+from workers.load.protocols.errors import BrokenStream, words_of_body
 from workers.load.protocols.events import Event, EventReader
 from workers.load.protocols.stream import Stream, garbled, parse, reported_error
 from workers.load.records import Request

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import orjson
 
-from workers.load.protocols.complaints import BrokenStream, words_of_body, words_of_message
+from workers.load.protocols.errors import BrokenStream, words_of_body, words_of_message
 from workers.load.records import Chunks, Request
 
 

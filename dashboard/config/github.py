@@ -1,0 +1,50 @@
+"""Who perfci is on GitHub, as the environment says. The settings read this, so it needs none."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dashboard.config.environment import http_url
+from perfci.errors import BadInput
+from perfci.system.text_files import read_text
+
+
+@dataclass(frozen=True)
+class Account:
+    api_url: str
+    token: str = field(default="", repr=False)
+    # An App can write check runs, so it is preferred to a token.
+    app_id: str = ""
+    app_key: str = field(default="", repr=False)
+
+
+def account_from_environment() -> Account | None:
+    token, app_id, key_file = (
+        os.environ.get(f"PERFCI_GITHUB_{name}", "").strip()
+        for name in ("TOKEN", "APP_ID", "APP_KEY_FILE")
+    )
+    if bool(app_id) != bool(key_file):
+        raise BadInput("set both PERFCI_GITHUB_APP_ID and PERFCI_GITHUB_APP_KEY_FILE, or neither.")
+    if not (token.isascii() and token.isprintable()):
+        raise BadInput("PERFCI_GITHUB_TOKEN: holds characters that no token has. Copy it again.")
+    if not token and not app_id:
+        return None
+    api_url = http_url("PERFCI_GITHUB_API_URL") or "https://api.github.com"
+    return Account(api_url.rstrip("/"), token, app_id, _key(key_file) if key_file else "")
+
+
+def _key(path: str) -> str:
+    from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
+    from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+    remedy = "PERFCI_GITHUB_APP_KEY_FILE must name the .pem file from the App's settings page."
+    if "PRIVATE KEY" in path:
+        raise BadInput(f"{remedy} It holds the key itself.")
+    text = read_text(Path(path).expanduser(), max_bytes=2**20)
+    try:
+        is_rsa = isinstance(load_pem_private_key(text.encode(), None), RSAPrivateKey)
+    except (ValueError, TypeError):
+        is_rsa = False
+    if not is_rsa:
+        raise BadInput(f"{path}: not an RSA private key. {remedy}")
+    return text

@@ -1,1 +1,0 @@
-"""Mail: who gets it, what it says, and how it leaves."""

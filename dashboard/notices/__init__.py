@@ -1,1 +1,0 @@
-"""Messages about perfci's own health, so that silence is never mistaken for it."""

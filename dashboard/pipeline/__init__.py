@@ -1,0 +1,1 @@
+"""What follows a worker's upload, as plain calls in order."""

@@ -1,0 +1,168 @@
+"""The whole service under one process: the scheduler in it, web and a worker beneath it."""
+
+import contextlib
+import logging
+import os
+import socket
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import httpx
+from django.conf import settings
+
+from dashboard.bootstrap import read_settings, start_django
+from dashboard.config.checks import log_risky_settings, refuse_unsafe_settings
+from dashboard.config.environment import last_address_file
+from perfci.errors import EXIT_BAD_INPUT, BadInput, PerfciError
+from perfci.system.atomic_write import write_durably
+from perfci.system.daemons import PERFCI, PYTHON, first_free_slot, stop_on_signals
+from perfci.system.home import home_dir
+from perfci.system.processes import ProcessTree, reap_leftovers
+
+# Together, under the 30 s within which `perfci up` exits.
+WORKER_STOP_S = 18
+WEB_STOP_S = 4
+START_TIMEOUT_S = 120
+RESTART_AFTER_S = 2
+
+# The rest of perfci's settings are secrets that a worker must not hold.
+_WORKER_SETTINGS = (
+    *("PERFCI_HOME", "PERFCI_BROKER_URL", "PERFCI_LOG_LEVEL", "PERFCI_LOG_FORMAT"),
+    "PERFCI_CACHE_GIB",
+    # The key's path alone, so that the sandbox hides the file.
+    *("PERFCI_SANDBOX", "PERFCI_GITHUB_APP_KEY_FILE"),
+)
+
+log = logging.getLogger(__name__)
+
+
+class Child:
+    def __init__(
+        self, name: str, argv: Sequence[str], env: Mapping[str, str], stop_grace_s: float
+    ) -> None:
+        self._name = name
+        self._start = partial(ProcessTree, argv, env=env, stop_grace_s=stop_grace_s)
+        self.tree = self._start()
+
+    def keep_alive(self) -> None:
+        status = self.tree.poll()
+        if status == EXIT_BAD_INPUT:
+            raise BadInput(f"the {self._name} cannot run; its reason is above.")
+        if status is not None:
+            log.warning("the %s exited with status %d, and will start again", self._name, status)
+            self.tree.stop()
+            time.sleep(RESTART_AFTER_S)
+            self.tree = self._start()
+
+    def close(self) -> None:
+        self.tree.stop()
+
+
+@dataclass(frozen=True)
+class Service:
+    url: str
+    stopping: threading.Event
+    children: list[Child]
+
+    def wait(self, seconds: float) -> bool:
+        """Tend the children for a while. False once asked to stop."""
+        if self.stopping.wait(seconds):
+            return False
+        for child in self.children:
+            child.keep_alive()
+        return True
+
+
+@contextlib.contextmanager
+def running_service(
+    host: str, port: int, worker_args: Sequence[str] | None, only: str | None = None
+) -> Iterator[Service]:
+    """`only` is "web" or "scheduler". With `worker_args` None there is no local worker.
+
+    Models can be imported inside.
+    """
+    stopping = threading.Event()
+    stop_on_signals(stopping)
+    reap_leftovers()
+    if only != "scheduler":
+        _check_free(host, port)
+    listen = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    os.environ.update(PERFCI_LISTEN=listen, PERFCI_HOME=str(home_dir()))
+    read_settings()
+    refuse_unsafe_settings()
+    log_risky_settings()
+    start_django()
+    if only != "scheduler":
+        write_durably(last_address_file(), [listen.encode()])
+    from dashboard.scheduling.scheduler import start_scheduler
+
+    reachable = {"0.0.0.0": f"127.0.0.1:{port}", "::": f"[::1]:{port}"}.get(host, listen)
+    service = Service(f"http://{reachable}", stopping, [])
+    # Unwinds the worker first, which needs the web to hand its run back.
+    with contextlib.ExitStack() as stack:
+
+        def adopt(child: Child) -> None:
+            service.children.append(stack.enter_context(contextlib.closing(child)))
+
+        if only != "scheduler":
+            argv = [*PYTHON, "-m", "dashboard.server.gunicorn_app", str(settings.WEB_PROCESSES)]
+            adopt(Child("web server", argv, os.environ, WEB_STOP_S))
+        if only != "web":
+            start_scheduler()
+        if service.children and _wait_until_serving(service) and worker_args is not None:
+            number = stack.enter_context(first_free_slot(home_dir("services")))
+            adopt(_local_worker(service.url, number, worker_args))
+        yield service
+
+
+def _check_free(host: str, port: int) -> None:
+    # The web server of a service that was killed takes a moment to let go.
+    deadline = time.monotonic() + WEB_STOP_S
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    while True:
+        try:
+            return socket.create_server((host, port), family=family).close()
+        except OSError as error:
+            if time.monotonic() > deadline:
+                reason = str(error.strerror).partition(" (")[0]
+                raise BadInput(
+                    f"cannot listen on {host}:{port}: {reason}. Choose another --port or --host."
+                ) from error
+            time.sleep(0.2)
+
+
+def _wait_until_serving(service: Service) -> bool:
+    deadline = time.monotonic() + START_TIMEOUT_S
+    with httpx.Client(trust_env=False) as http:
+        while not service.stopping.wait(0.1):
+            with contextlib.suppress(httpx.RequestError):
+                # Unhealthy will do: the scheduler may be elsewhere, and start later.
+                if http.get(f"{service.url}/healthz").status_code in (200, 503):
+                    return True
+            if service.children[0].tree.poll() is not None or time.monotonic() > deadline:
+                raise PerfciError("the web server did not start; its reason is above.")
+    return False
+
+
+def _local_worker(url: str, number: int, args: Sequence[str]) -> Child:
+    from dashboard.models import Token
+
+    name = f"{socket.gethostname()[:60]} (local{f' {number}' * (number > 1)})"
+    # One token for good, since attempts and spooled uploads belong to it; a new secret each time.
+    kept_id = home_dir("services") / f"{number}.token-id"
+    own = {"name": f"the worker {name}", "scope": Token.Scope.WORKER, "revoked_at": None}
+    earlier = kept_id.read_text() if kept_id.exists() else ""
+    token = Token.objects.filter(**own, pk=int(earlier or 0)).first() or Token(**own)
+    secret = token.rotate()
+    write_durably(kept_id, [b"%d" % token.pk])
+    env = {
+        key: value
+        for key, value in os.environ.items()
+        if key in _WORKER_SETTINGS or not key.startswith(("PERFCI_", "DJANGO_", "PG"))
+    }
+    argv = [*PERFCI, "worker", "--name", name, *args]
+    env |= {"PERFCI_SERVICE_URL": url, "PERFCI_TOKEN": secret}
+    return Child("local worker", argv, env, WORKER_STOP_S)

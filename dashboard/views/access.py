@@ -1,0 +1,33 @@
+"""Who may see and change what."""
+
+from django.conf import settings
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.http.request import split_domain_port
+
+from dashboard.config.environment import is_loopback
+from dashboard.models import Project, Token, User
+
+
+def readable_without_signing_in(request: HttpRequest) -> bool:
+    """True on one person's own machine: bound to loopback, with no account created yet."""
+    # A proxy or a tunnel reaches loopback too, as does a web page that rebinds its own name.
+    relayed = "X-Forwarded-For" in request.headers or "Forwarded" in request.headers
+    asked_for_loopback = is_loopback(split_domain_port(request.get_host())[0])
+    local = settings.LOOPBACK_ONLY and asked_for_loopback and not relayed
+    return local and not User.objects.exists()
+
+
+def token_of(request: HttpRequest) -> Token | None:
+    scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
+    return Token.matching(secret.strip()) if scheme.lower() == "bearer" else None
+
+
+def visible_projects(request: HttpRequest) -> QuerySet[Project]:
+    token = token_of(request)
+    reads_all = (
+        request.user.is_authenticated
+        or (token is not None and token.allows(Token.Scope.READ))
+        or readable_without_signing_in(request)
+    )
+    return Project.objects.all() if reads_all else Project.objects.filter(public=True)

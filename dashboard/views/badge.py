@@ -1,0 +1,39 @@
+"""A project's state as a README badge."""
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.views.decorators.cache import cache_control
+from django.views.decorators.http import require_safe
+
+from dashboard.models import Notice, Project
+from dashboard.summaries.project_status import standings
+from dashboard.views.guards import visible_project
+
+RED, AMBER, GREEN, GREY = "#b62635", "#80520a", "#166e44", "#596475"
+LABEL_PX = 47
+LETTER_PX = 6.2
+
+
+@require_safe
+# GitHub's image proxy would otherwise keep an old state for days.
+@cache_control(no_cache=True, max_age=0)
+def badge(request: HttpRequest, name: str) -> HttpResponse:
+    project = visible_project(request, name)
+    words, colour = _state_of(project)
+    if any(scenario.simulated for scenario in project.suite.scenarios.values()):
+        words += " (simulated)"
+    text_px = round(len(words) * LETTER_PX)
+    shape = {"label_px": LABEL_PX, "text_px": text_px, "width_px": LABEL_PX + text_px + 12}
+    context = {"words": words, "colour": colour, **shape}
+    return render(request, "github/badge.svg", context, content_type="image/svg+xml")
+
+
+def _state_of(project: Project) -> tuple[str, str]:
+    standing = standings([project])[0]
+    if count := len(standing.alerts):
+        return f"{count} open alert{'s' if count > 1 else ''}", RED
+    if standing.health == "unresolved" or Notice.standing().filter(project=project).exists():
+        return "needs attention", AMBER
+    if standing.failures:
+        return "last run failed", AMBER
+    return ("no regressions", GREEN) if standing.newest else ("not measured", GREY)

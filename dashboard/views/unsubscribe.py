@@ -1,0 +1,28 @@
+"""The page behind every mail's link. Only a POST acts, since mail scanners follow links."""
+
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_http_methods
+
+from dashboard.models import Unsubscribed
+from dashboard.notify.recipients import has_unsubscribed, named_by
+
+
+# The signed token is the proof, and a mail program's one click (RFC 8058) carries no other.
+@csrf_exempt
+@require_http_methods(["GET", "HEAD", "POST"])
+def unsubscribe(request: HttpRequest, token: str) -> HttpResponse:
+    if not (named := named_by(token)):
+        raise Http404
+    project, address = named
+    if request.method == "POST" and "undo" in request.POST:
+        Unsubscribed.remove(project, address)
+    elif request.method == "POST":
+        Unsubscribed.add(project, address)
+    context = {
+        "name": project.name,
+        "address": address,
+        "is_unsubscribed": has_unsubscribed(project, address),
+    }
+    return render(request, "mail/unsubscribe_page.html", context)

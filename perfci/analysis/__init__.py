@@ -1,0 +1,1 @@
+"""From trials and series to decisions, as pure functions."""

@@ -1,0 +1,47 @@
+"""Reports in GitHub's Markdown, in which users' text stays text."""
+
+import re
+
+from perfci.report.reproduce import command_for
+from perfci.report.summary import summary_of
+from perfci.wire.diagnosis import Diagnosis
+from perfci.wire.results import Plan, RunResult
+
+_MARKUP = re.compile(r"[\\`*_\[\]<>|~&#$!]")
+# A zero-width space after these keeps a name, an issue's number or an address from linking.
+_LINK_START = re.compile(r"[@#]|:(?=//)|\bwww(?=\.)|\bGH(?=-\d)")
+
+
+def escape(text: str) -> str:
+    """One line that renders as written, and mentions nobody."""
+    unlinked = _LINK_START.sub("\\g<0>\u200b", " ".join(text.split()))
+    return _MARKUP.sub(r"\\\g<0>", unlinked)
+
+
+def code_block(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{text}\n{fence}"
+
+
+def scenario_report(plan: Plan, result: RunResult, diagnosis: Diagnosis | None = None) -> str:
+    summary = summary_of(plan, result)
+    blocks = [f"### {escape(plan.scenario.name)}", f"**{escape(summary.headline)}**"]
+    if summary.table:
+        header, *rows = (" | ".join(map(escape, row)) for row in summary.table)
+        rule = " | ".join(["---"] * len(summary.table[0]))
+        blocks.append("\n".join(f"| {line} |" for line in (header, rule, *rows)))
+    blocks.append("\n".join(f"- {escape(sentence)}" for sentence in summary.sentences))
+    if diagnosis:
+        blocks += _causes(diagnosis)
+    if result.failure and result.failure.log_tail:
+        blocks.append(code_block(result.failure.log_tail))
+    blocks += ["To repeat it:", code_block(command_for(plan))]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _causes(diagnosis: Diagnosis) -> list[str]:
+    causes = [
+        f"**{'Also' if rank else 'Likeliest cause'}:** {escape(f'{cause.summary} {cause.advice}')}"
+        for rank, cause in enumerate(diagnosis.causes)
+    ]
+    return [*(causes or ["No known cause fits the profiles."]), *map(escape, diagnosis.notes)]

@@ -1,0 +1,1 @@
+"""Git, processes, files, logs and the broker: what both sides need of their host."""

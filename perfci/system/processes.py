@@ -1,0 +1,174 @@
+"""Process trees that never outlive their owner."""
+
+import contextlib
+import fcntl
+import json
+import os
+import socket
+import subprocess
+import sys
+import uuid
+from collections import deque
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+from perfci.system.home import home_dir
+
+_SUPERVISOR = Path(__file__).with_name("supervisor.py")
+# Every process of a tree inherits this, so it can be found even when its supervisor was killed.
+_TREE_VARIABLE = "SUPERVISED_TREE_ID"
+
+_recent_ports: deque[int] = deque(maxlen=1000)
+
+
+class ProcessTree:
+    """Starts at once, under a supervisor in a session of its own."""
+
+    def __init__(
+        self,
+        argv: Sequence[str | Path],
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+        log_path: Path | None = None,
+        stop_grace_s: float = 10,
+        stop_argv: Sequence[str] = (),
+        cores: Collection[int] = (),
+    ) -> None:
+        self._id = uuid.uuid4().hex
+        with contextlib.ExitStack() as held, contextlib.ExitStack() as handed_over:
+            self._record = home_dir("processes") / self._id
+            # Locked before it gets its name, or a reaper could take it for a leftover.
+            draft = self._record.with_suffix(".new")
+            # The record only backs the supervisor up, so a full disk need not stop a restart.
+            with contextlib.suppress(OSError):
+                fcntl.flock(held.enter_context(draft.open("w")), fcntl.LOCK_EX)
+                draft.rename(self._record)
+            held.callback(self._record.unlink, missing_ok=True)
+            lifeline, held_end = os.pipe()
+            self._lifeline = held.enter_context(os.fdopen(held_end, "wb"))
+            handed_over.callback(os.close, lifeline)
+            log = handed_over.enter_context(log_path.open("ab")) if log_path else None
+            orders = {
+                "lifeline": lifeline,
+                "grace_s": stop_grace_s,
+                "stop_argv": list(stop_argv),
+                "cores": list(cores),
+            }
+            self._supervisor = subprocess.Popen(
+                [sys.executable, "-I", "-S", _SUPERVISOR, json.dumps(orders), *argv],
+                env={**(os.environ if env is None else env), _TREE_VARIABLE: self._id},
+                cwd=cwd,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[lifeline],
+                start_new_session=True,
+            )
+            self._held = held.pop_all()
+
+    @property
+    def pid(self) -> int:
+        """The supervisor's: the command and all that it starts are its descendants."""
+        return self._supervisor.pid
+
+    def poll(self) -> int | None:
+        """The command's exit status (128 + N for signal N) once its whole tree has ended."""
+        return self._supervisor.poll()
+
+    def wait(self, timeout_s: float) -> int | None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._supervisor.wait(timeout_s)
+        return self.poll()
+
+    def pids(self) -> set[int]:
+        return {process.pid for process in _descendants(self.pid)}
+
+    def cpu_s(self) -> float:
+        """CPU time so far of every process in the tree, living or collected."""
+        total_s = 0.0
+        for process in _descendants(self.pid):
+            with contextlib.suppress(psutil.Error):
+                total_s += sum(process.cpu_times()[:4])
+        return total_s
+
+    def ask_to_stop(self) -> None:
+        if not self._lifeline.closed:
+            self._lifeline.close()
+            # A fork of this process may hold the pipe open too.
+            self._supervisor.terminate()
+
+    def stop(self) -> None:
+        """Return once no process of the tree is left."""
+        self.ask_to_stop()
+        if self._supervisor.wait() < 0:
+            _kill_trees({self._id})
+        self._held.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+
+def reap_leftovers() -> int:
+    """Kill trees whose owner is gone, and return how many processes that was."""
+    abandoned = [record for record in home_dir("processes").iterdir() if _is_abandoned(record)]
+    killed = _kill_trees({record.name for record in abandoned}) if abandoned else 0
+    for record in abandoned:
+        record.unlink(missing_ok=True)
+    return killed
+
+
+def free_port() -> int:
+    """A loopback port that is free now and that this process has not handed out lately."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port: int = probe.getsockname()[1]
+        if port not in _recent_ports:
+            _recent_ports.append(port)
+            return port
+
+
+def _is_abandoned(record: Path) -> bool:
+    if record.suffix:
+        return False
+    try:
+        with record.open() as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        return False
+    return True
+
+
+def _descendants(pid: int) -> list[psutil.Process]:
+    try:
+        return psutil.Process(pid).children(recursive=True)
+    except psutil.Error:
+        return []
+
+
+def _kill_trees(tree_ids: set[str]) -> int:
+    killed: set[psutil.Process] = set()
+    # Again and again, since one may fork between being found and being killed.
+    while members := _members_of(tree_ids) - killed:
+        for process in members:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        killed |= members
+    psutil.wait_procs(killed, timeout=5)
+    return len(killed)
+
+
+def _members_of(tree_ids: set[str]) -> set[psutil.Process]:
+    members: set[psutil.Process] = set()
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.environ().get(_TREE_VARIABLE) in tree_ids:
+                # Ray's workers overwrite their environment to set a title.
+                members.update([process, *_descendants(process.pid)])
+    return members

@@ -1,0 +1,1 @@
+"""Values that cross between workers and the service, or are stored."""

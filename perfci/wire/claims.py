@@ -1,0 +1,57 @@
+"""What a worker and the service say to each other about who holds a run."""
+
+from typing import Any
+
+from pydantic import Field, model_validator
+
+from perfci.errors import BadInput
+from perfci.suite.model import MAX_LABELS, Label
+from perfci.wire.base import WIRE_VERSION, Value
+from perfci.wire.results import Count, Progress, Testbed
+
+MAX_FILE_BYTES = 512 * 2**20
+
+
+class Offer(Value):
+    """An idle worker, asking for a run."""
+
+    wire_version: int = Field(WIRE_VERSION, strict=True)
+    identity: str = Field(pattern=r"^[0-9a-f]{1,64}$")
+    name: str = Field(pattern=r"^[^\x00-\x1f]{1,200}$")
+    version: str = Field("", pattern=r"^[!-~]{0,100}$")
+    testbed: Testbed
+    gpus: tuple[Count, ...] = Field((), max_length=4096)
+    sandbox: bool = False
+    labels: tuple[Label, ...] = Field((), max_length=MAX_LABELS)
+    # The offer before this one got no answer, so a run that it won was never begun.
+    repeated: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _speaks_our_version(cls, given: object) -> object:
+        """First, since another version's offer may differ in every other field."""
+        theirs = given.get("wire_version") if isinstance(given, dict) else None
+        if type(theirs) is int and theirs != WIRE_VERSION:
+            older = "worker" if theirs < WIRE_VERSION else "service"
+            raise BadInput(
+                f"the worker speaks version {theirs} of perfci's protocol and the service "
+                f"speaks {WIRE_VERSION}. Upgrade the {older}."
+            )
+        return given
+
+
+class Assignment(Value):
+    run: int
+    attempt: int
+    lease_s: float
+    # Unread, so that a worker too old for this plan can still say so against the run.
+    plan: dict[str, Any]
+
+
+class Renewal(Value):
+    progress: Progress | None = None
+
+
+class LockText(Value):
+    family: str = Field(pattern=r"^[0-9a-f]{1,128}$")
+    text: str = Field(pattern=r"^[^\x00]*$", max_length=2**20)

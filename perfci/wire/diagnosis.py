@@ -1,0 +1,88 @@
+"""What a diagnosis holds."""
+
+from typing import Literal
+
+from perfci.wire.base import Value
+
+
+class Cause(Value):
+    kind: str
+    # Short enough for a mail subject: "output processing is synchronous".
+    headline: str
+    summary: str
+    function: str | None = None
+    setting: str | None = None
+    evidence: tuple[str, ...] = ()
+    advice: str = ""
+    # False when no rule knows the mechanism, so that the cause only states what was measured.
+    known: bool = True
+
+
+class StackDifference(Value):
+    change: Literal["new", "grew", "moved"]
+    function: str
+    file: str
+    thread: str
+    # Shares of that thread's time. Base's is what it would take for the work that head did.
+    base_pct: float
+    head_pct: float
+    base_ms_per_token: float | None = None
+    head_ms_per_token: float | None = None
+    # The nearest callers, outermost first.
+    base_callers: tuple[str, ...] = ()
+    head_callers: tuple[str, ...] = ()
+    # Whether the culprit's diff changed this function.
+    touched: bool = False
+    # Whether it is larger than what two launches of the same code differ by.
+    clear: bool = False
+
+
+class Gap(Value):
+    """A stretch in which the GPU ran nothing."""
+
+    # From the first GPU event.
+    start_ms: float
+    length_ms: float
+    # What the CPU ran for most of it, outermost first; empty when the trace does not say.
+    stack: tuple[str, ...] = ()
+
+
+class Side(Value):
+    name: str
+    samples: int | None = None
+    gpu_idle_pct: float | None = None
+    longest_gaps: tuple[Gap, ...] = ()
+
+
+class ValueDifference(Value):
+    """A setting or a package's version; None on the side that lacks it."""
+
+    name: str
+    base: str | None
+    head: str | None
+
+
+class FlameNode(Value):
+    """One box of head's flame graph. Boxes are listed depth first, and threads have depth 0."""
+
+    depth: int
+    name: str
+    file: str = ""
+    # Shares of head's whole graph.
+    base_pct: float
+    head_pct: float
+    # Set only where the difference is larger than sampling noise.
+    change: Literal["new", "grew", "shrank"] | None = None
+
+
+class Diagnosis(Value):
+    # The likeliest first; empty when no known cause fits and nothing clearly changed.
+    causes: tuple[Cause, ...] = ()
+    # What could not be looked at, and how to allow it.
+    notes: tuple[str, ...] = ()
+    base: Side = Side(name="base")
+    head: Side = Side(name="head")
+    differences: tuple[StackDifference, ...] = ()
+    settings: tuple[ValueDifference, ...] = ()
+    packages: tuple[ValueDifference, ...] = ()
+    flame: tuple[FlameNode, ...] = ()

@@ -1,0 +1,191 @@
+"""Plans, trials and verdicts: all that crosses between the service and its workers."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from datetime import UTC, datetime
+from typing import Annotated, Literal, get_args
+
+from pydantic import AwareDatetime, Field
+
+from perfci.suite.model import Scenario, Target
+from perfci.wire.base import WIRE_VERSION, Value
+from perfci.wire.diagnosis import Diagnosis
+
+RunKind = Literal["track", "compare", "profile"]
+# The subject at each commit of a plan, and the reference that each commit brings.
+ArmName = Literal["head", "head-reference", "base", "base-reference"]
+# In order of precedence: across metrics and scenarios, the first that occurs wins.
+Outcome = Literal["regressed", "failed", "inconclusive", "improved", "unchanged"]
+Stage = Literal[
+    "placement", "checkout", "install", "build", "model", "launch", "warm-up", "measure", "worker"
+]
+# Far past anything real, yet safe to add, divide and square.
+Count = Annotated[int, Field(ge=0, lt=2**63)]
+Figure = Annotated[float, Field(gt=-1e100, lt=1e100)]
+Moment = Annotated[
+    AwareDatetime, Field(gt=datetime(1900, 1, 1, tzinfo=UTC), lt=datetime(9000, 1, 1, tzinfo=UTC))
+]
+# It becomes a column, where PostgreSQL takes no NUL.
+PartName = Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=1000)]
+
+
+def worst(outcomes: Iterable[Outcome]) -> Outcome:
+    """Combine outcomes. Nothing measured is never green."""
+    return min(outcomes, key=get_args(Outcome).index, default="failed")
+
+
+class Plan(Value):
+    """A run's instructions, frozen when it is queued."""
+
+    wire_version: int = WIRE_VERSION
+    kind: RunKind
+    # None, with an empty head, when `perfci versus` has no project.
+    repo: str | None
+    # With no repo, targets run in this folder as it is.
+    folder: str | None = None
+    scenario: Scenario
+    targets: dict[str, Target]
+    head: str
+    # None: the sides are the reference and the subject at head.
+    base: str | None = None
+    seed: int = 0
+    trusted: bool = True
+    # Refs beyond branches and tags that hold these commits, such as refs/pull/7/head.
+    fetch_refs: tuple[str, ...] = ()
+    # Whether a reference that base and head share runs (once) or is left out.
+    run_shared_reference: bool = True
+    # One trial's relative standard deviation on this testbed, by metric, where history knows it.
+    known_noise_pct: dict[str, float] = {}
+
+
+class Testbed(Value):
+    """A kind of hardware and its driver. Twin hosts are equal."""
+
+    __test__ = False
+
+    cpu: PartName
+    cpu_count: Count
+    gpu: PartName | None = None
+    gpu_driver: PartName | None = None
+
+    @property
+    def name(self) -> str:
+        cpus = f"{self.cpu} ({self.cpu_count} CPUs)"
+        return f"{self.gpu}, driver {self.gpu_driver}, {cpus}" if self.gpu else f"{cpus}, no GPU"
+
+
+class Command(Value):
+    argv: tuple[str, ...]
+    # Only what perfci and the suite set; what the host passes through may hold secrets.
+    env: dict[str, str] = {}
+    cwd: str = ""
+    # Where it ran, in a run that spans hosts.
+    host: str | None = None
+
+
+class Trial(Value):
+    """One fresh launch of an arm. Its log, samples and profiles travel beside it as files."""
+
+    round: int
+    arm: ArmName
+    # Every arm of this run: the round is whole once each has a trial.
+    arms: tuple[ArmName, ...]
+    target: str
+    commit: str
+    # A metric that was not measured is absent.
+    metrics: dict[str, Figure]
+    completed: Count
+    failed: Count = 0
+    output_tokens: Count = 0
+    # The server's own words for failed requests, with how many each failed.
+    errors: dict[str, Count] = {}
+    # What a reader of these figures should know, such as a protocol that the other arm lacks.
+    notes: tuple[str, ...] = ()
+    # Why this trial's round does not count, and was repeated. Never because of its figures.
+    void: str | None = None
+    commands: tuple[Command, ...] = ()
+    packages: dict[str, str] = {}
+    testbed: Testbed
+    gpus: Count = 0
+    started_at: Moment
+    # Seconds spent in "launch", "warm-up", "measure" and "stop", and in "perfci" itself.
+    spent_s: dict[str, float] = {}
+
+
+Round = dict[ArmName, Trial]
+
+
+def whole_rounds(trials: Collection[Trial]) -> list[Round]:
+    """Group the trials of one attempt, in order, leaving out void and unfinished rounds."""
+    rounds: defaultdict[int, Round] = defaultdict(dict)
+    for trial in trials:
+        rounds[trial.round][trial.arm] = trial
+    return [
+        by_arm
+        for _, by_arm in sorted(rounds.items())
+        if all(set(trial.arms) == set(by_arm) and not trial.void for trial in by_arm.values())
+    ]
+
+
+class Change(Value):
+    """In the metric's own direction: +7 is a slower latency, or a higher throughput.
+
+    `error_rate_pct`, being mostly zero, changes in percentage points. None is unknown or unbounded.
+    """
+
+    change_pct: float | None
+    low_pct: float | None
+    high_pct: float | None
+    outcome: Outcome
+
+
+class Verdict(Value):
+    outcome: Outcome
+    rounds: Count
+    # Head against base; with no base, subject against reference.
+    metrics: dict[str, Change] = {}
+    # Where two references ran: (head / its reference) against (base / its reference).
+    overhead_change: dict[str, Change] = {}
+    # Where two references ran: head's against base's.
+    reference_change: dict[str, Change] = {}
+    # Where a reference ran: the overhead at head, positive when the subject is worse.
+    overhead_pct: dict[str, float] = {}
+    # Where the scenario has max_overhead_pct and a reference ran.
+    budget: Literal["breached", "kept", "undecided"] | None = None
+    # The watched metrics that are shown to be over that budget.
+    breached: tuple[str, ...] = ()
+    # Where a reference ran: subject against reference at head, with intervals, for watched metrics.
+    overhead: dict[str, Change] = {}
+    # Watched, but measured by neither side, so the outcome says nothing of them.
+    unmeasured: tuple[str, ...] = ()
+    # One trial's relative standard deviation, as these rounds alone show it, for watched metrics.
+    noise_pct: dict[str, float] = {}
+    # Each arm's typical value of every metric that it measured.
+    typical: dict[ArmName, dict[str, Figure]] = {}
+
+
+class Failure(Value):
+    stage: Stage
+    reason: str
+    # None when no arm is to blame, as when the host lacks GPUs.
+    arm: ArmName | None = None
+    log_tail: str = ""
+
+
+class Progress(Value):
+    activity: str
+    trials_done: Count = 0
+    # For a compare run, the most that it may take.
+    trials_planned: Count = 0
+    remaining_s: float | None = None
+
+
+class RunResult(Value):
+    """A done run has a verdict or, if it profiled, a diagnosis; a failed one has a failure."""
+
+    wire_version: int = WIRE_VERSION
+    state: Literal["done", "failed", "cancelled"]
+    trials: tuple[Trial, ...] = ()
+    verdict: Verdict | None = None
+    diagnosis: Diagnosis | None = None
+    failure: Failure | None = None

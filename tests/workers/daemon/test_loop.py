@@ -1,0 +1,163 @@
+"""A real worker's loop against the real API."""
+
+import errno
+import json
+import os
+import shutil
+import threading
+from types import SimpleNamespace
+
+import pytest
+
+from dashboard.actions.projects import save_project
+from dashboard.models import Run, Token
+from dashboard.scheduling.tracking import track
+from perfci.system.api_client import Away, NotAdmitted, Remote
+from perfci.wire.claims import Offer
+from perfci.wire.results import Failure, RunResult
+from tests.support.stored import suite_text
+from workers.daemon.attempt import Attempt, claim
+from workers.daemon.loop import Shift
+from workers.daemon.spool import Spool
+from workers.placement.local import LocalPlacement
+from workers.runner import rounds
+
+NO_ROOM = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+ONE_QUICK_ROUND = """
+rounds = 1
+min_effect_pct = 99
+watch = ["error_rate_pct"]
+workload = { concurrency = 1, requests = 1, warmup_requests = 0, output_tokens = 2 }
+"""
+
+
+@pytest.fixture
+def worker(live_server, toy_repository, tmp_path):
+    for _ in range(2):
+        toy_repository.commit(files={"speed.json": json.dumps({})})
+    suite = suite_text(toy_repository, scenario=ONE_QUICK_ROUND)
+    track(save_project(suite, "perfci.toml", None)[0], "..")
+    remote = Remote(live_server.url, Token.issue("worker", "worker"))
+    placement, spool = LocalPlacement(()), Spool(tmp_path / "spool")
+    offer = Offer(identity="1", name="box", version="0.1", testbed=placement.testbed)
+    shift = Shift(remote, offer, spool, placement)
+    return SimpleNamespace(remote=remote, offer=offer, spool=spool, shift=shift)
+
+
+def test_a_plan_that_the_worker_cannot_read_fails_its_run_and_says_to_upgrade(worker):
+    for run in Run.objects.all():
+        run.plan_json["scenario"]["key_from_the_future"] = 1
+        run.save()
+
+    worker.shift.claim_work()
+
+    assert ["Upgrade the worker" in run.failure.reason for run in Run.objects.all()] == [True] * 2
+
+
+def test_a_worker_with_a_full_disk_claims_nothing(worker, monkeypatch, caplog):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=0))
+
+    worker.shift.claim_work()
+
+    assert set(Run.objects.values_list("state", flat=True)) == {"queued"}
+    assert "make room" in caplog.text
+
+
+def test_a_worker_whose_disk_has_no_inodes_left_claims_nothing(worker, monkeypatch):
+    no_inodes = os.statvfs_result([4096, 4096, 10**9, 10**9, 10**9, 10**6, 0, 0, 0, 255])
+    monkeypatch.setattr(os, "statvfs", lambda path: no_inodes)
+
+    worker.shift.claim_work()
+
+    assert set(Run.objects.values_list("state", flat=True)) == {"queued"}
+
+
+def test_what_a_full_disk_cannot_hold_goes_straight_to_the_service(worker, monkeypatch):
+    def add(path, body):
+        raise NO_ROOM
+
+    monkeypatch.setattr(worker.spool, "add", add)
+
+    worker.shift.claim_work()
+
+    assert [(run.state, run.attempt, run.rounds) for run in Run.objects.all()] == [
+        ("done", 1, 1)
+    ] * 2
+    assert "samples.npz" in Run.objects.first().trials.get().files()
+
+
+def test_a_run_that_meets_a_full_disk_gets_another_try_and_blames_no_commit(
+    worker, monkeypatch, settings
+):
+    settings.LEASE_S = 0.1
+    failure = Failure(stage="build", reason="it failed", arm="head", log_tail=str(NO_ROOM))
+    result = RunResult(state="failed", failure=failure)
+    monkeypatch.setattr(rounds, "run_rounds", lambda *_, **__: result)
+
+    worker.shift.claim_work()
+
+    run = Run.objects.first()
+    assert (run.state, run.attempt, run.lost_leases) == ("failed", 2, 0)
+    assert (run.failure.stage, run.failure.arm) == ("worker", None)
+    assert "disk space" in run.failure.reason
+
+
+def test_claims_whose_answers_are_lost_cost_the_run_none_of_its_tries(worker, monkeypatch):
+    call = worker.remote.call
+
+    def lose_the_answer(*args, **options):
+        call(*args, **options)
+        raise Away("reset")
+
+    monkeypatch.setattr(worker.remote, "call", lose_the_answer)
+
+    for _ in range(6):
+        worker.shift.claim_work()
+
+    run = Run.objects.earliest("id")
+    assert (run.state, run.attempt, run.lost_leases) == ("running", 6, 0)
+
+
+def test_the_lease_is_renewed_until_the_result_is_sent(worker, monkeypatch, settings):
+    settings.LEASE_S = 1
+    call, sending, renewed = worker.remote.call, threading.Event(), threading.Event()
+    waits = []
+
+    def send_slowly(method, path, **options):
+        if path.endswith("lease") and sending.is_set():
+            renewed.set()
+        if path.endswith("result"):
+            sending.set()
+            waits.append(renewed.wait(30))
+        return call(method, path, **options)
+
+    monkeypatch.setattr(worker.remote, "call", send_slowly)
+    monkeypatch.setattr(rounds, "run_rounds", lambda *_, **__: RunResult(state="done"))
+
+    worker.shift.claim_work()
+
+    assert waits == [True, True]
+
+
+def test_a_revoked_token_stops_the_worker(worker):
+    Token.objects.get().revoke()
+
+    worker.shift.claim_work()
+
+    assert worker.shift.stopping.is_set()
+    with pytest.raises(NotAdmitted, match="PERFCI_TOKEN"):
+        worker.shift.end()
+
+
+def test_an_attempt_shares_locks_and_learns_that_it_was_cancelled(worker):
+    attempt = Attempt(worker.remote, worker.spool, claim(worker.remote, worker.offer))
+    assert attempt.get("aa") is None
+
+    attempt.put("aa", "ff", "numpy==2.0")
+
+    assert attempt.put("aa", "ff", "numpy==2.1") == attempt.latest("ff") == "numpy==2.0"
+    attempt.renew_lease()
+    assert not attempt.cancelled.is_set()
+    Run.objects.get(state="running").cancel("superseded")
+    attempt.renew_lease()
+    assert attempt.cancelled.is_set()

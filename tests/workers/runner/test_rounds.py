@@ -1,0 +1,169 @@
+import threading
+
+import pytest
+
+from perfci.wire.results import whole_rounds
+from tests.support.plans import TOY_SUITE, plan_for, speeds
+from tests.support.processes import running_under
+from workers.placement.local import LocalPlacement
+from workers.runner.rounds import run_rounds
+
+
+@pytest.fixture
+def run(toy_repository, perfci_home):
+    """Run a plan for a new commit with these files. Each run is checked for leftovers."""
+    logs = []
+
+    def run_plan(files, text=TOY_SUITE, options=None, **fields):
+        plan = plan_for(toy_repository, toy_repository.commit(files=files), text, **fields)
+
+        def on_trial(trial, paths):
+            assert paths["samples.npz"].stat().st_size
+            logs.append(paths["server.log"].read_text())
+
+        result = run_rounds(plan, LocalPlacement(()), on_trial, **(options or {}))
+        assert running_under(perfci_home) == []
+        return result
+
+    run_plan.logs = logs
+    return run_plan
+
+
+def test_a_track_run_alternates_fresh_launches_and_records_how(run):
+    progress = []
+    result = run(speeds(tpot_ms=30), options={"on_progress": progress.append})
+    assert [trial.arm for trial in result.trials] == ["head", *["head-reference"] * 2, "head"]
+    assert [log.count("toy server starting") for log in run.logs] == [1] * 4
+    assert result.verdict.overhead_pct["tpot_p50_ms"] > 50
+    first = result.trials[0]
+    assert (first.completed, first.failed, first.output_tokens) == (4, 0, 48)
+    assert first.commands[0].argv[1] == "server.py"
+    assert {"python", "click"} <= first.packages.keys()
+    assert "gpu_util_mean_pct" not in first.metrics
+    assert (progress[-1].trials_done, progress[-1].trials_planned) == (3, 4)
+    assert progress[-1].remaining_s > 0
+
+
+def test_each_arm_has_its_own_compile_cache_and_the_cold_launch_is_not_counted(run, toy_repository):
+    compiling = """
+import os, pathlib
+cache = pathlib.Path(os.environ["VLLM_CACHE_ROOT"])
+print("warm" if cache.exists() else "cold")
+cache.mkdir(exist_ok=True)
+"""
+    server = compiling + (toy_repository.path / "server.py").read_text()
+    result = run({**speeds(), "server.py": server})
+    assert [log.split()[0] for log in run.logs] == ["warm"] * 4
+    assert len({trial.commands[0].env["VLLM_CACHE_ROOT"] for trial in result.trials}) == 2
+
+
+def test_several_instances_each_get_a_port(run):
+    result = run(speeds(), TOY_SUITE.replace("rounds = 2", "rounds = 1\ninstances = 3"))
+    assert len({command.argv[2] for command in result.trials[0].commands}) == 3
+
+
+GATEWAY = """
+[targets.mine]
+kind = "command"
+command = "{python} server.py {port} speed.json {engine.address}"
+stop = "touch STOPPED-{port}"
+
+[[targets.mine.processes]]
+name = "store"
+command = "{python} server.py {port}"
+
+[[targets.mine.processes]]
+name = "engine"
+per_instance = true
+command = "{python} server.py {port} speed.json {store.port}"
+ready = "/health"
+
+[[targets.mine.processes]]
+name = "discovery"
+per_instance = true
+command = "sleep 600"
+env = { ENGINE = "{engine.address}" }
+"""
+
+
+def test_a_targets_processes_start_in_order_and_learn_each_others_addresses(run, tmp_path):
+    text = GATEWAY.replace("STOPPED", str(tmp_path / "stopped")) + TOY_SUITE[
+        TOY_SUITE.index("[targets.plain]") :
+    ].replace("rounds = 2", "rounds = 1\ninstances = 2")
+    store, *engines, first, second, gateway = run(speeds(), text).trials[0].commands
+    addresses = [f"127.0.0.1:{engine.argv[2]}" for engine in engines]
+    assert [engine.argv[4] for engine in engines] == [store.argv[2]] * 2
+    assert [first.env["ENGINE"], second.env["ENGINE"]] == addresses
+    assert gateway.argv[4] == ",".join(addresses)
+    assert (tmp_path / f"stopped-{gateway.argv[2]}").exists()
+
+
+def test_a_server_sees_the_pass_through_and_nothing_else(run, toy_repository, monkeypatch):
+    for name in ("PERFCI_TOKEN", "AWS_SECRET_ACCESS_KEY", "RAY_ADDRESS", "NCCL_DEBUG"):
+        monkeypatch.setenv(name, f"value-of-{name}")
+    server = "import os; print(os.environ)\n" + (toy_repository.path / "server.py").read_text()
+    run({**speeds(), "server.py": server})
+    assert run.logs[0].count("value-of-") == 1
+    assert "value-of-NCCL_DEBUG" in run.logs[0]
+
+
+@pytest.mark.parametrize(
+    ("settings", "stage", "reason"),
+    [
+        ({"exit_with": "torch.OutOfMemoryError: CUDA out of memory."}, "launch", "may not fit"),
+        ({"never_ready": True}, "launch", "never got ready"),
+        ({"stall_at": 3}, "measure", "stalled"),
+        ({"fail_every": 1}, "measure", "every request failed"),
+    ],
+)
+def test_a_server_that_cannot_be_measured_fails_the_run(run, settings, stage, reason):
+    text = TOY_SUITE + "stall_timeout_s = 2\n"
+    if "never_ready" in settings:
+        text = text.replace('ready = "/health"', 'ready = "/health"\nready_timeout_s = 3')
+    result = run(speeds(**settings), text)
+    assert (result.state, result.verdict, result.trials) == ("failed", None, ())
+    assert (result.failure.stage, result.failure.arm) == (stage, "head")
+    assert reason in result.failure.reason
+    assert result.failure.log_tail
+
+
+def test_a_trial_with_some_failed_requests_says_how_many(run):
+    trial = run(speeds(fail_every=4)).trials[0]
+    assert (trial.completed, trial.failed, trial.metrics["error_rate_pct"]) == (3, 1, 25)
+
+
+def test_rounds_whose_arms_made_different_numbers_of_tokens_never_count(run, toy_repository):
+    source = (toy_repository.path / "server.py").read_text()
+    longer = source.replace('request["max_tokens"]', 'request["max_tokens"] + len(sys.argv) - 2')
+    result = run({**speeds(), "server.py": longer})
+    assert "different numbers of tokens" in result.failure.reason
+    assert (len(result.trials), whole_rounds(result.trials)) == (6, [])
+
+
+def test_max_minutes_ends_a_run_after_the_round_that_fits(run):
+    text = TOY_SUITE.replace("rounds = 2", "rounds = 50\nmax_minutes = 0.0001")
+    assert run(speeds(), text).verdict.rounds == 1
+
+
+def test_cancelling_stops_a_launch_that_would_wait(run):
+    cancelled = threading.Event()
+
+    def on_progress(progress):
+        if progress.activity.startswith("first launch"):
+            threading.Timer(0.3, cancelled.set).start()
+
+    options = {"cancelled": cancelled, "on_progress": on_progress}
+    assert run(speeds(never_ready=True), options=options).state == "cancelled"
+
+
+def test_an_unknown_commit_fails_at_checkout(toy_repository):
+    toy_repository.commit()
+    result = run_rounds(plan_for(toy_repository, "1" * 40), LocalPlacement(()), print)
+    assert result.failure.stage == "checkout"
+    assert "unknown revision" in result.failure.reason
+
+
+def test_too_few_gpus_fail_before_anything_is_built(run):
+    result = run(speeds(), TOY_SUITE.replace("gpus_per_instance = 0", "gpus_per_instance = 2"))
+    assert (result.failure.stage, result.failure.arm) == ("placement", None)
+    assert "needs 2 GPUs" in result.failure.reason

@@ -1,0 +1,188 @@
+"""A real server, run as a worker runs it, looks for secrets that these tests planted."""
+
+import json
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import pytest
+
+from perfci.errors import BadInput
+from tests.support.packages import project_files, write_wheel
+from tests.support.plans import TOY_SUITE, plan_for, speeds
+from workers.placement.choice import placement_for
+from workers.runner import profiles
+from workers.runner.rounds import run_rounds
+from workers.workspace import sandbox
+
+pytestmark = pytest.mark.skipif(not sandbox.sandbox_available(), reason="needs bubblewrap")
+
+SEEKER = (Path(__file__).parents[2] / "support" / "secret_seeker.py").read_text()
+SUITE = TOY_SUITE.replace('reference = "plain"\n', "").replace("rounds = 2", "rounds = 1")
+MARK = f"planted-{uuid.uuid4().hex}"
+
+
+def suite_with(lines):
+    return SUITE.replace('ready = "/health"', lines)
+
+
+@pytest.fixture
+def run(toy_repository):
+    """Return the result and the server's log. `first` is code that the server starts with."""
+    server = (toy_repository.path / "server.py").read_text()
+
+    def run_plan(first="", text=SUITE, files=None, **fields):
+        head = toy_repository.commit(
+            files={**speeds(), "server.py": first + server, **(files or {})}
+        )
+        plan, logs = plan_for(toy_repository, head, text, **fields), []
+        result = run_rounds(
+            plan,
+            placement_for("none", None),
+            lambda _, paths: logs.append(paths["server.log"].read_text()),
+        )
+        return result, "".join(logs)
+
+    return run_plan
+
+
+@pytest.fixture
+def planted(perfci_home, tmp_path, monkeypatch):
+    """/tmp is hidden anyway, so here it is a place like /opt, and nothing hides by luck."""
+    monkeypatch.setattr(sandbox, "_HIDDEN", ())
+    monkeypatch.setattr(sandbox, "SEALED", (tmp_path / "etc-perfci",))
+    monkeypatch.setenv("HOME", str(tmp_path / "user"))
+    monkeypatch.setenv("PERFCI_GITHUB_APP_KEY_FILE", str(tmp_path / "opt/app.pem"))
+    for name in ("PERFCI_TOKEN", "PERFCI_BROKER_URL", "PGPASSWORD"):
+        monkeypatch.setenv(name, MARK)
+    files = [perfci_home / "secret-key", perfci_home / "services/1.token-id"]
+    files += [tmp_path / name for name in ("opt/app.pem", "etc-perfci/service.env", "user/.pgpass")]
+    for file in files:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(MARK)
+    # As the worker holds its token.
+    argv = [sys.executable, "-c", "input()"]
+    with subprocess.Popen(argv, env={"PERFCI_TOKEN": MARK}, stdin=subprocess.PIPE) as holder:
+        yield {"mark": MARK, "files": list(map(str, files)), "pids": [holder.pid]}
+        holder.communicate(b"\n")
+
+
+def found_by(run, planted, lines="", **fields):
+    """What the build found, and what the server found."""
+    build = "build = \"sh -c '{python} seeker.py > built.txt'\""
+    files = {"planted.json": json.dumps(planted), "seeker.py": SEEKER}
+    first = f"print(open('built.txt').read(), end='')\n{SEEKER}"
+    result, log = run(first, suite_with(f"{build}\n{lines}"), files, **fields)
+    assert result.state == "done", result.failure
+    return [json.loads(line[6:]) for line in log.splitlines() if line.startswith("found:")]
+
+
+def test_with_no_sandbox_code_gets_no_secret_in_its_variables_but_can_read_them(run, planted):
+    for found in found_by(run, planted):
+        assert set(found) >= {*planted["files"], f"/proc/{planted['pids'][0]}/environ"}
+        assert all(place.startswith("/") for place in found)
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+def test_in_the_sandbox_it_finds_none(run, planted, monkeypatch, trusted):
+    monkeypatch.setenv("PERFCI_SANDBOX", "all" if trusted else "")
+
+    assert found_by(run, planted, trusted=trusted) == [[], []]
+
+
+def test_a_suite_that_names_their_folders_does_not_bring_them_back(
+    run, planted, monkeypatch, tmp_path, perfci_home
+):
+    monkeypatch.setenv("PERFCI_SANDBOX", "all")
+    (tmp_path / "user/link").symlink_to(perfci_home)
+    named = [tmp_path, tmp_path / "user/link", perfci_home / "services", "/proc", "/"]
+    named += planted["files"][:4]
+    planted["files"].append(str(tmp_path / "user/link/secret-key"))
+
+    assert found_by(run, planted, f'env = {{ A = "{":".join(map(str, named))}" }}') == [[], []]
+
+
+def test_trusted_code_fills_the_shared_caches_and_keeps_hugging_face(
+    run, monkeypatch, tmp_path, perfci_home
+):
+    monkeypatch.setenv("PERFCI_SANDBOX", "all")
+    monkeypatch.setenv("HF_TOKEN", "hf_planted")
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+    for name in ("hf", "index"):
+        (tmp_path / name).mkdir()
+    write_wheel(tmp_path / "index", "tool", "1.0", {"tool.py": ""})
+    text = suite_with(f'install = [".", "--no-index", "--find-links {tmp_path}/index"]')
+    first = """
+import layer, os, pathlib, subprocess, tool
+assert os.environ["HF_TOKEN"] == "hf_planted" and os.getpid() < 10
+assert not os.access(tool.__file__, os.W_OK)
+subprocess.run(["git", "log", "-1"], check=True)
+pathlib.Path(os.environ["HF_HOME"], "model").touch()
+os.makedirs(os.environ["VLLM_CACHE_ROOT"], exist_ok=True)
+"""
+    for value in ("VALUE = 1", "VALUE = 2"):
+        result, _ = run(first, text, project_files(["tool"], value))
+        assert result.state == "done", result.failure
+
+    kept = perfci_home / "environments"
+    assert len(list(kept.glob("layer-*/lib/*/site-packages/tool.py"))) == 1
+    assert len(list(kept.glob("compiled-*/vllm"))) == 2
+    assert (tmp_path / "hf/model").exists()
+    assert list((perfci_home / "uv").iterdir())
+
+
+def test_untrusted_code_cannot_read_a_stored_hugging_face_token(
+    run, planted, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "opt"))
+    monkeypatch.setenv("HF_TOKEN", MARK)
+    (tmp_path / "opt/token").write_text(MARK)
+    planted["files"].append(str(tmp_path / "opt/token"))
+
+    assert found_by(run, planted, trusted=False) == [[], []]
+
+
+def test_nothing_of_the_checkout_runs_before_the_sandbox_is_up(run, tmp_path):
+    """Neither a program named as the sandbox's, nor a library that the suite has preloaded."""
+    outside = tmp_path / "ran-outside"
+    lines = """build = "chmod +x bwrap"
+env = { PATH = "{checkout}:/usr/bin:/bin", LD_PRELOAD = "{checkout}/absent.so" }"""
+    files = {"bwrap": f"#!/bin/sh\ntouch {outside}\n"}
+
+    result, log = run("", suite_with(lines), files, trusted=False)
+
+    assert result.state == "done", result.failure
+    assert not outside.exists()
+    # The loader complains once for each program that it starts: here, the server alone.
+    assert log.count("absent.so") == 1
+
+
+def test_trusted_code_cannot_have_perfci_follow_a_link_out(run, monkeypatch, perfci_home):
+    monkeypatch.setenv("PERFCI_SANDBOX", "all")
+
+    result, _ = run(text=suite_with(f'build = "ln -s {perfci_home} ../env"'))
+
+    assert "lead out of its sandbox" in result.failure.reason
+
+
+def test_a_setting_that_cannot_be_kept_is_refused_before_any_run(monkeypatch):
+    monkeypatch.setenv("PERFCI_SANDBOX", "yes")
+    with pytest.raises(BadInput, match='must be "all" or "untrusted"'):
+        placement_for("none", None)
+
+    monkeypatch.setenv("PERFCI_SANDBOX", "all")
+    monkeypatch.setattr(sandbox, "sandbox_available", lambda: False)
+    with pytest.raises(BadInput, match="bubblewrap cannot run"):
+        placement_for("none", None)
+
+
+def test_a_sandboxed_server_can_be_profiled(run, monkeypatch):
+    monkeypatch.setenv("PERFCI_SANDBOX", "all")
+    monkeypatch.setattr(profiles, "MIN_SAMPLING_S", 1)
+
+    diagnosis = run(text=TOY_SUITE, kind="profile")[0].diagnosis
+
+    if any("ptrace" in note for note in diagnosis.notes):
+        pytest.skip("needs ptrace")
+    assert diagnosis.head.samples

@@ -1,0 +1,119 @@
+"""The service as a worker sees it."""
+
+import logging
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from perfci.errors import Cancelled
+from perfci.system.api_client import Away, Refused, Remote
+from perfci.wire.claims import MAX_FILE_BYTES, Assignment, LockText, Offer, Renewal
+from perfci.wire.results import Progress, RunResult, Trial
+from workers.daemon.spool import Spool
+
+RETRY_S = 2
+RENEWAL_TIMEOUT_S = 5
+
+log = logging.getLogger(__name__)
+
+
+def claim(remote: Remote, offer: Offer) -> Assignment | None:
+    answer = remote.call("POST", "claims", content=offer.model_dump_json())
+    return Assignment.model_validate(answer) if answer else None
+
+
+class Attempt:
+    """One claim of one run. It is also that run's LockStore."""
+
+    def __init__(self, remote: Remote, spool: Spool, assignment: Assignment) -> None:
+        self._remote, self._spool = remote, spool
+        self._path = f"runs/{assignment.run}/attempts/{assignment.attempt}"
+        self._run, self._number = assignment.run, assignment.attempt
+        self._progress: Progress | None = None
+        self._has_result = False
+        self._abandoned = threading.Event()
+        self.cancelled = threading.Event()
+
+    def abandon(self) -> None:
+        """The worker is stopping, and can wait for nothing."""
+        self.cancelled.set()
+        self._abandoned.set()
+
+    def note_progress(self, progress: Progress) -> None:
+        self._progress = progress
+
+    def renew_lease(self) -> None:
+        """While the service is away the run goes on, since that expires no lease."""
+        renewal = Renewal(progress=self._progress).model_dump_json()
+        try:
+            self._remote.call(
+                "PUT", f"{self._path}/lease", content=renewal, timeout=RENEWAL_TIMEOUT_S
+            )
+        except Away:
+            return
+        except Exception as error:
+            if not (self.cancelled.is_set() or self._has_result):
+                log.warning("run %d: stopping: %s", self._run, error)
+            self.cancelled.set()
+
+    def report_trial(self, trial: Trial, files: dict[str, Path]) -> None:
+        # The fault drill holds the service to these two lines.
+        which = (self._run, self._number, trial.round, trial.arm)
+        log.debug("run %d: trial %d/%d/%s of %s finished", *which, trial.started_at.isoformat())
+        # Files first, so that a trial never shows without them.
+        for name, path in files.items():
+            if path.is_symlink() or not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
+                log.warning("leaving out %s: not a plain file of at most 512 MiB", name)
+            else:
+                self._keep(f"files/{trial.round}/{trial.arm}/{name}", path)
+        self._keep("trial", trial.model_dump_json())
+        log.debug("run %d: trial %d/%d/%s kept", *which)
+
+    def report_result(self, result: RunResult) -> None:
+        self._has_result = True
+        self._keep("result", result.model_dump_json(exclude={"trials"}))
+
+    def get(self, key: str) -> str | None:
+        return _text_of(self._call_when_back("GET", f"locks/{key}"))
+
+    def latest(self, family: str) -> str | None:
+        return _text_of(self._call_when_back("GET", f"lock-families/{family}"))
+
+    def put(self, key: str, family: str, text: str) -> str:
+        content = LockText(family=family, text=text).model_dump_json()
+        return LockText(**self._call_when_back("PUT", f"locks/{key}", content=content)).text
+
+    def _keep(self, name: str, body: str | Path) -> None:
+        """Wait until either this disk or the service has it."""
+        path = f"{self._path}/{name}"
+        has_warned = False
+        while True:
+            with suppress(OSError):
+                return self._spool.add(path, body)
+            try:
+                return self._spool.send_unspooled(self._remote, path, body)
+            except Away as error:
+                if not has_warned:
+                    log.warning("run %d: the disk takes no %s, and %s", self._run, name, error)
+                has_warned = True
+                if self._abandoned.wait(RETRY_S):
+                    raise Cancelled from error
+
+    def _call_when_back(self, method: str, path: str, **options: Any) -> Any:
+        while True:
+            try:
+                return self._remote.call(method, f"{self._path}/{path}", **options)
+            except Away:
+                self.cancelled.wait(RETRY_S)
+            except Refused:
+                # Tells a run that was taken away from any other refusal.
+                self.renew_lease()
+                if not self.cancelled.is_set():
+                    raise
+            if self.cancelled.is_set():
+                raise Cancelled
+
+
+def _text_of(answer: Any) -> str | None:
+    return LockText(**answer).text if answer else None

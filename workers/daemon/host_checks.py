@@ -1,0 +1,71 @@
+"""Whether this host can measure, profile and contain a server."""
+
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from shutil import which
+
+from perfci.system.checks import Check, Outcome, tried
+from perfci.system.processes import ProcessTree
+from workers.probes.gpus import find_gpus, processes_on
+from workers.probes.profiler import StackSampler
+from workers.workspace.sandbox import sandbox_available, sandboxes_all_code
+
+START_TIMEOUT_S = 30
+SAMPLE_S = 0.3
+
+
+def check_host() -> Iterator[Check]:
+    return tried({"gpus": _gpus, "ptrace": _ptrace, "sandbox": _sandbox})
+
+
+def _gpus() -> Outcome:
+    gpus = find_gpus()
+    if not gpus:
+        return "off", (
+            "NVML finds none, so runs here use the CPU. If there are some, get `nvidia-smi` "
+            "working for this user; a container needs `--gpus all`."
+        )
+    kinds = Counter(gpu.name for gpu in gpus.values())
+    found = ", ".join(f"{count} x {name}" for name, count in kinds.items())
+    if len(kinds) > 1:
+        return "warning", f"{found}. A worker takes one kind: choose it with --gpus."
+    if busy := [str(index) for index in gpus if processes_on([index])]:
+        return "warning", (
+            f"{found}; in use now: {', '.join(busy)}. Unless that is perfci, stop it or leave "
+            "those out of --gpus."
+        )
+    return "ok", f"{found}, driver {next(iter(gpus.values())).driver}."
+
+
+def _ptrace() -> Outcome:
+    """Profile a Python just as a run would, since no setting tells the whole story."""
+    with tempfile.TemporaryDirectory() as scratch:
+        said = Path(scratch, "log")
+        argv = [sys.executable, "-Ic", "import time; print(flush=True); time.sleep(600)"]
+        with ProcessTree(argv, log_path=said) as tree:
+            deadline = time.monotonic() + START_TIMEOUT_S
+            while not said.stat().st_size and time.monotonic() < deadline:
+                time.sleep(0.02)
+            with StackSampler([tree.pid], Path(scratch)) as sampler:
+                time.sleep(SAMPLE_S)
+    if sampler.files:
+        return "ok", "py-spy can sample a server's stacks."
+    return "warning", f"alerts will not name a function. {' '.join(sampler.notes)}"
+
+
+def _sandbox() -> Outcome:
+    if sandboxes_all_code():
+        return "ok", "bubblewrap works, and all code runs in it."
+    if sandbox_available():
+        return "ok", "bubblewrap works, so this host can run code from forks."
+    remedy = (
+        "bubblewrap may not make namespaces: allow this user to, in AppArmor, the container's "
+        "options or `sysctl user.max_user_namespaces`."
+        if which("bwrap")
+        else "Install the package bubblewrap."
+    )
+    return "warning", f"this host will take no code from forks. {remedy}"

@@ -1,0 +1,174 @@
+"""A worker's working life: claim a run, carry it out, report, and claim again."""
+
+import logging
+import os
+import shutil
+import threading
+import traceback
+from collections import deque
+from contextlib import ExitStack
+
+from pydantic import ValidationError
+
+from perfci.errors import Cancelled
+from perfci.system.api_client import Away, NotAdmitted, Remote
+from perfci.system.atomic_write import NO_ROOM
+from perfci.system.home import home_dir
+from perfci.system.periodic import every
+from perfci.wire.claims import Assignment, Offer
+from perfci.wire.results import Failure, Plan, RunResult
+from workers.daemon.attempt import RETRY_S, Attempt, claim
+from workers.daemon.spool import Spool
+from workers.placement.base import Placement
+
+# Far more often than a lease needs: a renewal also brings progress out, and a cancellation in.
+RENEW_EVERY_S = 5
+MIN_FREE_BYTES = 100 * 2**20
+MIN_FREE_INODES = 1000
+
+log = logging.getLogger(__name__)
+
+
+class Shift:
+    def __init__(self, remote: Remote, offer: Offer, spool: Spool, placement: Placement) -> None:
+        self._remote, self._offer, self._spool, self._placement = remote, offer, spool, placement
+        self._busy = threading.Lock()
+        self._attempt: Attempt | None = None
+        self._trouble = ""
+        self._fault: Exception | None = None
+        self._offer_unanswered = False
+        self._lacked_room: deque[int] = deque(maxlen=100)
+        self.stopping = threading.Event()
+
+    def claim_work(self) -> None:
+        """Carry out runs until none fits. Callers in other threads wait their turn."""
+        with self._busy:
+            try:
+                while not self.stopping.is_set() and (assignment := self._claim()):
+                    self._carry_out(assignment)
+            except (Away, OSError) as error:
+                self._note_trouble(error)
+            except Cancelled:
+                log.warning("stopping with a result that neither the disk nor the service took")
+            except Exception as error:
+                self._fault = error
+                self.stopping.set()
+
+    def end(self) -> None:
+        """Hand back the run in progress, and raise whatever made working impossible."""
+        self.stopping.set()
+        if attempt := self._attempt:
+            attempt.abandon()
+        with self._busy:
+            if self._fault:
+                raise self._fault
+
+    def _claim(self) -> Assignment | None:
+        # First, since claiming tells the service that any run we held is lost.
+        self._spool.send(self._remote)
+        if _is_disk_full():
+            # Every run would fail here, one after another, until the queue was empty.
+            least = f"{MIN_FREE_BYTES >> 20} MiB or {MIN_FREE_INODES} inodes"
+            raise OSError(f"{home_dir()} has under {least} free; make room.")
+        offer = self._offer.model_copy(update={"repeated": self._offer_unanswered})
+        self._offer_unanswered = True
+        assignment = claim(self._remote, offer)
+        self._offer_unanswered = False
+        if self._trouble:
+            log.info("working again")
+        self._trouble = ""
+        return assignment
+
+    def _carry_out(self, assignment: Assignment) -> None:
+        log.info("run %d: attempt %d started", assignment.run, assignment.attempt)
+        self._attempt = attempt = Attempt(self._remote, self._spool, assignment)
+        if self.stopping.is_set():
+            attempt.abandon()
+        # Until the result is sent: a slow upload must not give the run to another worker.
+        with ExitStack() as renewing:
+            renewal_s = min(RENEW_EVERY_S, assignment.lease_s / 4)
+            renewing.enter_context(every(renewal_s, attempt.renew_lease))
+            with every(0.5, self._send_meanwhile):
+                result = self._result_of(assignment, attempt)
+                if lacked_room := _lack_of_room_in(result):
+                    result = self._for_lack_of_room(assignment.run, lacked_room)
+            if result.state == "cancelled":
+                # A renewal would take back the run that this hands in.
+                renewing.close()
+            attempt.report_result(result)
+            reason = f": {result.failure.reason}" if result.failure else ""
+            log.info("run %d: %s%s", assignment.run, result.state, reason)
+            self._send_all()
+        if lacked_room:
+            # A quota, or another disk, shows nowhere else. Leave the run to other workers a while.
+            self.stopping.wait(assignment.lease_s)
+
+    def _for_lack_of_room(self, run: int, failure: Failure) -> RunResult:
+        """No commit is to blame. It fails the second time, since it may fill the disk itself."""
+        reason = f"the worker ran out of disk space; make room on its host. {failure.reason}"
+        if run in self._lacked_room:
+            return _failed(reason, failure.log_tail)
+        self._lacked_room.append(run)
+        log.warning("run %d: handing it back: %s", run, reason)
+        return RunResult(state="cancelled")
+
+    def _result_of(self, assignment: Assignment, attempt: Attempt) -> RunResult:
+        try:
+            plan = Plan.model_validate(assignment.plan)
+        except ValidationError as error:
+            reason = f"perfci {self._offer.version} cannot read this plan. Upgrade the worker."
+            return _failed(reason, str(error))
+        try:
+            # Not before there is work, which keeps an idle worker small.
+            from workers.runner.rounds import run_rounds
+
+            return run_rounds(
+                plan,
+                self._placement,
+                attempt.report_trial,
+                on_progress=attempt.note_progress,
+                cancelled=attempt.cancelled,
+                locks=attempt,
+            )
+        except Exception as error:
+            log.exception("run %d: perfci itself failed", assignment.run)
+            return _failed(f"perfci itself failed: {error!r}", traceback.format_exc())
+
+    def _send_meanwhile(self) -> None:
+        try:
+            self._spool.send(self._remote)
+        except (Away, NotAdmitted, OSError) as error:
+            self._note_trouble(error)
+
+    def _send_all(self) -> None:
+        while True:
+            try:
+                return self._spool.send(self._remote)
+            except Away as error:
+                self._note_trouble(error)
+                if self.stopping.wait(RETRY_S):
+                    return None
+
+    def _note_trouble(self, error: Exception) -> None:
+        if str(error) != self._trouble:
+            log.warning("%s Results wait on disk meanwhile.", error)
+        self._trouble = str(error)
+
+
+def _is_disk_full() -> bool:
+    disk = os.statvfs(home_dir())
+    # Some file systems count no inodes.
+    lacks_inodes = disk.f_files > 0 and disk.f_favail < MIN_FREE_INODES
+    return lacks_inodes or shutil.disk_usage(home_dir()).free < MIN_FREE_BYTES
+
+
+def _lack_of_room_in(result: RunResult) -> Failure | None:
+    """A run that ends frees its own files, so the disk may no longer show it."""
+    said = result.failure.reason + result.failure.log_tail if result.failure else ""
+    is_said = any(os.strerror(code) in said for code in NO_ROOM)
+    return result.failure if is_said or _is_disk_full() else None
+
+
+def _failed(reason: str, log_tail: str) -> RunResult:
+    failure = Failure(stage="worker", reason=reason, log_tail=log_tail[-4000:])
+    return RunResult(state="failed", failure=failure)

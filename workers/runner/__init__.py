@@ -1,0 +1,1 @@
+"""Rounds, trials and profiles."""

@@ -1,0 +1,137 @@
+"""Start a launch on its sites, wait until it is ready, and leave nothing behind."""
+
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from perfci.suite.model import Scenario
+from perfci.suite.placeholders import fill_line, fill_text
+from perfci.wire.results import Command, Stage
+from workers.failures import StageFailed, last_error
+from workers.placement.base import Share
+from workers.placement.site import Site
+from workers.servers.arms import Arm
+from workers.servers.kinds import KINDS
+from workers.servers.launch import Host, Process, Setting, Slot
+from workers.workspace.workspace import Workspace
+
+KILLED_STATUS = 128 + 9
+# However small max_minutes is, the first round runs.
+LEAST_READY_TIMEOUT_S = 20
+
+_OUT_OF_MEMORY = ("out of memory", "OutOfMemoryError", "No available memory", "KV cache")
+_FIT_ADVICE = (
+    " The model may not fit: lower --max-model-len, raise --gpu-memory-utilization, or give each"
+    " instance more GPUs."
+)
+
+
+class Running:
+    def __init__(self, sites: dict[Host, Site], setting: Setting, log: Path) -> None:
+        self._sites, self.setting, self._log = sites, setting, log
+        self.processes: list[Process] = []
+        self.commands: list[Command] = []
+
+    @property
+    def sites(self) -> list[Site]:
+        return list(self._sites.values())
+
+    @property
+    def urls(self) -> tuple[str, ...]:
+        return tuple(process.url for process in self.processes if process.url)
+
+    def start(self, process: Process) -> None:
+        written = self.setting.target.env | process.own_env
+        env = process.env | {
+            name: fill_text(text, process.values) for name, text in written.items()
+        }
+        stop_argv = fill_line(process.stop or "", process.values)
+        command = self._sites[process.host].start(process.name, process.argv, env, stop_argv)
+        self.commands.append(command)
+        self.processes.append(process)
+
+    def is_ready(self, process: Process) -> bool:
+        return process.readiness is None or self._sites[process.host].is_ready(process.readiness)
+
+    def failure(self, stage: Stage, reason: str, host: Host | None = None) -> StageFailed:
+        """With the log of the host at fault, or else of the first."""
+        self._log.write_bytes((self._sites[host] if host else self.sites[0]).log())
+        return StageFailed(stage, reason, self._log)
+
+    def fail_if_exited(self, stage: Stage) -> None:
+        for site in self.sites:
+            if ended := site.exited():
+                name, status = ended
+                self._log.write_bytes(site.log())
+                error = last_error(self._log)
+                killed = " (killed, perhaps for lack of memory)" * (status == KILLED_STATUS)
+                advice = _FIT_ADVICE * any(words in error for words in _OUT_OF_MEMORY)
+                reason = f"{name} exited with status {status}{killed}{error}{advice}"
+                raise StageFailed(stage, reason, self._log)
+
+
+@contextmanager
+def serving(
+    arm: Arm,
+    scenario: Scenario,
+    shares: Sequence[Share],
+    workspace: Workspace,
+    log: Path,
+    *,
+    traced: bool,
+) -> Iterator[Running]:
+    """Afterwards `log` holds what every host's processes printed."""
+    temp = workspace.temp / uuid.uuid4().hex[:6]
+    logs: dict[str, bytes] = {}
+
+    def end(site: Site, address: str) -> None:
+        logs[address] = site.end()
+
+    with ExitStack() as begun:
+        hosts: dict[Site, Host] = {}
+        for site in dict.fromkeys(share.site for share in shares):
+            hosts[site] = Host(site.address(), site.begin(arm.name, temp), site.free_port)
+            begun.callback(end, site, hosts[site].address)
+        slots = [Slot(hosts[share.site], share.gpus) for share in shares]
+        traces = temp / "traces" if traced else None
+        setting = Setting(arm.target, scenario, arm.protocol, slots, temp, traces)
+        running = Running({host: site for site, host in hosts.items()}, setting, log)
+        began = time.monotonic()
+        for step in KINDS[arm.target.kind].launch(setting):
+            for process in step:
+                running.start(process)
+            for process in step:
+                _wait_until_ready(process, running, workspace, began)
+        yield running
+    log.write_bytes(
+        b"".join(
+            f"==== {address} ====\n".encode() * (len(logs) > 1) + text
+            for address, text in reversed(logs.items())
+        )
+    )
+
+
+def _ready_timeout_s(setting: Setting) -> float:
+    usual_s, minutes = KINDS[setting.target.kind].ready_timeout_s, setting.scenario.max_minutes
+    limit_s = max(minutes * 60, LEAST_READY_TIMEOUT_S) if minutes else usual_s
+    return setting.target.ready_timeout_s or min(usual_s, limit_s)
+
+
+def _wait_until_ready(
+    process: Process, running: Running, workspace: Workspace, began: float
+) -> None:
+    timeout_s = _ready_timeout_s(running.setting)
+    while not running.is_ready(process):
+        running.fail_if_exited("launch")
+        waited_s = time.monotonic() - began
+        if waited_s > timeout_s:
+            reason = (
+                f"{process.name} never got ready: no {process.readiness} within {timeout_s:g} s. "
+                'Check its port and "ready", or raise "ready_timeout_s".'
+            )
+            raise running.failure("launch", reason, process.host)
+        # Polling more slowly as time passes keeps startup_s within 2% at any scale.
+        workspace.cancelled.wait(min(max(waited_s / 50, 0.01), 0.5))
+        workspace.stop_if_cancelled()

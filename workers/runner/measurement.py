@@ -1,0 +1,96 @@
+"""Load a running launch, with the probes on."""
+
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from perfci.wire.results import Stage
+from workers.failures import during
+from workers.load import client
+from workers.load.job import LoadJob
+from workers.load.result import LoadResult
+from workers.placement.cores import on_client_cores
+from workers.placement.site import Probed
+from workers.probes.engine import EngineSampler, engine_metrics
+from workers.probes.gpus import Reading, gpu_metrics
+from workers.runner.launch import Running
+
+# A dying server breaks its streams a moment before its process is gone.
+EXIT_LAG_S = 0.3
+# An engine's first request may compile kernels or start actors.
+FIRST_REQUEST_TIMEOUT_S = 300
+# GPUs of a run's second host are numbered from 100, and so on.
+GPUS_PER_HOST = 100
+
+
+@dataclass(frozen=True)
+class Measured:
+    load: LoadResult
+    metrics: dict[str, float]
+    readings: list[Reading]
+    disturbance: str | None
+
+
+def warm_up(running: Running, job: LoadJob, cancelled: threading.Event) -> float:
+    """Return the seconds that the load took."""
+    workload = job.workload
+    if running.setting.target.kind != "command":
+        # An engine's health route proves little: readiness ends with a real generation.
+        patient = {
+            "warmup_requests": max(workload.warmup_requests, len(running.setting.slots)),
+            "stall_timeout_s": max(workload.stall_timeout_s, FIRST_REQUEST_TIMEOUT_S),
+        }
+        workload = workload.model_copy(update=patient)
+    if not workload.warmup_requests:
+        return 0.0
+    with during("warm-up"), on_client_cores():
+        load = client.warm_up(replace(job, workload=workload), cancelled)
+    _fail_if_broken("warm-up", load, running)
+    return load.ended_s - load.started_s
+
+
+def measure(running: Running, job: LoadJob, cancelled: threading.Event) -> Measured:
+    for site in running.sites:
+        site.start_probes()
+    engines = [process.engine_url for process in running.processes if process.engine_url]
+    with during("measure"), EngineSampler(engines) as engine, on_client_cores():
+        load = client.measure(job, cancelled)
+    probed = [site.stop_probes() for site in running.sites]
+    _fail_if_broken("measure", load, running)
+    readings = _readings_of(probed)
+    # The final drain is left out, unless the requests went at once and it is nearly all.
+    steady = load.draining_s - load.started_s > (load.ended_s - load.started_s) / 4
+    end_s = load.draining_s if steady else load.ended_s
+    metrics = {
+        **load.metrics,
+        **gpu_metrics(readings, load.started_s, end_s, load.output_tokens),
+        **engine_metrics(engine.scrapes),
+    }
+    # No CPU time means that the work is done outside the tree, as in a container.
+    if (cpu_s := sum(each.server_cpu_s for each in probed)) > 0 and load.output_tokens:
+        metrics["server_cpu_ms_per_token"] = cpu_s * 1000 / load.output_tokens
+    disturbance = next((each.disturbance for each in probed if each.disturbance), None)
+    return Measured(load, metrics, readings, disturbance)
+
+
+def _readings_of(probed: Sequence[Probed]) -> list[Reading]:
+    return [
+        replace(reading, gpu=host * GPUS_PER_HOST + reading.gpu)
+        for host, each in enumerate(probed)
+        for reading in each.readings
+    ]
+
+
+def _fail_if_broken(stage: Stage, load: LoadResult, running: Running) -> None:
+    """Some failed requests are a result, which the error rate shows. These cases are not."""
+    if load.failed:
+        time.sleep(EXIT_LAG_S)
+    running.fail_if_exited(stage)
+    if load.completed and not (load.stalled or load.gave_up):
+        return
+    commonest = next(iter(load.errors), "no answer")
+    what = "the server stopped answering" if load.completed else "every request failed"
+    if load.stalled:
+        what = f"{load.stalled} of the streams stopped"
+    raise running.failure(stage, f"{what}: {commonest}")

@@ -1,0 +1,53 @@
+"""How far a run has come, and how long it has left."""
+
+import time
+from collections.abc import Callable
+
+from perfci.wire.results import Progress
+
+
+class Clock:
+    def __init__(self, report: Callable[[Progress], None] | None) -> None:
+        self._report = report
+        self._planned = self._done = 0
+        self._first_trial_at = self._gpus_taken_at = time.monotonic()
+        self._limit_s: float | None = None
+
+    def gpus_taken(self, max_minutes: float | None) -> None:
+        self._gpus_taken_at = time.monotonic()
+        self._limit_s = max_minutes * 60 if max_minutes else None
+
+    def trials_begin(self, planned: int) -> None:
+        self._planned, self._first_trial_at = planned, time.monotonic()
+
+    def trial_ended(self) -> None:
+        self._done += 1
+
+    def has_time_for(self, trials: int) -> bool:
+        left_s = self._left_s()
+        return left_s is None or not self._done or trials * self._trial_s() <= left_s
+
+    def announce(self, activity: str) -> None:
+        if self._report is None:
+            return
+        remaining_s = None
+        if self._done:
+            needed_s = max(self._planned - self._done, 1) * self._trial_s()
+            left_s = self._left_s()
+            remaining_s = needed_s if left_s is None else min(needed_s, left_s)
+        self._report(
+            Progress(
+                activity=activity,
+                trials_done=self._done,
+                trials_planned=max(self._planned, self._done),
+                remaining_s=remaining_s,
+            )
+        )
+
+    def _trial_s(self) -> float:
+        return (time.monotonic() - self._first_trial_at) / self._done
+
+    def _left_s(self) -> float | None:
+        if self._limit_s is None:
+            return None
+        return max(0.0, self._limit_s - (time.monotonic() - self._gpus_taken_at))

@@ -1,0 +1,101 @@
+"""Build every arm of a plan, before any trial starts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from perfci.suite.model import Target
+from perfci.suite.workload import Protocol
+from perfci.wire.results import ArmName, Plan
+from workers.environments.environment import Environment, Environments
+from workers.environments.locks import LockStore
+from workers.failures import StageFailed, blamed_on
+from workers.servers.kinds import KINDS
+from workers.workspace.cache import key_of
+from workers.workspace.workspace import Workspace
+
+SAME_CODE = (
+    "Base and head run the very same code and packages, so any difference is noise. If they "
+    'should differ, check the subject\'s "install", "repo" and "rev".'
+)
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: ArmName
+    target_name: str
+    target: Target
+    commit: str
+    environment: Environment
+    protocol: Protocol
+    notes: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> str:
+        """Equal for identical arms: the same code, packages, arguments and variables."""
+        return key_of(self.environment.code_key, self.target.model_dump(), self.protocol)
+
+    def __str__(self) -> str:
+        return described(self.target_name, self.commit)
+
+
+def described(target_name: str, commit: str) -> str:
+    return f"{target_name} at {commit[:7]}" if commit else target_name
+
+
+def prepare_arms(
+    plan: Plan, workspace: Workspace, locks: LockStore, announce: Callable[[str], None]
+) -> list[Arm]:
+    environments, scenario = Environments(plan, workspace, locks), plan.scenario
+
+    def prepared(name: ArmName, target_name: str, commit: str, wanted: Protocol | None) -> Arm:
+        announce(f"preparing {described(target_name, commit)}")
+        with blamed_on(name):
+            environment = environments.of(target_name, commit)
+            return _arm(name, target_name, plan.targets[target_name], environment, wanted)
+
+    arms = [prepared("head", scenario.subject, plan.head, None)]
+    protocol = arms[0].protocol
+    if plan.base is not None:
+        base = prepared("base", scenario.subject, plan.base, None)
+        is_same = plan.base != plan.head and base.key == arms[0].key
+        arms.append(replace(base, notes=(SAME_CODE,)) if is_same else base)
+    if scenario.reference is None or (plan.kind == "profile" and plan.base is not None):
+        return arms
+    head_reference = prepared("head-reference", scenario.reference, plan.head, protocol)
+    if plan.base is None:
+        return [*arms, head_reference]
+    base_reference = prepared("base-reference", scenario.reference, plan.base, protocol)
+    if base_reference.key != head_reference.key:
+        return [*arms, head_reference, base_reference]
+    return [*arms, head_reference] if plan.run_shared_reference else arms
+
+
+def _arm(
+    name: ArmName,
+    target_name: str,
+    target: Target,
+    environment: Environment,
+    subject_protocol: Protocol | None,
+) -> Arm:
+    kind = KINDS[target.kind]
+    if target.kind != "command" and target.kind not in environment.inventory.engines:
+        source = target.installed_by or target_name
+        raise StageFailed(
+            "install",
+            f'the environment of "{source}" has no {target.kind} package. Add it to "install".',
+        )
+    protocol = target.protocol or subject_protocol or kind.protocol
+    if not kind.speaks(environment, protocol):
+        if target.protocol:
+            reason = f'this {target.kind} has no "{protocol}" server. Choose another "protocol".'
+            raise StageFailed("launch", reason)
+        protocol = kind.protocol
+    notes = []
+    if subject_protocol not in (None, protocol):
+        notes.append(
+            f"Not like for like: the reference speaks {protocol} and the subject "
+            f"{subject_protocol}, so the overhead includes the difference between the two."
+        )
+    # A target with its own "repo" or "rev" is at another commit than the project.
+    commit = environment.values["commit"]
+    return Arm(name, target_name, target, commit, environment, protocol, tuple(notes))

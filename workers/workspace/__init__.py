@@ -1,0 +1,1 @@
+"""What a run may touch: scratch folders, caches, variables and the sandbox."""

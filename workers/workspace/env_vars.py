@@ -1,0 +1,51 @@
+"""The environment variables that builds and servers get. docs/suites.md lists them."""
+
+import os
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from perfci.system.git import without_credentials
+from perfci.wire.masking import is_secret_name
+
+_PASSED_THROUGH = (
+    *("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_*", "TZ", "XDG_CACHE_HOME", "XDG_CONFIG_HOME"),
+    *("LD_LIBRARY_PATH", "CC", "CXX", "MAX_JOBS", "PYENV_*"),
+    *("HF_*", "HUGGING_FACE_HUB_TOKEN", "UV_*", "PIP_*", "CUDA_*", "NCCL_*", "NVIDIA_*"),
+    *("*_PROXY", "*_proxy", "SSL_CERT_*", "*_CA_BUNDLE"),
+)
+
+NO_USAGE_REPORTS = {"VLLM_NO_USAGE_STATS": "1", "RAY_USAGE_STATS_ENABLED": "0", "DO_NOT_TRACK": "1"}
+
+
+def host_variables(*, trusted: bool) -> dict[str, str]:
+    """What the host passes through: never perfci's settings, and no secret to untrusted code."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if any(fnmatchcase(name, pattern) for pattern in _PASSED_THROUGH)
+        and not name.startswith("PERFCI_")
+        and (trusted or not (is_secret_name(name) or without_credentials(value) != value))
+    }
+
+
+def paths_in(variables: Mapping[str, str]) -> list[Path]:
+    """Of the XDG folders, which hold all of a user's programs' files, there is no need."""
+    values = (value for name, value in variables.items() if not name.startswith("XDG_"))
+    return [Path(word) for value in values for word in value.split(":") if word.startswith("/")]
+
+
+def hugging_face_paths() -> list[Path]:
+    """Where models are cached, and where `hf auth login` keeps its token."""
+    home = os.environ.get("HF_HOME") or _xdg_folder("CACHE") / "huggingface"
+    more = (os.environ.get(name) for name in ("HF_HUB_CACHE", "HF_TOKEN_PATH"))
+    return [Path(path).expanduser().absolute() for path in (home, *more) if path]
+
+
+def index_settings() -> list[Path]:
+    """They may hold an index's password."""
+    return [_xdg_folder("CONFIG") / name for name in ("uv", "pip")]
+
+
+def _xdg_folder(kind: str) -> Path:
+    return Path(os.environ.get(f"XDG_{kind}_HOME") or Path.home() / f".{kind.lower()}").absolute()

@@ -1,0 +1,211 @@
+"""What one run may touch: its scratch folders, the caches, and the sandbox around them."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import uuid
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from perfci.errors import BadInput, Cancelled
+from perfci.system.home import home_dir
+from perfci.system.processes import ProcessTree
+from perfci.wire.masking import Secrets
+from perfci.wire.results import Stage
+from workers.failures import StageFailed, clipped_log, last_error
+from workers.workspace.cache import Store
+from workers.workspace.env_vars import (
+    NO_USAGE_REPORTS,
+    host_variables,
+    hugging_face_paths,
+    index_settings,
+    paths_in,
+)
+from workers.workspace.sandbox import may_show, sandbox_available, sandboxed, sandboxes_all_code
+from workers.workspace.temp_folder import temp_folder
+
+DEFAULT_CACHE_GIB = 60
+# Building vLLM's kernels from source takes hours on a small host.
+STEP_TIMEOUT_S = 4 * 3600
+# With these, what starts the sandbox would load a library of the checkout's while still outside.
+_LOADER_VARIABLES = ("LD_", "GCONV_PATH", "LOCPATH")
+
+
+class Workspace:
+    def __init__(
+        self,
+        held: ExitStack,
+        *,
+        trusted: bool,
+        sandbox: bool,
+        cancelled: threading.Event,
+        temp: Path | None,
+    ) -> None:
+        self.trusted, self.sandbox = trusted, sandbox
+        self.cancelled = cancelled
+        self.shared = Store(home_dir("environments"), held)
+        root = self.shared.hold(f"run-{uuid.uuid4().hex[:12]}")
+        held.callback(shutil.rmtree, root, ignore_errors=True)
+        # `records` is out of sandboxed code's reach, so it cannot swap a log for a link.
+        self.records, self.scratch = root / "records", root / "scratch"
+        self.records.mkdir(parents=True)
+        self.scratch.mkdir()
+        self.store = self.shared if trusted else Store(self.scratch, held)
+        self.temp = held.enter_context(temp_folder(temp))
+        self._readable = {Path(sys.prefix), Path(sys.base_prefix), Path(find_uv_bin())}
+        # The entries of the shared store that trusted code may write to in a sandbox.
+        self._opened: set[Path] = set()
+        self.variables = host_variables(trusted=trusted) | NO_USAGE_REPORTS
+        if trusted and sandbox:
+            self.show(*paths_in(self.variables), *index_settings())
+        self.secrets = Secrets()
+        self.secrets.learn((), self.variables)
+        self.variables["TMPDIR"] = str(self.temp)
+        self.variables.setdefault("UV_CACHE_DIR", str(home_dir("uv")))
+        if not trusted:
+            self.variables["UV_CACHE_DIR"] = str(self.scratch / "uv")
+
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.scratch))
+
+    def new_records_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.records))
+
+    def show(self, *paths: Path) -> None:
+        """Let sandboxed code read these, unless they are perfci's own."""
+        outside = (path for path in paths if not path.is_relative_to(self.scratch))
+        self._readable.update(filter(may_show, outside) if self.sandbox else ())
+
+    def open_up(self, folder: Path) -> Path:
+        """Let trusted code write here, as it could with no sandbox."""
+        if self.trusted:
+            self._opened.add(folder)
+        return folder
+
+    def start(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        cwd: Path,
+        log: Path,
+        stop_argv: Sequence[str] = (),
+        cores: Collection[int] = (),
+    ) -> ProcessTree:
+        """Every build and server starts here."""
+        env = {**self.variables, **env}
+        self.secrets.learn([*argv, *stop_argv], env)
+        if self.sandbox:
+            loader = {name: env.pop(name) for name in [*env] if name.startswith(_LOADER_VARIABLES)}
+            env |= {name: self.variables[name] for name in loader.keys() & self.variables.keys()}
+            argv = self._confined(argv, cwd, loader)
+            stop_argv, cwd = stop_argv and self._confined(stop_argv, cwd, loader), Path("/")
+        return ProcessTree(argv, env=env, cwd=cwd, log_path=log, stop_argv=stop_argv, cores=cores)
+
+    def _confined(self, argv: Sequence[str], cwd: Path, variables: dict[str, str]) -> list[str]:
+        writable, hidden = [self.scratch, self.temp, *self._opened], []
+        if self.trusted:
+            uv_cache = Path(self.variables["UV_CACHE_DIR"]).absolute()
+            uv_cache.mkdir(parents=True, exist_ok=True)
+            writable += [uv_cache, *hugging_face_paths()]
+        else:
+            hidden = [*hugging_face_paths(), *index_settings()]
+        paths = {"readable": self._readable, "writable": writable, "hidden": hidden}
+        return sandboxed(argv, cwd=cwd, variables=variables, **paths)
+
+    def fail_if_tampered_with(self, stage: Stage) -> None:
+        """Call when sandboxed code has ended: perfci reads and writes here with its own rights."""
+        if not self.sandbox:
+            return
+        scratch, root = self.scratch.resolve(), self.shared.root
+        entries = [folder.resolve() for folder in self._opened if folder.parent == root]
+        for folder, pattern in [(scratch, "*"), (scratch, "*/*"), *((e, "*") for e in entries)]:
+            for path in folder.glob(pattern):
+                if not Path(os.path.realpath(path)).is_relative_to(folder) or path.is_fifo():
+                    name = path.relative_to(folder)
+                    raise StageFailed(stage, f"the code made {name} lead out of its sandbox")
+
+    def stop_if_cancelled(self) -> None:
+        if self.cancelled.is_set():
+            raise Cancelled("the run was cancelled")
+
+    def run(
+        self,
+        stage: Stage,
+        doing: str,
+        argv: Sequence[str | Path],
+        cwd: Path,
+        env: Mapping[str, str],
+    ) -> str:
+        """Run one step of a build to its end, and return what it printed."""
+        log = self.records / "step.log"
+        log.unlink(missing_ok=True)
+        deadline = time.monotonic() + STEP_TIMEOUT_S
+        with self.start([str(word) for word in argv], env, cwd, log) as step:
+            while (status := step.wait(0.1)) is None and time.monotonic() < deadline:
+                self.stop_if_cancelled()
+        self.fail_if_tampered_with(stage)
+        if status == 0:
+            return log.read_text(errors="replace")
+        log.write_bytes(clipped_log(log, self.secrets))
+        if status is None:
+            raise StageFailed(stage, f"{doing} took over {STEP_TIMEOUT_S // 3600} h", log)
+        raise StageFailed(stage, f"{doing} failed with status {status}{last_error(log)}", log)
+
+    def entry(self, name: str, build: Callable[[Path], object]) -> Path:
+        """A folder of the store, which sandboxed code writes to only while it is being built."""
+        folder = self.store.entry(name, lambda folder: build(self.open_up(folder)))
+        self._opened.discard(folder)
+        self.show(folder)
+        return folder
+
+    def layer(self, name: str, build: Callable[[Path], object]) -> Path:
+        """Untrusted code reads a shared layer where there is one, and never makes one."""
+        folder = self.shared.existing(name) or self.entry(name, build)
+        self.show(folder)
+        return folder
+
+
+@contextmanager
+def open_workspace(
+    *, trusted: bool, cancelled: threading.Event, temp: Path | None = None, sandbox: bool = False
+) -> Iterator[Workspace]:
+    """The hosts of one run share the path of `temp`, as the nodes of a Ray cluster must."""
+    sandbox = sandboxes_all_code() or sandbox or not trusted
+    if sandbox and not sandbox_available():
+        raise StageFailed(
+            "placement", "this code runs only in a sandbox; install bubblewrap on this worker"
+        )
+    with ExitStack() as held:
+        workspace = Workspace(
+            held, trusted=trusted, sandbox=sandbox, cancelled=cancelled, temp=temp
+        )
+        _prune(workspace.shared)
+        try:
+            yield workspace
+        except StageFailed as error:
+            # A reason may quote a server's answer, or a line of the suite.
+            reason = workspace.secrets.masked(error.failure.reason)
+            error.failure, error.args = (
+                error.failure.model_copy(update={"reason": reason}),
+                (reason,),
+            )
+            raise
+
+
+def _prune(store: Store) -> None:
+    setting = os.environ.get("PERFCI_CACHE_GIB") or str(DEFAULT_CACHE_GIB)
+    try:
+        max_bytes = float(setting) * 2**30
+    except ValueError:
+        raise BadInput(f'PERFCI_CACHE_GIB must be a number of GiB, not "{setting}"') from None
+    if any(name.startswith("layer-") for name in store.prune(max_bytes)):
+        # A layer's files are hard links into uv's cache, which would keep their space.
+        clean = [find_uv_bin(), "cache", "clean", "--cache-dir", str(home_dir("uv"))]
+        subprocess.run(clean, capture_output=True, env={**os.environ, "UV_LOCK_TIMEOUT": "5"})
