@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+# A healthy gap can be zero, so its percentages are of the device's step plus the gap.
+STEP_GAP = "step_gap_ms"
+
 
 @dataclass(frozen=True)
 class Metric:
@@ -13,11 +16,11 @@ class Metric:
     worse_word: str
     better_word: str
 
-    def worsening_pct(self, base: float, head: float) -> float | None:
-        """How much worse head is than base; None when base is zero."""
-        if base == 0:
+    def worsening_pct(self, base: float, head: float, offset: float = 0) -> float | None:
+        """How much worse head is than base; None when base is zero. See Scenario.offset_of."""
+        if base + offset == 0:
             return None
-        change_pct = (head / base - 1) * 100
+        change_pct = ((head + offset) / (base + offset) - 1) * 100
         return change_pct if self.higher_is_worse else -change_pct
 
 
@@ -39,6 +42,8 @@ _TABLE = [
     Metric("gpu_clock_mean_mhz", "GPU clock", "MHz", False, "lower", "higher"),
     Metric("joules_per_token", "energy per token", "J", True, "higher", "lower"),
     Metric("server_cpu_ms_per_token", "server CPU per token", "ms", True, "higher", "lower"),
+    Metric("server_memory_peak_mib", "peak server memory", "MiB", True, "higher", "lower"),
+    Metric(STEP_GAP, "gap between steps", "ms", True, "longer", "shorter"),
     Metric("startup_s", "start-up time", "s", True, "slower", "faster"),
     # From vLLM's own /metrics.
     Metric("queue_mean_requests", "waiting requests", "requests", True, "higher", "lower"),

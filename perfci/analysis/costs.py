@@ -41,7 +41,7 @@ def cost_of(
         )
         for metric in scenario.watch
     )
-    track = gpu_hours(2 if scenario.reference else 1, scenario.rounds)
+    track = gpu_hours(2 if scenario.reference else 1, scenario.track_rounds)
     compare = gpu_hours(2, usual_rounds)
     by_trigger = {
         "push": pushes_a_day * track,

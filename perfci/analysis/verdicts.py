@@ -130,7 +130,7 @@ def _criteria(plan: Plan) -> Criteria:
     scenario = plan.scenario
     return Criteria(
         min_effect_pct={metric: scenario.min_effect_pct_of(metric) for metric in scenario.watch},
-        max_rounds=scenario.max_rounds if plan.kind == "compare" else scenario.rounds,
+        max_rounds=scenario.max_rounds if plan.kind == "compare" else scenario.track_rounds,
         known_noise_pct=plan.known_noise_pct,
         tests=len(set(scenario.watch) - {ERROR_RATE}),
     )

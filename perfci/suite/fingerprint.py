@@ -8,8 +8,9 @@ from perfci.suite.model import Scenario, Target
 # Keys that decide when and how long to measure, or how to judge, but not what is measured.
 _SCENARIO_POLICY = {
     *("name", "subject", "reference", "on", "rounds", "max_rounds", "max_minutes"),
-    *("min_effect_pct", "max_overhead_pct", "watch", "labels"),
+    *("min_effect_pct", "max_overhead_pct", "watch", "labels", "stands_for"),
 }
+_TARGET_POLICY = {"installed_by", "fronts", "ready_timeout_s", "build_timeout_s"}
 
 
 def fingerprint(scenario: Scenario, targets: dict[str, Target]) -> str:
@@ -19,8 +20,9 @@ def fingerprint(scenario: Scenario, targets: dict[str, Target]) -> str:
         if name is None:
             return None
         target = targets[name]
-        keys = target.model_dump(exclude_defaults=True, exclude={"installed_by", "ready_timeout_s"})
-        return [keys, described(target.installed_by)]
+        keys = target.model_dump(exclude_defaults=True, exclude=_TARGET_POLICY)
+        behind = [described(target.fronts)] if target.fronts else []
+        return [keys, described(target.installed_by), *behind]
 
     measured = [
         scenario.model_dump(exclude_defaults=True, exclude={*_SCENARIO_POLICY, "workload"}),

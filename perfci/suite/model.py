@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, StrictInt
 
+from perfci.metrics import STEP_GAP
 from perfci.suite.table import Table
 from perfci.suite.workload import Protocol, Workload
 
@@ -41,6 +42,8 @@ class Project(Table):
     poll_s: float = Field(60, ge=0)
     pull_requests: Literal["all", "requested"] = "all"
     pull_request_label: str = "perfci"
+    # Whether draft pull requests are checked.
+    drafts: bool = True
     # Globs. A commit that touches none of `paths`, or only `ignore_paths`, is not measured.
     paths: tuple[str, ...] = ()
     ignore_paths: tuple[str, ...] = ()
@@ -67,6 +70,14 @@ class Target(Table):
     constraints: tuple[str, ...] = ()
     overrides: tuple[str, ...] = ()
     exclude_newer: str | None = None
+    # For building the checkout's own packages, where they do not declare it themselves.
+    build_requires: tuple[str, ...] = ()
+    # The longest that one step of an install or a build may take.
+    build_timeout_s: float | None = Field(None, gt=0)
+    # A container image, in place of an install. It may hold {commit}.
+    image: str | None = Field(None, min_length=1)
+    # Another target, before all of whose instances this command runs once.
+    fronts: str | None = None
     repo: str | None = None
     rev: str | None = None
     submodules: bool = False
@@ -95,14 +106,29 @@ class Scenario(Table):
     labels: tuple[Label, ...] = Field((), max_length=MAX_LABELS)
     # What is not real here, in words; shown wherever this scenario's results are.
     simulated: str | None = None
+    device: Literal["simulated"] | None = None
+    # How long the simulated device takes for one step.
+    step_ms: float = Field(20, ge=1, le=10_000, strict=True)
+    # The GPU scenario whose faults may be searched for in this simulated one.
+    stands_for: str | None = None
     on: tuple[Trigger, ...] = ("push", "pull_request")
-    rounds: StrictInt = Field(3, ge=1, le=200)
+    # Of a track run. With "auto", as few as the series' noise allows.
+    rounds: Annotated[StrictInt, Field(ge=1, le=200)] | Literal["auto"] = 3
     max_rounds: StrictInt = Field(30, ge=1, le=200)
     max_minutes: float | None = Field(None, gt=0)
     min_effect_pct: Percent | dict[str, Percent] | None = None
     max_overhead_pct: float | None = Field(None, ge=0)
     watch: tuple[str, ...] = Field(DEFAULT_WATCH, min_length=1)
     workload: Workload = Workload()
+
+    @property
+    def track_rounds(self) -> int:
+        """The rounds that a track run takes. With "auto", the service asks for more in doubt."""
+        return 1 if self.rounds == "auto" else self.rounds
+
+    def offset_of(self, metric: str) -> float:
+        """What is added to both values of this metric before a percentage is taken of them."""
+        return self.step_ms if metric == STEP_GAP else 0.0
 
     def min_effect_pct_of(self, metric: str) -> float:
         """The smallest change of this metric that matters."""
@@ -123,7 +149,8 @@ class Suite(Table):
     scenarios: dict[str, Scenario]
 
     def targets_of(self, scenario: Scenario) -> dict[str, Target]:
-        """The subject, the reference, and the targets that install them."""
+        """The subject, the reference, the engines behind them, and what installs each."""
         names = [name for name in (scenario.subject, scenario.reference) if name]
+        names += [engine for name in names if (engine := self.targets[name].fronts)]
         names += [installer for name in names if (installer := self.targets[name].installed_by)]
         return {name: self.targets[name] for name in names}

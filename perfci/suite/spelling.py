@@ -14,9 +14,9 @@ RawTable = dict[str, Any]
 
 _LISTS = {
     *("notify", "paths", "ignore_paths", "install", "constraints", "overrides"),
-    *("on", "watch", "labels"),
+    *("build_requires", "on", "watch", "labels"),
 }
-_KEYWORDS = {"kind", "protocol", "on", "watch", "labels", "pull_requests"}
+_KEYWORDS = {"kind", "protocol", "on", "watch", "labels", "pull_requests", "device", "rounds"}
 _SHELL_LINES = {"command", "args", "engine_args", "build", "stop"}
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://|[^/]+:", re.IGNORECASE)
 _EXPLICIT_PATH = re.compile(r"\.\.?(/|$)|~")

@@ -19,6 +19,8 @@ Outcome = Literal["regressed", "failed", "inconclusive", "improved", "unchanged"
 Stage = Literal[
     "placement", "checkout", "install", "build", "model", "launch", "warm-up", "measure", "worker"
 ]
+# What was out of reach: a git remote, a package index, a model hub or an image registry.
+Outage = Literal["remote", "index", "hub", "registry"]
 # Far past anything real, yet safe to add, divide and square.
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Figure = Annotated[float, Field(gt=-1e100, lt=1e100)]
@@ -56,6 +58,11 @@ class Plan(Value):
     run_shared_reference: bool = True
     # One trial's relative standard deviation on this testbed, by metric, where history knows it.
     known_noise_pct: dict[str, float] = {}
+    # The share of this testbed's trials that are outliers, by metric, where history knows it.
+    known_outlier_pct: dict[str, float] = {}
+    # Versions, by package, that replace what each side's commit would install.
+    base_pins: dict[str, str] = {}
+    head_pins: dict[str, str] = {}
 
 
 class Testbed(Value):
@@ -103,7 +110,13 @@ class Trial(Value):
     notes: tuple[str, ...] = ()
     # Why this trial's round does not count, and was repeated. Never because of its figures.
     void: str | None = None
+    # Whether it is void because other processes kept the host's CPUs from the server.
+    host_busy: bool = False
+    # To a few fixed prompts at temperature 0, sent outside the measured window.
+    answers: tuple[str, ...] = ()
     commands: tuple[Command, ...] = ()
+    # The digest of the container image that ran.
+    image: str | None = None
     packages: dict[str, str] = {}
     testbed: Testbed
     gpus: Count = 0
@@ -139,6 +152,15 @@ class Change(Value):
     outcome: Outcome
 
 
+class SlowLaunches(Value):
+    """Outliers that fell on head's side more often than chance allows."""
+
+    count: Count
+    of_rounds: Count
+    # The typical change in those rounds, in the metric's own direction.
+    change_pct: float
+
+
 class Verdict(Value):
     outcome: Outcome
     rounds: Count
@@ -162,6 +184,18 @@ class Verdict(Value):
     noise_pct: dict[str, float] = {}
     # Each arm's typical value of every metric that it measured.
     typical: dict[ArmName, dict[str, Figure]] = {}
+    # By watched metric: the rounds (Trial.round) that its estimate leaves out as outliers.
+    outlier_rounds: dict[str, tuple[Count, ...]] = {}
+    # By watched metric, where head is much worse in only some of its launches.
+    slow_launches: dict[str, SlowLaunches] = {}
+    # The rounds that were void and repeated, each with why.
+    void_rounds: dict[int, str] = {}
+    # Other processes took so much of the host that too few rounds counted for a verdict.
+    host_too_busy: bool = False
+    # Head answered the fixed prompts otherwise than base, which agreed with itself.
+    answers_differ: bool = False
+    # Each arm's typical output tokens in a trial, where the server chose lengths and they differ.
+    output_tokens: dict[ArmName, Count] = {}
 
 
 class Failure(Value):
@@ -170,6 +204,10 @@ class Failure(Value):
     # None when no arm is to blame, as when the host lacks GPUs.
     arm: ArmName | None = None
     log_tail: str = ""
+    # Set where something outside failed. That says nothing of the commit, so the run is repeated.
+    outage: Outage | None = None
+    # The commit has no image or wheel yet, as while its own CI still builds one.
+    not_published: bool = False
 
 
 class Progress(Value):

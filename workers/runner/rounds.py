@@ -91,7 +91,7 @@ def _bench(
 
 def _measure_rounds(bench: Bench, clock: Clock, trials: list[Trial], keep: _Keep) -> None:
     plan, arms = bench.prepared.plan, bench.prepared.arms
-    most = plan.scenario.rounds if plan.kind == "track" else plan.scenario.max_rounds
+    most = plan.scenario.track_rounds if plan.kind == "track" else plan.scenario.max_rounds
     bound = most if plan.kind == "track" else f"at most {most}"
     clock.trials_begin(most * len(arms))
     void_in_a_row = 0
