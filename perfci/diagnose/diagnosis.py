@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from perfci.diagnose import gpu_idle
 from perfci.diagnose.causes.case import Case
 from perfci.diagnose.causes.ranking import causes_of
-from perfci.diagnose.differences import compare_profiles, ranked_findings
 from perfci.diagnose.evidence import Evidence
-from perfci.diagnose.findings import Comparison, Finding
-from perfci.diagnose.flame import flame_nodes
 from perfci.diagnose.frames import Frame
-from perfci.diagnose.idle import includes_idle
 from perfci.diagnose.settings import effective_settings, value_differences
-from perfci.diagnose.stacks import Profile, read_stacks
-from perfci.diagnose.touched import ReadFile, touched_test
+from perfci.diagnose.stacks.differences import compare_profiles, ranked_findings
+from perfci.diagnose.stacks.findings import Comparison, Finding
+from perfci.diagnose.stacks.flame import flame_nodes
+from perfci.diagnose.stacks.idle import includes_idle
+from perfci.diagnose.stacks.profile import Profile, read_stacks
+from perfci.diagnose.stacks.touched import ReadFile, touched_test
 from perfci.diagnose.traces import read_trace
 from perfci.errors import BadInput
 from perfci.wire.diagnosis import Diagnosis, Side

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from perfci.diagnose.profile_files import kind_of
-from perfci.diagnose.stacks import read_stacks
+from perfci.diagnose.stacks.profile import read_stacks
 from perfci.diagnose.trace_events import trace_events
 from perfci.errors import BadInput
 from perfci.wire.results import Command

@@ -16,7 +16,7 @@ from typing import Self
 
 import psutil
 
-from perfci.diagnose.stacks import annotated_thread, program_name
+from perfci.diagnose.stacks.profile import annotated_thread, program_name
 from perfci.system.processes import ProcessTree
 
 ATTACH_TIMEOUT_S = 10

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from perfci.diagnose.evidence import Evidence
-from perfci.diagnose.findings import Comparison, Finding
+from perfci.diagnose.stacks.findings import Comparison, Finding
 from perfci.wire.diagnosis import Side, ValueDifference
 
 

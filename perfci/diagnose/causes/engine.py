@@ -7,7 +7,7 @@ from statistics import median
 from perfci.diagnose.amounts import sigmas
 from perfci.diagnose.causes.case import Case
 from perfci.diagnose.causes.functions import SYNCHRONOUS_OUTPUT
-from perfci.diagnose.work import Work
+from perfci.diagnose.stacks.work import Work
 from perfci.wire.diagnosis import Cause
 
 LOST_CUDA_GRAPHS = "lost-cuda-graphs"

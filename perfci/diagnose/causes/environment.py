@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from perfci.diagnose.causes.case import Case
-from perfci.diagnose.findings import Finding
+from perfci.diagnose.stacks.findings import Finding
 from perfci.wire.diagnosis import Cause, ValueDifference
 
 MAX_NAMED = 3

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from perfci.diagnose import roles
 from perfci.diagnose.amounts import largest, totals
 from perfci.diagnose.causes.case import Case
-from perfci.diagnose.findings import Finding
 from perfci.diagnose.settings import logged_settings
+from perfci.diagnose.stacks.findings import Finding
 from perfci.wire.diagnosis import Cause
 
 SYNCHRONOUS_OUTPUT = "synchronous-output-processing"

@@ -4,7 +4,7 @@ from perfci.diagnose import roles
 from perfci.diagnose.causes import dispatch, engine, environment
 from perfci.diagnose.causes.case import Case
 from perfci.diagnose.causes.functions import RPC_OVERHEAD, SYNCHRONOUS_OUTPUT, cause_of
-from perfci.diagnose.findings import Finding
+from perfci.diagnose.stacks.findings import Finding
 from perfci.diagnose.text import NO_CAUSE
 from perfci.wire.diagnosis import Cause
 

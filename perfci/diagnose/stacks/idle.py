@@ -7,7 +7,7 @@ from typing import NamedTuple
 from perfci.diagnose import roles
 from perfci.diagnose.amounts import largest, totals
 from perfci.diagnose.frames import Frame, Stack
-from perfci.diagnose.stacks import Profile, Sample, Thread
+from perfci.diagnose.stacks.profile import Profile, Sample, Thread
 
 # Shares of a thread's samples in one function.
 MOSTLY = 0.5

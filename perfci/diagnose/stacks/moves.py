@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 
 from perfci.diagnose import roles
 from perfci.diagnose.amounts import largest, sigmas, totals
-from perfci.diagnose.findings import Comparison, Finding, callers_of, difference_of, lane_of
 from perfci.diagnose.frames import Frame
-from perfci.diagnose.overlap import Overlap, device_test, overlap_in
-from perfci.diagnose.work import Call, Work
+from perfci.diagnose.stacks.findings import Comparison, Finding, callers_of, difference_of, lane_of
+from perfci.diagnose.stacks.overlap import Overlap, device_test, overlap_in
+from perfci.diagnose.stacks.work import Call, Work
 
 MAX_MOVES = 3
 MIN_SHARE = 0.002

@@ -14,8 +14,8 @@ from typing import NamedTuple
 from perfci.diagnose import roles
 from perfci.diagnose.amounts import largest, totals
 from perfci.diagnose.frames import Frame, Stack
-from perfci.diagnose.idle import Lane
-from perfci.diagnose.work import Call, Work
+from perfci.diagnose.stacks.idle import Lane
+from perfci.diagnose.stacks.work import Call, Work
 
 MIN_PEER_SAMPLES = 20
 # Fewer samples than this may be missing from the other side by chance.

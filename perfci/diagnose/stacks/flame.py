@@ -6,10 +6,10 @@ from typing import Literal
 
 from perfci.diagnose import roles
 from perfci.diagnose.amounts import sigmas, totals
-from perfci.diagnose.findings import Comparison
 from perfci.diagnose.frames import Frame, Stack
-from perfci.diagnose.idle import Lane
-from perfci.diagnose.work import Call
+from perfci.diagnose.stacks.findings import Comparison
+from perfci.diagnose.stacks.idle import Lane
+from perfci.diagnose.stacks.work import Call
 from perfci.wire.diagnosis import FlameNode
 
 MAX_BOXES = 300

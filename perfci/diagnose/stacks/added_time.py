@@ -10,9 +10,9 @@ from functools import cache
 
 from perfci.diagnose import roles
 from perfci.diagnose.amounts import largest, totals
-from perfci.diagnose.findings import Comparison
 from perfci.diagnose.frames import Stack
-from perfci.diagnose.work import Call
+from perfci.diagnose.stacks.findings import Comparison
+from perfci.diagnose.stacks.work import Call
 
 
 def added_time(sides: Comparison) -> dict[Call, float]:

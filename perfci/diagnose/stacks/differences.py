@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from perfci.diagnose.findings import Comparison, Finding
 from perfci.diagnose.frames import Frame
-from perfci.diagnose.growth import grown_functions
-from perfci.diagnose.moves import moved_functions, recalled_functions
-from perfci.diagnose.scale import scale_between
-from perfci.diagnose.stacks import Profile
-from perfci.diagnose.work import Work, work_in
+from perfci.diagnose.stacks.findings import Comparison, Finding
+from perfci.diagnose.stacks.growth import grown_functions
+from perfci.diagnose.stacks.moves import moved_functions, recalled_functions
+from perfci.diagnose.stacks.profile import Profile
+from perfci.diagnose.stacks.scale import scale_between
+from perfci.diagnose.stacks.work import Work, work_in
 
 MAX_DIFFERENCES = 10
 

@@ -6,9 +6,9 @@ from typing import Literal
 
 from perfci.diagnose.amounts import largest, totals
 from perfci.diagnose.frames import Frame, Stack
-from perfci.diagnose.idle import Lane
-from perfci.diagnose.scale import Scale
-from perfci.diagnose.work import Call, Work
+from perfci.diagnose.stacks.idle import Lane
+from perfci.diagnose.stacks.scale import Scale
+from perfci.diagnose.stacks.work import Call, Work
 from perfci.wire.diagnosis import StackDifference
 
 CALLERS_SHOWN = 4

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from perfci.diagnose import roles
 from perfci.diagnose.amounts import largest, totals
-from perfci.diagnose.findings import Comparison
 from perfci.diagnose.frames import Frame
-from perfci.diagnose.work import Call, Work
+from perfci.diagnose.stacks.findings import Comparison
+from perfci.diagnose.stacks.work import Call, Work
 
 # With no telling name, the device step is a thread's largest function, if it fills this much.
 DEVICE_SHARE = 0.25

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 
 from perfci.diagnose import roles
-from perfci.diagnose.added_time import added_time
 from perfci.diagnose.amounts import largest, sigmas, totals
-from perfci.diagnose.findings import Comparison, Finding, difference_of, lane_of
 from perfci.diagnose.frames import Frame
-from perfci.diagnose.work import Call, inclusive_time
+from perfci.diagnose.stacks.added_time import added_time
+from perfci.diagnose.stacks.findings import Comparison, Finding, difference_of, lane_of
+from perfci.diagnose.stacks.work import Call, inclusive_time
 
 MAX_SEARCHES = 12
 # To be listed at all.

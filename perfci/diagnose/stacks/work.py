@@ -11,8 +11,8 @@ from typing import NamedTuple
 from perfci.diagnose import roles
 from perfci.diagnose.amounts import totals
 from perfci.diagnose.frames import Frame, Stack, is_plumbing
-from perfci.diagnose.idle import Lane, samples_per_thread, sleeps_in
-from perfci.diagnose.stacks import Profile, Sample
+from perfci.diagnose.stacks.idle import Lane, samples_per_thread, sleeps_in
+from perfci.diagnose.stacks.profile import Profile, Sample
 
 
 class Call(NamedTuple):
