@@ -6,7 +6,13 @@ from statistics import fmean
 
 from perfci.errors import PerfciError
 from perfci.stats.failed_requests import ERROR_RATE
-from perfci.stats.paired import FEWEST_TO_TELL_WILD, Estimate, log_ratios, trial_noise_pct
+from perfci.stats.paired import (
+    FEWEST_TO_TELL_WILD,
+    Estimate,
+    log_ratios,
+    trial_noise_pct,
+    with_offset,
+)
 from perfci.stats.resolution import expected_rounds, resolvable_pct
 from perfci.suite.model import Scenario
 from perfci.wire.base import Value
@@ -80,15 +86,16 @@ def calibrate(scenario: Scenario, trials: Collection[Trial]) -> Calibration:
         metrics={
             metric: _metric_noise(scenario, metric, ratios, minutes)
             for metric in names
-            if metric != ERROR_RATE and len(ratios := _ratios(rounds, metric)) >= 2
+            if metric != ERROR_RATE and len(ratios := _ratios(scenario, rounds, metric)) >= 2
         },
     )
 
 
-def _ratios(rounds: Sequence[Round], metric: str) -> list[float]:
+def _ratios(scenario: Scenario, rounds: Sequence[Round], metric: str) -> list[float]:
+    offset = scenario.offset_of(metric)
     return log_ratios(
-        [by_arm["base"].metrics.get(metric) for by_arm in rounds],
-        [by_arm["head"].metrics.get(metric) for by_arm in rounds],
+        with_offset((by_arm["base"].metrics.get(metric) for by_arm in rounds), offset),
+        with_offset((by_arm["head"].metrics.get(metric) for by_arm in rounds), offset),
     )
 
 

@@ -65,6 +65,7 @@ def review_series(
     *,
     is_overhead: bool = False,
     arrived: int | None = None,
+    offset: float = 0.0,
 ) -> Review:
     """Review a series: for each commit in order, the value of each of its rounds.
 
@@ -72,13 +73,14 @@ def review_series(
     `arrived`: it is then suspected even if it is a lone trial that its successors contradict.
     Indices are positions in `points`; one with no finite value is skipped. An overhead is in
     percent, positive when the subject is worse, and `metric` is the one that it is an overhead of.
+    `offset` is the scenario's `offset_of` the metric; an overhead has it in its values already.
     """
     finite = ([v for v in point if v is not None and abs(v) < _LARGEST] for point in points)
     rounds = {index: values for index, values in enumerate(finite) if values}
     if not rounds:
         return Review((), (), None)
     # An overhead becomes the subject as a percentage of its reference, so that sizes are relative.
-    origin = 100 if is_overhead else 0
+    origin = 100 if is_overhead else offset
     sign = -1 if is_overhead and not metric.higher_is_worse else 1
     medians = [
         origin + sign * median(rounds[i]) if i in rounds else None for i in range(len(points))
@@ -95,7 +97,9 @@ def review_series(
         for index, values in rounds.items()
     }
     suspicions = _suspicions(logs, metric, 100 * math.log1p(min_effect_pct / 100), arrived)
-    return Review(change_points, suspicions, None if origin else _trial_noise(list(logs.values())))
+    is_relative = not is_overhead and metric.name != "error_rate_pct"
+    noise_pct = _trial_noise(list(logs.values())) if is_relative else None
+    return Review(change_points, suspicions, noise_pct)
 
 
 def is_pursued(suspicion: Suspicion, pursued: Iterable[tuple[int, int, Direction]]) -> bool:

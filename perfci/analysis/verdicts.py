@@ -11,6 +11,7 @@ from perfci.stats.failed_requests import ERROR_RATE
 from perfci.stats.paired import (
     log_ratios,
     trial_noise_pct,
+    with_offset,
 )
 from perfci.stats.sequential import Side, compare_sides
 from perfci.suite.model import Scenario
@@ -89,11 +90,12 @@ def _judged(plan: Plan, rounds: Sequence[Round]) -> tuple[Verdict, bool]:
     """The verdict, and whether more rounds could settle something in it."""
     if not rounds:
         return Verdict(outcome="inconclusive", rounds=0), True
-    sides = {arm: _side_of(rounds, arm) for arm in rounds[0]}
+    measured = {arm: _side_of(rounds, arm) for arm in rounds[0]}
+    sides = {arm: _with_offsets(plan.scenario, side) for arm, side in measured.items()}
     verdict = Verdict(
         outcome="inconclusive",
         rounds=len(rounds),
-        typical={arm: _typical(side) for arm, side in sides.items()},
+        typical={arm: _typical(side) for arm, side in measured.items()},
     )
     other: ArmName = "base" if "base" in sides else "head-reference"
     if other not in sides:
@@ -140,6 +142,12 @@ def _side_of(rounds: Sequence[Round], arm: ArmName) -> Side:
     readings = [_readings(by_arm[arm]) for by_arm in rounds]
     metrics = dict.fromkeys(metric for reading in readings for metric in reading)
     return {metric: [reading.get(metric) for reading in readings] for metric in metrics}
+
+
+def _with_offsets(scenario: Scenario, side: Side) -> Side:
+    return {
+        metric: with_offset(values, scenario.offset_of(metric)) for metric, values in side.items()
+    }
 
 
 def _readings(trial: Trial) -> Mapping[str, float]:

@@ -33,6 +33,11 @@ def log_ratios(base: Iterable[Reading], head: Iterable[Reading]) -> list[float]:
     return ratios
 
 
+def with_offset(readings: Iterable[Reading], offset: float) -> list[Reading]:
+    """Add what percentages of a metric are also taken of. See Scenario.offset_of."""
+    return [None if value is None or value < 0 else value + offset for value in readings]
+
+
 def is_measured(readings: Iterable[Reading]) -> bool:
     return any(reading is not None and reading >= 0 for reading in readings)
 

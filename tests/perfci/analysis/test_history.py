@@ -165,3 +165,11 @@ def test_any_values_give_ranges_between_measured_points(points, is_overhead):
         assert each.good <= each.core[0] < each.core[1] <= each.bad
         for end in (each.good, each.bad):
             assert any(value is not None and math.isfinite(value) for value in points[end])
+
+
+def test_a_gap_between_steps_is_sized_against_step_and_gap():
+    gap = METRICS["step_gap_ms"]
+    assert suspected(exact([0, 0.02, 0, 0.1, 0.1, 0.1]), gap, offset=20) == []
+    review = review_series(exact([0] * 9 + [1.5] * 9), gap, 2, offset=20)
+    assert review.change_points == (ChangePoint(9, 0, 1.5),)
+    assert [(each.bad, each.direction) for each in review.suspicions] == [(9, "worse")]

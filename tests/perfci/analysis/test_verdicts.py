@@ -151,3 +151,31 @@ def test_a_run_that_measured_nothing_watched_is_not_green():
 def test_a_simulated_scenario_says_so():
     _, _, sentences = run(plan_of(simulated="the GPU is a timer"), {"base": 1, "head": 1})
     assert sentences[-1] == "Simulated: the GPU is a timer."
+
+
+def gap_verdict(base_ms, head_ms):
+    trials = [
+        trial_of(turn, arm, ("base", "head"), {"step_gap_ms": gap_ms})
+        for turn in range(5)
+        for arm, gap_ms in (("base", base_ms), ("head", head_ms))
+    ]
+    return verdict_of(plan_of(watch=("step_gap_ms",), step_ms=20.0), trials)
+
+
+@pytest.mark.parametrize(
+    ("base_ms", "head_ms", "outcome", "change_pct"),
+    [
+        (0, 0, "unchanged", 0),
+        (0, 1.4, "regressed", 7),
+        (0.01, 0.05, "unchanged", 0.2),
+        (5, 7.5, "regressed", 10),
+    ],
+)
+def test_a_gap_between_steps_changes_as_a_share_of_step_and_gap(
+    base_ms, head_ms, outcome, change_pct
+):
+    verdict = gap_verdict(base_ms, head_ms)
+    assert verdict.outcome == outcome
+    assert verdict.metrics["step_gap_ms"].change_pct == pytest.approx(change_pct, abs=0.001)
+    typical = [verdict.typical[arm]["step_gap_ms"] for arm in ("base", "head")]
+    assert typical == pytest.approx([base_ms, head_ms])
