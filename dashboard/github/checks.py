@@ -87,20 +87,26 @@ def report_comment(pull: PullRequest, *, create: bool = False) -> None:
 
 
 @receiver(events.run_started)
-def _report_start(run: Run, **_: object) -> None:
+def report_run(run: Run, **_: object) -> None:
+    """Bring the check of a pull request's run up to date. Other runs have none."""
     if check := _check_of(run):
         report(check)
 
 
-@receiver(events.run_ended)
-def _report_end(run: Run, **_: object) -> None:
-    if not (check := _check_of(run)):
+def profile_regression(run: Run) -> None:
+    """Queue the profile run that explains a pull request's regression, unless it has one."""
+    check = _check_of(run)
+    if check is None or run.kind != Run.Kind.COMPARE or not has_regressed(run):
         return
     profile = check.latest_runs(Run.Kind.PROFILE).get(run.scenario)
-    has_cause = profile and profile.state in (*Run.UNFINISHED, Run.State.DONE)
-    if run.kind == Run.Kind.COMPARE and has_regressed(run) and not has_cause:
+    if profile is None or profile.state in (Run.State.FAILED, Run.State.CANCELLED):
         _queue(check.pull, run.plan.model_copy(update={"kind": "profile"}))
-    report(check)
+
+
+@receiver(events.run_ended)
+def _on_ended(run: Run, **_: object) -> None:
+    profile_regression(run)
+    report_run(run)
 
 
 def _check_of(run: Run) -> Check | None:

@@ -21,6 +21,8 @@ class Project(models.Model):
     poll_error = models.TextField(default="")
     # The branch's tip when pushes were last queued.
     followed_sha = models.CharField(max_length=64, default="")
+    # While it is paused, nothing is polled, and its queued runs wait.
+    paused_at = models.DateTimeField(null=True)
 
     suite = Parsed(suites.Suite)
 

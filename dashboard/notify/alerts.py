@@ -30,12 +30,14 @@ class _Evidence:
 
 
 @receiver(events.alert_opened)
-def _announce(alert: Alert, **_: object) -> None:
+def _on_opened(alert: Alert, **_: object) -> None:
     if acceptance := acceptance_of(alert):
         alert.accept(note=acceptance)
-        return
-    if hold_back_if_told(alert):
-        return
+    elif not hold_back_if_told(alert):
+        announce_alert(alert)
+
+
+def announce_alert(alert: Alert) -> None:
     key, subject = f"alert/{alert.pk}", _subject_of(alert)
     author_of = alert.culprit if alert.kind == Alert.Kind.REGRESSION else None
     for address in recipients_of(alert.project, author_of):
@@ -45,7 +47,7 @@ def _announce(alert: Alert, **_: object) -> None:
 
 
 @receiver(events.alert_resolved)
-def _announce_recovery(alert: Alert, **_: object) -> None:
+def announce_recovery(alert: Alert, **_: object) -> None:
     key, first_key = _recovery_key(alert), f"alert/{alert.pk}"
     post_replies(key, "recovery", first_key, {"id": alert.pk})
     subject = f"[{alert.project.name}] {_ending_of(alert)}: {_what_and_where(alert)}"
@@ -54,7 +56,7 @@ def _announce_recovery(alert: Alert, **_: object) -> None:
 
 
 @receiver(events.alert_reopened)
-def _take_back_recovery(alert: Alert, **_: object) -> None:
+def announce_relapse(alert: Alert, **_: object) -> None:
     """Only those who were told of a recovery hear that it was none."""
     recovery_key = _recovery_key(alert)
     Outbox.objects.filter(key__startswith=f"{recovery_key}/", sent_at=None).delete()
