@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from perfci.diagnose.frames import MAX_NAME_CHARS, Frame, frame_of
 from perfci.diagnose.profile_files import EXPECTED, kind_of
-from perfci.diagnose.trace_events import trace_events
+from perfci.diagnose.traces.events import trace_events
 from perfci.errors import BadInput
 
 MAX_EVENTS = 20_000_000

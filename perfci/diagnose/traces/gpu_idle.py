@@ -1,0 +1,148 @@
+"""When the GPU was idle, and what the CPU ran meanwhile."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from perfci.diagnose import roles
+from perfci.diagnose.frames import Stack, is_plumbing
+from perfci.diagnose.stacks import Profile, Sample, Thread
+from perfci.diagnose.traces.reading import Timeline, Times, Trace
+from perfci.wire.diagnosis import Gap
+
+GAPS_SHOWN = 5
+GAP_FRAMES_SHOWN = 6
+# A trace is exact, but a short one is still one draw. It is judged as a profile of this length.
+SAMPLES_PER_TRACE = 2000
+MAX_DEPTH = 256
+MAX_CALL_PATHS = 200_000
+MAX_STACKS_KEPT = 10_000
+BATCH = 2**16
+
+
+def busy_us(trace: Trace) -> float:
+    return float((trace.busy_ends_us - trace.busy_starts_us).sum())
+
+
+def idle_pct(trace: Trace) -> float | None:
+    if not len(trace.busy_starts_us):
+        return None
+    span_us = float(trace.busy_ends_us[-1] - trace.busy_starts_us[0])
+    return round(100 * (1 - busy_us(trace) / span_us), 4) if span_us else 0.0
+
+
+def longest_gaps(trace: Trace) -> tuple[Gap, ...]:
+    starts, ends = trace.busy_ends_us[:-1], trace.busy_starts_us[1:]
+    timelines = _driving_timelines(trace)
+    return tuple(
+        Gap(
+            start_ms=round(float(starts[index] - trace.busy_starts_us[0]) / 1000, 3),
+            length_ms=round(float(ends[index] - starts[index]) / 1000, 3),
+            stack=_ran_during(trace, timelines, starts[index], ends[index]),
+        )
+        for index in np.argsort(starts - ends, kind="stable")[:GAPS_SHOWN]
+    )
+
+
+def profile_of(trace: Trace) -> Profile:
+    """Each stack's time, split by whether the GPU was busy where the trace has a GPU."""
+    has_gpu = len(trace.busy_starts_us) > 0
+    timelines = _driving_timelines(trace) if has_gpu else trace.timelines
+    if has_gpu:
+        first, last = trace.busy_starts_us[0], trace.busy_ends_us[-1]
+    else:
+        first = min(timeline.starts_us[0] for timeline in timelines)
+        last = max(timeline.ends_us.max() for timeline in timelines)
+    sample_us = max(1e-3, float(last - first) / SAMPLES_PER_TRACE)
+    busy_so_far = np.r_[0, np.cumsum(trace.busy_ends_us - trace.busy_starts_us)]
+
+    def busy_until(times: Times) -> Times:
+        if not has_gpu:
+            return np.zeros(len(times))
+        begun = np.searchsorted(trace.busy_starts_us, times, side="right")
+        until: Times = busy_so_far[begun] - np.maximum(0, trace.busy_ends_us[begun - 1] - times)
+        return until
+
+    counts: dict[Sample, float] = {}
+    for timeline in timelines:
+        starts, ends = (np.clip(t, first, last) for t in (timeline.starts_us, timeline.ends_us))
+        busy = busy_until(ends) - busy_until(starts)
+        parts = {True: busy, False: ends - starts - busy} if has_gpu else {None: ends - starts}
+        paths, steps = _call_paths(timeline)
+        for gpu_busy, lengths_us in parts.items():
+            own_times = _own_times(
+                trace, paths, steps, lengths_us, MAX_STACKS_KEPT // len(timelines)
+            )
+            for stack, own_us in own_times:
+                counts[Sample(Thread(id=timeline.id), stack, 0, gpu_busy)] = own_us / sample_us
+    return Profile(counts, sample_us / 1e6, SAMPLES_PER_TRACE)
+
+
+def _driving_timelines(trace: Trace) -> tuple[Timeline, ...]:
+    """The threads that the GPU can be waiting for."""
+    stepping = np.array([roles.steps(frame) for frame in trace.frames])
+    driving = (t for t in trace.timelines if t.launches_gpu_work or stepping[t.frames].any())
+    return tuple(driving) or trace.timelines
+
+
+def _ran_during(
+    trace: Trace, timelines: tuple[Timeline, ...], start_us: float, end_us: float
+) -> tuple[str, ...]:
+    candidates = []
+    for timeline in timelines:
+        overlaps = np.minimum(timeline.ends_us, end_us) - np.maximum(timeline.starts_us, start_us)
+        if (longest := overlaps.max()) > 0:
+            covering = np.flatnonzero(overlaps >= min(longest, 0.5001 * (end_us - start_us)))
+            stack = [trace.frames[index] for index in timeline.frames[covering[:MAX_DEPTH]]]
+            names = tuple(frame.name for frame in stack if not is_plumbing(frame))
+            candidates.append((not roles.waits(stack[-1]), longest, names or (stack[-1].name,)))
+    return max(candidates)[2][-GAP_FRAMES_SHOWN:] if candidates else ()
+
+
+def _call_paths(timeline: Timeline) -> tuple[NDArray[np.int64], list[tuple[int, int]]]:
+    """Number each event by its call path. Path N extends path steps[N][0] by frame steps[N][1]."""
+    numbers = {(0, 0): 0}
+    paths = np.zeros(len(timeline.frames), dtype=np.int64)
+    open_events: list[tuple[float, int]] = []
+    for at in range(0, len(paths), BATCH):
+        batch = slice(at, at + BATCH)
+        # An event belongs to the one around its middle, since rounding blurs the edges.
+        middles = (timeline.starts_us[batch] + timeline.ends_us[batch]) / 2
+        columns = (middles, timeline.ends_us[batch], timeline.frames[batch])
+        found = []
+        for middle, end, frame in zip(*(column.tolist() for column in columns), strict=True):
+            while open_events and open_events[-1][0] <= middle:
+                open_events.pop()
+            step = (open_events[-1][1] if open_events else 0, frame)
+            if len(open_events) >= MAX_DEPTH:
+                path = 0
+            elif len(numbers) < MAX_CALL_PATHS:
+                path = numbers.setdefault(step, len(numbers))
+            else:
+                path = numbers.get(step, 0)
+            found.append(path)
+            # Past a limit, an event's time stays with its caller.
+            if path:
+                open_events.append((end, path))
+        paths[batch] = found
+    return paths, list(numbers)
+
+
+def _own_times(
+    trace: Trace,
+    paths: NDArray[np.int64],
+    steps: list[tuple[int, int]],
+    lengths_us: Times,
+    most: int,
+) -> Iterator[tuple[Stack, float]]:
+    inclusive = np.bincount(paths, lengths_us, len(steps))
+    inclusive[0] = 0
+    own = inclusive - np.bincount([parent for parent, _ in steps], inclusive, len(steps))
+    for path in np.argsort(-own)[:most].tolist():
+        if (own_us := float(own[path])) > 1e-3:
+            stack = []
+            while path:
+                path, frame = steps[path]
+                stack.append(trace.frames[frame])
+            yield tuple(reversed(stack)), own_us
