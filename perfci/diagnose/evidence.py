@@ -12,6 +12,17 @@ from perfci.wire.results import Command
 
 
 @dataclass(frozen=True, kw_only=True)
+class GcPauses:
+    """How long Python's garbage collector held one process."""
+
+    program: str
+    watched_s: float
+    longest_s: float
+    # By the function in which the collection began.
+    paused_s: Mapping[str, float]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Evidence:
     # py-spy profiles, raw or speedscope, taken at the same time: one for each process tree.
     stacks: Sequence[Path] = ()

@@ -12,6 +12,8 @@ class Cause(Value):
     summary: str
     function: str | None = None
     setting: str | None = None
+    # Its whole name in head's trace.
+    kernel: str | None = None
     evidence: tuple[str, ...] = ()
     advice: str = ""
     # False when no rule knows the mechanism, so that the cause only states what was measured.
@@ -75,7 +77,24 @@ class FlameNode(Value):
     change: Literal["new", "grew", "shrank"] | None = None
 
 
+TimePartName = Literal[
+    "outside-engine", "queueing", "prefill", "first-token", "device", "host", "decode"
+]
+
+
+class TimePart(Value):
+    """One part of the mean request. The parts of a diagnosis do not overlap."""
+
+    name: TimePartName
+    base_ms: float
+    head_ms: float
+
+
 class Diagnosis(Value):
+    # False where no verdict found head slower: the causes are then only differences.
+    slower: bool = True
+    # In the order in which a request meets them; what was not measured is left out.
+    time_parts: tuple[TimePart, ...] = ()
     # The likeliest first; empty when no known cause fits and nothing clearly changed.
     causes: tuple[Cause, ...] = ()
     # What could not be looked at, and how to allow it.
@@ -84,5 +103,15 @@ class Diagnosis(Value):
     head: Side = Side(name="head")
     differences: tuple[StackDifference, ...] = ()
     settings: tuple[ValueDifference, ...] = ()
+    # What the engines chose or counted, by their logs and /metrics, where they differ.
+    engine: tuple[ValueDifference, ...] = ()
     packages: tuple[ValueDifference, ...] = ()
     flame: tuple[FlameNode, ...] = ()
+
+    def label_of(self, rank: int) -> str:
+        """The word that heads the cause of this rank, from 0."""
+        if rank:
+            return "Also"
+        if not self.slower:
+            return "Difference"
+        return "Cause" if self.causes[0].known else "Measured"

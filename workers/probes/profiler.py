@@ -119,6 +119,14 @@ class StackSampler:
         self.files.append(path)
 
 
+def programs_under(root_pids: Sequence[int]) -> dict[int, str]:
+    programs = {}
+    for process in _descendants(root_pids):
+        with contextlib.suppress(psutil.Error):
+            programs[process.pid] = program_name(" ".join(process.cmdline()))
+    return programs
+
+
 def _py_spy() -> Path | str:
     beside_python = Path(sys.executable).with_name("py-spy")
     return beside_python if beside_python.exists() else "py-spy"
