@@ -3,10 +3,13 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from dashboard.config.environment import http_url
 from perfci.errors import BadInput
 from perfci.system.text_files import read_text
+
+_GITHUB_COM = "https://github.com"
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,19 @@ def account_from_environment() -> Account | None:
         return None
     api_url = http_url("PERFCI_GITHUB_API_URL") or "https://api.github.com"
     return Account(api_url.rstrip("/"), token, app_id, _key(key_file) if key_file else "")
+
+
+def web_url_of(account: Account | None, repo: str) -> str:
+    """Where GitHub's pages are: on an Enterprise host if the API or the repository is on one."""
+    if account is None:
+        url = urlsplit(repo)
+        is_on_the_web = url.scheme == "https" and url.hostname
+        return f"https://{url.netloc.rpartition('@')[2]}" if is_on_the_web else _GITHUB_COM
+    api = urlsplit(account.api_url)
+    host = api.netloc.rpartition("@")[2]
+    if api.path.endswith("/api/v3"):
+        return f"{api.scheme}://{host}{api.path.removesuffix('/api/v3')}"
+    return f"{api.scheme}://{host.removeprefix('api.')}" if host.startswith("api.") else _GITHUB_COM
 
 
 def _key(path: str) -> str:

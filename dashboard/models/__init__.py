@@ -4,11 +4,12 @@ from dashboard.models.accounts import Token, User
 from dashboard.models.alerts import Alert, AlertEvent
 from dashboard.models.fleet import Pulse, Testbed, Worker
 from dashboard.models.github import Check, Delivery, GitHubPoll, PullRequest
+from dashboard.models.imports import Import, ImportedResult
 from dashboard.models.investigations import Investigation
 from dashboard.models.locks import Lock
 from dashboard.models.notices import Notice
 from dashboard.models.outbox import Outbox
-from dashboard.models.projects import Commit, Project
+from dashboard.models.projects import Commit, EarlierSuite, Project
 from dashboard.models.runs import Priority, Run
 from dashboard.models.series import Point, Series
 from dashboard.models.subscriptions import Subscription, Unsubscribed
@@ -22,8 +23,11 @@ __all__ = [
     "Check",
     "Commit",
     "Delivery",
+    "EarlierSuite",
     "GitHubPoll",
     "GpuDay",
+    "Import",
+    "ImportedResult",
     "Investigation",
     "Lock",
     "Notice",

@@ -1,5 +1,7 @@
 """What GitHub told us, and the pull requests that we check."""
 
+from typing import Literal
+
 from django.conf import settings
 from django.db import models
 from django.utils import timezone
@@ -56,17 +58,22 @@ class GitHubPoll(models.Model):
     @classmethod
     def failing(cls) -> "list[GitHubPoll]":
         """An error is left behind where polling has been turned off since."""
-        polls = cls.objects.exclude(error="").exclude(project__github="").select_related("project")
+        polls = cls.objects.exclude(error="").exclude(project__github="")
+        polls = polls.filter(project__paused_at=None).select_related("project")
         return [poll for poll in polls if settings.GITHUB and poll.project.options.poll_s]
 
 
 class PullRequest(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="pull_requests")
     number = models.PositiveIntegerField()
+    title = models.TextField(default="")
+    # A GitHub login.
+    author = models.CharField(max_length=100, default="")
     head_sha = models.CharField(max_length=64)
     base_branch = models.TextField()
     from_fork = models.BooleanField()
     is_open = models.BooleanField()
+    is_draft = models.BooleanField(default=False)
     labelled = models.BooleanField()
     # The commit that merging put on the base branch.
     merged_sha = models.CharField(max_length=64, default="")
@@ -81,16 +88,33 @@ class PullRequest(models.Model):
             models.UniqueConstraint(fields=["project", "number"], name="one_pull_per_number")
         ]
 
+    @property
+    def state(self) -> Literal["open", "closed", "merged"]:
+        if self.is_open:
+            return "open"
+        return "merged" if self.merged_sha else "closed"
+
+    @property
+    def url(self) -> str:
+        return settings.PUBLIC_URL + self.get_absolute_url()
+
+    def get_absolute_url(self) -> str:
+        return f"{self.project.get_absolute_url()}pulls/{self.number}/"
+
     def head_check(self) -> "Check | None":
         return self.checks.filter(head__sha=self.head_sha).first()
 
 
 class Check(models.Model):
-    """One commit of a pull request, against its merge base."""
+    """One commit of a pull request against its merge base, or its place in a merge queue."""
 
     pull = models.ForeignKey(PullRequest, models.CASCADE, related_name="checks")
     head = models.ForeignKey(Commit, models.CASCADE, related_name="+")
     base = models.ForeignKey(Commit, models.CASCADE, related_name="+")
+    # The merge queue's branch, where `head` is a commit that the queue made.
+    merge_group_ref = models.TextField(default="")
+    # The queue has merged the group, or has dropped it.
+    merge_group_ended = models.BooleanField(default=False)
     # Why it is not measured unless someone asks. Such a commit gets no check on GitHub.
     skipped = models.TextField(default="")
     # GitHub logins.
@@ -105,8 +129,13 @@ class Check(models.Model):
         constraints = [models.UniqueConstraint(fields=["pull", "head"], name="one_check_per_head")]
 
     @property
+    def is_trusted(self) -> bool:
+        """Only someone who may merge can put a fork's code in a merge queue."""
+        return not self.pull.from_fork or bool(self.merge_group_ref)
+
+    @property
     def needs_approval(self) -> bool:
-        return self.pull.from_fork and not self.approved_by
+        return not self.is_trusted and not self.approved_by
 
     def latest_runs(self, kind: str) -> dict[str, Run]:
         """By scenario."""

@@ -36,7 +36,9 @@ class Outbox(models.Model):
     # One sender has it until then.
     held_until = models.DateTimeField(default=timezone.now)
     last_error = models.TextField(default="")
+    # When it left the outbox: delivered, unless `dropped_because` says why not.
     sent_at = models.DateTimeField(null=True)
+    dropped_because = models.TextField(default="")
 
     class Meta:
         indexes = [

@@ -1,8 +1,11 @@
 """Watched repositories and their commits."""
 
+from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
+from dashboard.config.github import web_url_of
+from dashboard.models.accounts import User
 from dashboard.models.fields import Parsed
 from perfci.suite import model as suites
 from perfci.system.git import Mirror
@@ -13,6 +16,8 @@ class Project(models.Model):
     # As its author wrote it, and as it was read.
     suite_text = models.TextField(default="")
     suite_json = models.JSONField()
+    # Where the suite's relative paths start. Empty if it came with no folder.
+    suite_folder = models.TextField(default="")
     # The suite's owner/repository in lower case, to find a webhook's projects.
     github = models.CharField(max_length=200, default="", db_index=True)
     public = models.BooleanField(default=False)
@@ -36,6 +41,14 @@ class Project(models.Model):
     def mirror(self) -> Mirror:
         return Mirror(self.options.repo)
 
+    @property
+    def github_url(self) -> str:
+        """The repository's page, or "" if the suite names none on GitHub."""
+        options = self.options
+        if not options.github:
+            return ""
+        return f"{web_url_of(settings.GITHUB, options.repo)}/{options.github}"
+
     def get_absolute_url(self) -> str:
         return f"/projects/{self.name}/"
 
@@ -45,6 +58,17 @@ class Project(models.Model):
     def lock(self) -> None:
         """Be the project's only writer until this transaction ends. Take it before other rows."""
         Project.objects.select_for_update(no_key=True).only("pk").get(pk=self.pk)
+
+
+class EarlierSuite(models.Model):
+    """A project's suite as it was before an edit."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="earlier_suites")
+    text = models.TextField()
+    folder = models.TextField(default="")
+    replaced_at = models.DateTimeField(default=timezone.now)
+    # Null where a command or a token with no owner did it.
+    replaced_by = models.ForeignKey(User, models.SET_NULL, null=True, related_name="+")
 
 
 class Commit(models.Model):

@@ -1,0 +1,36 @@
+"""What each import brought, so that one can be withdrawn and the others still stand."""
+
+from django.db import models
+from django.utils import timezone
+
+from dashboard.models.accounts import User
+from dashboard.models.fleet import Testbed
+from dashboard.models.projects import Commit, Project
+
+
+class Import(models.Model):
+    project = models.ForeignKey(Project, models.CASCADE, related_name="imports")
+    # The names of its first files, and the scenarios that they were stored under.
+    files = models.JSONField(default=list)
+    scenarios = models.JSONField(default=list)
+    result_count = models.PositiveIntegerField()
+    # Its figures took the place of earlier imports', and were not pooled with them.
+    replaces = models.BooleanField(default=False)
+    # Null where a command or a token with no owner made it.
+    user = models.ForeignKey(User, models.SET_NULL, null=True, related_name="+")
+    created_at = models.DateTimeField(default=timezone.now)
+
+
+class ImportedResult(models.Model):
+    """Imported points are these, merged in the order of their ids."""
+
+    origin = models.ForeignKey(Import, models.CASCADE, related_name="results")
+    commit = models.ForeignKey(Commit, models.CASCADE, related_name="+")
+    scenario = models.CharField(max_length=200)
+    fingerprint = models.CharField(max_length=64)
+    testbed = models.ForeignKey(Testbed, models.PROTECT, related_name="+")
+    role = models.CharField(max_length=16)
+    simulated = models.TextField(default="")
+    # Both by metric, as in perfci.formats.result.Result.
+    metrics = models.JSONField()
+    rounds = models.JSONField(default=dict)
