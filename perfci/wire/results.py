@@ -63,6 +63,8 @@ class Plan(Value):
     # Versions, by package, that replace what each side's commit would install.
     base_pins: dict[str, str] = {}
     head_pins: dict[str, str] = {}
+    # Of a profile: False where no verdict found head slower, so that its findings are no cause.
+    known_slower: bool = True
 
 
 class Testbed(Value):
@@ -118,6 +120,8 @@ class Trial(Value):
     # The digest of the container image that ran.
     image: str | None = None
     packages: dict[str, str] = {}
+    # Those of `packages` that were built from the checkout, so that no pin can replace them.
+    own_packages: tuple[str, ...] = ()
     testbed: Testbed
     gpus: Count = 0
     started_at: Moment
@@ -196,6 +200,8 @@ class Verdict(Value):
     answers_differ: bool = False
     # Each arm's typical output tokens in a trial, where the server chose lengths and they differ.
     output_tokens: dict[ArmName, Count] = {}
+    # By package: its version at base and at head, where both have it and they differ.
+    changed_packages: dict[str, tuple[str, str]] = {}
 
 
 class Failure(Value):

@@ -24,7 +24,7 @@ class Slot:
     """Where a process runs, and the GPUs that it sees."""
 
     host: Host
-    gpus: tuple[int, ...]
+    gpus: tuple[str, ...]
 
     def values(self, port: int) -> dict[str, str]:
         gpus = ",".join(map(str, self.gpus))
@@ -55,7 +55,7 @@ class Setting:
 
     def whole_hosts(self) -> list[Slot]:
         """Each host with all its instances' GPUs. What runs only once runs on the first."""
-        gpus: dict[Host, tuple[int, ...]] = {}
+        gpus: dict[Host, tuple[str, ...]] = {}
         for slot in self.slots:
             gpus[slot.host] = gpus.get(slot.host, ()) + slot.gpus
         return [Slot(host, own) for host, own in gpus.items()]
