@@ -9,7 +9,7 @@ import subprocess
 import sys
 import uuid
 from collections import deque
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -122,6 +122,10 @@ def reap_leftovers() -> int:
     for record in abandoned:
         record.unlink(missing_ok=True)
     return killed
+
+
+def descendants_of(root_pids: Iterable[int]) -> list[psutil.Process]:
+    return list(dict.fromkeys(each for pid in root_pids for each in _descendants(pid)))
 
 
 def free_port() -> int:

@@ -12,7 +12,7 @@ from workers.probes.gpus import find_gpus
 
 STAND_IN = Path(__file__).parents[2] / "fixtures" / "nvml_stand_in.c"
 ONE_ROUND = TOY_SUITE[TOY_SUITE.index("[targets") :].replace("max_rounds = 15", "max_rounds = 1")
-# Runs before the server. The first two launches are cold, so the third is the first trial.
+# Runs before the server.
 DISTURBING = """
 import atexit, os, pathlib, signal, sys
 signal.signal(signal.SIGTERM, lambda *_: sys.exit())
@@ -64,7 +64,7 @@ def test_each_instance_gets_a_gpu_whose_readings_become_metrics(versus):
 )
 def test_a_disturbed_trial_is_marked_and_its_round_repeated(versus, switch, mark):
     scenario = versus(
-        before_server=DISTURBING.format(when="launches.read_text() == 'xxx'", switch=switch)
+        before_server=DISTURBING.format(when="launches.read_text() == 'x'", switch=switch)
     )
     assert [trial["void"] for trial in scenario["trials"]] == [mark, None, None]
     assert scenario["rounds"] == 1

@@ -18,7 +18,7 @@ START_TIMEOUT_S = 30
 SAMPLE_S = 0.3
 
 
-def check_host() -> Iterator[Check]:
+def check_host(suites_json: str = "") -> Iterator[Check]:
     return tried({"gpus": _gpus, "ptrace": _ptrace, "sandbox": _sandbox})
 
 

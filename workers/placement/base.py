@@ -45,12 +45,16 @@ class Placement(Protocol):
 
 
 def gpus_per_instance(scenario: Scenario, offered: int) -> int:
-    each = int(offered > 0) if scenario.gpus_per_instance is None else scenario.gpus_per_instance
+    if scenario.device == "simulated":
+        return 0
+    each = scenario.gpus_per_instance
+    if each is None:
+        each = 1 if offered else 0
     count = scenario.instances * each
     if count > offered:
         raise StageFailed(
             "placement",
-            f"the scenario needs {count} GPU{'s' * (count > 1)} and this worker offers "
+            f"the scenario needs {count} {'GPU' if count == 1 else 'GPUs'} and this worker offers "
             f"{offered or 'none'}. Lower instances, or set gpus_per_instance = 0 for the CPU.",
         )
     return each

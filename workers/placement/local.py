@@ -67,6 +67,9 @@ def locked_gpus(
     offered: Sequence[int], count: int, wait: Callable[[], None]
 ) -> Iterator[tuple[int, ...]]:
     """Take all or none, so that two runs cannot each hold half and wait for ever."""
+    if not count:
+        yield ()
+        return
     while True:
         with ExitStack() as held:
             taken: list[int] = []

@@ -13,8 +13,10 @@ from perfci.system.processes import ProcessTree, free_port
 from perfci.wire.results import ArmName, Command, Plan
 from workers.environments.environment import Environment
 from workers.failures import clipped_log
+from workers.placement.compile_cache import cache_variables, holds_compiled_code
 from workers.placement.cores import host_cores
 from workers.probes.gpus import GpuSampler, Reading, processes_on
+from workers.probes.host import CpuContention, HostReading, HostSampler
 from workers.probes.profiler import StackSampler
 from workers.probes.torch_tracer import TorchTracer
 from workers.servers.arms import Arm
@@ -29,7 +31,9 @@ LOOPBACK = "127.0.0.1"
 @dataclass(frozen=True)
 class Probed:
     readings: list[Reading]
+    host_readings: list[HostReading]
     server_cpu_s: float
+    contention: CpuContention | None
     disturbance: str | None
 
 
@@ -68,6 +72,9 @@ class Site:
     def is_cold(self, arm: ArmName) -> bool:
         return self._workspace.store.existing(self._cache_name(arm)) is None
 
+    def has_compiled(self, arm: ArmName) -> bool:
+        return holds_compiled_code(self._workspace.store.hold(self._cache_name(arm)))
+
     def mark_warm(self, arm: ArmName) -> None:
         self._workspace.store.finish(self._cache_name(arm))
 
@@ -86,13 +93,7 @@ class Site:
         self, name: str, argv: Sequence[str], env: Mapping[str, str], stop_argv: Sequence[str]
     ) -> Command:
         workspace, cwd = self._workspace, self._environment.cwd
-        own = {
-            **NO_USAGE_REPORTS,
-            "VLLM_CACHE_ROOT": str(self._cache / "vllm"),
-            "TRITON_CACHE_DIR": str(self._cache / "triton"),
-            "TORCHINDUCTOR_CACHE_DIR": str(self._cache / "inductor"),
-            **env,
-        }
+        own = {**NO_USAGE_REPORTS, **cache_variables(self._cache), **env}
         # Unbuffered, so that the log holds a server's last words.
         every = {**self._environment.variables, "PYTHONUNBUFFERED": "1", **own}
         tree = workspace.start(argv, every, cwd, self._log, stop_argv, host_cores().servers)
@@ -126,18 +127,25 @@ class Site:
         return log
 
     def start_probes(self) -> None:
-        self._cpu_before_s, self._pids_before = self._cpu_s(), self._pids()
         self._gpu_sampler = GpuSampler(self._gpus)
+        self._host_sampler = HostSampler(self._roots(), host_cores().servers)
         self._probing = self._until_stopped_or_ended()
         self._probing.enter_context(self._gpu_sampler)
+        self._probing.enter_context(self._host_sampler)
 
     def stop_probes(self) -> Probed:
         self._probing.close()
-        disturbance = self._gpu_sampler.disturbance(self._pids_before | self._pids())
-        return Probed(self._gpu_sampler.readings, self._cpu_s() - self._cpu_before_s, disturbance)
+        gpus, host = self._gpu_sampler, self._host_sampler
+        return Probed(
+            readings=gpus.readings,
+            host_readings=host.readings,
+            server_cpu_s=host.server_cpu_s,
+            contention=host.contention(),
+            disturbance=gpus.disturbance(host.pids),
+        )
 
     def start_stacks(self) -> None:
-        self._stack_sampler = StackSampler([tree.pid for _, tree in self._trees], self._folder)
+        self._stack_sampler = StackSampler(self._roots(), self._folder)
         self._profiling = self._until_stopped_or_ended()
         self._profiling.enter_context(self._stack_sampler)
 
@@ -159,13 +167,11 @@ class Site:
     def _until_stopped_or_ended(self) -> ExitStack:
         return self._launch.enter_context(ExitStack())
 
-    def _cpu_s(self) -> float:
-        return sum(tree.cpu_s() for _, tree in self._trees)
-
-    def _pids(self) -> set[int]:
-        return set().union(*(tree.pids() for _, tree in self._trees)) if self._gpus else set()
+    def _roots(self) -> list[int]:
+        """The server's processes are the descendants of these."""
+        return [tree.pid for _, tree in self._trees]
 
     def _cache_name(self, name: ArmName) -> str:
         arm, scenario = self._arms[name], self._plan.scenario
-        shape = (scenario.model, scenario.engine_args, scenario.gpus_per_instance)
+        shape = (scenario.model, scenario.engine_args, scenario.gpus_per_instance, scenario.device)
         return f"compiled-{key_of(arm.key, arm.target_name, shape)}"

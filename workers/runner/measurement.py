@@ -14,6 +14,7 @@ from workers.placement.cores import on_client_cores
 from workers.placement.site import Probed
 from workers.probes.engine import EngineSampler, engine_metrics
 from workers.probes.gpus import Reading, gpu_metrics
+from workers.probes.host import CpuContention, HostReading, memory_over_time
 from workers.runner.launch import Running
 
 # A dying server breaks its streams a moment before its process is gone.
@@ -30,6 +31,14 @@ class Measured:
     metrics: dict[str, float]
     readings: list[Reading]
     disturbance: str | None
+    # One for each host.
+    host_readings: list[list[HostReading]]
+    contention: list[CpuContention | None]
+
+    @property
+    def memory_mib(self) -> list[tuple[float, float]]:
+        """The server's memory on all its hosts, by time.time()."""
+        return memory_over_time(self.host_readings)
 
 
 def warm_up(running: Running, job: LoadJob, cancelled: threading.Event) -> float:
@@ -67,11 +76,16 @@ def measure(running: Running, job: LoadJob, cancelled: threading.Event) -> Measu
         **gpu_metrics(readings, load.started_s, end_s, load.output_tokens),
         **engine_metrics(engine.scrapes),
     }
-    # No CPU time means that the work is done outside the tree, as in a container.
-    if (cpu_s := sum(each.server_cpu_s for each in probed)) > 0 and load.output_tokens:
+    cpu_s = sum(each.server_cpu_s for each in probed)
+    # No CPU time means that the work is done outside the tree, as by a daemon.
+    if cpu_s > 0 and load.output_tokens:
         metrics["server_cpu_ms_per_token"] = cpu_s * 1000 / load.output_tokens
     disturbance = next((each.disturbance for each in probed if each.disturbance), None)
-    return Measured(load, metrics, readings, disturbance)
+    host_readings = [each.host_readings for each in probed]
+    if memory := memory_over_time(host_readings):
+        metrics["server_memory_peak_mib"] = max(mib for _, mib in memory)
+    contention = [each.contention for each in probed]
+    return Measured(load, metrics, readings, disturbance, host_readings, contention)
 
 
 def _readings_of(probed: Sequence[Probed]) -> list[Reading]:

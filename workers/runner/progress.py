@@ -1,9 +1,9 @@
 """How far a run has come, and how long it has left."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from perfci.wire.results import Progress
+from perfci.wire.results import Progress, Trial
 
 
 class Clock:
@@ -17,8 +17,16 @@ class Clock:
         self._gpus_taken_at = time.monotonic()
         self._limit_s = max_minutes * 60 if max_minutes else None
 
-    def trials_begin(self, planned: int) -> None:
-        self._planned, self._first_trial_at = planned, time.monotonic()
+    def trials_begin(self, planned: int, resumed: Sequence[Trial] = ()) -> None:
+        """Trials from before an interruption count as done, and their time as spent."""
+        resumed_s = sum(sum(trial.spent_s.values()) for trial in resumed)
+        self._planned, self._done = planned, len(resumed)
+        self._first_trial_at = time.monotonic() - resumed_s
+        self._gpus_taken_at -= resumed_s
+
+    def launch_not_counted(self, took_s: float) -> None:
+        """It says nothing of how long a trial takes."""
+        self._first_trial_at += took_s
 
     def trial_ended(self) -> None:
         self._done += 1

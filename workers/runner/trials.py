@@ -15,6 +15,7 @@ from workers.load.job import LoadJob
 from workers.placement.base import Prepared, Share
 from workers.placement.site import Site
 from workers.probes.gpus import save_readings
+from workers.runner.busy_host import Observed
 from workers.runner.launch import Running, serving
 from workers.runner.measurement import Measured, measure, warm_up
 from workers.servers.arms import Arm
@@ -63,14 +64,23 @@ class Bench:
         return list(dict.fromkeys(share.site for share in self.shares))
 
     def is_cold(self, arm: Arm) -> bool:
+        """Whether some host has yet to launch this arm."""
         return any(site.is_cold(arm.name) for site in self.sites)
+
+    def has_compiled(self, arm: Arm) -> bool:
+        if self.prepared.plan.scenario.device == "simulated":
+            return False
+        return any(site.has_compiled(arm.name) for site in self.sites)
+
+    def mark_warm(self, arm: Arm) -> None:
+        for site in self.sites:
+            site.mark_warm(arm.name)
 
     def launch_cold(self, arm: Arm) -> None:
         """Fill the arm's compile cache with a launch that is not counted."""
         with self.folder() as folder, self.launched(arm, folder):
             pass
-        for site in self.sites:
-            site.mark_warm(arm.name)
+        self.mark_warm(arm)
 
     @contextmanager
     def folder(self) -> Iterator[Path]:
@@ -78,11 +88,26 @@ class Bench:
         yield folder
         shutil.rmtree(folder)
 
-    def run_trial(self, arm: Arm, round_index: int, folder: Path) -> Trial:
-        """Leaves the log and the samples in the folder."""
+    def run_trial(self, arm: Arm, round_index: int, folder: Path) -> Observed | None:
+        """Leaves the log and the samples in the folder.
+
+        None for a first launch that does not count, since it was unlike those that will follow.
+        """
+        is_first = self.is_cold(arm)
+
+        def counts() -> bool:
+            # Even with nothing to compile, a first start-up writes bytecode and fills caches.
+            times_startup = "startup_s" in self.prepared.plan.scenario.watch
+            return not (is_first and (times_startup or self.has_compiled(arm)))
+
         with self.launched(arm, folder) as launched:
-            measured = self.measure(launched)
-        return self.record(launched, measured, round_index, folder)
+            measured = self.measure(launched) if counts() else None
+        if is_first:
+            self.mark_warm(arm)
+        # Asked again, since the load itself may have been the first to need a kernel.
+        if measured is None or not counts():
+            return None
+        return Observed(self.record(launched, measured, round_index, folder), measured.contention)
 
     @contextmanager
     def launched(self, arm: Arm, folder: Path, *, traced: bool = False) -> Iterator[Launched]:

@@ -149,7 +149,7 @@ def test_cancelling_stops_a_launch_that_would_wait(run):
     cancelled = threading.Event()
 
     def on_progress(progress):
-        if progress.activity.startswith("first launch"):
+        if progress.activity.startswith("round 1"):
             threading.Timer(0.3, cancelled.set).start()
 
     options = {"cancelled": cancelled, "on_progress": on_progress}

@@ -1,0 +1,203 @@
+"""The server's CPU time and memory, how long it waited for a CPU, and what else ran meanwhile."""
+
+import os
+import threading
+import time
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import psutil
+
+from perfci.system.processes import descendants_of
+
+MIN_SAMPLE_PERIOD_S = 0.1
+# A server with hundreds of threads is read less often, to keep to this share of one core.
+MAX_CORE_SHARE = 0.01
+# Finding the server's processes means reading all of the host's.
+PROCESS_SEARCH_PERIOD_S = 3
+
+
+@dataclass(frozen=True)
+class HostReading:
+    at_s: float
+    # Resident memory, summed over the server's processes.
+    memory_mib: float
+
+
+@dataclass(frozen=True)
+class CpuContention:
+    """How far other processes, or a hypervisor's other guests, kept the CPUs from a server."""
+
+    window_s: float
+    # The average number of cores that they used.
+    other_cores: float
+    # Their part of the time that the server's threads were ready to run and had no CPU.
+    wait_s: float
+
+
+class _ThreadTimes(NamedTuple):
+    run_s: float = 0.0
+    wait_s: float = 0.0
+
+
+class _CpuTotals(NamedTuple):
+    at_s: float
+    server_s: float
+    perfci_s: float
+    busy_s: float
+    stolen_s: float
+
+
+class HostSampler:
+    """Reads the descendants of the roots from entry to exit.
+
+    `server_cpus` are the CPUs that the server has to itself; none where it shares perfci's.
+    """
+
+    def __init__(self, root_pids: Sequence[int], server_cpus: Collection[int] = ()) -> None:
+        self._root_pids, self._server_cpus = root_pids, server_cpus
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._sample, daemon=True)
+        # By thread id. A thread's counters go when it ends, so its last reading stands.
+        self._threads: dict[str, _ThreadTimes] = {}
+        self.readings: list[HostReading] = []
+        self.pids: set[int] = set()
+
+    def __enter__(self) -> Self:
+        self._find_processes()
+        self._read()
+        self._threads_before = dict(self._threads)
+        self._before = self._totals()
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        self._thread.join()
+        self._find_processes()
+        self._after = self._totals()
+        self._read()
+
+    @property
+    def server_cpu_s(self) -> float:
+        return self._after.server_s - self._before.server_s
+
+    def contention(self) -> CpuContention | None:
+        """None where the kernel keeps no scheduler statistics."""
+        run_s = wait_s = 0.0
+        for thread, last in self._threads.items():
+            first = self._threads_before.get(thread, _ThreadTimes())
+            run_s += last.run_s - first.run_s
+            wait_s += last.wait_s - first.wait_s
+        if run_s <= 0:
+            return None
+        used = _CpuTotals(*(b - a for a, b in zip(self._before, self._after, strict=True)))
+        # Threads that ended between two readings are taken to have waited like the others.
+        wait_s *= max(1, used.server_s / run_s)
+        return contention_of(
+            window_s=used.at_s,
+            server_s=used.server_s,
+            wait_s=wait_s,
+            perfci_s=0 if self._server_cpus else used.perfci_s,
+            busy_s=used.busy_s,
+            stolen_s=used.stolen_s,
+        )
+
+    def _sample(self) -> None:
+        period_s = MIN_SAMPLE_PERIOD_S
+        while not self._done.wait(period_s):
+            if time.monotonic() - self._searched_at > PROCESS_SEARCH_PERIOD_S:
+                self._find_processes()
+            began_s = time.thread_time()
+            self._read()
+            period_s = max(MIN_SAMPLE_PERIOD_S, (time.thread_time() - began_s) / MAX_CORE_SHARE)
+
+    def _find_processes(self) -> None:
+        self._processes = descendants_of(self._root_pids)
+        self._searched_at = time.monotonic()
+        self.pids |= {process.pid for process in self._processes}
+
+    def _read(self) -> None:
+        resident_bytes = 0
+        for process in self._processes:
+            with suppress(psutil.Error, OSError):
+                resident_bytes += process.memory_info().rss
+                self._threads |= _thread_times(process.pid)
+        if resident_bytes:
+            self.readings.append(HostReading(time.time(), resident_bytes / 2**20))
+
+    def _totals(self) -> _CpuTotals:
+        server_s = 0.0
+        for process in self._processes:
+            with suppress(psutil.Error):
+                # With the children that it has collected.
+                server_s += sum(process.cpu_times()[:4])
+        busy_s, stolen_s = _busy_and_stolen_s(self._server_cpus)
+        return _CpuTotals(time.monotonic(), server_s, sum(os.times()[:4]), busy_s, stolen_s)
+
+
+def contention_of(
+    *,
+    window_s: float,
+    server_s: float,
+    wait_s: float,
+    perfci_s: float,
+    busy_s: float,
+    stolen_s: float,
+) -> CpuContention:
+    """The server waits for whoever runs, so the wait is shared out by CPU time.
+
+    A server that fills the CPUs by itself thus waits for nobody else.
+    """
+    busy_s = max(busy_s, server_s + perfci_s)
+    if busy_s <= 0:
+        return CpuContention(window_s, other_cores=0, wait_s=0)
+    others_s = busy_s - server_s - perfci_s
+    return CpuContention(
+        window_s,
+        other_cores=(others_s + stolen_s) / window_s,
+        wait_s=(wait_s * others_s + stolen_s * server_s) / busy_s,
+    )
+
+
+def memory_over_time(hosts: Sequence[Sequence[HostReading]]) -> list[tuple[float, float]]:
+    """Times and MiB. Each host counts with its latest reading, once all have one."""
+    in_order = sorted(
+        (reading.at_s, host, reading.memory_mib)
+        for host, readings in enumerate(hosts)
+        for reading in readings
+    )
+    latest_mib: dict[int, float] = {}
+    series = []
+    for at_s, host, memory_mib in in_order:
+        latest_mib[host] = memory_mib
+        if len(latest_mib) == len(hosts):
+            series.append((at_s, sum(latest_mib.values())))
+    return series
+
+
+def _thread_times(pid: int) -> dict[str, _ThreadTimes]:
+    times = {}
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(OSError, ValueError):
+            run_ns, wait_ns, _ = (task / "schedstat").read_bytes().split()
+            times[task.name] = _ThreadTimes(int(run_ns) / 1e9, int(wait_ns) / 1e9)
+    return times
+
+
+def _busy_and_stolen_s(server_cpus: Collection[int]) -> tuple[float, float]:
+    busy_ticks = stolen_ticks = 0
+    # Not psutil's list, whose positions are not the CPUs' numbers where one is offline.
+    stat = Path("/proc/stat")
+    if stat.exists():
+        names = {f"cpu{cpu}" for cpu in server_cpus or os.sched_getaffinity(0)}
+        for name, *ticks in map(str.split, stat.read_text().splitlines()):
+            if name in names:
+                user, nice, system, *_, stolen = map(int, ticks[:8])
+                busy_ticks += user + nice + system
+                stolen_ticks += stolen
+    ticks_per_s = os.sysconf("SC_CLK_TCK")
+    return busy_ticks / ticks_per_s, stolen_ticks / ticks_per_s

@@ -1,0 +1,74 @@
+"""Whether other processes' load, and not the code, may be what sets a round's arms apart.
+
+Load that falls on both arms alike is noise, which the statistics allow for. So a round is void
+only where one arm met clearly more of it, waited clearly longer for a CPU, and came out worse.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from perfci.metrics import METRICS
+from perfci.suite.model import Scenario
+from perfci.wire.results import Trial
+from workers.probes.host import CpuContention
+
+MIN_EXTRA_CORES = 0.25
+# Less than this is within the scheduler's ordinary jitter.
+MIN_EXTRA_WAIT_S = 0.15
+# On a host that is busy all the time, waits differ by less than this from trial to trial.
+MIN_WAIT_RATIO = 1.5
+
+_COMPARED_ARMS = ({"head", "base"}, {"head", "head-reference"}, {"base", "base-reference"})
+
+
+@dataclass(frozen=True)
+class Observed:
+    trial: Trial
+    # One for each host of the run.
+    contention: Sequence[CpuContention | None]
+
+
+def uneven_load(scenario: Scenario, latest: Observed, earlier: Sequence[Observed]) -> str | None:
+    """Why the latest trial cannot be held against the earlier ones of its round, if so."""
+    for other in earlier:
+        if {latest.trial.arm, other.trial.arm} in _COMPARED_ARMS:
+            reason = _slowed(scenario, latest, other) or _slowed(scenario, other, latest)
+            if reason:
+                return reason
+    return None
+
+
+def _slowed(scenario: Scenario, suspect: Observed, other: Observed) -> str | None:
+    worse_in = [m for m in scenario.watch if _is_worse(scenario, m, suspect.trial, other.trial)]
+    if not worse_in:
+        return None
+    effect_pct = min(scenario.min_effect_pct_of(metric) for metric in worse_in)
+    for busy, calm in zip(suspect.contention, other.contention, strict=True):
+        if busy and calm and _could_explain(effect_pct, busy, calm):
+            return (
+                f"the host was busy: other processes used {busy.other_cores:.1f} cores during "
+                f"{suspect.trial.arm}'s trial and {calm.other_cores:.1f} during "
+                f"{other.trial.arm}'s, and kept its server waiting for a CPU for "
+                f"{busy.wait_s:.1f} s against {calm.wait_s:.1f} s"
+            )
+    return None
+
+
+def _is_worse(scenario: Scenario, metric: str, trial: Trial, other: Trial) -> bool:
+    if metric not in trial.metrics or metric not in other.metrics:
+        return False
+    worsening_pct = METRICS[metric].worsening_pct(
+        other.metrics[metric], trial.metrics[metric], scenario.offset_of(metric)
+    )
+    return worsening_pct is not None and worsening_pct >= scenario.min_effect_pct_of(metric)
+
+
+def _could_explain(effect_pct: float, busy: CpuContention, calm: CpuContention) -> bool:
+    extra_wait_s = busy.wait_s - calm.wait_s
+    return (
+        busy.other_cores - calm.other_cores >= MIN_EXTRA_CORES
+        and extra_wait_s >= MIN_EXTRA_WAIT_S
+        # Half, since the server's own share of the CPUs takes part of the wait with it.
+        and 100 * extra_wait_s / calm.window_s >= effect_pct / 2
+        and busy.wait_s / busy.window_s >= MIN_WAIT_RATIO * calm.wait_s / calm.window_s
+    )

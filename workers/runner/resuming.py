@@ -1,0 +1,26 @@
+"""Which rounds of an interrupted run still count."""
+
+from collections.abc import Sequence
+
+from perfci.wire.results import Testbed, Trial, whole_rounds
+from workers.servers.arms import Arm
+
+
+def reusable_trials(earlier: Sequence[Trial], arms: Sequence[Arm], testbed: Testbed) -> list[Trial]:
+    """The trials of the whole rounds that measured just what would be measured now."""
+    by_name = {arm.name: arm for arm in arms}
+    return [
+        trial
+        for by_arm in whole_rounds(earlier)
+        if by_arm.keys() == by_name.keys()
+        and all(_is_of(trial, by_name[name], testbed) for name, trial in by_arm.items())
+        for trial in by_arm.values()
+    ]
+
+
+def _is_of(trial: Trial, arm: Arm, testbed: Testbed) -> bool:
+    return (
+        trial.testbed == testbed
+        and trial.commit == arm.commit
+        and trial.packages == arm.environment.inventory.packages
+    )
