@@ -9,11 +9,11 @@ os.environ["DJANGO_SETTINGS_MODULE"] = "dashboard.settings"
 _django = get_wsgi_application()
 
 from dashboard.config.checks import refuse_unsafe_settings  # noqa: E402
-from dashboard.scheduling.scheduler import start_pulse  # noqa: E402
+from dashboard.scheduling.scheduler import start_heartbeat  # noqa: E402
 
 # For a server other than `perfci up`, since Django runs no check under WSGI.
 refuse_unsafe_settings()
-start_pulse("web")
+start_heartbeat("web")
 
 _CHARSET = re.compile(r";\s*charset[^;]*", re.IGNORECASE)
 

@@ -8,7 +8,7 @@ from django.utils import timezone
 from dashboard import events
 from dashboard.alerts.investigations import open_investigation
 from dashboard.alerts.overheads import tells_of_breach
-from dashboard.alerts.scope import Ground
+from dashboard.alerts.scope import Scope
 from dashboard.models import Alert, Investigation, Point, Run, Series
 from perfci.analysis.verdicts import seems_over_budget
 
@@ -18,26 +18,26 @@ REST_AFTER_UNRESOLVED = timedelta(days=1)
 _HELD_BACK, _ANNOUNCED = "held back", "announced"
 
 
-def suspect_breach(ground: Ground) -> None:
-    overheads = ground.series.filter(role=Series.Role.OVERHEAD, metric__in=ground.scenario.watch)
-    budget_pct = ground.scenario.max_overhead_pct
-    if budget_pct is None or not ground.is_current:
+def suspect_breach(scope: Scope) -> None:
+    overheads = scope.series.filter(role=Series.Role.OVERHEAD, metric__in=scope.scenario.watch)
+    budget_pct = scope.scenario.max_overhead_pct
+    if budget_pct is None or not scope.is_current:
         return
     points = Point.objects.filter(series__in=overheads, commit__position__isnull=False)
     newest = points.order_by("commit__position").last()
     verdict = newest.run.verdict if newest and newest.run else None
-    if not (newest and verdict and (over := seems_over_budget(ground.scenario, verdict))):
+    if not (newest and verdict and (over := seems_over_budget(scope.scenario, verdict))):
         return
-    uncleared = _uncleared_alerts(ground)
+    uncleared = _uncleared_alerts(scope)
     for alert in uncleared.filter(state__in=Alert.ACTIVE):
         _follow_its_regression(alert)
-    if uncleared or _must_wait(ground):
+    if uncleared or _must_wait(scope):
         return
     is_far_over = any(
-        verdict.overhead_pct[metric] > budget_pct + ground.scenario.min_effect_pct_of(metric)
+        verdict.overhead_pct[metric] > budget_pct + scope.scenario.min_effect_pct_of(metric)
         for metric in over
     )
-    earlier = ground.investigations.filter(
+    earlier = scope.investigations.filter(
         kind=Investigation.Kind.BUDGET,
         question_json__template__scenario__max_overhead_pct=budget_pct,
     )
@@ -45,13 +45,13 @@ def suspect_breach(ground: Ground) -> None:
         state=Investigation.State.UNRESOLVED, closed_at__gte=timezone.now() - REST_AFTER_UNRESOLVED
     ).exists()
     answers = earlier.filter(bad=newest.commit)
-    if ground.is_tip(newest.commit.position):
+    if scope.is_tip(newest.commit.position):
         # What cleared these was a suite edit, or a commit that a forced push has taken away.
-        undone = ground.project.alerts.filter(resolved_at__isnull=False, resolved_by__position=None)
+        undone = scope.project.alerts.filter(resolved_at__isnull=False, resolved_by__position=None)
         answers = answers.exclude(alerts__in=undone)
     if not answers.exists() and (is_far_over or not is_resting):
         position = newest.commit.position or 0
-        open_investigation(ground, "budget", position, position)
+        open_investigation(scope, "budget", position, position)
 
 
 def hold_back_if_told(alert: Alert) -> bool:
@@ -112,19 +112,17 @@ def _regression_that_told_of(breaching: Run) -> Alert | None:
     return None
 
 
-def _uncleared_alerts(ground: Ground) -> QuerySet[Alert]:
+def _uncleared_alerts(scope: Scope) -> QuerySet[Alert]:
     """A suite edit does not make a breach news again."""
-    breaches = _pursued(ground).filter(kind=Investigation.Kind.BUDGET)
+    breaches = _pursued(scope).filter(kind=Investigation.Kind.BUDGET)
     return Alert.objects.filter(investigations__in=breaches, resolved_at=None).distinct()
 
 
-def _must_wait(ground: Ground) -> bool:
+def _must_wait(scope: Scope) -> bool:
     """A regression goes first, since it names the commit that a breach cannot."""
     kinds = [Investigation.Kind.BUDGET, Investigation.Kind.REGRESSION]
-    return _pursued(ground).filter(kind__in=kinds, state=Investigation.State.OPEN).exists()
+    return _pursued(scope).filter(kind__in=kinds, state=Investigation.State.OPEN).exists()
 
 
-def _pursued(ground: Ground) -> QuerySet[Investigation]:
-    return ground.project.investigations.filter(
-        scenario=ground.scenario.name, testbed=ground.testbed
-    )
+def _pursued(scope: Scope) -> QuerySet[Investigation]:
+    return scope.project.investigations.filter(scenario=scope.scenario.name, testbed=scope.testbed)

@@ -16,20 +16,20 @@ from perfci.investigation import Finding
 from perfci.wording import verdict_summary
 
 # A scenario's name and a testbed's id.
-Front = tuple[str, int]
+Place = tuple[str, int]
 
 
 def publish(investigation: Investigation, finding: Finding) -> None:
     project = investigation.project
     if finding.kind == "recovery":
         for alert in investigation.alerts.all():
-            if not open_fronts(alert):
+            if not unrecovered_places(alert):
                 alert.resolve(commit_of(project, finding.bad), " ".join(finding.notes))
     elif bad := _on_branch(commit_of(project, finding.bad)):
         _raise(investigation, finding, bad)
 
 
-def open_fronts(alert: Alert) -> set[Front]:
+def unrecovered_places(alert: Alert) -> set[Place]:
     """Where it was confirmed, is still watched, and has not been seen to recover."""
     scenarios = alert.project.suite.scenarios
     confirmed, recovered = set(), set()
@@ -57,7 +57,7 @@ def _still_stands(recovery: Investigation, alert: Alert) -> bool:
 def resolve_outdated(project: Project) -> None:
     """After a suite edit: these are over, and no commit is to thank."""
     for alert in project.alerts.filter(resolved_at=None).exclude(kind=Alert.Kind.UNCONFIRMED):
-        if alert.investigations.exists() and not open_fronts(alert):
+        if alert.investigations.exists() and not unrecovered_places(alert):
             alert.resolve(None, "The suite no longer has its scenario or its budget.")
         elif alert.kind == Alert.Kind.BUDGET and _is_now_allowed(alert):
             alert.resolve(None, "The suite's budget has been raised, and now allows it.")
@@ -65,11 +65,11 @@ def resolve_outdated(project: Project) -> None:
 
 def _is_now_allowed(breach: Alert) -> bool:
     """Whether the overhead that was confirmed, wherever it stands, lies within today's budget."""
-    scenarios, fronts = breach.project.suite.scenarios, open_fronts(breach)
+    scenarios, places = breach.project.suite.scenarios, unrecovered_places(breach)
     over = [
         seems_over_budget(scenarios[run.scenario], run.verdict)
         for run in breach.confirming_runs
-        if run.verdict and (run.scenario, run.testbed_id) in fronts
+        if run.verdict and (run.scenario, run.testbed_id) in places
     ]
     return bool(over) and not any(over)
 
@@ -113,7 +113,7 @@ def _raise(investigation: Investigation, finding: Finding, bad: Commit) -> None:
     alert.save(update_fields=["causes_json"])
     if known is None:
         alert.announce()
-    elif alert.state == Alert.State.RESOLVED and open_fronts(alert):
+    elif alert.state == Alert.State.RESOLVED and unrecovered_places(alert):
         _reopen(alert, investigation)
     elif was_accepted and not alert.resolved_at and not acceptance_of(alert):
         alert.reopen(note=f"What its pull request accepted leaves out {investigation.scenario}.")

@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 from dashboard.alerts.findings import publish
-from dashboard.alerts.scope import Ground
+from dashboard.alerts.scope import Scope
 from dashboard.models import Alert, Investigation, Priority, Run, Series
 from dashboard.models.fields import as_json
 from dashboard.scheduling.queue import queue_run
@@ -15,18 +15,18 @@ log = logging.getLogger(__name__)
 
 
 def open_investigation(
-    ground: Ground, kind: Kind, first: int, last: int, alert: Alert | None = None, **asked: Any
+    scope: Scope, kind: Kind, first: int, last: int, alert: Alert | None = None, **asked: Any
 ) -> None:
     """Of the commits at positions `first` to `last`. `asked` sets more of its Question."""
-    commits = ground.project.commits.filter(position__range=(first, last)).order_by("position")
-    subjects = ground.series.filter(role=Series.Role.SUBJECT, metric__in=ground.scenario.watch)
+    commits = scope.project.commits.filter(position__range=(first, last)).order_by("position")
+    subjects = scope.series.filter(role=Series.Role.SUBJECT, metric__in=scope.scenario.watch)
     noise_pct = {metric: pct for metric, pct in subjects.values_list("metric", "noise_pct") if pct}
-    template = ground.template.model_copy(update={"known_noise_pct": noise_pct})
-    investigation = ground.project.investigations.create(
-        **ground.columns,
+    template = scope.template.model_copy(update={"known_noise_pct": noise_pct})
+    investigation = scope.project.investigations.create(
+        **scope.columns,
         kind=kind,
-        good=ground.commit_at(first) if first < last else None,
-        bad=ground.commit_at(last),
+        good=scope.commit_at(first) if first < last else None,
+        bad=scope.commit_at(last),
         question_json=as_json(Question(kind=kind, template=template, **asked)),
         shas=list(commits.values_list("sha", flat=True)),
     )

@@ -15,13 +15,13 @@ def store_points(run: Run) -> bool:
     if run.state != Run.State.DONE or verdict is None or verdict.outcome == "failed":
         return False
     rounds = run.whole_rounds()
-    ground = {"scenario": run.scenario, "fingerprint": run.fingerprint, "testbed": run.testbed}
+    scope = {"scenario": run.scenario, "fingerprint": run.fingerprint, "testbed": run.testbed}
     simulated = run.plan.scenario.simulated or ""
     points = []
     for (role, metric), value in _typical_values(verdict).items():
         if values := _each_round(rounds, role, metric):
             series, _ = run.project.series.get_or_create(
-                **ground, role=role, metric=metric, defaults={"simulated": simulated}
+                **scope, role=role, metric=metric, defaults={"simulated": simulated}
             )
             spread = {"rounds": values, "low": min(values), "high": max(values)}
             points.append(Point(series=series, commit=run.commit, run=run, value=value, **spread))
@@ -31,7 +31,7 @@ def store_points(run: Run) -> bool:
         unique_fields=["series", "commit"],
         update_fields=["run", "value", "rounds", "low", "high"],
     )
-    run.project.series.filter(**ground).update(updated_at=timezone.now())
+    run.project.series.filter(**scope).update(updated_at=timezone.now())
     return bool(points)
 
 

@@ -2,52 +2,52 @@
 
 from collections.abc import Callable
 
-from dashboard.alerts.scope import Ground
+from dashboard.alerts.scope import Scope
 from dashboard.models import Alert, Series
 from perfci.metrics import METRICS
 
-# By metric and role: whether a point's value looks well.
-Signs = dict[tuple[str, str], Callable[[float], bool]]
+# By metric and role: whether a point's value looks recovered.
+RecoveryChecks = dict[tuple[str, str], Callable[[float], bool]]
 
 
-def signs_of_budget(ground: Ground) -> Signs:
-    budget_pct = ground.scenario.max_overhead_pct or 0
+def checks_of_budget(scope: Scope) -> RecoveryChecks:
+    budget_pct = scope.scenario.max_overhead_pct or 0
     return {
         (metric, Series.Role.OVERHEAD): lambda overhead_pct: overhead_pct <= budget_pct
-        for metric in ground.scenario.watch
+        for metric in scope.scenario.watch
     }
 
 
-def signs_of_regression(ground: Ground, alert: Alert) -> Signs:
+def checks_of_regression(scope: Scope, alert: Alert) -> RecoveryChecks:
     """By the figures of the last run that confirmed it here."""
 
-    def nearer(well: float, bad: float) -> Callable[[float], bool]:
-        return lambda value: abs(value - well) < abs(value - bad)
+    def nearer(good: float, bad: float) -> Callable[[float], bool]:
+        return lambda value: abs(value - good) < abs(value - bad)
 
-    here = alert.investigations_in(ground.scenario.name, ground.testbed.pk)
+    here = alert.investigations_in(scope.scenario.name, scope.testbed.pk)
     verdict = alert.confirming_runs.filter(investigation__in=here).latest("id").verdict
     if verdict is None:
         return {}
-    typical, signs = verdict.typical, {}
+    typical, checks = verdict.typical, {}
     before = typical.get("base") or typical.get("head-reference", {})
     for metric, change in verdict.metrics.items():
         if change.outcome == "regressed" and metric in before and metric in typical["head"]:
-            signs[metric, str(Series.Role.SUBJECT)] = nearer(
+            checks[metric, str(Series.Role.SUBJECT)] = nearer(
                 before[metric], typical["head"][metric]
             )
     for metric, change in verdict.overhead_change.items():
         if change.outcome == "regressed" and metric in verdict.overhead_pct:
             was = METRICS[metric].worsening_pct(typical["base-reference"][metric], before[metric])
-            signs[metric, str(Series.Role.OVERHEAD)] = nearer(
+            checks[metric, str(Series.Role.OVERHEAD)] = nearer(
                 was or 0, verdict.overhead_pct[metric]
             )
-    return signs
+    return checks
 
 
-def wellness(ground: Ground, signs: Signs, since: int) -> dict[int, bool]:
-    """By position, from `since` on: whether its points look well in every sign."""
-    looks_well: dict[int, bool] = {}
-    for (metric, role), is_well in signs.items():
-        for position, value in ground.values(metric, role, after=since - 1).items():
-            looks_well[position] = looks_well.get(position, True) and is_well(value)
-    return looks_well
+def recovered_by_position(scope: Scope, checks: RecoveryChecks, since: int) -> dict[int, bool]:
+    """By position, from `since` on: whether its points look recovered in every check."""
+    looks_recovered: dict[int, bool] = {}
+    for (metric, role), is_recovered in checks.items():
+        for position, value in scope.values(metric, role, after=since - 1).items():
+            looks_recovered[position] = looks_recovered.get(position, True) and is_recovered(value)
+    return looks_recovered

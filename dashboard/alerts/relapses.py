@@ -3,17 +3,17 @@
 from django.db.models import F, Q
 
 from dashboard.alerts.investigations import open_investigation
-from dashboard.alerts.recovery_checks import signs_of_regression, wellness
-from dashboard.alerts.scope import Ground
+from dashboard.alerts.recovery_checks import checks_of_regression, recovered_by_position
+from dashboard.alerts.scope import Scope
 from dashboard.models import Alert, Investigation
 
 
-def suspect_relapse(ground: Ground) -> None:
-    """Once for each recovery that was undone, if no point since the culprit looks well."""
-    searches = ground.investigations.filter(kind=Investigation.Kind.REGRESSION)
-    if not ground.is_current or searches.filter(state=Investigation.State.OPEN).exists():
+def suspect_relapse(scope: Scope) -> None:
+    """Once for each recovery that was undone, if no point since the culprit looks recovered."""
+    searches = scope.investigations.filter(kind=Investigation.Kind.REGRESSION)
+    if not scope.is_current or searches.filter(state=Investigation.State.OPEN).exists():
         return
-    undone = ground.project.alerts.filter(
+    undone = scope.project.alerts.filter(
         Q(resolved_by__position=None) | Q(resolved_by__position__lt=F("bad__position")),
         resolved_by__isnull=False,
         state=Alert.State.RESOLVED,
@@ -24,9 +24,11 @@ def suspect_relapse(ground: Ground) -> None:
             continue
         if searches.filter(good=alert.good, opened_at__gt=alert.resolved_at).exists():
             continue
-        looks_well = wellness(ground, signs_of_regression(ground, alert), alert.bad.position)
+        looks_recovered = recovered_by_position(
+            scope, checks_of_regression(scope, alert), alert.bad.position
+        )
         # Until the tip has its point, the fix may only have been amended.
-        is_known = looks_well and ground.is_tip(max(looks_well))
-        if is_known and not any(looks_well.values()):
-            open_investigation(ground, "regression", alert.good.position, max(looks_well))
+        is_known = looks_recovered and scope.is_tip(max(looks_recovered))
+        if is_known and not any(looks_recovered.values()):
+            open_investigation(scope, "regression", alert.good.position, max(looks_recovered))
             return

@@ -13,7 +13,7 @@ from perfci.wire.results import Plan
 
 
 @dataclass(frozen=True)
-class Ground:
+class Scope:
     project: Project
     fingerprint: str
     testbed: Testbed
@@ -66,3 +66,6 @@ class Ground:
             return {}
         later = series.on_branch().filter(commit__position__gt=after)
         return {at or 0: value for at, value in later.values_list("commit__position", "value")}
+
+
+Ground = Scope

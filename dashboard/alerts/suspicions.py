@@ -7,7 +7,7 @@ from itertools import chain
 from django.utils import timezone
 
 from dashboard.alerts.investigations import open_investigation
-from dashboard.alerts.scope import Ground
+from dashboard.alerts.scope import Scope
 from dashboard.models import Commit, Investigation, Series
 from perfci.analysis.history import Direction, Suspicion, is_pursued, review_series
 from perfci.metrics import METRICS
@@ -20,31 +20,33 @@ _Span = tuple[int, int, Direction]
 
 
 @dataclass(frozen=True)
-class Lead:
+class SeriesSuspicion:
     metric: str
     role: str
     # Its indices are commits' positions.
     suspicion: Suspicion
 
 
-def review(ground: Ground, arrived: Commit | None) -> list[Lead]:
+def review(scope: Scope, arrived: Commit | None) -> list[SeriesSuspicion]:
     """Store the change points and the noise of every watched series."""
-    leads = []
-    for series in ground.series.filter(metric__in=[*ground.scenario.watch, ERROR_RATE]):
-        suspicions = _review(series, ground.scenario.min_effect_pct_of(series.metric), arrived)
-        # The reference is not ours to mend. What it means for us shows in the overhead.
+    suspicions = []
+    for series in scope.series.filter(metric__in=[*scope.scenario.watch, ERROR_RATE]):
+        suspicions = _review(series, scope.scenario.min_effect_pct_of(series.metric), arrived)
+        # The reference is not ours to fix. What it means for us shows in the overhead.
         if series.role != Series.Role.REFERENCE:
-            leads += [Lead(series.metric, series.role, suspicion) for suspicion in suspicions]
-    return leads
+            suspicions += [
+                SeriesSuspicion(series.metric, series.role, suspicion) for suspicion in suspicions
+            ]
+    return suspicions
 
 
-def suspect_regression(ground: Ground, leads: list[Lead]) -> None:
+def suspect_regression(scope: Scope, suspicions: list[SeriesSuspicion]) -> None:
     """One at a time, since its findings often answer the others. The newest goes first."""
-    earlier = ground.investigations.filter(kind=Investigation.Kind.REGRESSION)
+    earlier = scope.investigations.filter(kind=Investigation.Kind.REGRESSION)
     if earlier.filter(state=Investigation.State.OPEN).exists():
         return
     searched = _spans(earlier.values_list("good__position", "bad__position"))
-    alerts = ground.project.alerts.filter(investigations__in=earlier)
+    alerts = scope.project.alerts.filter(investigations__in=earlier)
     found = _spans(alerts.values_list("good__position", "bad__position"))
 
     def is_new(suspicion: Suspicion) -> bool:
@@ -55,39 +57,41 @@ def suspect_regression(ground: Ground, leads: list[Lead]) -> None:
 
     new = [
         part
-        for lead in leads
-        if is_new(lead.suspicion)
-        for part in _beside_known_culprits(ground, lead, found)
+        for seen in suspicions
+        if is_new(seen.suspicion)
+        for part in _beside_known_culprits(scope, seen, found)
         if is_new(part)
     ]
     if new:
         first = max(new, key=lambda each: (each.kind == "step", each.core, each.good))
-        open_investigation(ground, "regression", first.good, first.bad)
+        open_investigation(scope, "regression", first.good, first.bad)
 
 
-def _beside_known_culprits(ground: Ground, lead: Lead, found: list[_Span]) -> Iterator[Suspicion]:
+def _beside_known_culprits(
+    scope: Scope, seen: SeriesSuspicion, found: list[_Span]
+) -> Iterator[Suspicion]:
     """Cut known culprits out of a range, or bisection would spend its runs finding them again."""
-    whole = lead.suspicion
+    whole = seen.suspicion
     inside = sorted(
         {(good, bad) for good, bad, _ in found if whole.good <= good < bad <= whole.bad}
     )
     if not inside:
         yield whole
         return
-    values = ground.values(lead.metric, lead.role, after=whole.good - 1)
-    least_pct = _WORTH_A_LOOK * ground.scenario.min_effect_pct_of(lead.metric)
+    values = scope.values(seen.metric, seen.role, after=whole.good - 1)
+    least_pct = _WORTH_A_LOOK * scope.scenario.min_effect_pct_of(seen.metric)
     edges = [whole.good, *chain(*inside), whole.bad]
     for start, end in zip(edges[::2], edges[1::2], strict=True):
         part = [value for position, value in values.items() if start <= position <= end]
         holds_core = start < whole.core[1] and whole.core[0] < end
-        if holds_core and part and _worsening_pct(lead, part[0], part[-1]) >= least_pct:
+        if holds_core and part and _worsening_pct(seen, part[0], part[-1]) >= least_pct:
             yield replace(whole, good=start, bad=end, core=(start, end))
 
 
-def _worsening_pct(lead: Lead, before: float, after: float) -> float:
-    if lead.role == Series.Role.OVERHEAD or lead.metric == ERROR_RATE:
+def _worsening_pct(seen: SeriesSuspicion, before: float, after: float) -> float:
+    if seen.role == Series.Role.OVERHEAD or seen.metric == ERROR_RATE:
         return after - before
-    return METRICS[lead.metric].worsening_pct(before, after) or 0
+    return METRICS[seen.metric].worsening_pct(before, after) or 0
 
 
 def _spans(ends: Iterable[tuple[int | None, int | None]]) -> list[_Span]:

@@ -18,7 +18,7 @@ from dashboard.scheduling.claims import claim_run
 from perfci.suite.defaults import without_defaults
 from perfci.system.atomic_write import NO_ROOM
 from perfci.wire import results
-from perfci.wire.claims import MAX_FILE_BYTES, Assignment, LockText, Offer, Renewal
+from perfci.wire.claims import MAX_FILE_BYTES, Claim, LockText, Offer, Renewal
 
 router = Router(tags=["workers"], auth=may_work)
 log = logging.getLogger(__name__)
@@ -50,14 +50,14 @@ class FamilyPath(AttemptPath):
     family: Hex
 
 
-@router.post("/claims", response={200: Assignment, 204: None})
-def claim(request: TokenRequest, offer: Offer) -> Assignment | Status[None]:
+@router.post("/claims", response={200: Claim, 204: None})
+def claim(request: TokenRequest, offer: Offer) -> Claim | Status[None]:
     """Take the best queued run that fits. Any run that this worker held is taken back."""
     run = claim_run(request.auth, offer)
     if run is None:
         return Status(204, None)
     plan = without_defaults(run.plan_json)
-    return Assignment(run=run.pk, attempt=run.attempt, lease_s=settings.LEASE_S, plan=plan)
+    return Claim(run=run.pk, attempt=run.attempt, lease_s=settings.LEASE_S, plan=plan)
 
 
 @router.put(f"{ATTEMPT}/lease", response={204: None})

@@ -63,9 +63,15 @@ class Worker(models.Model):
         return timezone.now() - self.seen_at < SILENCE
 
 
-class Pulse(models.Model):
+class Heartbeat(models.Model):
     """When one part of the service, "web" or "scheduler", last reached the database."""
 
     part = models.CharField(max_length=32, primary_key=True)
     at = models.DateTimeField()
     unbroken_since = models.DateTimeField()
+
+    class Meta:
+        db_table = "dashboard_pulse"
+
+
+Pulse = Heartbeat

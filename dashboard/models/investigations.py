@@ -33,7 +33,7 @@ class Investigation(models.Model):
     # The ends of its range. In a recovery `good` is still bad, and `bad` is the hoped-for fix.
     good = models.ForeignKey(Commit, models.CASCADE, null=True, related_name="+")
     bad = models.ForeignKey(Commit, models.CASCADE, related_name="+")
-    # Frozen when it opens, so that neither a suite edit nor a forced push moves its ground.
+    # Frozen when it opens, so that neither a suite edit nor a forced push changes the question.
     question_json = models.JSONField(default=dict)
     shas = models.JSONField(default=list)
     state = models.CharField(max_length=16, choices=State, default=State.OPEN)

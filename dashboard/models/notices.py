@@ -1,4 +1,4 @@
-"""Troubles in perfci's own health."""
+"""Problems in perfci's own health."""
 
 from django.db import models
 from django.utils import timezone
@@ -7,7 +7,7 @@ from dashboard.models.projects import Project
 
 
 class Notice(models.Model):
-    # Names the trouble, which has one notice for as long as it lasts.
+    # Names the problem, which has one notice for as long as it lasts.
     key = models.CharField(max_length=400)
     # Null where it concerns the whole service.
     project = models.ForeignKey(Project, models.CASCADE, null=True, related_name="notices")

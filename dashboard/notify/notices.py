@@ -1,4 +1,4 @@
-"""Tell of each trouble once, and again when it clears."""
+"""Tell of each problem once, and again when it clears."""
 
 from django.conf import settings
 from django.db import transaction
@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from dashboard.models import Notice, Outbox, Project
 from dashboard.notify.email import send, subject_line
-from dashboard.notify.problems import Trouble, troubles
+from dashboard.notify.problems import Problem, current_problems
 from dashboard.notify.recipients import post_mail, post_replies, recipients_of
 from dashboard.notify.slack import post_to_slack
 from dashboard.outbox.retries import storable
@@ -14,11 +14,11 @@ from dashboard.outbox.retries import storable
 
 def review_health() -> None:
     began = timezone.now()
-    found = troubles()
-    for trouble in found:
-        _note(trouble)
+    found = current_problems()
+    for problem in found:
+        _note(problem)
     over = Notice.objects.filter(cleared_at=None, seen_at__lte=began)
-    for notice in list(over.exclude(key__in=[trouble.key for trouble in found])):
+    for notice in list(over.exclude(key__in=[problem.key for problem in found])):
         _clear(notice)
 
 
@@ -27,16 +27,16 @@ def send_notice(message: Outbox) -> None:
 
 
 @transaction.atomic
-def _note(trouble: Trouble) -> None:
+def _note(problem: Problem) -> None:
     columns = {
-        "project": trouble.project,
-        "headline": storable(trouble.headline),
-        "detail": storable(trouble.detail),
-        "path": trouble.path,
+        "project": problem.project,
+        "headline": storable(problem.headline),
+        "detail": storable(problem.detail),
+        "path": problem.path,
     }
-    notice = Notice.objects.update_or_create(key=trouble.key, cleared_at=None, defaults=columns)[0]
+    notice = Notice.objects.update_or_create(key=problem.key, cleared_at=None, defaults=columns)[0]
     now = timezone.now()
-    if notice.announced_at or now - notice.seen_at < trouble.patience:
+    if notice.announced_at or now - notice.seen_at < problem.tell_after:
         return
     notice.announced_at = now
     notice.save(update_fields=["announced_at"])

@@ -15,17 +15,17 @@ FAILURES_IN_A_ROW = 3
 
 
 @dataclass(frozen=True)
-class Trouble:
+class Problem:
     key: str
     project: Project | None
     headline: str
     detail: str
     path: str
     # How long it must last before people are told.
-    patience: timedelta = timedelta(minutes=15)
+    tell_after: timedelta = timedelta(minutes=15)
 
 
-def troubles() -> list[Trouble]:
+def current_problems() -> list[Problem]:
     return [
         *_workers_gone(),
         *_stalled_queues(),
@@ -35,12 +35,12 @@ def troubles() -> list[Trouble]:
     ]
 
 
-def _workers_gone() -> Iterator[Trouble]:
+def _workers_gone() -> Iterator[Problem]:
     # Revoking its token retires a worker. One host may have come back under a new token.
     workers = Worker.objects.filter(token__revoked_at=None).order_by("seen_at")
     for identity, worker in {each.identity: each for each in workers}.items():
         if not worker.is_present:
-            yield Trouble(
+            yield Problem(
                 f"worker/{identity}",
                 None,
                 f"the worker {worker.name} is gone",
@@ -51,7 +51,7 @@ def _workers_gone() -> Iterator[Trouble]:
             )
 
 
-def _stalled_queues() -> Iterator[Trouble]:
+def _stalled_queues() -> Iterator[Problem]:
     """A run that waits behind others, or for its project's daily budget, is not stalled."""
     present = [worker for worker in Worker.objects.all() if worker.is_present]
     busy = set(Run.objects.filter(state=Run.State.RUNNING).values_list("worker", flat=True))
@@ -61,7 +61,7 @@ def _stalled_queues() -> Iterator[Trouble]:
             stalled = stalled.exclude(fits(worker))
     for project in Project.objects.filter(pk__in=stalled.values("project")):
         if oldest := stalled.filter(project=project).order_by("id").first():
-            yield Trouble(
+            yield Problem(
                 f"queue/{project.pk}",
                 project,
                 "the queue is stalled",
@@ -71,7 +71,7 @@ def _stalled_queues() -> Iterator[Trouble]:
             )
 
 
-def _failing_scenarios() -> Iterator[Trouble]:
+def _failing_scenarios() -> Iterator[Problem]:
     for project in Project.objects.all():
         for name in project.suite.scenarios:
             latest = list(_ended_track_runs(project, name)[:FAILURES_IN_A_ROW])
@@ -79,7 +79,7 @@ def _failing_scenarios() -> Iterator[Trouble]:
                 continue
             run = latest[0]
             why = run.failure and failure_sentence(run.plan, run.failure)
-            yield Trouble(
+            yield Problem(
                 f"scenario/{project.pk}/{name}",
                 project,
                 f"the scenario {name} keeps failing",
@@ -100,22 +100,22 @@ def _ended_track_runs(project: Project, scenario: str) -> QuerySet[Run]:
     ).order_by("-commit__position", "-id")
 
 
-def _unreadable_repositories() -> Iterator[Trouble]:
+def _unreadable_repositories() -> Iterator[Problem]:
     for project in Project.objects.exclude(poll_error=""):
         if project.options.poll_s:
             path, headline = project.get_absolute_url(), "the repository cannot be fetched"
-            yield Trouble(f"repository/{project.pk}", project, headline, project.poll_error, path)
+            yield Problem(f"repository/{project.pk}", project, headline, project.poll_error, path)
     for poll in GitHubPoll.failing():
         key, headline = f"pulls/{poll.project.pk}", "pull requests cannot be listed"
-        yield Trouble(key, poll.project, headline, poll.error, "/deliveries/", timedelta(hours=2))
+        yield Problem(key, poll.project, headline, poll.error, "/deliveries/", timedelta(hours=2))
 
 
-def _stuck_messages() -> Iterator[Trouble]:
+def _stuck_messages() -> Iterator[Problem]:
     for channel in Outbox.Channel:
         if oldest := Outbox.stuck().filter(channel=channel).order_by("id").first():
             headline = f"the outbox is stuck for {channel.label}"
             # Longer than a rate limit can last.
-            patience = timedelta(hours=1)
-            yield Trouble(
-                f"outbox/{channel}", None, headline, oldest.last_error, "/outbox/", patience
+            tell_after = timedelta(hours=1)
+            yield Problem(
+                f"outbox/{channel}", None, headline, oldest.last_error, "/outbox/", tell_after
             )

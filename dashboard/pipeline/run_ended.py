@@ -9,10 +9,10 @@ from dashboard.alerts.investigations import advance
 from dashboard.alerts.points import store_points
 from dashboard.alerts.recoveries import suspect_recoveries
 from dashboard.alerts.relapses import suspect_relapse
-from dashboard.alerts.scope import Ground
+from dashboard.alerts.scope import Scope
 from dashboard.alerts.suspicions import review, suspect_regression
 from dashboard.models import Commit, Investigation, Run
-from dashboard.scheduling.queue import hold
+from dashboard.scheduling.queue import lock_run
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ def follow_up_leftovers() -> None:
     """Runs that ended with no word from a worker, and those whose follow-up failed."""
     for run in list(Run.objects.filter(needs_follow_up=True).order_by("id")[:1000]):
         with transaction.atomic():
-            hold(run)
+            lock_run(run)
             if run.needs_follow_up:
                 follow_up(run)
 
@@ -43,15 +43,15 @@ def _take_in(run: Run) -> None:
     if investigation := run.investigation:
         advance(investigation)
         if investigation.state != Investigation.State.OPEN:
-            # Suspicions wait for the one before them, and a new alert may be mended already.
-            _look_at(Ground.of(run, investigation.testbed, investigation.question.template))
+            # Suspicions wait for the one before them, and a new alert may be fixed already.
+            _look_at(Scope.of(run, investigation.testbed, investigation.question.template))
     elif run.kind == Run.Kind.TRACK and run.testbed and store_points(run):
-        _look_at(Ground.of(run, run.testbed, run.plan), arrived=run.commit)
+        _look_at(Scope.of(run, run.testbed, run.plan), arrived=run.commit)
 
 
-def _look_at(ground: Ground, arrived: Commit | None = None) -> None:
-    leads = review(ground, arrived)
-    suspect_regression(ground, leads)
-    suspect_relapse(ground)
-    suspect_breach(ground)
-    suspect_recoveries(ground, leads)
+def _look_at(scope: Scope, arrived: Commit | None = None) -> None:
+    suspicions = review(scope, arrived)
+    suspect_regression(scope, suspicions)
+    suspect_relapse(scope)
+    suspect_breach(scope)
+    suspect_recoveries(scope, suspicions)

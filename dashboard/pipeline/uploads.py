@@ -8,7 +8,7 @@ from dashboard.celery import wake_workers
 from dashboard.models import Run, Trial
 from dashboard.models.fields import as_json
 from dashboard.pipeline.run_ended import follow_up
-from dashboard.scheduling.queue import hold
+from dashboard.scheduling.queue import lock_run
 from perfci.errors import BadInput
 from perfci.system.atomic_write import sync_folder, write_durably
 from perfci.wire import results
@@ -30,7 +30,7 @@ def store_file(trial: Trial, name: str, chunks: Iterable[bytes]) -> None:
 
 @transaction.atomic
 def store_trial(run: Run, attempt: int, trial: results.Trial) -> None:
-    hold(run)
+    lock_run(run)
     run.trials.get_or_create(
         attempt=attempt, round=trial.round, arm=trial.arm, defaults={"result_json": as_json(trial)}
     )
@@ -41,7 +41,7 @@ def store_trial(run: Run, attempt: int, trial: results.Trial) -> None:
 @transaction.atomic
 def store_result(run: Run, attempt: int, result: results.RunResult) -> None:
     """A result that comes after its lease still counts, unless the run was claimed again."""
-    hold(run)
+    lock_run(run)
     if attempt != run.attempt or run.state not in Run.UNFINISHED:
         return
     if result.state != "cancelled":

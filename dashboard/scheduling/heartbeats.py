@@ -5,8 +5,7 @@ from datetime import timedelta
 from django.conf import settings
 from django.utils import timezone
 
-from dashboard.models import Pulse
-from dashboard.models.fleet import SILENCE
+from dashboard.models.fleet import SILENCE, Heartbeat
 
 
 def interval_s() -> float:
@@ -15,19 +14,19 @@ def interval_s() -> float:
 
 def beat(part: str) -> None:
     now = timezone.now()
-    if not Pulse.objects.filter(part=part, at__gte=now - _longest_gap()).update(at=now):
-        Pulse.objects.update_or_create(part=part, defaults={"at": now, "unbroken_since": now})
+    if not Heartbeat.objects.filter(part=part, at__gte=now - _longest_gap()).update(at=now):
+        Heartbeat.objects.update_or_create(part=part, defaults={"at": now, "unbroken_since": now})
 
 
 def is_alive(part: str) -> bool:
-    return Pulse.objects.filter(part=part, at__gte=timezone.now() - SILENCE).exists()
+    return Heartbeat.objects.filter(part=part, at__gte=timezone.now() - SILENCE).exists()
 
 
 def has_been_up_for(part: str, seconds: float) -> bool:
     now = timezone.now()
     since = now - timedelta(seconds=seconds)
-    pulses = Pulse.objects.filter(part=part, at__gte=now - _longest_gap())
-    return pulses.filter(unbroken_since__lte=since).exists()
+    heartbeats = Heartbeat.objects.filter(part=part, at__gte=now - _longest_gap())
+    return heartbeats.filter(unbroken_since__lte=since).exists()
 
 
 def _longest_gap() -> timedelta:

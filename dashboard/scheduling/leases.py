@@ -12,7 +12,7 @@ from dashboard.models import Run, Token
 from dashboard.models.fields import as_json
 from dashboard.models.fleet import SEEN_PRECISION
 from dashboard.scheduling.heartbeats import has_been_up_for
-from dashboard.scheduling.queue import hold
+from dashboard.scheduling.queue import lock_run
 from perfci.wire.results import Progress
 
 # In SQL, since every busy worker renews every few seconds: building these two statements through
@@ -43,7 +43,7 @@ def renew_lease(token: Token, run_id: int, attempt: int, progress: Progress | No
 @transaction.atomic
 def resume_attempt(run: Run, attempt: int) -> bool:
     """A worker that was only cut off goes on, unless another has taken its place."""
-    hold(run)
+    lock_run(run)
     return run.attempt == attempt and (run.state == Run.State.RUNNING or run.resume())
 
 
@@ -59,7 +59,7 @@ def take_back(lost: Q, *, begun: bool = True) -> None:
     # There is seldom any, and asking is much cheaper than listing.
     for run in list(runs) if runs.exists() else ():
         with transaction.atomic():
-            hold(run)
+            lock_run(run)
             if runs.filter(pk=run.pk).exists():
                 if begun:
                     run.lose_lease()

@@ -71,7 +71,7 @@ def queue_run(
 @transaction.atomic
 def cancel_run(run: Run, reason: str) -> bool:
     """False if it had ended. A worker that holds it stops when it next renews its lease."""
-    hold(run)
+    lock_run(run)
     if run.state not in Run.UNFINISHED:
         return False
     run.cancel(reason)
@@ -79,7 +79,7 @@ def cancel_run(run: Run, reason: str) -> bool:
     return True
 
 
-def hold(run: Run) -> None:
+def lock_run(run: Run) -> None:
     """Lock a run's project and then the run, and bring it up to date."""
     Project(pk=run.project_id).lock()
     run.refresh_from_db(from_queryset=Run.objects.select_for_update(no_key=True))

@@ -23,7 +23,7 @@ STUCK_AFTER_S = 600
 log = logging.getLogger(__name__)
 
 
-class Routine:
+class RepeatingJob:
     """One job, again and again."""
 
     def __init__(self, name: str, job: Callable[[], object], every_s: float) -> None:
@@ -52,8 +52,8 @@ class Routine:
         self._busy_since = None
         return self._failing_since is None
 
-    def trouble(self, now_s: float) -> str | None:
-        """One of dashboard.views.health.JOB_TROUBLES."""
+    def problem(self, now_s: float) -> str | None:
+        """One of dashboard.views.health.JOB_PROBLEMS."""
         if now_s - (self._busy_since or now_s) > STUCK_AFTER_S:
             return "stuck"
         return "failing" if now_s - (self._failing_since or now_s) > FAILING_AFTER_S else None
@@ -69,20 +69,24 @@ class Routine:
 
 def start_scheduler() -> None:
     """Its threads end with the process: each job commits whole steps, so any moment is safe."""
-    jobs = [Routine(name, import_string(job.function), job.every_s) for name, job in JOBS.items()]
+    jobs = [
+        RepeatingJob(name, import_string(job.function), job.every_s) for name, job in JOBS.items()
+    ]
     for job in jobs:
         job.start()
     broker().listen(SCHEDULER_QUEUE, {job.name: job.nudge for job in jobs})
-    Routine("pulse", lambda: report_on(jobs, time.monotonic()), heartbeats.interval_s()).start()
+    RepeatingJob(
+        "heartbeat", lambda: report_on(jobs, time.monotonic()), heartbeats.interval_s()
+    ).start()
 
 
-def report_on(jobs: Iterable[Routine], now_s: float) -> None:
+def report_on(jobs: Iterable[RepeatingJob], now_s: float) -> None:
     """Through the database, since the web may be another process."""
     heartbeats.beat("scheduler")
     for job in jobs:
-        if trouble := job.trouble(now_s):
-            heartbeats.beat(f"{trouble} {job.name}")
+        if problem := job.problem(now_s):
+            heartbeats.beat(f"{problem} {job.name}")
 
 
-def start_pulse(part: str) -> None:
-    Routine("pulse", partial(heartbeats.beat, part), heartbeats.interval_s()).start()
+def start_heartbeat(part: str) -> None:
+    RepeatingJob("heartbeat", partial(heartbeats.beat, part), heartbeats.interval_s()).start()

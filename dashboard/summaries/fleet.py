@@ -14,7 +14,7 @@ MOST_WORKERS = 200
 
 
 @dataclass(frozen=True)
-class Seat:
+class WorkerStatus:
     worker: Worker
     run: Run | None
 
@@ -27,13 +27,13 @@ class Seat:
         return "running" if self.run else "idle"
 
 
-def seats() -> list[Seat]:
+def worker_statuses() -> list[WorkerStatus]:
     """Those that are here first. Of the absent, the longest gone are left out."""
     workers = Worker.objects.select_related("testbed").order_by("-seen_at")[:MOST_WORKERS]
     running = Run.objects.filter(state=Run.State.RUNNING).prefetch_related("project", "commit")
     held = {run.worker_id: run for run in running}
     ordered = sorted(workers, key=lambda each: (not each.is_present, each.name))
-    return [Seat(worker, held.get(worker.pk)) for worker in ordered]
+    return [WorkerStatus(worker, held.get(worker.pk)) for worker in ordered]
 
 
 def queue() -> QuerySet[Run]:
@@ -77,3 +77,6 @@ def _reason(run: Run, workers: list[Worker], busy: set[int], spent: list[int]) -
     if all(each.pk in busy for each in workers):
         return "Every worker that fits is busy."
     return "A worker that fits is free. If this lasts, look in its log."
+
+
+seats = worker_statuses

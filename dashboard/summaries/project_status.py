@@ -24,7 +24,7 @@ Row = TypeVar("Row", Alert, Investigation, Run)
 
 
 @dataclass(frozen=True)
-class Standing:
+class ProjectStatus:
     project: Project
     # Open and acknowledged, newest first.
     alerts: list[Alert]
@@ -50,7 +50,7 @@ class Standing:
         return "healthy" if self.newest else "unmeasured"
 
 
-def standings(projects: Sequence[Project]) -> list[Standing]:
+def project_statuses(projects: Sequence[Project]) -> list[ProjectStatus]:
     active = Alert.objects.filter(state__in=Alert.ACTIVE, project__in=projects).order_by("-id")
     alerts = _by_project(active.defer("finding_json").select_related("bad", "good"))
     since = timezone.now() - UNRESOLVED_FOR
@@ -64,7 +64,7 @@ def standings(projects: Sequence[Project]) -> list[Standing]:
     queued = Counter(dict(waiting))
     ended = _by_project(_newest_track_runs(projects))
     return [
-        Standing(
+        ProjectStatus(
             project=project,
             alerts=alerts[project.pk],
             investigations=investigations[project.pk],
@@ -135,3 +135,6 @@ def _by_project(rows: Iterable[Row]) -> defaultdict[int, list[Row]]:
     for row in rows:
         grouped[row.project_id].append(row)
     return grouped
+
+
+standings = project_statuses

@@ -6,7 +6,7 @@ from django.views.decorators.cache import cache_control
 from django.views.decorators.http import require_safe
 
 from dashboard.models import Notice, Project
-from dashboard.summaries.project_status import standings
+from dashboard.summaries.project_status import project_statuses
 from dashboard.views.guards import visible_project
 
 RED, AMBER, GREEN, GREY = "#b62635", "#80520a", "#166e44", "#596475"
@@ -29,11 +29,11 @@ def badge(request: HttpRequest, name: str) -> HttpResponse:
 
 
 def _state_of(project: Project) -> tuple[str, str]:
-    standing = standings([project])[0]
-    if count := len(standing.alerts):
+    status = project_statuses([project])[0]
+    if count := len(status.alerts):
         return f"{count} open alert{'s' if count > 1 else ''}", RED
-    if standing.health == "unresolved" or Notice.standing().filter(project=project).exists():
+    if status.health == "unresolved" or Notice.standing().filter(project=project).exists():
         return "needs attention", AMBER
-    if standing.failures:
+    if status.failures:
         return "last run failed", AMBER
-    return ("no regressions", GREEN) if standing.newest else ("not measured", GREY)
+    return ("no regressions", GREEN) if status.newest else ("not measured", GREY)

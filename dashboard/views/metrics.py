@@ -16,7 +16,7 @@ from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.registry import Collector
 
 from dashboard.models import Alert, Delivery, Notice, Outbox, Project, Run, Token, Worker
-from dashboard.summaries.fleet import Seat
+from dashboard.summaries.fleet import WorkerStatus
 from dashboard.views.access import token_of, visible_projects
 from dashboard.views.guards import is_insider
 from dashboard.views.health import problem
@@ -82,7 +82,7 @@ def _of_the_service() -> Iterator[Metric]:
     held = Run.objects.filter(state=Run.State.RUNNING).only("worker")
     run_of = {run.worker_id: run for run in held}
     workers = Worker.objects.filter(token__revoked_at=None)
-    states = Counter(Seat(worker, run_of.get(worker.pk)).state for worker in workers)
+    states = Counter(WorkerStatus(worker, run_of.get(worker.pk)).state for worker in workers)
     yield _family(
         "workers", "Workers, by state.", "state", {(s,): states[s] for s in _WORKER_STATES}
     )
@@ -95,7 +95,7 @@ def _of_the_service() -> Iterator[Metric]:
         ("deliveries_waiting", "GitHub events that have yet to be handled.", waiting),
         (
             "notices",
-            "Troubles that were announced and have not cleared.",
+            "Problems that were announced and have not cleared.",
             Notice.standing().count(),
         ),
         ("disk_free_bytes", "Room under PERFCI_HOME.", shutil.disk_usage(home_dir()).free),

@@ -40,7 +40,7 @@ class Offer(Value):
         return given
 
 
-class Assignment(Value):
+class Claim(Value):
     run: int
     attempt: int
     lease_s: float

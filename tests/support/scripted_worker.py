@@ -13,7 +13,7 @@ from django.test import Client
 from dashboard.models import Token
 from perfci.analysis.verdicts import verdict_of
 from perfci.system.git import Mirror
-from perfci.wire.claims import Assignment, Offer
+from perfci.wire.claims import Claim, Offer
 from perfci.wire.diagnosis import Diagnosis
 from perfci.wire.results import Failure, Plan, RunResult, Testbed
 from tests.support.simulated_trials import CAUSE, Noise, run_trials
@@ -48,7 +48,7 @@ class ScriptedWorker:
     def claim(self):
         answer = self.http.post("/api/v1/claims", self.offer.model_dump_json(), "application/json")
         assert answer.status_code in (200, 204), answer.content
-        return Assignment(**answer.json()) if answer.status_code == 200 else None
+        return Claim(**answer.json()) if answer.status_code == 200 else None
 
     def put(self, held, path, body):
         content = body if isinstance(body, bytes) else body.model_dump_json()

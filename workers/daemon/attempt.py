@@ -8,7 +8,7 @@ from typing import Any
 
 from perfci.errors import Cancelled
 from perfci.system.api_client import Away, Refused, Remote
-from perfci.wire.claims import MAX_FILE_BYTES, Assignment, LockText, Offer, Renewal
+from perfci.wire.claims import MAX_FILE_BYTES, Claim, LockText, Offer, Renewal
 from perfci.wire.results import Progress, RunResult, Trial
 from workers.daemon.spool import Spool
 
@@ -18,18 +18,18 @@ RENEWAL_TIMEOUT_S = 5
 log = logging.getLogger(__name__)
 
 
-def claim(remote: Remote, offer: Offer) -> Assignment | None:
+def ask_for_run(remote: Remote, offer: Offer) -> Claim | None:
     answer = remote.call("POST", "claims", content=offer.model_dump_json())
-    return Assignment.model_validate(answer) if answer else None
+    return Claim.model_validate(answer) if answer else None
 
 
 class Attempt:
     """One claim of one run. It is also that run's LockStore."""
 
-    def __init__(self, remote: Remote, spool: Spool, assignment: Assignment) -> None:
+    def __init__(self, remote: Remote, spool: Spool, claim: Claim) -> None:
         self._remote, self._spool = remote, spool
-        self._path = f"runs/{assignment.run}/attempts/{assignment.attempt}"
-        self._run, self._number = assignment.run, assignment.attempt
+        self._path = f"runs/{claim.run}/attempts/{claim.attempt}"
+        self._run, self._number = claim.run, claim.attempt
         self._progress: Progress | None = None
         self._has_result = False
         self._abandoned = threading.Event()

@@ -13,15 +13,15 @@ from workers.daemon.spool import Spool
 
 
 @dataclass(frozen=True)
-class Seat:
+class Slot:
     name: str
     identity: str
     spool: Spool
 
 
 @contextmanager
-def take_seat(name: str) -> Iterator[Seat]:
-    """Workers that share a name and a PERFCI_HOME each take the first seat that is free."""
+def take_slot(name: str) -> Iterator[Slot]:
+    """Workers that share a name and a PERFCI_HOME each take the first slot that is free."""
     key = hashlib.sha256(name.encode()).hexdigest()[:12]
     with first_free_slot(home_dir("workers", key)) as number:
         folder = home_dir("workers", key, str(number))
@@ -29,4 +29,4 @@ def take_seat(name: str) -> Iterator[Seat]:
         if not identity.exists() or not identity.read_text():
             write_durably(identity, [uuid.uuid4().hex.encode()])
         shown = name if number == 1 else f"{name} #{number}"
-        yield Seat(shown, identity.read_text(), Spool(folder / "spool"))
+        yield Slot(shown, identity.read_text(), Spool(folder / "spool"))

@@ -15,9 +15,9 @@ from perfci.system.api_client import Away, NotAdmitted, Remote
 from perfci.system.atomic_write import NO_ROOM
 from perfci.system.home import home_dir
 from perfci.system.periodic import every
-from perfci.wire.claims import Assignment, Offer
+from perfci.wire.claims import Claim, Offer
 from perfci.wire.results import Failure, Plan, RunResult
-from workers.daemon.attempt import RETRY_S, Attempt, claim
+from workers.daemon.attempt import RETRY_S, Attempt, ask_for_run
 from workers.daemon.spool import Spool
 from workers.placement.base import Placement
 
@@ -29,12 +29,12 @@ MIN_FREE_INODES = 1000
 log = logging.getLogger(__name__)
 
 
-class Shift:
+class WorkLoop:
     def __init__(self, remote: Remote, offer: Offer, spool: Spool, placement: Placement) -> None:
         self._remote, self._offer, self._spool, self._placement = remote, offer, spool, placement
         self._busy = threading.Lock()
         self._attempt: Attempt | None = None
-        self._trouble = ""
+        self._last_problem = ""
         self._fault: Exception | None = None
         self._offer_unanswered = False
         self._lacked_room: deque[int] = deque(maxlen=100)
@@ -44,10 +44,10 @@ class Shift:
         """Carry out runs until none fits. Callers in other threads wait their turn."""
         with self._busy:
             try:
-                while not self.stopping.is_set() and (assignment := self._claim()):
-                    self._carry_out(assignment)
+                while not self.stopping.is_set() and (claim := self._claim()):
+                    self._carry_out(claim)
             except (Away, OSError) as error:
-                self._note_trouble(error)
+                self._log_problem(error)
             except Cancelled:
                 log.warning("stopping with a result that neither the disk nor the service took")
             except Exception as error:
@@ -63,7 +63,7 @@ class Shift:
             if self._fault:
                 raise self._fault
 
-    def _claim(self) -> Assignment | None:
+    def _claim(self) -> Claim | None:
         # First, since claiming tells the service that any run we held is lost.
         self._spool.send(self._remote)
         if _is_disk_full():
@@ -72,36 +72,36 @@ class Shift:
             raise OSError(f"{home_dir()} has under {least} free; make room.")
         offer = self._offer.model_copy(update={"repeated": self._offer_unanswered})
         self._offer_unanswered = True
-        assignment = claim(self._remote, offer)
+        claim = ask_for_run(self._remote, offer)
         self._offer_unanswered = False
-        if self._trouble:
+        if self._last_problem:
             log.info("working again")
-        self._trouble = ""
-        return assignment
+        self._last_problem = ""
+        return claim
 
-    def _carry_out(self, assignment: Assignment) -> None:
-        log.info("run %d: attempt %d started", assignment.run, assignment.attempt)
-        self._attempt = attempt = Attempt(self._remote, self._spool, assignment)
+    def _carry_out(self, claim: Claim) -> None:
+        log.info("run %d: attempt %d started", claim.run, claim.attempt)
+        self._attempt = attempt = Attempt(self._remote, self._spool, claim)
         if self.stopping.is_set():
             attempt.abandon()
         # Until the result is sent: a slow upload must not give the run to another worker.
         with ExitStack() as renewing:
-            renewal_s = min(RENEW_EVERY_S, assignment.lease_s / 4)
+            renewal_s = min(RENEW_EVERY_S, claim.lease_s / 4)
             renewing.enter_context(every(renewal_s, attempt.renew_lease))
             with every(0.5, self._send_meanwhile):
-                result = self._result_of(assignment, attempt)
+                result = self._result_of(claim, attempt)
                 if lacked_room := _lack_of_room_in(result):
-                    result = self._for_lack_of_room(assignment.run, lacked_room)
+                    result = self._for_lack_of_room(claim.run, lacked_room)
             if result.state == "cancelled":
                 # A renewal would take back the run that this hands in.
                 renewing.close()
             attempt.report_result(result)
             reason = f": {result.failure.reason}" if result.failure else ""
-            log.info("run %d: %s%s", assignment.run, result.state, reason)
+            log.info("run %d: %s%s", claim.run, result.state, reason)
             self._send_all()
         if lacked_room:
             # A quota, or another disk, shows nowhere else. Leave the run to other workers a while.
-            self.stopping.wait(assignment.lease_s)
+            self.stopping.wait(claim.lease_s)
 
     def _for_lack_of_room(self, run: int, failure: Failure) -> RunResult:
         """No commit is to blame. It fails the second time, since it may fill the disk itself."""
@@ -112,9 +112,9 @@ class Shift:
         log.warning("run %d: handing it back: %s", run, reason)
         return RunResult(state="cancelled")
 
-    def _result_of(self, assignment: Assignment, attempt: Attempt) -> RunResult:
+    def _result_of(self, claim: Claim, attempt: Attempt) -> RunResult:
         try:
-            plan = Plan.model_validate(assignment.plan)
+            plan = Plan.model_validate(claim.plan)
         except ValidationError as error:
             reason = f"perfci {self._offer.version} cannot read this plan. Upgrade the worker."
             return _failed(reason, str(error))
@@ -131,28 +131,28 @@ class Shift:
                 locks=attempt,
             )
         except Exception as error:
-            log.exception("run %d: perfci itself failed", assignment.run)
+            log.exception("run %d: perfci itself failed", claim.run)
             return _failed(f"perfci itself failed: {error!r}", traceback.format_exc())
 
     def _send_meanwhile(self) -> None:
         try:
             self._spool.send(self._remote)
         except (Away, NotAdmitted, OSError) as error:
-            self._note_trouble(error)
+            self._log_problem(error)
 
     def _send_all(self) -> None:
         while True:
             try:
                 return self._spool.send(self._remote)
             except Away as error:
-                self._note_trouble(error)
+                self._log_problem(error)
                 if self.stopping.wait(RETRY_S):
                     return None
 
-    def _note_trouble(self, error: Exception) -> None:
-        if str(error) != self._trouble:
+    def _log_problem(self, error: Exception) -> None:
+        if str(error) != self._last_problem:
             log.warning("%s Results wait on disk meanwhile.", error)
-        self._trouble = str(error)
+        self._last_problem = str(error)
 
 
 def _is_disk_full() -> bool:

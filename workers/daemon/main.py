@@ -8,8 +8,8 @@ from perfci.system.broker import CLAIM_WORK, WORKERS_QUEUE, Broker
 from perfci.system.daemons import stop_on_signals
 from perfci.system.processes import reap_leftovers
 from perfci.wire.claims import Offer
-from workers.daemon.identity import take_seat
-from workers.daemon.loop import Shift
+from workers.daemon.identity import take_slot
+from workers.daemon.loop import WorkLoop
 from workers.placement.base import Placement
 from workers.workspace.sandbox import sandbox_available
 
@@ -22,25 +22,25 @@ def work_until_stopped(
 ) -> None:
     broker = Broker("workers")
     reap_leftovers()
-    with take_seat(name) as seat:
+    with take_slot(name) as slot:
         offer = Offer(
-            identity=seat.identity,
-            name=seat.name,
+            identity=slot.identity,
+            name=slot.name,
             version=version("perfci"),
             testbed=placement.testbed,
             gpus=placement.gpus,
             sandbox=sandbox_available(),
             labels=labels,
         )
-        shift = Shift(remote, offer, seat.spool, placement)
+        loop = WorkLoop(remote, offer, slot.spool, placement)
 
         def ask_unprompted() -> None:
-            while not shift.stopping.is_set():
-                shift.claim_work()
-                shift.stopping.wait(ASK_EVERY_S)
+            while not loop.stopping.is_set():
+                loop.claim_work()
+                loop.stopping.wait(ASK_EVERY_S)
 
-        stop_on_signals(shift.stopping)
-        broker.listen(WORKERS_QUEUE, {CLAIM_WORK: shift.claim_work})
+        stop_on_signals(loop.stopping)
+        broker.listen(WORKERS_QUEUE, {CLAIM_WORK: loop.claim_work})
         threading.Thread(target=ask_unprompted, daemon=True).start()
-        shift.stopping.wait()
-        shift.end()
+        loop.stopping.wait()
+        loop.end()

@@ -12,7 +12,7 @@ def regressed(watched):
     return watched
 
 
-def test_an_alert_resolves_by_itself_and_names_the_commit_that_mended_it(regressed, heard):
+def test_an_alert_resolves_by_itself_and_names_the_commit_that_fixed_it(regressed, heard):
     resolved = heard(events.alert_resolved)
     regressed.commit(1.2, 1.2, 1, 1, 1)
 
@@ -48,7 +48,7 @@ def test_a_reference_that_got_slower_is_no_recovery(watched):
     assert watched.alerts()[0].state == "open"
 
 
-def test_a_regression_that_backfill_finds_already_mended_resolves_at_once(watched):
+def test_a_regression_that_backfill_finds_already_fixed_resolves_at_once(watched):
     watched.commit(1, 1.2, 1.2, 1, 1)
     watched.add()
 

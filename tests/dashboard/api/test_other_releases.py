@@ -13,11 +13,11 @@ from perfci.suite.defaults import without_defaults
 from perfci.suite.reader import read_suite
 from perfci.system.api_client import Refused, Remote
 from perfci.wire.base import WIRE_VERSION
-from perfci.wire.claims import Assignment, LockText
+from perfci.wire.claims import Claim, LockText
 from perfci.wire.results import Plan, Progress
 from tests.support.scripted_worker import ScriptedWorker, api_client, commit_at_speed
 from tests.support.stored import suite_text
-from workers.daemon.attempt import claim
+from workers.daemon.attempt import ask_for_run
 
 FIXTURES = Path(__file__).parents[3] / "fixtures"
 NEW = {"field_of_a_later_release": {"a": [1]}}
@@ -40,7 +40,7 @@ def test_a_newer_worker_may_add_fields_and_metrics_to_all_that_it_sends(run):
 
     offer = worker.offer.model_dump()
     offer["testbed"] |= NEW
-    held = Assignment(**send("post", "/api/v1/claims", offer).json())
+    held = Claim(**send("post", "/api/v1/claims", offer).json())
     progress = Progress(activity="round 1").model_dump() | NEW
     send("put", worker.url(held, "lease"), {"progress": progress})
     send("put", worker.url(held, "locks/0a"), LockText(family="0b", text="a==1").model_dump())
@@ -70,7 +70,7 @@ def test_a_newer_worker_may_add_fields_and_metrics_to_all_that_it_sends(run):
 def test_a_newer_service_may_add_fields_to_all_that_it_sends(run):
     sent = ScriptedWorker().claim().model_dump()
 
-    held = Assignment.model_validate(sent | NEW | {"plan": sent["plan"] | NEW})
+    held = Claim.model_validate(sent | NEW | {"plan": sent["plan"] | NEW})
 
     assert Plan.model_validate(held.plan) == run.plan
     assert LockText.model_validate({"family": "0b", "text": "a==1"} | NEW).text == "a==1"
@@ -102,6 +102,6 @@ def test_another_protocol_is_named_as_such_whatever_its_offer_holds(live_server,
             return json.dumps({"wire_version": WIRE_VERSION + step, "gpus": "all", **NEW})
 
     with pytest.raises(Refused, match=rf"^the worker speaks version .* Upgrade the {older}\.$"):
-        claim(Remote(live_server.url, Token.issue("worker", "worker")), OtherOffer())
+        ask_for_run(Remote(live_server.url, Token.issue("worker", "worker")), OtherOffer())
 
     assert Run.objects.get().state == "queued"

@@ -4,7 +4,8 @@ import pytest
 from django.utils import timezone
 
 from dashboard import events
-from dashboard.models import Pulse, Run, Worker
+from dashboard.models import Run, Worker
+from dashboard.models.fleet import Heartbeat
 from dashboard.scheduling import heartbeats
 from dashboard.scheduling.leases import expire_leases
 from dashboard.scheduling.queue import cancel_run
@@ -19,7 +20,9 @@ def ago(seconds):
 
 
 def go_silent():
-    Pulse.objects.update_or_create(part="web", defaults={"at": ago(0), "unbroken_since": ago(999)})
+    Heartbeat.objects.update_or_create(
+        part="web", defaults={"at": ago(0), "unbroken_since": ago(999)}
+    )
     Run.objects.update(lease_ends_at=ago(1))
 
 
@@ -65,7 +68,7 @@ def test_a_lost_lease_queues_the_same_run_again_three_times_and_then_fails_it(wo
 def test_the_services_own_downtime_expires_no_lease(worker):
     worker.claim()
     go_silent()
-    Pulse.objects.update(at=ago(300))
+    Heartbeat.objects.update(at=ago(300))
 
     expire_leases()
     heartbeats.beat("web")

@@ -5,16 +5,16 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from dashboard.models import Pulse
+from dashboard.models.fleet import Heartbeat
 from dashboard.scheduling.heartbeats import beat
-from dashboard.scheduling.scheduler import Routine, report_on
+from dashboard.scheduling.scheduler import RepeatingJob, report_on
 
 
 def test_it_notices_a_dead_scheduler(client, db):
     beat("scheduler")
     assert client.get("/healthz").status_code == 200
 
-    Pulse.objects.update(at=timezone.now() - timedelta(minutes=2))
+    Heartbeat.objects.update(at=timezone.now() - timedelta(minutes=2))
 
     answer = client.get("/healthz")
     assert (answer.status_code, answer.json()["problem"]) == (503, "the scheduler is not running")
@@ -23,7 +23,7 @@ def test_it_notices_a_dead_scheduler(client, db):
 @pytest.fixture
 def problem_after(client, transactional_db):
     def look(job, seconds):
-        Pulse.objects.all().delete()
+        Heartbeat.objects.all().delete()
         report_on([job], time.monotonic() + seconds)
         answer = client.get("/healthz")
         assert answer.status_code == (503 if answer.json()["problem"] else 200)
@@ -34,7 +34,7 @@ def problem_after(client, transactional_db):
 
 def test_it_notices_a_job_that_keeps_failing_until_it_works_again(problem_after):
     divisors = [1, 0, 0]
-    job = Routine("leases", lambda: 1 / divisors.pop(), every_s=1)
+    job = RepeatingJob("leases", lambda: 1 / divisors.pop(), every_s=1)
     job.take_turn()
     job.take_turn()
 
@@ -46,7 +46,7 @@ def test_it_notices_a_job_that_keeps_failing_until_it_works_again(problem_after)
 
 def test_it_notices_a_job_that_is_stuck_and_not_one_that_waits_its_turn(problem_after):
     began, may_end = threading.Event(), threading.Event()
-    job = Routine("polling", lambda: began.set() or may_end.wait(), every_s=86_400)
+    job = RepeatingJob("polling", lambda: began.set() or may_end.wait(), every_s=86_400)
     turn = threading.Thread(target=job.take_turn, daemon=True)
     turn.start()
     began.wait()
@@ -58,8 +58,8 @@ def test_it_notices_a_job_that_is_stuck_and_not_one_that_waits_its_turn(problem_
     assert problem_after(job, seconds=3600) is None
 
 
-def test_a_trouble_that_is_no_longer_reported_is_forgotten(client, db):
+def test_a_problem_that_is_no_longer_reported_is_forgotten(client, db):
     beat("stuck polling")
-    Pulse.objects.update(at=timezone.now() - timedelta(minutes=2))
+    Heartbeat.objects.update(at=timezone.now() - timedelta(minutes=2))
     beat("scheduler")
     assert client.get("/healthz").status_code == 200

@@ -17,7 +17,7 @@ from perfci.wire.claims import Offer
 from perfci.wire.results import Failure, RunResult
 from tests.support.stored import suite_text
 from workers.daemon.attempt import Attempt, claim
-from workers.daemon.loop import Shift
+from workers.daemon.loop import WorkLoop
 from workers.daemon.spool import Spool
 from workers.placement.local import LocalPlacement
 from workers.runner import rounds
@@ -40,8 +40,8 @@ def worker(live_server, toy_repository, tmp_path):
     remote = Remote(live_server.url, Token.issue("worker", "worker"))
     placement, spool = LocalPlacement(()), Spool(tmp_path / "spool")
     offer = Offer(identity="1", name="box", version="0.1", testbed=placement.testbed)
-    shift = Shift(remote, offer, spool, placement)
-    return SimpleNamespace(remote=remote, offer=offer, spool=spool, shift=shift)
+    loop = WorkLoop(remote, offer, spool, placement)
+    return SimpleNamespace(remote=remote, offer=offer, spool=spool, loop=loop)
 
 
 def test_a_plan_that_the_worker_cannot_read_fails_its_run_and_says_to_upgrade(worker):
@@ -49,7 +49,7 @@ def test_a_plan_that_the_worker_cannot_read_fails_its_run_and_says_to_upgrade(wo
         run.plan_json["scenario"]["key_from_the_future"] = 1
         run.save()
 
-    worker.shift.claim_work()
+    worker.loop.claim_work()
 
     assert ["Upgrade the worker" in run.failure.reason for run in Run.objects.all()] == [True] * 2
 
@@ -57,7 +57,7 @@ def test_a_plan_that_the_worker_cannot_read_fails_its_run_and_says_to_upgrade(wo
 def test_a_worker_with_a_full_disk_claims_nothing(worker, monkeypatch, caplog):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=0))
 
-    worker.shift.claim_work()
+    worker.loop.claim_work()
 
     assert set(Run.objects.values_list("state", flat=True)) == {"queued"}
     assert "make room" in caplog.text
@@ -67,7 +67,7 @@ def test_a_worker_whose_disk_has_no_inodes_left_claims_nothing(worker, monkeypat
     no_inodes = os.statvfs_result([4096, 4096, 10**9, 10**9, 10**9, 10**6, 0, 0, 0, 255])
     monkeypatch.setattr(os, "statvfs", lambda path: no_inodes)
 
-    worker.shift.claim_work()
+    worker.loop.claim_work()
 
     assert set(Run.objects.values_list("state", flat=True)) == {"queued"}
 
@@ -78,7 +78,7 @@ def test_what_a_full_disk_cannot_hold_goes_straight_to_the_service(worker, monke
 
     monkeypatch.setattr(worker.spool, "add", add)
 
-    worker.shift.claim_work()
+    worker.loop.claim_work()
 
     assert [(run.state, run.attempt, run.rounds) for run in Run.objects.all()] == [
         ("done", 1, 1)
@@ -94,7 +94,7 @@ def test_a_run_that_meets_a_full_disk_gets_another_try_and_blames_no_commit(
     result = RunResult(state="failed", failure=failure)
     monkeypatch.setattr(rounds, "run_rounds", lambda *_, **__: result)
 
-    worker.shift.claim_work()
+    worker.loop.claim_work()
 
     run = Run.objects.first()
     assert (run.state, run.attempt, run.lost_leases) == ("failed", 2, 0)
@@ -112,7 +112,7 @@ def test_claims_whose_answers_are_lost_cost_the_run_none_of_its_tries(worker, mo
     monkeypatch.setattr(worker.remote, "call", lose_the_answer)
 
     for _ in range(6):
-        worker.shift.claim_work()
+        worker.loop.claim_work()
 
     run = Run.objects.earliest("id")
     assert (run.state, run.attempt, run.lost_leases) == ("running", 6, 0)
@@ -134,7 +134,7 @@ def test_the_lease_is_renewed_until_the_result_is_sent(worker, monkeypatch, sett
     monkeypatch.setattr(worker.remote, "call", send_slowly)
     monkeypatch.setattr(rounds, "run_rounds", lambda *_, **__: RunResult(state="done"))
 
-    worker.shift.claim_work()
+    worker.loop.claim_work()
 
     assert waits == [True, True]
 
@@ -142,11 +142,11 @@ def test_the_lease_is_renewed_until_the_result_is_sent(worker, monkeypatch, sett
 def test_a_revoked_token_stops_the_worker(worker):
     Token.objects.get().revoke()
 
-    worker.shift.claim_work()
+    worker.loop.claim_work()
 
-    assert worker.shift.stopping.is_set()
+    assert worker.loop.stopping.is_set()
     with pytest.raises(NotAdmitted, match="PERFCI_TOKEN"):
-        worker.shift.end()
+        worker.loop.end()
 
 
 def test_an_attempt_shares_locks_and_learns_that_it_was_cancelled(worker):

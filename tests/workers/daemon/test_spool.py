@@ -1,7 +1,7 @@
 import pytest
 
 from perfci.system.api_client import Away, Refused
-from workers.daemon.identity import take_seat
+from workers.daemon.identity import take_slot
 
 
 class Service:
@@ -20,18 +20,18 @@ def test_uploads_outlast_an_outage_and_a_restart_in_order(tmp_path):
     log = tmp_path / "server.log"
     log.write_bytes(b"ready")
     service = Service(None, Away("down"))
-    with take_seat("box") as seat:
-        seat.spool.add("runs/1/first", "1")
-        seat.spool.add("runs/1/files/server.log", log)
+    with take_slot("box") as slot:
+        slot.spool.add("runs/1/first", "1")
+        slot.spool.add("runs/1/files/server.log", log)
         log.unlink()
         with pytest.raises(Away):
-            seat.spool.send(service)
+            slot.spool.send(service)
 
-    with take_seat("box") as restarted:
+    with take_slot("box") as restarted:
         restarted.spool.add("runs/1/result", "3")
         restarted.spool.send(service)
 
-    assert restarted.identity == seat.identity
+    assert restarted.identity == slot.identity
     assert service.taken == [
         ("runs/1/first", b"1"),
         ("runs/1/files/server.log", b"ready"),
@@ -41,16 +41,16 @@ def test_uploads_outlast_an_outage_and_a_restart_in_order(tmp_path):
 
 def test_an_upload_that_is_refused_holds_up_no_other():
     service = Service(Refused("not yours"))
-    with take_seat("box") as seat:
-        seat.spool.add("refused", "")
-        seat.spool.add("next", "")
+    with take_slot("box") as slot:
+        slot.spool.add("refused", "")
+        slot.spool.add("next", "")
 
-        seat.spool.send(service)
+        slot.spool.send(service)
 
     assert service.taken == [("next", b"")]
 
 
 def test_two_workers_in_one_home_are_two_workers():
-    with take_seat("box") as first, take_seat("box") as second:
+    with take_slot("box") as first, take_slot("box") as second:
         assert first.identity != second.identity
         assert (first.name, second.name) == ("box", "box #2")
