@@ -1,6 +1,8 @@
 """Find interpreters, and ask one what it has installed."""
 
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 from uv import find_uv_bin
 
 from perfci.system.home import home_dir
@@ -16,6 +19,7 @@ from workers.failures import StageFailed
 from workers.workspace.env_vars import host_variables
 from workers.workspace.workspace import Workspace
 
+_RELEASE = re.compile(r"\d+\.\d+\.\d+")
 _MARK = "perfci-inventory:"
 # Runs in the target's interpreter, and imports neither engine.
 _INVENTORY_SCRIPT = f"""
@@ -43,22 +47,29 @@ class Inventory:
     llumnix_flags: frozenset[str]
 
 
-def base_python(request: str | None) -> Path:
-    """The interpreter that environments are made from; uv downloads one that the host lacks."""
+def find_python(request: str | None) -> Path | None:
+    """An interpreter that this host has already: on PATH, from uv, or from pyenv."""
     if request is None or request == "{}.{}".format(*sys.version_info):
         return Path(sys.executable).resolve()
-    find = ("find", "--system", "--no-project", "--", request)
-    found = _uv_python(*find)
-    if found.returncode:
-        _uv_python("install", "--no-bin", "--", request)
-        found = _uv_python(*find)
-    if found.returncode:
-        raise StageFailed(
-            "install",
-            f"Python {request} is not on this host and could not be downloaded. "
-            'Install it and put it on PATH, or set "python" to its full path.',
-        )
-    return Path(found.stdout.strip()).resolve()
+    for search_path in (os.environ.get("PATH", ""), _path_with_pyenv_versions()):
+        found = _uv_python("find", "--system", "--no-project", "--", request, PATH=search_path)
+        if found.returncode == 0:
+            return Path(found.stdout.strip()).resolve()
+    return None
+
+
+def base_python(request: str | None) -> Path:
+    """The interpreter that environments are made from; uv downloads one that the host lacks."""
+    if python := find_python(request):
+        return python
+    _uv_python("install", "--no-bin", "--", str(request))
+    if python := find_python(request):
+        return python
+    raise StageFailed(
+        "install",
+        f"Python {request} is not on this host and could not be downloaded. "
+        'Install it and put it on PATH, or set "python" to its full path.',
+    )
 
 
 def existing_python(interpreter: str | None) -> Path:
@@ -89,8 +100,17 @@ def inventory_of(
     return Inventory({"python": version, **dict(sorted(versions.items()))}, *map(frozenset, found))
 
 
-def _uv_python(*args: str) -> subprocess.CompletedProcess[str]:
+def _path_with_pyenv_versions() -> str:
+    """pyenv's shim for a version that is not selected fails, and uv looks no further."""
+    root = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    others = [each for each in os.get_exec_path() if Path(each) != root / "shims"]
+    releases = (each for each in root.glob("versions/*") if _RELEASE.fullmatch(each.name))
+    newest_first = sorted(releases, key=lambda each: Version(each.name), reverse=True)
+    return os.pathsep.join([*others, *(str(each / "bin") for each in newest_first)])
+
+
+def _uv_python(*args: str, **variables: str) -> subprocess.CompletedProcess[str]:
     folder = home_dir("pythons")
-    env = {"UV_PYTHON_INSTALL_DIR": str(folder), **host_variables(trusted=True)}
+    env = {"UV_PYTHON_INSTALL_DIR": str(folder), **host_variables(trusted=True), **variables}
     argv = [find_uv_bin(), "python", *args]
     return subprocess.run(argv, cwd=folder, env=env, capture_output=True, text=True)
