@@ -214,6 +214,8 @@ class Failure(Value):
     outage: Outage | None = None
     # The commit has no image or wheel yet, as while its own CI still builds one.
     not_published: bool = False
+    # A step of the install or build passed its time limit, which someone is told of.
+    timed_out: bool = False
 
 
 class Progress(Value):
