@@ -2,17 +2,19 @@
 # Installs what the real-engine tests drive, under $PERFCI_ENGINES_DIR:
 #
 #   python/   Python 3.10, the newest that both this vLLM and the Llumnix of its time accept
-#   stock/    vLLM's stock wheel, to be run over fixtures/simulated_device
+#   stock/    vLLM 0.6.3's stock wheel, to be run over the simulated device
+#   current/  a current vLLM's stock wheel, likewise, and vllm-router
 #   cpu/      vLLM's CPU back end, built from its source package
 #   models/   the model that they serve
 #
-# Usage: setup.sh [stock] [models] [cpu]    (default: all three)
+# Usage: setup.sh [stock] [current] [models] [cpu]    (default: all four)
 # Needs micromamba, and for cpu a C++ compiler. A finished part is not made again.
 set -euo pipefail
 
 readonly VLLM=vllm==0.6.3.post1
 readonly ALSO=(transformers==4.45.2 setuptools) # triton imports setuptools without declaring it
 readonly RESOLVE_AS_OF=2025-02-15
+readonly CURRENT=(vllm==0.35.0 vllm-router==0.1.17)
 readonly MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
 
 repo=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
@@ -57,6 +59,11 @@ make_stock() {
     stub_pyairports "$engines/stock"
 }
 
+make_current() {
+    uv venv --python "$repo/.venv/bin/python" "$engines/current"
+    uv pip install --python "$engines/current/bin/python" --compile-bytecode "${CURRENT[@]}"
+}
+
 make_cpu() {
     local python=$engines/cpu/bin/python
     ensure python
@@ -92,10 +99,10 @@ ensure() {
     touch "$engines/$part/.complete"
 }
 
-(($#)) || set -- stock models cpu
+(($#)) || set -- stock current models cpu
 for part; do
-    if [[ ! $part =~ ^(stock|models|cpu)$ ]]; then
-        echo "setup.sh: unknown part \"$part\" (choose from stock, models, cpu)" >&2
+    if [[ ! $part =~ ^(stock|current|models|cpu)$ ]]; then
+        echo "setup.sh: unknown part \"$part\" (choose from stock, current, models, cpu)" >&2
         exit 2
     fi
 done

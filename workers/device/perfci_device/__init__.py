@@ -1,0 +1,5 @@
+"""A timer in place of a GPU. Any Python server may use it: docs/simulated-device.md."""
+
+from .device import Device
+
+__all__ = ["Device"]

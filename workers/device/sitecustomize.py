@@ -1,0 +1,25 @@
+"""Python imports this at start-up in every process of a simulated launch, Ray's actors included."""
+
+import os
+import sys
+from importlib import import_module
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
+
+FOLDER = os.path.dirname(__file__)  # noqa: PTH120 (pathlib would slow every process's start)
+
+
+def run_the_shadowed_sitecustomize() -> None:
+    later = sys.path[sys.path.index(FOLDER) + 1 :]
+    spec = PathFinder.find_spec("sitecustomize", [folder for folder in later if folder != FOLDER])
+    if spec and spec.loader:
+        module = sys.modules["sitecustomize"] = module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+if __name__ == "sitecustomize":
+    import_module("perfci_device.engines").watch_imports()
+    stub_commands = f"{FOLDER}/bin"
+    if stub_commands not in os.get_exec_path():
+        os.environ["PATH"] = os.pathsep.join([stub_commands, *os.get_exec_path()])
+    run_the_shadowed_sitecustomize()

@@ -1,0 +1,77 @@
+"""Utilization and the gap between steps, from the logs that simulated devices keep."""
+
+import os
+import stat
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+from numpy.typing import NDArray
+
+from perfci.metrics import STEP_GAP
+
+# Other processes only ever lengthen a gap, so the shorter gaps are the engine's own.
+GAP_PERCENTILE = 10
+# Of a longer log, the end is read: at 20 ms a step, eight hours.
+MAX_LOG_BYTES = 64 * 2**20
+MAX_DEVICES = 1024
+
+# One device's steps in order. Each row: when it started, when it ended, and when the host saw that.
+Steps = NDArray[np.float64]
+
+
+def read_steps(folder: Path) -> list[Steps]:
+    """In seconds from now, so that another host can put them on its own clock."""
+    logs = [_rows_of(path) for path in sorted(folder.glob("*.steps"))[:MAX_DEVICES]]
+    now_s = time.monotonic()
+    return [steps[np.argsort(steps[:, 0])] - now_s for steps in logs]
+
+
+def step_metrics(devices: Sequence[Steps], start_s: float, end_s: float) -> dict[str, float]:
+    """Between start and end. A device that ran no step counts as idle."""
+    if end_s <= start_s or not any(len(steps) for steps in devices):
+        return {}
+    busy_s = [np.diff(steps[:, :2].clip(start_s, end_s)).sum() for steps in devices]
+    metrics = {"gpu_util_mean_pct": min(100.0, 100 * fmean(busy_s) / (end_s - start_s))}
+    gaps = [_gaps_s(steps, start_s, end_s) for steps in devices]
+    typical_s = [np.percentile(each, GAP_PERCENTILE) for each in gaps if len(each)]
+    if typical_s:
+        metrics[STEP_GAP] = 1000 * fmean(typical_s)
+    return metrics
+
+
+def _gaps_s(steps: Steps, start_s: float, end_s: float) -> NDArray[np.float64]:
+    """From when the host saw a step end: how late a sleep wakes is the timer's fault alone."""
+    inside = steps[(steps[:, 0] >= start_s) & (steps[:, 0] <= end_s)]
+    return np.maximum(inside[1:, 0] - inside[:-1, 2], 0)
+
+
+def _rows_of(path: Path) -> Steps:
+    rows = []
+    for line in _tail_of(path).split(b"\n")[:-1]:
+        try:
+            start_s, end_s, *seen_s = map(float, line.split())
+        except ValueError:
+            continue
+        rows.append((start_s, end_s, seen_s[0] if seen_s else end_s))
+    steps = np.array(rows).reshape(-1, 3)
+    return steps[(np.abs(steps) < 1e12).all(axis=1) & (steps[:, 1] >= steps[:, 0])]
+
+
+def _tail_of(path: Path) -> bytes:
+    """A fork's code writes in this folder, so nothing but a plain file is read."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError:
+        return b""
+    try:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            return b""
+        skipped = max(0, status.st_size - MAX_LOG_BYTES)
+        tail = os.pread(descriptor, status.st_size - skipped, skipped)
+        return tail.partition(b"\n")[2] if skipped else tail
+    finally:
+        os.close(descriptor)

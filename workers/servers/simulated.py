@@ -1,0 +1,35 @@
+"""What a server is told so that it runs over the simulated device."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from workers import device
+
+DEVICE_FOLDER = Path(device.__file__).parent
+
+
+def copy_device_to(temp: Path) -> None:
+    """A launch's own folder has one path on every host, and in a sandbox or a container."""
+    shutil.copytree(DEVICE_FOLDER, temp / "device", dirs_exist_ok=True)
+
+
+def step_logs_in(temp: Path) -> Path:
+    return temp / "steps"
+
+
+def with_simulated_device(env: Mapping[str, str], step_ms: float, temp: Path) -> dict[str, str]:
+    """A process's variables. The suite's own win, but its PYTHONPATH comes after the device."""
+    return {
+        # One host, which may have no address but loopback.
+        "VLLM_HOST_IP": "127.0.0.1",
+        # vLLM spawns its core, and imports itself again, only for CUDA's sake.
+        "VLLM_WORKER_MULTIPROC_METHOD": "fork",
+        # Ray's workers would yield to every other process of a shared host.
+        "RAY_worker_niceness": "0",
+        **env,
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(temp / "device"), env.get("PYTHONPATH")])),
+        "PERFCI_STEP_MS": f"{step_ms:g}",
+        "PERFCI_STEP_LOGS": str(step_logs_in(temp)),
+    }
