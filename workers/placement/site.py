@@ -15,12 +15,14 @@ from workers.environments.environment import Environment
 from workers.failures import clipped_log
 from workers.placement.compile_cache import cache_variables, holds_compiled_code
 from workers.placement.cores import host_cores
+from workers.probes.device_steps import Steps, read_steps
 from workers.probes.gpus import GpuSampler, Reading, processes_on
 from workers.probes.host import CpuContention, HostReading, HostSampler
 from workers.probes.profiler import StackSampler
 from workers.probes.torch_tracer import TorchTracer
 from workers.servers.arms import Arm
 from workers.servers.readiness import Readiness
+from workers.servers.simulated import step_logs_in
 from workers.workspace.cache import key_of
 from workers.workspace.env_vars import NO_USAGE_REPORTS
 from workers.workspace.workspace import Workspace
@@ -66,6 +68,10 @@ class Site:
     def free_port(self) -> int:
         return free_port()
 
+    def arm(self, name: ArmName) -> Arm:
+        """As this host has built it."""
+        return self._arms[name]
+
     def gpu_users(self) -> set[int]:
         return processes_on(self._gpus)
 
@@ -81,6 +87,7 @@ class Site:
     def begin(self, arm: ArmName, temp: Path) -> Environment:
         self._environment = self._arms[arm].environment
         self._cache = self._workspace.open_up(self._workspace.store.hold(self._cache_name(arm)))
+        self._temp = temp
         self._folder = self._workspace.new_records_folder()
         self._log = self._folder / "server.log"
         self._log.touch()
@@ -90,12 +97,19 @@ class Site:
         return self._environment
 
     def start(
-        self, name: str, argv: Sequence[str], env: Mapping[str, str], stop_argv: Sequence[str]
+        self,
+        name: str,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        stop_argv: Sequence[str],
+        environment: Environment | None = None,
     ) -> Command:
-        workspace, cwd = self._workspace, self._environment.cwd
+        """In the arm's own environment, unless another of this host's is given."""
+        environment = environment or self._environment
+        workspace, cwd = self._workspace, environment.cwd
         own = {**NO_USAGE_REPORTS, **cache_variables(self._cache), **env}
         # Unbuffered, so that the log holds a server's last words.
-        every = {**self._environment.variables, "PYTHONUNBUFFERED": "1", **own}
+        every = {**environment.variables, "PYTHONUNBUFFERED": "1", **own}
         tree = workspace.start(argv, every, cwd, self._log, stop_argv, host_cores().servers)
         self._trees.append((name, self._launch.enter_context(tree)))
         host = None if self._address == LOOPBACK else self._address
@@ -143,6 +157,10 @@ class Site:
             contention=host.contention(),
             disturbance=gpus.disturbance(host.pids),
         )
+
+    def device_steps(self) -> list[Steps]:
+        """What the simulated devices have logged in this launch, in seconds from now."""
+        return read_steps(step_logs_in(self._temp))
 
     def start_stacks(self) -> None:
         self._stack_sampler = StackSampler(self._roots(), self._folder)

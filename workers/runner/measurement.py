@@ -12,6 +12,7 @@ from workers.load.job import LoadJob
 from workers.load.result import LoadResult
 from workers.placement.cores import on_client_cores
 from workers.placement.site import Probed
+from workers.probes.device_steps import step_metrics
 from workers.probes.engine import EngineSampler, engine_metrics
 from workers.probes.gpus import Reading, gpu_metrics
 from workers.probes.host import CpuContention, HostReading, memory_over_time
@@ -24,6 +25,11 @@ FIRST_REQUEST_TIMEOUT_S = 300
 # GPUs of a run's second host are numbered from 100, and so on.
 GPUS_PER_HOST = 100
 
+NO_STEPS = (
+    "The simulated device logged no step, so there is no GPU utilization or gap between steps. "
+    "The server must run its steps on that device."
+)
+
 
 @dataclass(frozen=True)
 class Measured:
@@ -34,6 +40,7 @@ class Measured:
     # One for each host.
     host_readings: list[list[HostReading]]
     contention: list[CpuContention | None]
+    notes: list[str]
 
     @property
     def memory_mib(self) -> list[tuple[float, float]]:
@@ -76,6 +83,12 @@ def measure(running: Running, job: LoadJob, cancelled: threading.Event) -> Measu
         **gpu_metrics(readings, load.started_s, end_s, load.output_tokens),
         **engine_metrics(engine.scrapes),
     }
+    notes = []
+    if running.setting.scenario.device == "simulated":
+        of_device = _device_metrics(running, load.started_s, end_s)
+        metrics |= of_device
+        if not of_device:
+            notes.append(NO_STEPS)
     cpu_s = sum(each.server_cpu_s for each in probed)
     # No CPU time means that the work is done outside the tree, as by a daemon.
     if cpu_s > 0 and load.output_tokens:
@@ -85,7 +98,16 @@ def measure(running: Running, job: LoadJob, cancelled: threading.Event) -> Measu
     if memory := memory_over_time(host_readings):
         metrics["server_memory_peak_mib"] = max(mib for _, mib in memory)
     contention = [each.contention for each in probed]
-    return Measured(load, metrics, readings, disturbance, host_readings, contention)
+    return Measured(load, metrics, readings, disturbance, host_readings, contention, notes)
+
+
+def _device_metrics(running: Running, start_s: float, end_s: float) -> dict[str, float]:
+    devices = []
+    for site in running.sites:
+        from_now = site.device_steps()
+        now_s = time.time()
+        devices += [steps + now_s for steps in from_now]
+    return step_metrics(devices, start_s, end_s)
 
 
 def _readings_of(probed: Sequence[Probed]) -> list[Reading]:

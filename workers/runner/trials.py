@@ -146,7 +146,7 @@ class Bench:
         load.save_samples(folder / SAMPLES_NAME)
         if measured.readings:
             save_readings(measured.readings, folder / READINGS_NAME)
-        notes = [*arm.notes, *load.notes]
+        notes = [*arm.notes, *load.notes, *measured.notes]
         if self.prepared.plan.scenario.model and not self.tokenizer:
             notes.append("No tokenizer.json was found for the model, so prompts count words.")
         errors: Counter[str] = Counter()
