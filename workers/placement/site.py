@@ -22,7 +22,7 @@ from workers.probes.profiler import StackSampler
 from workers.probes.torch_tracer import TorchTracer
 from workers.servers.arms import Arm
 from workers.servers.readiness import Readiness
-from workers.servers.simulated import step_logs_in
+from workers.servers.simulated import copy_device_to, step_logs_in
 from workers.workspace.cache import key_of
 from workers.workspace.env_vars import NO_USAGE_REPORTS
 from workers.workspace.workspace import Workspace
@@ -68,9 +68,11 @@ class Site:
     def free_port(self) -> int:
         return free_port()
 
-    def arm(self, name: ArmName) -> Arm:
-        """As this host has built it."""
-        return self._arms[name]
+    def engine_environment(self, arm: ArmName) -> Environment:
+        """Of the engine behind an arm that fronts one."""
+        engine = self._arms[arm].engine
+        assert engine
+        return engine.environment
 
     def gpu_users(self) -> set[int]:
         return processes_on(self._gpus)
@@ -94,6 +96,8 @@ class Site:
         for folder in (self._cache, temp):
             folder.mkdir(exist_ok=True)
         self._launch.callback(shutil.rmtree, temp, ignore_errors=True)
+        if self._plan.scenario.device == "simulated":
+            copy_device_to(temp)
         return self._environment
 
     def start(
