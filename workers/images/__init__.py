@@ -1,0 +1,1 @@
+"""Targets that run from a container image, under Docker or Podman."""
