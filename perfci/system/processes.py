@@ -17,6 +17,8 @@ import psutil
 
 from perfci.system.home import home_dir
 
+CLEANUP_TIMEOUT_S = 60
+
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 # Every process of a tree inherits this, so it can be found even when its supervisor was killed.
 _TREE_VARIABLE = "SUPERVISED_TREE_ID"
@@ -25,7 +27,11 @@ _recent_ports: deque[int] = deque(maxlen=1000)
 
 
 class ProcessTree:
-    """Starts at once, under a supervisor in a session of its own."""
+    """Starts at once, under a supervisor in a session of its own.
+
+    `stop_argv` runs before the tree is signalled. `cleanup_argv` ends what the command started
+    outside the tree, such as a container; it runs even if the supervisor is killed.
+    """
 
     def __init__(
         self,
@@ -36,8 +42,12 @@ class ProcessTree:
         log_path: Path | None = None,
         stop_grace_s: float = 10,
         stop_argv: Sequence[str] = (),
+        cleanup_argv: Sequence[str] = (),
         cores: Collection[int] = (),
     ) -> None:
+        # Once stopped: the processes that could not be ended, as under sudo.
+        self.left_running: list[int] = []
+        self._cleanup_argv = cleanup_argv
         self._id = uuid.uuid4().hex
         with contextlib.ExitStack() as held, contextlib.ExitStack() as handed_over:
             self._record = home_dir("processes") / self._id
@@ -45,17 +55,25 @@ class ProcessTree:
             draft = self._record.with_suffix(".new")
             # The record only backs the supervisor up, so a full disk need not stop a restart.
             with contextlib.suppress(OSError):
-                fcntl.flock(held.enter_context(draft.open("w")), fcntl.LOCK_EX)
+                record = held.enter_context(draft.open("wb", buffering=0))
+                fcntl.flock(record, fcntl.LOCK_EX)
                 draft.rename(self._record)
+                record.write(json.dumps(list(cleanup_argv)).encode())
             held.callback(self._record.unlink, missing_ok=True)
             lifeline, held_end = os.pipe()
             self._lifeline = held.enter_context(os.fdopen(held_end, "wb"))
             handed_over.callback(os.close, lifeline)
+            read_end, report = os.pipe()
+            os.set_blocking(read_end, False)
+            self._report = held.enter_context(os.fdopen(read_end, "rb"))
+            handed_over.callback(os.close, report)
             log = handed_over.enter_context(log_path.open("ab")) if log_path else None
             orders = {
                 "lifeline": lifeline,
+                "report": report,
                 "grace_s": stop_grace_s,
                 "stop_argv": list(stop_argv),
+                "cleanup_argv": list(cleanup_argv),
                 "cores": list(cores),
             }
             self._supervisor = subprocess.Popen(
@@ -65,7 +83,7 @@ class ProcessTree:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                pass_fds=[lifeline],
+                pass_fds=[lifeline, report],
                 start_new_session=True,
             )
             self._held = held.pop_all()
@@ -87,14 +105,6 @@ class ProcessTree:
     def pids(self) -> set[int]:
         return {process.pid for process in _descendants(self.pid)}
 
-    def cpu_s(self) -> float:
-        """CPU time so far of every process in the tree, living or collected."""
-        total_s = 0.0
-        for process in _descendants(self.pid):
-            with contextlib.suppress(psutil.Error):
-                total_s += sum(process.cpu_times()[:4])
-        return total_s
-
     def ask_to_stop(self) -> None:
         if not self._lifeline.closed:
             self._lifeline.close()
@@ -102,10 +112,14 @@ class ProcessTree:
             self._supervisor.terminate()
 
     def stop(self) -> None:
-        """Return once no process of the tree is left."""
+        """Return once no process of the tree is left, except those in `left_running`."""
+        if self._report.closed:
+            return
         self.ask_to_stop()
         if self._supervisor.wait() < 0:
+            _clean_up(self._cleanup_argv)
             _kill_trees({self._id})
+        self.left_running = [int(pid) for pid in (self._report.read() or b"").split()]
         self._held.close()
 
     def __enter__(self) -> Self:
@@ -118,6 +132,10 @@ class ProcessTree:
 def reap_leftovers() -> int:
     """Kill trees whose owner is gone, and return how many processes that was."""
     abandoned = [record for record in home_dir("processes").iterdir() if _is_abandoned(record)]
+    for record in abandoned:
+        # The first release's records are empty.
+        with contextlib.suppress(OSError, ValueError):
+            _clean_up(json.loads(record.read_bytes()))
     killed = _kill_trees({record.name for record in abandoned}) if abandoned else 0
     for record in abandoned:
         record.unlink(missing_ok=True)
@@ -126,6 +144,14 @@ def reap_leftovers() -> int:
 
 def descendants_of(root_pids: Iterable[int]) -> list[psutil.Process]:
     return list(dict.fromkeys(each for pid in root_pids for each in _descendants(pid)))
+
+
+def process_label(pid: int) -> str:
+    """Its id and name. Not its command line, which may hold a secret."""
+    try:
+        return f"{pid} ({psutil.Process(pid).name()})"
+    except psutil.Error:
+        return str(pid)
 
 
 def free_port() -> int:
@@ -147,6 +173,12 @@ def _is_abandoned(record: Path) -> bool:
     except OSError:
         return False
     return True
+
+
+def _clean_up(argv: Sequence[str]) -> None:
+    if argv:
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            subprocess.run(argv, capture_output=True, timeout=CLEANUP_TIMEOUT_S)
 
 
 def _descendants(pid: int) -> list[psutil.Process]:

@@ -20,7 +20,12 @@ PR_SET_CHILD_SUBREAPER = 36
 EXIT_CANNOT_RUN = 127
 STOP_COMMAND_TIMEOUT_S = 60
 STRAGGLER_GRACE_S = 2
+# A killed process may take this long to give back a GPU's memory.
+KILL_TIMEOUT_S = 60
 POLL_S = 0.005
+MAX_REPORTED = 100
+# In /proc/PID/stat, counted from the field after the parent's id.
+THREAD_COUNT_FIELD = 15
 
 
 class Tree:
@@ -29,7 +34,7 @@ class Tree:
         self.status: int | None = None
 
     def reap(self) -> bool:
-        """Collect the dead. True once no process is left."""
+        """Collect those that have exited. True once no process is left."""
         try:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == self.root.pid:
@@ -38,17 +43,25 @@ class Tree:
             return True
         return False
 
-    def end(self, grace_s: float) -> None:
+    def ask_to_end(self, grace_s: float) -> None:
         if self.status is None:
-            with contextlib.suppress(ProcessLookupError):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.root.pid, signal.SIGTERM)
-            wait_until(lambda: self.reap() or self.status is not None, grace_s)
+                wait_until(lambda: self.reap() or self.status is not None, grace_s)
+
+    def end(self, grace_s: float) -> list[int]:
+        """Return the processes that could not be ended."""
         if not self.reap() and self.status is not None:
             signal_descendants(signal.SIGTERM)
             wait_until(self.reap, min(grace_s, STRAGGLER_GRACE_S))
+        started = time.monotonic()
         while not self.reap():
-            signal_descendants(signal.SIGKILL)
+            # One that cannot be signalled may still be on its way out, after the stop command.
+            limit_s = KILL_TIMEOUT_S if signal_descendants(signal.SIGKILL) else grace_s
             wait_until(self.reap, 0.1)
+            if time.monotonic() - started > limit_s:
+                return living_descendants()
+        return []
 
 
 def wait_until(condition: Callable[[], bool], timeout_s: float) -> None:
@@ -57,33 +70,54 @@ def wait_until(condition: Callable[[], bool], timeout_s: float) -> None:
         time.sleep(POLL_S)
 
 
-def signal_descendants(number: signal.Signals) -> None:
+def living_descendants() -> list[int]:
     children: dict[int, list[int]] = {}
+    zombies = set()
     for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, IndexError):
-            parent = int(stat.read_bytes().rpartition(b")")[2].split()[1])
-            children.setdefault(parent, []).append(int(stat.parent.name))
-    pending = children.pop(os.getpid(), [])
-    for pid in pending:
-        pending += children.pop(pid, [])
+        with contextlib.suppress(OSError, ValueError):
+            state, parent, *fields = stat.read_bytes().rpartition(b")")[2].split()
+            children.setdefault(int(parent), []).append(int(stat.parent.name))
+            # A process whose first thread has ended shows as a zombie while its others run.
+            if state == b"Z" and fields[THREAD_COUNT_FIELD] == b"1":
+                zombies.add(int(stat.parent.name))
+    descendants = children.pop(os.getpid(), [])
+    for pid in descendants:
+        descendants += children.pop(pid, [])
+    return [pid for pid in descendants if pid not in zombies]
+
+
+def signal_descendants(number: signal.Signals) -> bool:
+    """Return whether any could be signalled."""
+    signalled = False
+    for pid in living_descendants():
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
+            signalled = True
+    return signalled
 
 
-def run_stop_command(argv: list[str]) -> None:
+def run_briefly(argv: list[str], what: str, output: int | None = None) -> None:
+    """One that hangs is ended with the rest of the tree."""
+    if not argv:
+        return
     try:
-        subprocess.run(argv, timeout=STOP_COMMAND_TIMEOUT_S)
+        subprocess.Popen(argv, stdout=output, stderr=output).wait(STOP_COMMAND_TIMEOUT_S)
     except (OSError, subprocess.TimeoutExpired) as error:
-        print(f"the stop command failed: {error}", file=sys.stderr)
+        # Even complaining fails where the log's disk is full.
+        with contextlib.suppress(OSError):
+            os.write(sys.stderr.fileno(), f"{what} failed: {error}\n".encode())
 
 
 def supervise(
     lifeline: int,
+    report: int,
     grace_s: float,
     argv: list[str],
     stop_argv: list[str],
-    cores: list[int] | None = None,
+    cleanup_argv: list[str],
+    cores: list[int],
 ) -> int:
+    """Writes the ids of the processes that it has to leave to the pipe `report`."""
     if cores:
         os.sched_setaffinity(0, cores)
     if sys.platform == "linux":
@@ -104,12 +138,12 @@ def supervise(
         if lifeline in readable or set(os.read(signals, 4096)) != {signal.SIGCHLD}:
             break
         tree.reap()
-    try:
-        if stop_argv:
-            run_stop_command(stop_argv)
-    finally:
-        # Even complaining fails where the log's disk is full.
-        tree.end(grace_s)
+    run_briefly(stop_argv, "the stop command")
+    tree.ask_to_end(grace_s)
+    run_briefly(cleanup_argv, "the clean-up", subprocess.DEVNULL)
+    if left := tree.end(grace_s):
+        with contextlib.suppress(OSError):
+            os.write(report, " ".join(map(str, left[:MAX_REPORTED])).encode())
     status = tree.status or 0
     return status if status >= 0 else 128 - status
 

@@ -1,9 +1,12 @@
 """Wait for what real processes do, without depending on how long they take."""
 
 import contextlib
+import os
+import shutil
 import time
 
 import psutil
+import pytest
 
 
 def eventually(condition, timeout_s=60):
@@ -22,3 +25,13 @@ def running_under(folder):
             if process.cwd().startswith(str(folder)):
                 found.append(" ".join(process.cmdline()))
     return found
+
+
+AS_ANOTHER_USER = "setpriv --reuid 65534"
+
+
+def unable_to_signal():
+    """The words that run a command as root less the right to signal other users' processes."""
+    if os.geteuid() or not shutil.which("setpriv"):
+        pytest.skip("needs root and setpriv, to start a process that cannot be signalled")
+    return ["setpriv", "--bounding-set", "-kill", "--inh-caps", "-kill"]

@@ -4,10 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from perfci.system.processes import ProcessTree, reap_leftovers
-from tests.support.processes import eventually, running_under
+from tests.support.processes import AS_ANOTHER_USER, eventually, running_under, unable_to_signal
 
 # Ignores SIGTERM, and leaves a daemon in a session of its own whose parent is gone.
 STUBBORN = "trap '' TERM; (setsid sleep 600 &); touch started; sleep 600"
@@ -15,7 +16,7 @@ OWNER = f"""
 import sys, time
 from perfci.system.processes import ProcessTree
 tree = ProcessTree(["sh", "-c", {STUBBORN!r}], cwd=sys.argv[1], stop_grace_s=0.1,
-                   stop_argv=["touch", "stopped"])
+                   stop_argv=["touch", "stopped"], cleanup_argv=["touch", sys.argv[1] + "/cleaned"])
 print(tree.pid, flush=True)
 time.sleep(600)
 """
@@ -65,6 +66,7 @@ def test_a_killed_owner_leaves_nothing_and_the_stop_command_still_runs(owner, tm
     owner.kill()
     eventually(lambda: not running_under(tmp_path))
     assert (tmp_path / "stopped").exists()
+    assert (tmp_path / "cleaned").exists()
 
 
 def test_leftovers_are_reaped_when_the_supervisor_was_killed_too(owner, tmp_path):
@@ -73,9 +75,29 @@ def test_leftovers_are_reaped_when_the_supervisor_was_killed_too(owner, tmp_path
     owner.wait()
     assert running_under(tmp_path)
     assert reap_leftovers() >= 2
+    assert (tmp_path / "cleaned").exists()
     eventually(lambda: not running_under(tmp_path))
 
 
 def test_the_tree_of_a_living_owner_is_no_leftover(owner, tmp_path):
     assert reap_leftovers() == 0
     assert running_under(tmp_path)
+
+
+STOPS_ANOTHER_USERS = """
+import sys, time, psutil
+from perfci.system.processes import ProcessTree
+with ProcessTree(["sh", "-c", sys.argv[1]], stop_grace_s=0.1) as tree:
+    while not any(psutil.Process(pid).name() == "sleep" for pid in tree.pids()):
+        time.sleep(0.01)
+print(*tree.left_running)
+"""
+
+
+@pytest.mark.parametrize("line", ["exec {} sleep 60 >&-", "{} sleep 60 >&- & wait"])
+def test_a_process_that_cannot_be_signalled_is_left_and_named(line):
+    argv = [sys.executable, "-c", STOPS_ANOTHER_USERS, line.format(AS_ANOTHER_USER)]
+    said = subprocess.check_output([*unable_to_signal(), *argv], timeout=50)
+    left = psutil.Process(int(said))
+    assert left.name() == "sleep"
+    left.kill()
