@@ -1,18 +1,33 @@
 """The requests that a trial sends."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StrictInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, model_validator
 
+from perfci.suite.request_parts import checked_body, checked_field, checked_headers, checked_path
+from perfci.suite.secret_names import MASK, is_secret_header
 from perfci.suite.table import Table
 
 Protocol = Literal["openai-completions", "openai-chat", "generate"]
 Positive = Annotated[float, Field(gt=0, strict=True)]
 Spread = Annotated[float, Field(ge=0, lt=100, strict=True)]
+FieldName = Annotated[str, AfterValidator(checked_field)]
+# One name may stand for a list of one.
+FieldNames = Annotated[
+    tuple[FieldName, ...],
+    BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
+]
 
 DEFAULT_CONCURRENCY = 8
 # Prompts are made before the load starts, at about six bytes a token.
 MAX_TOTAL_PROMPT_TOKENS = 100_000_000
+_LENGTH_FIELDS = ("max_completion_tokens", "max_tokens")
+# Each can end an answer early, even with ignore_eos.
+_STOPPING_FIELDS = (
+    *("stop", "stop_token_ids", "response_format", "structured_outputs", "tools"),
+    *("guided_json", "guided_regex", "guided_choice", "guided_grammar"),
+    *("json_schema", "regex", "ebnf"),
+)
 
 
 class Workload(Table):
@@ -36,6 +51,47 @@ class Workload(Table):
     goodput_tpot_ms: Positive | None = None
     goodput_e2e_ms: Positive | None = None
     stall_timeout_s: Positive = 60
+    body: Annotated[dict[str, Any], AfterValidator(checked_body)] = {}
+    omit: FieldNames = Field((), max_length=100)
+    headers: Annotated[dict[str, str], BeforeValidator(checked_headers)] = Field({}, repr=False)
+    path: Annotated[str, AfterValidator(checked_path)] | None = None
+    max_tokens_field: FieldName = "max_tokens"
+    turns: StrictInt = Field(1, ge=1, le=1000)
+    # From the end of an answer to the next turn.
+    turn_pause_ms: float = Field(0, ge=0, le=3_600_000, strict=True)
+
+    def __hash__(self) -> int:
+        """Pydantic's own cannot hash tables."""
+        return hash(tuple(value for _, value in self if not isinstance(value, dict)))
+
+    @property
+    def server_chooses_length(self) -> bool:
+        """Whether answers may end early, so that two arms may rightly differ in output tokens."""
+        sent = {name: value for name, value in self.body.items() if name not in self.omit}
+        ignores_eos = "ignore_eos" not in self.omit and sent.get("ignore_eos", True)
+        return not (ignores_eos and self.limits_length) or any(map(sent.get, _STOPPING_FIELDS))
+
+    @property
+    def limits_length(self) -> bool:
+        return self.max_tokens_field not in self.omit or self.length_in_body is not None
+
+    @property
+    def length_in_body(self) -> int | None:
+        """An output length that `body` gives every request."""
+        for name in (self.max_tokens_field, *_LENGTH_FIELDS):
+            length = self.body.get(name)
+            if type(length) is int and length > 0 and name not in self.omit:
+                return length
+        return None
+
+    @property
+    def secret_headers(self) -> dict[str, str]:
+        return {name: text for name, text in self.headers.items() if is_secret_header(name, text)}
+
+    def masked(self) -> Self:
+        """For showing, and for fingerprints: a renewed key starts no new series."""
+        headers = self.headers | dict.fromkeys(self.secret_headers, MASK)
+        return self.model_copy(update={"headers": headers})
 
     @model_validator(mode="after")
     def _has_one_pace(self) -> Self:
@@ -43,6 +99,8 @@ class Workload(Table):
             raise ValueError('set "concurrency" or "rate", not both')
         if self.burstiness != 1 and self.rate is None:
             raise ValueError('"burstiness" needs a "rate"; set one')
+        if self.turn_pause_ms and self.turns == 1 and not self.dataset:
+            raise ValueError('"turn_pause_ms" needs "turns" above 1; set it')
         return self
 
     @model_validator(mode="after")

@@ -5,16 +5,14 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from urllib.parse import unquote
 
+from perfci.suite.secret_names import MASK as MASK
+from perfci.suite.secret_names import is_secret_name as is_secret_name
 from perfci.system.git import without_credentials
 from perfci.wire.results import Command, Plan
 
-MASK = "***"
 # Masking "1" or "EMPTY" wherever it occurs would only garble a log.
 MIN_SECRET_CHARS = 6
 
-_SECRET_NAME = re.compile(
-    r"(^|[-_.])(token|(api)?key|pat|pass|authorization)$|passw(or)?d|secret|credential", re.I
-)
 # A name and what follows it within a word, as in a URL's query, JSON, a header or `sh -c`.
 _NAMED = re.compile(
     r"""(?<![\w./-])(?=(?:(?P<flag>--[\w-]++) ++(?!-)|(?P<name>[\w.-]++)["']?(?:=|: *+)))"""
@@ -23,9 +21,10 @@ _VALUE = re.compile(r"""[\w.-]++["']?[=: ] *+["']?(?:Bearer |Basic )?([^\s"'&,;}
 _URL_CREDENTIALS = re.compile(r"://([^/\s]+)@")
 
 
-def is_secret_name(name: str) -> bool:
-    """Of a variable or a flag: HF_TOKEN and --api-key are, --max-tokens is not."""
-    return bool(_SECRET_NAME.search(name))
+def masked_plan(plan: Plan) -> Plan:
+    """A plan to show. Only a worker needs the values of its secret headers."""
+    scenario = plan.scenario.model_copy(update={"workload": plan.scenario.workload.masked()})
+    return plan.model_copy(update={"scenario": scenario})
 
 
 class Secrets:
@@ -41,10 +40,16 @@ class Secrets:
     def learn_plan(self, plan: Plan) -> None:
         """One target's log may quote another's settings, and a remote host's the driver's."""
         self.learn([plan.repo or "", *shlex.split(plan.scenario.engine_args)], {})
+        self.learn_headers(plan.scenario.workload.secret_headers.values())
         for target in plan.targets.values():
             self.learn([target.repo or "", *target.install, *target.constraints], target.env)
             for line in (target.command, target.args, target.build, target.stop):
                 self.learn(shlex.split(line or ""), {})
+
+    def learn_headers(self, values: Iterable[str]) -> None:
+        """A server may quote a header whole, or only what follows "Bearer" or a cookie's name."""
+        for value in values:
+            self._keep([value, value.partition(" ")[2], *re.findall(r"=([^;]+)", value)])
 
     def masked(self, text: str) -> str:
         # The longest first, since one may hold another.

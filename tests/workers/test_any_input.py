@@ -9,6 +9,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from perfci.suite.model import Target
+from perfci.suite.workload import Workload
 from tests.support.damage import any_bytes, any_text, damaged_value, or_refused
 from workers.environments.requirements import requirements_of
 from workers.load.counting import CutShort, tokens_of
@@ -110,7 +111,7 @@ def body_of(protocol, messages):
 
 
 def outcome_of(protocol, pieces):
-    stream = STREAMS[protocol](Request(0, "say", 2))
+    stream = STREAMS[protocol](Request(0, "say", 2), Workload())
     try:
         for piece in pieces:
             stream.feed(piece, 1.0)

@@ -1,5 +1,7 @@
 """`perfci load`: load a running server."""
 
+import json
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +24,11 @@ _JSON_FIELDS = (
 
 @click.command("load")
 @click.argument("urls", metavar="URL...", nargs=-1, required=True)
-@click.option("--protocol", type=_PROTOCOLS, default="openai-completions", show_default=True)
+@click.option(
+    "--protocol",
+    type=_PROTOCOLS,
+    help="By default, the one whose route the URL ends in, or openai-completions.",
+)
 @click.option("--model", help="By default, the first that the server lists.")
 @click.option("--concurrency", type=int, help="Requests in flight.  [default: 8]")
 @click.option("--rate", type=float, help="Requests a second, instead of a concurrency.")
@@ -36,7 +42,14 @@ _JSON_FIELDS = (
 @click.option("--output-spread-pct", type=float, help="How much output lengths vary.")
 @click.option("--shared-prefix-tokens", type=int, help="How much of each prompt is shared.")
 @click.option("--shared-prefixes", type=int, help="How many different prefixes there are.")
-@click.option("--dataset", metavar="FILE", help="ShareGPT JSON, or a JSON-lines trace.")
+@click.option("--dataset", metavar="FILE", help="ShareGPT JSON, or a trace in JSON lines or CSV.")
+@click.option("--turns", type=int, help="Requests in each conversation.  [default: 1]")
+@click.option("--turn-pause-ms", type=float, help="From an answer's end to the next turn.")
+@click.option("--body", metavar="JSON", help="An object merged into every request.")
+@click.option("--omit", metavar="FIELD", multiple=True, help="A field to leave out, such as a.b.")
+@click.option("--header", "headers", metavar="'NAME: VALUE'", multiple=True, help="One to send.")
+@click.option("--path", help="What follows the URL, in place of the protocol's route.")
+@click.option("--max-tokens-field", metavar="FIELD", help="The output length's name in requests.")
 @click.option("--goodput-ttft-ms", type=float, help="The most TTFT that counts as good.")
 @click.option("--goodput-tpot-ms", type=float, help="The most TPOT that counts as good.")
 @click.option("--goodput-e2e-ms", type=float, help="The most latency that counts as good.")
@@ -47,7 +60,7 @@ _JSON_FIELDS = (
 @json_option
 def command(
     urls: tuple[str, ...],
-    protocol: "Protocol",
+    protocol: "Protocol | None",
     model: str | None,
     tokenizer: Path | None,
     seed: int | None,
@@ -62,22 +75,31 @@ def command(
     import secrets
 
     from workers.load.client import measure, warm_up
+    from workers.load.endpoint import protocol_named_by
     from workers.load.job import LoadJob
 
     seed = secrets.randbelow(2**31) if seed is None else seed
     if tokenizer and tokenizer.is_dir():
         tokenizer /= "tokenizer.json"
-    job = LoadJob(urls, protocol, _workload(workload_keys), model, seed, tokenizer, api_key)
+    workload = _workload(workload_keys)
+    named = {protocol_named_by(workload.path or url) for url in urls} - {None}
+    if not protocol and len(named) > 1:
+        raise BadInput("the URLs end in the routes of different protocols. Choose with --protocol.")
+    protocol = protocol or next(iter(named), None) or "openai-completions"
+    job = LoadJob(urls, protocol, workload, model, seed, tokenizer, api_key, from_command=True)
     result = warm_up(job)
     stage = "warm-up" if result.failed and not result.completed else "load"
     if stage == "load":
         result = measure(job)
+    if named - {protocol} and not workload.path:
+        note = f"The URL's own route was not loaded, since --protocol is {protocol}."
+        result = replace(result, notes=(*result.notes, note))
     if as_json:
         print_json({name: getattr(result, name) for name in _JSON_FIELDS} | {"seed": seed})
     else:
         click.echo("\n".join(_lines(result, seed)))
     if result.gave_up or not result.completed:
-        raise PerfciError(f"the {stage} of {' '.join(urls)} failed: {next(iter(result.errors))}")
+        raise PerfciError(f"the {stage} of {' '.join(urls)} failed: {result.commonest_error}")
 
 
 def _workload(keys: dict[str, Any]) -> "Workload":
@@ -85,15 +107,44 @@ def _workload(keys: dict[str, Any]) -> "Workload":
 
     from perfci.suite.workload import Workload
 
+    keys = keys | {"body": _body(keys["body"]), "headers": _headers(keys["headers"])}
     try:
         return Workload(**{key: value for key, value in keys.items() if value is not None})
     except ValidationError as error:
         problem = error.errors()[0]
         words = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
         words = " ".join([*(f'"{key}"' for key in problem["loc"][:1]), words])
+        words = words.replace('"headers"', "--header")
         for key in keys:
             words = words.replace(f'"{key}"', f"--{key.replace('_', '-')}")
         raise BadInput(f"{words}.") from error
+
+
+def _body(text: str | None) -> dict[str, Any]:
+    remedy = """Give one JSON object, such as '{"top_k": 5}'."""
+    try:
+        body = {} if text is None else json.loads(text)
+    except RecursionError:
+        raise BadInput(f"--body is nested too deeply. {remedy}") from None
+    except ValueError as error:
+        raise BadInput(f"--body is not JSON: {error}. {remedy}") from error
+    if not isinstance(body, dict):
+        raise BadInput(f"--body is not an object. {remedy}")
+    return body
+
+
+def _headers(lines: tuple[str, ...]) -> dict[str, str]:
+    headers = {}
+    for line in lines:
+        name, colon, value = (part.strip() for part in line.partition(":"))
+        if not colon:
+            raise BadInput("--header lacks a colon. Write it as 'Name: value'.")
+        if name in headers:
+            raise BadInput(
+                "--header gives one name twice. Keep one, or join the values with commas."
+            )
+        headers[name] = value
+    return headers
 
 
 def _lines(result: "LoadResult", seed: int) -> list[str]:

@@ -1,4 +1,4 @@
-"""Load running servers. Both calls block, and may be made from any thread."""
+"""Load running servers. The calls block, and may be made from any thread."""
 
 import threading
 import time
@@ -6,13 +6,23 @@ from dataclasses import replace
 
 from workers.load.endpoint import Endpoint, listed_model, locate
 from workers.load.job import LoadJob
+from workers.load.loop import record
 from workers.load.protocols import STREAMS
-from workers.load.records import Assignment
+from workers.load.records import Request, Shard
 from workers.load.result import LoadResult
 from workers.load.schedule import schedule_of
 from workers.load.shards import processes_for, record_in_processes, usable_cores
 from workers.load.summary import summarise
 from workers.load.tokenizer import load_tokenizer
+
+FIXED_PROMPTS = (
+    "The three longest rivers in the world are",
+    "Count from one to twenty: one, two, three,",
+    "def fibonacci(n):",
+)
+_FIXED_ANSWER_TOKENS = 12
+# Left out of a workload's `body` for the fixed prompts, which need one answer, always the same.
+_SAMPLING = ("temperature", "n", "best_of")
 
 
 def warm_up(job: LoadJob, cancelled: threading.Event | None = None) -> LoadResult:
@@ -28,24 +38,39 @@ def measure(job: LoadJob, cancelled: threading.Event | None = None) -> LoadResul
     return _load(job, cancelled, is_warm_up=False)
 
 
+def fixed_answers(job: LoadJob, cancelled: threading.Event | None = None) -> tuple[str | None, ...]:
+    """The first server's answers to FIXED_PROMPTS, sent one at a time at temperature 0.
+
+    None stands for a request that failed. Nothing is measured.
+    """
+    body = {name: value for name, value in job.workload.body.items() if name not in _SAMPLING}
+    workload = job.workload.model_copy(update={"body": body})
+    length = workload.length_in_body or _FIXED_ANSWER_TOKENS
+    requests = tuple(
+        Request(number, prompt, length, conversation=number)
+        for number, prompt in enumerate(FIXED_PROMPTS)
+    )
+    shard = Shard(_endpoints(job)[:1], job.protocol, requests, 1, workload, keeps_text=True)
+    recording = record(shard, (cancelled or threading.Event()).is_set)
+    texts = {reply.number: reply.text for reply in recording.replies}
+    return tuple(texts.get(request.number) for request in requests)
+
+
 def _load(job: LoadJob, cancelled: threading.Event | None, is_warm_up: bool) -> LoadResult:
     tokenizer = load_tokenizer(job.tokenizer_path)
-    schedule = schedule_of(job.workload, job.seed, tokenizer, is_warm_up)
-    assignment = Assignment(
-        _endpoints(job),
-        job.protocol,
-        schedule.requests,
-        schedule.concurrency,
-        job.workload.stall_timeout_s,
-    )
-    processes = processes_for(assignment, usable_cores())
-    recordings = record_in_processes(assignment, processes, (cancelled or threading.Event()).is_set)
+    schedule = schedule_of(job.workload, job.seed, tokenizer, is_warm_up, job.repeat)
+    endpoints = _endpoints(job)
+    whole = Shard(endpoints, job.protocol, schedule.requests, schedule.concurrency, job.workload)
+    processes = processes_for(whole, usable_cores())
+    recordings = record_in_processes(whole, processes, (cancelled or threading.Event()).is_set)
+    job = replace(job, model=endpoints[0].model)
     return summarise(job, schedule, recordings, tokenizer, time.time() - time.monotonic())
 
 
 def _endpoints(job: LoadJob) -> tuple[Endpoint, ...]:
-    endpoints = [locate(url, job.api_key) for url in job.urls]
+    stream = STREAMS[job.protocol]
+    endpoints = [locate(url, stream.route, job.workload, job.api_key) for url in job.urls]
     model = job.model
-    if not model and STREAMS[job.protocol].names_a_model:
-        model = listed_model(endpoints[0])
+    if not model and stream.names_a_model:
+        model = listed_model(endpoints[0], job.workload.stall_timeout_s)
     return tuple(replace(endpoint, model=model) for endpoint in endpoints)

@@ -31,18 +31,18 @@ class Connection:
         self.ended = False
         self.is_stamped = False
         self.error: OSError | None = None
-        self.dialled_s = 0.0
+        self.connect_began_s = 0.0
         self._selector = selector
         self._socket: socket.socket | None = None
         self._unsent = bytearray()
         self._tls = _Tls(endpoint.host) if endpoint.tls else None
-        self.dial()
+        self.connect()
 
-    def dial(self) -> None:
+    def connect(self) -> None:
         """Start connecting, or start again; what is waiting to be sent still will be."""
         self.close()
         self.ended = False
-        self.dialled_s = time.monotonic()
+        self.connect_began_s = time.monotonic()
         try:
             self._socket = sock = socket.socket(self.endpoint.family)
             self._selector.register(sock, selectors.EVENT_READ | selectors.EVENT_WRITE, self)
@@ -56,7 +56,7 @@ class Connection:
             self._fail(error)
 
     def send(self, data: bytes) -> None:
-        self._unsent += self._tls.seal(data) if self._tls else data
+        self._unsent += self._tls.encrypt(data) if self._tls else data
         if self.established and not self.ended:
             self.write()
 
@@ -66,7 +66,7 @@ class Connection:
             if not self.established:
                 _raise_for(self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
                 self.established = True
-                self._unsent += self._tls.seal(b"") if self._tls else b""
+                self._unsent += self._tls.encrypt(b"") if self._tls else b""
             if self._unsent:
                 del self._unsent[: self._socket.send(self._unsent)]
                 if _IS_LINUX:
@@ -103,11 +103,11 @@ class Connection:
             self.ended = True
         return data, arrival_s
 
-    def unseal(self, data: bytes) -> bytes:
+    def decrypt(self, data: bytes) -> bytes:
         if not self._tls:
             return data
         try:
-            data = self._tls.unseal(data)
+            data = self._tls.decrypt(data)
         except OSError as error:
             self._fail(error)
             return b""
@@ -152,26 +152,26 @@ class _Tls:
         self.closed = False
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._session = tls_context().wrap_bio(self._incoming, self._outgoing, server_hostname=host)
-        self._shaken = False
+        self._handshake_done = False
         self._waiting = b""
         with suppress(ssl.SSLWantReadError):
             self._session.do_handshake()
 
-    def seal(self, data: bytes) -> bytes:
+    def encrypt(self, data: bytes) -> bytes:
         """All that should go out now; data waits for the handshake."""
         self._waiting += data
-        if self._shaken and self._waiting and not self.closed:
+        if self._handshake_done and self._waiting and not self.closed:
             self._session.write(self._waiting)
             self._waiting = b""
         return self._outgoing.read()
 
-    def unseal(self, data: bytes) -> bytes:
+    def decrypt(self, data: bytes) -> bytes:
         self._incoming.write(data)
         plain = b""
         with suppress(ssl.SSLWantReadError):
-            if not self._shaken:
+            if not self._handshake_done:
                 self._session.do_handshake()
-                self._shaken = True
+                self._handshake_done = True
             while part := self._session.read(_READ_BYTES):
                 plain += part
             self.closed = True

@@ -27,9 +27,16 @@ class Row:
     output_tokens: int | None
     time_s: float | None = None
     blocks: tuple[int | str, ...] = ()
+    block_tokens: int = TRACE_BLOCK_TOKENS
+    messages: tuple[dict[str, Any], ...] = ()
+    session: str | None = None
+    pause_s: float | None = None
+    unread_length: str | None = None
 
 
-def read_rows(path: Path, count: int, tokenizer: Tokenizer | None) -> tuple[Row, ...]:
+def read_rows(
+    path: Path, count: int, tokenizer: Tokenizer | None, turns: int = 1
+) -> tuple[Row, ...]:
     """The first usable rows, `count` at most."""
     return _read_rows(path, count, tokenizer, version_of(path))
 

@@ -7,14 +7,26 @@ import socket
 import time
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 from perfci.errors import BadInput
+from perfci.suite.secret_names import is_secret_header
+from perfci.suite.workload import Protocol, Workload
+from perfci.wire.masking import Secrets
 
 _PROBE_TIMEOUT_S = 2.0
+_LISTING_TIMEOUT_S = 10.0
 _MAX_LISTING_BYTES = 2**20
-_ROUTE_AT_THE_END = re.compile(r"(/v1(/completions|/chat/completions)?|/generate)?/*$")
+_USUAL_ROUTE = re.compile(r"(/v1(/completions|/chat/completions)?|/generate)?/*$")
+_OPENAI_ROUTE = re.compile(r"(/chat)?/completions/*$")
+_ROUTE_ENDINGS: dict[str, Protocol] = {
+    "/chat/completions": "openai-chat",
+    "/completions": "openai-completions",
+    "/generate": "generate",
+}
+_USUAL_HEADERS = {"User-Agent": "perfci", "Accept": "*/*", "Content-Type": "application/json"}
 
 
 @dataclass(frozen=True)
@@ -22,27 +34,56 @@ class Endpoint:
     host: str
     port: int
     tls: bool
-    root: str
+    # The path that requests are posted to, and those at which models may be listed.
+    route: str
+    listing_routes: tuple[str, ...]
     family: socket.AddressFamily
     address: tuple[Any, ...]
     api_key: str | None = field(repr=False)
+    own_headers: tuple[tuple[str, str], ...] = field(repr=False)
     model: str | None = None
 
     @property
     def authority(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
-    def post(self, route: str, body: bytes) -> bytes:
-        authorization = f"Authorization: Bearer {self.api_key}\r\n" if self.api_key else ""
-        head = (
-            f"POST {self.root}{route} HTTP/1.1\r\nHost: {self.authority}\r\n{authorization}"
-            "User-Agent: perfci\r\nAccept: */*\r\nAccept-Encoding: identity\r\n"
-            f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
-        )
+    @property
+    def origin(self) -> str:
+        return f"{'https' if self.tls else 'http'}://{self.authority}"
+
+    @cached_property
+    def headers(self) -> dict[str, str]:
+        """The workload's take the place of the client's, whatever their letter case."""
+        usual = {"Host": self.authority, **_USUAL_HEADERS, "Accept-Encoding": "identity"}
+        if self.api_key:
+            usual["Authorization"] = f"Bearer {self.api_key}"
+        replaced = {name.lower() for name, _ in self.own_headers}
+        kept = {name: value for name, value in usual.items() if name.lower() not in replaced}
+        return kept | dict(self.own_headers)
+
+    def post(self, body: bytes) -> bytes:
+        lines = "".join(f"{name}: {value}\r\n" for name, value in self.headers.items())
+        head = f"POST {self.route} HTTP/1.1\r\n{lines}Content-Length: {len(body)}\r\n\r\n"
         return head.encode() + body
 
+    def masked(self, error: str) -> str:
+        """A server may quote the credentials that it refuses."""
+        if self.api_key and len(self.api_key) >= 8:
+            error = error.replace(self.api_key, "[API key]")
+        secrets = Secrets()
+        secrets.learn_headers(
+            text for name, text in self.own_headers if is_secret_header(name, text)
+        )
+        return secrets.masked(error)
 
-def locate(url: str, api_key: str | None) -> Endpoint:
+
+def protocol_named_by(address: str) -> Protocol | None:
+    """The protocol whose route a URL or a path ends in."""
+    path = address.strip().partition("?")[0].rstrip("/")
+    return next((name for ending, name in _ROUTE_ENDINGS.items() if path.endswith(ending)), None)
+
+
+def locate(url: str, protocol_route: str, workload: Workload, api_key: str | None) -> Endpoint:
     if api_key and not re.fullmatch(r"[!-~]+", api_key):
         raise BadInput("the API key holds a space or a character that HTTP cannot carry. Check it.")
     remedy = "Give the server's root, such as http://127.0.0.1:8000."
@@ -57,8 +98,23 @@ def locate(url: str, api_key: str | None) -> Endpoint:
         raise BadInput("the URL holds a user name, which is not sent. Give an API key instead.")
     if parts.scheme not in ("http", "https") or parts.query or not re.fullmatch(r"[!-~]+", host):
         raise BadInput(f'"{url}" is not the root of an HTTP server. {remedy}')
-    root = quote(_ROUTE_AT_THE_END.sub("", parts.path, count=1), safe="/%:@")
-    return Endpoint(host, port, tls, root, *_resolve(host, port), api_key)
+    routes = _routes(quote(parts.path, safe="/%:@"), protocol_route, workload.path)
+    headers = tuple(workload.headers.items())
+    return Endpoint(host, port, tls, *routes, *_resolve(host, port), api_key, headers)
+
+
+def _routes(url_path: str, protocol_route: str, path: str | None) -> tuple[str, tuple[str, ...]]:
+    root = _USUAL_ROUTE.sub("", url_path, count=1)
+    if path:
+        route = url_path.rstrip("/") + path
+    elif _OPENAI_ROUTE.search(root):
+        # The URL holds a whole route, under another prefix than /v1.
+        route = _OPENAI_ROUTE.sub("", root) + protocol_route.removeprefix("/v1")
+    else:
+        route = root + protocol_route
+    beside, found = _OPENAI_ROUTE.subn("/models", route.partition("?")[0])
+    listings = [beside, f"{root}/v1/models"] if found else [f"{root}/v1/models"]
+    return route, tuple(dict.fromkeys(listings))
 
 
 def _resolve(host: str, port: int) -> tuple[socket.AddressFamily, tuple[Any, ...]]:
@@ -75,17 +131,22 @@ def _resolve(host: str, port: int) -> tuple[socket.AddressFamily, tuple[Any, ...
     return found[-1][0], found[-1][4]
 
 
-def listed_model(endpoint: Endpoint) -> str | None:
-    """The first model at /v1/models; None where that route is missing, slow or odd."""
+def listed_model(endpoint: Endpoint, stall_timeout_s: float) -> str | None:
+    """The first model that the server lists; None where that route is missing, stuck or odd."""
+    timeout_s = max(_PROBE_TIMEOUT_S, min(_LISTING_TIMEOUT_S, stall_timeout_s))
+    found = (_model_at(endpoint, route, timeout_s) for route in endpoint.listing_routes)
+    return next(filter(None, found), None)
+
+
+def _model_at(endpoint: Endpoint, route: str, timeout_s: float) -> str | None:
     kind = http.client.HTTPSConnection if endpoint.tls else http.client.HTTPConnection
-    headers = {"Authorization": f"Bearer {endpoint.api_key}"} if endpoint.api_key else {}
-    deadline_s = time.monotonic() + _PROBE_TIMEOUT_S
+    deadline_s = time.monotonic() + timeout_s
     faults = (OSError, http.client.HTTPException, ValueError, LookupError, TypeError)
     with (
         suppress(*faults, RecursionError),
-        closing(kind(endpoint.host, endpoint.port, timeout=_PROBE_TIMEOUT_S)) as connection,
+        closing(kind(endpoint.host, endpoint.port, timeout=timeout_s)) as connection,
     ):
-        connection.request("GET", f"{endpoint.root}/v1/models", headers=headers)
+        connection.request("GET", route, headers=endpoint.headers)
         with connection.getresponse() as response:
             body = b""
             while len(body) < _MAX_LISTING_BYTES and time.monotonic() < deadline_s:

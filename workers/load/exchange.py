@@ -16,16 +16,16 @@ _SPARE_CHUNKS = 128
 class Exchange:
     def __init__(self, stream: Stream, endpoint: Endpoint) -> None:
         self.stream, self.endpoint = stream, endpoint
-        self.message = endpoint.post(stream.route, orjson.dumps(stream.question(endpoint.model)))
+        self.message = endpoint.post(orjson.dumps(stream.body(endpoint.model)))
         self.began_s = self.sent_s = self.last_byte_s = 0.0
         self.answered = self.complete = self.reusable = self.endless = False
         self.error: str | None = None
         self._status = 0
         self._has_length = False
-        self._refusal = b""
+        self._refusal = self._location = b""
         self._parts: list[bytes] = []
         self._bytes_at_chunk = self._bytes = self._chunks = 0
-        asked = stream.request.output_tokens
+        asked = stream.most_tokens()
         self._max_chunks = 2 * asked + _SPARE_CHUNKS
         # A /generate frame repeats the prompt, perhaps escaped, and all the output so far.
         self._max_bytes = _MAX_BYTES_WITHOUT_A_TOKEN + 6 * len(self.message) + 64 * asked
@@ -35,6 +35,8 @@ class Exchange:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self._has_length |= name.lower() in (b"content-length", b"transfer-encoding")
+        if name.lower() == b"location":
+            self._location = value
 
     def on_headers_complete(self) -> None:
         self._status = self._status if self.complete else self._parser.get_status_code()
@@ -88,19 +90,34 @@ class Exchange:
         else:
             self.error = f"the connection closed in the middle of the stream{why}"
 
-    def reply(self, ended_s: float, stalled: bool = False) -> Reply:
+    def reply(self, ended_s: float, stalled: bool, keeps_text: bool) -> Reply:
         chunks, error = Chunks(), self.error
-        if self._status not in (0, 200):
+        if 300 <= self._status < 400 and self._location:
+            address = words_of_body(self._location)
+            origin = self.endpoint.origin if address.startswith("/") else ""
+            error = f"HTTP {self._status}: moved to {origin}{address}"
+        elif self._status not in (0, 200):
             error = f"HTTP {self._status}: {words_of_body(self._refusal)}".removesuffix(": ")
         elif not error:
             try:
                 chunks = self.stream.finish()
             except BrokenStream as broken:
                 error = str(broken)
-        if error and self.endpoint.api_key and len(self.endpoint.api_key) >= 8:
-            error = error.replace(self.endpoint.api_key, "[API key]")
+        if error:
+            error = self.endpoint.masked(error)
         # The parser points back here; without this, the text would wait for the cycle collector.
         del self._parser
         request = self.stream.request
-        times_s = (self.began_s, self.sent_s, ended_s)
-        return Reply(request.number, request.output_tokens, *times_s, chunks, error, stalled)
+        return Reply(
+            number=request.number,
+            asked_tokens=request.output_tokens,
+            began_s=self.began_s,
+            sent_s=self.sent_s,
+            ended_s=ended_s,
+            chunks=chunks,
+            error=error,
+            stalled=stalled,
+            conversation=request.conversation,
+            status=self._status,
+            text=self.stream.text() if keeps_text and not error else None,
+        )

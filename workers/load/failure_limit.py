@@ -4,10 +4,10 @@ _MIN_FAILURES_IN_A_ROW = 32
 _MAX_WAVES_OF_HANGS = 5
 
 
-class Patience:
+class FailureLimit:
     def __init__(self, wave: int) -> None:
         """A wave is the number of requests that are expected in flight at once."""
-        self.exhausted: str | None = None
+        self.reached: str | None = None
         self._wave = wave
         self._has_succeeded = False
         self._failures_in_a_row = self._hangs_in_a_row = self._hangs = 0
@@ -26,6 +26,6 @@ class Patience:
             self._hangs_in_a_row >= self._wave + self._has_succeeded
             or self._hangs > _MAX_WAVES_OF_HANGS * self._wave
         ):
-            self.exhausted = "too many requests stalled or never ended"
+            self.reached = "too many requests stalled or never ended"
         elif self._failures_in_a_row >= max(_MIN_FAILURES_IN_A_ROW, 2 * self._wave):
-            self.exhausted = "too many requests failed in a row"
+            self.reached = "too many requests failed in a row"

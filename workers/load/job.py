@@ -18,3 +18,7 @@ class LoadJob:
     # A tokenizer.json. Without one, a word stands for a token.
     tokenizer_path: Path | None = None
     api_key: str | None = field(default=None, repr=False)
+    # Above 0, a data set's prompts get an opening of their own, which misses the prefix cache.
+    repeat: int = 0
+    # Whether messages name the flags of `perfci load`, and not a suite's keys.
+    from_command: bool = False

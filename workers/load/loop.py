@@ -1,5 +1,6 @@
-"""The event loop of one process. Each turn reads every ready socket before it parses any."""
+"""The event loop of one process. Each poll reads every ready socket before it parses any."""
 
+import math
 import resource
 import selectors
 import time
@@ -7,11 +8,12 @@ from array import array
 from collections import deque
 from collections.abc import Callable
 from contextlib import closing, suppress
+from itertools import islice
 
 from perfci.errors import Cancelled
 from workers.load.connection import tls_context
-from workers.load.in_flight import Flights
-from workers.load.records import Assignment, Recording
+from workers.load.in_flight import InFlight
+from workers.load.records import Recording, Shard
 
 _LONGEST_WAIT_S = 0.05
 _SHORT_WAIT_S = 0.002
@@ -24,17 +26,17 @@ _MAX_OPEN_LOOP_STREAMS = 20_000
 
 
 def record(
-    assignment: Assignment,
+    shard: Shard,
     should_stop: Callable[[], bool],
     await_start: Callable[[], float] = time.monotonic,
 ) -> Recording:
     """Connect, call await_start for the moment at which the load begins, and send it."""
-    streams = assignment.concurrency or _MAX_OPEN_LOOP_STREAMS
-    _allow_open_files(streams * len(assignment.endpoints) + _SPARE_FILES)
-    if any(endpoint.tls for endpoint in assignment.endpoints):
+    streams = shard.concurrency or _MAX_OPEN_LOOP_STREAMS
+    _allow_open_files(streams * len(shard.endpoints) + _SPARE_FILES)
+    if any(endpoint.tls for endpoint in shard.endpoints):
         tls_context()
-    with selectors.DefaultSelector() as selector, closing(Flights(assignment, selector)) as flights:
-        loop = _Loop(assignment, selector, flights, should_stop)
+    with selectors.DefaultSelector() as selector, closing(InFlight(shard, selector)) as in_flight:
+        loop = _Loop(shard, selector, in_flight, should_stop)
         loop.connect_ahead()
         return loop.run(await_start())
 
@@ -50,71 +52,82 @@ def _allow_open_files(wanted: int) -> None:
 class _Loop:
     def __init__(
         self,
-        assignment: Assignment,
+        shard: Shard,
         selector: selectors.BaseSelector,
-        flights: Flights,
+        in_flight: InFlight,
         should_stop: Callable[[], bool],
     ) -> None:
-        self._assignment, self._selector, self._flights = assignment, selector, flights
+        self._shard, self._selector, self._in_flight = shard, selector, in_flight
         self._should_stop = should_stop
-        self._unsent = deque(assignment.requests)
+        self._unsent = deque(each for each in shard.requests if not each.turn)
         self._lags_s = array("f")
 
     def connect_ahead(self) -> None:
         """Open the first wave's connections, and let the server accept them off the clock."""
-        first_wave = self._assignment.requests[: self._assignment.concurrency or 1]
+        first_wave = list(islice(self._unsent, self._shard.concurrency or 1))
         began_s = time.monotonic()
         for request in first_wave:
-            self._flights.pool_of(request).open_ahead()
+            self._in_flight.pool_of(request).open_ahead()
         accepted_s = began_s + _SHORT_WAIT_S + _ACCEPT_S * len(first_wave)
         while (now_s := time.monotonic()) < began_s + _MAX_OPENING_S:
-            self._turn(_SHORT_WAIT_S)
-            if not self._flights.attend() and now_s > accepted_s:
+            self._poll(_SHORT_WAIT_S)
+            if not self._in_flight.check_timers() and now_s > accepted_s:
                 break
         del self._lags_s[:]
 
     def run(self, start_s: float) -> Recording:
-        flights, patience = self._flights, self._flights.patience
+        in_flight, failure_limit = self._in_flight, self._in_flight.failure_limit
         cpu_at_start_s, stall_check_s, soon = time.thread_time(), start_s, False
-        self._turn(0)
-        while (self._unsent or flights) and not patience.exhausted:
-            wait_s = self._launch_the_due(start_s)
+        self._poll(0)
+        while self._has_work() and not failure_limit.reached:
+            wait_s = self._launch_due(start_s)
             if soon:
                 wait_s = min(wait_s, _SHORT_WAIT_S)
-            elif pause_s := min(wait_s, flights.harmless_pause_s()):
+            elif pause_s := min(wait_s, in_flight.harmless_pause_s()):
                 time.sleep(pause_s)
                 wait_s -= pause_s
-            self._turn(wait_s)
-            soon = flights.attend()
+            self._poll(wait_s)
+            soon = in_flight.check_timers()
             if (now_s := time.monotonic()) >= stall_check_s:
-                flights.end_the_stalled()
+                in_flight.end_stalled()
                 stall_check_s = now_s + 2 * _LONGEST_WAIT_S
-        gave_up = f"given up: {patience.exhausted}" if self._unsent or flights else None
+        gave_up = f"given up: {failure_limit.reached}" if self._has_work() else None
         if gave_up:
-            flights.abandon(gave_up)
+            in_flight.abandon(gave_up)
         busy_share = (time.thread_time() - cpu_at_start_s) / (time.monotonic() - start_s)
-        return Recording(tuple(flights.replies), self._lags_s, busy_share, flights.resent, gave_up)
+        return Recording(
+            tuple(in_flight.replies), self._lags_s, busy_share, in_flight.resent, gave_up
+        )
 
-    def _launch_the_due(self, start_s: float) -> float:
+    def _has_work(self) -> bool:
+        return bool(self._unsent or self._in_flight or self._in_flight.conversations.pausing)
+
+    def _launch_due(self, start_s: float) -> float:
         """Return how long the loop may wait for bytes."""
-        flights, unsent, slots = self._flights, self._unsent, self._assignment.concurrency
+        in_flight, conversations = self._in_flight, self._in_flight.conversations
         now_s = time.monotonic()
-        while unsent and not flights.patience.exhausted:
-            if slots:
-                if len(flights) >= slots:
-                    break
-                flights.launch(unsent.popleft(), None)
-                continue
-            due_s = start_s + unsent[0].due_s
+        while self._has_work() and not in_flight.failure_limit.reached:
+            opening_s, later_s = self._next_opening_s(start_s), conversations.next_due_s
+            due_s = min(opening_s, later_s)
             if due_s - now_s > 2 * _SELECTOR_GRAIN_S:
                 return min(_LONGEST_WAIT_S, due_s - now_s - 2 * _SELECTOR_GRAIN_S)
             if due_s > now_s:
                 time.sleep(max(0, min(due_s - time.monotonic(), _SELECTOR_GRAIN_S / 4)))
                 return 0
-            flights.launch(unsent.popleft(), due_s)
-        return _LONGEST_WAIT_S if flights else 0
+            request = conversations.take_next() if later_s <= opening_s else self._unsent.popleft()
+            in_flight.launch(request, None if self._shard.concurrency else due_s)
+        return 0
 
-    def _turn(self, wait_s: float) -> None:
+    def _next_opening_s(self, start_s: float) -> float:
+        """When the next conversation may start. One that pauses keeps its slot, as a user does."""
+        if not self._unsent:
+            return math.inf
+        if not self._shard.concurrency:
+            return start_s + self._unsent[0].due_s
+        taken = len(self._in_flight) + self._in_flight.conversations.pausing
+        return 0 if taken < self._shard.concurrency else math.inf
+
+    def _poll(self, wait_s: float) -> None:
         if self._should_stop():
             raise Cancelled("the load was cancelled")
         ready = self._selector.select(wait_s)
@@ -130,7 +143,7 @@ class _Loop:
             if events & selectors.EVENT_READ:
                 reads.append((connection, *connection.read(wall_offset_s)))
         for connection, data, arrival_s in reads:
-            self._flights.receive(connection, data, arrival_s)
+            self._in_flight.receive(connection, data, arrival_s)
             if arrival_s < oldest_s:
                 oldest_s = arrival_s
         self._lags_s.append(time.monotonic() - oldest_s)

@@ -9,7 +9,7 @@ from workers.load.endpoint import Endpoint
 
 # Well under the five seconds after which uvicorn closes an idle connection.
 _MAX_IDLE_S = 2.0
-_MIN_REDIAL_S = 0.01
+_MIN_RETRY_S = 0.01
 
 
 class Pool:
@@ -18,19 +18,19 @@ class Pool:
         self.last_token_s = 0.0
         # Whether this server has been seen to answer twice on one connection.
         self.keeps_alive = False
-        self.dialling: list[Connection] = []
+        self.connecting: list[Connection] = []
         self._selector = selector
         self._idle_since_s: dict[Connection, float] = {}
         self._never_answered: set[Connection] = set()
         self._reuses = True
-        self._quickest_dial_s = math.inf
+        self._quickest_connect_s = math.inf
 
     def open_ahead(self) -> None:
         self._idle_since_s[self.open()] = time.monotonic()
 
     def open(self) -> Connection:
         connection = Connection(self.endpoint, self._selector)
-        self.dialling.append(connection)
+        self.connecting.append(connection)
         self._never_answered.add(connection)
         return connection
 
@@ -67,12 +67,14 @@ class Pool:
         for connection in list(self._idle_since_s):
             self.discard(connection)
 
-    def redial_the_overdue(self) -> None:
+    def retry_slow_connects(self) -> None:
         """A full listen backlog drops the attempt, and the kernel would wait a second to retry."""
         now_s = time.monotonic()
-        for connection in [each for each in self.dialling if each.established]:
-            self._quickest_dial_s = min(self._quickest_dial_s, now_s - connection.dialled_s)
-        self.dialling = [each for each in self.dialling if not (each.established or each.ended)]
-        for connection in self.dialling:
-            if now_s - connection.dialled_s > max(_MIN_REDIAL_S, 4 * self._quickest_dial_s):
-                connection.dial()
+        for connection in [each for each in self.connecting if each.established]:
+            self._quickest_connect_s = min(
+                self._quickest_connect_s, now_s - connection.connect_began_s
+            )
+        self.connecting = [each for each in self.connecting if not (each.established or each.ended)]
+        for connection in self.connecting:
+            if now_s - connection.connect_began_s > max(_MIN_RETRY_S, 4 * self._quickest_connect_s):
+                connection.connect()

@@ -2,9 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from perfci.suite.workload import Protocol
+from perfci.suite.workload import Protocol, Workload
 from workers.load.endpoint import Endpoint
+
+Message = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """An earlier request of a conversation, with the server's answer."""
+
+    prompt: str
+    messages: tuple[Message, ...]
+    answer: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,18 +26,27 @@ class Request:
     output_tokens: int
     # Seconds after the start. In a closed loop, 0: it leaves as soon as a slot is free.
     due_s: float = 0.0
+    # A data set's own chat messages, of which `prompt` is the text.
+    messages: tuple[Message, ...] = ()
+    # A lone request is a conversation of one turn. A conversation stays on one instance.
+    conversation: int = 0
+    turn: int = 0
+    # A later turn is due this long after the one before it ends.
+    pause_s: float = 0.0
+    history: tuple[Turn, ...] = ()
 
 
 @dataclass(frozen=True)
-class Assignment:
-    """One process's share of a load."""
+class Shard:
+    """One process's share of a load, or the whole of it."""
 
     endpoints: tuple[Endpoint, ...]
     protocol: Protocol
     requests: tuple[Request, ...]
     # None: an open loop.
     concurrency: int | None
-    stall_timeout_s: float
+    workload: Workload
+    keeps_text: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +73,11 @@ class Reply:
     chunks: Chunks = Chunks()
     error: str | None = None
     stalled: bool = False
+    conversation: int = 0
+    # The HTTP status; 0 where none came.
+    status: int = 0
+    # All that the server wrote, where the shard keeps text.
+    text: str | None = None
 
 
 @dataclass(frozen=True)
@@ -59,7 +85,7 @@ class Recording:
     """All that one process saw, and how well it kept up."""
 
     replies: tuple[Reply, ...]
-    # For each turn of the loop, how long its oldest bytes waited until they were handled.
+    # For each poll of the loop, how long its oldest bytes waited until they were handled.
     lags_s: Sequence[float]
     busy_share: float
     resent: int

@@ -29,7 +29,15 @@ class LoadResult:
     gave_up: bool = False
     client_limited: bool = False
     client_lag_p99_ms: float | None = None
+    # What to change, where the server refused requests. It is among the notes too.
+    remedy: str | None = None
     samples: dict[str, NDArray[Any]] = field(default_factory=dict, repr=False, compare=False)
+
+    @property
+    def commonest_error(self) -> str:
+        """In the server's words, and then what to change, where that is known."""
+        words = next(iter(self.errors), "no answer")
+        return f"{words.removesuffix('.')}. {self.remedy}" if self.remedy else words
 
     def save_samples(self, path: Path) -> None:
         with path.open("wb") as file:

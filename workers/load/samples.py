@@ -21,7 +21,7 @@ def samples_of(replies: Sequence[Reply], counts: Sequence[Tokens | None], server
     gaps_s = [np.diff(tokens.arrivals_s) for tokens in counts if tokens]
     return {
         "start_s": began_s - began_s.min(),
-        "instance": np.array([reply.number % servers for reply in replies]),
+        "instance": np.array([reply.conversation % servers for reply in replies]),
         "completed": np.array([tokens is not None for tokens in counts]),
         "output_tokens": np.array([tokens.count if tokens else 0 for tokens in counts]),
         "chunks": np.array([len(tokens.arrivals_s) if tokens else 0 for tokens in counts]),

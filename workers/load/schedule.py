@@ -9,7 +9,7 @@ import numpy as np
 
 from perfci.errors import BadInput
 from perfci.suite.workload import DEFAULT_CONCURRENCY, MAX_TOTAL_PROMPT_TOKENS, Workload
-from workers.load.datasets import TRACE_BLOCK_TOKENS, Row, read_rows
+from workers.load.datasets import Row, read_rows
 from workers.load.prompts import PromptWriter
 from workers.load.records import Request
 from workers.load.tokenizer import Tokenizer, version_of
@@ -26,40 +26,103 @@ class Schedule:
 
 
 def schedule_of(
-    workload: Workload, seed: int, tokenizer: Tokenizer | None, warm_up: bool
+    workload: Workload, seed: int, tokenizer: Tokenizer | None, warm_up: bool, repeat: int = 0
 ) -> Schedule:
     dataset_version = version_of(Path(workload.dataset)) if workload.dataset else None
-    return _schedule(workload, seed, tokenizer, warm_up, dataset_version)
+    return _schedule(workload, seed, tokenizer, warm_up, repeat, dataset_version)
 
 
 @lru_cache(maxsize=2)
 def _schedule(
-    workload: Workload, seed: int, tokenizer: Tokenizer | None, warm_up: bool, _version: object
+    workload: Workload,
+    seed: int,
+    tokenizer: Tokenizer | None,
+    warm_up: bool,
+    repeat: int,
+    _version: object,
 ) -> Schedule:
     count = workload.warmup_requests if warm_up else workload.requests
     # Separate generators: a change of pace leaves the prompts as they were.
     lengths, words, gaps = np.random.default_rng([seed % 2**64, warm_up]).spawn(3)
     writer = PromptWriter(tokenizer, words, warm_up)
-    rows: tuple[Row, ...] = ()
+    notes = []
     if workload.dataset:
-        rows = read_rows(Path(workload.dataset), workload.requests, tokenizer)
+        rows = read_rows(Path(workload.dataset), workload.requests, tokenizer, workload.turns)
+        notes = _notes_on(rows, count, workload)
         if warm_up:
             rows = _look_alikes(rows, count)
-        asked = [row.output_tokens or workload.output_tokens for row in rows]
-        prompts = _prompts_of_rows(rows, writer, workload.dataset)
+        rows = _with_prompts(rows, writer, workload.dataset)
     else:
-        asked = _lengths(
-            workload, workload.output_tokens, workload.output_spread_pct, count, lengths
-        )
-        prompts = _synthetic_prompts(workload, count, writer, lengths)
-    due_s = _due_times_s(workload, rows, len(prompts), gaps)
-    requests = tuple(map(Request, range(count), prompts, asked, due_s or [0.0] * count))
-    if due_s:
-        by_time = sorted(requests, key=lambda request: request.due_s)
-        requests = tuple(replace(each, number=number) for number, each in enumerate(by_time))
-    short = f"The data set has only {len(requests)} usable rows, and each was sent once."
+        rows = _synthetic_rows(workload, count, writer, lengths)
+    conversations = _conversations_of(rows, workload.turns)
+    if workload.dataset and repeat:
+        conversations = [[_for_repeat(first, repeat), *later] for first, *later in conversations]
+    due_s = _due_times_s(workload, conversations, gaps)
     concurrency = None if due_s else workload.concurrency or DEFAULT_CONCURRENCY
-    return Schedule(requests, concurrency, (short,) if len(requests) < count else ())
+    requests = _requests_of(conversations, due_s or [0.0] * len(conversations), workload)
+    return Schedule(requests, concurrency, tuple(notes))
+
+
+def _notes_on(rows: tuple[Row, ...], count: int, workload: Workload) -> list[str]:
+    notes = []
+    if len(rows) < count:
+        notes.append(f"The data set has only {len(rows)} usable rows, and each was sent once.")
+    if unread := next((row.unread_length for row in rows if row.unread_length), None):
+        notes.append(
+            f'The data set\'s "{unread}" is not read, so {workload.output_tokens} output tokens '
+            'were asked for. If it is the output length, name it "output_tokens".'
+        )
+    if any((len(row.blocks) - 1) * row.block_tokens > row.prompt_tokens for row in rows):
+        notes.append(
+            f'Rows have more "hash_ids" than their prompts have blocks of {rows[0].block_tokens} '
+            'tokens, so prompts share more than they should. Give the rows a "block_size".'
+        )
+    return notes
+
+
+def _conversations_of(rows: tuple[Row, ...], turns: int) -> list[list[Row]]:
+    """Rows go by their session. Those that have none go in order, `turns` to a conversation."""
+    conversations: dict[str | int, list[Row]] = {}
+    loose = 0
+    for row in rows:
+        conversations.setdefault(row.session or loose // turns, []).append(row)
+        if not row.session:
+            loose += 1
+    return list(conversations.values())
+
+
+def _for_repeat(row: Row, repeat: int) -> Row:
+    """A prefix cache matches from the first token on, so a new opening misses all of it."""
+    opening = f"{repeat}. "
+    messages = row.messages
+    if messages:
+        content = messages[0].get("content") or ""
+        is_text = isinstance(content, str)
+        content = opening + content if is_text else [{"type": "text", "text": opening}, *content]
+        messages = ({**messages[0], "content": content}, *messages[1:])
+    return replace(row, prompt=f"{opening}{row.prompt}", messages=messages)
+
+
+def _requests_of(
+    conversations: list[list[Row]], due_s: list[float], workload: Workload
+) -> tuple[Request, ...]:
+    requests: list[Request] = []
+    length_in_body = workload.length_in_body
+    by_time = sorted(zip(due_s, conversations, strict=True), key=lambda pair: pair[0])
+    for conversation, (start_s, rows) in enumerate(by_time):
+        for turn, row in enumerate(rows):
+            request = Request(
+                number=len(requests),
+                prompt=row.prompt or "",
+                output_tokens=length_in_body or row.output_tokens or workload.output_tokens,
+                due_s=start_s,
+                messages=row.messages,
+                conversation=conversation,
+                turn=turn,
+                pause_s=workload.turn_pause_ms / 1000 if row.pause_s is None else row.pause_s,
+            )
+            requests.append(request)
+    return tuple(requests)
 
 
 def _lengths(
@@ -74,11 +137,25 @@ def _lengths(
     return [max(1, round(mean * factor)) for factor in factors.tolist()]
 
 
-def _synthetic_prompts(
+def _synthetic_rows(
     workload: Workload, count: int, writer: PromptWriter, rng: np.random.Generator
-) -> list[str]:
+) -> tuple[Row, ...]:
+    asked = _lengths(workload, workload.output_tokens, workload.output_spread_pct, count, rng)
     lengths = _lengths(workload, workload.prompt_tokens, workload.prompt_spread_pct, count, rng)
-    shared = workload.shared_prefix_tokens
+    openings = _openings(workload, lengths[:: workload.turns], writer, rng)
+    rows = []
+    for number, (tokens, output_tokens) in enumerate(zip(lengths, asked, strict=True)):
+        conversation, turn = divmod(number, workload.turns)
+        prompt = writer.continuation(tokens).lstrip() if turn else openings[conversation]
+        rows.append(Row(prompt, tokens, output_tokens))
+    return tuple(rows)
+
+
+def _openings(
+    workload: Workload, lengths: list[int], writer: PromptWriter, rng: np.random.Generator
+) -> list[str]:
+    """The first prompt of each conversation."""
+    shared, count = workload.shared_prefix_tokens, len(lengths)
     if not shared:
         return [writer.opening(tokens) for tokens in lengths]
     prefixes = [writer.opening(shared) for _ in range(min(count, workload.shared_prefixes))]
@@ -98,7 +175,7 @@ def _look_alikes(rows: tuple[Row, ...], count: int) -> tuple[Row, ...]:
     )
 
 
-def _prompts_of_rows(rows: tuple[Row, ...], writer: PromptWriter, source: str) -> list[str]:
+def _with_prompts(rows: tuple[Row, ...], writer: PromptWriter, source: str) -> tuple[Row, ...]:
     if sum(row.prompt_tokens for row in rows) > MAX_TOTAL_PROMPT_TOKENS:
         raise BadInput(
             f"{source}: more than {MAX_TOTAL_PROMPT_TOKENS:,} prompt tokens. Send fewer requests."
@@ -107,26 +184,29 @@ def _prompts_of_rows(rows: tuple[Row, ...], writer: PromptWriter, source: str) -
 
     def prompt_of(row: Row) -> str:
         text, left = "", row.prompt_tokens
-        for name in row.blocks[: math.ceil(left / TRACE_BLOCK_TOKENS)]:
-            size = min(left, TRACE_BLOCK_TOKENS)
+        for name in row.blocks[: math.ceil(left / row.block_tokens)]:
+            size = min(left, row.block_tokens)
             key = (name, size, not text)
             if key not in blocks:
                 blocks[key] = writer.continuation(size) if text else writer.opening(size)
             text, left = text + blocks[key], left - size
         return text + writer.continuation(left) if text else writer.opening(left)
 
-    return [row.prompt or prompt_of(row) for row in rows]
+    return tuple(row if row.prompt else replace(row, prompt=prompt_of(row)) for row in rows)
 
 
 def _due_times_s(
-    workload: Workload, rows: tuple[Row, ...], count: int, rng: np.random.Generator
+    workload: Workload, conversations: list[list[Row]], rng: np.random.Generator
 ) -> list[float] | None:
+    """When each conversation starts. None: as soon as a slot is free."""
+    count = len(conversations)
     if workload.rate:
+        mean_turns = sum(map(len, conversations)) / count
         gaps = rng.gamma(workload.burstiness, size=count - 1) + 1e-12
         # Scaled to the exact rate, so that throughput does not vary with the seed.
-        scale_s = (count - 1) / workload.rate / (gaps.sum() or 1)
+        scale_s = (count - 1) * mean_turns / workload.rate / (gaps.sum() or 1)
         return [0.0, *(gaps.cumsum() * scale_s).tolist()]
-    times_s = [row.time_s for row in rows if row.time_s is not None]
+    times_s = [first.time_s for first, *_ in conversations if first.time_s is not None]
     if workload.concurrency or not times_s:
         return None
     first_s = min(times_s)

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from perfci.errors import Cancelled, PerfciError
 from workers.load.loop import record
-from workers.load.records import Assignment, Recording
+from workers.load.records import Recording, Shard
 
 # About a third of what one loop can take, for streams of up to 100 tokens a second.
 _TOKENS_PER_S_PER_PROCESS = 30_000
@@ -22,15 +22,16 @@ _STREAMS_PER_PROCESS = 300
 _MAX_PROCESSES = 16
 
 
-def processes_for(assignment: Assignment, cores: int) -> int:
+def processes_for(shard: Shard, cores: int) -> int:
     """Decided by the workload and the host alone, so that every arm meets the same client."""
-    requests = assignment.requests
-    if assignment.concurrency:
-        wanted = min(assignment.concurrency, len(requests)) / _STREAMS_PER_PROCESS
+    requests = shard.requests
+    openings = [each for each in requests if not each.turn]
+    if shard.concurrency:
+        wanted = min(shard.concurrency, len(openings)) / _STREAMS_PER_PROCESS
     else:
-        tokens_per_s = sum(each.output_tokens for each in requests) / max(1, requests[-1].due_s)
+        tokens_per_s = sum(each.output_tokens for each in requests) / max(1, openings[-1].due_s)
         wanted = tokens_per_s / _TOKENS_PER_S_PER_PROCESS
-    return max(1, min(math.ceil(wanted), cores // 2, len(requests), _MAX_PROCESSES))
+    return max(1, min(math.ceil(wanted), cores // 2, len(openings), _MAX_PROCESSES))
 
 
 def usable_cores() -> int:
@@ -38,14 +39,14 @@ def usable_cores() -> int:
 
 
 def record_in_processes(
-    assignment: Assignment, processes: int, should_stop: Callable[[], bool]
+    shard: Shard, processes: int, should_stop: Callable[[], bool]
 ) -> list[Recording]:
     if processes == 1:
-        return [record(assignment, should_stop)]
+        return [record(shard, should_stop)]
     with ExitStack() as stack:
         pipes = [_start_child(stack) for _ in range(processes)]
         for index, (inbox, _) in enumerate(pipes):
-            _put(inbox, _share(assignment, index, processes))
+            _put(inbox, _share(shard, index, processes))
         for _, outbox in pipes:
             _get(outbox, should_stop)
         start_s = time.monotonic()
@@ -54,10 +55,10 @@ def record_in_processes(
         return [_get(outbox, should_stop) for _, outbox in pipes]
 
 
-def _share(whole: Assignment, index: int, shares: int) -> Assignment:
-    """Deal the slots out, and the requests in proportion to them, so that all end together."""
+def _share(whole: Shard, index: int, shares: int) -> Shard:
+    """Divide the slots, and the conversations in proportion to them, so that all end together."""
     slots = whole.concurrency or shares
-    requests = tuple(each for each in whole.requests if each.number % slots % shares == index)
+    requests = tuple(each for each in whole.requests if each.conversation % slots % shares == index)
     concurrency = len(range(index, slots, shares)) if whole.concurrency else None
     return replace(whole, requests=requests, concurrency=concurrency)
 

@@ -10,6 +10,7 @@ from perfci.suite.workload import Workload
 from workers.load.counting import CutShort, Tokens, tokens_of
 from workers.load.job import LoadJob
 from workers.load.records import Recording, Reply
+from workers.load.remedies import remedy_for
 from workers.load.result import LoadResult
 from workers.load.samples import Samples, samples_of
 from workers.load.schedule import Schedule
@@ -20,6 +21,10 @@ _MAX_BUSY_SHARE = 0.9
 _HARMLESS_LAG_MS = 10.0
 _HARMLESS_SEND_DELAY_MS = 1.0
 _HARMLESS_SHARE = 0.02
+# An answer was held back if, after a long wait, its chunks came faster than any model decodes.
+_HELD_MIN_WAIT_S = 0.02
+_HELD_MAX_SHARE_OF_WAIT = 0.05
+_HELD_MAX_GAP_S = 0.0002
 
 
 def summarise(
@@ -46,7 +51,9 @@ def summarise(
     lags_s = np.concatenate([each.lags_s for each in recordings])
     lag_ms = 1000 * float(np.percentile(lags_s, 99)) if lags_s.size else 0.0
     limit = _client_limit(recordings, samples, metrics, lag_ms) if completed else None
-    notes = [*schedule.notes, *_notes(replies, counts, planned, recordings)]
+    notes = [*schedule.notes, *_notes(replies, counts, planned, recordings, job.workload)]
+    if remedy := _remedy(replies, errors, job):
+        notes.append(remedy)
     if limit:
         notes.append(f"The client limited this load: {limit}. Give it idle cores, or lighten it.")
     return LoadResult(
@@ -66,15 +73,35 @@ def summarise(
         gave_up=gave_up is not None,
         client_limited=limit is not None,
         client_lag_p99_ms=lag_ms,
+        remedy=remedy,
         samples=samples,
     )
 
 
 def _counted(reply: Reply, tokenizer: Tokenizer | None) -> tuple[Reply, Tokens | None]:
+    if reply.error:
+        return reply, None
     try:
-        return reply, None if reply.error else tokens_of(reply, tokenizer)
+        tokens = tokens_of(reply, tokenizer)
     except CutShort as error:
         return replace(reply, error=str(error)), None
+    if _was_held_back(tokens.arrivals_s, reply.sent_s):
+        tokens = Tokens(tokens.count, tokens.arrivals_s[-1:], tokens.count)
+    return reply, tokens
+
+
+def _was_held_back(arrivals_s: Sequence[float], sent_s: float) -> bool:
+    """As by a proxy that buffers: the gaps between such chunks say nothing of decoding."""
+    wait_s, span_s = arrivals_s[0] - sent_s, arrivals_s[-1] - arrivals_s[0]
+    longest_s = min(_HELD_MAX_SHARE_OF_WAIT * wait_s, _HELD_MAX_GAP_S * (len(arrivals_s) - 1))
+    return wait_s >= _HELD_MIN_WAIT_S and span_s < longest_s
+
+
+def _remedy(replies: Sequence[Reply], errors: Counter[str], job: LoadJob) -> str | None:
+    """For the most frequent error that has one."""
+    examples = {reply.error: reply for reply in replies}
+    commonest = [words for words, _ in errors.most_common(MAX_ERRORS_LISTED) if words in examples]
+    return next(filter(None, (remedy_for(examples[words], job) for words in commonest)), None)
 
 
 def _latencies(samples: Samples) -> dict[str, float]:
@@ -122,6 +149,7 @@ def _notes(
     counts: Sequence[Tokens | None],
     planned: int,
     recordings: Sequence[Recording],
+    workload: Workload,
 ) -> Iterator[str]:
     done = [(reply, tokens) for reply, tokens in zip(replies, counts, strict=True) if tokens]
     if 0 < len(done) < planned:
@@ -129,9 +157,10 @@ def _notes(
             f"{planned - len(done)} of {planned} requests failed. Latencies are of the others, "
             "and cannot be compared with those of a load in which none failed."
         )
-    if other := sum(tokens.count != reply.asked_tokens for reply, tokens in done):
+    other = sum(tokens.count != reply.asked_tokens for reply, tokens in done)
+    if other and not workload.server_chooses_length:
         yield f"The server ended {other} of {planned} requests at another length than was asked."
-    if at_once := sum(len(reply.chunks.arrivals_s) == 1 < tokens.count for reply, tokens in done):
+    if at_once := sum(len(tokens.arrivals_s) == 1 and tokens.count > 1 for _, tokens in done):
         yield f"{at_once} of {planned} answers came in one piece, not streamed, and have no TPOT."
     elif any(tokens.in_first_chunk is None for _, tokens in done):
         yield "Chunks held several tokens and no running count; TPOT takes the first to hold one."

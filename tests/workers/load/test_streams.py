@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from perfci.suite.workload import Workload
 from tests.support.scripted_server import DONE, event
 from workers.load.counting import CutShort, tokens_of
 from workers.load.protocols import STREAMS
@@ -23,7 +24,7 @@ PROSE = [
 
 
 def read(pieces, asked, protocol="openai-completions"):
-    stream = STREAMS[protocol](Request(0, PROMPT, asked))
+    stream = STREAMS[protocol](Request(0, PROMPT, asked), Workload())
     for second, piece in enumerate(pieces, start=1):
         stream.feed(piece, float(second))
     return tokens_of(Reply(0, asked, 0, 0, 0, stream.finish()), None)

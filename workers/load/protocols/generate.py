@@ -2,29 +2,33 @@
 
 from typing import Any
 
+from perfci.suite.workload import Workload
 from workers.load.protocols.stream import Stream, garbled, parse, reported_error
 from workers.load.records import Request
 
 
 class GenerateStream(Stream):
     route = "/generate"
-    names_a_model = False
+    names_a_model = marks_its_end = False
 
-    def __init__(self, request: Request) -> None:
-        super().__init__(request)
+    def __init__(self, request: Request, workload: Workload) -> None:
+        super().__init__(request, workload)
         self._partial = bytearray()
         self._partial_s = 0.0
-        self._so_far = request.prompt
+        self._prompt = self._so_far = self._whole_prompt()
 
-    def question(self, model: str | None) -> dict[str, Any]:
+    def _own_fields(self, model: str | None) -> dict[str, Any]:
         # Any field that is not a sampling parameter, `model` included, gives a 500.
         return {
-            "prompt": self.request.prompt,
+            "prompt": self._prompt,
             "stream": True,
-            "max_tokens": self.request.output_tokens,
             "temperature": 0,
             "ignore_eos": True,
         }
+
+    def text(self) -> str:
+        # A frame may correct the end of the one before it, so only the last is right.
+        return self._so_far.removeprefix(self._prompt).encode(errors="replace").decode()
 
     def feed(self, data: bytes, arrival_s: float) -> None:
         # Frames end in NUL, or from vLLM 0.7 in a newline; JSON strings hold neither.

@@ -4,19 +4,21 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Any
 
+from perfci.suite.workload import Workload
 from workers.load.protocols.errors import BrokenStream, words_of_body
 from workers.load.protocols.events import Event, EventReader
 from workers.load.protocols.stream import Stream, garbled, parse, reported_error
-from workers.load.records import Request
+from workers.load.records import Message, Request, Turn
+from workers.load.request_body import Fields, body_of
 
 _FAILED_FINISHES = ("abort", "error")
 
 
 class OpenAIStream(Stream):
-    names_a_model = True
+    names_a_model = marks_its_end = True
 
-    def __init__(self, request: Request) -> None:
-        super().__init__(request)
+    def __init__(self, request: Request, workload: Workload) -> None:
+        super().__init__(request, workload)
         self._events = EventReader()
         self._has_total = False
 
@@ -27,13 +29,12 @@ class OpenAIStream(Stream):
     def _text_of(self, choice: dict[str, Any]) -> str | None:
         """What a choice adds; None where it cannot be a token."""
 
-    def question(self, model: str | None) -> dict[str, Any]:
+    def _own_fields(self, model: str | None) -> dict[str, Any]:
         return {
             **({"model": model} if model else {}),
             **self._prompt_fields(),
             "stream": True,
             "stream_options": {"include_usage": True, "continuous_usage_stats": True},
-            "max_tokens": self.request.output_tokens,
             "temperature": 0,
             "ignore_eos": True,
         }
@@ -96,23 +97,50 @@ class CompletionsStream(OpenAIStream):
     route = "/v1/completions"
 
     def _prompt_fields(self) -> dict[str, Any]:
-        return {"prompt": self.request.prompt}
+        return {"prompt": self._whole_prompt()}
 
     def _text_of(self, choice: dict[str, Any]) -> str | None:
         text = choice.get("text")
         return text if isinstance(text, str) else None
 
 
+def _messages_of(prompt: str, messages: tuple[Message, ...]) -> list[Message]:
+    return list(messages) or [{"role": "user", "content": prompt}]
+
+
 class ChatStream(OpenAIStream):
     route = "/v1/chat/completions"
 
+    def __init__(self, request: Request, workload: Workload) -> None:
+        super().__init__(request, workload)
+        self._content: list[str] = []
+
     def _prompt_fields(self) -> dict[str, Any]:
-        return {"messages": [{"role": "user", "content": self.request.prompt}]}
+        opening = self.request.history[0] if self.request.history else self.request
+        return {"messages": _messages_of(opening.prompt, opening.messages)}
+
+    def body(self, model: str | None) -> Fields:
+        """The workload's `body` may replace the opening messages; later turns follow them."""
+        request, history = self.request, self.request.history
+        prompt = history[0].prompt if history else request.prompt
+        body = body_of(self._own_fields(model), self._workload, prompt, request.output_tokens)
+        if history and isinstance(body.get("messages"), list):
+            following: list[Turn | Request] = [*history[1:], request]
+            for earlier, later in zip(history, following, strict=True):
+                body["messages"].append({"role": "assistant", "content": earlier.answer})
+                body["messages"] += _messages_of(later.prompt, later.messages)
+        return body
+
+    def answer(self) -> str:
+        """Clients do not send reasoning back, so it stands in only where there is nothing else."""
+        return "".join(self._content).encode(errors="replace").decode() or self.text()
 
     def _text_of(self, choice: dict[str, Any]) -> str | None:
         delta = choice.get("delta") or choice.get("message") or {}
         text = delta.get("content") or delta.get("reasoning_content") or delta.get("reasoning")
         if text and isinstance(text, str):
+            if delta.get("content"):
+                self._content.append(text)
             return text
         if calls := delta.get("tool_calls"):
             function = calls[0].get("function") or {}
