@@ -1,19 +1,32 @@
 """`limit` and `offset`, as every list takes them."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from django.db.models import Model, QuerySet
 from ninja import Field, Schema
+from ninja.pagination import LimitOffsetPagination, paginate
 
 MAX_LIMIT = 1000
 
 Row = TypeVar("Row", bound=Model)
 
 
-class Paging(Schema):
-    limit: int = Field(100, ge=0, description=f"At most {MAX_LIMIT} are returned.")
-    offset: int = Field(0, ge=0, lt=2**31)
+class _Pagination(LimitOffsetPagination):
+    class Input(Schema):
+        # Unlike django-ninja's own, it allows 0, which asks for the count alone.
+        limit: int = Field(100, ge=0, description=f"At most {MAX_LIMIT} are returned.")
+        offset: int = Field(0, ge=0, lt=2**31)
 
-    def page_of(self, rows: QuerySet[Row]) -> dict[str, object]:
-        end = self.offset + min(self.limit, MAX_LIMIT)
-        return {"items": list(rows[self.offset : end]), "count": rows.count()}
+
+def paged(view: Any) -> Any:
+    """For a route with `response=list[...]` that returns a query set."""
+    return paginate(_Pagination, max_limit=MAX_LIMIT)(view)
+
+
+class Paging(_Pagination.Input):
+    """For a route that describes its page's rows together, in one query."""
+
+    def page_of(self, rows: QuerySet[Row]) -> dict[str, Any]:
+        pagination = _Pagination(max_limit=MAX_LIMIT)
+        page: dict[str, Any] = pagination.paginate_queryset(rows, self, request=None)  # type: ignore[arg-type]
+        return page | {"items": list(page["items"])}

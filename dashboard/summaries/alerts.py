@@ -6,6 +6,7 @@ from statistics import median
 from django.db.models import Count, Q
 
 from dashboard.models import Alert, Project
+from perfci.wording.findings import what_happened, with_place
 
 ALERTS_TIMED = 100
 
@@ -39,11 +40,17 @@ def record_of(project: Project) -> Record:
 
 
 def place_of(alert: Alert) -> str:
-    """Such as "Regressed at 2a4822a". From the row, which follows a narrowing or a forced push."""
-    what = {"budget": "Over budget", "unconfirmed": "Unconfirmed change"}.get(alert.kind)
-    what, bad = what or "Regressed", alert.bad.short_sha
-    if alert.first_measurable:
-        return f"{what}, first measurable at {bad}"
-    if alert.culprit_id or not alert.good:
-        return f"{what} at {bad}"
-    return f"{what} after {alert.good.short_sha} and by {bad}"
+    """Such as "Regressed at 2a4822a"."""
+    return with_place_of(alert, what_happened(alert.kind))
+
+
+def with_place_of(alert: Alert, what: str, preposition: str = "at") -> str:
+    """From the alert's row, which follows a narrowing, a correction or a forced push."""
+    return with_place(
+        what,
+        alert.good.sha if alert.good else None,
+        alert.bad.sha,
+        is_culprit=bool(alert.culprit_id),
+        first_measurable=alert.first_measurable,
+        preposition=preposition,
+    )

@@ -7,11 +7,17 @@ from functools import cached_property
 from typing import get_args
 
 from dashboard.models import Run, Trial
-from perfci.report.summary import Summary, arm_label, summary_of
+from perfci.report.summary import Summary, summary_of
 from perfci.wire import results
 from perfci.wire.masking import Secrets
 from perfci.wire.results import ArmName, Command
-from perfci.wording import failure_sentence, metric_label, overhead_phrase, verdict_summary
+from perfci.wording import (
+    arm_label,
+    failure_sentence,
+    metric_label,
+    overhead_phrase,
+    verdict_summary,
+)
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,7 @@ from perfci.charts.render import Spot, to_png, to_svg
 from perfci.charts.style import DEFAULT_WIDTH
 from perfci.charts.trend import Trend, shown_positions, trend_figure
 from perfci.metrics import METRICS
-from perfci.report.summary import figure_text
-from perfci.wording import overhead_phrase
+from perfci.wording import figure_text, overhead_phrase
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 

@@ -6,7 +6,7 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_safe
 
 from dashboard.models.notices import Notice
-from dashboard.summaries.project_status import standings, watched_figures
+from dashboard.summaries.project_status import project_statuses, watched_figures
 from dashboard.views.access import visible_projects
 from dashboard.views.guards import is_insider
 
@@ -21,7 +21,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         return redirect("/sign-in/")
     figures = watched_figures(projects)
     cards = []
-    for standing in standings(projects):
+    for standing in project_statuses(projects):
         own = figures[standing.project.pk]
         rows = [
             list(row) for _, row in groupby(own, attrgetter("scenario", "fingerprint", "testbed"))

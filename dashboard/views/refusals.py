@@ -26,8 +26,15 @@ def asked(shape: type[Asked], given: QueryDict) -> Asked:
         return shape.model_validate({key: value for key, value in given.items() if value})
     except ValidationError as error:
         fault = error.errors()[0]
-        where = "".join(f"{field}: " for field in fault["loc"][:1])
+        where = "".join(f"{_label_of(shape, str(field))}: " for field in fault["loc"][:1])
         raise BadInput(f"{where}{fault['msg'].removeprefix('Value error, ')}.") from None
+
+
+def _label_of(shape: type[BaseModel], name: str) -> str:
+    """As the form shows the field, which its `title` gives where the name does not."""
+    fields = {field.alias or key: field for key, field in shape.model_fields.items()}
+    title = fields[name].title if name in fields else None
+    return title or name.replace("_", " ").capitalize()
 
 
 @contextmanager

@@ -26,8 +26,7 @@ from perfci.charts.render import to_png, to_svg
 from perfci.charts.style import DEFAULT_WIDTH
 from perfci.metrics import METRICS
 from perfci.report.reproduce import command_for
-from perfci.report.summary import figure_text
-from perfci.wording import metric_label
+from perfci.wording import figure_text
 
 LIVE_LOG_BYTES = 4096
 METRICS_PER_TRIAL = 4
@@ -79,7 +78,6 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
         "unfinished": unfinished,
         "can_retry": actions.can_retry(run),
         "waiting": reasons_for_waiting([run])[0] if run.state == Run.State.QUEUED else "",
-        "changes": _changes(account),
         "typical": {
             metric: [typical.get(arm.name, {}).get(metric) for arm in account.arms]
             for metric in METRICS
@@ -142,18 +140,3 @@ def retry(request: HttpRequest, pk: int) -> HttpResponse:
 def visible_run(request: HttpRequest, pk: int) -> Run:
     related = ("project", "commit", "base", "testbed", "worker")
     return visible_row(request, Run.objects.select_related(*related), pk)
-
-
-def _changes(account: Account) -> list[tuple[str, str, list[tuple[str, str]]]]:
-    """The summary's rows: a metric, its outcome, and each other cell with its heading."""
-    verdict, summary = account.run.verdict, account.summary
-    if not (verdict and summary):
-        return []
-    outcomes = {metric_label(name): each.outcome for name, each in verdict.metrics.items()}
-    for name, each in verdict.overhead_change.items():
-        if each.outcome == "regressed":
-            outcomes[metric_label(name)] = each.outcome
-    return [
-        (metric, outcomes.get(metric, ""), list(zip(summary.table[0][1:], cells, strict=True)))
-        for metric, *cells in summary.table[1:]
-    ]

@@ -10,7 +10,7 @@ from django.views.decorators.http import require_safe
 from dashboard.models import Project
 from dashboard.summaries.latest import latest_figures
 from dashboard.summaries.names import natural_key
-from dashboard.summaries.project_status import standings
+from dashboard.summaries.project_status import project_statuses
 from dashboard.trends.drawing import title_of
 from dashboard.trends.files import ChartQuery, Format, revision_of, trend_file
 from dashboard.trends.selection import (
@@ -42,7 +42,7 @@ def trends(request: HttpRequest, name: str) -> HttpResponse:
     selection = select(project, query)
     context = {
         "project": project,
-        "standing": standings([project])[0],
+        "standing": project_statuses([project])[0],
         "query": query,
         "scenarios": sorted(project.suite.scenarios, key=natural_key),
         "ranges": dict.fromkeys([*RANGES, query.last]),

@@ -12,7 +12,7 @@ from dashboard.models import Trial
 from dashboard.views.access import visible_projects
 from dashboard.views.guards import NotVisible
 from perfci.metrics import METRICS
-from perfci.report.summary import arm_label
+from perfci.wording import arm_label
 
 LOG_NAME = "server.log"
 # Escaping can make each byte six.

@@ -9,8 +9,7 @@ from dashboard.summaries.alerts import place_of
 from dashboard.summaries.latest import Latest
 from dashboard.summaries.names import natural_key
 from dashboard.summaries.runs import result_phrase, shell_line, status_of
-from perfci.report.summary import figure_text
-from perfci.wording import metric_label, overhead_phrase, percent_phrase
+from perfci.wording import figure_text, metric_label, overhead_phrase, percent_phrase
 
 register = template.Library()
 

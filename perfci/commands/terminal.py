@@ -2,12 +2,16 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import click
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+if TYPE_CHECKING:
+    from perfci.report.summary import Summary
 
 PIPED_WIDTH = 160
 
@@ -18,6 +22,14 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 def print_lines(lines: Iterable[str], *, to_stderr: bool = False) -> None:
     for line in lines:
         click.echo(_CONTROL.sub("", line), err=to_stderr)
+
+
+def print_summary(name: str, summary: "Summary", *, to_stderr: bool = False) -> None:
+    """A verdict at a glance, under its scenario's `name`."""
+    click.secho(_CONTROL.sub("", f"\n{name}: {summary.headline}"), bold=True, err=to_stderr)
+    if summary.table:
+        print_table(summary.table, to_stderr=to_stderr)
+    print_lines(summary.notes, to_stderr=to_stderr)
 
 
 def quoted_lines(log: str) -> list[str]:

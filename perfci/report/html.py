@@ -13,9 +13,9 @@ from perfci.charts.rounds import rounds_figure
 from perfci.diagnose.html import DIAGNOSIS_CSS, render_diagnosis
 from perfci.report.comparison import Comparison, ScenarioResult
 from perfci.report.reproduce import command_for
-from perfci.report.summary import arm_label, figure_text, summary_of
+from perfci.report.summary import summary_of
 from perfci.wire.results import Command, whole_rounds
-from perfci.wording import metric_label
+from perfci.wording import arm_label, figure_text, metric_label
 
 MAX_EMBEDDED_BYTES = 2 * 2**20
 

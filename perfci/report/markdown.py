@@ -3,7 +3,7 @@
 import re
 
 from perfci.report.reproduce import command_for
-from perfci.report.summary import summary_of
+from perfci.report.summary import Summary, summary_of
 from perfci.wire.diagnosis import Diagnosis
 from perfci.wire.results import Plan, RunResult
 
@@ -23,23 +23,31 @@ def code_block(text: str) -> str:
     return f"{fence}\n{text}\n{fence}"
 
 
+def verdict_blocks(summary: Summary) -> list[str]:
+    """What follows the headline: a narrow table, and the notes."""
+    blocks = []
+    if summary.table:
+        header, *rows = (" | ".join(map(escape, row)) for row in summary.table)
+        rule = " | ".join(["---"] * len(summary.header))
+        blocks.append("\n".join(f"| {line} |" for line in (header, rule, *rows)))
+    if summary.notes:
+        blocks.append("\n".join(f"- {escape(note)}" for note in summary.notes))
+    return blocks
+
+
 def scenario_report(plan: Plan, result: RunResult, diagnosis: Diagnosis | None = None) -> str:
     summary = summary_of(plan, result)
     blocks = [f"### {escape(plan.scenario.name)}", f"**{escape(summary.headline)}**"]
-    if summary.table:
-        header, *rows = (" | ".join(map(escape, row)) for row in summary.table)
-        rule = " | ".join(["---"] * len(summary.table[0]))
-        blocks.append("\n".join(f"| {line} |" for line in (header, rule, *rows)))
-    blocks.append("\n".join(f"- {escape(sentence)}" for sentence in summary.sentences))
+    blocks += verdict_blocks(summary)
     if diagnosis:
-        blocks += _causes(diagnosis)
+        blocks += cause_blocks(diagnosis)
     if result.failure and result.failure.log_tail:
         blocks.append(code_block(result.failure.log_tail))
     blocks += ["To repeat it:", code_block(command_for(plan))]
     return "\n\n".join(blocks) + "\n"
 
 
-def _causes(diagnosis: Diagnosis) -> list[str]:
+def cause_blocks(diagnosis: Diagnosis) -> list[str]:
     causes = [
         f"**{'Also' if rank else 'Likeliest cause'}:** {escape(f'{cause.summary} {cause.advice}')}"
         for rank, cause in enumerate(diagnosis.causes)

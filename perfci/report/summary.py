@@ -1,85 +1,115 @@
-"""What every form of report says of one run: a headline, sentences and a table."""
+"""A verdict at a glance, as every page, mail, comment and terminal shows it.
+
+One sentence; then a row for each metric, with an interval plot where there can be a picture; then
+whatever else a reader must know.
+"""
 
 from dataclasses import dataclass
 
-from perfci.metrics import METRICS
-from perfci.wire.results import ArmName, Plan, RunResult, Trial, Verdict
+from perfci.charts.intervals import Bar, bars_of
+from perfci.wire.results import Plan, RunResult, Trial, Verdict
 from perfci.wording import (
-    change_phrase,
+    arm_label,
     failure_sentence,
-    metric_label,
-    overhead_change_phrase,
-    overhead_phrase,
     verdict_headline,
+    verdict_rows,
     verdict_sentences,
 )
+from perfci.wording.phrases import counted_rounds
+from perfci.wording.rows import GPU_UTILIZATION, Row
+from perfci.wording.sentences import min_effect_sentence, simulated_sentence
 
 NO_TELEMETRY = "No GPU telemetry on this testbed."
-_GPU_UTILIZATION = "gpu_util_mean_pct"
+PLOT_KEY = "The line is no change, the band is too small to matter, and worse is to the right."
 
 
 @dataclass(frozen=True)
 class Summary:
     headline: str
+    # What neither the headline nor the table says.
     sentences: tuple[str, ...]
-    # The first row is the header. Empty where nothing was judged.
+    # As text. The first row is the header. Empty where nothing was measured.
     table: tuple[tuple[str, ...], ...] = ()
+    # The same rows as values.
+    rows: tuple[Row, ...] = ()
+    # How many rounds the figures rest on, and what size of change matters.
+    caption: str = ""
+    # A sentence, which pages and mail show as a banner. Empty where all was real.
+    simulated: str = ""
+
+    @property
+    def header(self) -> tuple[str, ...]:
+        return self.table[0] if self.table else ()
+
+    @property
+    def is_comparison(self) -> bool:
+        return any(row.before for row in self.rows)
+
+    @property
+    def plotted(self) -> list[tuple[Row, Bar | None]]:
+        return list(zip(self.rows, bars_of([row.worsening for row in self.rows]), strict=True))
+
+    @property
+    def plot_key(self) -> str:
+        return PLOT_KEY if any(row.worsening for row in self.rows) else ""
+
+    @property
+    def notes(self) -> list[str]:
+        """All that follows the table, for text that has no banner and no small print."""
+        return [line for line in (self.caption, *self.sentences, self.simulated) if line]
+
+    @property
+    def lines(self) -> list[str]:
+        """All but the headline, for text that has no columns."""
+        return [*(f"  {row.line}" for row in self.rows), *self.notes]
 
 
 def summary_of(plan: Plan, result: RunResult) -> Summary:
-    verdict = result.verdict
-    if verdict is None:
-        simulated = (f"Simulated: {plan.scenario.simulated}",) if plan.scenario.simulated else ()
+    simulated = simulated_sentence(plan)
+    if result.verdict is None:
         why = failure_sentence(plan, result.failure) if result.failure else "It was cancelled."
-        return Summary("Failed: no verdict", (why, *simulated))
+        return Summary("Failed: no verdict", (why,), simulated=simulated)
+    verdict = _with_void_rounds(result.verdict, result.trials)
+    rows = tuple(verdict_rows(plan, verdict))
     sentences = [*verdict_sentences(plan, verdict), *_trial_notes(plan, result.trials)]
-    if not any(_GPU_UTILIZATION in values for values in verdict.typical.values()):
+    has_telemetry = any(GPU_UTILIZATION in values for values in verdict.typical.values())
+    if verdict.rounds and not has_telemetry:
         sentences.append(NO_TELEMETRY)
-    return Summary(verdict_headline(plan, verdict), tuple(sentences), _table(plan, verdict))
-
-
-def arm_label(plan: Plan, arm: ArmName) -> str:
-    side, _, reference = arm.partition("-")
-    target = plan.scenario.reference if reference else plan.scenario.subject
-    return f"{target} ({side})" if plan.base else str(target)
-
-
-def figure_text(metric: str, value: float | None) -> str:
-    if value is None:
-        return "not measured"
-    unit = METRICS[metric].unit if metric in METRICS else ""
-    digits = 0 if value >= 1000 else 1 if value >= 100 else 2
-    return f"{value:,.{digits}f}{'' if unit == '%' else ' '}{unit}"
-
-
-def _table(plan: Plan, verdict: Verdict) -> tuple[tuple[str, ...], ...]:
-    arms: list[ArmName] = ["base" if plan.base else "head-reference", "head"]
-    reference = plan.scenario.reference or ""
-    measured = verdict.typical.get("head", {})
-    metrics = [*verdict.metrics, *([_GPU_UTILIZATION] if _GPU_UTILIZATION in measured else [])]
-    rows = []
-    for metric in dict.fromkeys(metrics):
-        change = verdict.metrics.get(metric)
-        row = [
-            metric_label(metric),
-            *(figure_text(metric, verdict.typical.get(arm, {}).get(metric)) for arm in arms),
-            change_phrase(metric, change, interval=True) if change else "not watched",
-        ]
-        if plan.base and verdict.overhead_pct:
-            overhead_pct = verdict.overhead_pct.get(metric)
-            row.append(
-                "" if overhead_pct is None else overhead_phrase(metric, overhead_pct, reference)
-            )
-        if verdict.overhead_change:
-            moved = verdict.overhead_change.get(metric)
-            row.append(overhead_change_phrase(metric, moved, interval=True) if moved else "")
-        rows.append(tuple(row))
-    header = (
-        *("metric", *(arm_label(plan, arm) for arm in arms), "change" if plan.base else "overhead"),
-        *(["overhead at head"] if plan.base and verdict.overhead_pct else []),
-        *(["change in overhead"] if verdict.overhead_change else []),
+    return Summary(
+        headline=verdict_headline(plan, verdict),
+        sentences=tuple(sentences),
+        table=_table(plan, rows),
+        rows=rows,
+        caption=_caption(plan, verdict),
+        simulated=simulated,
     )
-    return (header, *rows) if rows else ()
+
+
+def _with_void_rounds(verdict: Verdict, trials: tuple[Trial, ...]) -> Verdict:
+    """Release 0.1.0 kept them in its trials alone."""
+    void = {trial.round: trial.void for trial in trials if trial.void}
+    return verdict.model_copy(update={"void_rounds": void | verdict.void_rounds})
+
+
+def _table(plan: Plan, rows: tuple[Row, ...]) -> tuple[tuple[str, ...], ...]:
+    if not rows:
+        return ()
+    if not any(row.before for row in rows):
+        return (("metric", arm_label(plan, "head")), *((row.label, row.after) for row in rows))
+    if plan.base:
+        header = ("metric", "base", "head", "change", "interval")
+    else:
+        sides = (arm_label(plan, "head-reference"), arm_label(plan, "head"))
+        header = ("metric", *sides, "overhead", "interval")
+    cells = ((r.label, r.before, r.after, r.qualified_change, r.interval) for r in rows)
+    return (header, *cells)
+
+
+def _caption(plan: Plan, verdict: Verdict) -> str:
+    if not verdict.rounds:
+        return ""
+    min_effect = min_effect_sentence(plan, [*verdict.metrics, *verdict.overhead_change])
+    return f"From {counted_rounds(verdict.rounds)}. {min_effect}".rstrip()
 
 
 def _trial_notes(plan: Plan, trials: tuple[Trial, ...]) -> list[str]:

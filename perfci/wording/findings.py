@@ -1,9 +1,11 @@
 """Failures and findings in words."""
 
 from perfci.investigation.model import Finding
-from perfci.wire.results import Failure, Plan, Stage
+from perfci.wire.results import Failure, Outage, Plan, Stage
+from perfci.wording.headlines import verdict_summary
 from perfci.wording.phrases import sentence
-from perfci.wording.sentences import verdict_sentences, verdict_summary
+from perfci.wording.rows import verdict_rows
+from perfci.wording.sentences import simulated_sentence, verdict_sentences
 
 _WHAT_FAILED: dict[Stage, str] = {
     "placement": "could not be placed",
@@ -16,45 +18,111 @@ _WHAT_FAILED: dict[Stage, str] = {
     "measure": "failed while being measured",
     "worker": "was stopped by a fault of its worker",
 }
+_WHAT_WAS_DOWN: dict[Outage, str] = {
+    "remote": "A git remote",
+    "index": "A package index",
+    "hub": "The model hub",
+    "registry": "An image registry",
+}
+_WHAT_HAPPENED = {
+    "regression": "Regressed",
+    "budget": "Over budget",
+    "recovery": "Recovered",
+    "unconfirmed": "Unconfirmed change",
+}
 
 
 def failure_sentence(plan: Plan, failure: Failure) -> str:
     """Such as "llumnix at 2a4822a (base) did not build: ..."."""
-    who = "The run"
-    if failure.arm:
-        side = failure.arm.removesuffix("-reference")
-        target = plan.scenario.subject if side == failure.arm else plan.scenario.reference
-        commit = plan.base if side == "base" else plan.head
-        who = f"{target}{f' at {commit[:7]}' if commit else ''}{f' ({side})' if plan.base else ''}"
-    return f"{who} {_WHAT_FAILED[failure.stage]}: {failure.reason.rstrip('. ')}."
+    reason = failure.reason.rstrip(". ")
+    if failure.outage:
+        down = _WHAT_WAS_DOWN[failure.outage]
+        return f"{down} was out of reach, which says nothing of the commit: {reason}."
+    what = "has no published image or wheel" if failure.not_published else None
+    return f"{_who_failed(plan, failure)} {what or _WHAT_FAILED[failure.stage]}: {reason}."
+
+
+def with_place(
+    what: str,
+    good: str | None,
+    bad: str,
+    *,
+    is_culprit: bool,
+    first_measurable: bool,
+    preposition: str = "at",
+) -> str:
+    """Such as "Regressed at 2a4822a". `preposition` goes before a culprit."""
+    if first_measurable:
+        return f"{what}, first measurable at {short_name(bad)}"
+    if is_culprit:
+        return f"{what} {preposition} {short_name(bad)}"
+    if good:
+        return f"{what} after {short_name(good)} and by {short_name(bad)}"
+    return f"{what} at {short_name(bad)}" if bad else what
+
+
+def short_name(revision: str) -> str:
+    """Of a commit, or of a package's release such as "ray==2.40.0"."""
+    return revision if "==" in revision else revision[:7]
+
+
+def package_sentence(package: str | None, before: str | None) -> str:
+    """Empty where no pin was shown to be at fault. `package` is such as "ray==2.40.0"."""
+    if not package:
+        return ""
+    name, _, version = package.partition("==")
+    move = f"from {before} to {version}" if before else f"to {version}"
+    return f"A dependency is at fault: {name}, which moved {move}."
+
+
+def what_happened(kind: str) -> str:
+    """Of a finding's or an alert's kind."""
+    return _WHAT_HAPPENED[kind]
 
 
 def finding_headline(finding: Finding) -> str:
-    """Such as "Regressed at 2a4822a: mean TTFT 6.7% slower (worse)"."""
-    return f"{_where(finding)}: {verdict_summary(finding.plan, finding.verdict)}"
+    """Such as "Regressed at 2a4822a: mean TTFT 6.7% slower"."""
+    return f"{_place_of(finding)}: {verdict_summary(finding.plan, finding.verdict)}"
 
 
 def finding_sentences(finding: Finding) -> list[str]:
-    """Where it changed, by how much, and why."""
-    return [
-        sentence(_where(finding)),
-        *finding.notes,
-        *verdict_sentences(finding.plan, finding.verdict),
+    """Where it changed, by how much, and why, for a place that has no table."""
+    plan, verdict = finding.plan, finding.verdict
+    lines = [
+        sentence(finding_headline(finding)),
+        *finding_notes(finding),
+        *(f"  {row.line}" for row in verdict_rows(plan, verdict)),
+        *verdict_sentences(plan, verdict),
+        simulated_sentence(plan),
         *(
             f"{'Also' if rank else 'Likeliest cause'}: {cause.summary}"
             for rank, cause in enumerate(finding.causes)
         ),
         *(finding.diagnosis.notes if finding.diagnosis else ()),
     ]
+    return [line for line in lines if line]
 
 
-def _where(finding: Finding) -> str:
-    what = {"regression": "Regressed", "budget": "Over budget", "recovery": "Recovered"}[
-        finding.kind
-    ]
-    bad = finding.bad[:7]
-    if finding.first_measurable:
-        return f"{what}, first measurable at {bad}"
-    if finding.culprit or not finding.good:
-        return f"{what} at {bad}" if bad else what
-    return f"{what} after {finding.good[:7]} and by {bad}"
+def finding_notes(finding: Finding) -> list[str]:
+    """What the search found beyond the commit, and what it could not tell."""
+    return list(finding.notes)
+
+
+def _place_of(finding: Finding) -> str:
+    return with_place(
+        what_happened(finding.kind),
+        finding.good,
+        finding.bad,
+        is_culprit=bool(finding.culprit),
+        first_measurable=finding.first_measurable,
+    )
+
+
+def _who_failed(plan: Plan, failure: Failure) -> str:
+    if not failure.arm:
+        return "The run"
+    side = failure.arm.removesuffix("-reference")
+    target = plan.scenario.subject if side == failure.arm else plan.scenario.reference
+    commit = plan.base if side == "base" else plan.head
+    who = f"{target} at {commit[:7]}" if commit else str(target)
+    return f"{who} ({side})" if plan.base else who

@@ -1,50 +1,128 @@
-"""One change in words. A bare sign never reaches a reader."""
+"""One figure or one change in words. A bare sign never reaches a reader."""
 
 import math
 from collections.abc import Sequence
 
 from perfci.analysis.verdicts import worsening_range
-from perfci.metrics import METRICS
+from perfci.metrics import METRICS, STEP_GAP
 from perfci.stats.changes import worse_sign
 from perfci.stats.failed_requests import ERROR_RATE
-from perfci.wire.results import Change
+from perfci.wire.results import ArmName, Change, Plan, SlowLaunches
 
-# How a change of overhead reads, for the worse and for the better.
-_OVERHEAD_WORDS = ("further behind", "less far behind")
+# How a change reads, for the worse and for the better.
+Words = tuple[str, str]
+OVERHEAD_WORDS: Words = ("further behind", "less far behind")
 
-_Words = tuple[str, str]
+# With four, a percentage worked out from two figures matches the one that is shown beside them.
+_SIGNIFICANT_DIGITS = 4
+_MOST_DECIMALS = 6
 
 
 def metric_label(metric: str) -> str:
     return METRICS[metric].label if metric in METRICS else metric
 
 
-def percent_phrase(metric: str, change_pct: float | None, *, judged: bool = True) -> str:
-    """Such as "6.7% slower (worse)", from a change in the metric's own direction."""
-    return _sized(metric, change_pct, _words(metric), judged=judged)
+def arm_label(plan: Plan, arm: ArmName) -> str:
+    side, _, reference = arm.partition("-")
+    target = plan.scenario.reference if reference else plan.scenario.subject
+    return f"{target} ({side})" if plan.base else str(target)
 
 
-def change_phrase(metric: str, change: Change, *, interval: bool = False) -> str:
-    """Such as "6.7% slower (worse)", "unchanged", or "inconclusive: about 3.1% slower"."""
-    return _change(metric, change, _words(metric), interval=interval)
+def reference_label(plan: Plan) -> str:
+    return plan.scenario.reference or "the reference"
 
 
-def overhead_change_phrase(metric: str, change: Change, *, interval: bool = False) -> str:
-    """Such as "10.0% further behind (worse)", from an entry of `Verdict.overhead_change`."""
-    return _change(metric, change, _OVERHEAD_WORDS, interval=interval)
+def figure_text(metric: str, value: float | None) -> str:
+    """Such as "21.34 ms"."""
+    if value is None:
+        return "not measured"
+    if metric == STEP_GAP:
+        return _gap_text(value)
+    unit = METRICS[metric].unit if metric in METRICS else ""
+    if unit == "%":
+        return f"{value:.2f}%"
+    if value == 0 or (unit == "requests" and value < 100):
+        return f"{value:.2f} {unit}"
+    decimals = _SIGNIFICANT_DIGITS - 1 - math.floor(math.log10(abs(value)))
+    return f"{value:,.{min(max(decimals, 0), _MOST_DECIMALS)}f} {unit}"
 
 
-def interval_phrase(metric: str, change: Change) -> str:
-    """Such as "between 5.1% and 8.3% slower", or "between 0.4% faster and 1.2% slower"."""
-    return _interval(metric, change, _words(metric))
+def change_pct_between(metric: str, before: float, after: float, offset: float = 0) -> float | None:
+    """In the metric's own direction, as a verdict gives it. None for a change from zero."""
+    if metric == ERROR_RATE or before == after:
+        return after - before
+    if before + offset == 0:
+        return None
+    return 100 * ((after + offset) / (before + offset) - 1)
 
 
-def overhead_phrase(metric: str, overhead_pct: float, reference: str = "the reference") -> str:
-    """Such as "6.7% slower than vllm (worse)", from an overhead that is positive when worse."""
-    if _rounds_to_zero(overhead_pct):
+def difference_phrase(metric: str, before: float, after: float, offset: float = 0) -> str:
+    """Such as "6.7% slower", from the two values. `offset` is Scenario.offset_of(metric)."""
+    change_pct = change_pct_between(metric, before, after, offset)
+    if change_pct is None:
+        return f"{_direction(metric, after - before)}, from zero"
+    return percent_phrase(metric, change_pct, values=(before, after))
+
+
+def percent_phrase(
+    metric: str, change_pct: float | None, *, values: tuple[float, float] | None = None
+) -> str:
+    """Such as "6.7% slower", from a change in the metric's own direction.
+
+    The gap between steps is worded in time, for which it needs its `values` before and after.
+    """
+    if change_pct is None:
+        return "not measured"
+    if _is_no_change(metric, change_pct):
+        return "the same"
+    if metric == STEP_GAP:
+        return _gap_phrase(change_pct, values)
+    return f"{amount(metric, change_pct)} {_direction(metric, change_pct)}"
+
+
+def overhead_phrase(
+    metric: str,
+    overhead_pct: float,
+    reference: str = "the reference",
+    *,
+    values: tuple[float, float] | None = None,
+) -> str:
+    """Such as "6.7% slower than vllm", from an overhead that is positive when worse.
+
+    `values` are the reference's and the subject's.
+    """
+    if _is_no_change(metric, overhead_pct):
         return f"level with {reference}"
-    size = percent_phrase(metric, worse_sign(metric) * overhead_pct, judged=False)
-    return f"{size} than {reference} ({'worse' if overhead_pct > 0 else 'better'})"
+    if metric == STEP_GAP:
+        return _gap_phrase(overhead_pct, values, f" than in {reference}")
+    return f"{percent_phrase(metric, worse_sign(metric) * overhead_pct)} than {reference}"
+
+
+def overhead_change_phrase(metric: str, change_pct: float) -> str:
+    """Such as "10.0% further behind", from an entry of `Verdict.overhead_change`."""
+    if _is_no_change(metric, change_pct):
+        return "the same"
+    return f"{amount(metric, change_pct)} {_direction(metric, change_pct, OVERHEAD_WORDS)}"
+
+
+def slow_launches_phrase(metric: str, slow: SlowLaunches) -> str:
+    """Such as "30.0% slower in 8 of 24 launches"."""
+    launches = f"in {slow.count} of {slow.of_rounds} launches"
+    if metric == STEP_GAP:
+        return _gap_phrase(slow.change_pct, None, f" {launches}")
+    return f"{percent_phrase(metric, slow.change_pct)} {launches}"
+
+
+def interval_phrase(metric: str, change: Change, words: Words | None = None) -> str:
+    """To stand beside its change: "5.1% to 8.3%", or across zero "0.4% faster to 1.2% slower"."""
+    least, most = worsening_range(metric, change)
+    if math.isinf(least) or math.isinf(most):
+        return "unbounded"
+    if least >= 0 or most <= 0:
+        near, far = sorted((least, most), key=abs)
+        return f"{amount(metric, near)} to {amount(metric, far)}"
+    worse, better = words or words_of(metric)
+    return f"{amount(metric, least)} {better} to {amount(metric, most)} {worse}"
 
 
 def amount(metric: str, size_pct: float) -> str:
@@ -55,8 +133,19 @@ def amount(metric: str, size_pct: float) -> str:
     return f"{digits}%"
 
 
+def words_of(metric: str) -> Words:
+    known = METRICS.get(metric)
+    return (known.worse_word, known.better_word) if known else ("higher", "lower")
+
+
+def counted_rounds(count: int) -> str:
+    return "1 round" if count == 1 else f"{count} rounds"
+
+
 def listed(parts: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+    if len(parts) < 2:
+        return "".join(parts)
+    return f"{', '.join(parts[:-1])} and {parts[-1]}"
 
 
 def sentence(text: str) -> str:
@@ -64,47 +153,24 @@ def sentence(text: str) -> str:
     return f"{text if is_percentile else text[:1].upper() + text[1:]}."
 
 
-def _words(metric: str) -> _Words:
-    known = METRICS.get(metric)
-    return (known.worse_word, known.better_word) if known else ("higher", "lower")
+def _direction(metric: str, change_pct: float, words: Words | None = None) -> str:
+    worse, better = words or words_of(metric)
+    return worse if worse_sign(metric) * change_pct > 0 else better
 
 
-def _rounds_to_zero(size_pct: float) -> bool:
-    return abs(size_pct) < 0.05
+def _is_no_change(metric: str, change_pct: float) -> bool:
+    return change_pct == 0 if metric == ERROR_RATE else abs(change_pct) < 0.05
 
 
-def _sized(metric: str, change_pct: float | None, words: _Words, *, judged: bool) -> str:
-    if change_pct is None:
-        return "not measured"
-    if change_pct == 0 or (metric != ERROR_RATE and _rounds_to_zero(change_pct)):
-        return "the same"
-    is_better = worse_sign(metric) * change_pct < 0
-    size = f"{amount(metric, change_pct)} {words[is_better]}"
-    return f"{size} ({'better' if is_better else 'worse'})" if judged else size
+def _gap_text(gap_ms: float) -> str:
+    return f"{round(gap_ms, 2):g} ms"
 
 
-def _change(metric: str, change: Change, words: _Words, *, interval: bool) -> str:
-    is_better = change.outcome == "improved"
-    if change.outcome == "unchanged":
-        phrase = "unchanged"
-    elif change.outcome in ("regressed", "improved") and change.change_pct is None:
-        return f"immeasurably {words[is_better]} ({'better' if is_better else 'worse'})"
-    elif change.outcome in ("regressed", "improved"):
-        phrase = _sized(metric, change.change_pct, words, judged=True)
-    elif change.change_pct is None:
-        return "inconclusive: the sides could not be compared"
-    else:
-        phrase = f"inconclusive: about {_sized(metric, change.change_pct, words, judged=False)}"
-    return f"{phrase}, {_interval(metric, change, words)}" if interval else phrase
-
-
-def _interval(metric: str, change: Change, words: _Words) -> str:
-    least, most = worsening_range(metric, change)
-    worse, better = words
-    if math.isinf(least) or math.isinf(most):
-        return "with too few rounds to bound it"
-    if least >= 0:
-        return f"between {amount(metric, least)} and {amount(metric, most)} {worse}"
-    if most <= 0:
-        return f"between {amount(metric, most)} and {amount(metric, least)} {better}"
-    return f"between {amount(metric, least)} {better} and {amount(metric, most)} {worse}"
+def _gap_phrase(change_pct: float, values: tuple[float, float] | None, qualifier: str = "") -> str:
+    """Its percentage is of the step plus the gap, so alone it would contradict the two values."""
+    length = _direction(STEP_GAP, change_pct)
+    if values:
+        before_ms, after_ms = (round(value, 2) for value in values)
+        length = f"{_gap_text(abs(after_ms - before_ms))} {length}"
+    effect = "slows" if change_pct > 0 else "speeds up"
+    return f"{length}{qualifier}, which {effect} each step by {amount(STEP_GAP, change_pct)}"

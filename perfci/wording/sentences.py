@@ -1,163 +1,117 @@
-"""A verdict in words."""
+"""What a verdict says beyond its headline and its rows. No figure of theirs is repeated."""
 
-import math
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
-from perfci.analysis.verdicts import fails_pull_request, outcome_with_budget, worsening_range
-from perfci.stats.changes import worse_sign
+from perfci.analysis.verdicts import fails_pull_request
 from perfci.stats.failed_requests import ERROR_RATE
 from perfci.wire.results import Change, Outcome, Plan, Verdict
+from perfci.wording.agreement import in_agreement
 from perfci.wording.phrases import (
-    amount,
-    change_phrase,
+    arm_label,
+    counted_rounds,
     listed,
     metric_label,
-    overhead_change_phrase,
     overhead_phrase,
     percent_phrase,
+    reference_label,
     sentence,
+    words_of,
 )
 
 
-def verdict_headline(plan: Plan, verdict: Verdict) -> str:
-    """One line, with no full stop: "Regressed: mean TTFT 6.7% slower (worse)"."""
-    summary = verdict_summary(plan, verdict)
-    if verdict.rounds and not verdict.metrics and verdict.outcome != "failed":
-        return summary.capitalize()
-    if outcome_with_budget(plan, verdict) != verdict.outcome:
-        return f"Over budget: {summary}"
-    return f"{verdict.outcome.capitalize()}: {summary}"
-
-
-def verdict_summary(plan: Plan, verdict: Verdict) -> str:
-    """The headline without its outcome: the largest loss beside the largest gain."""
-    if not verdict.rounds:
-        return "no round was completed"
-    if verdict.outcome == "failed":
-        return "no watched metric was measured"
-    if not verdict.metrics:
-        return f"measured in {_rounds(verdict)}, with nothing to compare against"
-    parts = [_main_change(plan, verdict)]
-    if _largest(verdict.reference_change, "regressed"):
-        parts.append(f"{_reference(plan)} itself got worse")
-    if verdict.budget == "breached" and plan.scenario.max_overhead_pct is not None:
-        parts.append(f"over the {plan.scenario.max_overhead_pct:g}% overhead budget")
-    return "; ".join(parts)
-
-
 def verdict_sentences(plan: Plan, verdict: Verdict) -> list[str]:
-    """All that the verdict says, the weightiest first."""
-    if not verdict.metrics:
-        return [sentence(verdict_summary(plan, verdict)), *_caveats(plan, verdict)]
+    """The weightiest first."""
+    verdict = in_agreement(plan, verdict)
     return [
-        *_overhead_losses(plan, verdict),
-        *_changes(plan, verdict),
-        *_other_overhead_changes(plan, verdict),
-        *_references(plan, verdict),
-        *_overhead(plan, verdict),
+        *_doubts(plan, verdict),
+        *_reference_changes(plan, verdict),
+        *_overhead_at_head(plan, verdict),
         *_budget(plan, verdict),
-        *_caveats(plan, verdict),
+        *_rounds_left_out(verdict),
+        *_not_judged(plan, verdict),
     ]
 
 
-def _main_change(plan: Plan, verdict: Verdict) -> str:
-    against = "" if plan.base else f" against {_reference(plan)}"
-    loss, gain = _largest(verdict.metrics, "regressed"), _largest(verdict.metrics, "improved")
-    behind = _largest(verdict.overhead_change, "regressed")
-    if gain and _is(verdict.overhead_change, gain, "regressed"):
-        behind = gain
-    if behind and not loss:
-        return f"{metric_label(behind)} {_fell_behind(plan, verdict, behind)}"
-    if loss or gain:
-        told = [
-            f"{metric_label(m)} {change_phrase(m, verdict.metrics[m])}" for m in (loss, gain) if m
-        ]
-        return ", but ".join(told) + against
-    if metric := _largest(verdict.metrics, "inconclusive"):
-        return f"{metric_label(metric)} is undecided after {_rounds(verdict)}{against}"
-    if metric := _largest(verdict.overhead_change, "inconclusive"):
-        return f"the overhead on {metric_label(metric)} is undecided after {_rounds(verdict)}"
-    return f"no change that matters in {_rounds(verdict)}{against}"
+def simulated_sentence(plan: Plan) -> str:
+    """Empty where all was real."""
+    words = plan.scenario.simulated
+    return sentence(f"simulated: {words.rstrip('.')}") if words else ""
 
 
-def _fell_behind(plan: Plan, verdict: Verdict, metric: str) -> str:
-    lost_pct = verdict.overhead_change[metric].change_pct
-    size = "immeasurably" if lost_pct is None else amount(metric, lost_pct)
-    fell = f"fell {size} further behind {_reference(plan)} (worse)"
-    own = verdict.metrics.get(metric)
-    if own is None or own.change_pct is None or own.outcome == "unchanged":
-        return fell
-    hedge = "about " if own.outcome == "inconclusive" else ""
-    joint = "but" if worse_sign(metric) * own.change_pct < 0 else "and"
-    return (
-        f"got {hedge}{percent_phrase(metric, own.change_pct, judged=False)} itself, {joint} {fell}"
-    )
-
-
-def _overhead_losses(plan: Plan, verdict: Verdict) -> Iterator[str]:
-    for metric, change in verdict.overhead_change.items():
-        if change.outcome == "regressed":
-            fell = _fell_behind(plan, verdict, metric)
-            yield sentence(f"{metric_label(metric)} {fell}: that is a regression")
-
-
-def _other_overhead_changes(plan: Plan, verdict: Verdict) -> Iterator[str]:
-    for metric, change in verdict.overhead_change.items():
-        is_own_gain = change.outcome == "improved" and _is(verdict.metrics, metric, "improved")
-        if is_own_gain or change.outcome == "inconclusive":
-            phrase = overhead_change_phrase(metric, change, interval=True)
-            yield sentence(f"against {_reference(plan)}, {metric_label(metric)} is {phrase}")
-
-
-def _changes(plan: Plan, verdict: Verdict) -> Iterator[str]:
-    against = "" if plan.base else f"against {_reference(plan)}, "
-    for outcome in ("regressed", "improved", "inconclusive", "unchanged"):
-        for metric, change in verdict.metrics.items():
-            if change.outcome != outcome:
-                continue
-            verb = "are" if metric == ERROR_RATE else "is"
-            subject = f"{against}{metric_label(metric)} {verb}"
-            if outcome == "inconclusive":
-                yield sentence(
-                    f"{subject} {change_phrase(metric, change)}{_ruled_out(metric, change)}"
-                )
-            else:
-                yield sentence(f"{subject} {change_phrase(metric, change, interval=True)}")
-
-
-def _ruled_out(metric: str, change: Change) -> str:
-    most = worsening_range(metric, change)[1]
-    if change.change_pct is None:
+def min_effect_sentence(plan: Plan, metrics: Sequence[str]) -> str:
+    """Such as "The smallest change that matters is 2% (10% for mean TTFT)"."""
+    labels_by_size = defaultdict(list)
+    for metric in dict.fromkeys(metrics):
+        if metric != ERROR_RATE:
+            labels_by_size[plan.scenario.min_effect_pct_of(metric)].append(metric_label(metric))
+    if not labels_by_size:
         return ""
-    if most == math.inf:
-        return "; no size was ruled out"
-    if most <= 0:
-        return "; any change for the worse was ruled out"
-    size = percent_phrase(metric, worse_sign(metric) * max(most, 0.1), judged=False)
-    return f"; more than {size} was ruled out"
+    usual, *others = sorted(labels_by_size, key=lambda size: (-len(labels_by_size[size]), size))
+    exceptions = "; ".join(f"{size:g}% for {listed(labels_by_size[size])}" for size in others)
+    return f"The smallest change that matters is {usual:g}%{f' ({exceptions})' if others else ''}."
 
 
-def _references(plan: Plan, verdict: Verdict) -> Iterator[str]:
+def _doubts(plan: Plan, verdict: Verdict) -> Iterator[str]:
+    if verdict.host_too_busy:
+        yield (
+            "Other processes kept the CPUs from the server, which says nothing of the code. "
+            "Run it again when the host is quiet."
+        )
+    if verdict.answers_differ:
+        steady = "Base" if plan.base else "The reference"
+        yield (
+            f"{steady} gave the same answers to a few fixed prompts at temperature 0 in every "
+            f"launch, and {'head' if plan.base else plan.scenario.subject} gave others. "
+            "A gain may come from doing different work."
+        )
+    failures = verdict.metrics.get(ERROR_RATE)
+    if failures and (failures.change_pct or 0) > 0:
+        yield "A gain counts only in rounds that failed no more requests than the other side did."
+
+
+def _reference_changes(plan: Plan, verdict: Verdict) -> Iterator[str]:
+    changes, hides_a_loss = [], False
     for metric, change in verdict.reference_change.items():
-        narrowed = _is(verdict.overhead_change, metric, "improved")
-        no_gain = narrowed and not _is(verdict.metrics, metric, "improved")
-        if change.outcome not in ("regressed", "improved") and not no_gain:
-            continue
-        phrase = change_phrase(metric, change)
-        if change.outcome not in ("regressed", "improved"):
-            phrase = f"about {percent_phrase(metric, change.change_pct)}"
-        told = f"the reference, {_reference(plan)}, itself changed: {metric_label(metric)} {phrase}"
-        yield sentence(f"{told}, so the smaller overhead is no recovery" if no_gain else told)
+        overhead_shrank = _has_outcome(verdict.overhead_change, metric, "improved")
+        is_no_gain = overhead_shrank and not _has_outcome(verdict.metrics, metric, "improved")
+        if is_no_gain or change.outcome in ("regressed", "improved"):
+            changes.append(f"{metric_label(metric)} {_reference_change(verdict, metric)}")
+        hides_a_loss = hides_a_loss or is_no_gain
+    if changes:
+        told = f"the reference, {reference_label(plan)}, itself changed: {'; '.join(changes)}"
+        yield sentence(told)
+    if hides_a_loss:
+        yield "An overhead that shrank because the reference got worse is no recovery."
 
 
-def _overhead(plan: Plan, verdict: Verdict) -> Iterator[str]:
-    parts = [
-        f"{metric_label(m)} is {overhead_phrase(m, verdict.overhead_pct[m], _reference(plan))}"
-        for m in plan.scenario.watch
-        if m in verdict.overhead_pct
-    ]
-    if plan.base and parts:
-        yield sentence(f"at head, {listed(parts)}")
+def _reference_change(verdict: Verdict, metric: str) -> str:
+    change = verdict.reference_change[metric]
+    if change.change_pct is None:
+        worse, better = words_of(metric)
+        return f"immeasurably {better if change.outcome == 'improved' else worse}"
+    before = verdict.typical.get("base-reference", {}).get(metric)
+    after = verdict.typical.get("head-reference", {}).get(metric)
+    values = None if before is None or after is None else (before, after)
+    hedge = "" if change.outcome in ("regressed", "improved") else "about "
+    return hedge + percent_phrase(metric, change.change_pct, values=values)
+
+
+def _overhead_at_head(plan: Plan, verdict: Verdict) -> Iterator[str]:
+    # With no base, or with two references, the rows give it.
+    if not plan.base or verdict.overhead_change:
+        return
+    subject, reference = verdict.typical.get("head", {}), verdict.typical.get("head-reference", {})
+    parts = []
+    for metric in plan.scenario.watch:
+        if metric in verdict.overhead_pct:
+            is_known = metric in reference and metric in subject
+            values = (reference[metric], subject[metric]) if is_known else None
+            overhead_pct = verdict.overhead_pct[metric]
+            phrase = overhead_phrase(metric, overhead_pct, reference_label(plan), values=values)
+            parts.append(f"{metric_label(metric)} {phrase}")
+    if parts:
+        yield sentence(f"the overhead at head: {'; '.join(parts)}")
 
 
 def _budget(plan: Plan, verdict: Verdict) -> Iterator[str]:
@@ -167,39 +121,47 @@ def _budget(plan: Plan, verdict: Verdict) -> Iterator[str]:
     if verdict.budget == "kept":
         yield sentence(f"{budget} is kept")
     elif verdict.budget == "undecided":
-        yield sentence(f"{_rounds(verdict)} could not tell whether {budget} is kept")
+        yield sentence(f"{counted_rounds(verdict.rounds)} could not tell whether {budget} is kept")
     else:
         yield sentence(f"{budget} is breached by {listed([*map(metric_label, verdict.breached)])}")
         if plan.base and not fails_pull_request(verdict):
             yield "Nothing shows that this change caused or worsened the breach."
 
 
-def _caveats(plan: Plan, verdict: Verdict) -> Iterator[str]:
-    failures = verdict.metrics.get(ERROR_RATE)
-    if failures and (failures.change_pct or 0) > 0:
-        yield "A gain counts only in rounds that failed no more requests than the other side did."
+def _rounds_left_out(verdict: Verdict) -> Iterator[str]:
+    labels_by_rounds = defaultdict(list)
+    for metric, rounds in verdict.outlier_rounds.items():
+        if rounds:
+            labels_by_rounds[rounds].append(metric_label(metric))
+    for rounds, labels in labels_by_rounds.items():
+        outliers = "as an outlier" if len(rounds) == 1 else "as outliers"
+        yield f"{_rounds_were(rounds)} left out of {listed(labels)} {outliers}."
+    rounds_by_reason = defaultdict(list)
+    for index, reason in verdict.void_rounds.items():
+        rounds_by_reason[reason.rstrip(". ")].append(index)
+    for reason, indices in rounds_by_reason.items():
+        yield f"{_rounds_were(indices)} left out as void: {reason}."
+
+
+def _rounds_were(indices: Sequence[int]) -> str:
+    """People count rounds from one, here as in the table of trials."""
+    numbers = listed([str(index + 1) for index in sorted(indices)])
+    return f"Round {numbers} was" if len(indices) == 1 else f"Rounds {numbers} were"
+
+
+def _not_judged(plan: Plan, verdict: Verdict) -> Iterator[str]:
+    if verdict.output_tokens:
+        counts = listed(
+            [f"{count:,} by {arm_label(plan, arm)}" for arm, count in verdict.output_tokens.items()]
+        )
+        yield (
+            "The server chose the lengths of its answers, so only figures for each token are "
+            f"judged. Output tokens in a trial: {counts}."
+        )
     if verdict.unmeasured:
         names = listed([metric_label(metric) for metric in verdict.unmeasured])
         yield sentence(f"watched but not measured on this testbed, and so not judged: {names}")
-    if plan.scenario.simulated:
-        yield sentence(f"simulated: {plan.scenario.simulated.rstrip('.')}")
 
 
-def _largest(changes: Mapping[str, Change], outcome: Outcome) -> str | None:
-    def size(metric: str) -> tuple[bool, float]:
-        change_pct = changes[metric].change_pct
-        return metric == ERROR_RATE, math.inf if change_pct is None else abs(change_pct)
-
-    return max((m for m in changes if changes[m].outcome == outcome), key=size, default=None)
-
-
-def _is(changes: Mapping[str, Change], metric: str, outcome: Outcome) -> bool:
+def _has_outcome(changes: Mapping[str, Change], metric: str, outcome: Outcome) -> bool:
     return metric in changes and changes[metric].outcome == outcome
-
-
-def _reference(plan: Plan) -> str:
-    return plan.scenario.reference or "the reference"
-
-
-def _rounds(verdict: Verdict) -> str:
-    return "1 round" if verdict.rounds == 1 else f"{verdict.rounds} rounds"

@@ -209,7 +209,7 @@ def _alerts(project, worker, scenario, branch):
             **ends,
             culprit=bad,
             run=run,
-            summary="mean TTFT 8.0% slower (worse)",
+            summary="mean TTFT 8.0% slower",
             causes_json=[as_json(CAUSE)],
         )
         alert.investigations.add(project.investigations.create(**asked, state="confirmed"))

@@ -35,7 +35,7 @@ def test_a_point_names_its_commit_and_both_targets_and_opens_it(site):
         "toy (subject): 22.00 ms",
         "plain (reference): 20.00 ms",
     ]
-    assert "10.0% slower than the reference (worse)" in spots(site, "overhead=1").popitem()[1]
+    assert "10.0% slower than the reference" in spots(site, "overhead=1").popitem()[1]
     assert "22.00 ms" in site.read(f"/projects/toy/commits/{site.commits[0][:12]}/")
 
 

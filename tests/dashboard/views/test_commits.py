@@ -12,7 +12,7 @@ def test_two_commits_are_compared_from_history_with_no_claim_of_a_verdict(site):
 
     page = site.read(f"{COMPARE}?base={site.commits[0][:7]}&head=main")
 
-    assert "25.00 ms 20.00 ms 20.0% faster (better)" in page
+    assert "25.00 ms 20.00 ms 20.0% faster" in page
     assert "this is no verdict" in page
 
 

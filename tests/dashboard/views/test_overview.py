@@ -22,7 +22,7 @@ def test_it_says_how_far_behind_the_newest_commit_is(site):
     site.measure(1.25, 1.1, scenario="max_overhead_pct = 50")
 
     assert health() == "healthy"
-    assert "budget 50% mean TTFT 22.00 ms 10.0% slower than plain (worse)" in site.read("/")
+    assert "budget 50% mean TTFT 22.00 ms 10.0% slower than plain" in site.read("/")
 
 
 def test_an_open_alert_is_told_with_its_commit_and_cause(site):

@@ -118,7 +118,7 @@ def test_a_comparison_gives_its_verdict_intervals_diagnosis_and_command(site):
 
     for text in (page, report):
         assert "Regressed: " in text
-        assert "slower (worse), between " in text
+        assert "% slower" in text
         assert f"perfci compare perfci.toml --base {site.commits[0]} --head" in text
         assert "step takes longer." in text
     assert f"The overhead after the change, at {site.commits[1][:7]}: mean TTFT" in report

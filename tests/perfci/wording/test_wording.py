@@ -1,47 +1,48 @@
 import pytest
 
 from perfci.wire.results import Change, Failure
-from perfci.wording import change_phrase, failure_sentence, interval_phrase, overhead_phrase
+from perfci.wording import difference_phrase, failure_sentence, overhead_phrase, percent_phrase
+from perfci.wording.findings import with_place
+from perfci.wording.phrases import interval_phrase
 from tests.support.simulated_trials import THROUGHPUT, TPOT, plan_of
 
 
-def change(low, middle, high, outcome):
-    return Change(change_pct=middle, low_pct=low, high_pct=high, outcome=outcome)
+@pytest.mark.parametrize(
+    ("metric", "low", "middle", "high", "phrase", "interval"),
+    [
+        (TPOT, 5.1, 6.7, 8.3, "6.7% slower", "5.1% to 8.3%"),
+        (TPOT, -8, -6, -4, "6.0% faster", "4.0% to 8.0%"),
+        (THROUGHPUT, -8, -6, -4, "6.0% lower", "4.0% to 8.0%"),
+        (THROUGHPUT, -1, 0.2, 1.5, "0.2% higher", "1.5% higher to 1.0% lower"),
+        (TPOT, -1, 3, 7, "3.0% slower", "1.0% faster to 7.0% slower"),
+        (TPOT, None, 3, None, "3.0% slower", "unbounded"),
+    ],
+)
+def test_a_change_never_shows_a_bare_sign(metric, low, middle, high, phrase, interval):
+    change = Change(change_pct=middle, low_pct=low, high_pct=high, outcome="inconclusive")
+    assert percent_phrase(metric, middle) == phrase
+    assert interval_phrase(metric, change) == interval
 
 
 @pytest.mark.parametrize(
-    ("metric", "given", "phrase", "interval"),
+    ("before_ms", "after_ms", "phrase"),
     [
-        (TPOT, change(5.1, 6.7, 8.3, "regressed"), "6.7% slower (worse)", "5.1% and 8.3% slower"),
-        (TPOT, change(-8, -6, -4, "improved"), "6.0% faster (better)", "4.0% and 8.0% faster"),
-        (THROUGHPUT, change(-8, -6, -4, "regressed"), "6.0% lower (worse)", "4.0% and 8.0% lower"),
-        (THROUGHPUT, change(-1, 0.2, 1.5, "unchanged"), "unchanged", "1.5% higher and 1.0% lower"),
-        (
-            TPOT,
-            change(-1, 3, 7, "inconclusive"),
-            "inconclusive: about 3.0% slower",
-            "1.0% faster and 7.0% slower",
-        ),
+        (4.2, 6.3, "2.1 ms longer, which slows each step by 8.7%"),
+        (0, 1, "1 ms longer, which slows each step by 5.0%"),
+        (5, 0, "5 ms shorter, which speeds up each step by 20.0%"),
+        (0, 0, "the same"),
     ],
 )
-def test_a_change_never_shows_a_bare_sign(metric, given, phrase, interval):
-    assert change_phrase(metric, given) == phrase
-    assert change_phrase(metric, given, interval=True) == f"{phrase}, between {interval}"
-
-
-def test_missing_figures_are_said_in_words():
-    assert (
-        change_phrase(TPOT, change(None, None, None, "regressed")) == "immeasurably slower (worse)"
-    )
-    assert "too few rounds" in interval_phrase(TPOT, change(None, 3, None, "inconclusive"))
+def test_the_gap_between_steps_is_worded_in_time(before_ms, after_ms, phrase):
+    assert difference_phrase("step_gap_ms", before_ms, after_ms, offset=20) == phrase
 
 
 @pytest.mark.parametrize(
     ("metric", "overhead_pct", "phrase"),
     [
-        (TPOT, 2.7, "2.7% slower than vllm (worse)"),
-        (THROUGHPUT, 2.7, "2.7% lower than vllm (worse)"),
-        (THROUGHPUT, -2.7, "2.7% higher than vllm (better)"),
+        (TPOT, 2.7, "2.7% slower than vllm"),
+        (THROUGHPUT, 2.7, "2.7% lower than vllm"),
+        (THROUGHPUT, -2.7, "2.7% higher than vllm"),
         (TPOT, 0.01, "level with vllm"),
     ],
 )
@@ -61,3 +62,24 @@ def test_a_failure_names_who_is_to_blame(arm, who):
     failure = Failure(stage="launch", reason="it exited with status 1.", arm=arm)
     told = failure_sentence(plan_of(reference="vllm"), failure)
     assert told == f"{who} did not start: it exited with status 1."
+
+
+def test_an_outage_blames_no_commit():
+    failure = Failure(stage="install", reason="timed out", arm="head", outage="index")
+    assert failure_sentence(plan_of(), failure) == (
+        "A package index was out of reach, which says nothing of the commit: timed out."
+    )
+
+
+@pytest.mark.parametrize(
+    ("good", "is_culprit", "first_measurable", "words"),
+    [
+        ("a" * 40, True, False, "Regressed at bbbbbbb"),
+        ("a" * 40, False, False, "Regressed after aaaaaaa and by bbbbbbb"),
+        ("a" * 40, False, True, "Regressed, first measurable at bbbbbbb"),
+        (None, False, False, "Regressed at bbbbbbb"),
+    ],
+)
+def test_a_place_claims_no_more_than_was_shown(good, is_culprit, first_measurable, words):
+    place = {"is_culprit": is_culprit, "first_measurable": first_measurable}
+    assert with_place("Regressed", good, "b" * 40, **place) == words

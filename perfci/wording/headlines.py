@@ -1,0 +1,144 @@
+"""A verdict in one sentence."""
+
+import math
+from collections.abc import Mapping
+
+from perfci.analysis.verdicts import outcome_with_budget, worsening_range
+from perfci.metrics import STEP_GAP
+from perfci.stats.changes import worse_sign
+from perfci.stats.failed_requests import ERROR_RATE
+from perfci.wire.results import Change, Outcome, Plan, Verdict
+from perfci.wording.agreement import in_agreement
+from perfci.wording.phrases import (
+    amount,
+    counted_rounds,
+    metric_label,
+    overhead_change_phrase,
+    percent_phrase,
+    reference_label,
+    slow_launches_phrase,
+)
+from perfci.wording.rows import change_phrase, values_of
+
+
+def verdict_headline(plan: Plan, verdict: Verdict) -> str:
+    """One line, with no full stop: "Regressed: mean TTFT 6.7% slower"."""
+    summary = verdict_summary(plan, verdict)
+    had_one_side = verdict.rounds and not verdict.metrics and not verdict.host_too_busy
+    if had_one_side and verdict.outcome != "failed":
+        return summary[0].upper() + summary[1:]
+    if outcome_with_budget(plan, verdict) != verdict.outcome:
+        return f"Over budget: {summary}"
+    return f"{verdict.outcome.capitalize()}: {summary}"
+
+
+def verdict_summary(plan: Plan, verdict: Verdict) -> str:
+    """The headline without its outcome: the largest loss beside the largest gain."""
+    verdict = in_agreement(plan, verdict)
+    parts = [_main_clause(plan, verdict)]
+    if _largest(verdict.reference_change, "regressed"):
+        parts.append(f"{reference_label(plan)} itself got worse")
+    if verdict.budget == "breached" and plan.scenario.max_overhead_pct is not None:
+        parts.append(f"over the {plan.scenario.max_overhead_pct:g}% overhead budget")
+    return "; ".join([*parts, *warning_clauses(plan, verdict)])
+
+
+def warning_clauses(plan: Plan, verdict: Verdict) -> list[str]:
+    """What makes the figures less than they seem, whatever the outcome."""
+    clauses = []
+    failed_pct = values_of(plan, verdict, ERROR_RATE)
+    if failed_pct and all(failed_pct):
+        clauses.append("requests failed on both sides")
+    if verdict.answers_differ:
+        sides = "head's answers differ from base's"
+        clauses.append(sides if plan.base else f"its answers differ from {reference_label(plan)}'s")
+    return clauses
+
+
+def headline_metric(verdict: Verdict) -> str | None:
+    """The metric whose loss the headline names; failing that, one that is over its budget."""
+    loss = _largest(verdict.metrics, "regressed") or _fell_furthest(verdict)
+    return loss or next(iter(verdict.breached), None)
+
+
+def _main_clause(plan: Plan, verdict: Verdict) -> str:
+    if verdict.host_too_busy:
+        return "the host was too busy to judge"
+    if not verdict.rounds:
+        return "no round was completed"
+    if verdict.outcome == "failed":
+        return "no watched metric was measured"
+    if not verdict.metrics:
+        return f"measured in {counted_rounds(verdict.rounds)}, with nothing to compare against"
+    against = "" if plan.base else f" against {reference_label(plan)}"
+    loss, gain = _largest(verdict.metrics, "regressed"), _largest(verdict.metrics, "improved")
+    behind = _fell_furthest(verdict)
+    if behind and not loss:
+        return f"{metric_label(behind)} {_fell_behind(plan, verdict, behind)}"
+    if loss or gain:
+        changes = [_metric_and_change(plan, verdict, metric) for metric in (loss, gain) if metric]
+        return ", but ".join(changes) + against
+    rounds = counted_rounds(verdict.rounds)
+    if metric := _least_certain(verdict.metrics):
+        bound = _ruled_out(metric, verdict.metrics[metric], is_overhead=False)
+        return f"{metric_label(metric)} is undecided after {rounds}{against}; {bound}"
+    if metric := _least_certain(verdict.overhead_change):
+        bound = _ruled_out(metric, verdict.overhead_change[metric], is_overhead=True)
+        return f"the overhead on {metric_label(metric)} is undecided after {rounds}; {bound}"
+    return f"no change that matters in {rounds}{against}"
+
+
+def _metric_and_change(plan: Plan, verdict: Verdict, metric: str) -> str:
+    slow = verdict.slow_launches.get(metric)
+    change = slow_launches_phrase(metric, slow) if slow else change_phrase(plan, verdict, metric)
+    return f"{metric_label(metric)} {change}"
+
+
+def _fell_behind(plan: Plan, verdict: Verdict, metric: str) -> str:
+    lost_pct = verdict.overhead_change[metric].change_pct
+    size = "immeasurably" if lost_pct is None else amount(metric, lost_pct)
+    fell = f"fell {size} further behind {reference_label(plan)}"
+    own = verdict.metrics.get(metric)
+    if own is None or own.change_pct is None or own.outcome == "unchanged":
+        return fell
+    hedge = "about " if own.outcome == "inconclusive" else ""
+    conjunction = "but" if worse_sign(metric) * own.change_pct < 0 else "and"
+    own_change = change_phrase(plan, verdict, metric)
+    return f"itself got {hedge}{own_change}, {conjunction} {fell}"
+
+
+def _ruled_out(metric: str, change: Change, *, is_overhead: bool) -> str:
+    most_pct = worsening_range(metric, change)[1]
+    if most_pct == math.inf:
+        return "no size was ruled out"
+    if most_pct <= 0:
+        return "any change for the worse was ruled out"
+    bound_pct = worse_sign(metric) * max(most_pct, 0.1)
+    if is_overhead:
+        return f"more than {overhead_change_phrase(metric, bound_pct)} was ruled out"
+    if metric == STEP_GAP:
+        return f"slowing each step by more than {amount(metric, bound_pct)} was ruled out"
+    return f"more than {percent_phrase(metric, bound_pct)} was ruled out"
+
+
+def _fell_furthest(verdict: Verdict) -> str | None:
+    """Of the overheads that grew; first that of a gain, which would otherwise mislead."""
+    gain = _largest(verdict.metrics, "improved")
+    overhead_of_gain = verdict.overhead_change.get(gain or "")
+    if overhead_of_gain and overhead_of_gain.outcome == "regressed":
+        return gain
+    return _largest(verdict.overhead_change, "regressed")
+
+
+def _largest(changes: Mapping[str, Change], outcome: Outcome) -> str | None:
+    def size(metric: str) -> tuple[bool, float]:
+        change_pct = changes[metric].change_pct
+        return metric == ERROR_RATE, math.inf if change_pct is None else abs(change_pct)
+
+    return max((m for m in changes if changes[m].outcome == outcome), key=size, default=None)
+
+
+def _least_certain(changes: Mapping[str, Change]) -> str | None:
+    """The undecided metric that may have got worse by the most."""
+    undecided = [metric for metric in changes if changes[metric].outcome == "inconclusive"]
+    return max(undecided, key=lambda m: worsening_range(m, changes[m])[1], default=None)

@@ -1,0 +1,173 @@
+"""A verdict's figures: one row for each metric, with its two values and their change."""
+
+from dataclasses import dataclass
+
+from perfci.analysis.verdicts import worsening_range
+from perfci.charts.intervals import Interval
+from perfci.metrics import STEP_GAP
+from perfci.stats.changes import worse_sign
+from perfci.stats.failed_requests import ERROR_RATE
+from perfci.wire.results import ArmName, Change, Plan, Verdict
+from perfci.wording.agreement import in_agreement
+from perfci.wording.phrases import (
+    OVERHEAD_WORDS,
+    difference_phrase,
+    figure_text,
+    interval_phrase,
+    metric_label,
+    overhead_change_phrase,
+    percent_phrase,
+    reference_label,
+    slow_launches_phrase,
+    words_of,
+)
+
+GPU_UTILIZATION = "gpu_util_mean_pct"
+NOT_WATCHED = "not watched"
+_COLOURS = {"regressed": "#b62635", "improved": "#166e44", "inconclusive": "#80520a"}
+
+
+@dataclass(frozen=True)
+class Row:
+    metric: str
+    label: str
+    # Base's value, or with no base the reference's. Empty where only the subject ran.
+    before: str
+    after: str
+    # Such as "6.7% slower".
+    change: str = ""
+    # Such as "5.1% to 8.3%".
+    interval: str = ""
+    # An Outcome or NOT_WATCHED. Empty in a track run, whose overhead is no regression.
+    outcome: str = ""
+    # What the interval plot draws.
+    worsening: Interval | None = None
+
+    @property
+    def is_decided_change(self) -> bool:
+        return self.outcome in ("regressed", "improved")
+
+    @property
+    def qualified_change(self) -> str:
+        """With its outcome, unless the change speaks for itself."""
+        if self.is_decided_change or not self.outcome:
+            return self.change
+        return f"{self.change} ({self.outcome})"
+
+    @property
+    def colour(self) -> str:
+        """For mail, which has no style sheet."""
+        return _COLOURS.get(self.outcome, "#596475")
+
+    @property
+    def line(self) -> str:
+        """Such as "mean TTFT: 20.00 ms → 21.34 ms, 6.7% slower; interval 5.1% to 8.3%"."""
+        if not self.before:
+            return f"{self.label}: {self.after}"
+        interval = f"; interval {self.interval}" if self.interval else ""
+        return f"{self.label}: {self.before} → {self.after}, {self.qualified_change}{interval}"
+
+
+def other_arm(plan: Plan) -> ArmName:
+    """The arm that head is judged against."""
+    return "base" if plan.base else "head-reference"
+
+
+def verdict_rows(plan: Plan, verdict: Verdict) -> list[Row]:
+    verdict = in_agreement(plan, verdict)
+    head = verdict.typical.get("head", {})
+    if other_arm(plan) not in verdict.typical and not verdict.metrics:
+        measured = [m for m in dict.fromkeys([*plan.scenario.watch, GPU_UTILIZATION]) if m in head]
+        return [Row(m, metric_label(m), "", figure_text(m, head[m])) for m in measured]
+    rows = [
+        _judged_row(plan, verdict, metric)
+        for metric in verdict.metrics
+        if metric != ERROR_RATE or any(each.get(metric) for each in verdict.typical.values())
+    ]
+    values = values_of(plan, verdict, GPU_UTILIZATION)
+    if values and GPU_UTILIZATION not in verdict.metrics:
+        rows.append(_unwatched_row(plan, GPU_UTILIZATION, values))
+    return rows + [_overhead_row(plan, verdict, metric) for metric in verdict.overhead_change]
+
+
+def values_of(plan: Plan, verdict: Verdict, metric: str) -> tuple[float, float] | None:
+    """The other arm's and head's, where both measured it."""
+    before, after = _typical(verdict, other_arm(plan), metric), _typical(verdict, "head", metric)
+    return None if before is None or after is None else (before, after)
+
+
+def change_phrase(plan: Plan, verdict: Verdict, metric: str) -> str:
+    """Such as "6.7% slower", of a metric that the verdict judged."""
+    change = verdict.metrics[metric]
+    if change.change_pct is None:
+        return _unmeasurable(change, words_of(metric))
+    return percent_phrase(metric, change.change_pct, values=values_of(plan, verdict, metric))
+
+
+def _judged_row(plan: Plan, verdict: Verdict, metric: str) -> Row:
+    change, phrase = verdict.metrics[metric], change_phrase(plan, verdict, metric)
+    if slow := verdict.slow_launches.get(metric):
+        phrase = f"on average {phrase}; {slow_launches_phrase(metric, slow)}"
+    return Row(
+        metric=metric,
+        label=metric_label(metric),
+        before=figure_text(metric, _typical(verdict, other_arm(plan), metric)),
+        after=figure_text(metric, _typical(verdict, "head", metric)),
+        change=phrase,
+        interval=interval_phrase(metric, change),
+        outcome="" if plan.kind == "track" else change.outcome,
+        worsening=_worsening(plan, metric, change),
+    )
+
+
+def _unwatched_row(plan: Plan, metric: str, values: tuple[float, float]) -> Row:
+    before, after = (figure_text(metric, value) for value in values)
+    outcome = "" if plan.kind == "track" else NOT_WATCHED
+    change = difference_phrase(metric, *values)
+    return Row(metric, metric_label(metric), before, after, change, outcome=outcome)
+
+
+def _overhead_row(plan: Plan, verdict: Verdict, metric: str) -> Row:
+    """Its values are the subject's over its reference's, since the change is a ratio of those."""
+    change, offset = verdict.overhead_change[metric], plan.scenario.offset_of(metric)
+
+    def ratio_text(subject_arm: ArmName, reference_arm: ArmName) -> str:
+        subject, reference = (_typical(verdict, a, metric) for a in (subject_arm, reference_arm))
+        if subject is None or reference is None or reference + offset == 0:
+            return "not measured"
+        return f"{(subject + offset) / (reference + offset):.3f}\N{MULTIPLICATION SIGN}"
+
+    quantity = "step plus gap" if metric == STEP_GAP else metric_label(metric)
+    if change.change_pct is None:
+        phrase = _unmeasurable(change, OVERHEAD_WORDS)
+    else:
+        phrase = overhead_change_phrase(metric, change.change_pct)
+    return Row(
+        metric=metric,
+        label=f"{quantity} relative to {reference_label(plan)}",
+        before=ratio_text("base", "base-reference"),
+        after=ratio_text("head", "head-reference"),
+        change=phrase,
+        interval=interval_phrase(metric, change, OVERHEAD_WORDS),
+        outcome=change.outcome,
+        worsening=_worsening(plan, metric, change),
+    )
+
+
+def _unmeasurable(change: Change, words: tuple[str, str]) -> str:
+    worse, better = words
+    phrases = {"regressed": f"immeasurably {worse}", "improved": f"immeasurably {better}"}
+    return phrases.get(change.outcome, "not comparable")
+
+
+def _worsening(plan: Plan, metric: str, change: Change) -> Interval | None:
+    if change.change_pct is None:
+        return None
+    least, most = worsening_range(metric, change)
+    # Any rise in failed requests matters.
+    min_effect_pct = 0 if metric == ERROR_RATE else plan.scenario.min_effect_pct_of(metric)
+    return Interval(least, worse_sign(metric) * change.change_pct, most, min_effect_pct)
+
+
+def _typical(verdict: Verdict, arm: ArmName, metric: str) -> float | None:
+    return verdict.typical.get(arm, {}).get(metric)
