@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from perfci.diagnose.profile_files import kind_of
 from perfci.diagnose.stacks.profile import read_stacks
@@ -22,6 +23,31 @@ class GcPauses:
     paused_s: Mapping[str, float]
 
 
+class Request(NamedTuple):
+    """A completed request as the client saw it, by time.time()."""
+
+    sent_s: float
+    first_token_s: float
+    ended_s: float
+    output_tokens: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineMetrics:
+    """What the engines' /metrics tell of one stretch of load; None for what they leave out."""
+
+    # Means for each request, by the engine's own clock.
+    queue_ms: float | None = None
+    ttft_ms: float | None = None
+    e2e_ms: float | None = None
+    steps: float | None = None
+    preemptions: float | None = None
+    prefix_hit_pct: float | None = None
+    acceptance_length: float | None = None
+    # Of the smallest instance.
+    kv_cache_tokens: float | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
     # py-spy profiles, raw or speedscope, taken at the same time: one for each process tree.
@@ -33,6 +59,23 @@ class Evidence:
     commands: Sequence[Command] = ()
     packages: Mapping[str, str] = field(default_factory=dict)
     requests_per_instance: Sequence[int] = ()
+    # These six are of the same load as the stacks.
+    native_stacks: Sequence[Path] = ()
+    requests: Sequence[Request] = ()
+    engine: EngineMetrics = EngineMetrics()
+    gc_pauses: Sequence[GcPauses] = ()
+    # The server's resident MiB, by time.time().
+    memory_mib: Sequence[tuple[float, float]] = ()
+    # Of the time in which any request was in flight.
+    device_busy_pct: float | None = None
+    simulated: bool = False
+    # Only where the scenario watches start-up time.
+    startup_s: float | None = None
+    startup_stacks: Sequence[Path] = ()
+    # What perfci chose for the launch, such as a port or a checkout, and the placeholder for each.
+    placeholders: Mapping[str, str] = field(default_factory=dict)
+    # Where perfci keeps its own files. A setting that points there is perfci's.
+    own_folders: Sequence[str] = ()
     # What the profilers could not do; passed on to the diagnosis.
     notes: Sequence[str] = ()
 

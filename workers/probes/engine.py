@@ -1,12 +1,19 @@
-"""What vLLM says of itself at /metrics while it is loaded."""
+"""What an engine says of itself at /metrics while it is loaded."""
 
 import http.client
 import re
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from statistics import fmean
 from typing import Self
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from perfci.diagnose.engines import ENGINES
+from perfci.diagnose.engines.engine import Series
+from perfci.diagnose.evidence import EngineMetrics
 
 # Each answer costs the server a few milliseconds of its event loop.
 SCRAPE_PERIOD_S = 2
@@ -15,14 +22,11 @@ MAX_ANSWER_BYTES = 4 * 2**20
 # No real count comes near it, and sums of smaller ones stay finite.
 MAX_VALUE = 1e18
 
-_SAMPLE = re.compile(
-    r"^vllm:(num_requests_waiting|num_preemptions|prefix_cache_hits|prefix_cache_queries"
-    r"|gpu_prefix_cache_hit_rate)(?:_total)?(?:\{.*\})? +([-+]?\d+(?:\.\d*)?(?:e[-+]?\d+)?)",
-    re.MULTILINE,
-)
+_ENGINE_BY_PREFIX = {engine.metric_prefix: engine for engine in ENGINES}
+_SAMPLE_LINE = re.compile(r"^([a-z]+)[:_](\w+?)(?:_total)?[{ \t].*", re.MULTILINE)
 
-# Every value of each name, over all instances and labels.
-Scrape = dict[str, list[float]]
+# Every value of each series, over all instances and labels.
+Scrape = dict[Series, list[float]]
 
 
 class EngineSampler:
@@ -51,47 +55,78 @@ class EngineSampler:
             self._read()
 
     def _read(self) -> None:
-        texts = [_metrics_text(url) for url in self._urls]
-        # Counters summed over only some instances would seem to fall.
-        if all(texts) and (scrape := parse_scrape("\n".join(texts))):
-            self.scrapes.append(scrape)
+        if found := scrape(self._urls):
+            self.scrapes.append(found)
+
+
+def scrape(urls: Sequence[str]) -> Scrape:
+    """Empty unless all answer: counters summed over only some instances would seem to fall."""
+    texts = [_metrics_text(url) for url in urls]
+    return parse_scrape("\n".join(texts)) if all(texts) else {}
 
 
 def parse_scrape(text: str) -> Scrape:
+    """Only the wanted lines are parsed, since this runs beside the load client."""
     values = defaultdict(list)
-    for name, number in _SAMPLE.findall(text):
-        if abs(float(number)) < MAX_VALUE:
-            values[name].append(float(number))
+    for line in _SAMPLE_LINE.finditer(text):
+        engine, name = _ENGINE_BY_PREFIX.get(line[1]), line[2]
+        if engine is None or name not in engine.series:
+            continue
+        # A damaged line costs only itself.
+        with suppress(ValueError, LookupError, OverflowError):
+            (family,) = text_string_to_metric_families(line[0])
+            sample, read_labels = family.samples[0], engine.read_labels.get(name)
+            value = read_labels(sample.labels) if read_labels else float(sample.value)
+            # vLLM 0.6 gives -1 for the hit rate of a cache that is off.
+            if 0 <= value < MAX_VALUE:
+                values[engine.series[name]].append(value)
     return dict(values)
 
 
+def metrics_between(first: Scrape, last: Scrape) -> EngineMetrics:
+    def gained(counter: Series) -> float | None:
+        amount = sum(last.get(counter, ())) - sum(first.get(counter, ()))
+        # A counter that was reset under load says nothing, and missing is not zero.
+        return amount if counter in last and amount >= 0 else None
+
+    def ratio(amount: Series, count: Series, scale: float = 1) -> float | None:
+        top, bottom = gained(amount), gained(count)
+        return scale * top / bottom if top is not None and bottom else None
+
+    def gauge(series: Series, scale: float = 1) -> float | None:
+        return scale * fmean(last[series]) if series in last else None
+
+    hit_pct = ratio(Series.PREFIX_HITS, Series.PREFIX_QUERIES, 100)
+    if hit_pct is None:
+        hit_pct = gauge(Series.PREFIX_HIT_RATE, 100)
+    accepted = ratio(Series.ACCEPTED_DRAFT_TOKENS, Series.DRAFTS)
+    # Each step yields one token beside the drafted ones that it accepts.
+    acceptance_length = gauge(Series.ACCEPTANCE_LENGTH) if accepted is None else 1 + accepted
+    return EngineMetrics(
+        queue_ms=ratio(Series.QUEUE_SECONDS, Series.QUEUE_COUNT, 1000),
+        ttft_ms=ratio(Series.TTFT_SECONDS, Series.TTFT_COUNT, 1000),
+        e2e_ms=ratio(Series.E2E_SECONDS, Series.E2E_COUNT, 1000),
+        steps=gained(Series.STEPS),
+        preemptions=gained(Series.PREEMPTIONS),
+        prefix_hit_pct=hit_pct if hit_pct is not None and hit_pct <= 100 else None,
+        acceptance_length=acceptance_length or None,
+        kv_cache_tokens=min(last.get(Series.KV_CACHE_TOKENS, ()), default=0) or None,
+    )
+
+
 def engine_metrics(scrapes: Sequence[Scrape]) -> dict[str, float]:
-    """The first and last scrapes are of the idle server, before and after the load."""
+    """A trial's metrics. The first and last scrapes are of the idle server."""
     if len(scrapes) < 2:
         return {}
     first, *loaded, last = scrapes
-
-    def gained(counter: str) -> float:
-        return sum(last.get(counter, ())) - sum(first.get(counter, ()))
-
-    metrics = {}
-    if waiting := [sum(each[name]) for each in loaded if (name := "num_requests_waiting") in each]:
-        metrics["queue_mean_requests"] = fmean(waiting)
-    if "num_preemptions" in last:
-        metrics["preemptions"] = gained("num_preemptions")
-    if gained("prefix_cache_queries") > 0:
-        metrics["prefix_hit_pct"] = (
-            100 * gained("prefix_cache_hits") / gained("prefix_cache_queries")
-        )
-    # vLLM 0.6 gives a rate since its start, and -1 with the cache off.
-    elif rates := [rate for rate in last.get("gpu_prefix_cache_hit_rate", ()) if rate >= 0]:
-        metrics["prefix_hit_pct"] = 100 * fmean(rates)
-    # A counter that was reset under load gives figures that cannot be, and missing is not zero.
-    return {
-        name: value
-        for name, value in metrics.items()
-        if 0 <= value <= (100 if name.endswith("_pct") else MAX_VALUE)
+    counted = metrics_between(first, last)
+    queues = [each[Series.WAITING_REQUESTS] for each in loaded if Series.WAITING_REQUESTS in each]
+    metrics = {
+        "queue_mean_requests": fmean(map(sum, queues)) if queues else None,
+        "preemptions": counted.preemptions,
+        "prefix_hit_pct": counted.prefix_hit_pct,
     }
+    return {name: value for name, value in metrics.items() if value is not None}
 
 
 def _metrics_text(url: str) -> str:

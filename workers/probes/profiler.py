@@ -17,7 +17,7 @@ from typing import Self
 import psutil
 
 from perfci.diagnose.stacks.profile import annotated_thread, program_name
-from perfci.system.processes import ProcessTree
+from perfci.system.processes import ProcessTree, descendants_of
 
 ATTACH_TIMEOUT_S = 10
 WRITE_TIMEOUT_S = 30
@@ -29,12 +29,17 @@ PROCESS_SAMPLES_PER_S = 1000
 # --idle makes sleeps, locks and blocking calls visible. --nonblocking never pauses the server,
 # which under Ray would mean stopping hundreds of threads a hundred times a second.
 _PY_SPY_FLAGS = ("--format", "raw", "--subprocesses", "--threads", "--idle", "--nonblocking")
-_RAW_LINE = re.compile(r'.*process (\d+):"(.*)";thread \((\w+)\)(?:: ([^;]*))?(;.*) (\d+)')
+# py-spy copies command lines as they are, so a record may hold line breaks.
+_RECORD_END = re.compile(r'(?<=\d)\n(?=process \d+:"|$)')
+_RECORD = re.compile(r'.*process (\d+):"(.*)";thread \((\w+)\)(?:: ([^;]*))?(;.*) (\d+)', re.DOTALL)
 _PTRACE_REFUSED = (
     "No stacks were sampled: this host does not let py-spy read other processes (ptrace). "
     "Allow it with `sysctl kernel.yama.ptrace_scope=0`, or start the container with "
     "`--cap-add SYS_PTRACE`."
 )
+
+# CPU seconds, by process id and thread id.
+ThreadTimes = dict[tuple[str, str], float]
 
 
 class StackSampler:
@@ -68,10 +73,7 @@ class StackSampler:
     def __exit__(self, *_: object) -> None:
         with self._running:
             for spy in self._spies:
-                # py-spy writes its file on SIGINT alone.
-                with contextlib.suppress(psutil.Error):
-                    for process in _descendants([spy.pid]):
-                        process.send_signal(signal.SIGINT)
+                interrupt(spy)
             sampled_s = time.monotonic() - self._began
             cpu_s = {
                 thread: after_s - self._cpu_before_s[thread]
@@ -98,18 +100,23 @@ class StackSampler:
                     break
                 time.sleep(POLL_S)
 
-    def _collect(self, index: int, cpu_s: dict[str, float], sampled_s: float) -> None:
+    def _collect(self, index: int, cpu_s: ThreadTimes, sampled_s: float) -> None:
         raw, log = (_take_text(self._path(index, suffix)) for suffix in ("raw", "log"))
         stacks: Counter[str] = Counter()
         system_ids = cache(_system_thread_ids)
-        for match in filter(None, map(_RAW_LINE.fullmatch, raw.split("\n"))):
+        for match in filter(None, map(_RECORD.fullmatch, _RECORD_END.split(raw))):
             pid, command, thread_id, name, frames, count = match.groups()
             if int(pid) != self._root_pids[index]:
                 known = system_ids(pid).get(thread_id) if thread_id.startswith("0x") else thread_id
-                thread = annotated_thread(thread_id, name or "", cpu_s.get(known or ""), sampled_s)
+                used_s = cpu_s.get((pid, known or ""))
+                thread = annotated_thread(thread_id, name or "", used_s, sampled_s)
                 # Not the whole command line, which may hold an API key.
-                stacks[f'process {pid}:"{program_name(command)}";{thread}{frames}'] += int(count)
+                stack = f'process {pid}:"{program_name(command)}";{thread}{frames}'
+                stacks[stack.replace("\n", " ")] += int(count)
         if not stacks:
+            server = descendants_of([self._root_pids[index]])
+            if server and not any(map(runs_python, server)):
+                return
             # With --subprocesses py-spy reports a refusal as finding no Python; a dump tells why.
             self.notes.append(_why_no_stacks(f"{log}\n{_dump(self._root_pids[index])[1]}"))
             return
@@ -119,12 +126,37 @@ class StackSampler:
         self.files.append(path)
 
 
-def programs_under(root_pids: Sequence[int]) -> dict[int, str]:
-    programs = {}
-    for process in _descendants(root_pids):
-        with contextlib.suppress(psutil.Error):
-            programs[process.pid] = program_name(" ".join(process.cmdline()))
-    return programs
+def interrupt(profiler: ProcessTree) -> None:
+    """py-spy and perf write their files on SIGINT alone."""
+    # Once a tree has been reaped, its id may be another process's.
+    if profiler.poll() is None:
+        for process in descendants_of([profiler.pid]):
+            with contextlib.suppress(psutil.Error):
+                process.send_signal(signal.SIGINT)
+
+
+def program_of(process: psutil.Process) -> str:
+    try:
+        return program_name(" ".join(process.cmdline()))
+    except psutil.Error:
+        return ""
+
+
+def runs_python(process: psutil.Process) -> bool:
+    """A process that cannot be looked at counts, so that py-spy's refusal is reported."""
+    try:
+        return Path(process.exe()).name.startswith("python")
+    except psutil.Error:
+        return True
+
+
+def id_in_container(task_id: int) -> int:
+    """The id by which a process or thread knows itself."""
+    try:
+        ids = re.search(rb"^NSpid:(.*)", Path(f"/proc/{task_id}/status").read_bytes(), re.MULTILINE)
+    except OSError:
+        return task_id
+    return int(ids[1].split()[-1]) if ids else task_id
 
 
 def _py_spy() -> Path | str:
@@ -151,24 +183,18 @@ def _system_thread_ids(pid: str) -> dict[str, str]:
         return {}
 
 
-def _descendants(root_pids: Sequence[int]) -> list[psutil.Process]:
-    processes = []
-    for pid in root_pids:
-        with contextlib.suppress(psutil.Error):
-            processes += psutil.Process(pid).children(recursive=True)
-    return processes
-
-
 def _rate_hz(root_pids: Sequence[int]) -> int:
-    affordable = PROCESS_SAMPLES_PER_S // max(1, len(_descendants(root_pids)))
+    affordable = PROCESS_SAMPLES_PER_S // max(1, len(descendants_of(root_pids)))
     return max(MIN_RATE_HZ, min(MAX_RATE_HZ, affordable))
 
 
-def _thread_cpu_s(root_pids: Sequence[int]) -> dict[str, float]:
-    cpu_s: dict[str, float] = {}
-    for process in _descendants(root_pids):
+def _thread_cpu_s(root_pids: Sequence[int]) -> ThreadTimes:
+    cpu_s: ThreadTimes = {}
+    for process in descendants_of(root_pids):
         with contextlib.suppress(psutil.Error):
-            cpu_s |= {str(each.id): each.user_time + each.system_time for each in process.threads()}
+            for thread in process.threads():
+                for thread_id in (thread.id, id_in_container(thread.id)):
+                    cpu_s[str(process.pid), str(thread_id)] = thread.user_time + thread.system_time
     return cpu_s
 
 

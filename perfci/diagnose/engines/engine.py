@@ -1,0 +1,60 @@
+"""The form in which an engine is described. Patterns are regular expressions for its log."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+
+class Series(Enum):
+    """What a series at /metrics holds, whichever engine names it."""
+
+    WAITING_REQUESTS = auto()
+    PREEMPTIONS = auto()
+    PREFIX_HITS = auto()
+    PREFIX_QUERIES = auto()
+    PREFIX_HIT_RATE = auto()
+    KV_CACHE_TOKENS = auto()
+    DRAFTS = auto()
+    ACCEPTED_DRAFT_TOKENS = auto()
+    ACCEPTANCE_LENGTH = auto()
+    STEPS = auto()
+    QUEUE_SECONDS = auto()
+    QUEUE_COUNT = auto()
+    TTFT_SECONDS = auto()
+    TTFT_COUNT = auto()
+    E2E_SECONDS = auto()
+    E2E_COUNT = auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Engine:
+    # What its metrics' names start with, before a colon or an underscore.
+    metric_prefix: str
+    # By the rest of the name, without a counter's "_total".
+    series: Mapping[str, Series]
+    # For a series whose value is in its labels.
+    read_labels: Mapping[str, Callable[[Mapping[str, str]], float]] = field(default_factory=dict)
+
+    # Its group is the whole configuration, as name=value pairs.
+    config_line: str
+    # What the engine says that it did, which outranks its configuration: pattern, setting, value.
+    announcements: tuple[tuple[str, str, str], ...] = ()
+    # Flags that turn off a setting, by the name that vLLM gives to that setting.
+    negated_flags: Mapping[str, str]
+    # Each pattern's group is what the engine chose. The last match counts.
+    backends: Mapping[str, str]
+    limits: Mapping[str, str]
+    graphs_captured: str
+    custom_scheduler: str | None = None
+    # Figures in the log, each None where the log has none.
+    kv_cache_tokens: Callable[[str], float | None]
+    preemptions: Callable[[str], float | None]
+    prefix_hit_pct: Callable[[str], float | None]
+    acceptance_length: str
+
+    # The function that runs steps while outputs are processed alongside, and the one that does not.
+    overlapped_step: str
+    plain_step: str
+    processes_outputs: str
+    # Settings that decide how much the KV cache holds, as a pattern for their names.
+    sizes_cache: str

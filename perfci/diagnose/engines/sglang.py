@@ -1,0 +1,64 @@
+"""SGLang. Its settings take the names of vLLM's where a rule reads them."""
+
+import re
+
+from perfci.diagnose.engines.engine import Engine, Series
+
+
+def _kv_cache_tokens(log: str) -> float | None:
+    return min(map(int, re.findall(r"max_total_num_tokens=(\d{1,12})", log)), default=None)
+
+
+def _preemptions(log: str) -> float | None:
+    return sum(map(int, re.findall(r"#retracted_reqs: (\d{1,9})", log))) or None
+
+
+def _prefix_hit_pct(log: str) -> float | None:
+    batches = re.findall(r"#new-token: (\d{1,9}), #cached-token: (\d{1,9})", log)
+    new = sum(int(tokens) for tokens, _ in batches)
+    cached = sum(int(tokens) for _, tokens in batches)
+    return 100 * cached / (new + cached) if new else None
+
+
+SGLANG = Engine(
+    metric_prefix="sglang",
+    series={
+        "num_queue_reqs": Series.WAITING_REQUESTS,
+        "num_retracted_requests": Series.PREEMPTIONS,
+        "cached_tokens": Series.PREFIX_HITS,
+        "prompt_tokens": Series.PREFIX_QUERIES,
+        "max_total_num_tokens": Series.KV_CACHE_TOKENS,
+        "spec_accept_length": Series.ACCEPTANCE_LENGTH,
+        "queue_time_seconds_sum": Series.QUEUE_SECONDS,
+        "queue_time_seconds_count": Series.QUEUE_COUNT,
+        "time_to_first_token_seconds_sum": Series.TTFT_SECONDS,
+        "time_to_first_token_seconds_count": Series.TTFT_COUNT,
+        "e2e_request_latency_seconds_sum": Series.E2E_SECONDS,
+        "e2e_request_latency_seconds_count": Series.E2E_COUNT,
+    },
+    config_line=r"server_args=(?:ServerArgs\(|\{)(.*)",
+    negated_flags={
+        "disable_overlap_schedule": "async_scheduling",
+        "disable_radix_cache": "enable_prefix_caching",
+        "disable_cuda_graph": "cuda_graphs",
+    },
+    backends={
+        "attention back end": r"(?:\battention_backend(?:=|': )'|specified\. Use |not set\. Use )"
+        r"(\w{1,40})",
+        "expert back end": r"\bmoe_runner_backend(?:=|': )'(\w{1,40})",
+    },
+    limits={
+        "chunked_prefill_size": r"\bchunked_prefill_size=(-?\d{1,9})",
+        "max_prefill_tokens": r"\bmax_prefill_tokens=(\d{1,9})",
+        "max_running_requests": r"\bmax_running_requests=(\d{1,9})",
+    },
+    graphs_captured=r"Capture (?i:cuda) graph end",
+    kv_cache_tokens=_kv_cache_tokens,
+    preemptions=_preemptions,
+    prefix_hit_pct=_prefix_hit_pct,
+    acceptance_length=r"accept len: (\d{1,3}\.\d+)",
+    overlapped_step="event_loop_overlap",
+    plain_step="event_loop_normal",
+    processes_outputs="process_batch_result",
+    sizes_cache=r"mem_fraction_static|max_total_tokens|kv_cache",
+)
