@@ -15,7 +15,8 @@ from statistics import median
 from perfci.suite.reader import parse_suite
 from perfci.wire.results import Plan, Trial
 from workers.placement.local import LocalPlacement
-from workers.probes.gpus import GpuSampler, find_gpus
+from workers.probes.gpu_sampler import GpuSampler
+from workers.probes.gpus import find_gpus
 from workers.runner.rounds import run_rounds
 
 SERVER = Path(__file__).parents[1] / "tests" / "support" / "toy_server.py"
@@ -63,7 +64,7 @@ def own_shares_s(folder: Path, model: Path | None) -> list[float]:
 
 def probes_pct_of_a_core() -> float:
     before_s = time.process_time()
-    with GpuSampler(list(find_gpus())):
+    with GpuSampler([str(index) for index in find_gpus()]):
         time.sleep(PROBED_S)
     return 100 * (time.process_time() - before_s) / PROBED_S
 
@@ -79,7 +80,7 @@ def main() -> None:
     print(f"perfci's share of a warm trial: median {typical_s:.2f} s, most {most_s:.2f} s")
     if gpus := find_gpus():
         print(
-            f"GPU probes: {probes_pct_of_a_core():.2f}% of a core for {len(gpus)} x {gpus[0].name}"
+            f"GPU probes: {probes_pct_of_a_core():.2f}% of a core for {len(gpus)} x {gpus[0].kind}"
         )
     else:
         print("GPU probes: not measured, as NVML finds no GPU")

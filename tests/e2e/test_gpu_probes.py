@@ -1,16 +1,13 @@
 """Trials with NVML's real binding over a stand-in library, in a suite that has no project."""
 
 import json
-import os
-import subprocess
-from pathlib import Path
 
 import pytest
 
+from tests.support.nvml import with_simulated_nvml
 from tests.support.plans import TOY_SUITE, speeds
 from workers.probes.gpus import find_gpus
 
-STAND_IN = Path(__file__).parents[2] / "fixtures" / "nvml_stand_in.c"
 ONE_ROUND = TOY_SUITE[TOY_SUITE.index("[targets") :].replace("max_rounds = 15", "max_rounds = 1")
 # Runs before the server.
 DISTURBING = """
@@ -19,7 +16,7 @@ signal.signal(signal.SIGTERM, lambda *_: sys.exit())
 launches = pathlib.Path("launches")
 launches.write_text((launches.read_text() if launches.exists() else "") + "x")
 if {when}:
-    pathlib.Path("{switch}").write_text(f"{{os.getpid()}} 1")
+    pathlib.Path("{switch}").write_text(f"{{os.getpid()}} 9000 50 1 300 40")
     atexit.register(os.remove, "{switch}")
 """
 
@@ -28,7 +25,7 @@ if {when}:
 def versus(perfci, toy_repository, tmp_path):
     folder = toy_repository.path
 
-    def run(instances=1, before_server="", stand_in=True):
+    def run(instances=1, before_server="", stand_in=True, gpus=None):
         files = {
             **speeds(tpot_ms=60, plain={"tpot_ms": 60}),
             "perfci.toml": ONE_ROUND.replace("gpus_per_instance = 0", f"instances = {instances}"),
@@ -36,12 +33,8 @@ def versus(perfci, toy_repository, tmp_path):
         }
         for name, content in files.items():
             (folder / name).write_text(content)
-        env = dict(os.environ)
-        if stand_in:
-            library = tmp_path / "libnvidia-ml.so.1"
-            subprocess.run(["cc", "-shared", "-fPIC", "-o", library, STAND_IN], check=True)
-            env |= {"LD_LIBRARY_PATH": str(tmp_path), "SIMULATED_NVML": str(folder)}
-        done = perfci("versus", folder, "--json", "--gpus", f"0-{instances - 1}", env=env)
+        env = with_simulated_nvml(tmp_path, folder) if stand_in else None
+        done = perfci("versus", folder, "--json", "--gpus", gpus or f"0-{instances - 1}", env=env)
         return json.loads(done.stdout)["scenarios"][0]
 
     return run
@@ -70,6 +63,18 @@ def test_a_disturbed_trial_is_marked_and_its_round_repeated(versus, switch, mark
     assert scenario["rounds"] == 1
 
 
+def test_an_idle_process_on_the_gpu_blocks_nothing(versus, toy_repository):
+    (toy_repository.path / "users").write_text("1 300 0")
+    (toy_repository.path / "idle").touch()
+    assert [trial["void"] for trial in versus()["trials"]] == [None, None]
+
+
+def test_a_server_on_a_mig_slice_is_given_the_slice(versus):
+    trial = versus(gpus="MIG-3")["trials"][0]
+    assert trial["commands"][0]["env"]["CUDA_VISIBLE_DEVICES"] == "MIG-30ab-simulated"
+    assert trial["testbed"]["gpu"] == "Simulated GPU MIG 1g.6gb"
+
+
 def test_repeats_are_bounded(versus):
     scenario = versus(before_server=DISTURBING.format(when=True, switch="hot"))
     assert (scenario["outcome"], len(scenario["trials"])) == ("failed", 3)
@@ -80,5 +85,5 @@ def test_repeats_are_bounded(versus):
 @pytest.mark.skipif(not find_gpus(), reason="needs an NVIDIA GPU")
 def test_a_real_gpu_is_named_and_read(versus):
     trial = versus(stand_in=False)["trials"][0]
-    assert trial["testbed"]["gpu"] == find_gpus()[0].name
+    assert trial["testbed"]["gpu"] == find_gpus()[0].kind
     assert "gpu_memory_peak_mib" in trial["metrics"]

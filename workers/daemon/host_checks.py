@@ -10,7 +10,8 @@ from shutil import which
 
 from perfci.system.checks import Check, Outcome, tried
 from perfci.system.processes import ProcessTree
-from workers.probes.gpus import find_gpus, processes_on
+from workers.probes.gpu_contention import occupation
+from workers.probes.gpus import find_gpus
 from workers.probes.profiler import StackSampler
 from workers.workspace.sandbox import sandbox_available, sandboxes_all_code
 
@@ -29,11 +30,11 @@ def _gpus() -> Outcome:
             "NVML finds none, so runs here use the CPU. If there are some, get `nvidia-smi` "
             "working for this user; a container needs `--gpus all`."
         )
-    kinds = Counter(gpu.name for gpu in gpus.values())
+    kinds = Counter(gpu.kind for gpu in gpus.values())
     found = ", ".join(f"{count} x {name}" for name, count in kinds.items())
     if len(kinds) > 1:
         return "warning", f"{found}. A worker takes one kind: choose it with --gpus."
-    if busy := [str(index) for index in gpus if processes_on([index])]:
+    if busy := [str(index) for index in gpus if occupation([str(index)])]:
         return "warning", (
             f"{found}; in use now: {', '.join(busy)}. Unless that is perfci, stop it or leave "
             "those out of --gpus."

@@ -15,7 +15,7 @@ from workers.environments.locks import KnownLocks, LocalLocks
 from workers.failures import StageFailed
 from workers.placement.local import LocalPlacement, locked_gpus
 from workers.placement.site import Site
-from workers.probes.gpus import find_gpus
+from workers.probes.gpus import find_gpus, gpu_named
 from workers.servers.preparation import prepare
 from workers.workspace.workspace import open_workspace
 
@@ -31,12 +31,14 @@ class Agent:
     def __init__(self) -> None:
         self._held = ExitStack()
 
-    def whereabouts(self) -> tuple[str, tuple[int, ...]]:
+    def whereabouts(self) -> tuple[str, tuple[str, ...]]:
         node = ray.get_runtime_context().get_node_id()
-        return node, tuple(int(index) for index in ray.get_gpu_ids())
+        # Ray hands back whatever its node's CUDA_VISIBLE_DEVICES held.
+        names = [str(name) for name in ray.get_gpu_ids()]
+        return node, tuple(gpu.cuda_name if (gpu := gpu_named(name)) else name for name in names)
 
     def open_site(
-        self, plan: Plan, locks: dict[str, str], gpus: tuple[int, ...], temp: Path, sandbox: bool
+        self, plan: Plan, locks: dict[str, str], gpus: tuple[str, ...], temp: Path, sandbox: bool
     ) -> StageFailed | None:
         """Errors are returned, so that Ray does not wrap them in its own."""
         try:

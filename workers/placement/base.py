@@ -20,7 +20,8 @@ class Share(NamedTuple):
     """Where one instance runs."""
 
     site: "Site"
-    gpus: tuple[int, ...]
+    # As CUDA_VISIBLE_DEVICES takes them: indices, or the names of MIG slices.
+    gpus: tuple[str, ...]
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,7 @@ class _RemoteSite:
 
 
 def _shares(
-    prepared: Prepared, agents: list[Any], places: list[tuple[str, tuple[int, ...]]]
+    prepared: Prepared, agents: list[Any], places: list[tuple[str, tuple[str, ...]]]
 ) -> list[Share]:
     workspace, nodes = prepared.workspace, [node for node, _ in places]
     leads = {node: agents[nodes.index(node)] for node in nodes}

@@ -6,6 +6,7 @@ _FOLDERS = {
     "VLLM_CACHE_ROOT": "vllm",
     "TRITON_CACHE_DIR": "triton",
     "TORCHINDUCTOR_CACHE_DIR": "inductor",
+    "FLASHINFER_WORKSPACE_BASE": "flashinfer",
 }
 # Written by any launch: PyTorch's empty folder, and what vLLM finds out about models and GPUs.
 _NOT_COMPILED = ("inductor", "vllm/modelinfos", "vllm/modelinfos/*", "vllm/gpu_p2p_access_*")

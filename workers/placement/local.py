@@ -11,23 +11,30 @@ from pathlib import Path
 from perfci.errors import BadInput
 from perfci.wire.results import Testbed
 from workers.placement.base import Prepared, Share, gpus_per_instance
-from workers.probes.gpus import find_gpus, processes_on
+from workers.probes.gpu_contention import occupation
+from workers.probes.gpus import Gpu, find_gpus, gpu_named, visible_gpus
 
 MAX_GPU_INDEX = 255
 # Outside PERFCI_HOME, so that workers with different homes on one host see each other's locks.
 GPU_LOCKS = Path("/tmp")
 
 
-def parse_gpus(text: str) -> tuple[int, ...]:
-    """Read "0-4,6"; "none" leaves all GPUs alone."""
+def parse_gpus(text: str) -> tuple[int, ...] | tuple[str, ...]:
+    """Read "0-4,6", or UUIDs and MIG names; "none" leaves all GPUs alone."""
     if text.strip().lower() == "none":
         return ()
+    names = tuple(part.strip() for part in text.split(","))
+    if all(re.fullmatch(r"(GPU|MIG)-[\w/-]+", name, re.ASCII) for name in names):
+        return names
     indices: set[int] = set()
     for part in text.split(","):
         match = re.fullmatch(r"\s*([0-9]{1,3})\s*(?:-\s*([0-9]{1,3})\s*)?", part)
         span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
         if not span or span[-1] > MAX_GPU_INDEX:
-            raise BadInput(f'--gpus: cannot read "{text}". Write indices such as 0-4,6, or none.')
+            raise BadInput(
+                f'--gpus: cannot read "{text}". Write indices such as 0-4,6, '
+                "UUIDs as `nvidia-smi -L` lists them, or none."
+            )
         indices.update(span)
     return tuple(sorted(indices))
 
@@ -35,19 +42,18 @@ def parse_gpus(text: str) -> tuple[int, ...]:
 class LocalPlacement:
     """Where NVML finds nothing, given indices are taken on trust and have no telemetry."""
 
-    def __init__(self, gpus: Sequence[int] | None = None) -> None:
-        found = find_gpus()
-        self.gpus = tuple(_visible_gpus() if gpus is None else gpus)
-        if found and (missing := sorted(set(self.gpus) - found.keys())):
-            raise BadInput(f"--gpus: this host has no GPU {missing[0]}; it has {sorted(found)}.")
-        chosen = [found[index] for index in self.gpus if index in found]
-        names = sorted({gpu.name for gpu in chosen})
-        if len(names) > 1:
-            raise BadInput(f"the GPUs differ ({', '.join(names)}). Choose one kind with --gpus.")
+    def __init__(self, gpus: Sequence[int | str] | None = None) -> None:
+        chosen = visible_gpus() if gpus is None else [_chosen_gpu(str(name)) for name in gpus]
+        self._names = list(dict.fromkeys(gpu.cuda_name for gpu in chosen))
+        are_indices = all(name.isdecimal() for name in self._names)
+        self.gpus = tuple(map(int, self._names) if are_indices else range(len(self._names)))
+        kinds = sorted({gpu.kind for gpu in chosen if gpu.kind})
+        if len(kinds) > 1:
+            raise BadInput(f"the GPUs differ ({', '.join(kinds)}). Choose one kind with --gpus.")
         self.testbed = Testbed(
             cpu=_cpu_name(),
             cpu_count=os.cpu_count() or 1,
-            gpu=chosen[0].name if chosen else None,
+            gpu=chosen[0].kind if chosen else None,
             gpu_driver=chosen[0].driver if chosen else None,
         )
 
@@ -57,44 +63,43 @@ class LocalPlacement:
 
         scenario = prepared.plan.scenario
         each = gpus_per_instance(scenario, len(self.gpus))
-        with locked_gpus(self.gpus, each * scenario.instances, wait) as gpus:
+        with locked_gpus(self._names, each * scenario.instances, wait) as gpus:
             site = Site(prepared.plan, prepared.workspace, prepared.arms, gpus, LOOPBACK)
             yield [Share(site, gpus[index * each :][:each]) for index in range(scenario.instances)]
 
 
 @contextmanager
 def locked_gpus(
-    offered: Sequence[int], count: int, wait: Callable[[], None]
-) -> Iterator[tuple[int, ...]]:
+    offered: Sequence[str], count: int, wait: Callable[[], None]
+) -> Iterator[tuple[str, ...]]:
     """Take all or none, so that two runs cannot each hold half and wait for ever."""
     if not count:
         yield ()
         return
     while True:
         with ExitStack() as held:
-            taken: list[int] = []
+            taken: list[str] = []
             # Those that nothing else is using come first.
-            for index in sorted(offered, key=lambda index: bool(processes_on([index]))):
-                if len(taken) < count and _try_to_lock(index, held):
-                    taken.append(index)
+            for name in sorted(offered, key=lambda name: bool(occupation([name]))):
+                if len(taken) < count and _try_to_lock(name, held):
+                    taken.append(name)
             if len(taken) == count:
                 yield tuple(taken)
                 return
         wait()
 
 
-def _visible_gpus() -> list[int]:
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return [
-        gpu.index
-        for gpu in find_gpus().values()
-        if visible is None or {str(gpu.index), gpu.uuid} & set(visible.replace(" ", "").split(","))
-    ]
+def _chosen_gpu(name: str) -> Gpu:
+    if gpu := gpu_named(name):
+        return gpu
+    if name.isdecimal() and not find_gpus():
+        return Gpu(cuda_name=name, uuid=name)
+    raise BadInput(f"--gpus: this host has no GPU {name}; it has {sorted(find_gpus()) or 'none'}.")
 
 
-def _try_to_lock(index: int, held: ExitStack) -> bool:
-    gpu = find_gpus().get(index)
-    path = GPU_LOCKS / f"perfci-gpu-{gpu.uuid if gpu else index}.lock"
+def _try_to_lock(name: str, held: ExitStack) -> bool:
+    gpu = gpu_named(name)
+    path = GPU_LOCKS / f"perfci-gpu-{(gpu.uuid if gpu else name).replace('/', '-')}.lock"
     # Read-only, and created only if absent, so that other users' workers can open it too.
     descriptor = os.open(path, os.O_RDONLY | (0 if path.exists() else os.O_CREAT), 0o444)
     held.callback(os.close, descriptor)

@@ -16,7 +16,9 @@ from workers.failures import clipped_log
 from workers.placement.compile_cache import cache_variables, holds_compiled_code
 from workers.placement.cores import host_cores
 from workers.probes.device_steps import Steps, read_steps
-from workers.probes.gpus import GpuSampler, Reading, processes_on
+from workers.probes.gpu_contention import contention, occupation, throttling
+from workers.probes.gpu_sampler import GpuSampler, Reading
+from workers.probes.gpus import processes_on
 from workers.probes.host import CpuContention, HostReading, HostSampler
 from workers.probes.profiler import StackSampler
 from workers.probes.torch_tracer import TorchTracer
@@ -54,7 +56,7 @@ class Site:
         plan: Plan,
         workspace: Workspace,
         arms: Sequence[Arm],
-        gpus: Sequence[int],
+        gpus: Sequence[str],
         address: str,
     ) -> None:
         self._plan, self._workspace, self._gpus, self._address = plan, workspace, gpus, address
@@ -74,8 +76,8 @@ class Site:
         assert engine
         return engine.environment
 
-    def gpu_users(self) -> set[int]:
-        return processes_on(self._gpus)
+    def gpu_occupation(self) -> str | None:
+        return occupation(self._gpus)
 
     def is_cold(self, arm: ArmName) -> bool:
         return self._workspace.store.existing(self._cache_name(arm)) is None
@@ -90,6 +92,7 @@ class Site:
         self._environment = self._arms[arm].environment
         self._cache = self._workspace.open_up(self._workspace.store.hold(self._cache_name(arm)))
         self._temp = temp
+        self._earlier_gpu_pids = processes_on(self._gpus)
         self._folder = self._workspace.new_records_folder()
         self._log = self._folder / "server.log"
         self._log.touch()
@@ -154,12 +157,13 @@ class Site:
     def stop_probes(self) -> Probed:
         self._probing.close()
         gpus, host = self._gpu_sampler, self._host_sampler
+        competing = contention(gpus.usages, host.pids, self._earlier_gpu_pids)
         return Probed(
             readings=gpus.readings,
             host_readings=host.readings,
             server_cpu_s=host.server_cpu_s,
             contention=host.contention(),
-            disturbance=gpus.disturbance(host.pids),
+            disturbance=throttling(gpus.readings) or competing,
         )
 
     def device_steps(self) -> list[Steps]:

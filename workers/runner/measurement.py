@@ -14,7 +14,7 @@ from workers.placement.cores import on_client_cores
 from workers.placement.site import Probed
 from workers.probes.device_steps import step_metrics
 from workers.probes.engine import EngineSampler, engine_metrics
-from workers.probes.gpus import Reading, gpu_metrics
+from workers.probes.gpu_sampler import Reading, gpu_metrics
 from workers.probes.host import CpuContention, HostReading, memory_over_time
 from workers.runner.launch import Running
 

@@ -95,7 +95,8 @@ def _bench(
 
         with placement.reserve(prepared, wait_for_gpus) as shares:
             clock.gpus_taken(plan.scenario.max_minutes)
-            yield Bench(prepared, shares, testbed_for(plan.scenario, placement.testbed), tokenizer)
+            testbed = testbed_for(plan.scenario, placement.testbed)
+            yield Bench(prepared, shares, testbed, tokenizer, clock.announce)
 
 
 def _profile(bench: Bench, clock: Clock, keep: Keep) -> RunResult:

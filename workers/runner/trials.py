@@ -3,7 +3,7 @@
 import shutil
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -14,7 +14,7 @@ from workers.failures import StageFailed, blamed_on
 from workers.load.job import LoadJob
 from workers.placement.base import Prepared, Share
 from workers.placement.site import Site
-from workers.probes.gpus import save_readings
+from workers.probes.gpu_sampler import save_readings
 from workers.runner.busy_host import Observed
 from workers.runner.launch import Running, serving
 from workers.runner.measurement import Measured, measure, warm_up
@@ -24,6 +24,8 @@ LOG_NAME = "server.log"
 SAMPLES_NAME = "samples.npz"
 READINGS_NAME = "gpus.npz"
 GPUS_FREE_TIMEOUT_S = 600
+# The last trial's own load takes a moment to fade from NVML's average.
+GPU_WAIT_ANNOUNCED_S = 3
 
 
 class Stopwatch:
@@ -58,6 +60,7 @@ class Bench:
     shares: Sequence[Share]
     testbed: Testbed
     tokenizer: Path | None
+    announce: Callable[[str], None]
 
     @property
     def sites(self) -> list[Site]:
@@ -174,14 +177,17 @@ class Bench:
         )
 
     def _wait_until_gpus_are_free(self) -> None:
-        workspace, deadline = self.prepared.workspace, time.monotonic() + GPUS_FREE_TIMEOUT_S
+        workspace, began, has_announced = self.prepared.workspace, time.monotonic(), False
         workspace.stop_if_cancelled()
-        while users := set().union(*(site.gpu_users() for site in self.sites)):
-            if time.monotonic() > deadline:
+        while occupations := [found for site in self.sites if (found := site.gpu_occupation())]:
+            if time.monotonic() - began > GPUS_FREE_TIMEOUT_S:
                 raise StageFailed(
                     "placement",
-                    f"process {min(users)} has held the GPUs for {GPUS_FREE_TIMEOUT_S} s. "
+                    f"after {GPUS_FREE_TIMEOUT_S // 60} min, {occupations[0]}. "
                     "End it, or leave its GPU out with --gpus.",
                 )
+            if not has_announced and time.monotonic() - began > GPU_WAIT_ANNOUNCED_S:
+                self.announce(f"waiting, since {occupations[0]}")
+                has_announced = True
             workspace.cancelled.wait(0.2)
             workspace.stop_if_cancelled()

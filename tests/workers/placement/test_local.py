@@ -18,17 +18,16 @@ def test_an_unreadable_gpu_list_is_bad_input(text):
 
 def test_two_runs_never_share_a_gpu(tmp_path, monkeypatch):
     monkeypatch.setattr(local, "GPU_LOCKS", tmp_path)
-    monkeypatch.setattr(local, "find_gpus", dict)
 
     def give_up():
         raise TimeoutError
 
     def reserve():
-        return locked_gpus(range(5), 2, give_up)
+        return locked_gpus("01234", 2, give_up)
 
     with reserve() as first, reserve() as second:
-        assert (first, second) == ((0, 1), (2, 3))
+        assert (first, second) == (("0", "1"), ("2", "3"))
         with pytest.raises(TimeoutError), reserve():
             pass
     with reserve() as again:
-        assert again == (0, 1)
+        assert again == ("0", "1")

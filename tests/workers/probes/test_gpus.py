@@ -2,7 +2,8 @@ import time
 
 import pytest
 
-from workers.probes.gpus import GpuSampler, Reading, find_gpus, gpu_metrics
+from workers.probes.gpu_sampler import GpuSampler, Reading, gpu_metrics
+from workers.probes.gpus import find_gpus
 
 
 def test_utilization_counts_only_within_the_measured_window():
@@ -24,6 +25,6 @@ def test_what_cannot_be_read_is_absent_not_zero():
 @pytest.mark.skipif(not find_gpus(), reason="needs an NVIDIA GPU")
 def test_a_real_gpu_reports_its_memory():
     began_s = time.time()
-    with GpuSampler([0]) as sampler:
+    with GpuSampler(["0"]) as sampler:
         pass
     assert gpu_metrics(sampler.readings, began_s, time.time(), 1)["gpu_memory_peak_mib"] >= 0

@@ -1,0 +1,143 @@
+"""GPU telemetry from NVML. What cannot be read is absent, never zero."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Self
+
+import numpy as np
+import pynvml
+
+from workers.probes.gpus import gpu_named, memory_by_process
+
+# NVML itself averages utilization over 1/6 s or more.
+SAMPLE_PERIOD_S = 0.2
+
+
+@dataclass(frozen=True)
+class Reading:
+    at_s: float
+    gpu: int
+    util_pct: float | None
+    memory_mib: float | None
+    energy_j: float | None
+    clock_mhz: float | None = None
+    clock_events: float | None = None
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Who was on one GPU at one reading."""
+
+    gpu: int
+    pids: frozenset[int]
+    # Since the reading before. Empty where the driver does not tell, or had no new sample.
+    util_pct_by_pid: dict[int, float]
+
+
+class GpuSampler:
+    """Reads the named GPUs from entry to exit. MIG slices are numbered by their place."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._gpus = {
+            int(name) if name.isdecimal() else place: gpu
+            for place, name in enumerate(names)
+            if (gpu := gpu_named(name)) and gpu.handle is not None
+        }
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._sample, daemon=True)
+        self._read_at_s = time.time()
+        self.readings: list[Reading] = []
+        self.usages: list[Usage] = []
+
+    def __enter__(self) -> Self:
+        self._read()
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        self._thread.join()
+        self._read()
+
+    def _sample(self) -> None:
+        while self._gpus and not self._done.wait(SAMPLE_PERIOD_S):
+            self._read()
+
+    def _read(self) -> None:
+        since_s, self._read_at_s = self._read_at_s, time.time()
+        for index, gpu in self._gpus.items():
+            self.readings.append(_reading(index, gpu.handle))
+            pids = frozenset(memory_by_process(gpu))
+            self.usages.append(Usage(index, pids, _util_pct_by_pid(gpu.handle, since_s)))
+
+
+def gpu_metrics(
+    readings: Sequence[Reading], start_s: float, end_s: float, output_tokens: int
+) -> dict[str, float]:
+    """Utilization counts between start and end alone; energy and memory, over all readings."""
+    metrics = {}
+    steady = [each for each in readings if start_s <= each.at_s <= end_s]
+    if busy := [each.util_pct for each in steady if each.util_pct is not None]:
+        metrics["gpu_util_mean_pct"] = fmean(busy)
+    if clocks := [each.clock_mhz for each in steady if each.clock_mhz is not None]:
+        metrics["gpu_clock_mean_mhz"] = fmean(clocks)
+    if memory := [each.memory_mib for each in readings if each.memory_mib is not None]:
+        metrics["gpu_memory_peak_mib"] = max(memory)
+    first = {each.gpu: each.energy_j for each in reversed(readings)}
+    last = {each.gpu: each.energy_j for each in readings}
+    used_j = [
+        after - before
+        for gpu, before in first.items()
+        if before is not None and (after := last[gpu]) is not None
+    ]
+    if output_tokens and used_j and len(used_j) == len(first):
+        metrics["joules_per_token"] = sum(used_j) / output_tokens
+    return metrics
+
+
+def save_readings(readings: Sequence[Reading], path: Path) -> None:
+    """One array for each field, with NaN for what could not be read."""
+    arrays: dict[str, Any] = {
+        field.name: np.array([getattr(each, field.name) for each in readings], dtype=float)
+        for field in fields(Reading)
+    }
+    np.savez_compressed(path, **arrays)
+
+
+def _reading(index: int, handle: Any) -> Reading:
+    return Reading(
+        at_s=time.time(),
+        gpu=index,
+        util_pct=_or_none(lambda: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu),
+        memory_mib=_or_none(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle).used / 2**20),
+        energy_j=_or_none(lambda: pynvml.nvmlDeviceGetTotalEnergyConsumption(handle) / 1000),
+        clock_mhz=_or_none(lambda: pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM)),
+        clock_events=_or_none(lambda: _clock_events(handle)),
+    )
+
+
+def _clock_events(handle: Any) -> float:
+    try:
+        return float(pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle))
+    except pynvml.NVMLError_FunctionNotFound:
+        # Its name before driver 535.
+        return float(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle))
+
+
+def _util_pct_by_pid(handle: Any, since_s: float) -> dict[int, float]:
+    try:
+        samples = pynvml.nvmlDeviceGetProcessUtilization(handle, int(since_s * 1e6))
+    except pynvml.NVMLError:
+        return {}
+    return {sample.pid: float(sample.smUtil) for sample in samples if sample.pid}
+
+
+def _or_none(query: Callable[[], float]) -> float | None:
+    try:
+        return float(query())
+    except pynvml.NVMLError:
+        return None
