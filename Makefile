@@ -21,8 +21,8 @@ lint: .venv/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mypy --config-file= --strict --no-namespace-packages --cache-dir=.mypy_cache/demo \
-		dashboard/demo/files/*.py
+	MYPYPATH=workers/device $(BIN)/mypy --config-file= --strict --no-namespace-packages \
+		--cache-dir=.mypy_cache/demo dashboard/demo/files/*.py
 	$(BIN)/lint-imports
 
 lock: .venv/ready

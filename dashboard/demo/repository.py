@@ -40,7 +40,6 @@ _HISTORY: list[tuple[str, list[tuple[str, str, str]]]] = [
         "Upgrade the engine to 0.6 and count its steps",
         [
             ("engine.py", 'VERSION = "0.4"', 'VERSION = "0.6"'),
-            ("engine.py", "DEVICE_STEP_MS = 12", "DEVICE_STEP_MS = 10"),
             ("layer.py", "import Engine, Request", "import Engine, Request, Scheduler"),
             ("layer.py", "class Layer(Engine):", _OWN_SCHEDULER),
             (

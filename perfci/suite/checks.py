@@ -5,8 +5,15 @@ import re
 from collections.abc import Iterator
 
 from perfci.metrics import METRICS
-from perfci.suite.model import Companion, Project, Scenario, Suite, Target
-from perfci.suite.placeholders import PLACEHOLDER, PLACEHOLDERS, PROCESS_FIELDS
+from perfci.suite.model import INSTALL_KEYS, Companion, Project, Scenario, Suite, Target
+from perfci.suite.parallelism import ranks_by_engine
+from perfci.suite.placeholders import (
+    PLACEHOLDER,
+    PLACEHOLDERS,
+    PROCESS_FIELDS,
+    UPSTREAM,
+    UPSTREAM_PLACEHOLDERS,
+)
 from perfci.suite.problems import SuiteProblem, unknown
 
 MAX_NAME_LENGTH = 100
@@ -18,6 +25,7 @@ _PROJECT_FORMS = {
     "github": (r"[\w.-]+/[\w.-]+", 'an owner and a repository, such as "your-org/llumnix"'),
     "notify": (r"[^\s@<>,;]+@[^\s@<>,;]+", 'a list of addresses such as ["perf@example.org"]'),
 }
+_IMAGE = re.compile(r"[A-Za-z0-9][\w.:/@-]{0,500}", re.ASCII)
 # Flags that perfci sets itself, or that would do harm.
 _REFUSED_FLAGS = {
     "--port": "perfci picks a free port",
@@ -64,36 +72,68 @@ def _target_problems(where: str, target: Target, suite: Suite) -> Iterator[Suite
         if installer is None:
             what = unknown("target", target.installed_by, suite.targets)
             yield SuiteProblem(f"{where}.installed_by", what)
-        elif installer.installed_by:
+        elif installer.installed_by or installer.image:
             what = f'"{target.installed_by}" installs nothing itself; name a target that does'
             yield SuiteProblem(f"{where}.installed_by", what)
     if target.rev and not (target.repo or suite.project):
         yield SuiteProblem(f"{where}.rev", 'needs a repository; add "repo", or a [project]')
     if target.processes and target.kind != "command":
         yield SuiteProblem(f"{where}.processes", 'needs kind = "command"')
-    started: list[str] = []
+    if target.image:
+        yield from _image_problems(where, target)
+    if target.fronts is not None:
+        yield from _fronts_problems(where, target, suite)
+    started = [UPSTREAM] if target.fronts else []
     for process in target.processes:
         if process.name in started:
             yield SuiteProblem(f"{where}.processes", f'two are named "{process.name}"; rename one')
-        yield from _process_problems(f"{where}.processes.{process.name}", process, started)
+        place = f"{where}.processes.{process.name}"
+        yield from _process_problems(place, process, _placeholders_of(target, started))
         started.append(process.name)
-    yield from _process_problems(where, target, started)
+    yield from _process_problems(where, target, _placeholders_of(target, started))
+
+
+def _image_problems(where: str, target: Target) -> Iterator[SuiteProblem]:
+    for key in INSTALL_KEYS:
+        if getattr(target, key):
+            yield SuiteProblem(where, f'"image" takes the place of "{key}"; keep one')
+    if not _IMAGE.fullmatch(str(target.image).replace("{commit}", "0")):
+        form = 'an image such as "vllm/vllm-openai:nightly-{commit}", with no other placeholder'
+        yield SuiteProblem(f"{where}.image", f"must be {form}, not {target.image!r:.80}")
+
+
+def _fronts_problems(where: str, target: Target, suite: Suite) -> Iterator[SuiteProblem]:
+    engine = suite.targets.get(str(target.fronts))
+    if target.kind != "command":
+        yield SuiteProblem(f"{where}.fronts", 'needs kind = "command"')
+    elif engine is None:
+        yield SuiteProblem(f"{where}.fronts", unknown("target", str(target.fronts), suite.targets))
+    elif engine.fronts:
+        what = f'"{target.fronts}" is in front of a target itself; name the engine'
+        yield SuiteProblem(f"{where}.fronts", what)
+
+
+def _placeholders_of(target: Target, started: list[str]) -> list[str]:
+    of_processes = [f"{name}.{field}" for name in started for field in PROCESS_FIELDS]
+    return [*PLACEHOLDERS, *(UPSTREAM_PLACEHOLDERS if target.fronts else ()), *of_processes]
 
 
 def _process_problems(
-    where: str, process: Target | Companion, earlier: list[str]
+    where: str, process: Target | Companion, known: list[str]
 ) -> Iterator[SuiteProblem]:
     if process.ready and not re.fullmatch(r"/[!-~]*", process.ready):
         yield SuiteProblem(f"{where}.ready", 'must be a URL path such as "/health"')
     for name in process.env:
         if not re.fullmatch(r"[^=\0]+", name):
             yield SuiteProblem(f"{where}.env", f"{name!r} cannot name a variable; rename it")
-    known = [*PLACEHOLDERS, *(f"{name}.{field}" for name in earlier for field in PROCESS_FIELDS)]
     for key in ("command", "args", "build", "stop"):
         for name in PLACEHOLDER.findall(getattr(process, key, None) or ""):
             # Other braces belong to the command; only a near miss is taken for a slip.
             close = difflib.get_close_matches(name.lower(), known, cutoff=0.75)
-            if name not in known and (close or name.partition(".")[2] in PROCESS_FIELDS):
+            if name in UPSTREAM_PLACEHOLDERS and name not in known:
+                what = f'{{{name}}} needs "fronts"; name the target whose instances it means'
+                yield SuiteProblem(f"{where}.{key}", what)
+            elif name not in known and (close or name.partition(".")[2] in PROCESS_FIELDS):
                 yield SuiteProblem(f"{where}.{key}", unknown("placeholder", name, known))
 
 
@@ -104,11 +144,13 @@ def _scenario_problems(where: str, scenario: Scenario, suite: Suite) -> Iterator
         if name not in suite.targets:
             yield SuiteProblem(f"{where}.{role}", unknown("target", name, suite.targets))
     targets = [suite.targets[name] for name in named.values() if name in suite.targets]
+    targets += [suite.targets[each.fronts] for each in targets if each.fronts in suite.targets]
     engines = any(target.kind != "command" for target in targets)
     if engines:
         yield from _flag_problems(f"{where}.engine_args", scenario.engine_args)
     if not scenario.model and (engines or any("{model}" in str(target) for target in targets)):
         yield SuiteProblem(where, 'the key "model" is required; add a hub name or a folder')
+    yield from _device_problems(where, scenario, suite)
     if scenario.max_overhead_pct is not None and not scenario.reference:
         yield SuiteProblem(f"{where}.max_overhead_pct", 'needs a "reference" to compare with')
     for metric in scenario.watch:
@@ -118,6 +160,21 @@ def _scenario_problems(where: str, scenario: Scenario, suite: Suite) -> Iterator
         for metric in scenario.min_effect_pct.keys() - {"default", *METRICS}:
             what = unknown("metric", metric, ["default", *METRICS])
             yield SuiteProblem(f"{where}.min_effect_pct", what)
+
+
+def _device_problems(where: str, scenario: Scenario, suite: Suite) -> Iterator[SuiteProblem]:
+    if scenario.device is None:
+        for key in ("step_ms", "stands_for"):
+            if key in scenario.model_fields_set:
+                yield SuiteProblem(f"{where}.{key}", 'needs device = "simulated"')
+        return
+    if any(ranks and ranks > 1 for ranks in ranks_by_engine(scenario, suite.targets).values()):
+        what = "the simulated device is one device; remove --tensor-parallel-size and its like"
+        yield SuiteProblem(f"{where}.engine_args", what)
+    real = [name for name, each in suite.scenarios.items() if each.device is None]
+    if scenario.stands_for is not None and not any(map(scenario.stands_in_for, real)):
+        what = unknown("GPU scenario", scenario.stands_for, real)
+        yield SuiteProblem(f"{where}.stands_for", what)
 
 
 def _flag_problems(where: str, line: str) -> Iterator[SuiteProblem]:

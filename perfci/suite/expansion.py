@@ -3,13 +3,14 @@
 import itertools
 import math
 
+from perfci.suite.model import INSTALL_KEYS
 from perfci.suite.problems import SuiteProblem, unknown
 from perfci.suite.spelling import RawTable
 
 MAX_SCENARIOS = 200
 MAX_EXTENDS_DEPTH = 20
 
-_CODE_SOURCES = {"install", "installed_by", "interpreter"}
+_CODE_SOURCES = {"install", "installed_by", "interpreter", "image"}
 # Each key that may list several values, and the letter that marks it in a scenario's name.
 _SWEEPS = {"instances": "x", "concurrency": "c", "rate": "r"}
 
@@ -29,7 +30,8 @@ def extended(name: str, targets: dict[str, RawTable], chain: tuple[str, ...] = (
         raise SuiteProblem(where, f"is more than {MAX_EXTENDS_DEPTH} deep; flatten it")
     inherited = extended(parent, targets, (*chain, name))
     if own.keys() & _CODE_SOURCES:
-        inherited = {key: value for key, value in inherited.items() if key not in _CODE_SOURCES}
+        replaced = _CODE_SOURCES | set(INSTALL_KEYS if "image" in own else ())
+        inherited = {key: value for key, value in inherited.items() if key not in replaced}
     merged = inherited | own
     if isinstance(inherited.get("env"), dict) and isinstance(own.get("env"), dict):
         merged["env"] = inherited["env"] | own["env"]

@@ -1,5 +1,6 @@
 """The validated values of a suite."""
 
+import re
 import shlex
 from typing import Annotated, Literal
 
@@ -15,6 +16,13 @@ DEFAULT_WATCH = ("ttft_mean_ms", "ttft_p90_ms", "tpot_p50_ms", "output_tokens_pe
 DEFAULT_MIN_EFFECT_PCT = 2.0
 # One run's TTFT is about five times noisier than its TPOT, so 2% is out of an ordinary run's reach.
 DEFAULT_TTFT_MIN_EFFECT_PCT = 10.0
+# The keys of a target that an image takes the place of.
+INSTALL_KEYS = (
+    *("install", "installed_by", "python", "constraints", "overrides"),
+    *("exclude_newer", "build_requires"),
+)
+# What a sweep adds to a scenario's name.
+_SWEEP_MARKS = r"(-[xcr][\d.e+-]+)*"
 
 
 def _splits_like_a_shell_line(line: str) -> str:
@@ -126,6 +134,12 @@ class Scenario(Table):
         """The rounds that a track run takes. With "auto", the service asks for more in doubt."""
         return 1 if self.rounds == "auto" else self.rounds
 
+    def stands_in_for(self, name: str) -> bool:
+        """Whether `stands_for` names that scenario, or the sweep that made it."""
+        if self.stands_for is None:
+            return False
+        return re.fullmatch(re.escape(self.stands_for) + _SWEEP_MARKS, name) is not None
+
     def offset_of(self, metric: str) -> float:
         """What is added to both values of this metric before a percentage is taken of them."""
         return self.step_ms if metric == STEP_GAP else 0.0
@@ -147,6 +161,13 @@ class Suite(Table):
     project: Project | None = None
     targets: dict[str, Target]
     scenarios: dict[str, Scenario]
+
+    def stand_in_for(self, scenario: Scenario) -> Scenario | None:
+        """The simulated scenario in which this one's faults may be searched for."""
+        candidates = [each for each in self.scenarios.values() if each.stands_in_for(scenario.name)]
+        if scenario.device or not candidates:
+            return None
+        return min(candidates, key=lambda each: abs(each.instances - scenario.instances))
 
     def targets_of(self, scenario: Scenario) -> dict[str, Target]:
         """The subject, the reference, the engines behind them, and what installs each."""

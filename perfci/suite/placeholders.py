@@ -5,6 +5,10 @@ import shlex
 from collections.abc import Mapping
 
 PLACEHOLDERS = ("python", "host", "port", "model", "engine_args", "gpus", "commit", "checkout")
+# Of a target that `fronts` another: the URLs of that one's instances.
+UPSTREAM_PLACEHOLDERS = ("upstreams", "upstreams_csv")
+# The name by which it finds their hosts and ports, as in {upstream.port}.
+UPSTREAM = "upstream"
 # Of a target's other processes, as in {redis.port}.
 PROCESS_FIELDS = ("host", "port", "address")
 PLACEHOLDER = re.compile(r"\{([\w.]+)\}")
@@ -21,6 +25,8 @@ def fill_line(line: str, values: Mapping[str, str]) -> list[str]:
     for word in shlex.split(line):
         if word == "{engine_args}":
             words += shlex.split(values["engine_args"])
+        elif word == "{upstreams}" and "upstreams" in values:
+            words += values["upstreams"].split()
         else:
             words.append(fill_text(word, values))
     return words

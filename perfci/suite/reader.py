@@ -1,5 +1,6 @@
 """Read perfci.toml."""
 
+import logging
 import tomllib
 from pathlib import Path
 from typing import TypeVar
@@ -9,7 +10,9 @@ from pydantic import ValidationError
 from perfci.errors import BadInput
 from perfci.suite.checks import problems_in
 from perfci.suite.expansion import MAX_SCENARIOS, extended, swept
+from perfci.suite.implied import completed_scenario, completed_target
 from perfci.suite.model import Companion, Project, Scenario, Suite, Target
+from perfci.suite.parallelism import parallelism_warnings
 from perfci.suite.problems import SuiteProblem, problem_of
 from perfci.suite.spelling import RawTable, as_table, tidy
 from perfci.suite.table import Table
@@ -21,7 +24,7 @@ MAX_SUITE_BYTES = 2**18
 MAX_DOTS_PER_LINE = 500
 MAX_PROBLEMS_SHOWN = 10
 
-_DEFAULT_INSTALL = {"vllm": ("vllm",), "llumnix": (".[vllm]",), "command": ()}
+log = logging.getLogger(__name__)
 
 T = TypeVar("T", bound=Table)
 
@@ -41,6 +44,9 @@ def parse_suite(text: str, source: str, folder: Path | None) -> Suite:
         problems = [problem]
     if problems:
         raise BadInput("\n".join(f"{source}: {each}" for each in problems[:MAX_PROBLEMS_SHOWN]))
+    for name, scenario in suite.scenarios.items():
+        for warning in parallelism_warnings(scenario, suite.targets).values():
+            log.warning("%s: scenarios.%s: warning: %s", source, name, warning)
     return suite
 
 
@@ -78,7 +84,7 @@ def _suite_of(document: RawTable, folder: Path | None) -> Suite:
         for name in raw_targets
     }
     scenarios = _scenarios_of(as_table(tables.get("scenarios", {}), "scenarios"), targets, folder)
-    installing = {name: _with_an_install(name, targets, scenarios) for name in targets}
+    installing = {name: completed_target(name, targets, scenarios) for name in targets}
     return Suite(project=project, targets=installing, scenarios=scenarios)
 
 
@@ -105,34 +111,15 @@ def _scenarios_of(
         where = f"scenarios.{written_name}"
         keys = tidy(table, known, where, folder)
         load = tidy(keys.pop("workload", {}), Workload.model_fields, f"{where}.workload", folder)
-        subject = targets.get(str(keys.get("subject")))
-        if subject and subject.kind != "command":
-            keys.setdefault("gpus_per_instance", 1)
         for name, one, one_load in swept(written_name, keys, load):
             if name in scenarios:
                 raise SuiteProblem(where, f'makes a second scenario named "{name}"; rename one')
             workload = _validated(Workload, one_load, f"{where}.workload")
-            scenarios[name] = _validated(
-                Scenario, {**one, "name": name, "workload": workload}, where
-            )
+            scenario = _validated(Scenario, {**one, "name": name, "workload": workload}, where)
+            scenarios[name] = completed_scenario(scenario, targets)
         if len(scenarios) > MAX_SCENARIOS:
             raise SuiteProblem("scenarios", f"more than {MAX_SCENARIOS}; split the suite")
     return scenarios
-
-
-def _with_an_install(
-    name: str, targets: dict[str, Target], scenarios: dict[str, Scenario]
-) -> Target:
-    """An engine that names no source gets the usual one: for a reference, its subject's vLLM."""
-    target = targets[name]
-    if target.install or target.installed_by or target.interpreter:
-        return target
-    subjects = {each.subject for each in scenarios.values() if each.reference == name}
-    if target.kind == "vllm" and len(subjects) == 1:
-        subject = targets.get(subject_name := subjects.pop())
-        if subject and subject.kind == "llumnix":
-            return target.model_copy(update={"installed_by": subject_name})
-    return target.model_copy(update={"install": _DEFAULT_INSTALL[target.kind]})
 
 
 def _validated(model: type[T], keys: RawTable, where: str) -> T:

@@ -31,6 +31,7 @@ def as_table(value: object, where: str) -> RawTable:
 def tidy(value: object, known: Collection[str], where: str, folder: Path | None) -> RawTable:
     """Refuse unknown keys; accept any letter case, and one item where a list is meant."""
     table: RawTable = {}
+    is_image = "image" in map(str.lower, as_table(value, where))
     for written, item in as_table(value, where).items():
         key = written.lower().replace("-", "_")
         if key not in known:
@@ -40,7 +41,8 @@ def tidy(value: object, known: Collection[str], where: str, folder: Path | None)
         item = _tidy_value(key, item)
         if _has_nul(item):
             raise SuiteProblem(f"{where}.{key}", "holds a NUL character; remove it")
-        if isinstance(item, str) and _is_path(key, item, folder):
+        is_inside_image = is_image and key == "interpreter"
+        if isinstance(item, str) and _is_path(key, item, folder) and not is_inside_image:
             item = _absolute(item, folder, f"{where}.{key}")
         table[key] = item
     return table

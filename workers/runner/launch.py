@@ -4,6 +4,7 @@ import time
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from perfci.suite.model import Scenario
@@ -12,9 +13,11 @@ from perfci.wire.results import Command, Stage
 from workers.failures import StageFailed, last_error
 from workers.placement.base import Share
 from workers.placement.site import Site
+from workers.runner.instances import check_instances, wait_for_every_instance
 from workers.servers.arms import Arm
-from workers.servers.kinds import KINDS
+from workers.servers.kinds import KINDS, launch_of
 from workers.servers.launch import Host, Process, Setting, Slot
+from workers.servers.simulated import with_simulated_device
 from workers.workspace.workspace import Workspace
 
 KILLED_STATUS = 128 + 9
@@ -33,22 +36,25 @@ class Running:
         self._sites, self.setting, self._log = sites, setting, log
         self.processes: list[Process] = []
         self.commands: list[Command] = []
+        self.notes: list[str] = []
 
     @property
     def sites(self) -> list[Site]:
-        return list(self._sites.values())
+        return list(dict.fromkeys(self._sites.values()))
 
     @property
     def urls(self) -> tuple[str, ...]:
         return tuple(process.url for process in self.processes if process.url)
 
     def start(self, process: Process) -> None:
-        written = self.setting.target.env | process.own_env
         env = process.env | {
-            name: fill_text(text, process.values) for name, text in written.items()
+            name: fill_text(text, process.values) for name, text in process.suite_env.items()
         }
+        if self.setting.scenario.device == "simulated":
+            env = with_simulated_device(env, self.setting.scenario.step_ms, self.setting.temp)
         stop_argv = fill_line(process.stop or "", process.values)
-        command = self._sites[process.host].start(process.name, process.argv, env, stop_argv)
+        site, environment = self._sites[process.host], process.host.environment
+        command = site.start(process.name, process.argv, env, stop_argv, environment)
         self.commands.append(command)
         self.processes.append(process)
 
@@ -66,9 +72,12 @@ class Running:
                 name, status = ended
                 self._log.write_bytes(site.log())
                 error = last_error(self._log)
-                killed = " (killed, perhaps for lack of memory)" * (status == KILLED_STATUS)
-                advice = _FIT_ADVICE * any(words in error for words in _OUT_OF_MEMORY)
-                reason = f"{name} exited with status {status}{killed}{error}{advice}"
+                reason = f"{name} exited with status {status}"
+                if status == KILLED_STATUS:
+                    reason += " (killed, perhaps for lack of memory)"
+                reason += error
+                if any(words in error for words in _OUT_OF_MEMORY):
+                    reason += _FIT_ADVICE
                 raise StageFailed(stage, reason, self._log)
 
 
@@ -97,26 +106,40 @@ def serving(
         slots = [Slot(hosts[share.site], share.gpus) for share in shares]
         traces = temp / "traces" if traced else None
         setting = Setting(arm.target, scenario, arm.protocol, slots, temp, traces)
-        running = Running({host: site for site, host in hosts.items()}, setting, log)
+        sites = {host: site for site, host in hosts.items()}
+        if arm.engine:
+            behind = {
+                site: replace(host, environment=site.engine_environment(arm.name))
+                for site, host in hosts.items()
+            }
+            sites |= {host: site for site, host in behind.items()}
+            slots = [Slot(behind[share.site], share.gpus) for share in shares]
+            engine = Setting(arm.engine.target, scenario, arm.engine.protocol, slots, temp, traces)
+            setting = replace(setting, engine=engine)
+        running = Running(sites, setting, log)
         began = time.monotonic()
-        for step in KINDS[arm.target.kind].launch(setting):
+        for step in launch_of(setting):
             for process in step:
                 running.start(process)
             for process in step:
                 _wait_until_ready(process, running, workspace, began)
+        wait_for_every_instance(running, workspace)
         yield running
+        check_instances(running, "measure")
     log.write_bytes(
         b"".join(
-            f"==== {address} ====\n".encode() * (len(logs) > 1) + text
+            f"==== {address} ====\n".encode() + text if len(logs) > 1 else text
             for address, text in reversed(logs.items())
         )
     )
 
 
 def _ready_timeout_s(setting: Setting) -> float:
+    """From the launch's start, so a layer has its engine's time as well as its own."""
+    behind_s = _ready_timeout_s(setting.engine) if setting.engine else 0
     usual_s, minutes = KINDS[setting.target.kind].ready_timeout_s, setting.scenario.max_minutes
     limit_s = max(minutes * 60, LEAST_READY_TIMEOUT_S) if minutes else usual_s
-    return setting.target.ready_timeout_s or min(usual_s, limit_s)
+    return behind_s + (setting.target.ready_timeout_s or min(usual_s, limit_s))
 
 
 def _wait_until_ready(

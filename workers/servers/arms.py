@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from perfci.suite.model import Target
+from perfci.suite.parallelism import parallelism_warnings
 from perfci.suite.workload import Protocol
 from perfci.wire.results import ArmName, Plan
 from workers.environments.environment import Environment, Environments
@@ -28,11 +29,28 @@ class Arm:
     environment: Environment
     protocol: Protocol
     notes: tuple[str, ...] = ()
+    # The target that this one fronts, at the same commit.
+    engine: "Arm | None" = None
+
+    @property
+    def innermost(self) -> "Arm":
+        """What makes the tokens: the engine behind this target, or else this target."""
+        return self.engine or self
+
+    @property
+    def packages(self) -> dict[str, str]:
+        """Of a package that a layer and its engine both have: the layer's, unless it is vLLM."""
+        behind = self.innermost.environment.inventory
+        engines = {
+            name: behind.packages[name] for name in behind.engines if name in behind.packages
+        }
+        return behind.packages | self.environment.inventory.packages | engines
 
     @property
     def key(self) -> str:
         """Equal for identical arms: the same code, packages, arguments and variables."""
-        return key_of(self.environment.code_key, self.target.model_dump(), self.protocol)
+        behind = [self.engine.key] if self.engine else []
+        return key_of(self.environment.code_key, self.target.model_dump(), self.protocol, *behind)
 
     def __str__(self) -> str:
         return described(self.target_name, self.commit)
@@ -46,19 +64,25 @@ def prepare_arms(
     plan: Plan, workspace: Workspace, locks: LockStore, announce: Callable[[str], None]
 ) -> list[Arm]:
     environments, scenario = Environments(plan, workspace, locks), plan.scenario
+    warnings = parallelism_warnings(scenario, plan.targets)
 
     def prepared(name: ArmName, target_name: str, commit: str, wanted: Protocol | None) -> Arm:
         announce(f"preparing {described(target_name, commit)}")
         with blamed_on(name):
             environment = environments.of(target_name, commit)
-            return _arm(name, target_name, plan.targets[target_name], environment, wanted)
+            arm = _arm(name, target_name, plan.targets[target_name], environment, wanted)
+        if target_name in warnings:
+            arm = replace(arm, notes=(*arm.notes, warnings[target_name]))
+        if arm.target.fronts is None:
+            return arm
+        return replace(arm, engine=prepared(name, arm.target.fronts, commit, arm.protocol))
 
     arms = [prepared("head", scenario.subject, plan.head, None)]
     protocol = arms[0].protocol
     if plan.base is not None:
         base = prepared("base", scenario.subject, plan.base, None)
         is_same = plan.base != plan.head and base.key == arms[0].key
-        arms.append(replace(base, notes=(SAME_CODE,)) if is_same else base)
+        arms.append(replace(base, notes=(*base.notes, SAME_CODE)) if is_same else base)
     if scenario.reference is None or (plan.kind == "profile" and plan.base is not None):
         return arms
     head_reference = prepared("head-reference", scenario.reference, plan.head, protocol)

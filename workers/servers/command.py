@@ -1,7 +1,10 @@
 """Any server, by its own command line, after the other processes that it declares."""
 
+from collections.abc import Sequence
+from urllib.parse import urlsplit
+
 from perfci.suite.model import Companion
-from perfci.suite.placeholders import fill_line
+from perfci.suite.placeholders import UPSTREAM, fill_line
 from workers.servers.launch import Launch, Process, Setting, Slot
 from workers.servers.readiness import HttpAnswer, OpenPort, Readiness
 
@@ -12,23 +15,28 @@ _NO_SUCH_ROUTE = (404, 405, 501)
 _Started = dict[str, list[dict[str, str]]]
 
 
-def launch(setting: Setting) -> Launch:
+def launch(setting: Setting, upstreams: Sequence[str] = ()) -> Launch:
+    """`upstreams` are the URLs of the instances that it is in front of."""
     target, lead = setting.target, setting.whole_hosts()[:1]
     started: _Started = {}
+    if upstreams:
+        started[UPSTREAM] = [
+            {"host": str(urlsplit(url).hostname), "port": str(urlsplit(url).port), "url": url}
+            for url in upstreams
+        ]
     steps = []
     for companion in target.processes:
-        slots = setting.slots if companion.per_instance else lead
-        steps.append(
-            [
-                _companion(
-                    companion, slot, _peers(started, index if companion.per_instance else None)
-                )
-                for index, slot in enumerate(slots)
+        if companion.per_instance:
+            step = [
+                _companion(setting, companion, slot, _peers(started, instance))
+                for instance, slot in enumerate(setting.slots)
             ]
-        )
-        started[companion.name] = [process.values for process in steps[-1]]
+        else:
+            step = [_companion(setting, companion, lead[0], _peers(started, None))]
+        steps.append(step)
+        started[companion.name] = [process.values for process in step]
     # Where the instances are other processes, the command is the one front door to them all.
-    in_front = any(companion.per_instance for companion in target.processes)
+    in_front = bool(upstreams) or any(companion.per_instance for companion in target.processes)
     servers = [
         _server(setting, slot, _peers(started, None), in_front)
         for slot in (lead if in_front else setting.slots)
@@ -44,10 +52,14 @@ def _peers(started: _Started, instance: int | None) -> dict[str, str]:
         peers[f"{name}.host"] = ",".join(each["host"] for each in seen)
         peers[f"{name}.port"] = ",".join(each["port"] for each in seen)
         peers[f"{name}.address"] = ",".join(f"{each['host']}:{each['port']}" for each in seen)
+        if urls := [each["url"] for each in seen if "url" in each]:
+            peers |= {"upstreams": " ".join(urls), "upstreams_csv": ",".join(urls)}
     return peers
 
 
-def _companion(companion: Companion, slot: Slot, peers: dict[str, str]) -> Process:
+def _companion(
+    setting: Setting, companion: Companion, slot: Slot, peers: dict[str, str]
+) -> Process:
     address, port = slot.host.address, slot.host.free_port()
     values = slot.values(port) | peers
     readiness: Readiness | None = None
@@ -62,7 +74,7 @@ def _companion(companion: Companion, slot: Slot, peers: dict[str, str]) -> Proce
         values=values,
         readiness=readiness,
         env=slot.device_variables,
-        own_env=companion.env,
+        suite_env=setting.target.env | companion.env,
         stop=companion.stop,
         engine_url=slot.url(port) if companion.per_instance and companion.ready else None,
     )
@@ -71,6 +83,8 @@ def _companion(companion: Companion, slot: Slot, peers: dict[str, str]) -> Proce
 def _server(setting: Setting, slot: Slot, peers: dict[str, str], in_front: bool) -> Process:
     target, port = setting.target, slot.host.free_port()
     values = slot.values(port) | peers
+    # Any other server might take a request for its metrics for load.
+    is_engine = any(name in str(target.command) for name in ("vllm", "sglang"))
     also = () if target.ready else _NO_SUCH_ROUTE
     return Process(
         name="the server",
@@ -79,8 +93,8 @@ def _server(setting: Setting, slot: Slot, peers: dict[str, str], in_front: bool)
         values=values,
         readiness=HttpAnswer(slot.host.address, port, target.ready or "/health", also),
         env=slot.device_variables,
+        suite_env=target.env,
         stop=target.stop,
         url=slot.url(port),
-        # Any other server might take the request for load.
-        engine_url=slot.url(port) if "vllm" in str(target.command) and not in_front else None,
+        engine_url=slot.url(port) if is_engine and not in_front else None,
     )

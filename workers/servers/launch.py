@@ -52,6 +52,8 @@ class Setting:
     temp: Path
     # Where to leave torch traces, when one is wanted.
     trace_folder: Path | None = None
+    # Of the target that this one fronts: the same slots, in that target's environment.
+    engine: "Setting | None" = None
 
     def whole_hosts(self) -> list[Slot]:
         """Each host with all its instances' GPUs. What runs only once runs on the first."""
@@ -66,12 +68,12 @@ class Process:
     name: str
     host: Host
     argv: list[str]
-    # For the placeholders in the target's `env`, and in `stop`.
+    # For the placeholders in `suite_env`, and in `stop`.
     values: dict[str, str]
     readiness: Readiness | None
+    # The suite's variables, with their placeholders. They win over `env`, which is perfci's.
+    suite_env: dict[str, str]
     env: dict[str, str] = field(default_factory=dict)
-    # Variables from the suite that win over the target's.
-    own_env: dict[str, str] = field(default_factory=dict)
     stop: str | None = None
     # Where it takes the load, if it does.
     url: str | None = None

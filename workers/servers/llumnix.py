@@ -3,6 +3,7 @@
 A new cluster for each launch is the only clean slate, since Llumnix leaves detached actors.
 """
 
+import re
 import secrets
 from dataclasses import replace
 
@@ -14,8 +15,14 @@ _RAY_PORT_FLAGS = (
     *("--object-manager-port", "--runtime-env-agent-port", "--metrics-export-port"),
     *("--dashboard-agent-listen-port", "--dashboard-agent-grpc-port"),
 )
-# For the manager and its helpers. With too few logical CPUs, start-up hangs for half an hour.
-SPARE_LOGICAL_CPUS = 3
+# Commits differ in how many of Ray's logical CPUs they need. With too few, start-up hangs for half
+# an hour or leaves instances out. An instance needs these, and one more for each of its GPUs.
+LOGICAL_CPUS_PER_INSTANCE = 2
+LOGICAL_CPUS_FOR_THE_MANAGER = 3
+# The global scheduler prints the first whenever an instance comes or goes.
+_INSTANCE_COUNT = re.compile(
+    rb"num_instances: (\d{1,4}), instances: (?:\{|set\()|(\d{1,4}) instances are ready"
+)
 # Only commits that accept this flag use a fixed port for outputs.
 _QUEUE_PORT_FLAG = "--request-output-queue-port"
 
@@ -33,15 +40,28 @@ def launch(setting: Setting) -> Launch:
     return [[replace(process, env=process.env | token) for process in step] for step in steps]
 
 
-def _variables(slot: Slot, lead: Slot) -> dict[str, str]:
+def instances_serving(log: bytes) -> int | None:
+    counts = _INSTANCE_COUNT.findall(log)
+    return int(b"".join(counts[-1])) if counts else None
+
+
+def _variables(setting: Setting, slot: Slot, lead: Slot) -> dict[str, str]:
+    # Ray would fold similar lines of the log into one, the instances' count among them.
+    variables = {"HEAD_NODE_IP": lead.host.address, "RAY_DEDUP_LOGS": "0"}
     # Llumnix has no CPU mode. With no GPUs given, as on a simulated device, Ray's are logical.
-    return {"HEAD_NODE_IP": lead.host.address, **(slot.device_variables if slot.gpus else {})}
+    if slot.gpus:
+        return variables | slot.device_variables
+    if setting.scenario.device == "simulated":
+        logical = tuple(str(index) for index in range(len(setting.slots)))
+        return variables | Slot(slot.host, logical).device_variables
+    return variables
 
 
 def _ray_node(setting: Setting, slot: Slot, lead: Slot, ray_port: int) -> Process:
     host, port, is_head = slot.host, slot.host.free_port(), slot is lead
     instances = sum(each.host is host for each in setting.slots)
     gpus = len(slot.gpus) or instances
+    cpus = LOGICAL_CPUS_PER_INSTANCE * instances + gpus + LOGICAL_CPUS_FOR_THE_MANAGER
     role = [f"--address={lead.host.address}:{ray_port}"]
     if is_head:
         role = ["--head", f"--port={ray_port}", f"--temp-dir={setting.temp}"]
@@ -54,10 +74,11 @@ def _ray_node(setting: Setting, slot: Slot, lead: Slot, ray_port: int) -> Proces
             *(f"--node-ip-address={host.address}", f"--node-manager-port={port}"),
             *(f"{flag}={host.free_port()}" for flag in _RAY_PORT_FLAGS),
             *("--min-worker-port=0", "--max-worker-port=0", "--disable-usage-stats"),
-            *(f"--num-gpus={gpus}", f"--num-cpus={instances + gpus + SPARE_LOGICAL_CPUS}"),
+            *(f"--num-gpus={gpus}", f"--num-cpus={cpus}"),
         ],
         values=slot.values(port),
-        env=_variables(slot, lead),
+        env=_variables(setting, slot, lead),
+        suite_env=setting.target.env,
         readiness=(
             WrittenFile(setting.temp / "ray_current_cluster")
             if is_head
@@ -84,7 +105,8 @@ def _server(setting: Setting, lead: Slot, ray_port: int) -> Process:
             *fill_line(f"{{engine_args}} {setting.target.args}", values),
         ],
         values=values,
-        env=_variables(lead, lead),
+        env=_variables(setting, lead, lead),
+        suite_env=setting.target.env,
         readiness=HttpAnswer(host.address, port, setting.target.ready or "/is_ready"),
         stop=setting.target.stop,
         url=lead.url(port),

@@ -44,6 +44,7 @@ def _instance(setting: Setting, slot: Slot) -> Process:
         argv=argv + fill_line(f"{{engine_args}} {setting.target.args}", values),
         values=values,
         env=env,
+        suite_env=setting.target.env,
         readiness=HttpAnswer(slot.host.address, port, setting.target.ready or "/health"),
         stop=setting.target.stop,
         url=slot.url(port),

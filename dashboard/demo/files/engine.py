@@ -1,15 +1,15 @@
-"""A small inference engine. The device step is SIMULATED by a timer; output processing is real."""
+"""A small inference engine. Its device is SIMULATED by a timer; output processing is real."""
 
 import heapq
 import math
 import queue
 import random
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from perfci_device import Device
+
 VERSION = "0.4"
-DEVICE_STEP_MS = 12
 MAX_BATCH = 64
 VOCABULARY = [f" word{number}" for number in range(2048)]
 LOGITS = [random.Random(word).gauss(0, 2) for word in VOCABULARY]
@@ -43,6 +43,7 @@ class Scheduler:
 
 class Engine:
     def __init__(self) -> None:
+        self.device = Device()
         self.unprocessed: list[Request] = []
         self.scheduler = Scheduler(self.process_model_outputs)
 
@@ -61,10 +62,10 @@ class Engine:
             self.process_model_outputs()
 
     def execute_model(self, while_device_runs: Callable[[], None] | None) -> None:
-        device_done = time.monotonic() + DEVICE_STEP_MS / 1000
+        self.device.launch()
         if while_device_runs:
             while_device_runs()
-        time.sleep(max(0, device_done - time.monotonic()))
+        self.device.wait()
 
     def process_model_outputs(self) -> None:
         for request in self.unprocessed:

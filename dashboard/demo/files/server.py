@@ -34,7 +34,7 @@ def serve(engine: Engine, port: int) -> None:
                 self.wfile.write(f"data: {json.dumps({'choices': [choice]})}\n\n".encode())
             self.wfile.write(b"data: [DONE]\n\n")
 
-    print(f"{type(engine).__name__} on engine {VERSION}, port {port}. The device is simulated.")
+    print(f"{type(engine).__name__} on engine {VERSION}, port {port}")
     threading.Thread(target=engine.run, name="engine", daemon=True).start()
     Server(("127.0.0.1", port), Handler).serve_forever()
 

@@ -47,6 +47,15 @@ def _replace_the_gpu_worker(module: ModuleType) -> None:
     import_module(".vllm_v0", __package__).install(module.Worker)
 
 
+def _assume_a_gpu_host(config: ModuleType) -> None:
+    """0.6.3 finds no device by itself, and refuses a small host for swap space it never uses."""
+    is_current = hasattr(config, "VllmConfig")
+    if not is_current:
+        choose = config.DeviceConfig.__init__
+        config.DeviceConfig.__init__ = lambda self, device="cuda": choose(self, "cuda")
+        config.CacheConfig.verify_with_parallel_config = lambda self, parallel_config: None
+
+
 def _inspect_models_in_process(module: ModuleType) -> None:
     """vLLM imports itself again in a child, only to keep CUDA uninitialised. There is no CUDA."""
     vars(module)["_run_in_subprocess"] = lambda function: function()
@@ -60,6 +69,7 @@ def _hide_real_gpus(module: ModuleType) -> None:
 _Patch = Callable[[ModuleType], None]
 _BEFORE_IMPORT: dict[str, _Patch] = {"vllm": _refuse_unless_drivable}
 _AFTER_IMPORT: dict[str, _Patch] = {
+    "vllm.config": _assume_a_gpu_host,
     "vllm.worker.worker": _replace_the_gpu_worker,
     "vllm.model_executor.models.registry": _inspect_models_in_process,
     "pynvml": _hide_real_gpus,
