@@ -4,16 +4,14 @@ import math
 from collections.abc import Collection, Sequence
 from statistics import fmean
 
+from perfci.analysis.sides import sides_of
 from perfci.errors import PerfciError
+from perfci.stats.changes import LEAST_NOISE_SHARE
 from perfci.stats.failed_requests import ERROR_RATE
-from perfci.stats.paired import (
-    FEWEST_TO_TELL_WILD,
-    Estimate,
-    log_ratios,
-    trial_noise_pct,
-    with_offset,
-)
+from perfci.stats.outliers import FEWEST_TO_TELL_OUTLIERS
+from perfci.stats.readings import Reading
 from perfci.stats.resolution import expected_rounds, resolvable_pct
+from perfci.stats.samples import Sample
 from perfci.suite.model import Scenario
 from perfci.wire.base import Value
 from perfci.wire.results import Plan, Round, Trial, whole_rounds
@@ -22,6 +20,7 @@ SHOWN_ROUNDS = (5, 10, 20, 30)
 # Smaller changes than this are rarely worth an alert, however quiet the testbed.
 LEAST_ADVISED_PCT = 1.0
 _MOST_ADVISED_PCT = 99.0
+_SAME = {"head": 1, "base": -1}
 
 
 class Resolution(Value):
@@ -71,46 +70,51 @@ def calibrate(scenario: Scenario, trials: Collection[Trial]) -> Calibration:
             f"scenarios.{scenario.name}.watch: this testbed gives no noise to measure in "
             f"{', '.join(scenario.watch)}. Also watch a latency or a throughput."
         )
-    if len(rounds) < FEWEST_TO_TELL_WILD:
+    if len(rounds) < FEWEST_TO_TELL_OUTLIERS:
         raise PerfciError(
-            f"calibration needs {FEWEST_TO_TELL_WILD} whole rounds, but got {len(rounds)}. "
+            f"calibration needs {FEWEST_TO_TELL_OUTLIERS} whole rounds, but got {len(rounds)}. "
             "Ask for more rounds, or raise max_minutes."
         )
     minutes = fmean(
         sum(sum(by_arm[arm].spent_s.values()) for arm in ("base", "head")) / 60 for by_arm in rounds
     )
-    names = dict.fromkeys([*scenario.watch, *rounds[0]["head"].metrics])
     return Calibration(
         rounds=len(rounds),
         minutes_per_round=minutes,
         metrics={
-            metric: _metric_noise(scenario, metric, ratios, minutes)
-            for metric in names
-            if metric != ERROR_RATE and len(ratios := _ratios(scenario, rounds, metric)) >= 2
+            metric: _metric_noise(scenario, metric, sample, minutes)
+            for metric, sample in _samples(scenario, rounds).items()
         },
     )
 
 
-def _ratios(scenario: Scenario, rounds: Sequence[Round], metric: str) -> list[float]:
-    offset = scenario.offset_of(metric)
-    return log_ratios(
-        with_offset((by_arm["base"].metrics.get(metric) for by_arm in rounds), offset),
-        with_offset((by_arm["head"].metrics.get(metric) for by_arm in rounds), offset),
-    )
+def _samples(scenario: Scenario, rounds: Sequence[Round]) -> dict[str, Sample]:
+    """Of each metric that both sides measured twice or more, the watched ones first."""
+    sides, samples = sides_of(rounds), {}
+    for metric in dict.fromkeys([*scenario.watch, *sides["head"]]):
+        by_arm: dict[str, Sequence[Reading]] = {
+            arm: sides[arm].get(metric, ()) for arm in ("head", "base")
+        }
+        sample = Sample.of(by_arm, scenario.offset_of(metric))
+        if metric != ERROR_RATE and sample and sample.has(_SAME) and len(sample.rounds) >= 2:
+            least_noise = LEAST_NOISE_SHARE * LEAST_ADVISED_PCT / 100
+            samples[metric] = sample.without_outliers(_SAME, least_noise, None)
+    return samples
 
 
 def _metric_noise(
-    scenario: Scenario, metric: str, ratios: Sequence[float], minutes_per_round: float
+    scenario: Scenario, metric: str, sample: Sample, minutes_per_round: float
 ) -> MetricNoise:
-    noise_pct, most = trial_noise_pct(ratios), scenario.max_rounds
+    estimate = sample.estimate(_SAME)
+    noise_pct, most = estimate.trial_noise_pct, scenario.max_rounds
     # This run may have understated the noise: allow for one standard error of that.
-    cautious_pct = noise_pct * (1 + 1 / math.sqrt(2 * (len(ratios) - 1)))
-    advised = resolvable_pct(cautious_pct, max(FEWEST_TO_TELL_WILD, round(0.4 * most)), most)
+    cautious_pct = noise_pct * (1 + 1 / math.sqrt(2 * max(estimate.degrees_of_freedom, 1)))
+    advised = resolvable_pct(cautious_pct, max(FEWEST_TO_TELL_OUTLIERS, round(0.4 * most)), most)
     step = 0.5 if advised < 5 else 1.0
     return MetricNoise(
         watched=metric in scenario.watch,
         noise_pct=noise_pct,
-        wild_rounds=Estimate.robust(ratios).set_aside,
+        wild_rounds=len(sample.outliers()),
         resolves=tuple(
             Resolution(
                 rounds=rounds,

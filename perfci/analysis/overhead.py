@@ -1,74 +1,79 @@
-"""The subject against its reference: the overhead, its budget, and its change."""
+"""The subject against its reference: the overhead, and its budget."""
 
-import math
 from collections.abc import Mapping
-from statistics import fmean, median
 from typing import Literal
 
-from perfci.stats.changes import Criteria, changes_of, worse_sign
+from perfci.stats.changes import Criteria, changes_of
 from perfci.stats.failed_requests import ERROR_RATE
-from perfci.stats.paired import FEWEST_TO_TELL_WILD, UNBOUNDED, Reading, log_ratios, without_wild
-from perfci.stats.sequential import Side
+from perfci.stats.readings import worse_sign
+from perfci.stats.samples import Contrast, Sample
 from perfci.suite.model import Scenario
-from perfci.wire.results import ArmName, Change, Verdict, worst
+from perfci.wire.results import Change, Verdict, worst
+
+OVERHEAD: Contrast = {"head": 1, "head-reference": -1}
+OVERHEAD_CHANGE: Contrast = {"head": 1, "head-reference": -1, "base": -1, "base-reference": 1}
+REFERENCE_CHANGE: Contrast = {"head-reference": 1, "base-reference": -1}
 
 
 def with_overhead(
-    verdict: Verdict, scenario: Scenario, sides: Mapping[ArmName, Side], criteria: Criteria
+    verdict: Verdict, scenario: Scenario, samples: Mapping[str, Sample], criteria: Criteria
 ) -> Verdict:
-    """Add the overhead at head, and the state of its budget."""
-    subject, reference = sides["head"], sides["head-reference"]
-    ratios = {
-        metric: found
-        for metric in subject
-        if metric != ERROR_RATE
-        and (found := log_ratios(reference.get(metric, ()), subject[metric]))
-    }
-    watched = {metric: ratios[metric] for metric in scenario.watch if metric in ratios}
-    overhead = changes_of(watched, criteria)
-    # A track run has too few rounds to tell a wild one from the others, so its median stands.
-    changes_pct = {
-        metric: 100 * math.expm1(middle)
-        for metric, values in ratios.items()
-        if (
-            middle := median(values)
-            if len(values) < FEWEST_TO_TELL_WILD
-            else fmean(without_wild(values))
-        )
-        < UNBOUNDED / 2
-    }
-    if verdict.rounds >= FEWEST_TO_TELL_WILD:
-        changes_pct |= {m: c.change_pct for m, c in overhead.items() if c.change_pct is not None}
+    """Add the overhead at head, and the state of its budget, to a verdict with typical values."""
+    if "base" in verdict.typical:
+        overhead = changes_of(samples, OVERHEAD, criteria)
+    else:
+        overhead = {m: change for m, change in verdict.metrics.items() if m != ERROR_RATE}
+    changes_pct = _typical_changes_pct(verdict, scenario)
     update: dict[str, object] = {
-        "overhead": overhead,
+        "overhead": _centered_on(changes_pct, overhead),
+        # Adding zero turns -0.0 into 0.0.
         "overhead_pct": {m: worse_sign(m) * pct + 0.0 for m, pct in changes_pct.items()},
     }
-    if scenario.max_overhead_pct is not None and watched:
-        against = changes_of(watched, criteria, budget_pct=scenario.max_overhead_pct)
+    if scenario.max_overhead_pct is not None:
+        against = changes_of(samples, OVERHEAD, criteria, budget_pct=scenario.max_overhead_pct)
         breached = tuple(m for m, change in against.items() if change.outcome == "regressed")
         update |= {"budget": _budget_state(against), "breached": breached}
+    if "base" not in verdict.typical:
+        update["metrics"] = _centered_on(changes_pct, verdict.metrics)
     return verdict.model_copy(update=update)
 
 
-def _budget_state(against: Mapping[str, Change]) -> Literal["breached", "kept", "undecided"]:
+def _typical_changes_pct(verdict: Verdict, scenario: Scenario) -> dict[str, float]:
+    """Head's typical values against its reference's, in each metric's own direction."""
+    subject, reference = verdict.typical["head"], verdict.typical["head-reference"]
+    changes_pct = {}
+    for metric in subject.keys() & reference.keys() - {ERROR_RATE}:
+        ours, theirs = (side[metric] + scenario.offset_of(metric) for side in (subject, reference))
+        if ours == theirs:
+            changes_pct[metric] = 0.0
+        elif ours >= 0 and theirs > ours / 1000:
+            changes_pct[metric] = 100 * (ours / theirs - 1)
+    return {metric: changes_pct[metric] for metric in subject if metric in changes_pct}
+
+
+def _centered_on(
+    changes_pct: Mapping[str, float], changes: Mapping[str, Change]
+) -> dict[str, Change]:
+    """A track run's typical values are medians, and its estimates must agree with them."""
+
+    def centered(change: Change, pct: float) -> Change:
+        return Change(
+            change_pct=pct,
+            low_pct=None if change.low_pct is None else min(change.low_pct, pct),
+            high_pct=None if change.high_pct is None else max(change.high_pct, pct),
+            outcome=change.outcome,
+        )
+
+    return {
+        metric: centered(change, changes_pct[metric]) if metric in changes_pct else change
+        for metric, change in changes.items()
+    }
+
+
+def _budget_state(against: Mapping[str, Change]) -> Literal["breached", "kept", "undecided"] | None:
+    if not against:
+        return None
     outcome = worst(change.outcome for change in against.values())
     if outcome == "inconclusive":
         return "undecided"
     return "breached" if outcome == "regressed" else "kept"
-
-
-def overhead_ratios(sides: Mapping[ArmName, Side], criteria: Criteria) -> dict[str, list[float]]:
-    """By watched metric, each round's log of (head / its reference) / (base / its reference)."""
-
-    def overheads(subject: ArmName, reference: ArmName, metric: str) -> list[Reading]:
-        pairs = zip(sides[subject].get(metric, ()), sides[reference].get(metric, ()), strict=False)
-        return [ours / theirs if ours is not None and theirs else None for ours, theirs in pairs]
-
-    ratios = {
-        metric: log_ratios(
-            overheads("base", "base-reference", metric), overheads("head", "head-reference", metric)
-        )
-        for metric in criteria.min_effect_pct
-        if metric != ERROR_RATE
-    }
-    return {metric: values for metric, values in ratios.items() if values}

@@ -3,17 +3,15 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from statistics import fmean, median
 
-from perfci.analysis.overhead import overhead_ratios, with_overhead
-from perfci.stats.changes import Criteria, changes_of, worse_sign
+from perfci.analysis import circumstances
+from perfci.analysis.overhead import OVERHEAD_CHANGE, REFERENCE_CHANGE, with_overhead
+from perfci.analysis.sides import medians, sides_of
+from perfci.stats.changes import Criteria, changes_of
 from perfci.stats.failed_requests import ERROR_RATE
-from perfci.stats.paired import (
-    log_ratios,
-    trial_noise_pct,
-    with_offset,
-)
-from perfci.stats.sequential import Side, compare_sides
+from perfci.stats.readings import Side, worse_sign
+from perfci.stats.samples import Sample
+from perfci.stats.sequential import compare_sides
 from perfci.suite.model import Scenario
 from perfci.wire.results import (
     ArmName,
@@ -30,11 +28,23 @@ from perfci.wire.results import (
 # After a regression is shown, this many more rounds may go to large changes that are still open,
 # so that a gain is told beside the loss.
 EXTRA_ROUNDS = 2
+# What is judged in place of a metric that grows or shrinks with the length of the answers.
+_PER_TOKEN = {
+    **{f"e2e_{each}_ms": f"tpot_{each}_ms" for each in ("mean", "p50", "p90", "p99")},
+    "requests_per_s": "output_tokens_per_s",
+    "goodput_per_s": "output_tokens_per_s",
+}
 
 
 def verdict_of(plan: Plan, trials: Collection[Trial]) -> Verdict:
     """Judge the whole rounds so far. What is still open is "inconclusive"."""
-    return _judged(plan, whole_rounds(trials))[0]
+    verdict, is_open = _judged(plan, whole_rounds(trials))
+    verdict = verdict.model_copy(update={"void_rounds": circumstances.void_rounds(trials)})
+    busy_rounds = len({trial.round for trial in trials if trial.host_busy})
+    ran_out_of_time = is_open and busy_rounds > verdict.rounds
+    if ran_out_of_time or circumstances.is_host_too_busy(trials):
+        return _undecided(verdict).model_copy(update={"host_too_busy": True})
+    return verdict
 
 
 def wants_another_round(plan: Plan, trials: Collection[Trial]) -> bool:
@@ -49,8 +59,10 @@ def wants_another_round(plan: Plan, trials: Collection[Trial]) -> bool:
         return True
     if verdict.outcome != "regressed":
         return is_open
+    # A simulated device cannot tell how large a gain is, so none is worth waiting for.
     return (
-        _has_large_open_change(plan.scenario, verdict)
+        plan.scenario.device != "simulated"
+        and _has_large_open_change(plan.scenario, verdict)
         and _judged(plan, rounds[:-EXTRA_ROUNDS])[0].outcome != "regressed"
     )
 
@@ -90,88 +102,98 @@ def _judged(plan: Plan, rounds: Sequence[Round]) -> tuple[Verdict, bool]:
     """The verdict, and whether more rounds could settle something in it."""
     if not rounds:
         return Verdict(outcome="inconclusive", rounds=0), True
-    measured = {arm: _side_of(rounds, arm) for arm in rounds[0]}
-    sides = {arm: _with_offsets(plan.scenario, side) for arm, side in measured.items()}
-    verdict = Verdict(
-        outcome="inconclusive",
-        rounds=len(rounds),
-        typical={arm: _typical(side) for arm, side in measured.items()},
-    )
-    other: ArmName = "base" if "base" in sides else "head-reference"
-    if other not in sides:
-        return verdict, False
-    criteria = _criteria(plan)
-    if "head-reference" in sides:
-        verdict = with_overhead(verdict, plan.scenario, sides, criteria)
-    two_references = "base-reference" in sides
-    if two_references:
+    sides = sides_of(rounds)
+    base: ArmName = "base" if "base" in sides else "head-reference"
+    if base not in sides:
+        return Verdict(
+            outcome="inconclusive", rounds=len(rounds), typical=_typical(sides, {})
+        ), False
+    output_tokens = circumstances.unequal_output_tokens(rounds)
+    criteria = _criteria(plan, lengths_differ=bool(output_tokens))
+    if "base-reference" in sides:
         criteria = replace(criteria, tests=2 * criteria.tests)
-    judgement = compare_sides(sides[other], sides["head"], criteria)
-    is_open = judgement.outcome == "continue"
+    judgement = compare_sides(dict(sides.items()), base, "head", criteria)
+    samples = judgement.samples
+    overhead_change = changes_of(samples, OVERHEAD_CHANGE, criteria)
+    # The overhead also shrinks when the reference gets slower, which is no gain.
     outcomes: list[Outcome] = [
-        "inconclusive" if judgement.outcome == "continue" else judgement.outcome
+        c.outcome for c in overhead_change.values() if c.outcome != "improved"
     ]
-    update: dict[str, object] = {
-        "metrics": judgement.metrics,
-        "unmeasured": judgement.unmeasured,
-        "noise_pct": _noise_pct(sides[other], sides["head"], plan.scenario.watch),
-    }
-    if two_references:
-        overhead_change = changes_of(overhead_ratios(sides, criteria), criteria, arms=4)
-        references = compare_sides(sides["base-reference"], sides["head-reference"], criteria)
-        # The overhead also shrinks when the reference gets slower, which is no gain.
-        outcomes += [c.outcome for c in overhead_change.values() if c.outcome != "improved"]
-        is_open |= any(change.outcome == "inconclusive" for change in overhead_change.values())
-        update |= {"overhead_change": overhead_change, "reference_change": references.metrics}
-    if other == "head-reference":
-        update["overhead"] = {m: c for m, c in judgement.metrics.items() if m != ERROR_RATE}
-    return verdict.model_copy(update={**update, "outcome": worst(outcomes)}), is_open
+    is_open = judgement.outcome == "continue" or "inconclusive" in outcomes
+    outcomes.append("inconclusive" if judgement.outcome == "continue" else judgement.outcome)
+    replaced = [metric for metric in plan.scenario.watch if metric not in criteria.min_effect_pct]
+    verdict = Verdict(
+        outcome=worst(outcomes),
+        rounds=len(rounds),
+        metrics=judgement.metrics,
+        overhead_change=overhead_change,
+        reference_change=changes_of(samples, REFERENCE_CHANGE, criteria),
+        unmeasured=(*judgement.unmeasured, *replaced),
+        noise_pct=_noise_pct(samples, base),
+        # A track run has too few rounds to tell an outlier, so its point is a median.
+        typical=_typical(sides, {} if plan.kind == "track" else samples),
+        outlier_rounds={
+            metric: tuple(rounds[index]["head"].round for index in indices)
+            for metric, indices in judgement.outlier_rounds.items()
+        },
+        slow_launches=judgement.slow_launches,
+        answers_differ=circumstances.answers_differ(rounds, base),
+        output_tokens=output_tokens,
+        changed_packages=circumstances.changed_packages(rounds[0]),
+    )
+    if "head-reference" in sides:
+        verdict = with_overhead(verdict, plan.scenario, samples, criteria)
+    return verdict, is_open
 
 
-def _criteria(plan: Plan) -> Criteria:
+def _criteria(plan: Plan, *, lengths_differ: bool) -> Criteria:
     scenario = plan.scenario
+    judged = list(scenario.watch)
+    if lengths_differ:
+        judged = [_PER_TOKEN.get(metric, metric) for metric in judged]
     return Criteria(
-        min_effect_pct={metric: scenario.min_effect_pct_of(metric) for metric in scenario.watch},
+        min_effect_pct={metric: scenario.min_effect_pct_of(metric) for metric in judged},
         max_rounds=scenario.max_rounds if plan.kind == "compare" else scenario.track_rounds,
+        tests=len(set(judged) - {ERROR_RATE}),
         known_noise_pct=plan.known_noise_pct,
-        tests=len(set(scenario.watch) - {ERROR_RATE}),
+        known_outlier_pct=plan.known_outlier_pct,
+        offsets={metric: scenario.offset_of(metric) for metric in judged},
     )
 
 
-def _side_of(rounds: Sequence[Round], arm: ArmName) -> Side:
-    readings = [_readings(by_arm[arm]) for by_arm in rounds]
-    metrics = dict.fromkeys(metric for reading in readings for metric in reading)
-    return {metric: [reading.get(metric) for reading in readings] for metric in metrics}
-
-
-def _with_offsets(scenario: Scenario, side: Side) -> Side:
+def _typical(
+    sides: Mapping[ArmName, Side], samples: Mapping[str, Sample]
+) -> dict[ArmName, dict[str, float]]:
+    """Those of a judged metric are the very values whose ratio is its change."""
     return {
-        metric: with_offset(values, scenario.offset_of(metric)) for metric, values in side.items()
+        arm: medians(side)
+        | {m: each.typical(arm) for m, each in samples.items() if arm in each.logs}
+        for arm, side in sides.items()
     }
 
 
-def _readings(trial: Trial) -> Mapping[str, float]:
-    requests = trial.completed + trial.failed
-    if ERROR_RATE in trial.metrics or not requests:
-        return trial.metrics
-    return {**trial.metrics, ERROR_RATE: 100 * trial.failed / requests}
-
-
-def _typical(side: Side) -> dict[str, float]:
+def _noise_pct(samples: Mapping[str, Sample], base: ArmName) -> dict[str, float]:
+    contrast = {"head": 1, base: -1}
     return {
-        # The median of a rate that is mostly zero would hide every failure.
-        metric: (fmean if metric == ERROR_RATE else median)([v for v in values if v is not None])
-        for metric, values in side.items()
+        metric: sample.estimate(contrast).trial_noise_pct
+        for metric, sample in samples.items()
+        if sample.has(contrast) and len(sample.rounds) >= 2
     }
 
 
-def _noise_pct(base: Side, head: Side, metrics: Sequence[str]) -> dict[str, float]:
-    return {
-        metric: trial_noise_pct(ratios)
-        for metric in metrics
-        if metric != ERROR_RATE
-        and len(ratios := log_ratios(base.get(metric, ()), head.get(metric, ()))) >= 2
+def _undecided(verdict: Verdict) -> Verdict:
+    """The same figures, with no conclusion drawn from them."""
+    update: dict[str, object] = {
+        field: {
+            metric: change.model_copy(update={"outcome": "inconclusive"})
+            for metric, change in getattr(verdict, field).items()
+        }
+        for field in ("metrics", "overhead", "overhead_change", "reference_change")
     }
+    update |= {"outcome": "inconclusive", "slow_launches": {}, "breached": ()}
+    if verdict.budget:
+        update["budget"] = "undecided"
+    return verdict.model_copy(update=update)
 
 
 def _has_large_open_change(scenario: Scenario, verdict: Verdict) -> bool:

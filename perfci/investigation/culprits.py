@@ -6,7 +6,7 @@ from perfci.investigation.bisection import Span, narrow
 from perfci.investigation.model import Finding
 from perfci.investigation.replay import Broken, Comparison, Replay, Stuck
 from perfci.investigation.signals import Signal, clearest, shown, signals_of
-from perfci.stats.paired import FEWEST_TO_TELL_WILD
+from perfci.stats.outliers import FEWEST_TO_TELL_OUTLIERS
 from perfci.wire.results import Outcome, Verdict
 
 # How often a search starts over after its suspect was cleared.
@@ -151,5 +151,5 @@ def _search_the_rest(replay: Replay, sides: Sequence[Span], whole: Verdict, step
 def _look(replay: Replay, side: Span) -> Verdict:
     base, head = (replay.commits[end] for end in side)
     purpose = f"Looking for the rest of the change between {base[:7]} and {head[:7]}."
-    rounds = min(FEWEST_TO_TELL_WILD, replay.scenario.max_rounds)
+    rounds = min(FEWEST_TO_TELL_OUTLIERS, replay.scenario.max_rounds)
     return replay.compare(base, head, purpose, max_rounds=rounds).verdict

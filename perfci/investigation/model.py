@@ -26,6 +26,10 @@ class Question(Value):
     of_budget: bool = False
     # For a recovery: the metrics that got worse. Empty means all that are watched.
     metrics: tuple[str, ...] = ()
+    # By commit and metric: the subject's points, where history has them.
+    levels: dict[str, dict[str, float]] = {}
+    # Like `template`, of the simulated scenario that stands for its scenario.
+    stand_in: Plan | None = None
 
 
 class FinishedRun(NamedTuple):
@@ -43,6 +47,9 @@ class Finding(Value):
     bad: str
     # `bad`, where it was confirmed against its own parent.
     culprit: str | None = None
+    # "name==version": the pin of `bad` that brought the change, and that package's version before.
+    package: str | None = None
+    package_before: str | None = None
     # The commits just before `bad` could not run.
     first_measurable: bool = False
     # The compare run that confirmed it.

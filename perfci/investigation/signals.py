@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from perfci.investigation.replay import Replay
-from perfci.stats.changes import worse_sign
 from perfci.stats.failed_requests import ERROR_RATE
-from perfci.stats.paired import UNBOUNDED
+from perfci.stats.readings import UNBOUNDED, worse_sign
 from perfci.wire.results import Outcome, Verdict
 
 

@@ -1,24 +1,33 @@
-"""From paired rounds to each metric's change, interval and outcome."""
+"""From a run's rounds to each metric's change, interval and outcome."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from statistics import fmean
 
-from perfci.metrics import METRICS
-from perfci.stats.boundary import due_round
-from perfci.stats.paired import UNBOUNDED, Estimate, is_lopsided, within_known_noise, without_wild
+from perfci.stats.estimates import Estimate
+from perfci.stats.readings import UNBOUNDED
+from perfci.stats.readings import worse_sign as worse_sign
+from perfci.stats.samples import Contrast, Sample
+from perfci.stats.spending import FIRST_LOOK, USUAL_HORIZON, Spending
 from perfci.wire.results import Change, Outcome
 
-# Aimed at for runs with no change, and shared among all that a run tests. Setting wild rounds
-# aside adds about half as much again, which leaves the rate under 1%.
-FALSE_ALARM_RATE = 0.0055
+# For runs with no change, shared among all that a run tests. Estimating the noise and leaving
+# out outliers add to it, and the result stays under 1%.
+FALSE_ALARM_RATE = 0.007
+ALARM_SPENDING_POWER = 1.3
 # The chance that an interval, at some look, wrongly rules out a change on one side. "Unchanged"
-# needs every metric to agree, so this one is not shared.
-MISS_RATE = 0.05
-# How many rounds' worth of trust known noise gets. An alarm must survive history that understates
-# the noise by half, which shows sooner with more metrics: this is by their number, from one.
+# needs every metric to agree, so it is not shared. Most is kept for the late looks, which only a
+# noisy testbed reaches, and a run that may not reach them has the smaller rate.
+MISS_RATE, SHORT_RUN_MISS_RATE = 0.1, 0.05
+MISS_SPENDING_POWER = 2
+# The degrees of freedom that known noise counts for. An alarm must survive history that
+# understates the noise by half, which shows sooner with more metrics: this is by their number.
 TRUST_TO_ALARM = (2, 5, 9, 12)
 TRUST_TO_RULE_OUT = 40
+# With known noise, most alpha is spent by the round where min_effect is so many standard errors.
+STANDARD_ERRORS_AT_HORIZON = 5.0
+SHORTEST_HORIZON = 6
 # Known noise is dropped by a run that shows less than this share of its variance.
 QUIETER_SHARE = 0.3
 # Values that repeat exactly, such as rounded ones, still get this share of min_effect as noise.
@@ -27,95 +36,141 @@ LEAST_NOISE_SHARE = 0.1
 UNKNOWN = Change(change_pct=None, low_pct=None, high_pct=None, outcome="inconclusive")
 
 
-def worse_sign(metric: str) -> int:
-    """+1 where higher is worse, which is taken for granted of a metric that perfci lacks."""
-    return 1 if metric not in METRICS or METRICS[metric].higher_is_worse else -1
-
-
 @dataclass(frozen=True, slots=True)
 class Criteria:
     min_effect_pct: Mapping[str, float]
     max_rounds: int
-    # One trial's relative standard deviation, where it is known.
-    known_noise_pct: Mapping[str, float]
     # How many differences share the false-alarm rate.
     tests: int
+    # From history: one trial's relative standard deviation, and the share of outliers.
+    known_noise_pct: Mapping[str, float] = field(default_factory=dict)
+    known_outlier_pct: Mapping[str, float] = field(default_factory=dict)
+    # See Scenario.offset_of.
+    offsets: Mapping[str, float] = field(default_factory=dict)
+
+    def known_noise(self, metric: str) -> float | None:
+        noise_pct = self.known_noise_pct.get(metric) or 0
+        return noise_pct / 100 if 1e-6 < noise_pct < 1e6 else None
+
+    def known_outlier_share(self, metric: str) -> float | None:
+        outlier_pct = self.known_outlier_pct.get(metric)
+        return outlier_pct / 100 if outlier_pct is not None and 0 <= outlier_pct <= 100 else None
+
+    def least_noise(self, metric: str) -> float:
+        """Of one round's difference."""
+        return LEAST_NOISE_SHARE * self.min_effect_pct[metric] / 100
+
+
+@dataclass(frozen=True, slots=True)
+class Margins:
+    """How far the truth may lie from an estimate, as log ratios."""
+
+    to_alarm: float
+    to_rule_out: float
 
 
 def changes_of(
-    log_ratios: Mapping[str, Sequence[float]],
+    samples: Mapping[str, Sample],
+    contrast: Contrast,
     criteria: Criteria,
     *,
-    arms: int = 2,
     budget_pct: float | None = None,
 ) -> dict[str, Change]:
-    """Judge log ratios made of `arms` trials each.
+    """Of the judged metrics that every arm of the contrast measured.
 
     With a budget, "regressed" means over it and "unchanged" within it.
     """
-    known = {
-        metric: arms * (noise_pct / 100) ** 2
-        for metric, noise_pct in criteria.known_noise_pct.items()
-        if log_ratios.get(metric) and 1e-6 < (noise_pct or 0) < 1e6
-    }
     estimates = {
-        metric: _estimate(ratios, known.get(metric), _least_noise(metric, criteria))
-        for metric, ratios in log_ratios.items()
-        if ratios
+        metric: samples[metric].estimate(contrast)
+        for metric in criteria.min_effect_pct
+        if metric in samples and samples[metric].has(contrast)
+    }
+    known = {
+        metric: len(contrast) * noise**2
+        for metric in estimates
+        if (noise := criteria.known_noise(metric))
     }
     # A machine that is noisier today than in its history shows it in every metric.
-    excess = sum(estimates[metric].variance / known[metric] for metric in known) / (len(known) or 1)
-    changes = dict.fromkeys(log_ratios, UNKNOWN)
+    excess = fmean([estimates[metric].variance / known[metric] for metric in known] or [1])
+    changes = {}
     for metric, estimate in estimates.items():
-        wary = trusting = estimate
-        outgrown = excess < QUIETER_SHARE and estimate.freedom >= 4
-        if (variance := known.get(metric)) and not outgrown:
-            min_effect = criteria.min_effect_pct[metric] / 100
-            due = due_round(math.sqrt(variance), min_effect, criteria.max_rounds)
-            # The power makes up for the runs in which the excess shows as less than it is.
-            wary = estimate.knowing(
-                variance * max(1, excess) ** 1.5, TRUST_TO_ALARM[: len(known)][-1], due
-            )
-            trusting = estimate.knowing(variance * max(1, excess / 1.5), TRUST_TO_RULE_OUT, due)
-        changes[metric] = _change(metric, wary, trusting, criteria, budget_pct)
+        is_quieter = excess < QUIETER_SHARE and estimate.look > 4
+        if metric in known and not is_quieter:
+            margins = _known_margins(metric, estimate, criteria, known, excess)
+        else:
+            margins = _own_margins(metric, estimate, criteria)
+        if _could_all_be_outliers(metric, estimate.look, criteria):
+            margins = replace(margins, to_alarm=math.inf)
+        changes[metric] = _change(metric, estimate.mean, margins, criteria, budget_pct)
     return changes
 
 
-def _estimate(ratios: Sequence[float], variance: float | None, least_noise: float) -> Estimate:
-    near = within_known_noise(ratios, max(math.sqrt(variance), least_noise)) if variance else ratios
-    kept = without_wild(near, least_noise)
-    if is_lopsided(ratios, kept):
-        return Estimate.of(ratios)
-    return Estimate.of(kept, set_aside=len(near) - len(kept))
+def alarm_spending(max_rounds: int, tests: int) -> Spending:
+    return Spending(FALSE_ALARM_RATE / tests, ALARM_SPENDING_POWER, max_rounds)
 
 
-def _least_noise(metric: str, criteria: Criteria) -> float:
-    return LEAST_NOISE_SHARE * criteria.min_effect_pct[metric] / 100
+def miss_spending(max_rounds: int) -> Spending:
+    rate = max(MISS_RATE * min(max_rounds / USUAL_HORIZON, 1), SHORT_RUN_MISS_RATE)
+    return Spending(rate, MISS_SPENDING_POWER, max_rounds)
+
+
+def percent(log_ratio: float) -> float:
+    return math.expm1(log_ratio) * 100 if log_ratio < 0.99 * UNBOUNDED else math.inf
+
+
+def _own_margins(metric: str, estimate: Estimate, criteria: Criteria) -> Margins:
+    least_noise = criteria.least_noise(metric)
+    return Margins(
+        estimate.margin(alarm_spending(criteria.max_rounds, criteria.tests), least_noise),
+        estimate.margin(miss_spending(criteria.max_rounds), least_noise),
+    )
+
+
+def _known_margins(
+    metric: str, estimate: Estimate, criteria: Criteria, known: Mapping[str, float], excess: float
+) -> Margins:
+    """`known` holds variances, and `excess` is how many times those the run itself shows."""
+    variance, least_noise = known[metric], criteria.least_noise(metric)
+    # It depends on nothing that the run sees, so the error rates hold.
+    min_effect = criteria.min_effect_pct[metric] / 100
+    root = min(STANDARD_ERRORS_AT_HORIZON * math.sqrt(variance) / min_effect, USUAL_HORIZON)
+    horizon = min(max(round(root**2), SHORTEST_HORIZON), USUAL_HORIZON)
+    # The measured excess is itself noisy, so an alarm allows for more of it: its 1.5th power.
+    trust = TRUST_TO_ALARM[: len(known)][-1]
+    wary = estimate.pooled_with(variance * max(1, excess) ** 1.5, trust)
+    trusting = estimate.pooled_with(variance * max(1, excess / 1.5), TRUST_TO_RULE_OUT)
+    to_alarm = alarm_spending(criteria.max_rounds, criteria.tests)
+    to_rule_out = miss_spending(criteria.max_rounds)
+    if horizon < min(criteria.max_rounds, USUAL_HORIZON):
+        to_rule_out = replace(to_rule_out, alpha=SHORT_RUN_MISS_RATE)
+    sooner = {"horizon": horizon, "first_look": FIRST_LOOK - 1}
+    return Margins(
+        wary.margin(replace(to_alarm, **sooner), least_noise),
+        trusting.margin(replace(to_rule_out, **sooner), least_noise),
+    )
+
+
+def _could_all_be_outliers(metric: str, rounds: int, criteria: Criteria) -> bool:
+    """Whether chance might well give one side an outlier in every round, and the other none."""
+    share = criteria.known_outlier_share(metric) or 0.0
+    return (share * (1 - share)) ** rounds > FALSE_ALARM_RATE
 
 
 def _change(
-    metric: str,
-    wary: Estimate,
-    trusting: Estimate,
-    criteria: Criteria,
-    budget_pct: float | None,
+    metric: str, mean: float, margins: Margins, criteria: Criteria, budget_pct: float | None
 ) -> Change:
-    sign, least_noise = worse_sign(metric), _least_noise(metric, criteria)
-    to_alarm = wary.margin(FALSE_ALARM_RATE / criteria.tests, criteria.max_rounds, least_noise)
-    to_rule_out = trusting.margin(MISS_RATE, criteria.max_rounds, least_noise)
-    allowed_pct = budget_pct or 0.0
-    null_pct = sign * allowed_pct
-    mean = _percent(wary.mean)
+    sign, allowed_pct = worse_sign(metric), budget_pct or 0.0
+    null_pct, mean_pct = sign * allowed_pct, percent(mean)
     # The interval lets go of the null only on the stricter evidence that an alarm takes.
-    low = min(_percent(wary.mean - to_rule_out), max(null_pct, _percent(wary.mean - to_alarm)))
-    high = max(_percent(wary.mean + to_rule_out), min(null_pct, _percent(wary.mean + to_alarm)))
+    low = min(percent(mean - margins.to_rule_out), max(null_pct, percent(mean - margins.to_alarm)))
+    high = max(percent(mean + margins.to_rule_out), min(null_pct, percent(mean + margins.to_alarm)))
     least, most = sorted((sign * low - allowed_pct, sign * high - allowed_pct))
-    worsening, min_effect_pct = sign * mean - allowed_pct, criteria.min_effect_pct[metric]
+    worsening, min_effect_pct = sign * mean_pct - allowed_pct, criteria.min_effect_pct[metric]
     rule = _outcome if budget_pct is None else _budget_outcome
-    bounded = to_rule_out < math.inf
+    is_bounded = margins.to_rule_out < math.inf
     return Change(
-        change_pct=mean if mean < math.inf else None,
-        low_pct=low if bounded and low < math.inf else None,
+        change_pct=mean_pct if mean_pct < math.inf else None,
+        low_pct=low if is_bounded and low < math.inf else None,
         high_pct=high if high < math.inf else None,
         outcome=rule(least, worsening, most, min_effect_pct),
     )
@@ -135,7 +190,3 @@ def _budget_outcome(least: float, excess: float, most: float, min_effect_pct: fl
     if least > 0:
         return "regressed"
     return "unchanged" if excess <= 0 and most < min_effect_pct else "inconclusive"
-
-
-def _percent(log_ratio: float) -> float:
-    return math.expm1(log_ratio) * 100 if log_ratio < 0.99 * UNBOUNDED else math.inf

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from perfci.stats.boundary import FIRST_LOOK
-from perfci.stats.paired import Estimate, Reading
+from perfci.stats.estimates import Estimate
+from perfci.stats.readings import Reading
+from perfci.stats.spending import FIRST_LOOK, Spending
 from perfci.wire.results import Change, Outcome
 
 ERROR_RATE = "error_rate_pct"
@@ -32,8 +33,8 @@ def failure_change(
         return None
     if not any(map(any, pairs)):
         return Change(change_pct=0, low_pct=0, high_pct=0, outcome="unchanged")
-    estimate = Estimate.of([after - before for before, after in pairs])
-    margin = estimate.margin(FALSE_ALARM_RATE, max_rounds, LEAST_NOISE_POINTS)
+    estimate = Estimate.paired([after - before for before, after in pairs], len(pairs))
+    margin = estimate.margin(Spending(FALSE_ALARM_RATE, 1, max_rounds), LEAST_NOISE_POINTS)
     low, high = max(estimate.mean - margin, -100.0), min(estimate.mean + margin, 100.0)
     outcome: Outcome = "unchanged"
     if low > 0 or (estimate.mean > 0 and _fails_more_often(pairs, max_rounds)):

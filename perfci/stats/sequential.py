@@ -2,21 +2,22 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from perfci.errors import BadInput
-from perfci.stats.boundary import FIRST_LOOK
-from perfci.stats.changes import Criteria, changes_of
+from perfci.metrics import STEP_GAP
+from perfci.stats.changes import UNKNOWN, Criteria
+from perfci.stats.comparison import compare_arms
 from perfci.stats.failed_requests import ERROR_RATE, failure_change
-from perfci.stats.paired import Reading, is_measured, log_ratios
-from perfci.suite.model import DEFAULT_MIN_EFFECT_PCT
-from perfci.wire.results import Change, Outcome, worst
+from perfci.stats.readings import Reading, Side, is_measured
+from perfci.stats.samples import Sample
+from perfci.stats.spending import FIRST_LOOK
+from perfci.suite.model import DEFAULT_MIN_EFFECT_PCT, Scenario
+from perfci.wire.results import Change, Outcome, SlowLaunches, worst
 
 MOST_ROUNDS = 100_000
-
-# Each metric's value in each round.
-Side = Mapping[str, Sequence[Reading]]
+_DEFAULT_STEP_MS: float = Scenario.model_fields["step_ms"].default
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +27,17 @@ class Judgement:
     metrics: dict[str, Change]
     # Measured by neither side, so the outcome says nothing of them.
     unmeasured: tuple[str, ...] = ()
+    slow_launches: dict[str, SlowLaunches] = field(default_factory=dict)
+    samples: dict[str, Sample] = field(default_factory=dict, repr=False)
+
+    @property
+    def outlier_rounds(self) -> dict[str, tuple[int, ...]]:
+        """By metric: the rounds, from 0, of which a trial is left out."""
+        return {
+            metric: tuple(sample.rounds[index] for index in sample.outliers())
+            for metric, sample in self.samples.items()
+            if sample.outliers()
+        }
 
 
 def judge(
@@ -34,81 +46,101 @@ def judge(
     min_effect_pct: float | Mapping[str, float] = DEFAULT_MIN_EFFECT_PCT,
     max_rounds: int = 30,
     known_noise_pct: Mapping[str, float] | None = None,
+    known_outlier_pct: Mapping[str, float] | None = None,
+    step_ms: float = _DEFAULT_STEP_MS,
 ) -> Judgement:
     """Judge all rounds so far. The error rates hold for a call after every round.
 
     `base` and `head` map metrics to one value per round, None where it was not measured.
-    `min_effect_pct` may map metrics, and "default", to values. `known_noise_pct` is one trial's
-    relative standard deviation, for the metrics whose history knows it.
+    `min_effect_pct` may map metrics, and "default", to values. For the metrics whose history knows
+    them, `known_noise_pct` is one trial's relative standard deviation and `known_outlier_pct` the
+    share of trials that are outliers. Percentages of `step_gap_ms` are of `step_ms` plus the gap.
     """
     if not (hasattr(max_rounds, "__float__") and 1 <= max_rounds <= MOST_ROUNDS):
         raise BadInput(f"max_rounds must be from 1 to {MOST_ROUNDS}, not {max_rounds!r}.")
+    if not (hasattr(step_ms, "__float__") and 0 < step_ms < math.inf):
+        raise BadInput(f"step_ms must be a number above zero, not {step_ms!r}.")
     before, after = _side("base", base), _side("head", head)
     min_effects = {metric: _min_effect(metric, min_effect_pct) for metric in before | after}
     if not min_effects:
         raise BadInput("base and head hold no metric. Map each metric to one value per round.")
-    if not isinstance(known_noise_pct or {}, Mapping):
-        raise BadInput(f"known_noise_pct must map metrics to numbers, not be {known_noise_pct!r}.")
-    tests = sum(metric != ERROR_RATE for metric in min_effects)
-    criteria = Criteria(min_effects, int(max_rounds), known_noise_pct or {}, tests)
-    return compare_sides(before, after, criteria)
+    criteria = Criteria(
+        min_effects,
+        int(max_rounds),
+        tests=sum(metric != ERROR_RATE for metric in min_effects),
+        known_noise_pct=_known("known_noise_pct", known_noise_pct),
+        known_outlier_pct=_known("known_outlier_pct", known_outlier_pct),
+        offsets={STEP_GAP: step_ms},
+    )
+    return compare_sides({"head": after, "base": before}, "base", "head", criteria)
 
 
-def compare_sides(base: Side, head: Side, criteria: Criteria) -> Judgement:
+def compare_sides(sides: Mapping[str, Side], base: str, head: str, criteria: Criteria) -> Judgement:
     """Judge the metrics that `criteria` names, and failed requests whether named or not."""
-    rounds = min(max(map(len, side.values()), default=0) for side in (base, head))
-    ratios = {
-        metric: log_ratios(base.get(metric, ()), head.get(metric, ()))
-        for metric in criteria.min_effect_pct
+    before, after = sides[base], sides[head]
+    rounds = min(max(map(len, side.values()), default=0) for side in (before, after))
+    measured = {
+        metric: min_effect_pct
+        for metric, min_effect_pct in criteria.min_effect_pct.items()
         if metric != ERROR_RATE
-        and (is_measured(base.get(metric, ())) or is_measured(head.get(metric, ())))
+        and any(map(is_measured, [*before.get(metric, ()), *after.get(metric, ())]))
     }
-    changes = changes_of(ratios, criteria)
-    if ERROR_RATE in base and ERROR_RATE in head:
-        changes = _with_failures(changes, base, head, criteria)
-    unmeasured = tuple(metric for metric in criteria.min_effect_pct if metric not in changes)
-    return Judgement(_outcome(changes, ratios, rounds, criteria), rounds, changes, unmeasured)
-
-
-def _outcome(
-    changes: Mapping[str, Change], ratios: Side, rounds: int, criteria: Criteria
-) -> Outcome | Literal["continue"]:
-    judged = bool(ratios) or criteria.tests == 0
-    outcome = worst([*(c.outcome for c in changes.values()), "unchanged" if judged else "failed"])
-    if not changes:
-        outcome = "failed"
-    if outcome == "regressed" or rounds >= criteria.max_rounds:
-        return outcome
+    by_ratio = replace(criteria, min_effect_pct=measured)
+    compared = compare_arms(sides, {head: 1, base: -1}, by_ratio)
+    changes = dict.fromkeys(measured, UNKNOWN) | compared.changes
+    if ERROR_RATE in before and ERROR_RATE in after:
+        changes = _without_unfair_gains(changes, before, after, by_ratio)
+        failures = failure_change(before[ERROR_RATE], after[ERROR_RATE], criteria.max_rounds)
+        some_failed = any([*before[ERROR_RATE], *after[ERROR_RATE]])
+        if failures and (some_failed or ERROR_RATE in criteria.min_effect_pct):
+            changes[ERROR_RATE] = failures
+    outcomes: list[Outcome] = [change.outcome for change in changes.values()]
+    if criteria.tests and not measured:
+        outcomes.append("failed")
     # More rounds cannot settle a metric that one side does not measure.
-    still_open = any(
-        change.outcome == "inconclusive" and (metric == ERROR_RATE or ratios[metric])
+    is_open = rounds < FIRST_LOOK or any(
+        change.outcome == "inconclusive" and (metric == ERROR_RATE or metric in compared.changes)
         for metric, change in changes.items()
     )
-    return "continue" if still_open or rounds < FIRST_LOOK else outcome
+    outcome = worst(outcomes)
+    goes_on = is_open and outcome != "regressed" and rounds < criteria.max_rounds
+    return Judgement(
+        outcome="continue" if goes_on else outcome,
+        rounds=rounds,
+        metrics=changes,
+        unmeasured=tuple(metric for metric in criteria.min_effect_pct if metric not in changes),
+        slow_launches=compared.slow_launches,
+        samples=compared.samples,
+    )
 
 
-def _with_failures(
+def _without_unfair_gains(
     changes: dict[str, Change], base: Side, head: Side, criteria: Criteria
 ) -> dict[str, Change]:
-    failures = failure_change(base[ERROR_RATE], head[ERROR_RATE], criteria.max_rounds)
-    pairs = list(zip(base[ERROR_RATE], head[ERROR_RATE], strict=False))
-    # A server that sheds requests serves the rest sooner, so such rounds are no proof of a gain.
-    shed = {turn for turn, (before, after) in enumerate(pairs) if (after or 0) > (before or 0)}
+    """A server that sheds requests serves the rest sooner: such rounds are no proof of a gain."""
+    pairs = zip(base[ERROR_RATE], head[ERROR_RATE], strict=False)
+    shed = {index for index, (before, after) in enumerate(pairs) if (after or 0) > (before or 0)}
     gains = [metric for metric, change in changes.items() if change.outcome == "improved"]
-    if shed and gains:
-        fair = {
-            metric: log_ratios(
-                base[metric], [None if turn in shed else v for turn, v in enumerate(head[metric])]
-            )
-            for metric in gains
-        }
-        changes = changes | {
-            metric: changes[metric].model_copy(update={"outcome": "inconclusive"})
-            for metric, change in changes_of(fair, criteria).items()
-            if change.outcome != "improved"
-        }
-    worth_showing = ERROR_RATE in criteria.min_effect_pct or any(any(pair) for pair in pairs)
-    return changes | {ERROR_RATE: failures} if failures and worth_showing else changes
+    if not (shed and gains):
+        return changes
+    fair = {metric: _blanked(head[metric], shed) for metric in gains}
+    again = compare_arms({"head": fair, "base": base}, {"head": 1, "base": -1}, criteria).changes
+    return changes | {
+        metric: changes[metric].model_copy(update={"outcome": "inconclusive"})
+        for metric in gains
+        if again.get(metric, UNKNOWN).outcome != "improved"
+    }
+
+
+def _blanked(readings: Sequence[Reading], rounds: set[int]) -> list[Reading]:
+    return [None if index in rounds else reading for index, reading in enumerate(readings)]
+
+
+def _known(name: str, by_metric: Mapping[str, float] | None) -> dict[str, float]:
+    try:
+        return {metric: float(pct) for metric, pct in (by_metric or {}).items() if pct is not None}
+    except (AttributeError, TypeError, ValueError, OverflowError) as error:
+        raise BadInput(f"{name} must map metrics to numbers, not be {by_metric!r}.") from error
 
 
 def _side(name: str, side: Mapping[str, Iterable[Reading]]) -> dict[str, list[Reading]]:

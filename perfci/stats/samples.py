@@ -1,0 +1,117 @@
+"""One metric in all arms of a run: which trials count, and what they give for any contrast."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean, median
+from typing import Self
+
+from perfci.stats.estimates import Estimate
+from perfci.stats.outliers import FEWEST_TO_TELL_OUTLIERS, inlier_rounds, inliers_by_arm
+from perfci.stats.readings import Reading, is_bounded, is_measured, logarithms, measured_rounds
+from perfci.stats.spending import Spending, critical_value
+
+# Each arm's sign in a difference of logarithms: {"head": 1, "base": -1} is head against base.
+Contrast = Mapping[str, int]
+
+# The paired and the unpaired analysis are compared by the width of their intervals at this level.
+_ONE_LOOK = Spending(alpha=0.001, power=1, max_rounds=1)
+# Known noise makes up for few degrees of freedom, by about this many.
+_KNOWN_DEGREES_OF_FREEDOM = 10
+# Taking the narrower of two intervals raises false alarms, so pairing must be clearly better.
+_PAIRING_MARGIN = 1.2
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    # The rounds in which every arm measured it. The other fields count among these.
+    rounds: Sequence[int]
+    values: Mapping[str, Sequence[float]]
+    # Of each value plus the offset.
+    logs: Mapping[str, Sequence[float]]
+    offset: float
+    inliers: Mapping[str, Sequence[int]]
+    # Whether differences are taken within rounds. All arms then have the same inliers.
+    is_paired: bool = False
+
+    @classmethod
+    def of(cls, by_arm: Mapping[str, Sequence[Reading]], offset: float = 0.0) -> Self | None:
+        """Of the arms that measured it, with no trial left out. None if they share no round."""
+        arms = {arm: each for arm, each in by_arm.items() if any(map(is_measured, each))}
+        rounds = measured_rounds(arms.values())
+        if not rounds:
+            return None
+        values = {arm: [each[index] or 0.0 for index in rounds] for arm, each in arms.items()}
+        logs = logarithms({arm: [v + offset for v in each] for arm, each in values.items()})
+        return cls(rounds, values, logs, offset, dict.fromkeys(arms, range(len(rounds))))
+
+    def has(self, contrast: Contrast) -> bool:
+        return all(arm in self.logs for arm in contrast)
+
+    def differences(self, contrast: Contrast) -> list[float]:
+        """In every round, outliers included."""
+        signed = [[sign * log for log in self.logs[arm]] for arm, sign in contrast.items()]
+        return [sum(terms) for terms in zip(*signed, strict=True)]
+
+    def estimate(self, contrast: Contrast) -> Estimate:
+        signed = [
+            [sign * self.logs[arm][index] for index in self.inliers[arm]]
+            for arm, sign in contrast.items()
+        ]
+        if self.is_paired:
+            differences = [sum(terms) for terms in zip(*signed, strict=True)]
+            return Estimate.paired(differences, len(self.rounds))
+        return Estimate.unpaired(signed, len(self.rounds))
+
+    def outliers(self) -> list[int]:
+        """The rounds of which some trial is left out."""
+        whole = set.intersection(*map(set, self.inliers.values()))
+        return [index for index in range(len(self.rounds)) if index not in whole]
+
+    def typical(self, arm: str) -> float:
+        """The geometric mean of the arm's inliers, so that two arms' ratio is their estimate."""
+        kept = [self.values[arm][index] for index in self.inliers[arm]]
+        if not all(is_bounded(value + self.offset) for value in kept):
+            return median(kept)
+        mean = math.exp(fmean(self.logs[arm][index] for index in self.inliers[arm])) - self.offset
+        # Rounding must not turn a gap of zero into a negative one.
+        return min(max(mean, min(kept)), max(kept))
+
+    def without_outliers(
+        self, contrast: Contrast, least_noise: float, known_noise: float | None
+    ) -> Self:
+        """Paired or unpaired, whichever knows the contrast better. Noises are of one trial.
+
+        Pairing cancels drift. Without drift it only halves the degrees of freedom, and loses
+        a good trial with each outlier.
+        """
+        unpaired, paired = self, replace(self, is_paired=True)
+        if len(self.rounds) >= FEWEST_TO_TELL_OUTLIERS:
+            unpaired = replace(self, inliers=inliers_by_arm(self.logs, least_noise, known_noise))
+            whole = self._whole_inliers(least_noise, known_noise)
+            paired = replace(paired, inliers=dict.fromkeys(self.logs, whole or self._all()))
+
+        def width(sample: Sample) -> float:
+            estimate = sample.estimate(contrast)
+            degrees_of_freedom = max(estimate.degrees_of_freedom, 1)
+            if known_noise:
+                degrees_of_freedom += _KNOWN_DEGREES_OF_FREEDOM
+            error = estimate.standard_error(least_noise * math.sqrt(len(contrast)))
+            return critical_value(_ONE_LOOK, 1, degrees_of_freedom) * error
+
+        return paired if _PAIRING_MARGIN * width(paired) < width(unpaired) else unpaired
+
+    def with_outliers(self) -> Self:
+        return replace(self, inliers=dict.fromkeys(self.logs, self._all()))
+
+    def _all(self) -> range:
+        return range(len(self.rounds))
+
+    def _whole_inliers(self, least_noise: float, known_noise: float | None) -> list[int]:
+        first, *others = self.logs
+        inliers = set(self._all())
+        for arm in others:
+            differences = self.differences({first: 1, arm: -1})
+            known = known_noise and known_noise * math.sqrt(2)
+            inliers &= set(inlier_rounds(differences, least_noise * math.sqrt(2), known))
+        return sorted(inliers)
