@@ -5,11 +5,12 @@ from pathlib import Path
 import click
 
 from perfci.commands.output import print_json
-from perfci.commands.terminal import print_lines, print_table, quoted_lines
+from perfci.commands.terminal import print_lines, print_summary, quoted_lines
 from perfci.diagnose.text import diagnosis_lines
 from perfci.report.comparison import EXIT_STATUS, Comparison, ScenarioResult
 from perfci.report.markdown import scenario_report
 from perfci.report.summary import summary_of
+from workers.standalone.runner import FAILURE_LOG_NAME
 
 
 def present(
@@ -34,12 +35,12 @@ def present(
 
 def _print_scenario(found: ScenarioResult, *, to_stderr: bool) -> None:
     summary, failure = summary_of(found.plan, found.result), found.result.failure
-    click.secho(f"\n{found.plan.scenario.name}: {summary.headline}", bold=True, err=to_stderr)
-    if summary.table:
-        print_table(summary.table, to_stderr=to_stderr)
-    lines = list(summary.sentences)
+    print_summary(found.plan.scenario.name, summary, to_stderr=to_stderr)
+    lines = []
     if failure and failure.log_tail:
         lines += ["The log ends:", *quoted_lines(failure.log_tail)]
+    if failure and (log := found.files / FAILURE_LOG_NAME).exists():
+        lines.append(f"The whole log: {log}")
     if found.diagnosis:
         lines += ["", *diagnosis_lines(found.diagnosis), f"Profiles: {found.profile_files}"]
     if found.result.trials:

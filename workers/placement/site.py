@@ -9,10 +9,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from perfci.system.processes import ProcessTree, free_port
+from perfci.system.processes import ProcessTree, free_port, process_label
 from perfci.wire.results import ArmName, Command, Plan
 from workers.environments.environment import Environment
-from workers.failures import clipped_log
+from workers.failures import StageFailed, clipped_log
 from workers.placement.compile_cache import cache_variables, holds_compiled_code
 from workers.placement.cores import host_cores
 from workers.probes.device_steps import Steps, read_steps
@@ -20,7 +20,7 @@ from workers.probes.gpu_contention import contention, occupation, throttling
 from workers.probes.gpu_sampler import GpuSampler, Reading
 from workers.probes.gpus import processes_on
 from workers.probes.host import CpuContention, HostReading, HostSampler
-from workers.probes.profiler import StackSampler
+from workers.probes.profilers import Profilers, Sampled
 from workers.probes.torch_tracer import TorchTracer
 from workers.servers.arms import Arm
 from workers.servers.readiness import Readiness
@@ -101,6 +101,11 @@ class Site:
         self._launch.callback(shutil.rmtree, temp, ignore_errors=True)
         if self._plan.scenario.device == "simulated":
             copy_device_to(temp)
+        self._profilers = None
+        if self._plan.kind == "profile":
+            times_startup = "startup_s" in self._plan.scenario.watch
+            profilers = Profilers(temp, self._folder, samples_startup=times_startup)
+            self._profilers = self._launch.enter_context(profilers)
         return self._environment
 
     def start(
@@ -117,8 +122,12 @@ class Site:
         own = {**NO_USAGE_REPORTS, **cache_variables(self._cache), **env}
         # Unbuffered, so that the log holds a server's last words.
         every = {**environment.variables, "PYTHONUNBUFFERED": "1", **own}
+        if self._profilers:
+            every = self._profilers.hooked(every)
         tree = workspace.start(argv, every, cwd, self._log, stop_argv, host_cores().servers)
         self._trees.append((name, self._launch.enter_context(tree)))
+        if self._profilers:
+            self._profilers.started(tree.pid)
         host = None if self._address == LOOPBACK else self._address
         command = Command(argv=tuple(argv), env=own, cwd=str(cwd), host=host)
         return workspace.secrets.masked_command(command)
@@ -141,9 +150,18 @@ class Site:
         for _, tree in self._trees:
             tree.ask_to_stop()
         self._launch.close()
+        left = [pid for _, tree in self._trees for pid in tree.left_running]
         self._trees = []
         log = self.log()
         shutil.rmtree(self._folder)
+        if left:
+            # The next trial would share the host with it.
+            raise StageFailed(
+                "placement",
+                f"process {', '.join(map(process_label, left))} could not be ended, and still runs"
+                ". End it yourself. Then run the server as the worker's user, without sudo, or "
+                'give the target a "stop" command that ends it.',
+            )
         self._workspace.fail_if_tampered_with("measure")
         return log
 
@@ -171,14 +189,14 @@ class Site:
         return read_steps(step_logs_in(self._temp))
 
     def start_stacks(self) -> None:
-        self._stack_sampler = StackSampler(self._roots(), self._folder)
+        assert self._profilers
         self._profiling = self._until_stopped_or_ended()
-        self._profiling.enter_context(self._stack_sampler)
+        self._profiling.enter_context(self._profilers.sampling(self._roots()))
 
-    def stop_stacks(self) -> Profiled:
+    def stop_stacks(self) -> Sampled:
+        assert self._profilers
         self._profiling.close()
-        sampler = self._stack_sampler
-        return Profiled([path.read_bytes() for path in sampler.files], sampler.notes)
+        return self._profilers.sampled
 
     def start_trace(self, url: str, trace_folder: Path) -> None:
         self._tracer = TorchTracer(url, trace_folder, self._folder)
@@ -195,7 +213,7 @@ class Site:
 
     def _roots(self) -> list[int]:
         """The server's processes are the descendants of these."""
-        return [tree.pid for _, tree in self._trees]
+        return [tree.pid for _, tree in self._trees if tree.poll() is None]
 
     def _cache_name(self, name: ArmName) -> str:
         arm, scenario = self._arms[name], self._plan.scenario

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple, Self
 
 import psutil
@@ -34,6 +35,8 @@ class CpuContention:
     window_s: float
     # The average number of cores that they used.
     other_cores: float
+    # The average number of their threads that ran or were ready to. It grows once cores are full.
+    other_threads: float
     # Their part of the time that the server's threads were ready to run and had no CPU.
     wait_s: float
 
@@ -63,6 +66,7 @@ class HostSampler:
         self._thread = threading.Thread(target=self._sample, daemon=True)
         # By thread id. A thread's counters go when it ends, so its last reading stands.
         self._threads: dict[str, _ThreadTimes] = {}
+        self._runnable_counts: list[int] = []
         self.readings: list[HostReading] = []
         self.pids: set[int] = set()
 
@@ -104,6 +108,7 @@ class HostSampler:
             perfci_s=0 if self._server_cpus else used.perfci_s,
             busy_s=used.busy_s,
             stolen_s=used.stolen_s,
+            runnable_threads=fmean(self._runnable_counts or [0]),
         )
 
     def _sample(self) -> None:
@@ -112,6 +117,7 @@ class HostSampler:
             if time.monotonic() - self._searched_at > PROCESS_SEARCH_PERIOD_S:
                 self._find_processes()
             began_s = time.thread_time()
+            self._runnable_counts.append(_runnable_threads())
             self._read()
             period_s = max(MIN_SAMPLE_PERIOD_S, (time.thread_time() - began_s) / MAX_CORE_SHARE)
 
@@ -147,6 +153,7 @@ def contention_of(
     perfci_s: float,
     busy_s: float,
     stolen_s: float,
+    runnable_threads: float,
 ) -> CpuContention:
     """The server waits for whoever runs, so the wait is shared out by CPU time.
 
@@ -154,11 +161,12 @@ def contention_of(
     """
     busy_s = max(busy_s, server_s + perfci_s)
     if busy_s <= 0:
-        return CpuContention(window_s, other_cores=0, wait_s=0)
+        return CpuContention(window_s, other_cores=0, other_threads=0, wait_s=0)
     others_s = busy_s - server_s - perfci_s
     return CpuContention(
         window_s,
         other_cores=(others_s + stolen_s) / window_s,
+        other_threads=max(0, runnable_threads - (server_s + wait_s + perfci_s) / window_s),
         wait_s=(wait_s * others_s + stolen_s * server_s) / busy_s,
     )
 
@@ -186,6 +194,14 @@ def _thread_times(pid: int) -> dict[str, _ThreadTimes]:
             run_ns, wait_ns, _ = (task / "schedstat").read_bytes().split()
             times[task.name] = _ThreadTimes(int(run_ns) / 1e9, int(wait_ns) / 1e9)
     return times
+
+
+def _runnable_threads() -> int:
+    """On the whole host, apart from the one that asks."""
+    try:
+        return int(Path("/proc/loadavg").read_text().split()[3].partition("/")[0]) - 1
+    except OSError:
+        return 0
 
 
 def _busy_and_stolen_s(server_cpus: Collection[int]) -> tuple[float, float]:

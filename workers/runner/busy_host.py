@@ -13,6 +13,9 @@ from perfci.wire.results import Trial
 from workers.probes.host import CpuContention
 
 MIN_EXTRA_CORES = 0.25
+# Where the cores are full in both trials, more load shows only as a longer queue.
+MIN_EXTRA_THREADS = 2
+MIN_THREADS_RATIO = 2
 # Less than this is within the scheduler's ordinary jitter.
 MIN_EXTRA_WAIT_S = 0.15
 # On a host that is busy all the time, waits differ by less than this from trial to trial.
@@ -46,12 +49,16 @@ def _slowed(scenario: Scenario, suspect: Observed, other: Observed) -> str | Non
     for busy, calm in zip(suspect.contention, other.contention, strict=True):
         if busy and calm and _could_explain(effect_pct, busy, calm):
             return (
-                f"the host was busy: other processes used {busy.other_cores:.1f} cores during "
-                f"{suspect.trial.arm}'s trial and {calm.other_cores:.1f} during "
-                f"{other.trial.arm}'s, and kept its server waiting for a CPU for "
-                f"{busy.wait_s:.1f} s against {calm.wait_s:.1f} s"
+                f"the host was busy: other processes kept {suspect.trial.arm}'s server waiting "
+                f"{busy.wait_s:.1f} s for a CPU and {other.trial.arm}'s {calm.wait_s:.1f} s "
+                f"(their load was {_load(busy):.1f} against {_load(calm):.1f})"
             )
     return None
+
+
+def _load(contention: CpuContention) -> float:
+    """As in a load average."""
+    return max(contention.other_cores, contention.other_threads)
 
 
 def _is_worse(scenario: Scenario, metric: str, trial: Trial, other: Trial) -> bool:
@@ -65,8 +72,13 @@ def _is_worse(scenario: Scenario, metric: str, trial: Trial, other: Trial) -> bo
 
 def _could_explain(effect_pct: float, busy: CpuContention, calm: CpuContention) -> bool:
     extra_wait_s = busy.wait_s - calm.wait_s
-    return (
+    met_more_load = (
         busy.other_cores - calm.other_cores >= MIN_EXTRA_CORES
+        or busy.other_threads
+        >= max(calm.other_threads + MIN_EXTRA_THREADS, calm.other_threads * MIN_THREADS_RATIO)
+    )
+    return (
+        met_more_load
         and extra_wait_s >= MIN_EXTRA_WAIT_S
         # Half, since the server's own share of the CPUs takes part of the wait with it.
         and 100 * extra_wait_s / calm.window_s >= effect_pct / 2

@@ -24,6 +24,7 @@ EXIT_LAG_S = 0.3
 FIRST_REQUEST_TIMEOUT_S = 300
 # GPUs of a run's second host are numbered from 100, and so on.
 GPUS_PER_HOST = 100
+MAX_ANSWER_CHARS = 1000
 
 NO_STEPS = (
     "The simulated device logged no step, so there is no GPU utilization or gap between steps. "
@@ -101,6 +102,14 @@ def measure(running: Running, job: LoadJob, cancelled: threading.Event) -> Measu
     return Measured(load, metrics, readings, disturbance, host_readings, contention, notes)
 
 
+def fixed_answers(job: LoadJob, cancelled: threading.Event) -> tuple[str, ...]:
+    """No answers unless all came, since a failed request is not a different answer."""
+    with during("measure"):
+        answers = client.fixed_answers(job, cancelled)
+    received = tuple(answer[:MAX_ANSWER_CHARS] for answer in answers if answer is not None)
+    return received if len(received) == len(answers) else ()
+
+
 def _device_metrics(running: Running, start_s: float, end_s: float) -> dict[str, float]:
     devices = []
     for site in running.sites:
@@ -125,8 +134,7 @@ def _fail_if_broken(stage: Stage, load: LoadResult, running: Running) -> None:
     running.fail_if_exited(stage)
     if load.completed and not (load.stalled or load.gave_up):
         return
-    commonest = next(iter(load.errors), "no answer")
     what = "the server stopped answering" if load.completed else "every request failed"
     if load.stalled:
         what = f"{load.stalled} of the streams stopped"
-    raise running.failure(stage, f"{what}: {commonest}")
+    raise running.failure(stage, f"{what}: {load.commonest_error}")

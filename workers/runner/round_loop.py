@@ -67,22 +67,23 @@ def _marked_if_void(scenario: Scenario, latest: Observed, earlier: Sequence[Obse
     trial = latest.trial
     if trial.void:
         return trial
-    if reason := _token_mismatch([*(each.trial for each in earlier), trial]):
+    if reason := _token_mismatch(scenario, [*(each.trial for each in earlier), trial]):
         return trial.model_copy(update={"void": reason})
     if reason := uneven_load(scenario, latest, earlier):
         return trial.model_copy(update={"void": reason, "host_busy": True})
     return trial
 
 
-def _token_mismatch(trials: list[Trial]) -> str | None:
+def _token_mismatch(scenario: Scenario, trials: list[Trial]) -> str | None:
     """Arms that did different work cannot be compared. Failed requests are judged elsewhere."""
     clean = [trial for trial in trials if not trial.failed]
-    if len({trial.output_tokens for trial in clean}) <= 1:
+    if scenario.workload.server_chooses_length or len({each.output_tokens for each in clean}) <= 1:
         return None
     counts = ", ".join(f"{trial.arm} {trial.output_tokens}" for trial in clean)
     return (
         f"the arms made different numbers of tokens for the same requests ({counts}); "
-        "each server must honour max_tokens and ignore_eos"
+        "each server must honour max_tokens and ignore_eos, or the workload must let it choose: "
+        'omit = ["ignore_eos"]'
     )
 
 

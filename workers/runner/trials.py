@@ -17,7 +17,7 @@ from workers.placement.site import Site
 from workers.probes.gpu_sampler import save_readings
 from workers.runner.busy_host import Observed
 from workers.runner.launch import Running, serving
-from workers.runner.measurement import Measured, measure, warm_up
+from workers.runner.measurement import Measured, fixed_answers, measure, warm_up
 from workers.servers.arms import Arm
 
 LOG_NAME = "server.log"
@@ -105,12 +105,14 @@ class Bench:
 
         with self.launched(arm, folder) as launched:
             measured = self.measure(launched) if counts() else None
+            answers = self._answers(launched) if measured else ()
         if is_first:
             self.mark_warm(arm)
         # Asked again, since the load itself may have been the first to need a kernel.
         if measured is None or not counts():
             return None
-        return Observed(self.record(launched, measured, round_index, folder), measured.contention)
+        trial = self.record(launched, measured, round_index, folder)
+        return Observed(trial.model_copy(update={"answers": answers}), measured.contention)
 
     @contextmanager
     def launched(self, arm: Arm, folder: Path, *, traced: bool = False) -> Iterator[Launched]:
@@ -137,7 +139,7 @@ class Bench:
 
     def measure(self, launched: Launched, repeat: int = 0) -> Measured:
         """A repeat on the same launch sends other prompts, which no prefix cache holds."""
-        job = replace(launched.job, seed=launched.job.seed + repeat)
+        job = replace(launched.job, repeat=repeat)
         measured = measure(launched.running, job, self.prepared.workspace.cancelled)
         launched.watch.spent_s["measure"] += measured.load.ended_s - measured.load.started_s
         return measured
@@ -175,6 +177,16 @@ class Bench:
             started_at=launched.watch.started_at,
             spent_s=launched.watch.totals_s(),
         )
+
+    def _answers(self, launched: Launched) -> tuple[str, ...]:
+        """Asked after the measurement, which they then cannot affect, and only in a comparison."""
+        if self.prepared.plan.kind != "compare":
+            return ()
+        workspace, began = self.prepared.workspace, time.monotonic()
+        answers = fixed_answers(launched.job, workspace.cancelled)
+        # With the other load that is not measured.
+        launched.watch.spent_s["warm-up"] += time.monotonic() - began
+        return tuple(map(workspace.secrets.masked, answers))
 
     def _wait_until_gpus_are_free(self) -> None:
         workspace, began, has_announced = self.prepared.workspace, time.monotonic(), False

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -20,11 +19,13 @@ from perfci.system.home import home_dir
 from perfci.wire.results import Plan, Progress, RunKind, RunResult, Trial
 from workers.environments.pythons import existing_python
 from workers.failures import StageFailed
-from workers.load.json_rows import json_rows
+from workers.load.datasets import read_rows
 from workers.placement.choice import placement_for
 from workers.runner.rounds import run_rounds
+from workers.standalone.outages import OutageRetries
 
 RESULTS_KEPT = 100
+FAILURE_LOG_NAME = "failure.log"
 
 
 class Standalone:
@@ -45,10 +46,10 @@ class Standalone:
     def _check_what_it_names(self, scenario: Scenario) -> None:
         """Here these are bad input; in a run they would fail a commit, after its build."""
         if dataset := scenario.workload.dataset:
-            list(islice(json_rows(Path(dataset)), scenario.workload.requests))
+            read_rows(Path(dataset), scenario.workload.requests, None)
         for target in self.suite.targets_of(scenario).values():
             try:
-                existing_python(target.interpreter)
+                existing_python(None if target.image else target.interpreter)
             except StageFailed as error:
                 raise BadInput(f"{self.path}: {error.failure.reason}") from None
             if target.repo or target.rev:
@@ -124,9 +125,22 @@ class Standalone:
             for name, path in files.items():
                 shutil.copyfile(path, folder / name)
 
-        result = run_rounds(
-            plan, self.placement, keep, on_progress=lambda each: show_progress(plan, each)
-        )
+        def keep_failure_log(log: bytes) -> None:
+            (kept / FAILURE_LOG_NAME).write_bytes(log)
+
+        outage = OutageRetries()
+        while True:
+            result = run_rounds(
+                plan,
+                self.placement,
+                keep,
+                on_progress=lambda each: show_progress(plan, each),
+                on_failure_log=keep_failure_log,
+            )
+            if not (result.failure and result.failure.outage):
+                break
+            if not outage.wait_to_retry(result.failure.reason):
+                break
         (kept / "plan.json").write_text(plan.model_dump_json(indent=2))
         (kept / "result.json").write_text(result.model_dump_json(indent=2))
         return result, kept
@@ -136,7 +150,8 @@ class Standalone:
         for plan in plans:
             found = ScenarioResult(plan, *self.run(plan))
             if found.result.verdict and (always_profile or found.outcome == "regressed"):
-                profile, files = self.run(plan.model_copy(update={"kind": "profile"}))
+                as_profile = {"kind": "profile", "known_slower": found.outcome == "regressed"}
+                profile, files = self.run(plan.model_copy(update=as_profile))
                 found = replace(found, profile=profile, profile_files=files)
             results.append(found)
         return Comparison(str(self.path), tuple(results))

@@ -1,0 +1,29 @@
+"""With no service to repeat a run later, a command waits a little for what is out of reach."""
+
+import sys
+import time
+
+RETRY_FOR_S = 60
+FIRST_PAUSE_S = 2
+LONGEST_PAUSE_S = 10
+
+
+class OutageRetries:
+    """The minute counts from the first failure, since a long build may have come before it."""
+
+    def __init__(self) -> None:
+        self._deadline: float | None = None
+        self._pause_s = FIRST_PAUSE_S
+
+    def wait_to_retry(self, reason: str) -> bool:
+        """False once the time is up."""
+        if self._deadline is None:
+            self._deadline = time.monotonic() + RETRY_FOR_S
+            said = f"{reason.rstrip('.')}. Trying again for up to {RETRY_FOR_S} s."
+            print(f"perfci: {said}", file=sys.stderr, flush=True)
+        left_s = self._deadline - time.monotonic()
+        if left_s <= 0:
+            return False
+        time.sleep(min(self._pause_s, left_s))
+        self._pause_s = min(2 * self._pause_s, LONGEST_PAUSE_S)
+        return True
