@@ -51,11 +51,11 @@ class Measured:
 
 def warm_up(running: Running, job: LoadJob, cancelled: threading.Event) -> float:
     """Return the seconds that the load took."""
-    workload = job.workload
-    if running.setting.target.kind != "command":
+    workload, setting = job.workload, running.setting
+    if (setting.engine or setting).target.kind != "command":
         # An engine's health route proves little: readiness ends with a real generation.
         patient = {
-            "warmup_requests": max(workload.warmup_requests, len(running.setting.slots)),
+            "warmup_requests": max(workload.warmup_requests, len(setting.slots)),
             "stall_timeout_s": max(workload.stall_timeout_s, FIRST_REQUEST_TIMEOUT_S),
         }
         workload = workload.model_copy(update=patient)

@@ -20,7 +20,5 @@ def reusable_trials(earlier: Sequence[Trial], arms: Sequence[Arm], testbed: Test
 
 def _is_of(trial: Trial, arm: Arm, testbed: Testbed) -> bool:
     return (
-        trial.testbed == testbed
-        and trial.commit == arm.commit
-        and trial.packages == arm.environment.inventory.packages
+        trial.testbed == testbed and trial.commit == arm.commit and trial.packages == arm.packages
     )

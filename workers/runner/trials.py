@@ -151,7 +151,8 @@ class Bench:
         load.save_samples(folder / SAMPLES_NAME)
         if measured.readings:
             save_readings(measured.readings, folder / READINGS_NAME)
-        notes = [*arm.notes, *load.notes, *measured.notes]
+        notes = [*arm.notes, *arm.innermost.notes, *launched.running.notes]
+        notes += [*load.notes, *measured.notes]
         if self.prepared.plan.scenario.model and not self.tokenizer:
             notes.append("No tokenizer.json was found for the model, so prompts count words.")
         errors: Counter[str] = Counter()
@@ -168,10 +169,10 @@ class Bench:
             failed=load.failed,
             output_tokens=load.output_tokens,
             errors=errors,
-            notes=tuple(notes),
+            notes=tuple(dict.fromkeys(notes)),
             void=measured.disturbance,
             commands=tuple(launched.running.commands),
-            packages=arm.environment.inventory.packages,
+            packages=arm.packages,
             testbed=self.testbed,
             gpus=sum(len(share.gpus) for share in self.shares),
             started_at=launched.watch.started_at,
