@@ -7,16 +7,17 @@ from perfci.errors import BadInput
 from perfci.formats.documents import Document, dig, number_of
 from perfci.formats.labels import STATISTICS, key_of
 from perfci.formats.numbers import scale_of
-from perfci.formats.result import Result, error_rate, workload_of
+from perfci.formats.result import Result, Settings, error_rate, unread_note, workload_of
+from perfci.formats.settings import mean_lengths, settings_of
 from perfci.formats.tables import find_table, numbers_in
 
 # Their "inter-token latency" is TPOT. The gap between chunks has a name of its own.
-_LATENCIES = {
+LATENCIES = {
     **{"time_to_first_token": "ttft", "ttft": "ttft", "request_latency": "e2e"},
     **{"inter_token_latency": "tpot", "inter_chunk_latency": "itl"},
 }
-_RATES = {"output_token_throughput": "output_tokens_per_s", "request_throughput": "requests_per_s"}
-_READ = {*_LATENCIES, *_RATES, "request_count", "error_request_count"}
+RATES = {"output_token_throughput": "output_tokens_per_s", "request_throughput": "requests_per_s"}
+_READ = {*LATENCIES, *RATES, "request_count", "error_request_count"}
 _AIPERF_ONLY = {
     *("aiperf_version", "was_cancelled", "benchmark_duration", "inter_chunk_latency"),
     "error_request_count",
@@ -51,8 +52,14 @@ def read_json(document: Document, source: str) -> list[Result]:
         return []
     result = _result(figures, {*document, *records}, "json", source)
     notes = ("The benchmark was cancelled early.",) if document.get("was_cancelled") else ()
-    workload = _workload(document.get("input_config"))
-    return [result.model_copy(update={"workload": workload, "notes": result.notes + notes})]
+    given = [key for key, record in records.items() if dig(record, "unit")]
+    config = document.get("input_config")
+    described = {
+        "workload": _workload(config),
+        "settings": _settings(config, records),
+        "notes": result.notes + notes + unread_note(key for key in given if key not in _READ),
+    }
+    return [result.model_copy(update=described)]
 
 
 def read_csv(text: str, source: str) -> list[Result]:
@@ -66,7 +73,8 @@ def read_csv(text: str, source: str) -> list[Result]:
             continue
         label = _LABEL.fullmatch(row.at(header.index("metric")))
         assert label
-        keys.add(key := key_of(label[1]))
+        key = key_of(label[1])
+        keys.add(key)
         if key not in _READ:
             continue
         where = f"{source}: line {row.line}"
@@ -80,7 +88,10 @@ def read_csv(text: str, source: str) -> list[Result]:
         figure = _Figure(label[2] or "", values)
         if figures.setdefault(key, figure) != figure:
             raise BadInput(f"{where}: a second {label[1].strip()}. Give each run its own file.")
-    return [_result(figures, keys, "csv", source)] if figures else []
+    if not figures:
+        return []
+    result = _result(figures, keys, "csv", source)
+    return [result.model_copy(update={"notes": result.notes + unread_note(sorted(keys - _READ))})]
 
 
 def _is_header(cells: list[str]) -> bool:
@@ -89,7 +100,7 @@ def _is_header(cells: list[str]) -> bool:
 
 
 def _result(figures: dict[str, _Figure], keys: set[str], kind: str, source: str) -> Result:
-    latencies = _LATENCIES | ({"inter_token_latency": "itl"} if _EARLY_GENAI_PERF in keys else {})
+    latencies = LATENCIES | ({"inter_token_latency": "itl"} if _EARLY_GENAI_PERF in keys else {})
     notes = []
     if "request_latency" in figures and (
         figures.get("time_to_first_token") == figures["request_latency"]
@@ -103,7 +114,7 @@ def _result(figures: dict[str, _Figure], keys: set[str], kind: str, source: str)
             raise BadInput(f"{source}: {key} is in {figure.unit[:20]!r}, not in ns, us, ms or s.")
         metrics |= {f"{latencies[key]}_{word}_ms": v * scale for word, v in figure.values.items()}
     means = {key: each.values["mean"] for key, each in figures.items() if "mean" in each.values}
-    metrics |= {name: means[key] for key, name in _RATES.items() if key in means}
+    metrics |= {name: means[key] for key, name in RATES.items() if key in means}
     is_aiperf = bool(_AIPERF_ONLY & keys)
     if is_aiperf:
         # It leaves out a count that is zero.
@@ -117,5 +128,31 @@ def _workload(config: object) -> str:
     """Each generation of these tools keeps its settings somewhere else."""
     models = [dig(config, "endpoint", "model_names"), dig(config, "model_names")]
     model = next((dig(each, 0) for each in (*models, dig(config, "model")) if each), None)
-    load = dig(config, "loadgen") or dig(config, "perf_analyzer", "stimulus") or config
-    return workload_of(model, concurrency=dig(load, "concurrency"), rate=dig(load, "request_rate"))
+    model = model or dig(config, "models", "items", 0, "name")
+    load = (
+        _measured_phase(config)
+        or dig(config, "loadgen")
+        or dig(config, "perf_analyzer", "stimulus")
+        or config
+    )
+    rate = dig(load, "request_rate") or dig(load, "rate")
+    return workload_of(model, concurrency=dig(load, "concurrency"), rate=rate)
+
+
+def _measured_phase(config: object) -> object:
+    """From AIPerf 0.11 on, the load is a list of phases, of which the warm-up is one."""
+    phases = dig(config, "phases")
+    for phase in phases if isinstance(phases, list) else []:
+        if not dig(phase, "exclude_from_results") and dig(phase, "name") != "warmup":
+            return phase
+    return None
+
+
+def _settings(config: object, records: Document) -> Settings:
+    lengths = [dig(records, f"{side}_sequence_length", "avg") for side in ("input", "output")]
+    load = {
+        "endpoint": dig(config, "endpoint", "type"),
+        "streaming": dig(config, "endpoint", "streaming"),
+        "arrivals": dig(_measured_phase(config), "type"),
+    }
+    return settings_of(load, mean_lengths(*lengths))

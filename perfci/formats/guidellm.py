@@ -1,7 +1,8 @@
 """GuideLLM's benchmarks.json, from version 0.2 on."""
 
 from perfci.formats.documents import Document, dig, number_of
-from perfci.formats.result import Result, error_rate, workload_of
+from perfci.formats.result import Result, Settings, error_rate, unread_note, workload_of
+from perfci.formats.settings import mean_lengths, settings_of
 
 # Its "inter-token latency" is TPOT. Its "time per output token" includes TTFT, and is left out.
 _LATENCIES = {
@@ -51,12 +52,31 @@ def _result(benchmark: object, step: int, source: str) -> Result:
         number_of(dig(totals, key), f"{source}: request_totals")
         for key in ("successful", "errored")
     )
+    read_keys = {key for key, _, _ in _FIGURES.values()}
+    figures = dig(benchmark, "metrics")
+    given = (
+        [key for key in figures if key.endswith(("_ms", "_second"))]
+        if isinstance(figures, dict)
+        else []
+    )
     return Result(
         format="guidellm-json",
         source=source,
         metrics=metrics | error_rate(completed, failed),
+        notes=unread_note(key for key in given if key not in read_keys),
         workload=_workload(benchmark, step),
+        settings=_settings(benchmark),
     )
+
+
+def _settings(benchmark: object) -> Settings:
+    strategy = dig(benchmark, "config", "strategy") or dig(benchmark, "args", "strategy")
+    load = {"strategy": dig(strategy, "type_"), "max_concurrency": dig(strategy, "max_concurrency")}
+    lengths = [
+        dig(benchmark, "metrics", f"{side}_token_count", "successful", "mean")
+        for side in ("prompt", "output")
+    ]
+    return settings_of(load, mean_lengths(*lengths))
 
 
 def _workload(benchmark: object, step: int) -> str:

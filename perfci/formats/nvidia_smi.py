@@ -15,6 +15,7 @@ _UTILIZATION = re.compile(
 _MEMORY = re.compile(r"(gpu_)?mem(ory)?_used(_mi_?b|_mb)?")
 # Memory comes in whole MiB, so a mark before its last three digits is a spreadsheet's grouping.
 _THOUSANDS = re.compile(r"^([1-9]\d{0,2})[.,](\d{3}(?: MiB)?)$")
+_SAMPLE = re.compile(r"\d[\d.,' ]*(%|[MG]i?B)?|\[?N/A\]?|\[Not Supported\]", re.I)
 _DMON_HEADER = re.compile(r"^ *#[\s,]*(?:(?:date|time)[\s,]+)*gpu[\s,].*", re.I | re.M)
 
 
@@ -29,6 +30,11 @@ def read_csv(text: str, source: str) -> list[Result]:
     samples = [row for row in rows if row.at(named) not in titles and row.cells[0][:1] != "#"]
     while not header[-1]:
         header = header[:-1]
+    # One line that names utilization may as well be a heading, or a key in YAML or TOML.
+    if len(header) == 1 and 2 * sum(bool(_SAMPLE.fullmatch(row.at(0))) for row in samples) <= len(
+        samples
+    ):
+        return []
     return [_result("nvidia-smi-csv", samples, len(header), *_columns(header), source)]
 
 
@@ -53,7 +59,8 @@ def _is_header(cells: list[str]) -> bool:
     is_the_command = any("--query-gpu" in cell for cell in cells)
     # Rows of different commits must not be averaged as if they were one log.
     is_history = not COMMIT_KEYS.isdisjoint(map(key_of, cells))
-    return not is_the_command and not is_history and _columns(cells) != (None, None)
+    is_a_mapping = any(cell.endswith(":") for cell in cells)
+    return not (is_the_command or is_history or is_a_mapping) and _columns(cells) != (None, None)
 
 
 def _columns(header: list[str]) -> tuple[int | None, int | None]:

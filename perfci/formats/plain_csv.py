@@ -6,7 +6,7 @@ from perfci.errors import BadInput
 from perfci.formats.export import PLACE_FIELDS, exported_result, unguarded
 from perfci.formats.labels import COMMIT_KEYS, key_of, metric_of
 from perfci.formats.numbers import Numbers, scale_of
-from perfci.formats.result import Result, workload_of
+from perfci.formats.result import Result, listing_note, workload_of
 from perfci.formats.tables import Row, find_table, numbers_in
 from perfci.metrics import METRICS
 
@@ -39,13 +39,9 @@ def read(text: str, source: str) -> list[Result]:
         raise BadInput(
             f"{source}: no row under the header has a figure of one of perfci's metrics."
         )
-    unused = [cell[:40] for at, cell in enumerate(header) if cell and at not in columns.values()]
-    notes = [
-        f"{what}: {', '.join(items[:12])}{' and more' * (len(items) > 12)}."
-        for what, items in [("Columns not read", unused), ("Lines with no result", skipped)]
-        if items
-    ]
-    return [results[0].model_copy(update={"notes": tuple(notes)}), *results[1:]]
+    unused = [cell for at, cell in enumerate(header) if cell and at not in columns.values()]
+    notes = listing_note("Columns not read", unused) + listing_note("Lines with no result", skipped)
+    return [results[0].model_copy(update={"notes": notes}), *results[1:]]
 
 
 def _name_of(label: str) -> str:
@@ -92,7 +88,8 @@ def _result(
         if metric := metric_of(label):
             name, scale = metric
             value = numbers.read(cell, f"{where}: {label}", METRICS[name].unit, scale)
-            metrics |= {} if value is None else {name: value}
+            if value is not None:
+                metrics[name] = value
     fields: dict[str, object] = {
         name: cells[name].lower() if name == "role" else unguarded(cells[name])
         for name in PLACE_FIELDS

@@ -11,7 +11,10 @@ from perfci.errors import BadInput
 from perfci.formats import (
     aiperf,
     export,
+    genai_perf_sweep,
     guidellm,
+    inference_perf,
+    inferencex,
     llumnix,
     nvidia_smi,
     plain_csv,
@@ -25,7 +28,8 @@ from perfci.system.text_files import read_text
 MAX_BYTES = 128 * 2**20
 SUPPORTED = (
     "vLLM and SGLang serving benchmarks (JSON, appended JSON, the printed table), GuideLLM (JSON), "
-    "AIPerf and GenAI-Perf (summary JSON and CSV), Llumnix (log, latency_info JSON), "
+    "AIPerf and GenAI-Perf (summary JSON and CSV, sweep CSV), inference-perf (lifecycle JSON), "
+    "InferenceX (JSON), Llumnix (log, latency_info JSON), "
     "nvidia-smi (CSV, dmon), CSV with columns such as commit and ttft_mean_ms, "
     "and perfci's own export"
 )
@@ -35,12 +39,15 @@ _JSON_READERS: tuple[Callable[[Document, str], list[Result]], ...] = (
     export.read,
     guidellm.read,
     aiperf.read_json,
+    inference_perf.read,
+    inferencex.read,
     llumnix.read_json,
     serving_json.read,
 )
 _TEXT_READERS: tuple[Callable[[str, str], list[Result]], ...] = (
     serving_console.read,
     llumnix.read_log,
+    genai_perf_sweep.read,
     plain_csv.read,
     aiperf.read_csv,
     nvidia_smi.read_csv,

@@ -1,5 +1,6 @@
 """What every reader gives."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -11,9 +12,21 @@ from perfci.wire.base import Value
 Role = Literal["subject", "reference", "overhead"]
 # A pattern also makes pydantic refuse lone surrogates, which no database or JSON can hold.
 Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
-Name = Annotated[str, Field(max_length=200, pattern=r"^[^\x00-\x1f]*$")]
+MAX_NAME_CHARACTERS = 200
+Name = Annotated[str, Field(max_length=MAX_NAME_CHARACTERS, pattern=r"^[^\x00-\x1f]*$")]
 # No real figure comes near it, and sums and squares of smaller ones stay finite.
 MAX_VALUE = 1e15
+
+
+class Settings(Value):
+    """What tells a run from others of the same name; see `settings.kept_apart`."""
+
+    # The scenario, before any setting joined its name. Empty until the result is placed.
+    scenario: Name = ""
+    # Of the load, such as a prompt length or a cap on concurrency.
+    load: dict[Name, Name] = {}
+    # Whatever else the file says, such as vLLM's --metadata.
+    labels: dict[Name, Name] = {}
 
 
 class Result(Value):
@@ -26,6 +39,7 @@ class Result(Value):
     notes: tuple[Text, ...] = ()
     # What the file says was run, such as "Qwen2-7B concurrency=32". Unlike ones are never pooled.
     workload: Name = ""
+    settings: Settings = Settings()
     # Where it belongs. Empty where the file does not say.
     commit: Name = ""
     scenario: Name = ""
@@ -74,6 +88,17 @@ def workload_of(model: object = None, **load: object) -> str:
         if 0 < number < MAX_VALUE:
             words.append(f"{setting}={number:g}")
     return "".join(letter for letter in " ".join(words) if letter.isprintable()).strip()
+
+
+def listing_note(what: str, items: Iterable[str]) -> tuple[str, ...]:
+    """A note that lists the first dozen, or none if there are none."""
+    shown = ["".join(filter(str.isprintable, item[:40])) for item in items]
+    more = " and more" if len(shown) > 12 else ""
+    return (f"{what}: {', '.join(shown[:12])}{more}.",) if shown else ()
+
+
+def unread_note(figures: Iterable[str]) -> tuple[str, ...]:
+    return listing_note("Figures not read", figures)
 
 
 def error_rate(completed: float | None, failed: float | None) -> dict[str, float]:

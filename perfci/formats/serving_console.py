@@ -6,7 +6,8 @@ from itertools import pairwise
 from perfci.errors import BadInput
 from perfci.formats.labels import key_of, metric_of
 from perfci.formats.numbers import Numbers
-from perfci.formats.result import Result, error_rate, workload_of
+from perfci.formats.result import Result, error_rate, unread_note, workload_of
+from perfci.formats.settings import mean_lengths, settings_of
 
 _TITLE = re.compile(r"Serving\sBenchmark\sResult\s*=", re.I)
 _END = re.compile(r"={30}")
@@ -14,6 +15,7 @@ _END = re.compile(r"={30}")
 _FIGURE = re.compile(
     r"\b((?:Mean|Median|P\d+) (?:TTFT|TPOT|ITL|E2EL|E2E Latency) \(\w+\)"
     r"|Request throughput \(req/s\)|Successful requests|Failed requests"
+    r"|Total (?:input|generated) tokens(?= *:)"
     r"|(?<!peak )Output token throughput \(tok/s\)) *:[ \t]*(\S*)",
     re.I,
 )
@@ -57,9 +59,14 @@ def _result(table: str, workload: str, source: str) -> Result:
             figures.setdefault(key_of(label), value)
     metrics = {found[0]: figures[key] * found[1] for key in figures if (found := metric_of(key))}
     metrics |= error_rate(figures.get("successful_requests"), figures.get("failed_requests"))
+    totals = map(
+        figures.get, ("total_input_tokens", "total_generated_tokens", "successful_requests")
+    )
     return Result(
         format="sglang-console" if _SGLANG_ONLY.search(table) else "vllm-console",
         source=source,
         metrics=metrics,
+        notes=unread_note(label for label, _ in printed if "(" in label and not metric_of(label)),
         workload=workload,
+        settings=settings_of(labels=mean_lengths(*totals)),
     )

@@ -1,21 +1,33 @@
 """The JSON of `vllm bench serve`, benchmark_serving.py, and SGLang's descendant of it."""
 
+import re
+
 from perfci.formats.documents import Document, number_of
-from perfci.formats.labels import metric_of
-from perfci.formats.result import Result, error_rate, workload_of
+from perfci.formats.labels import key_of, metric_of
+from perfci.formats.result import Result, Settings, error_rate, unread_note, workload_of
+from perfci.formats.settings import mean_lengths, settings_of
 
 _SGLANG_ONLY = {"total_output_tokens_retokenized", "mean_e2e_latency_ms", "median_e2e_latency_ms"}
+_FIGURE = re.compile(r"(^|_)(ttft|tpot|itl|e2el?|latency|throughput|goodput|tput|intvty)(_|$)")
+# What the tools themselves write. Any other text came from --metadata, --label or --tag.
+_OWN_KEY = re.compile(
+    r"total_.*|max_(concurren|output_tokens_per).*|num_prompts|completed|failed|duration"
+    r"|request_rate|burstiness|concurrency|accept.*|rtfx|endpoint_type|dataset_name"
+)
+_LOAD_KEYS = ("burstiness", "dataset_name", "sharegpt_output_len", "ramp_up_strategy")
+_RANDOM_LOAD_KEYS = ("random_input_len", "random_output_len", "random_range_ratio")
+# A typical time per token above this is not in seconds.
+_MAX_S_PER_TOKEN = 2
 
 
 def read(document: Document, source: str) -> list[Result]:
-    named = {key: found for key in document if (found := metric_of(key))}
-    if not {"request_throughput", "output_throughput", "mean_ttft_ms"} & named.keys():
+    if not {"request_throughput", "output_throughput", "mean_ttft_ms"} & document.keys():
         return []
-    metrics = {
-        name: value * scale
-        for key, (name, scale) in named.items()
-        if (value := number_of(document[key], f"{source}: {key}")) is not None
-    }
+    in_seconds = _bare_latencies_are_seconds(document, source)
+    metrics, unread = figures_in(document, source, in_seconds)
+    notes = unread_note(unread)
+    if in_seconds and any(metric_of(f"{key}_s") for key in document if not metric_of(key)):
+        notes = ("Latencies that name no unit are read as seconds.", *notes)
     completed, failed = _counts(document, source)
     commit = document.get("commit")
     result = Result(
@@ -23,15 +35,59 @@ def read(document: Document, source: str) -> list[Result]:
         format="sglang-jsonl" if _SGLANG_ONLY & document.keys() else "vllm-json",
         source=source,
         metrics=metrics | error_rate(completed, failed),
+        notes=notes,
         workload=workload_of(
             document.get("model_id"),
             concurrency=document.get("max_concurrency"),
             rate=document.get("request_rate"),
         ),
+        settings=_settings(document),
         # From vLLM's --metadata commit=SHA.
         commit=commit if isinstance(commit, str) else "",
     )
     return [result]
+
+
+def figures_in(
+    document: Document, source: str, bare_latencies_in_s: bool
+) -> tuple[dict[str, float], list[str]]:
+    """The metrics, and the keys of other figures. A key that names its unit comes first."""
+    metrics: dict[str, float] = {}
+    unread = []
+    for key, given in document.items():
+        named = metric_of(key)
+        is_scalar = isinstance(given, float | str)
+        bare = metric_of(f"{key}_s") if bare_latencies_in_s and is_scalar else None
+        if found := named or bare:
+            name, scale = found
+            value = number_of(given, f"{source}: {key}")
+            if value is not None and (named or name not in metrics):
+                metrics[name] = value * scale
+        elif is_scalar and _FIGURE.search(key_of(key)):
+            unread.append(key)
+    return metrics, unread
+
+
+def _bare_latencies_are_seconds(document: Document, source: str) -> bool:
+    keys = ("mean_tpot", "median_tpot", "mean_itl", "median_itl")
+    per_token = [number_of(document.get(key), f"{source}: {key}") or 0 for key in keys]
+    return max(per_token) <= _MAX_S_PER_TOKEN
+
+
+def _settings(document: Document) -> Settings:
+    # SGLang writes its random lengths whatever the data set.
+    is_random = str(document.get("dataset_name", "random")).startswith("random")
+    load_keys = _LOAD_KEYS + _RANDOM_LOAD_KEYS if is_random else _LOAD_KEYS
+    labels = {
+        key: value
+        for key, value in document.items()
+        if isinstance(value, str)
+        and not (metric_of(key) or _FIGURE.search(key_of(key)) or _OWN_KEY.fullmatch(key))
+    }
+    totals = map(document.get, ("total_input_tokens", "total_output_tokens", "completed"))
+    return settings_of(
+        {key: document.get(key) for key in load_keys}, mean_lengths(*totals) | labels
+    )
 
 
 def _counts(document: Document, source: str) -> tuple[float | None, float | None]:

@@ -54,4 +54,4 @@ def notes_of(results: Sequence[Result]) -> list[str]:
 
 
 def _points(count: int) -> str:
-    return f"{count:,} point{'s' * (count != 1)}"
+    return "1 point" if count == 1 else f"{count:,} points"

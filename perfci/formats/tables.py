@@ -31,6 +31,11 @@ class Row:
 
 def find_table(text: str, source: str, is_header: Callable[[list[str]], bool]) -> list[Row]:
     """The header, then every later row that is not blank. Empty if there is no such header."""
+    return list(table_rows(text, source, is_header))
+
+
+def table_rows(text: str, source: str, is_header: Callable[[list[str]], bool]) -> Iterator[Row]:
+    """As `find_table`, read only as far as they are taken."""
     found = []
     for separator in _SEPARATORS:
         try:
@@ -41,9 +46,9 @@ def find_table(text: str, source: str, is_header: Callable[[list[str]], bool]) -
         if header:
             found.append((len(header.cells), header.line, separator))
     if not found:
-        return []
+        return iter(())
     _, line, separator = max(found, key=lambda each: each[0])
-    return [row for row in _rows(text, source, separator) if row.line >= line]
+    return (row for row in _rows(text, source, separator) if row.line >= line)
 
 
 def numbers_in(rows: Sequence[Row], columns: Sequence[int | None] | None = None) -> Numbers:

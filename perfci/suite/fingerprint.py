@@ -26,7 +26,7 @@ def fingerprint(scenario: Scenario, targets: dict[str, Target]) -> str:
 
     measured = [
         scenario.model_dump(exclude_defaults=True, exclude={*_SCENARIO_POLICY, "workload"}),
-        scenario.workload.model_dump(exclude_defaults=True, exclude={"stall_timeout_s"}),
+        scenario.workload.masked().model_dump(exclude_defaults=True, exclude={"stall_timeout_s"}),
         described(scenario.subject),
         described(scenario.reference),
     ]

@@ -1,16 +1,15 @@
 """Read text as people really save it."""
 
-import codecs
 from pathlib import Path
+
+from charset_normalizer import CharsetMatch, from_bytes
 
 from perfci.errors import BadInput
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# Among all the code pages that it knows, one accented letter is too little to choose by.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+# Logs and configuration hold more symbols than the prose that the default of 0.2 suits.
+_MAX_MESS = 1.0
 
 
 def read_text(path: Path, max_bytes: int) -> str:
@@ -26,19 +25,27 @@ def read_text(path: Path, max_bytes: int) -> str:
 
 
 def decode_text(data: bytes, source: str) -> str:
-    try:
-        text = data.decode(encoding_of(data))
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    if "\0" in text:
-        raise BadInput(f"{source}: not a text file. Save it as UTF-8 text.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    match = _best_match(data)
+    if match is None or "\0" in str(match):
+        raise BadInput(f"{source}: not a text file that can be decoded. Save it as UTF-8 text.")
+    return str(match).replace("\r\n", "\n").replace("\r", "\n")
 
 
-def encoding_of(data: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return encoding
-    if len(data) >= 2 and (data[0] == 0) != (data[1] == 0):
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
+def encoding_of(start: bytes) -> str | None:
+    """Of a file that is too large to hold, by its start. None where that is not text."""
+    match = _best_match(without_a_cut_character(start))
+    if match is None:
+        return None
+    return "utf_8_sig" if match.encoding == "utf_8" else match.encoding
+
+
+def without_a_cut_character(start: bytes) -> bytes:
+    """A cut inside a character would make the whole text look wrongly encoded."""
+    end = len(start)
+    while end > 4 and not start[end - 4 : end].isascii():
+        end -= 4
+    return start[:end]
+
+
+def _best_match(data: bytes) -> CharsetMatch | None:
+    return from_bytes(data, cp_isolation=_ENCODINGS, threshold=_MAX_MESS).best()

@@ -3,6 +3,7 @@
 import json
 import sys
 import threading
+import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
 from itertools import count
@@ -36,6 +37,7 @@ class Call(BaseHTTPRequestHandler):
     def do_GET(self):
         if self.server.models is None:
             return self.send_error(404)
+        time.sleep(self.server.listing_delay_s)
         return self.reply(200, json.dumps({"data": [{"id": name} for name in self.server.models]}))
 
     def do_POST(self):
@@ -77,6 +79,7 @@ def serving(
 
     class Server(ThreadingHTTPServer if threaded else HTTPServer):
         request_queue_size = backlog
+        listing_delay_s = 0
 
         def handle_error(self, *args):
             if not isinstance(sys.exception(), OSError):

@@ -9,7 +9,8 @@ import numpy as np
 
 from perfci.errors import BadInput
 from perfci.suite.workload import DEFAULT_CONCURRENCY, MAX_TOTAL_PROMPT_TOKENS, Workload
-from workers.load.datasets import Row, read_rows
+from workers.load.dataset_rows import Row
+from workers.load.datasets import read_rows
 from workers.load.prompts import PromptWriter
 from workers.load.records import Request
 from workers.load.tokenizer import Tokenizer, version_of

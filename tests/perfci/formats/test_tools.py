@@ -191,3 +191,66 @@ def test_dmon_is_read_by_its_header_and_pmon_is_refused():
     }
     with pytest.raises(BadInput, match="pmon"):
         read("# gpu pid type sm mem\n0 77 C 70 5\n")
+
+
+def test_latencies_with_no_unit_are_seconds_and_what_is_not_read_gets_a_note():
+    (result,) = read(
+        {"output_throughput": 9, "median_ttft": 1.5, "mean_tpot": 0.025, "p75_ttft_ms": 3}
+    )
+    assert result.metrics == {"ttft_p50_ms": 1500, "tpot_mean_ms": 25, "output_tokens_per_s": 9}
+    assert result.notes == (
+        "Latencies that name no unit are read as seconds.",
+        "Figures not read: p75_ttft_ms.",
+    )
+
+
+def test_latencies_that_cannot_be_seconds_are_not_read():
+    (result,) = read({"output_throughput": 9, "median_ttft": 150, "mean_tpot": 25})
+    assert result.metrics == {"output_tokens_per_s": 9}
+    assert result.notes == ("Figures not read: median_ttft, mean_tpot.",)
+
+
+def test_inference_perf_is_in_seconds_and_its_normalized_tpot_is_left_out():
+    latency = {
+        "time_to_first_token": {"mean": 0.25, "median": 0.125, "p90": 0.5},
+        "time_per_output_token": {"mean": 0.02},
+        "normalized_time_per_output_token": {"mean": 0.09},
+    }
+    successes = {"count": 9, "latency": latency, "throughput": {"output_tokens_per_sec": 70}}
+    (result,) = read(
+        {"load_summary": {"requested_rate": 3}, "successes": successes, "failures": {"count": 1}}
+    )
+    assert (result.format, result.workload) == ("inference-perf-json", "rate=3")
+    assert result.metrics == {
+        **{"ttft_mean_ms": 250, "ttft_p50_ms": 125, "ttft_p90_ms": 500, "tpot_mean_ms": 20},
+        **{"output_tokens_per_s": 70, "error_rate_pct": 10},
+    }
+
+
+@pytest.mark.parametrize("gpus", [{"tp": 4}, {"num_prefill_gpu": 2, "num_decode_gpu": 4}])
+def test_inferencex_throughput_is_for_each_decoding_gpu(gpus):
+    figures = {"output_tput_per_gpu": 50, "p99_ttft": 0.75, "median_intvty": 40}
+    (result,) = read({"hw": "big", "model": "org/m", "conc": 16, **gpus, **figures})
+    assert result.metrics == {"ttft_p99_ms": 750, "output_tokens_per_s": 200}
+    assert result.workload.startswith("m concurrency=16 ")
+    assert "Figures not read: median_intvty." in result.notes
+
+
+def test_a_genai_perf_sweep_gives_a_result_for_each_run():
+    one, other = read(
+        "Config Name,Request Rate,ISL,p99 Inter Token Latency (ms),"
+        "Avg. Output Token Throughput (tokens/sec),Request Throughput (requests/sec)\n"
+        'm_run_config_1,2,90,7.5,"1,400.5",2\nm_run_config_0,4,90,8.5,300,4\n\n'
+        "Config Name,GPU,p99 GPU Utilization (%)\nm_run_config_1,gpu0,20\n"
+    )
+    assert (one.workload, other.workload) == ("m rate=2", "m rate=4")
+    assert one.metrics == {"tpot_p99_ms": 7.5, "output_tokens_per_s": 1400.5, "requests_per_s": 2}
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["gpu_util:\n  - 50\n  - 60\n", "[gpu_utilization]\nmean = 5\n", "# GPU util\nIt was low."],
+)
+def test_text_that_only_mentions_utilization_is_no_gpu_log(text):
+    with pytest.raises(BadInput, match="not a result that perfci can read"):
+        read(text)

@@ -1,12 +1,13 @@
 import json
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 
 import httpx
 import pytest
 
-from tests.support.scripted_server import serving
+from tests.support.scripted_server import DONE, event, serving
 
 SHAPE = ("--concurrency=6", "--requests=12", "--prompt-tokens=8", "--output-tokens=17")
 HARMLESS = ("role-chunk", "reasoning", "split-events", "keepalive", "crlf")
@@ -22,6 +23,7 @@ def reference_server(shared, *flags):
             server.kill()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["openai-completions", "openai-chat", "generate"])
 def test_it_agrees_with_a_server_of_known_timing_through_every_quirk(perfci, shared, protocol):
     quirks = [f"--quirk={name}" for name in (*HARMLESS, "truncate", "error-mid-stream")]
@@ -38,7 +40,14 @@ def test_it_agrees_with_a_server_of_known_timing_through_every_quirk(perfci, sha
 
 
 def test_it_prints_a_table_and_leaves_warm_up_out(perfci):
-    with serving() as server:
+    def slowly(call):
+        call.begin()
+        call.send(event() * 16)
+        time.sleep(0.05)
+        call.send(event() + DONE)
+        call.send(b"")
+
+    with serving(slowly) as server:
         done = perfci("load", server.url, *SHAPE, "--warmup-requests=3", "--seed=5")
     assert done.stdout.startswith("12 requests completed and 0 failed; 204 output tokens; seed 5")
     assert "\nTPOT " in done.stdout
@@ -60,11 +69,41 @@ def test_a_load_that_measured_nothing_has_no_verdict_and_no_latency(perfci):
     assert json.loads(done.stdout)["metrics"] == {"error_rate_pct": 100}
 
 
+def test_flags_shape_the_request(perfci):
+    flags = ['--body={"top_k": 3}', "--omit=ignore_eos", "--header=X-Pool: blue", "--turns=2"]
+    with serving(lambda call: call.stream(event(), event(), DONE)) as server:
+        done = perfci(
+            *("load", server.url, "--requests=2", "--output-tokens=2", "--prompt-tokens=3", *flags),
+            *("--path=/api/completions", "--max-tokens-field=limit"),
+        )
+    body, headers, _, path = server.calls[1]
+    assert (done.returncode, headers["X-Pool"], path) == (0, "blue", "/api/completions")
+    assert (body["top_k"], body["limit"], len(body["prompt"].split())) == (3, 2, 8)
+    assert not {"ignore_eos", "max_tokens"} & body.keys()
+
+
+@pytest.mark.parametrize("route", ["/team/v1/chat/completions", "/v2/chat/completions"])
+def test_a_url_that_ends_in_the_chat_route_loads_that_route(perfci, route):
+    with serving() as server:
+        perfci("load", server.url + route, "--requests=1")
+    ((body, _, _, path),) = server.calls
+    assert (path, "messages" in body) == (route, True)
+
+
+def test_a_refusal_names_the_flag_to_change(perfci):
+    with serving(lambda call: call.reply(400, "extra input: ignore_eos")) as server:
+        done = perfci("load", server.url, "--requests=1")
+    assert done.stderr.endswith("HTTP 400: extra input: ignore_eos. Try --omit ignore_eos.\n")
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
         (["--concurrency=0"], "--concurrency must be greater than or equal to 1."),
         (["--concurrency=1", "--rate=2"], "set --concurrency or --rate, not both."),
+        (["--body={top_k: 1}"], "--body is not JSON"),
+        (["--body=" + '{"a":' * 40 + "1" + "}" * 40], "--body is nested more than 32 levels"),
+        (["--header=X-Route: a\r\nHost: b"], "--header gives X-Route a value that is not one line"),
         (["--dataset=missing.json"], "missing.json: cannot be read"),
     ],
 )
