@@ -1,4 +1,4 @@
-"""Compare two commits, and cancel or retry a run."""
+"""Compare two commits, and cancel, retry or diagnose a run."""
 
 from collections.abc import Sequence
 
@@ -6,8 +6,11 @@ from django.db import transaction
 
 from dashboard.models import Priority, Project, Run
 from dashboard.scheduling.commits import commit_of, fetch_commits, is_trusted
-from dashboard.scheduling.queue import cancel_run, plan_for, queue_run
-from dashboard.scheduling.tracking import queue_track
+from dashboard.scheduling.noise import known_noise
+from dashboard.scheduling.profiles import lacks_profile, profile_of, queue_profile
+from dashboard.scheduling.queue import cancel_run, plan_again, plan_for, queue_run
+from dashboard.scheduling.tracking import queue_track, track_runs
+from dashboard.scheduling.write_turns import taking_turns
 from perfci.errors import BadInput
 from perfci.suite.problems import unknown
 from perfci.system.git import WORKTREE
@@ -16,8 +19,9 @@ from perfci.system.git import WORKTREE
 def queue_comparison(project: Project, base: str, head: str, names: Sequence[str]) -> list[Run]:
     """One run for each scenario named, or for all. One that already waits or runs is reused."""
     scenarios = project.suite.scenarios
-    for name in set(names) - scenarios.keys():
-        raise BadInput(f"{project.name}: {unknown('scenario', name, scenarios)}")
+    for name in names:
+        if name not in scenarios:
+            raise BadInput(f"{project.name}: {unknown('scenario', name, scenarios)}")
     if WORKTREE in (base, head):
         raise BadInput(f"{WORKTREE} is for `perfci compare`. Name a commit, branch or tag.")
     fetch_commits(project)
@@ -29,19 +33,18 @@ def queue_comparison(project: Project, base: str, head: str, names: Sequence[str
         "trusted": all(map(is_trusted, sides)),
         "fetch_refs": tuple(sorted({ref for plan in earlier for ref in plan.fetch_refs})),
     }
-    with transaction.atomic():
+    pending = sides[1].runs.filter(base=sides[0], kind="compare", state__in=Run.UNFINISHED)
+
+    @transaction.atomic
+    def compare(name: str) -> Run:
         project.lock()
-        pending = sides[1].runs.filter(base=sides[0], kind="compare", state__in=Run.UNFINISHED)
-        return [
-            pending.filter(scenario=name).first()
-            or queue_run(
-                project,
-                plan_for(project, scenarios[name], "compare", sides[1].sha, **more),
-                trigger=Run.Trigger.MANUAL,
-                priority=Priority.PULL_REQUEST,
-            )
-            for name in dict.fromkeys(names or scenarios)
-        ]
+        noise = known_noise(project, scenarios[name])
+        plan = plan_for(project, scenarios[name], "compare", sides[1].sha, **more, **noise)
+        return pending.filter(scenario=name, investigation=None).first() or queue_run(
+            project, plan, trigger=Run.Trigger.MANUAL, priority=Priority.PULL_REQUEST
+        )
+
+    return [compare(name) for name in taking_turns(dict.fromkeys(names or scenarios))]
 
 
 def cancel(run: Run, by: str) -> None:
@@ -55,22 +58,47 @@ def can_retry(run: Run) -> bool:
 
 
 def retry(run: Run) -> Run:
-    """A track run follows the suite as it is now, which may be what was mended."""
+    """Return the new run; or an earlier retry, if that is under way or has succeeded."""
     if not can_retry(run):
         raise BadInput(f"run {run.pk} neither failed nor was cancelled, so there is no retry.")
     project, manual = run.project, Run.Trigger.MANUAL
-    if run.kind != Run.Kind.TRACK or not run.trusted:
-        return queue_run(
-            project,
-            run.plan,
-            trigger=manual,
-            priority=run.priority,
-            key=f"retry:{run.pk}",
-            testbed=run.required_testbed,
-            pull_request=run.pull_request,
-        )
     scenario = project.suite.scenarios.get(run.scenario)
     if scenario is None:
         raise BadInput(f'the suite no longer has the scenario "{run.scenario}".')
-    again = queue_track(run.commit, scenario, manual, Priority.TRACK, retry=True)
-    return again or run.commit.runs.filter(kind=run.kind, scenario=run.scenario).latest("pk")
+    if run.kind == Run.Kind.TRACK and run.trusted and run.trigger != Run.Trigger.MORE_ROUNDS:
+        # It follows the suite as it is now, which may be what was fixed.
+        again = queue_track(run.commit, scenario, manual, Priority.TRACK, retry=True)
+        earlier = track_runs(project, scenario).filter(commit=run.commit)
+        return again or earlier.exclude(state="cancelled").exclude(outcome="failed").latest("pk")
+    last = run
+    while can_retry(last):
+        last = queue_run(
+            project,
+            plan_again(run),
+            trigger=run.trigger if run.trigger == Run.Trigger.MORE_ROUNDS else manual,
+            priority=run.priority,
+            key=f"retry:{last.pk}",
+            testbed=run.required_testbed,
+            pull_request=run.pull_request,
+        )
+    return last
+
+
+def can_diagnose(run: Run) -> bool:
+    """An investigation profiles what it confirms by itself."""
+    return run.investigation_id is None and lacks_profile(run)
+
+
+@transaction.atomic
+def diagnose(run: Run) -> Run:
+    """Return the profile run that explains a compare run, queueing one if there is none."""
+    run.project.lock()
+    if can_diagnose(run):
+        return queue_profile(run)
+    profile = profile_of(run) if run.kind == Run.Kind.COMPARE else None
+    if profile is None:
+        raise BadInput(
+            f"run {run.pk} cannot be diagnosed. Choose a comparison that has its verdict, and is "
+            "no part of an investigation."
+        )
+    return profile

@@ -5,11 +5,10 @@ from datetime import timedelta
 from django.db.models import Max, QuerySet
 from django.utils import timezone
 
-from dashboard import events
 from dashboard.alerts.investigations import open_investigation
 from dashboard.alerts.overheads import tells_of_breach
 from dashboard.alerts.scope import Scope
-from dashboard.models import Alert, Investigation, Point, Run, Series
+from dashboard.models import Alert, AlertEvent, Investigation, Point, Run, Series
 from perfci.analysis.verdicts import seems_over_budget
 
 # An overhead that sits on its budget would otherwise cost two full compare runs at every commit.
@@ -26,7 +25,8 @@ def suspect_breach(scope: Scope) -> None:
     points = Point.objects.filter(series__in=overheads, commit__position__isnull=False)
     newest = points.order_by("commit__position").last()
     verdict = newest.run.verdict if newest and newest.run else None
-    if not (newest and verdict and (over := seems_over_budget(scope.scenario, verdict))):
+    over = seems_over_budget(scope.scenario, verdict) if verdict else ()
+    if not (newest and verdict and over):
         return
     uncleared = _uncleared_alerts(scope)
     for alert in uncleared.filter(state__in=Alert.ACTIVE):
@@ -65,13 +65,22 @@ def hold_back_if_told(alert: Alert) -> bool:
     return regression is not None
 
 
+def accept_breaches_behind(regression: Alert) -> None:
+    """Call it when an alert is accepted: so is any breach of a budget that it caused."""
+    for breach in regression.project.alerts.filter(kind=Alert.Kind.BUDGET, state__in=Alert.ACTIVE):
+        cause = _regression_behind(breach)
+        if cause and cause.state == Alert.State.ACCEPTED and regression.kind == cause.kind:
+            _accept_with(breach, cause)
+
+
 def _follow_its_regression(alert: Alert) -> None:
     latest = alert.history.filter(event__in=[_HELD_BACK, _ANNOUNCED]).last()
     if not (latest and latest.event == _HELD_BACK):
         return
-    if (regression := _regression_behind(alert)) is None:
-        alert.history.create(event=_ANNOUNCED, note="The breach has outlasted that alert.")
-        events.alert_opened.send(Alert, alert=alert)
+    regression = _regression_behind(alert)
+    if regression is None:
+        note = "The breach has outlasted that alert."
+        alert.record_news(AlertEvent.News.OPENED, _ANNOUNCED, note=note)
     elif regression.state == Alert.State.ACCEPTED:
         _accept_with(alert, regression)
 
@@ -90,13 +99,14 @@ def _regression_behind(breach: Alert) -> Alert | None:
 
 
 def _regression_that_told_of(breaching: Run) -> Alert | None:
-    """The standing one whose mail, which is about its first confirming run, told of this breach."""
+    """The unresolved one whose mail, about its first confirming run, told of this breach."""
     alerts = breaching.project.alerts.filter(run__scenario=breaching.scenario)
     # It has nothing to say of a breach that began after an earlier one cleared.
     since = alerts.filter(kind=Alert.Kind.BUDGET).aggregate(at=Max("resolved_by__position"))["at"]
     regressions = alerts.filter(
         kind=Alert.Kind.REGRESSION,
         state__in=[*Alert.ACTIVE, Alert.State.ACCEPTED],
+        resolved_at=None,
         bad__position__gt=since or 0,
         run__fingerprint=breaching.fingerprint,
         run__testbed=breaching.testbed_id,

@@ -1,6 +1,5 @@
 """A finding opens an alert, joins one, or resolves one."""
 
-from dashboard import events
 from dashboard.alerts.acceptance import acceptance_of
 from dashboard.models import Alert, Commit, Investigation, Project
 from dashboard.models.fields import as_json
@@ -116,8 +115,9 @@ def _raise(investigation: Investigation, finding: Finding, bad: Commit) -> None:
     elif alert.state == Alert.State.RESOLVED and unrecovered_places(alert):
         _reopen(alert, investigation)
     elif was_accepted and not alert.resolved_at and not acceptance_of(alert):
-        alert.reopen(note=f"What its pull request accepted leaves out {investigation.scenario}.")
-        events.alert_opened.send(Alert, alert=alert)
+        alert.withdraw_acceptance(
+            f"What its pull request accepted leaves out {investigation.scenario}."
+        )
 
 
 def _reopen(alert: Alert, investigation: Investigation) -> None:
@@ -126,10 +126,7 @@ def _reopen(alert: Alert, investigation: Investigation) -> None:
     here = alert.investigations_in(investigation.scenario, investigation.testbed_id)
     if here.filter(kind=Investigation.Kind.RECOVERY).exists():
         note = f"The branch was rewritten without its fix, and it is confirmed again in {where}."
-    alert.state, alert.resolved_at, alert.resolved_by = Alert.State.OPEN, None, None
-    alert.save(update_fields=["state", "resolved_at", "resolved_by"])
-    alert.history.create(event="reopened", note=note)
-    events.alert_reopened.send(Alert, alert=alert)
+    alert.relapse(note)
 
 
 def _stranded_alert(investigation: Investigation, culprit: Commit) -> Alert | None:
@@ -150,8 +147,9 @@ def _alert_that_covers(
     alerts = project.alerts.filter(kind=finding.kind).order_by("id")
     if finding.kind == "budget":
         return alerts.filter(bad=bad, resolved_at=None).first()
-    if same := alerts.filter(culprit=bad).first() or alerts.filter(bad=bad).first():
-        return same
+    for column in ("culprit", "bad", "measured_culprit"):
+        if same := alerts.filter(**{column: bad}).first():
+            return same
     if good is None or good.position is None:
         return None
     # Scenarios that are measured at different commits give different ranges for one fault.

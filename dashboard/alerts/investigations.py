@@ -5,8 +5,9 @@ from typing import Any
 
 from dashboard.alerts.findings import publish
 from dashboard.alerts.scope import Scope
-from dashboard.models import Alert, Investigation, Priority, Run, Series
+from dashboard.models import Alert, Investigation, Priority, Run
 from dashboard.models.fields import as_json
+from dashboard.scheduling.noise import noise_of
 from dashboard.scheduling.queue import queue_run
 from perfci.investigation import FinishedRun, Question, next_step
 from perfci.investigation.model import Kind
@@ -19,9 +20,7 @@ def open_investigation(
 ) -> None:
     """Of the commits at positions `first` to `last`. `asked` sets more of its Question."""
     commits = scope.project.commits.filter(position__range=(first, last)).order_by("position")
-    subjects = scope.series.filter(role=Series.Role.SUBJECT, metric__in=scope.scenario.watch)
-    noise_pct = {metric: pct for metric, pct in subjects.values_list("metric", "noise_pct") if pct}
-    template = scope.template.model_copy(update={"known_noise_pct": noise_pct})
+    template = scope.template.model_copy(update=noise_of(scope.series, scope.scenario))
     investigation = scope.project.investigations.create(
         **scope.columns,
         kind=kind,

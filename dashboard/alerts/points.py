@@ -9,17 +9,19 @@ from perfci.wire.results import ArmName, Round, Verdict
 _ARMS: dict[str, ArmName] = {Series.Role.SUBJECT: "head", Series.Role.REFERENCE: "head-reference"}
 
 
-def store_points(run: Run) -> bool:
-    """False if it measured nothing: what failed is never charted as a number."""
+def store_points(run: Run) -> None:
+    """Of a track run. What failed is never charted as a number."""
     verdict = run.verdict
-    if run.state != Run.State.DONE or verdict is None or verdict.outcome == "failed":
-        return False
+    if run.kind != Run.Kind.TRACK or run.state != Run.State.DONE:
+        return
+    if verdict is None or verdict.outcome == "failed":
+        return
     rounds = run.whole_rounds()
     scope = {"scenario": run.scenario, "fingerprint": run.fingerprint, "testbed": run.testbed}
     simulated = run.plan.scenario.simulated or ""
     points = []
     for (role, metric), value in _typical_values(verdict).items():
-        if values := _each_round(rounds, role, metric):
+        if values := _each_round(rounds, role, metric, run.plan.scenario.offset_of(metric)):
             series, _ = run.project.series.get_or_create(
                 **scope, role=role, metric=metric, defaults={"simulated": simulated}
             )
@@ -32,7 +34,6 @@ def store_points(run: Run) -> bool:
         update_fields=["run", "value", "rounds", "low", "high"],
     )
     run.project.series.filter(**scope).update(updated_at=timezone.now())
-    return bool(points)
 
 
 def _typical_values(verdict: Verdict) -> dict[tuple[str, str], float]:
@@ -46,7 +47,7 @@ def _typical_values(verdict: Verdict) -> dict[tuple[str, str], float]:
     }
 
 
-def _each_round(rounds: list[Round], role: str, metric: str) -> list[float]:
+def _each_round(rounds: list[Round], role: str, metric: str, offset: float) -> list[float]:
     def read(by_arm: Round, arm: ArmName) -> float | None:
         return by_arm[arm].metrics.get(metric) if arm in by_arm else None
 
@@ -56,6 +57,6 @@ def _each_round(rounds: list[Round], role: str, metric: str) -> list[float]:
         reference, subject = read(by_arm, "head-reference"), read(by_arm, "head")
         if reference is None or subject is None:
             return None
-        return METRICS[metric].worsening_pct(reference, subject)
+        return METRICS[metric].worsening_pct(reference, subject, offset)
 
     return [value for value in map(value_of, rounds) if value is not None]

@@ -26,8 +26,8 @@ Span = tuple[int, int]
 
 
 def suspect_recoveries(scope: Scope, suspicions: list[SeriesSuspicion]) -> None:
-    # A breach that was accepted must still be seen to clear, or the next could not alert.
-    watched = Q(state__in=Alert.ACTIVE) | Q(kind=Alert.Kind.BUDGET)
+    # Any breach must be seen to clear, or the next could not alert.
+    watched = Q(state__in=[*Alert.ACTIVE, Alert.State.ACCEPTED]) | Q(kind=Alert.Kind.BUDGET)
     place = (scope.scenario.name, scope.testbed.pk)
     for alert in scope.project.alerts.filter(watched, resolved_at=None):
         if scope.is_current and place in unrecovered_places(alert):
@@ -44,8 +44,11 @@ def _suspect_recovery(scope: Scope, alert: Alert, suspicions: list[SeriesSuspici
     checks = checks_of_budget(scope) if of_budget else checks_of_regression(scope, alert)
     metrics = tuple(dict.fromkeys(metric for metric, _ in checks))
     is_rested = not tried.filter(closed_at__gte=timezone.now() - TRY_AGAIN_AFTER).exists()
-    spans = list(_back_at_level(scope, alert, checks, up_to_newest=is_rested and tried.exists()))
-    if not of_budget:
+    # Nobody waits for the fix of an accepted regression, so only a plain return is worth a run.
+    is_awaited = of_budget or alert.state in Alert.ACTIVE
+    tries_again = is_awaited and is_rested and tried.exists()
+    spans = list(_back_at_level(scope, alert, checks, up_to_newest=tries_again))
+    if is_awaited and not of_budget:
         spans += _gains_since(alert, [seen for seen in suspicions if seen.metric in metrics])
     # A new budget is a new question, even of the same commit.
     budget_pct = scope.scenario.max_overhead_pct

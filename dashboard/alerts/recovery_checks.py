@@ -37,7 +37,9 @@ def checks_of_regression(scope: Scope, alert: Alert) -> RecoveryChecks:
             )
     for metric, change in verdict.overhead_change.items():
         if change.outcome == "regressed" and metric in verdict.overhead_pct:
-            was = METRICS[metric].worsening_pct(typical["base-reference"][metric], before[metric])
+            was = METRICS[metric].worsening_pct(
+                typical["base-reference"][metric], before[metric], scope.scenario.offset_of(metric)
+            )
             checks[metric, str(Series.Role.OVERHEAD)] = nearer(
                 was or 0, verdict.overhead_pct[metric]
             )

@@ -23,14 +23,27 @@ class Scope:
     is_current: bool
 
     @classmethod
-    def of(cls, run: Run, testbed: Testbed, frozen: Plan) -> Self:
-        """Judged by today's suite, so long as that still measures the same thing."""
-        project = run.project
-        today = project.suite.scenarios.get(run.scenario)
-        if today and fingerprint(today, project.suite.targets) == run.fingerprint:
+    def of_run(cls, run: Run, testbed: Testbed) -> Self:
+        return cls._judged_by_todays_suite(run, testbed, run.plan)
+
+    @classmethod
+    def of_investigation(cls, investigation: Investigation) -> Self:
+        template = investigation.question.template
+        return cls._judged_by_todays_suite(investigation, investigation.testbed, template)
+
+    @classmethod
+    def _judged_by_todays_suite(
+        cls, row: Run | Investigation, testbed: Testbed, frozen: Plan
+    ) -> Self:
+        """So long as that still measures the same thing."""
+        project = row.project
+        today = project.suite.scenarios.get(row.scenario)
+        if today and fingerprint(today, project.suite.targets) == row.fingerprint:
             template = plan_for(project, today, "compare", frozen.head)
-            return cls(project, run.fingerprint, testbed, template, is_current=True)
-        return cls(project, run.fingerprint, testbed, frozen, is_current=False)
+            return cls(project, row.fingerprint, testbed, template, is_current=True)
+        renamed = frozen.scenario.model_copy(update={"name": row.scenario})
+        template = frozen.model_copy(update={"scenario": renamed})
+        return cls(project, row.fingerprint, testbed, template, is_current=False)
 
     @property
     def scenario(self) -> Scenario:

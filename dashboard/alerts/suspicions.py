@@ -12,6 +12,7 @@ from dashboard.models import Commit, Investigation, Series
 from perfci.analysis.history import Direction, Suspicion, is_pursued, review_series
 from perfci.metrics import METRICS
 from perfci.stats.failed_requests import ERROR_RATE
+from perfci.suite.model import Scenario
 
 # What a known culprit leaves unexplained is pursued from this share of min_effect_pct.
 _WORTH_A_LOOK = 0.75
@@ -31,11 +32,11 @@ def review(scope: Scope, arrived: Commit | None) -> list[SeriesSuspicion]:
     """Store the change points and the noise of every watched series."""
     suspicions = []
     for series in scope.series.filter(metric__in=[*scope.scenario.watch, ERROR_RATE]):
-        suspicions = _review(series, scope.scenario.min_effect_pct_of(series.metric), arrived)
+        of_series = _review(series, scope.scenario, arrived)
         # The reference is not ours to fix. What it means for us shows in the overhead.
         if series.role != Series.Role.REFERENCE:
             suspicions += [
-                SeriesSuspicion(series.metric, series.role, suspicion) for suspicion in suspicions
+                SeriesSuspicion(series.metric, series.role, suspicion) for suspicion in of_series
             ]
     return suspicions
 
@@ -48,6 +49,9 @@ def suspect_regression(scope: Scope, suspicions: list[SeriesSuspicion]) -> None:
     searched = _spans(earlier.values_list("good__position", "bad__position"))
     alerts = scope.project.alerts.filter(investigations__in=earlier)
     found = _spans(alerts.values_list("good__position", "bad__position"))
+    # A step that was confirmed stays known, though a person has blamed another commit for it.
+    corrected = alerts.values_list("measured_culprit__position", flat=True)
+    found += _spans((position - 1, position) for position in corrected if position)
 
     def is_new(suspicion: Suspicion) -> bool:
         # A search across many commits misses a step that a later gain hides.
@@ -84,21 +88,22 @@ def _beside_known_culprits(
     for start, end in zip(edges[::2], edges[1::2], strict=True):
         part = [value for position, value in values.items() if start <= position <= end]
         holds_core = start < whole.core[1] and whole.core[0] < end
-        if holds_core and part and _worsening_pct(seen, part[0], part[-1]) >= least_pct:
+        if holds_core and part and _worsening_pct(scope, seen, part[0], part[-1]) >= least_pct:
             yield replace(whole, good=start, bad=end, core=(start, end))
 
 
-def _worsening_pct(seen: SeriesSuspicion, before: float, after: float) -> float:
+def _worsening_pct(scope: Scope, seen: SeriesSuspicion, before: float, after: float) -> float:
     if seen.role == Series.Role.OVERHEAD or seen.metric == ERROR_RATE:
         return after - before
-    return METRICS[seen.metric].worsening_pct(before, after) or 0
+    offset = scope.scenario.offset_of(seen.metric)
+    return METRICS[seen.metric].worsening_pct(before, after, offset) or 0
 
 
 def _spans(ends: Iterable[tuple[int | None, int | None]]) -> list[_Span]:
     return [(good, bad, "worse") for good, bad in ends if good is not None and bad is not None]
 
 
-def _review(series: Series, min_effect_pct: float, arrived: Commit | None) -> list[Suspicion]:
+def _review(series: Series, scenario: Scenario, arrived: Commit | None) -> list[Suspicion]:
     rows = list(
         series.on_branch().values_list("commit__position", "commit__sha", "rounds", "value")
     )
@@ -106,7 +111,8 @@ def _review(series: Series, min_effect_pct: float, arrived: Commit | None) -> li
     reviewed = review_series(
         [rounds or [value] for *_, rounds, value in rows],
         METRICS[series.metric],
-        min_effect_pct,
+        scenario.min_effect_pct_of(series.metric),
+        offset=scenario.offset_of(series.metric),
         is_overhead=series.role == Series.Role.OVERHEAD,
         arrived=at.index(arrived.position) if arrived and arrived.position in at else None,
     )

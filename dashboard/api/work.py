@@ -2,9 +2,9 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
-from django.conf import settings
 from django.http import HttpRequest
 from ninja import Path, Router, Schema, Status
 from ninja.errors import HttpError
@@ -12,19 +12,24 @@ from pydantic import Field
 
 from dashboard.api.auth import TokenRequest, may_work
 from dashboard.models import Lock, Run, Trial
-from dashboard.pipeline import uploads
+from dashboard.pipeline import attempts, uploads
 from dashboard.scheduling import leases
-from dashboard.scheduling.claims import claim_run
-from perfci.suite.defaults import without_defaults
 from perfci.system.atomic_write import NO_ROOM
 from perfci.wire import results
-from perfci.wire.claims import MAX_FILE_BYTES, Claim, LockText, Offer, Renewal
+from perfci.wire.claims import (
+    MAX_FILE_BYTES,
+    MAX_ROUND,
+    Claim,
+    LockText,
+    Offer,
+    Renewal,
+    Resumption,
+)
 
 router = Router(tags=["workers"], auth=may_work)
 log = logging.getLogger(__name__)
 
 ATTEMPT = "/runs/{run}/attempts/{attempt}"
-MAX_ROUND = 10_000
 STORED = Status(204, None)
 
 Count = Annotated[int, Field(ge=1, lt=2**31)]
@@ -53,11 +58,8 @@ class FamilyPath(AttemptPath):
 @router.post("/claims", response={200: Claim, 204: None})
 def claim(request: TokenRequest, offer: Offer) -> Claim | Status[None]:
     """Take the best queued run that fits. Any run that this worker held is taken back."""
-    run = claim_run(request.auth, offer)
-    if run is None:
-        return Status(204, None)
-    plan = without_defaults(run.plan_json)
-    return Claim(run=run.pk, attempt=run.attempt, lease_s=settings.LEASE_S, plan=plan)
+    run = attempts.start_attempt(request.auth, offer)
+    return attempts.claim_of(run, offer) if run else Status(204, None)
 
 
 @router.put(f"{ATTEMPT}/lease", response={204: None})
@@ -73,13 +75,24 @@ def renew_lease(request: TokenRequest, at: Path[AttemptPath], renewal: Renewal) 
 def put_file(request: TokenRequest, at: Path[FilePath]) -> Status[None]:
     """The body is the file. 507 while the disk is full: send it again later."""
     trial = Trial(run=_claimed(request, at), attempt=at.attempt, round=at.round, arm=at.arm)
-    try:
+    with _unless_disk_is_full(at.run):
         uploads.store_file(trial, at.name, _body_of(request))
-    except OSError as error:
-        if error.errno not in NO_ROOM:
-            raise
-        log.error("run %d: no room for %s; its worker keeps it: %s", at.run, at.name, error)
-        raise HttpError(507, "the service's disk is full") from error
+    return STORED
+
+
+@router.put(f"{ATTEMPT}/failure-log", response={204: None})
+def put_failure_log(request: TokenRequest, at: Path[AttemptPath]) -> Status[None]:
+    """The body is the whole log of the step that failed. 507 while the disk is full."""
+    run = _claimed(request, at)
+    with _unless_disk_is_full(at.run):
+        uploads.store_failure_log(run, at.attempt, _body_of(request))
+    return STORED
+
+
+@router.put(f"{ATTEMPT}/resumed", response={204: None})
+def put_resumed(request: TokenRequest, at: Path[AttemptPath], resumed: Resumption) -> Status[None]:
+    """Which of the rounds that came with the claim still count. Send it before any trial."""
+    uploads.resume_rounds(_claimed(request, at), at.attempt, resumed)
     return STORED
 
 
@@ -96,7 +109,7 @@ def put_result(
     request: TokenRequest, at: Path[AttemptPath], result: results.RunResult
 ) -> Status[None]:
     """Ends the run; "cancelled" hands it back to the queue."""
-    uploads.store_result(_claimed(request, at), at.attempt, result)
+    attempts.end_attempt(_claimed(request, at), at.attempt, result)
     return STORED
 
 
@@ -125,6 +138,17 @@ def _claimed(request: TokenRequest, at: AttemptPath) -> Run:
     if run is None or not request.auth.workers.filter(pk__in=holder).exists():
         raise HttpError(404, f"this token did not claim attempt {at.attempt} of run {at.run}")
     return run
+
+
+@contextmanager
+def _unless_disk_is_full(run: int) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        log.error("run %d: no room for a file; its worker keeps it: %s", run, error)
+        raise HttpError(507, "the service's disk is full") from error
 
 
 def _shown(lock: Lock | None) -> Status[LockText | None]:

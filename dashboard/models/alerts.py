@@ -4,7 +4,7 @@ from django.conf import settings
 from django.db import models, transaction
 from django.utils import timezone
 
-from dashboard import events
+from dashboard.celery import nudge
 from dashboard.models.accounts import User
 from dashboard.models.fields import ParsedOrNone
 from dashboard.models.investigations import Investigation
@@ -54,6 +54,12 @@ class Alert(models.Model):
     # Each scenario's confirming compare run, and the profile runs behind the causes.
     evidence = models.ManyToManyField(Run, related_name="alerts")
     investigations = models.ManyToManyField(Investigation, related_name="alerts")
+    # Where one changed pin accounts for it: "name==version", and the version before.
+    package = models.TextField(default="")
+    package_before = models.TextField(default="")
+    # The culprit that runs confirmed, where a person has since named another.
+    measured_culprit = models.ForeignKey(Commit, models.SET_NULL, null=True, related_name="+")
+    assignee = models.ForeignKey(User, models.SET_NULL, null=True, related_name="+")
     resolved_by = models.ForeignKey(Commit, models.SET_NULL, null=True, related_name="+")
     issue_url = models.URLField(max_length=500, default="")
     opened_at = models.DateTimeField(default=timezone.now)
@@ -91,8 +97,12 @@ class Alert(models.Model):
     @transaction.atomic
     def announce(self) -> None:
         """Call once, when the new alert and its evidence are stored."""
-        self.history.create(event="opened", at=self.opened_at)
-        events.alert_opened.send(Alert, alert=self)
+        self.record_news(AlertEvent.News.OPENED, "opened", at=self.opened_at)
+
+    def record_news(self, news: str, event: str, **columns: object) -> None:
+        """Add an event to its history, for dashboard.pipeline.alert_news to tell people of."""
+        self.history.create(event=event, pending_news=news, **columns)
+        nudge("follow-up")
 
     def acknowledge(self, user: User | None = None, note: str = "") -> None:
         self._triage(self.State.ACKNOWLEDGED, "acknowledged", user, note)
@@ -113,7 +123,25 @@ class Alert(models.Model):
     def link_issue(self, user: User | None, url: str) -> None:
         self.issue_url = url
         self.save(update_fields=["issue_url"])
-        self.history.create(event="linked", user=user, note=url)
+        self.history.create(event="linked" if url else "unlinked", user=user, note=url)
+
+    @transaction.atomic
+    def assign(self, user: User | None, assignee: User | None) -> None:
+        self.assignee = assignee
+        self.save(update_fields=["assignee"])
+        if assignee:
+            self.history.create(event="assigned", user=user, note=assignee.username)
+        else:
+            self.history.create(event="unassigned", user=user)
+
+    @transaction.atomic
+    def correct_culprit(self, user: User | None, culprit: Commit, parent: Commit | None) -> None:
+        note = f"from {self.bad.short_sha} to {culprit.short_sha}"
+        self.measured_culprit = self.measured_culprit or self.bad
+        self.culprit = self.bad = culprit
+        self.good, self.first_measurable = parent, False
+        self.save(update_fields=["measured_culprit", "culprit", "bad", "good", "first_measurable"])
+        self.history.create(event="corrected", user=user, note=note)
 
     @transaction.atomic
     def resolve(self, commit: Commit | None, note: str = "") -> None:
@@ -123,9 +151,19 @@ class Alert(models.Model):
         was_active = unresolved.filter(state__in=self.ACTIVE).update(state=self.State.RESOLVED)
         if unresolved.update(resolved_by=commit, resolved_at=timezone.now()):
             self.refresh_from_db()
-            self.history.create(event="resolved", note=note)
-        if was_active:
-            events.alert_resolved.send(Alert, alert=self)
+            self.record_news(AlertEvent.News.RESOLVED if was_active else "", "resolved", note=note)
+
+    def withdraw_acceptance(self, note: str) -> None:
+        """More has regressed than was accepted, so it is news after all."""
+        self.state = self.State.OPEN
+        self.save(update_fields=["state"])
+        self.record_news(AlertEvent.News.OPENED, "reopened", note=note)
+
+    def relapse(self, note: str) -> None:
+        """It had resolved, and fresh trials have confirmed it since."""
+        self.state, self.resolved_at, self.resolved_by = self.State.OPEN, None, None
+        self.save(update_fields=["state", "resolved_at", "resolved_by"])
+        self.record_news(AlertEvent.News.RELAPSED, "reopened", note=note)
 
     def narrow_to(self, culprit: Commit, parent: Commit) -> None:
         self.culprit = self.bad = culprit
@@ -147,12 +185,22 @@ class Alert(models.Model):
 
 
 class AlertEvent(models.Model):
+    class News(models.TextChoices):
+        OPENED = "opened"
+        RESOLVED = "resolved"
+        RELAPSED = "relapsed"
+
     alert = models.ForeignKey(Alert, models.CASCADE, related_name="history")
     event = models.CharField(max_length=32)
     # Null where perfci itself acted, or someone with no account here.
     user = models.ForeignKey(User, models.SET_NULL, null=True, related_name="+")
     note = models.TextField(default="")
     at = models.DateTimeField(default=timezone.now)
+    # What people have yet to be told of it; empty once they have, or if it is no news.
+    pending_news = models.CharField(max_length=16, choices=News, default="")
 
     class Meta:
         ordering = ["id"]
+        indexes = [
+            models.Index(fields=["id"], condition=~models.Q(pending_news=""), name="news_pending")
+        ]

@@ -8,6 +8,7 @@ from django.utils import timezone
 from dashboard.models.accounts import Token
 from dashboard.models.fields import ParsedOrNone, as_json
 from perfci.wire import results
+from perfci.wire.revisions import FIRST_REVISION
 
 # Several missed beats: workers and the service's processes are heard every few seconds.
 SILENCE = timedelta(seconds=45)
@@ -36,6 +37,8 @@ class Worker(models.Model):
     token = models.ForeignKey(Token, models.PROTECT, related_name="workers")
     name = models.CharField(max_length=200)
     testbed = models.ForeignKey(Testbed, models.PROTECT, related_name="workers")
+    # That of its runs on the simulated device. Null for a worker last heard by release 0.1.
+    cpu_testbed = models.ForeignKey(Testbed, models.PROTECT, null=True, related_name="+")
     # The indices of the GPUs that it offers.
     gpus = models.JSONField(default=list)
     sandbox = models.BooleanField(default=False)
@@ -43,7 +46,11 @@ class Worker(models.Model):
     # It finishes the run that it holds, and is given no more.
     drained = models.BooleanField(default=False)
     version = models.CharField(max_length=100, default="")
+    plan_revision = models.PositiveSmallIntegerField(default=FIRST_REVISION)
     seen_at = models.DateTimeField(default=timezone.now)
+    # After an outage it passes over that project for a moment, so that others get their turn.
+    avoided_project = models.ForeignKey("Project", models.SET_NULL, null=True, related_name="+")
+    avoided_until = models.DateTimeField(null=True)
 
     class Meta:
         constraints = [
@@ -57,6 +64,10 @@ class Worker(models.Model):
     def resume(self) -> None:
         self.drained = False
         self.save(update_fields=["drained"])
+
+    def avoid(self, project_id: int, pause: timedelta) -> None:
+        self.avoided_project_id, self.avoided_until = project_id, timezone.now() + pause
+        self.save(update_fields=["avoided_project", "avoided_until"])
 
     @property
     def is_present(self) -> bool:

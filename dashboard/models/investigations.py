@@ -1,5 +1,7 @@
 """One suspicion, pursued through runs to a finding."""
 
+from datetime import datetime, timedelta
+
 from django.db import models
 from django.utils import timezone
 
@@ -8,6 +10,11 @@ from dashboard.models.fleet import Testbed
 from dashboard.models.projects import Commit, Project
 from perfci.investigation import Question, Step
 from perfci.wire.results import Plan
+
+# The pauses before an unresolved regression is tried again. Runs that failed cost little, while
+# runs that could not tell went to max_rounds.
+_PAUSES_AFTER_FAILURE = [timedelta(minutes=minutes) for minutes in (1, 10, 60, 6 * 60, 24 * 60)]
+_PAUSES_AFTER_DOUBT = [timedelta(hours=1), timedelta(days=1)]
 
 
 class Investigation(models.Model):
@@ -33,7 +40,7 @@ class Investigation(models.Model):
     # The ends of its range. In a recovery `good` is still bad, and `bad` is the hoped-for fix.
     good = models.ForeignKey(Commit, models.CASCADE, null=True, related_name="+")
     bad = models.ForeignKey(Commit, models.CASCADE, related_name="+")
-    # Frozen when it opens, so that neither a suite edit nor a forced push changes the question.
+    # Frozen while it is open, so that neither a suite edit nor a forced push changes the question.
     question_json = models.JSONField(default=dict)
     shas = models.JSONField(default=list)
     state = models.CharField(max_length=16, choices=State, default=State.OPEN)
@@ -42,6 +49,9 @@ class Investigation(models.Model):
     findings_json = models.JSONField(default=list)
     opened_at = models.DateTimeField(default=timezone.now)
     closed_at = models.DateTimeField(null=True)
+    # How often it has been opened, and when it will be again if it is unresolved.
+    tries = models.PositiveSmallIntegerField(default=1)
+    retry_at = models.DateTimeField(null=True)
 
     question = Parsed(Question)
 
@@ -59,4 +69,20 @@ class Investigation(models.Model):
         if self.state == self.State.UNRESOLVED and self.runs.filter(state="cancelled").exists():
             self.state = self.State.CANCELLED
         self.closed_at = None if self.state == self.State.OPEN else timezone.now()
-        self.save(update_fields=["note", "findings_json", "state", "closed_at"])
+        self.retry_at = self._next_try_at()
+        self.save(update_fields=["note", "findings_json", "state", "closed_at", "retry_at"])
+
+    def reopen(self, question: Question) -> None:
+        """The question needs a new seed, or the runs that have ended would answer it."""
+        self.question_json = as_json(question)
+        self.state, self.closed_at, self.retry_at = self.State.OPEN, None, None
+        self.tries += 1
+        self.save(update_fields=["question_json", "state", "closed_at", "retry_at", "tries"])
+
+    def _next_try_at(self) -> datetime | None:
+        """Breaches and recoveries are suspected anew by later points."""
+        if self.state != self.State.UNRESOLVED or self.kind != self.Kind.REGRESSION:
+            return None
+        last_outcome = self.runs.order_by("id").values_list("outcome", flat=True).last()
+        pauses = _PAUSES_AFTER_FAILURE if last_outcome == "failed" else _PAUSES_AFTER_DOUBT
+        return timezone.now() + pauses[self.tries - 1] if self.tries <= len(pauses) else None

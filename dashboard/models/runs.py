@@ -2,24 +2,31 @@
 
 import logging
 from datetime import timedelta
+from pathlib import Path
 
 from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
-from dashboard import events
+from dashboard.celery import nudge
 from dashboard.models.fields import Parsed, ParsedOrNone, as_json
 from dashboard.models.fleet import Testbed, Worker
 from dashboard.models.projects import Commit, Project
+from perfci.system.home import home_dir
 from perfci.wire.diagnosis import Diagnosis
 from perfci.wire.results import Failure, Plan, Progress, Round, RunResult, Verdict, whole_rounds
+from perfci.wire.revisions import FIRST_REVISION
 
 MAX_REQUEUES = 3
+RUNS_PER_GROUP = 1000
+# The pause before a run that waits is tried again. It doubles each time.
+FIRST_PAUSE = timedelta(seconds=5)
+LONGEST_PAUSE = timedelta(minutes=10)
 # Not the plan above all, which is large.
 _WRITTEN_AT_THE_END = (
     *("state", "ended_at", "needs_follow_up", "lease_ends_at", "lost_leases", "gpu_s"),
     *("outcome", "cancel_reason", "progress_json", "verdict_json", "diagnosis_json"),
-    "failure_json",
+    *("failure_json", "waiting_for_json", "waiting_since"),
 )
 
 log = logging.getLogger(__name__)
@@ -57,6 +64,8 @@ class Run(models.Model):
         MANUAL = "manual"
         INVESTIGATION = "investigation"
         SUITE_EDIT = "suite_edit"
+        # With rounds = "auto": its rounds join those of a point that is in doubt.
+        MORE_ROUNDS = "more_rounds"
 
     UNFINISHED = (State.QUEUED, State.RUNNING)
 
@@ -73,6 +82,7 @@ class Run(models.Model):
     plan_json = models.JSONField()
     # From the plan, so that claims and lists need not read it.
     wire_version = models.PositiveSmallIntegerField()
+    plan_revision = models.PositiveSmallIntegerField(default=FIRST_REVISION)
     kind = models.CharField(max_length=16, choices=Kind)
     scenario = models.CharField(max_length=200)
     fingerprint = models.CharField(max_length=64)
@@ -82,6 +92,8 @@ class Run(models.Model):
     gpus = models.PositiveIntegerField(default=0)
     # It takes `gpus` on a host that has any, and the CPU elsewhere.
     gpus_optional = models.BooleanField(default=False)
+    # Its testbed is then its worker's CPU, whatever GPUs that has.
+    on_simulated_device = models.BooleanField(default=False)
     # Those that its worker must have: sorted, with commas.
     labels = models.CharField(max_length=400, default="")
     required_testbed = models.ForeignKey(Testbed, models.PROTECT, null=True, related_name="+")
@@ -101,6 +113,12 @@ class Run(models.Model):
     queued_at = models.DateTimeField(default=timezone.now)
     started_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True)
+    # The outside trouble that its last attempt met, and when that began. Null once it is over.
+    waiting_for_json = models.JSONField(null=True)
+    waiting_since = models.DateTimeField(null=True)
+    # How often it has waited, and when it may next be claimed.
+    waits = models.PositiveIntegerField(default=0)
+    not_before = models.DateTimeField(null=True)
     # Time held, times GPUs held, over the attempts that have ended.
     gpu_s = models.FloatField(default=0)
 
@@ -112,12 +130,15 @@ class Run(models.Model):
     cancel_reason = models.TextField(default="")
     # It has ended, and history and its investigation have yet to take that in.
     needs_follow_up = models.BooleanField(default=False)
+    # Why the last try at that failed.
+    follow_up_error = models.TextField(null=True)
 
     plan = Parsed(Plan)
     progress = ParsedOrNone(Progress)
     verdict = ParsedOrNone(Verdict)
     diagnosis = ParsedOrNone(Diagnosis)
     failure = ParsedOrNone(Failure)
+    waiting_for = ParsedOrNone(Failure)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "key"], name="one_run_per_key")]
@@ -132,6 +153,9 @@ class Run(models.Model):
             models.Index(
                 fields=["id"], condition=models.Q(needs_follow_up=True), name="runs_to_follow_up"
             ),
+            models.Index(
+                fields=["id"], condition=models.Q(waiting_since__isnull=False), name="runs_waiting"
+            ),
         ]
 
     def get_absolute_url(self) -> str:
@@ -143,9 +167,28 @@ class Run(models.Model):
         parts = {"verdict": self.verdict, "diagnosis": self.diagnosis, "failure": self.failure}
         return RunResult.model_validate({"state": self.state, **parts})
 
+    @property
+    def folder(self) -> Path:
+        # Grouped, since some file systems slow down with 100,000 entries in one folder.
+        return home_dir("trials") / f"{self.pk // RUNS_PER_GROUP:04d}" / str(self.pk)
+
+    def failure_log_path(self, attempt: int) -> Path:
+        """Laid out like a trial's log, so that it is backed up and pruned with those."""
+        return self.folder / f"{attempt}-0-failure" / "server.log"
+
+    @property
+    def failure_log(self) -> Path | None:
+        """The whole log of the step that failed, where one was kept."""
+        path = self.failure_log_path(self.attempt)
+        return path if path.is_file() else None
+
     def whole_rounds(self) -> list[Round]:
         """Those of the current attempt."""
         return whole_rounds([trial.result for trial in self.trials.filter(attempt=self.attempt)])
+
+    @property
+    def waits_out_trouble(self) -> bool:
+        return self.not_before is not None and self.not_before > timezone.now()
 
     def attempt_gpu_s(self) -> float:
         """What the attempt in progress has used so far."""
@@ -162,22 +205,22 @@ class Run(models.Model):
             "attempt": self.attempt + 1,
             "holders": [*self.holders, worker.pk],
             "worker": worker,
-            "testbed_id": worker.testbed_id,
+            "testbed_id": worker.cpu_testbed_id if self.on_simulated_device else worker.testbed_id,
             "lease_ends_at": now + timedelta(seconds=settings.LEASE_S),
             "started_at": now,
             "rounds": 0,
         }
         waiting = Run.objects.filter(pk=self.pk, state=self.State.QUEUED, attempt=self.attempt)
-        if won := waiting.update(**claimed):
+        won = waiting.update(**claimed)
+        if won:
             for name, value in claimed.items():
                 setattr(self, name, value)
             log.info("run %d: attempt %d started on %s", self.pk, self.attempt, worker.name)
-            events.run_started.send(Run, run=self)
         return bool(won)
 
     def resume(self) -> bool:
         """The attempt that lost its lease goes on after all. False if the run is not waiting."""
-        if self.state != self.State.QUEUED:
+        if self.state != self.State.QUEUED or self.waits_out_trouble:
             return False
         self.state = self.State.RUNNING
         self.lost_leases = max(0, self.lost_leases - 1)
@@ -186,7 +229,6 @@ class Run(models.Model):
         self.lease_ends_at = self.started_at + timedelta(seconds=settings.LEASE_S)
         self.save()
         log.info("run %d: attempt %d goes on", self.pk, self.attempt)
-        events.run_started.send(Run, run=self)
         return True
 
     def hand_back(self) -> None:
@@ -194,6 +236,24 @@ class Run(models.Model):
         self._end_attempt(self.State.QUEUED)
         self.save()
         log.info("run %d: queued again", self.pk)
+
+    def wait_for(self, trouble: Failure) -> timedelta:
+        """Something outside failed, so the run is repeated. Returns the pause before that."""
+        pause: timedelta = min(FIRST_PAUSE * 2 ** min(self.waits, 20), LONGEST_PAUSE)
+        self.waits += 1
+        self.waiting_for_json = as_json(trouble)
+        self.waiting_since = self.waiting_since or timezone.now()
+        self.not_before = timezone.now() + pause
+        self._end_attempt(self.State.QUEUED)
+        self.save()
+        log.warning("run %d: waits %d s: %s", self.pk, pause.total_seconds(), trouble.reason)
+        return pause
+
+    def count_rounds(self) -> None:
+        """Call it when the current attempt gains a trial, which also shows that it got going."""
+        self.rounds = len(self.whole_rounds())
+        self.waiting_for_json = self.waiting_since = None
+        self.save(update_fields=["rounds", "waiting_for_json", "waiting_since"])
 
     def lose_lease(self) -> None:
         self.lost_leases += 1
@@ -217,14 +277,15 @@ class Run(models.Model):
     def cancel(self, reason: str) -> None:
         self.cancel_reason = reason
         self._end(self.State.CANCELLED)
+        nudge("follow-up")
 
     def _end(self, state: str) -> None:
         self._end_attempt(state)
         self.ended_at = timezone.now()
         self.needs_follow_up = True
+        self.waiting_for_json = self.waiting_since = None
         self.save(update_fields=_WRITTEN_AT_THE_END)
         log.info("run %d: %s", self.pk, state)
-        events.run_ended.send(Run, run=self)
 
     def _end_attempt(self, state: str) -> None:
         self.gpu_s += self.attempt_gpu_s()

@@ -28,6 +28,8 @@ class Series(models.Model):
     change_points = models.JSONField(default=list)
     # For watched metrics: one point's standard deviation, in percent of the level.
     noise_pct = models.FloatField(null=True)
+    # For watched metrics: the share of trials that are outliers.
+    outlier_pct = models.FloatField(null=True)
     # Moves whenever its points, their order or its change points do.
     updated_at = models.DateTimeField(default=timezone.now)
 

@@ -6,14 +6,15 @@ from django.db import models
 
 from dashboard.models.fields import Parsed
 from dashboard.models.runs import Run
-from perfci.system.home import home_dir
 from perfci.wire import results
 
 
 class Trial(models.Model):
     run = models.ForeignKey(Run, models.CASCADE, related_name="trials", db_index=False)
-    # Trials of earlier attempts are kept, and count for nothing.
+    # Only the current attempt's trials count. Those that it resumes are moved to it.
     attempt = models.PositiveIntegerField()
+    # Of one that was moved: the attempt that made it.
+    measured_in = models.PositiveIntegerField(null=True)
     round = models.PositiveIntegerField()
     arm = models.CharField(max_length=32)
     result_json = models.JSONField()
@@ -29,9 +30,8 @@ class Trial(models.Model):
 
     @property
     def folder(self) -> Path:
-        # Grouped, since some file systems slow down with 100,000 entries in one folder.
-        group = home_dir("trials") / f"{self.run_id // 1000:04d}"
-        return group / str(self.run_id) / f"{self.attempt}-{self.round}-{self.arm}"
+        made_in = self.measured_in or self.attempt
+        return Run(pk=self.run_id).folder / f"{made_in}-{self.round}-{self.arm}"
 
     def files(self) -> dict[str, Path]:
         """By name, such as "server.log" and "samples.npz"."""

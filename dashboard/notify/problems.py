@@ -7,7 +7,8 @@ from datetime import timedelta
 from django.db.models import QuerySet
 
 from dashboard.models import GitHubPoll, Outbox, Project, Run, Worker
-from dashboard.scheduling.claims import fits, over_daily_budget
+from dashboard.scheduling.admission import Admission
+from dashboard.scheduling.fit import fits
 from dashboard.summaries.fleet import reasons_for_waiting
 from perfci.wording import failure_sentence
 
@@ -53,12 +54,13 @@ def _workers_gone() -> Iterator[Problem]:
 
 def _stalled_queues() -> Iterator[Problem]:
     """A run that waits behind others, or for its project's daily budget, is not stalled."""
-    present = [worker for worker in Worker.objects.all() if worker.is_present]
-    busy = set(Run.objects.filter(state=Run.State.RUNNING).values_list("worker", flat=True))
-    stalled = Run.objects.filter(state=Run.State.QUEUED).exclude(project__in=over_daily_budget())
-    for worker in present:
-        if worker.pk in busy:
-            stalled = stalled.exclude(fits(worker))
+    admission = Admission.now()
+    held = admission.paused | admission.over_budget
+    queued = Run.objects.filter(state=Run.State.QUEUED).exclude(project__in=held)
+    stalled = queued.exclude(project__in=Run.objects.exclude(waiting_since=None).values("project"))
+    for worker in Worker.objects.filter(runs__state=Run.State.RUNNING):
+        if worker.is_present:
+            stalled = stalled.exclude(pk__in=queued.filter(fits(worker, admission)))
     for project in Project.objects.filter(pk__in=stalled.values("project")):
         if oldest := stalled.filter(project=project).order_by("id").first():
             yield Problem(

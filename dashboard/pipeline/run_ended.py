@@ -1,8 +1,11 @@
-"""What the end of a run sets in motion."""
+"""What the end of a run sets in motion. Every step can be repeated without harm."""
 
 import logging
+from contextlib import suppress
 
+from django.core.exceptions import ObjectDoesNotExist
 from django.db import transaction
+from django.db.models import F
 
 from dashboard.alerts.budgets import suspect_breach
 from dashboard.alerts.investigations import advance
@@ -11,42 +14,83 @@ from dashboard.alerts.recoveries import suspect_recoveries
 from dashboard.alerts.relapses import suspect_relapse
 from dashboard.alerts.scope import Scope
 from dashboard.alerts.suspicions import review, suspect_regression
-from dashboard.models import Commit, Investigation, Run
+from dashboard.github.checks import profile_regression, report_run
+from dashboard.models import AlertEvent, Commit, Investigation, Project, Run
+from dashboard.outbox.retries import reason_for
+from dashboard.pipeline.alert_news import announce_pending
+from dashboard.pipeline.bookkeeping import count_gpu_time, note_engine_version
+from dashboard.scheduling.profiles import found_slower, lacks_profile, queue_profile
 from dashboard.scheduling.queue import lock_run
+from dashboard.scheduling.write_turns import taking_turns
+
+_RUNS_PER_TURN = 1000
 
 log = logging.getLogger(__name__)
 
 
 def follow_up(run: Run) -> None:
-    """Call it holding the project's lock. A fault here costs no result: the run stays marked."""
-    try:
-        with transaction.atomic():
-            _take_in(run)
-            Run.objects.filter(pk=run.pk).update(needs_follow_up=False)
-    except Exception:
-        if transaction.get_rollback():
-            # The database is gone, and with it the result, which must not pass for stored.
-            raise
-        log.exception("run %d: could not be followed up, and will be tried again", run.pk)
+    """Call it holding the project's lock.
+
+    A fault in one step undoes that step alone. The run then stays marked, and keeps the reason.
+    """
+    steps = (
+        store_points,
+        count_gpu_time,
+        note_engine_version,
+        _diagnose_regression,
+        report_run,
+        _pursue_suspicions,
+        _announce_alerts,
+    )
+    reason = None
+    for step in steps:
+        try:
+            with transaction.atomic():
+                step(run)
+        except Exception as error:
+            if transaction.get_rollback():
+                # The database is gone, and with it the result, which must not pass for stored.
+                raise
+            reason = reason or reason_for(error)
+            if reason != run.follow_up_error:
+                log.exception("run %d: could not be followed up, and will be tried again", run.pk)
+    Run.objects.filter(pk=run.pk).update(needs_follow_up=bool(reason), follow_up_error=reason)
 
 
 def follow_up_leftovers() -> None:
-    """Runs that ended with no word from a worker, and those whose follow-up failed."""
-    for run in list(Run.objects.filter(needs_follow_up=True).order_by("id")[:1000]):
-        with transaction.atomic():
+    """Runs that ended with no word from a worker, those whose follow-up failed, and other news."""
+    marked = Run.objects.filter(needs_follow_up=True).values_list("pk", flat=True)
+    untried_first = marked.order_by(F("follow_up_error").asc(nulls_first=True), "id")
+    for pk in taking_turns(list(untried_first[:_RUNS_PER_TURN])):
+        # Its project may have been removed meanwhile.
+        with suppress(ObjectDoesNotExist), transaction.atomic():
+            run = Run.objects.get(pk=pk)
             lock_run(run)
             if run.needs_follow_up:
                 follow_up(run)
+    with_news = AlertEvent.objects.exclude(pending_news="").values("alert__project")
+    for project in Project.objects.filter(pk__in=with_news):
+        announce_pending(project)
 
 
-def _take_in(run: Run) -> None:
+def _diagnose_regression(run: Run) -> None:
+    """Of a comparison that a pull request or a person asked for."""
+    if run.pull_request is not None:
+        profile_regression(run)
+    elif run.trigger == Run.Trigger.MANUAL and lacks_profile(run) and found_slower(run):
+        queue_profile(run)
+
+
+def _pursue_suspicions(run: Run) -> None:
     if investigation := run.investigation:
         advance(investigation)
         if investigation.state != Investigation.State.OPEN:
+            # Whether its alert is accepted already bears on what is suspected next.
+            announce_pending(run.project)
             # Suspicions wait for the one before them, and a new alert may be fixed already.
-            _look_at(Scope.of(run, investigation.testbed, investigation.question.template))
-    elif run.kind == Run.Kind.TRACK and run.testbed and store_points(run):
-        _look_at(Scope.of(run, run.testbed, run.plan), arrived=run.commit)
+            _look_at(Scope.of_investigation(investigation))
+    elif run.kind == Run.Kind.TRACK and run.testbed and run.points.exists():
+        _look_at(Scope.of_run(run, run.testbed), arrived=run.commit)
 
 
 def _look_at(scope: Scope, arrived: Commit | None = None) -> None:
@@ -55,3 +99,7 @@ def _look_at(scope: Scope, arrived: Commit | None = None) -> None:
     suspect_relapse(scope)
     suspect_breach(scope)
     suspect_recoveries(scope, suspicions)
+
+
+def _announce_alerts(run: Run) -> None:
+    announce_pending(run.project)

@@ -1,17 +1,22 @@
 """Take in what a worker reports. Taking it twice changes nothing."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 from django.db import transaction
+from django.db.models import F
+from django.db.models.functions import Coalesce
 
-from dashboard.celery import wake_workers
 from dashboard.models import Run, Trial
 from dashboard.models.fields import as_json
-from dashboard.pipeline.run_ended import follow_up
+from dashboard.pipeline.attempts import end_attempt as store_result
 from dashboard.scheduling.queue import lock_run
 from perfci.errors import BadInput
 from perfci.system.atomic_write import sync_folder, write_durably
 from perfci.wire import results
+from perfci.wire.claims import Resumption
+
+__all__ = ["store_result"]
 
 MAX_FILES_PER_TRIAL = 1000
 
@@ -20,34 +25,39 @@ def store_file(trial: Trial, name: str, chunks: Iterable[bytes]) -> None:
     """The trial need not be stored yet. Its worker deletes its own copy once this returns."""
     if len(trial.files().keys() - {name}) >= MAX_FILES_PER_TRIAL:
         raise BadInput(f"a trial may have {MAX_FILES_PER_TRIAL} files at most.")
-    folder = trial.folder
-    new_folders = [each for each in (folder, *folder.parents) if not each.exists()]
-    folder.mkdir(parents=True, exist_ok=True)
-    for each in new_folders:
-        sync_folder(each.parent)
-    write_durably(folder / name, chunks)
+    _write(trial.folder / name, chunks)
+
+
+def store_failure_log(run: Run, attempt: int, chunks: Iterable[bytes]) -> None:
+    _write(run.failure_log_path(attempt), chunks)
 
 
 @transaction.atomic
 def store_trial(run: Run, attempt: int, trial: results.Trial) -> None:
     lock_run(run)
-    run.trials.get_or_create(
-        attempt=attempt, round=trial.round, arm=trial.arm, defaults={"result_json": as_json(trial)}
-    )
-    run.rounds = len(run.whole_rounds())
-    run.save(update_fields=["rounds"])
+    place = {"round": trial.round, "arm": trial.arm}
+    if run.trials.filter(measured_in=attempt, **place).exists():
+        return
+    run.trials.get_or_create(attempt=attempt, **place, defaults={"result_json": as_json(trial)})
+    if attempt == run.attempt:
+        run.count_rounds()
 
 
 @transaction.atomic
-def store_result(run: Run, attempt: int, result: results.RunResult) -> None:
-    """A result that comes after its lease still counts, unless the run was claimed again."""
+def resume_rounds(run: Run, attempt: int, resumed: Resumption) -> None:
+    """Trials are moved and not copied, so that no round can count twice."""
     lock_run(run)
-    if attempt != run.attempt or run.state not in Run.UNFINISHED:
+    if attempt != run.attempt or resumed.attempt >= attempt or run.state not in Run.UNFINISHED:
         return
-    if result.state != "cancelled":
-        run.finish(result)
-        follow_up(run)
-    elif run.state == Run.State.RUNNING:
-        # Nobody here cancelled it, so its worker is shutting down.
-        run.hand_back()
-        wake_workers()
+    taken = run.trials.filter(attempt=attempt).values_list("round", flat=True)
+    kept = run.trials.filter(attempt=resumed.attempt, round__in=set(resumed.rounds) - set(taken))
+    kept.update(measured_in=Coalesce("measured_in", F("attempt")), attempt=attempt)
+    run.count_rounds()
+
+
+def _write(path: Path, chunks: Iterable[bytes]) -> None:
+    new_folders = [each for each in path.parents if not each.exists()]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for each in new_folders:
+        sync_folder(each.parent)
+    write_durably(path, chunks)

@@ -1,5 +1,6 @@
 """Nightly scenarios, and a tip that is measured daily whatever else wants the GPUs."""
 
+from contextlib import suppress
 from datetime import timedelta
 
 from django.db import transaction
@@ -7,6 +8,7 @@ from django.utils import timezone
 
 from dashboard.models import Commit, Priority, Project, Run
 from dashboard.scheduling.tracking import queue_track, track_runs
+from dashboard.scheduling.write_turns import taking_turns
 from perfci.suite.model import Scenario
 
 DAY = timedelta(days=1)
@@ -15,17 +17,17 @@ DAY = timedelta(days=1)
 def queue_first_tip(project: Project) -> None:
     """Give a scenario that has never been tracked a point to compare the next push with."""
     tip = project.tip()
-    for scenario in project.suite.scenarios.values():
+    for scenario in taking_turns(project.suite.scenarios.values()):
         if tip and "push" in scenario.on and not track_runs(project, scenario).exists():
             queue_track(tip, scenario, Run.Trigger.PUSH, Priority.TRACK)
 
 
 def queue_daily_runs() -> None:
-    for project in Project.objects.all():
-        with transaction.atomic():
-            project.lock()
-            tip = project.tip()
-            for scenario in project.suite.scenarios.values():
+    for project in Project.objects.filter(paused_at=None):
+        for scenario in taking_turns(project.suite.scenarios.values()):
+            with suppress(Project.DoesNotExist), transaction.atomic():
+                project.lock()
+                tip = project.tip()
                 if tip and "nightly" in scenario.on:
                     _queue_nightly(project, scenario, tip)
                 if tip and {"push", "nightly"} & set(scenario.on):

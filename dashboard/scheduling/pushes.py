@@ -7,8 +7,8 @@ from django.db import transaction
 
 from dashboard.models import Commit, Priority, Project, Run
 from dashboard.scheduling.commits import fetch_commits
-from dashboard.scheduling.queue import cancel_run
-from dashboard.scheduling.tracking import queue_track, track_runs
+from dashboard.scheduling.tracking import queue_tracks, track_runs
+from dashboard.scheduling.write_turns import taking_turns
 from perfci.suite import model as suites
 
 # Per scenario. Commits beyond it are skipped, and bisection visits them if something changed.
@@ -20,21 +20,23 @@ def queue_push(project: Project, before: str | None = None, after: str | None = 
 
     By default those are the commits not yet seen. Returns the runs that are new.
     """
+    if project.paused_at:
+        return []
     tip = fetch_commits(project)
     project.refresh_from_db()
     newest = project.commits.filter(sha=after, position__isnull=False).first() or tip
     commits = _pushed(project, before or project.followed_sha, newest)
     relevant = [commit for commit in commits if _is_relevant(commit)]
+    on_push = [each for each in project.suite.scenarios.values() if "push" in each.on]
     queued = []
-    with transaction.atomic():
-        project.lock()
-        for scenario in project.suite.scenarios.values():
-            if "push" in scenario.on:
-                runs = [queue_track(c, scenario, "push", Priority.TRACK) for c in relevant]
-                queued += [run for run in runs if run]
-                _put_newest_first(project, scenario)
-        if not before or (newest == tip and not _leaves_a_gap(project, before)):
-            Project.objects.filter(pk=project.pk).update(followed_sha=tip.sha)
+    # If this is cut short, followed_sha has not moved, and the next call queues the rest.
+    for scenario in taking_turns(on_push if relevant else []):
+        wanted = [(commit, scenario) for commit in relevant]
+        with transaction.atomic():
+            queued += queue_tracks(project, wanted, Run.Trigger.PUSH, Priority.TRACK)
+            _put_newest_first(project, scenario)
+    if not before or (newest == tip and not _leaves_a_gap(project, before)):
+        Project.objects.filter(pk=project.pk).update(followed_sha=tip.sha)
     return queued
 
 
@@ -82,12 +84,14 @@ def _pushed(project: Project, before: str, newest: Commit) -> list[Commit]:
 
 def _put_newest_first(project: Project, scenario: suites.Scenario) -> None:
     pushed = track_runs(project, scenario).filter(trigger="push", state=Run.State.QUEUED)
-    waiting = list(pushed.filter(commit__position__isnull=False).order_by("-commit__position"))
-    if not waiting:
+    on_branch = pushed.filter(commit__position__isnull=False).order_by("-commit__position")
+    priorities = dict(on_branch.values_list("pk", "priority"))
+    if not priorities:
         return
-    newest, *older = waiting
-    pushed.filter(pk__in=[run.pk for run in older]).update(priority=Priority.BACKFILL)
+    newest, *older = priorities
+    Run.objects.filter(pk__in=older).update(priority=Priority.BACKFILL)
     # On a busy branch each tip is soon replaced, and its successor must not start from the back.
-    pushed.filter(pk=newest.pk).update(priority=min(run.priority for run in waiting))
-    for run in older[MAX_BACKLOG:]:
-        cancel_run(run, "skipped, because workers fell behind")
+    Run.objects.filter(pk=newest).update(priority=min(priorities.values()))
+    skipped = pushed.filter(pk__in=older[MAX_BACKLOG:]).select_for_update(no_key=True)
+    for run in skipped.defer("plan_json"):
+        run.cancel("skipped, because workers fell behind")

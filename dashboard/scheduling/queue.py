@@ -4,13 +4,14 @@ from typing import Any
 
 from django.db import transaction
 
-from dashboard.celery import nudge, wake_workers
-from dashboard.models import Investigation, Project, Run, Testbed
+from dashboard.celery import wake_workers
+from dashboard.models import Commit, Investigation, Project, Run, Testbed
 from dashboard.models.fields import as_json
 from dashboard.scheduling.commits import commit_of
 from perfci.suite.fingerprint import fingerprint
 from perfci.suite.model import Scenario
 from perfci.wire.results import Plan, RunKind
+from perfci.wire.revisions import revision_needed
 
 
 def plan_for(project: Project, scenario: Scenario, kind: RunKind, head: str, **more: Any) -> Plan:
@@ -20,8 +21,16 @@ def plan_for(project: Project, scenario: Scenario, kind: RunKind, head: str, **m
     return Plan(kind=kind, repo=repo, scenario=scenario, targets=targets, head=head, **more)
 
 
+def plan_again(run: Run, **changes: Any) -> Plan:
+    """A run's frozen plan, under the name that its scenario has today."""
+    scenario = run.plan.scenario.model_copy(update={"name": run.scenario})
+    return run.plan.model_copy(update={"scenario": scenario, **changes})
+
+
 def gpus_of(scenario: Scenario) -> int:
     """How many it takes on a host that has GPUs."""
+    if scenario.device == "simulated":
+        return 0
     each = scenario.gpus_per_instance
     return scenario.instances * (1 if each is None else each)
 
@@ -45,27 +54,41 @@ def queue_run(
     project.lock()
     if key and (earlier := project.runs.filter(key=key).first()):
         return earlier
-    run = project.runs.create(
+    run = new_run(
+        plan,
+        commit_of(project, plan.head),
+        base=commit_of(project, plan.base) if plan.base else None,
         key=key,
         trigger=trigger,
         priority=priority,
         investigation=investigation,
         pull_request=pull_request,
-        plan_json=as_json(plan),
-        wire_version=plan.wire_version,
-        kind=plan.kind,
-        scenario=plan.scenario.name,
-        fingerprint=fingerprint(plan.scenario, plan.targets),
-        commit=commit_of(project, plan.head),
-        base=commit_of(project, plan.base) if plan.base else None,
-        trusted=plan.trusted,
-        gpus=gpus_of(plan.scenario),
-        gpus_optional=plan.scenario.gpus_per_instance is None,
-        labels=",".join(sorted(set(plan.scenario.labels))),
         required_testbed=testbed,
     )
+    run.save()
     wake_workers()
     return run
+
+
+def new_run(plan: Plan, head: Commit, **columns: Any) -> Run:
+    """A row that is not yet saved, with the columns that follow from its plan."""
+    scenario = plan.scenario
+    return Run(
+        project=head.project,
+        commit=head,
+        plan_json=as_json(plan),
+        wire_version=plan.wire_version,
+        plan_revision=revision_needed(plan),
+        kind=plan.kind,
+        scenario=scenario.name,
+        fingerprint=fingerprint(scenario, plan.targets),
+        trusted=plan.trusted,
+        gpus=gpus_of(scenario),
+        gpus_optional=scenario.gpus_per_instance is None,
+        on_simulated_device=scenario.device == "simulated",
+        labels=",".join(sorted(set(scenario.labels))),
+        **columns,
+    )
 
 
 @transaction.atomic
@@ -75,7 +98,6 @@ def cancel_run(run: Run, reason: str) -> bool:
     if run.state not in Run.UNFINISHED:
         return False
     run.cancel(reason)
-    nudge("follow-up")
     return True
 
 

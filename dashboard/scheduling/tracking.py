@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
+from dashboard.celery import wake_workers
 from dashboard.models import Commit, Priority, Project, Run, Testbed
 from dashboard.scheduling.commits import commit_of, fetch_commits, is_trusted
-from dashboard.scheduling.queue import plan_for, queue_run
+from dashboard.scheduling.queue import new_run, plan_for
+from dashboard.scheduling.write_turns import taking_turns
 from perfci.errors import BadInput
 from perfci.suite.fingerprint import fingerprint
 from perfci.suite.model import Scenario
@@ -15,6 +17,7 @@ from perfci.suite.problems import unknown
 from perfci.system.git import WORKTREE
 
 MAX_RUNS_AT_ONCE = 10_000
+_RUNS_PER_TRANSACTION = 100
 
 
 def track(
@@ -29,18 +32,10 @@ def track(
             f'"{revisions}" makes more than {MAX_RUNS_AT_ONCE:,} runs. Track a shorter range.'
         )
     priority = Priority.TRACK if len(shas) == 1 else Priority.BACKFILL
-    queued = []
-    for commit in [commit_of(project, sha) for sha in shas]:
-        with transaction.atomic():
-            project.lock()
-            for scenario in scenarios:
-                # Asked for by name now, so no longer one that may be skipped.
-                waiting = track_runs(project, scenario).filter(commit=commit, state="queued")
-                waiting.update(trigger=Run.Trigger.MANUAL)
-                waiting.filter(priority__gt=priority).update(priority=priority)
-                run = queue_track(commit, scenario, Run.Trigger.MANUAL, priority, retry=retry)
-                queued += [run] if run else []
-    return queued, len(shas) * len(scenarios) - len(queued)
+    commits = [commit_of(project, sha) for sha in shas]
+    wanted = [(commit, scenario) for commit in commits for scenario in scenarios]
+    queued = queue_tracks(project, wanted, Run.Trigger.MANUAL, priority, retry=retry)
+    return queued, len(wanted) - len(queued)
 
 
 def track_runs(project: Project, scenario: Scenario) -> QuerySet[Run]:
@@ -49,7 +44,6 @@ def track_runs(project: Project, scenario: Scenario) -> QuerySet[Run]:
     return project.runs.filter(kind=Run.Kind.TRACK, scenario=scenario.name, fingerprint=measured)
 
 
-@transaction.atomic
 def queue_track(
     commit: Commit,
     scenario: Scenario,
@@ -60,18 +54,66 @@ def queue_track(
     testbed: Testbed | None = None,
 ) -> Run | None:
     """None if the commit has its run already. With `retry`, one that failed does not count."""
-    project = commit.project
-    project.lock()
-    earlier = track_runs(project, scenario).filter(commit=commit).exclude(state="cancelled")
+    wanted = [(commit, scenario)]
+    queued = queue_tracks(commit.project, wanted, trigger, priority, retry=retry, testbed=testbed)
+    return queued[0] if queued else None
+
+
+def queue_tracks(
+    project: Project,
+    wanted: Sequence[tuple[Commit, Scenario]],
+    trigger: str,
+    priority: int,
+    *,
+    retry: bool = False,
+    testbed: Testbed | None = None,
+) -> list[Run]:
+    """Queue those that have no run yet, in order and in short transactions, and return them."""
+    is_manual = trigger == Run.Trigger.MANUAL
+    trusted = {commit: not is_manual or is_trusted(commit) for commit in dict(wanted)}
+    columns = {"trigger": trigger, "priority": priority, "required_testbed": testbed}
+    earlier = project.runs.filter(kind=Run.Kind.TRACK).exclude(state=Run.State.CANCELLED)
     if retry:
         earlier = earlier.exclude(outcome="failed")
     if testbed:
-        earlier = earlier.filter(testbed=testbed) | earlier.filter(required_testbed=testbed)
-    if earlier.exists():
-        return None
-    trusted = trigger != Run.Trigger.MANUAL or is_trusted(commit)
-    plan = plan_for(project, scenario, "track", commit.sha, trusted=trusted)
-    return queue_run(project, plan, trigger=trigger, priority=priority, testbed=testbed)
+        earlier = earlier.filter(Q(testbed=testbed) | Q(required_testbed=testbed))
+
+    def run_of(commit: Commit, scenario: Scenario) -> Run:
+        plan = plan_for(project, scenario, "track", commit.sha, trusted=trusted[commit])
+        return new_run(plan, commit, **columns)
+
+    queued: list[Run] = []
+    for start in taking_turns(range(0, len(wanted), _RUNS_PER_TRANSACTION)):
+        runs = [run_of(*each) for each in wanted[start : start + _RUNS_PER_TRANSACTION]]
+        with transaction.atomic():
+            project.lock()
+            unseen, known = _split_by_known(runs, earlier)
+            if is_manual:
+                # Asked for by name now, so no longer one that may be skipped.
+                waiting = Run.objects.filter(pk__in=known, state=Run.State.QUEUED)
+                waiting.exclude(trigger=Run.Trigger.MORE_ROUNDS).update(trigger=trigger)
+                waiting.filter(priority__gt=priority).update(priority=priority)
+            if unseen:
+                queued += Run.objects.bulk_create(unseen)
+                wake_workers()
+    return queued
+
+
+def _split_by_known(runs: list[Run], earlier: QuerySet[Run]) -> tuple[list[Run], list[int]]:
+    """The runs that no earlier one matches, and the ids of the earlier ones that match."""
+    by_work = {(run.commit_id, run.scenario, run.fingerprint): run for run in runs}
+    candidates = earlier.filter(
+        commit__in={run.commit_id for run in runs}, scenario__in={run.scenario for run in runs}
+    )
+    work_by_id = {
+        pk: (commit, scenario, measured)
+        for pk, commit, scenario, measured in candidates.values_list(
+            "pk", "commit", "scenario", "fingerprint"
+        )
+    }
+    known = set(work_by_id.values())
+    unseen = [run for work, run in by_work.items() if work not in known]
+    return unseen, [pk for pk, work in work_by_id.items() if work in by_work]
 
 
 def _scenarios_named(project: Project, names: Sequence[str]) -> list[Scenario]:

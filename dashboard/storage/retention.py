@@ -14,7 +14,8 @@ from django.db.models import Q
 from django.utils import timezone
 
 from dashboard.models import Alert, Investigation, Notice, Outbox, Run
-from dashboard.storage.trial_folders import RUNS_PER_GROUP, numbered
+from dashboard.models.runs import RUNS_PER_GROUP
+from dashboard.storage.trial_folders import numbered
 from perfci.errors import BadInput
 from perfci.system.home import home_dir
 

@@ -5,8 +5,6 @@ from pathlib import Path
 
 from perfci.system.home import home_dir
 
-RUNS_PER_GROUP = 1000
-
 
 def numbered(folder: Path) -> dict[int, Path]:
     """The groups in `trials/`, or the runs in a group, in order."""

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from dashboard.models import Priority, Run, Worker
+from dashboard.models import Run, Worker
 from dashboard.models.fleet import SILENCE
-from dashboard.scheduling.claims import over_daily_budget
+from dashboard.scheduling.admission import Admission
+from dashboard.scheduling.fit import workers_for
 
 MOST_WORKERS = 200
 
@@ -45,35 +46,21 @@ def queue() -> QuerySet[Run]:
 def reasons_for_waiting(runs: Sequence[Run]) -> list[str]:
     present = list(Worker.objects.filter(seen_at__gt=timezone.now() - SILENCE))
     busy = set(Run.objects.filter(state=Run.State.RUNNING).values_list("worker", flat=True))
-    spent = over_daily_budget()
-    return [_reason(run, present, busy, spent) for run in runs]
+    admission = Admission.now()
+    return [_reason(run, present, busy, admission) for run in runs]
 
 
-def _reason(run: Run, workers: list[Worker], busy: set[int], spent: list[int]) -> str:
-    """The conditions of dashboard.scheduling.claims, one at a time."""
-    if not workers:
+def _reason(run: Run, present: list[Worker], busy: set[int], admission: Admission) -> str:
+    if run.waiting_for and run.not_before and run.waits_out_trouble:
+        return (
+            f"It will be tried again at {run.not_before:%H:%M:%S} UTC, after trouble that is no "
+            f"fault of its commit: {run.waiting_for.reason.rstrip('.')}."
+        )
+    if not present and run.project_id not in admission.paused:
         return "No worker is connected."
-    workers = [each for each in workers if run.required_testbed_id in (None, each.testbed_id)]
+    workers, why_none = workers_for(run, present, admission)
     if not workers:
-        return "It must run on the same testbed as before, and no worker there is connected."
-    most = max(len(each.gpus) for each in workers)
-    workers = [w for w in workers if run.gpus <= len(w.gpus) or (run.gpus_optional and not w.gpus)]
-    if not workers:
-        return f"It needs {run.gpus} GPU{'s' * (run.gpus != 1)}, and no worker has over {most}."
-    workers = [each for each in workers if run.trusted or each.sandbox]
-    if not workers:
-        return "Its code is untrusted, and no worker that fits has a sandbox."
-    labels = set(filter(None, run.labels.split(",")))
-    workers = [each for each in workers if labels <= set(each.labels)]
-    if not workers:
-        return f"No worker that fits has the labels that it needs: {', '.join(sorted(labels))}."
-    workers = [each for each in workers if not each.drained]
-    if not workers:
-        return "Every worker that fits is drained."
-    if run.gpus and run.project_id in spent and run.priority != Priority.OVERDUE_TIP:
-        workers = [each for each in workers if not each.gpus]
-    if not workers:
-        return "Its project has used its daily GPU-hours."
+        return why_none
     if all(each.pk in busy for each in workers):
         return "Every worker that fits is busy."
     return "A worker that fits is free. If this lasts, look in its log."

@@ -2,14 +2,11 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
 
-from django.db.models import F, Q, Sum
-from django.dispatch import receiver
+from django.db.models import Q, Sum
 from django.utils import timezone
 
-from dashboard import events
-from dashboard.models import GpuDay, Project, Run
+from dashboard.models import Project
 
 
 @dataclass(frozen=True)
@@ -21,14 +18,6 @@ class Usage:
     week_gpu_hours: float
     month_gpu_hours: float
     daily_gpu_hours: float | None
-
-
-@receiver(events.run_ended)
-def add_run(run: Run, **_: Any) -> None:
-    # Whoever ends a run holds its project's lock, so nobody else adds the day meanwhile.
-    today = {"project_id": run.project_id, "day": timezone.now().date()}
-    if run.gpu_s and not GpuDay.objects.filter(**today).update(gpu_s=F("gpu_s") + run.gpu_s):
-        GpuDay.objects.create(**today, gpu_s=run.gpu_s)
 
 
 def usage_by_project() -> list[Usage]:

@@ -1,15 +1,17 @@
 """What a worker and the service say to each other about who holds a run."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field, model_validator
 
 from perfci.errors import BadInput
 from perfci.suite.model import MAX_LABELS, Label
 from perfci.wire.base import WIRE_VERSION, Value
-from perfci.wire.results import Count, Progress, Testbed
+from perfci.wire.results import Count, Progress, Testbed, Trial
+from perfci.wire.revisions import FIRST_REVISION
 
 MAX_FILE_BYTES = 512 * 2**20
+MAX_ROUND = 10_000
 
 
 class Offer(Value):
@@ -23,6 +25,7 @@ class Offer(Value):
     gpus: tuple[Count, ...] = Field((), max_length=4096)
     sandbox: bool = False
     labels: tuple[Label, ...] = Field((), max_length=MAX_LABELS)
+    plan_revision: int = Field(FIRST_REVISION, ge=FIRST_REVISION, lt=2**15)
     # The offer before this one got no answer, so a run that it won was never begun.
     repeated: bool = False
 
@@ -46,6 +49,16 @@ class Claim(Value):
     lease_s: float
     # Unread, so that a worker too old for this plan can still say so against the run.
     plan: dict[str, Any]
+    # The last attempt that made any trials, and those trials. Its whole rounds may be resumed.
+    earlier_attempt: int | None = None
+    earlier_trials: tuple[Trial, ...] = ()
+
+
+class Resumption(Value):
+    """The rounds of an earlier attempt that count for this one."""
+
+    attempt: int = Field(ge=1, lt=2**31)
+    rounds: tuple[Annotated[int, Field(ge=0, le=MAX_ROUND)], ...] = Field(max_length=1000)
 
 
 class Renewal(Value):

@@ -16,6 +16,7 @@ from perfci.system.git import Mirror
 from perfci.wire.claims import Claim, Offer
 from perfci.wire.diagnosis import Diagnosis
 from perfci.wire.results import Failure, Plan, RunResult, Testbed
+from perfci.wire.revisions import PLAN_REVISION
 from tests.support.simulated_trials import CAUSE, Noise, run_trials
 
 
@@ -40,6 +41,7 @@ class ScriptedWorker:
             gpus=tuple(range(gpus)),
             sandbox=sandbox,
             labels=labels,
+            plan_revision=PLAN_REVISION,
         )
         self.noise = Noise(noise_pct)
         # May answer a plan in the simulation's place.

@@ -2,15 +2,16 @@
 
 import logging
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from perfci.errors import Cancelled
+from perfci.errors import Cancelled, PerfciError
 from perfci.system.api_client import Away, Refused, Remote
-from perfci.wire.claims import MAX_FILE_BYTES, Claim, LockText, Offer, Renewal
+from perfci.wire.claims import MAX_FILE_BYTES, Claim, LockText, Offer, Renewal, Resumption
 from perfci.wire.results import Progress, RunResult, Trial
-from workers.daemon.spool import Spool
+from workers.daemon.spool import Body, Spool
 
 RETRY_S = 2
 RENEWAL_TIMEOUT_S = 5
@@ -30,6 +31,7 @@ class Attempt:
         self._remote, self._spool = remote, spool
         self._path = f"runs/{claim.run}/attempts/{claim.attempt}"
         self._run, self._number = claim.run, claim.attempt
+        self._earlier_attempt = claim.earlier_attempt
         self._progress: Progress | None = None
         self._has_result = False
         self._abandoned = threading.Event()
@@ -70,6 +72,21 @@ class Attempt:
         self._keep("trial", trial.model_dump_json())
         log.debug("run %d: trial %d/%d/%s kept", *which)
 
+    def report_resumed(self, trials: Sequence[Trial]) -> None:
+        if trials and self._earlier_attempt:
+            rounds = tuple(sorted({trial.round for trial in trials}))
+            resumed = Resumption(attempt=self._earlier_attempt, rounds=rounds)
+            self._keep("resumed", resumed.model_dump_json())
+
+    def report_failure_log(self, text: bytes) -> None:
+        self._keep("failure-log", text)
+
+    def hand_back_now(self) -> None:
+        """For a run that will not stop. If this is lost, its lease runs out."""
+        content = RunResult(state="cancelled").model_dump_json()
+        with suppress(PerfciError):
+            self._remote.call("PUT", f"{self._path}/result", content=content, timeout=2)
+
     def report_result(self, result: RunResult) -> None:
         self._has_result = True
         self._keep("result", result.model_dump_json(exclude={"trials"}))
@@ -84,7 +101,7 @@ class Attempt:
         content = LockText(family=family, text=text).model_dump_json()
         return LockText(**self._call_when_back("PUT", f"locks/{key}", content=content)).text
 
-    def _keep(self, name: str, body: str | Path) -> None:
+    def _keep(self, name: str, body: Body) -> None:
         """Wait until either this disk or the service has it."""
         path = f"{self._path}/{name}"
         has_warned = False

@@ -23,6 +23,7 @@ from workers.placement.base import Placement
 
 # Far more often than a lease needs: a renewal also brings progress out, and a cancellation in.
 RENEW_EVERY_S = 5
+STOP_WITHIN_S = 14
 MIN_FREE_BYTES = 100 * 2**20
 MIN_FREE_INODES = 1000
 
@@ -59,9 +60,14 @@ class WorkLoop:
         self.stopping.set()
         if attempt := self._attempt:
             attempt.abandon()
-        with self._busy:
-            if self._fault:
-                raise self._fault
+        if self._busy.acquire(timeout=STOP_WITHIN_S):
+            self._busy.release()
+        elif self._attempt:
+            # Whatever the run started dies with this process.
+            log.warning("the run did not stop within %d s, and is left behind", STOP_WITHIN_S)
+            self._attempt.hand_back_now()
+        if self._fault:
+            raise self._fault
 
     def _claim(self) -> Claim | None:
         # First, since claiming tells the service that any run we held is lost.
@@ -90,7 +96,8 @@ class WorkLoop:
             renewing.enter_context(every(renewal_s, attempt.renew_lease))
             with every(0.5, self._send_meanwhile):
                 result = self._result_of(claim, attempt)
-                if lacked_room := _lack_of_room_in(result):
+                lacked_room = _lack_of_room_in(result)
+                if lacked_room:
                     result = self._for_lack_of_room(claim.run, lacked_room)
             if result.state == "cancelled":
                 # A renewal would take back the run that this hands in.
@@ -129,6 +136,9 @@ class WorkLoop:
                 on_progress=attempt.note_progress,
                 cancelled=attempt.cancelled,
                 locks=attempt,
+                earlier=claim.earlier_trials,
+                on_resume=attempt.report_resumed,
+                on_failure_log=attempt.report_failure_log,
             )
         except Exception as error:
             log.exception("run %d: perfci itself failed", claim.run)

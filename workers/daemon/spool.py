@@ -10,6 +10,8 @@ from urllib.parse import quote, unquote
 from perfci.system.api_client import Refused, Remote
 from perfci.system.atomic_write import write_durably
 
+Body = str | bytes | Path
+
 log = logging.getLogger(__name__)
 
 
@@ -24,7 +26,7 @@ class Spool:
             half_written.unlink()
         self._turn = max((int(each.name.partition("-")[0]) for each in self._waiting()), default=0)
 
-    def add(self, path: str, body: str | Path) -> None:
+    def add(self, path: str, body: Body) -> None:
         """Raises OSError, and keeps nothing of it, if the disk is full."""
         self._turn += 1
         upload = self._folder / f"{self._turn:012d}-{quote(path, safe='')}"
@@ -39,7 +41,7 @@ class Spool:
                     _put(remote, unquote(upload.name.partition("-")[2]), upload)
                     upload.unlink()
 
-    def send_unspooled(self, remote: Remote, path: str, body: str | Path) -> None:
+    def send_unspooled(self, remote: Remote, path: str, body: Body) -> None:
         """For what the disk has no room for. It still goes in its turn."""
         self.send(remote)
         _put(remote, path, body)
@@ -48,7 +50,7 @@ class Spool:
         return sorted(self._folder.glob("[0-9]*"))
 
 
-def _put(remote: Remote, path: str, body: str | Path) -> None:
+def _put(remote: Remote, path: str, body: Body) -> None:
     try:
         with _opened(body) as content:
             remote.call("PUT", quote(path), content=content)
@@ -56,5 +58,7 @@ def _put(remote: Remote, path: str, body: str | Path) -> None:
         log.warning("the service refused %s: %s", path, error)
 
 
-def _opened(body: str | Path) -> BinaryIO:
-    return body.open("rb") if isinstance(body, Path) else io.BytesIO(body.encode())
+def _opened(body: Body) -> BinaryIO:
+    if isinstance(body, Path):
+        return body.open("rb")
+    return io.BytesIO(body.encode() if isinstance(body, str) else body)

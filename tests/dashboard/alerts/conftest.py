@@ -1,6 +1,7 @@
 import pytest
 
 from dashboard.actions.projects import save_project
+from dashboard.models import Outbox
 from dashboard.pipeline.run_ended import follow_up_leftovers
 from dashboard.scheduling.tracking import track
 from tests.support.scripted_worker import ScriptedWorker, commit_at_speed
@@ -19,7 +20,11 @@ class Watched:
         self.commits += [commit_at_speed(self.repository, each, **speed) for each in subjects]
 
     def add(self, scenario=""):
-        text = suite_text(self.repository, scenario=f'reference = "plain"\n{scenario}')
+        text = suite_text(
+            self.repository,
+            project='notify = ["perf@example.org"]',
+            scenario=f'reference = "plain"\n{scenario}',
+        )
         self.project, _ = save_project(text, "perfci.toml", None)
 
     def track(self, *positions):
@@ -34,6 +39,9 @@ class Watched:
         assert not self.project.runs.filter(needs_follow_up=True, state="done").exists()
         return plans
 
+    def mails(self, kind="alert"):
+        return list(Outbox.objects.filter(kind=kind).order_by("id"))
+
     def alerts(self):
         return list(self.project.alerts.order_by("id"))
 
@@ -41,17 +49,3 @@ class Watched:
 @pytest.fixture
 def watched(db, repository):
     return Watched(repository)
-
-
-@pytest.fixture
-def heard():
-    """Connect a signal, and get the list of alerts that it was sent with."""
-    receivers = []
-
-    def listen(signal):
-        alerts = []
-        receivers.append(lambda alert, **_: alerts.append((alert.pk, alert.causes)))
-        signal.connect(receivers[-1])
-        return alerts
-
-    return listen

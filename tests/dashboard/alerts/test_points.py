@@ -70,7 +70,7 @@ def test_change_points_are_stored_as_results_arrive(watched):
     assert tpot_series(watched.project, "reference").change_points == []
 
 
-def test_a_fault_in_following_up_costs_no_result_and_is_made_good(watched, monkeypatch):
+def test_a_fault_in_following_up_costs_no_result_or_point_and_is_made_good(watched, monkeypatch):
     watched.commit(1)
     watched.add()
     with monkeypatch.context() as patch:
@@ -78,12 +78,13 @@ def test_a_fault_in_following_up_costs_no_result_and_is_made_good(watched, monke
         track(watched.project, "main")
         watched.worker.drain()
     assert watched.project.runs.get().state == "done"
-    assert not Point.objects.exists()
+    assert tpot_series(watched.project, "subject").points.count() == 1
+    assert "ZeroDivisionError" in watched.project.runs.get().follow_up_error
 
     run_ended.follow_up_leftovers()
 
-    assert tpot_series(watched.project, "subject").points.count() == 1
-    assert not watched.project.runs.get().needs_follow_up
+    run = watched.project.runs.get()
+    assert (run.needs_follow_up, run.follow_up_error) == (False, None)
 
 
 def test_a_result_that_is_lost_with_the_database_does_not_pass_for_stored(

@@ -1,6 +1,5 @@
 import pytest
 
-from dashboard import events
 from dashboard.scheduling.tracking import track
 
 
@@ -12,8 +11,7 @@ def regressed(watched):
     return watched
 
 
-def test_an_alert_resolves_by_itself_and_names_the_commit_that_fixed_it(regressed, heard):
-    resolved = heard(events.alert_resolved)
+def test_an_alert_resolves_by_itself_and_names_the_commit_that_fixed_it(regressed):
     regressed.commit(1.2, 1.2, 1, 1, 1)
 
     regressed.track(7)
@@ -21,7 +19,7 @@ def test_an_alert_resolves_by_itself_and_names_the_commit_that_fixed_it(regresse
     [alert] = regressed.alerts()
     assert (alert.state, alert.resolved_by.sha) == ("resolved", regressed.commits[5])
     assert [event.event for event in alert.history.all()] == ["opened", "resolved"]
-    assert len(resolved) == 1
+    assert len(regressed.mails("recovery")) == 1
 
 
 def test_half_a_fix_resolves_nothing_and_is_checked_once(regressed):
@@ -91,9 +89,19 @@ def test_a_scenario_that_confirms_it_late_reopens_it_until_that_recovers_too(
     assert "confirmed in long" in alert.history.get(event="reopened").note
 
 
-def test_an_accepted_regression_costs_no_more_runs(regressed):
+def test_an_accepted_regression_costs_no_run_while_it_lasts_or_only_lessens(regressed):
+    regressed.alerts()[0].accept()
+    regressed.commit(1.2, 1.13, 1.13)
+
+    assert {plan.kind for plan in regressed.track()} == {"track"}
+
+
+def test_an_accepted_regression_records_its_fix_and_mails_nobody(regressed):
     regressed.alerts()[0].accept()
     regressed.commit(1)
 
-    assert [plan.kind for plan in regressed.track()] == ["track"]
-    assert regressed.alerts()[0].state == "accepted"
+    regressed.track()
+
+    [alert] = regressed.alerts()
+    assert (alert.state, alert.resolved_by.sha) == ("accepted", regressed.commits[-1])
+    assert regressed.mails("recovery") == []

@@ -1,4 +1,3 @@
-from dashboard import events
 from dashboard.scheduling.queue import cancel_run
 from dashboard.scheduling.tracking import track
 from perfci.wire.results import Failure, RunResult, Verdict
@@ -25,8 +24,7 @@ def test_a_quiet_history_costs_no_further_run(watched):
     assert watched.alerts() == []
 
 
-def test_a_slow_commit_gets_one_alert_once_its_cause_is_known(watched, heard):
-    opened = heard(events.alert_opened)
+def test_a_slow_commit_gets_one_alert_once_its_cause_is_known(watched):
     watched.commit(1, 1, 1.2, 1.2, 1.2, 1.2)
     watched.add()
 
@@ -38,7 +36,9 @@ def test_a_slow_commit_gets_one_alert_once_its_cause_is_known(watched, heard):
     assert (alert["good"], alert["culprit"]) == tuple(watched.commits[1:3])
     assert alert["causes"][0]["kind"] == CAUSE.kind
     assert alert["url"].endswith(f"/alerts/{alert['id']}/")
-    assert opened == [(alert["id"], [CAUSE])]
+    [mail] = watched.mails()
+    assert watched.commits[2][:7] in mail.subject
+    assert CAUSE.headline in mail.subject
 
 
 def test_an_alert_opens_though_profiling_failed(watched):
@@ -83,8 +83,7 @@ def test_falling_behind_a_faster_reference_is_a_regression(watched):
     assert "further behind" in watched.alerts()[0].summary
 
 
-def test_one_culprit_has_one_alert_across_scenarios(watched, heard):
-    opened = heard(events.alert_opened)
+def test_one_culprit_has_one_alert_across_scenarios(watched):
     watched.commit(1, 1.2)
     watched.add('[scenarios.long]\nsubject = "toy"\nworkload = { output_tokens = 999 }')
 
@@ -93,7 +92,7 @@ def test_one_culprit_has_one_alert_across_scenarios(watched, heard):
     [alert] = watched.alerts()
     confirmed_in = alert.evidence.filter(kind="compare").values_list("scenario", flat=True)
     assert sorted(confirmed_in) == ["chat", "long"]
-    assert len(opened) == len(alert.causes) == 1
+    assert len(watched.mails()) == len(alert.causes) == 1
 
 
 def test_a_suspicion_that_fresh_trials_do_not_bear_out_alerts_nobody(watched):

@@ -3,7 +3,6 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from dashboard import events
 from dashboard.models import Run, Worker
 from dashboard.models.fleet import Heartbeat
 from dashboard.scheduling import heartbeats
@@ -53,16 +52,13 @@ def test_a_renewal_shows_that_the_worker_is_there(worker):
 
 
 def test_a_lost_lease_queues_the_same_run_again_three_times_and_then_fails_it(worker):
-    ended = []
-    events.run_ended.connect(note := lambda run, **_: ended.append(run.state))
     for attempt in range(1, 5):
         assert worker.claim().attempt == attempt
         go_silent()
         expire_leases()
-    events.run_ended.disconnect(note)
 
     assert worker.claim() is None
-    assert (Run.objects.get().failure.stage, ended) == ("worker", ["failed"])
+    assert (Run.objects.get().failure.stage, Run.objects.get().state) == ("worker", "failed")
 
 
 def test_the_services_own_downtime_expires_no_lease(worker):

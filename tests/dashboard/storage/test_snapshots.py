@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from django.apps import apps
 from django.conf import global_settings
+from django.core.management import call_command
 from django.test import Client
 
 from dashboard import migrations
@@ -156,13 +157,15 @@ def test_a_snapshot_has_a_row_of_each_model_of_its_release(folder):
     assert rows_by_table(files).keys() == tables.keys() - unused
 
 
-def test_no_migration_is_ever_edited():
-    """Databases that ran it would differ from those that run it now. Add a line for a new one."""
-    paths = sorted(Path(migrations.__file__).parent.glob("[0-9]*.py"))
-    # Of its words alone, so that a formatter may do its work.
-    words = {path.stem: "".join(re.findall(r"\w+", path.read_text())) for path in paths}
-    assert {
-        name: hashlib.sha256(text.encode()).hexdigest()[:16] for name, text in words.items()
-    } == {
-        "0001_initial": "cee3afeba43b7525",
-    }
+def test_no_released_migration_is_ever_edited():
+    """Databases that ran it would differ from those that run it now. Add lines at each release."""
+    released = {"0001_initial": "cee3afeba43b7525"}
+    for name, digest in released.items():
+        text = (Path(migrations.__file__).parent / f"{name}.py").read_text()
+        # Of its words alone, so that a formatter may do its work.
+        words = "".join(re.findall(r"\w+", text))
+        assert hashlib.sha256(words.encode()).hexdigest()[:16] == digest
+
+
+def test_the_models_need_no_further_migration(db):
+    call_command("makemigrations", "--check", "--dry-run", "--noinput")

@@ -16,7 +16,7 @@ from perfci.system.api_client import Away, NotAdmitted, Remote
 from perfci.wire.claims import Offer
 from perfci.wire.results import Failure, RunResult
 from tests.support.stored import suite_text
-from workers.daemon.attempt import Attempt, claim
+from workers.daemon.attempt import Attempt, ask_for_run
 from workers.daemon.loop import WorkLoop
 from workers.daemon.spool import Spool
 from workers.placement.local import LocalPlacement
@@ -150,7 +150,7 @@ def test_a_revoked_token_stops_the_worker(worker):
 
 
 def test_an_attempt_shares_locks_and_learns_that_it_was_cancelled(worker):
-    attempt = Attempt(worker.remote, worker.spool, claim(worker.remote, worker.offer))
+    attempt = Attempt(worker.remote, worker.spool, ask_for_run(worker.remote, worker.offer))
     assert attempt.get("aa") is None
 
     attempt.put("aa", "ff", "numpy==2.0")

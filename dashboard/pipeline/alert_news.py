@@ -1,0 +1,35 @@
+"""Decide who hears of what happened to an alert."""
+
+from django.db import transaction
+
+from dashboard.alerts.acceptance import acceptance_of
+from dashboard.alerts.budgets import accept_breaches_behind, hold_back_if_told
+from dashboard.models import Alert, AlertEvent, Project
+from dashboard.notify.alerts import announce_alert, announce_recovery, announce_relapse
+
+
+@transaction.atomic
+def announce_pending(project: Project) -> None:
+    """Put the news of the project's alerts in the outbox, in the order in which it happened."""
+    project.lock()
+    pending = AlertEvent.objects.exclude(pending_news="").filter(alert__project=project)
+    for event in list(pending):
+        match event.pending_news:
+            case AlertEvent.News.OPENED:
+                _announce_unless_known(event.alert)
+            case AlertEvent.News.RESOLVED:
+                announce_recovery(event.alert)
+            case AlertEvent.News.RELAPSED:
+                announce_relapse(event.alert)
+        AlertEvent.objects.filter(pk=event.pk).update(pending_news="")
+
+
+def _announce_unless_known(alert: Alert) -> None:
+    """One that was accepted in its pull request, or told of in another's mail, is no news."""
+    if alert.resolved_at:
+        announce_alert(alert)
+    elif acceptance := acceptance_of(alert):
+        alert.accept(note=acceptance)
+        accept_breaches_behind(alert)
+    elif not hold_back_if_told(alert):
+        announce_alert(alert)

@@ -1,0 +1,67 @@
+"""How an attempt at a run starts and ends."""
+
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Max
+
+from dashboard.celery import wake_workers
+from dashboard.github.checks import report_run
+from dashboard.models import Run, Token
+from dashboard.pipeline.run_ended import follow_up
+from dashboard.scheduling.claims import claim_run
+from dashboard.scheduling.outages import outside_trouble
+from dashboard.scheduling.queue import lock_run
+from perfci.wire.claims import Claim, Offer
+from perfci.wire.results import RunResult
+from perfci.wire.revisions import FIRST_REVISION, plan_for_worker
+
+# Short, or one run whose index is gone for good would hold up all others of its project.
+_LONGEST_AVOIDED = timedelta(minutes=1)
+
+
+def start_attempt(token: Token, offer: Offer) -> Run | None:
+    run = claim_run(token, offer)
+    if run:
+        report_run(run)
+    return run
+
+
+def claim_of(run: Run, offer: Offer) -> Claim:
+    """What the worker is told of the attempt that it has just started."""
+    earlier_attempt = None
+    if run.attempt > 1 and run.kind != Run.Kind.PROFILE and offer.plan_revision > FIRST_REVISION:
+        earlier_attempt = run.trials.aggregate(last=Max("attempt"))["last"]
+    earlier = run.trials.filter(attempt=earlier_attempt).order_by("pk") if earlier_attempt else []
+    return Claim(
+        run=run.pk,
+        attempt=run.attempt,
+        lease_s=settings.LEASE_S,
+        plan=plan_for_worker(run.plan_json, offer.plan_revision),
+        earlier_attempt=earlier_attempt,
+        earlier_trials=tuple(trial.result for trial in earlier),
+    )
+
+
+@transaction.atomic
+def end_attempt(run: Run, attempt: int, result: RunResult) -> None:
+    """A result that comes after its lease still counts, unless the run was claimed again."""
+    lock_run(run)
+    if attempt != run.attempt or run.state not in Run.UNFINISHED:
+        return
+    is_held = run.state == Run.State.RUNNING
+    if result.state == "cancelled":
+        if is_held:
+            # Nobody here cancelled it, so its worker is shutting down.
+            run.hand_back()
+            wake_workers()
+    elif trouble := outside_trouble(run, result):
+        if is_held:
+            pause = run.wait_for(trouble)
+            if trouble.outage and run.worker:
+                run.worker.avoid(run.project_id, min(pause, _LONGEST_AVOIDED))
+            report_run(run)
+    else:
+        run.finish(result)
+        follow_up(run)

@@ -1,0 +1,26 @@
+"""SQLite has one writer at a time, and no queue: those that wait look again ten times a second.
+
+Transactions that follow each other closely would keep all others out, however short each.
+"""
+
+import time
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from django.db import connection
+
+T = TypeVar("T")
+
+_TURN_S = 0.25
+_PAUSE_S = 0.12
+
+
+def taking_turns(items: Iterable[T]) -> Iterator[T]:
+    """For a loop that writes each item in a transaction of its own. It lets other writers in."""
+    began = time.monotonic()
+    for item in items:
+        can_yield = connection.vendor == "sqlite" and not connection.in_atomic_block
+        if can_yield and time.monotonic() - began > _TURN_S:
+            time.sleep(_PAUSE_S)
+            began = time.monotonic()
+        yield item
