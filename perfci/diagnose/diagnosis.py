@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from perfci.diagnose import gpu_idle
 from perfci.diagnose.causes.case import Case
 from perfci.diagnose.causes.ranking import causes_of
+from perfci.diagnose.engines.facts import facts_of
 from perfci.diagnose.evidence import Evidence
 from perfci.diagnose.frames import Frame
 from perfci.diagnose.settings import effective_settings, value_differences
 from perfci.diagnose.stacks.differences import compare_profiles, ranked_findings
-from perfci.diagnose.stacks.findings import Comparison, Finding
+from perfci.diagnose.stacks.findings import Finding, ProfilePair
 from perfci.diagnose.stacks.flame import flame_nodes
 from perfci.diagnose.stacks.idle import includes_idle
 from perfci.diagnose.stacks.profile import Profile, read_stacks
 from perfci.diagnose.stacks.touched import ReadFile, touched_test
+from perfci.diagnose.time_account import request_parts
 from perfci.diagnose.traces import read_trace
 from perfci.errors import BadInput
 from perfci.wire.diagnosis import Diagnosis, Side
@@ -39,43 +41,53 @@ def diagnose(
     sides: tuple[str, str] = ("base", "head"),
     read_at_head: ReadFile | None = None,
     strict: bool = False,
+    slower: bool = True,
 ) -> Diagnosis:
     """Say why head is slower than base.
 
     `diff` is the culprit's `git diff --unified=0`, and `read_at_head` returns the text of one of
     its files. A profile that cannot be read becomes a note, or with `strict` raises BadInput.
+    Unless head is known to be `slower`, the findings are headed as differences.
     """
     readings = _read(base, sides[0], strict), _read(head, sides[1], strict)
     tokens = (base.output_tokens or 0, head.output_tokens or 0)
     profiles, findings = _compare(
         *readings, tokens if all(tokens) else None, touched_test(diff, read_at_head)
     )
+    facts = facts_of(base), facts_of(head)
     case = Case(
         base=base,
         head=head,
         sides=(readings[0].side, readings[1].side),
+        facts=facts,
+        time_parts=request_parts(base, head),
         profiles=profiles,
         findings=[finding for finding in findings if finding.difference.clear],
         settings=value_differences(effective_settings(base), effective_settings(head)),
         packages=value_differences(base.packages, head.packages),
         different_programs=_different_programs(sides, profiles),
+        slower=slower,
     )
     notes = [*base.notes, *head.notes, *readings[0].notes, *readings[1].notes]
     base_stacks, head_stacks = (reading.stacks for reading in readings)
     if base_stacks and head_stacks and includes_idle(base_stacks) != includes_idle(head_stacks):
         notes.append("Only one profile seems to include idle time. Take both with py-spy --idle.")
-    if profiles is None and not notes:
+    if profiles is None and not (notes or (base.native_stacks and head.native_stacks)):
         notes.append(_why_nothing_compares(base, head))
     causes = causes_of(case)
     rank = {cause.function: index for index, cause in enumerate(causes)}
     findings.sort(key=lambda finding: rank.get(finding.function.name, len(causes)))
     return Diagnosis(
+        slower=slower,
+        time_parts=tuple(case.time_parts),
+        simulated=base.simulated or head.simulated,
         causes=causes,
         notes=tuple(dict.fromkeys(notes)),
         base=readings[0].side,
         head=readings[1].side,
         differences=tuple(finding.difference for finding in findings),
         settings=tuple(case.settings),
+        engine=value_differences(facts[0].in_words(), facts[1].in_words()),
         packages=tuple(case.packages),
         flame=flame_nodes(profiles) if profiles else (),
     )
@@ -117,7 +129,7 @@ def _read(evidence: Evidence, name: str, strict: bool) -> _Reading:
 
 def _compare(
     base: _Reading, head: _Reading, tokens: tuple[int, int] | None, touched: Callable[[Frame], bool]
-) -> tuple[Comparison | None, list[Finding]]:
+) -> tuple[ProfilePair | None, list[Finding]]:
     """Stacks come first, since tracing distorts the times that it records."""
     comparisons = []
     if base.stacks and head.stacks:
@@ -135,7 +147,7 @@ def _compare(
     return (clear or results)[0] if results else (None, [])
 
 
-def _different_programs(sides: tuple[str, str], profiles: Comparison | None) -> bool:
+def _different_programs(sides: tuple[str, str], profiles: ProfilePair | None) -> bool:
     if any("reference" in name for name in sides):
         return True
     if profiles is None:

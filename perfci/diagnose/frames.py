@@ -26,6 +26,9 @@ class Frame(NamedTuple):
 
 Stack = tuple[Frame, ...]
 
+# Every frame of the simulated device is read as this one: device time, which is never a cause.
+SIMULATED_DEVICE = Frame("execute_model", "perfci_device/")
+
 
 def frame_of(name: str, path: str) -> Frame:
     name, path = name[:MAX_NAME_CHARS], path[-MAX_NAME_CHARS:].replace("\\", "/")

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from perfci.diagnose.text import NO_CAUSE, ran_in
-from perfci.wire.diagnosis import Diagnosis, FlameNode
+from perfci.diagnose.text import account_summary, milliseconds, no_cause, ran_in
+from perfci.diagnose.time_account import LABELS, leading_part
+from perfci.wire.diagnosis import Diagnosis, FlameNode, TimePartName
 
 DIAGNOSIS_CSS = files("perfci.diagnose").joinpath("templates/diagnosis.css").read_text("utf-8")
 
@@ -34,6 +35,15 @@ class Box(NamedTuple):
     label: str
 
 
+class Segment(NamedTuple):
+    """One part of one side's bar, in percent of the longer bar."""
+
+    name: TimePartName
+    x_pct: float
+    width_pct: float
+    ms: float
+
+
 def render_diagnosis(diagnosis: Diagnosis) -> str:
     """Its headings are <h3>; the page supplies DIAGNOSIS_CSS."""
     boxes = list(_boxes(diagnosis.flame))
@@ -45,7 +55,12 @@ def render_diagnosis(diagnosis: Diagnosis) -> str:
         width=GRAPH_WIDTH,
         height=max((box.y for box in boxes), default=0) + ROW_HEIGHT,
         row_height=ROW_HEIGHT,
-        no_cause=NO_CAUSE,
+        no_cause=no_cause(diagnosis),
+        account_summary=account_summary(diagnosis),
+        bars=_bars(diagnosis),
+        part_labels=LABELS,
+        leading_part=leading_part(diagnosis.time_parts),
+        milliseconds=milliseconds,
         ran_in=ran_in,
     )
 
@@ -54,6 +69,24 @@ def render_page(diagnosis: Diagnosis, base_file: str, head_file: str) -> str:
     return _templates.get_template("page.html").render(
         css=DIAGNOSIS_CSS, fragment=render_diagnosis(diagnosis), base=base_file, head=head_file
     )
+
+
+def _bars(diagnosis: Diagnosis) -> list[tuple[str, list[Segment]]]:
+    parts = diagnosis.time_parts
+    sides = [
+        (diagnosis.base.name, {part.name: part.base_ms for part in parts}),
+        (diagnosis.head.name, {part.name: part.head_ms for part in parts}),
+    ]
+    longest_ms = max(sum(times.values()) for _, times in sides) or 1
+    bars = []
+    for side, times in sides:
+        segments, x_pct = [], 0.0
+        for name, ms in times.items():
+            width_pct = 100 * ms / longest_ms
+            segments.append(Segment(name, round(x_pct, 2), round(width_pct, 2), ms))
+            x_pct += width_pct
+        bars.append((side, segments))
+    return bars
 
 
 def _boxes(nodes: Sequence[FlameNode]) -> Iterator[Box]:

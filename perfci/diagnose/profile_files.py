@@ -17,6 +17,7 @@ MAX_UNPACKED_BYTES = 4 * 2**30
 MAX_GZIP_RATIO = 250
 RATIO_CHECKED_FROM_BYTES = 32 * 2**20
 CHUNK_CHARS = 2**20
+ENCODING_SAMPLE_BYTES = 2**16
 
 Kind = Literal["folded", "speedscope", "trace"]
 EXPECTED = "Give a py-spy profile (--format raw or speedscope) or a torch.profiler trace."
@@ -31,7 +32,11 @@ def open_chunks(path: Path) -> Iterator[Iterator[str]]:
             source: io.BufferedReader | gzip.GzipFile = packed
             if packed.peek(2)[:2] == b"\x1f\x8b":
                 source = opened.enter_context(gzip.GzipFile(fileobj=packed))
-            text = io.TextIOWrapper(source, encoding_of(source.peek(4)[:4]), errors="replace")
+            encoding = encoding_of(source.read(ENCODING_SAMPLE_BYTES))
+            if encoding is None:
+                raise BadInput(f"{path}: binary data, not a profile. {EXPECTED}")
+            source.seek(0)
+            text = io.TextIOWrapper(source, encoding, errors="replace")
             yield _bounded_chunks(path, text, packed)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise BadInput(f"{path}: the gzip data is truncated or damaged. Copy it again.") from error

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
-from perfci.diagnose.frames import Frame, is_plumbing
+from perfci.diagnose.frames import SIMULATED_DEVICE, Frame, is_plumbing
 
 _TRANSPORT_PACKAGES = frozenset(
     {"ray", "zmq", "grpc", "pickle", "cloudpickle", "msgspec", "msgpack", "json", "multiprocessing"}
@@ -74,7 +74,7 @@ def is_library(frame: Frame) -> bool:
 
 def is_tool(frame: Frame) -> bool:
     """Whether this only does what it is told, so that its caller is the better one to blame."""
-    return is_library(frame) or _passes_time(frame) or _wraps(frame)
+    return is_library(frame) or _passes_time(frame) or _wraps(frame) or frame == SIMULATED_DEVICE
 
 
 def transports(frame: Frame) -> bool:

@@ -83,7 +83,7 @@ TimePartName = Literal[
 
 
 class TimePart(Value):
-    """One part of the mean request. The parts of a diagnosis do not overlap."""
+    """One part of the mean request or step. The parts of a diagnosis do not overlap."""
 
     name: TimePartName
     base_ms: float
@@ -95,6 +95,9 @@ class Diagnosis(Value):
     slower: bool = True
     # In the order in which a request meets them; what was not measured is left out.
     time_parts: tuple[TimePart, ...] = ()
+    time_per: Literal["request", "step"] = "request"
+    # Whether the device's work was a timer's.
+    simulated: bool = False
     # The likeliest first; empty when no known cause fits and nothing clearly changed.
     causes: tuple[Cause, ...] = ()
     # What could not be looked at, and how to allow it.

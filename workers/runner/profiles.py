@@ -1,22 +1,33 @@
 """Profile runs: one trial of each side under the profilers, then the diagnosis."""
 
 import time
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 from perfci.diagnose.diagnosis import diagnose
-from perfci.diagnose.evidence import Evidence
+from perfci.diagnose.evidence import Evidence, Request
+from perfci.diagnose.requests import loaded_s
 from perfci.errors import BadInput
 from perfci.system.git import Mirror
 from perfci.wire.diagnosis import Diagnosis
 from perfci.wire.results import ArmName, Plan, Trial
+from workers.load.result import LoadResult
 from workers.placement.site import Profiled
+from workers.probes.engine import metrics_between, scrape
+from workers.runner.launch import Running
+from workers.runner.measurement import Measured
 from workers.runner.trials import LOG_NAME, Bench
 from workers.servers.arms import Arm
 from workers.servers.kinds import KINDS
+from workers.servers.readiness import HttpAnswer
 
 # At 100 samples a second, a function with a few percent of a thread's time then stands out.
 MIN_SAMPLING_S = 8
+
+# The placeholders whose values differ between two sides by perfci's own doing.
+_CHOSEN = ("port", "checkout", "python", "commit")
 
 
 @dataclass(frozen=True)
@@ -26,11 +37,11 @@ class Profile:
 
 
 def profile_trial(bench: Bench, arm: Arm, folder: Path) -> Profile:
-    # A sandboxed server could leave anything in the folder that a trace is read from.
-    trusted = bench.prepared.plan.trusted
-    traced = trusted and KINDS[arm.target.kind].traces and arm.protocol != "generate"
-    with bench.launched(arm, folder, traced=traced) as launched:
+    scenario, workspace = bench.prepared.plan.scenario, bench.prepared.workspace
+    with bench.launched(arm, folder, traced=_is_traced(bench.prepared.plan, arm)) as launched:
         running = launched.running
+        engines = _engine_urls(running)
+        before = scrape(engines)
         for site in running.sites:
             site.start_stacks()
         enough_at = time.monotonic() + MIN_SAMPLING_S
@@ -38,33 +49,49 @@ def profile_trial(bench: Bench, arm: Arm, folder: Path) -> Profile:
         while time.monotonic() < enough_at:
             passes.append(bench.measure(launched, repeat=len(passes)))
         sampled = [site.stop_stacks() for site in running.sites]
+        engine = metrics_between(before, scrape(engines))
         trace = Profiled([], [])
         if running.setting.trace_folder:
             running.sites[0].start_trace(running.urls[0], running.setting.trace_folder)
             bench.measure(launched, repeat=len(passes))
             trace = running.sites[0].stop_trace()
     trial = bench.record(launched, passes[0], 0, folder).model_copy(update={"void": None})
-    stacks = [data for each in sampled for data in each.files]
     evidence = Evidence(
-        stacks=[_saved(data, folder / f"stacks-{n}.folded.gz") for n, data in enumerate(stacks)],
-        torch_trace=_saved(trace.files[0], folder / "torch-trace.json.gz") if trace.files else None,
+        stacks=_saved((each.files for each in sampled), folder, "stacks"),
+        native_stacks=_saved((each.native_files for each in sampled), folder, "native"),
+        startup_stacks=_saved((each.startup_files for each in sampled), folder, "startup"),
+        startup_s=trial.metrics["startup_s"] if "startup_s" in scenario.watch else None,
+        torch_trace=_saved_trace(trace, folder),
         output_tokens=sum(each.load.output_tokens for each in passes),
+        requests=[request for each in passes for request in _requests(each.load)],
+        requests_per_instance=passes[0].load.requests_per_instance,
+        engine=engine,
+        gc_pauses=[pauses for each in sampled for pauses in each.gc_pauses],
+        memory_mib=[reading for each in passes for reading in each.memory_mib],
+        device_busy_pct=_device_busy_pct(passes),
+        simulated=scenario.device == "simulated",
         log=(folder / LOG_NAME).read_text(errors="replace"),
         commands=trial.commands,
+        placeholders={
+            process.values[name]: f"{{{name}}}"
+            for process in running.processes
+            for name in _CHOSEN
+            if process.values.get(name)
+        },
+        own_folders=(str(workspace.temp), str(workspace.shared.root)),
         packages=trial.packages,
-        requests_per_instance=passes[0].load.requests_per_instance,
-        notes=[note for each in (*sampled, trace) for note in each.notes],
+        notes=[*(note for each in sampled for note in each.notes), *trace.notes],
     )
     return Profile(trial, evidence)
 
 
 def diagnosis_of(plan: Plan, profiles: dict[ArmName, Profile]) -> Diagnosis:
-    head = profiles["head"].evidence
+    head, slower = profiles["head"].evidence, plan.known_slower
     if plan.base is None:
         reference = profiles["head-reference"].evidence
-        return diagnose(reference, head, sides=("reference", "subject"))
+        return diagnose(reference, head, sides=("reference", "subject"), slower=slower)
     if plan.repo is None:
-        return diagnose(profiles["base"].evidence, head)
+        return diagnose(profiles["base"].evidence, head, slower=slower)
     mirror = Mirror(plan.repo)
     try:
         diff = mirror.diff(plan.base, plan.head)
@@ -76,9 +103,60 @@ def diagnosis_of(plan: Plan, profiles: dict[ArmName, Profile]) -> Diagnosis:
         head,
         diff=diff,
         read_at_head=lambda path: mirror.read_file(plan.head, path),
+        slower=slower,
     )
 
 
-def _saved(data: bytes, path: Path) -> Path:
-    path.write_bytes(data)
+def _is_traced(plan: Plan, arm: Arm) -> bool:
+    # A sandboxed server could leave anything in the folder that a trace is read from.
+    if not plan.trusted or plan.scenario.device == "simulated":
+        return False
+    return KINDS[arm.innermost.target.kind].traces and arm.innermost.protocol != "generate"
+
+
+def _engine_urls(running: Running) -> list[str]:
+    """The HTTP servers that have an engine's metrics. A router may only pass them on."""
+    behind, in_front = [], []
+    for process in running.processes:
+        if isinstance(process.readiness, HttpAnswer):
+            url = f"http://{process.readiness.address}:{process.readiness.port}"
+            if scrape([url]):
+                (in_front if process.url else behind).append(url)
+    return behind or in_front
+
+
+def _requests(load: LoadResult) -> list[Request]:
+    done = load.samples["completed"]
+    sent_s = load.started_s + load.samples["start_s"][done]
+    first_token_s = sent_s + load.samples["ttft_ms"][done] / 1000
+    ended_s = sent_s + load.samples["e2e_ms"][done] / 1000
+    columns = (sent_s, first_token_s, ended_s, load.samples["output_tokens"][done])
+    return [Request(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
+
+
+def _device_busy_pct(passes: Sequence[Measured]) -> float | None:
+    """A device with no request to serve is not waiting for the host."""
+    busy_pct = []
+    for each in passes:
+        load, utilization_pct = each.load, each.metrics.get("gpu_util_mean_pct")
+        if utilization_pct is None:
+            return None
+        loaded_share = loaded_s(_requests(load)) / (load.ended_s - load.started_s)
+        busy_pct.append(min(100, utilization_pct / loaded_share))
+    return fmean(busy_pct)
+
+
+def _saved(by_site: Iterable[Sequence[bytes]], folder: Path, name: str) -> list[Path]:
+    profiles = [data for files in by_site for data in files]
+    paths = [folder / f"{name}-{index}.folded.gz" for index in range(len(profiles))]
+    for path, data in zip(paths, profiles, strict=True):
+        path.write_bytes(data)
+    return paths
+
+
+def _saved_trace(trace: Profiled, folder: Path) -> Path | None:
+    if not trace.files:
+        return None
+    path = folder / "torch-trace.json.gz"
+    path.write_bytes(trace.files[0])
     return path

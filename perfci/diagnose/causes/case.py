@@ -1,11 +1,14 @@
 """All that the rules may look at, and the words that they share."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from perfci.diagnose.engines.facts import EngineFacts
 from perfci.diagnose.evidence import Evidence
-from perfci.diagnose.stacks.findings import Comparison, Finding
-from perfci.wire.diagnosis import Side, ValueDifference
+from perfci.diagnose.stacks.findings import Finding, ProfilePair
+from perfci.wire.diagnosis import Cause, Side, TimePart, ValueDifference
 
 
 @dataclass(frozen=True)
@@ -13,20 +16,46 @@ class Case:
     base: Evidence
     head: Evidence
     sides: tuple[Side, Side]
+    facts: tuple[EngineFacts, EngineFacts]
+    time_parts: Sequence[TimePart]
     # None unless both sides have a profile.
-    profiles: Comparison | None
+    profiles: ProfilePair | None
     # The clear ones, weightiest first.
     findings: Sequence[Finding]
     settings: Sequence[ValueDifference]
     packages: Sequence[ValueDifference]
     # A reference and a subject differ in flags, packages and plumbing by design.
     different_programs: bool
+    # Whether a verdict found head slower.
+    slower: bool
 
     def setting(self, name: str) -> ValueDifference | None:
         return next((setting for setting in self.settings if setting.name == name), None)
+
+    def settings_like(self, patterns: Iterable[str]) -> list[ValueDifference]:
+        pattern = "|".join(patterns)
+        return [setting for setting in self.settings if re.search(pattern, setting.name)]
+
+    def switched(self, tables: Iterable[Mapping[str, str]]) -> ValueDifference | None:
+        """The first setting that head alone gives the value listed for it."""
+        for table in tables:
+            for name, value in table.items():
+                setting = self.setting(name)
+                if setting and value in (setting.head or "") and value not in (setting.base or ""):
+                    return setting
+        return None
 
     def contrast(self, what: str, base: object, head: object) -> str:
         return f"{what}: {base} in {self.sides[0].name}, {head} in {self.sides[1].name}."
 
     def changed(self, value: ValueDifference) -> str:
         return self.contrast(value.name, value.base or "not set", value.head or "not set")
+
+
+class Suspect(NamedTuple):
+    """A cause in one function, with what ranking needs to know of it."""
+
+    cause: Cause
+    # The added part of its thread's time.
+    share: float
+    in_step: bool

@@ -1,11 +1,11 @@
 """Requests that are spread unevenly over the instances."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from perfci.diagnose.amounts import sigmas
 from perfci.diagnose.causes.case import Case
+from perfci.diagnose.engines.llumnix import DISPATCHED
 from perfci.diagnose.evidence import Evidence
 from perfci.wire.diagnosis import Cause
 
@@ -13,16 +13,14 @@ from perfci.wire.diagnosis import Cause
 MIN_IMBALANCE = 1.3
 MIN_SIGMAS = 3.5
 
-# Llumnix has spelled it both ways.
-_DISPATCHED = re.compile(r"(?i)dispatc?h(?:ed)? request \S+ to (?:\w+ )?instance:? (\w+)")
-
 
 def uneven_dispatch(case: Case) -> Iterator[Cause]:
     base, head = _requests_per_instance(case.base), _requests_per_instance(case.head)
     if not (sum(base) and sum(head)):
         return
-    # An instance that got nothing is in no log line.
-    head += [0] * (len(base) - len(head)) if len(case.head.requests_per_instance) < 2 else []
+    if len(case.head.requests_per_instance) < 2:
+        # An instance that got nothing is in no log line.
+        head += [0] * (len(base) - len(head))
     if len(head) < 2 or _imbalance(head) < MIN_IMBALANCE * _imbalance(base):
         return
     if sigmas(sum(head) - head[0], head[0], 1 / (len(head) - 1)) >= MIN_SIGMAS:
@@ -39,7 +37,7 @@ def _requests_per_instance(side: Evidence) -> list[int]:
     # The load client sees a layer as one instance, so only the layer's log can tell.
     if len(side.requests_per_instance) > 1:
         return sorted(side.requests_per_instance, reverse=True)
-    return sorted(Counter(_DISPATCHED.findall(side.log)).values(), reverse=True)
+    return sorted(Counter(DISPATCHED.findall(side.log)).values(), reverse=True)
 
 
 def _imbalance(counts: Sequence[int]) -> float:

@@ -1,49 +1,47 @@
-"""Causes in how the engine is set up, or in what it reports of itself."""
+"""Causes in how the engine runs its steps: overlap, graphs, back ends and speculation."""
 
-import re
 from collections.abc import Iterator
-from statistics import median
 
-from perfci.diagnose.amounts import sigmas
+from perfci.diagnose.amounts import totals
 from perfci.diagnose.causes.case import Case
 from perfci.diagnose.causes.functions import SYNCHRONOUS_OUTPUT
+from perfci.diagnose.engines import ENGINES
+from perfci.diagnose.engines.engine import Engine
+from perfci.diagnose.evidence import Evidence
+from perfci.diagnose.requests import loaded_s, mean_tpot_ms
+from perfci.diagnose.settings import value_differences
+from perfci.diagnose.stacks.findings import ProfilePair
 from perfci.diagnose.stacks.work import Work
-from perfci.wire.diagnosis import Cause
+from perfci.wire.diagnosis import Cause, ValueDifference
 
-LOST_CUDA_GRAPHS = "lost-cuda-graphs"
-MIN_FALL_IN_HIT_RATE_PCT = 20
-
-_GRAPHS_CAPTURED = re.compile(r"Graph capturing finished")
-_HIT_RATE = re.compile(r"Prefix cache hit rate: (?:GPU: )?(\d{1,3}\.\d+)%")
-_SIZES_CACHE = re.compile(r"gpu_blocks|memory_utilization|kv_cache")
-_PREEMPTIONS = re.compile(r"(?:total_num_cumulative_preemption=|Preemptions: )(\d{1,9})")
+MIN_GRAPH_SAMPLES = 20
+MIN_STEP_SAMPLES = 10
+# An engine that overlaps its steps still runs a few plain ones.
+DOMINANCE = 4
+# A request that is in every second step takes twice as many steps for a token.
+MIN_RISE_IN_STEPS = 1.35
+MIN_FALL_IN_ACCEPTANCE = 0.1
 
 
 def lost_cuda_graphs(case: Case) -> Iterator[Cause]:
-    evidence, setting = [], None
-    eager, mode = case.setting("enforce_eager"), case.setting("cudagraph_mode")
-    if eager and eager.head == "True":
-        setting = eager
-    elif mode and mode.base and "NONE" in (mode.head or ""):
-        setting = mode
-    if setting:
-        evidence.append(case.changed(setting))
-    captured = [bool(_GRAPHS_CAPTURED.search(side.log)) for side in (case.base, case.head)]
-    # Ray may drop an actor's lines, so silence counts only beside the engine's other lines.
-    if captured == [True, False] and "LLM engine" in case.head.log and not case.different_programs:
+    setting = case.switched(engine.graphs_off for engine in ENGINES)
+    evidence = [case.changed(setting)] if setting else []
+    captured = [facts.captured_graphs for facts in case.facts]
+    if captured == [True, False] and not case.different_programs:
         evidence.append(case.contrast("The log reports captured graphs", "yes", "no"))
     if case.profiles:
         base, head = case.profiles.base, case.profiles.head
-        if _replays_graphs(base) >= 20 and not _replays_graphs(head):
+        if _replays_graphs(base) >= MIN_GRAPH_SAMPLES and not _replays_graphs(head):
             evidence.append(case.contrast("The profile shows graphs replayed", "yes", "no"))
     if evidence:
         yield Cause(
-            kind=LOST_CUDA_GRAPHS,
+            kind="lost-cuda-graphs",
             headline="CUDA graphs are off",
             summary="CUDA graphs are no longer used, so every kernel is launched from Python.",
             setting=setting.name if setting else None,
             evidence=tuple(evidence),
-            advice="Remove --enforce-eager, or find in the log why graphs were not captured.",
+            advice="Remove the flag that forces eager mode, such as --enforce-eager, or find in "
+            "the log why graphs were not captured.",
         )
 
 
@@ -56,23 +54,17 @@ def _replays_graphs(work: Work) -> float:
 
 
 def lost_asynchronous_steps(case: Case) -> Iterator[Cause]:
-    """Current vLLM overlaps output with the next step by stepping through a batch queue."""
-    switches = (case.setting(name) for name in ("async_scheduling", "use_async_output_proc"))
-    setting = next((switch for switch in switches if switch and switch.head == "False"), None)
+    """Settings can be wrong, so a profile has the last word."""
+    setting = case.switched(engine.overlap_off for engine in ENGINES)
     evidence = [case.changed(setting)] if setting else []
     function = None
     if case.profiles:
-        # Settings can lie, so a profile has the last word.
-        base, head = (
-            {frame.name: count for frame, count in side.inclusive.items()}
-            for side in (case.profiles.base, case.profiles.head)
-        )
-        queued, plain = "step_with_batch_queue", "step"
-        was_queued = base.get(queued, 0) >= max(10, 4 * base.get(plain, 0))
-        if not (was_queued and head.get(plain, 0) >= max(10, 4 * head.get(queued, 0))):
+        engine = next((e for e in ENGINES if _steps_stopped_overlapping(e, case.profiles)), None)
+        if engine is None:
             return
-        evidence.insert(0, case.contrast("The engine core runs", queued, plain))
-        function = "update_from_output" if "update_from_output" in head else plain
+        ran = case.contrast("The engine core runs", engine.overlapped_step, engine.plain_step)
+        evidence.insert(0, ran)
+        function = engine.processes_outputs
     elif setting:
         evidence.append("There is no profile to confirm it.")
     else:
@@ -85,42 +77,95 @@ def lost_asynchronous_steps(case: Case) -> Iterator[Cause]:
         function=function,
         setting=setting.name if setting else None,
         evidence=tuple(evidence),
-        advice="Turn asynchronous scheduling back on. A custom scheduler class, the Ray executor "
-        "and some speculative methods turn it off.",
+        advice="Turn asynchronous scheduling back on. Beside its own flag, the Ray executor and "
+        "some speculative methods turn it off.",
     )
 
 
-def lost_prefix_caching(case: Case) -> Iterator[Cause]:
-    setting = case.setting("enable_prefix_caching")
-    if setting and not (setting.head == "False" or (setting.base, setting.head) == ("True", None)):
-        setting = None
-    evidence = [case.changed(setting)] if setting else []
-    base, head = ([float(pct) for pct in _HIT_RATE.findall(s.log)] for s in (case.base, case.head))
-    if base and head and median(base[-3:]) - max(head[-3:]) >= MIN_FALL_IN_HIT_RATE_PCT:
-        evidence.append(case.contrast("Prefix cache hit rate", f"{base[-1]}%", f"{head[-1]}%"))
-    if evidence:
+def _steps_stopped_overlapping(engine: Engine, profiles: ProfilePair) -> bool:
+    base, head = (
+        totals((frame.name, count) for frame, count in side.inclusive.items())
+        for side in (profiles.base, profiles.head)
+    )
+
+    def runs(samples: dict[str, float], step: str, other: str) -> bool:
+        return samples.get(step, 0) >= max(MIN_STEP_SAMPLES, DOMINANCE * samples.get(other, 0))
+
+    overlapped, plain = engine.overlapped_step, engine.plain_step
+    return runs(base, overlapped, plain) and runs(head, plain, overlapped)
+
+
+def synchronous_scheduler(case: Case) -> Iterator[Cause]:
+    """Under a plain Scheduler the device never idles, but a request must sit out every other step.
+
+    vLLM warns of any custom class, a sound one too, so what the engine did decides.
+    """
+    names = (engine.custom_scheduler_setting for engine in ENGINES)
+    setting = next((each for name in names if name and (each := case.setting(name))), None)
+    before, name = (facts.custom_scheduler for facts in case.facts)
+    name = name or (setting.head if setting else None)
+    if name is None:
+        return
+    is_new = setting is not None or name != before
+    steps = _steps_per_token(case.base), _steps_per_token(case.head)
+    tpot_ms = mean_tpot_ms(case.base.requests), mean_tpot_ms(case.head.requests)
+    if steps[0] and steps[1]:
+        is_shown = steps[1] >= MIN_RISE_IN_STEPS * steps[0]
+        shown = case.contrast("Steps for each token of a request", *(f"{n:.1f}" for n in steps))
+    elif tpot_ms[0] and tpot_ms[1]:
+        is_shown = is_new and tpot_ms[1] >= MIN_RISE_IN_STEPS * tpot_ms[0]
+        shown = case.contrast("Mean TPOT", *(f"{ms:.1f} ms" for ms in tpot_ms))
+    else:
+        is_shown, shown = is_new, "There are no timings to confirm it."
+    if is_shown:
         yield Cause(
-            kind="lost-prefix-caching",
-            headline="prefix caching is lost",
-            summary="Prefixes that prompts share are computed again, not read from the cache.",
+            kind=SYNCHRONOUS_OUTPUT,
+            headline="output processing is synchronous",
+            summary=f"Under the scheduler class {name}, a request waits for its last output before "
+            "it is scheduled again, so it is in only every second step.",
             setting=setting.name if setting else None,
-            evidence=tuple(evidence),
-            advice="Turn prefix caching on, and send requests that share a prefix to one instance.",
+            evidence=(case.contrast("Scheduler class", before or "the engine's own", name), shown),
+            advice=f"Make {name} a subclass of AsyncScheduler, not of Scheduler.",
         )
 
 
-def preemption(case: Case) -> Iterator[Cause]:
-    base, head = (
-        max(map(int, _PREEMPTIONS.findall(s.log)), default=0) for s in (case.base, case.head)
-    )
-    # vLLM 0.6 logs the first preemption and every fiftieth, so a single one proves little.
-    if sigmas(base, head, 2) >= 3:
-        sizes = [setting for setting in case.settings if _SIZES_CACHE.search(setting.name)]
+def _steps_per_token(side: Evidence) -> float | None:
+    """The steps that the engines ran, all together, between two tokens of one request."""
+    tpot_ms = mean_tpot_ms(side.requests)
+    if not (side.engine.steps and tpot_ms):
+        return None
+    return side.engine.steps * tpot_ms / 1000 / loaded_s(side.requests)
+
+
+def changed_backends(case: Case) -> Iterator[Cause]:
+    for backend in value_differences(*(facts.backends for facts in case.facts)):
+        if backend.base and backend.head:
+            setting = _setting_with_value(case, backend.head)
+            yield Cause(
+                kind="backend-change",
+                headline=f"the {backend.name} is {backend.head}",
+                summary=f"The engine runs another {backend.name}: {backend.head} in place of "
+                f"{backend.base}.",
+                setting=setting.name if setting else backend.name,
+                evidence=(case.changed(setting or backend),),
+                advice=f"Choose {backend.base} by its flag and compare again. If the engine "
+                "refuses it, its log says why.",
+            )
+
+
+def _setting_with_value(case: Case, value: str) -> ValueDifference | None:
+    return next((s for s in case.settings if (s.head or "").lower() == value.lower()), None)
+
+
+def lower_acceptance(case: Case) -> Iterator[Cause]:
+    base, head = (facts.acceptance_length for facts in case.facts)
+    if base and head and head <= (1 - MIN_FALL_IN_ACCEPTANCE) * base:
+        settings = case.settings_like([r"spec|draft"])
         yield Cause(
-            kind="preemption",
-            headline="requests are preempted",
-            summary="The KV cache runs out, so requests are preempted and computed again.",
-            setting=sizes[0].name if sizes else None,
-            evidence=(case.contrast("Preemptions logged", base, head), *map(case.changed, sizes)),
-            advice="Find what took the cache's memory, or raise --gpu-memory-utilization.",
+            kind="speculative-acceptance",
+            headline="fewer drafted tokens are accepted",
+            summary=f"Speculative decoding yields {head:.2f} tokens in a step, not {base:.2f}.",
+            setting=settings[0].name if settings else None,
+            evidence=tuple(map(case.changed, settings)),
+            advice="Check the draft model, its inputs and the sampling parameters.",
         )

@@ -1,10 +1,12 @@
 """Causes outside the code: a package's version, or a setting."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from perfci.diagnose.causes.case import Case
+from perfci.diagnose.settings import COMMAND, given_settings, value_differences
 from perfci.diagnose.stacks.findings import Finding
+from perfci.diagnose.time_account import added_ms
 from perfci.wire.diagnosis import Cause, ValueDifference
 
 MAX_NAMED = 3
@@ -61,21 +63,32 @@ def changed_dependencies(case: Case) -> Iterator[Cause]:
 
 
 def changed_settings(case: Case) -> Iterator[Cause]:
-    settings = [
-        setting
-        for setting in case.settings
-        if _BEARS_ON_SPEED.search(setting.name)
+    limits = value_differences(*(facts.limits for facts in case.facts))
+    settings = {
+        setting.name: setting
+        for setting in (*limits, *case.settings)
+        if (setting in limits or _BEARS_ON_SPEED.search(setting.name))
         and (None not in (setting.base, setting.head) or not case.different_programs)
-    ]
-    for setting in settings[:MAX_NAMED]:
+    }
+    suspects = list(settings.values()) or _few_given_differences(case)
+    for setting in suspects[:MAX_NAMED]:
+        what = "A setting that bears on speed" if settings else "Little but this setting"
         yield Cause(
             kind="setting-change",
             headline=f"{setting.name} changed",
-            summary=f"A setting that bears on speed differs. {case.changed(setting)}",
+            summary=f"{what} differs. {case.changed(setting)}",
             setting=setting.name,
             advice="Give both sides the same value and compare again.",
             known=False,
         )
+
+
+def _few_given_differences(case: Case) -> Sequence[ValueDifference]:
+    """Where one command is slower with a flag or two changed, any flag is a suspect."""
+    given = value_differences(given_settings(case.base), given_settings(case.head))
+    same_command = not any(setting.name in (COMMAND, "-m") for setting in given)
+    is_slower = case.slower and added_ms(case.time_parts) > 0
+    return given if same_command and is_slower and len(given) <= MAX_NAMED else ()
 
 
 def _new_versions(case: Case) -> list[ValueDifference]:

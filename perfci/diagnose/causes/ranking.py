@@ -1,41 +1,89 @@
 """Run every rule, and put the likeliest cause first."""
 
+from collections.abc import Sequence
+from itertools import takewhile
+
 from perfci.diagnose import roles
-from perfci.diagnose.causes import dispatch, engine, environment
-from perfci.diagnose.causes.case import Case
+from perfci.diagnose.causes import capacity, dispatch, engine, environment, memory
+from perfci.diagnose.causes.case import Case, Suspect
 from perfci.diagnose.causes.functions import RPC_OVERHEAD, SYNCHRONOUS_OUTPUT, cause_of
+from perfci.diagnose.causes.native import with_native_code
+from perfci.diagnose.causes.outside import OUTSIDE_ENGINE, with_outside_engine
+from perfci.diagnose.causes.startup import slower_startup
 from perfci.diagnose.stacks.findings import Finding
 from perfci.diagnose.text import NO_CAUSE
-from perfci.wire.diagnosis import Cause
+from perfci.diagnose.time_account import added_ms, leading_part
+from perfci.wire.diagnosis import Cause, TimePartName
 
 MAX_FUNCTIONS = 3
 # A finding with less than this of the first one's weight is more likely its side effect.
 MIN_RELATIVE_WEIGHT = 0.25
 
-# These change how all the time is spent, so functions that grew with them are symptoms.
-_ROOT_RULES = (
+# Each of these can bring about those after it, and makes functions grow as a symptom.
+_STEP_RULES = (
     engine.lost_cuda_graphs,
     engine.lost_asynchronous_steps,
-    engine.lost_prefix_caching,
-    engine.preemption,
+    engine.synchronous_scheduler,
+    engine.lower_acceptance,
+)
+_CAPACITY_RULES = (
+    capacity.lost_prefix_caching,
+    capacity.preemption,
     dispatch.uneven_dispatch,
+    capacity.concurrency_cap,
 )
 
+_ON_THE_DEVICE = {"slower-kernel", "kernel-change", "communication", "backend-change"}
+_IN_THE_STEP = {"scheduler-time", "lost-overlap", "device-sync"}
+# Where most of the time was added in one part, these kinds cannot have added it.
+_RULED_OUT: dict[TimePartName, set[str]] = {
+    "outside-engine": _ON_THE_DEVICE | _IN_THE_STEP | {"kv-capacity", "speculative-acceptance"},
+    "host": _ON_THE_DEVICE | {"kv-capacity", OUTSIDE_ENGINE},
+    "device": {"scheduler-time", "gc-pauses", RPC_OVERHEAD, OUTSIDE_ENGINE},
+}
 
-def causes_of(case: Case) -> tuple[Cause, ...]:
-    causes = [cause for rule in _ROOT_RULES for cause in rule(case)] + _function_causes(case)
+
+def causes_of(case: Case, of_kernels: Sequence[Cause] = ()) -> tuple[Cause, ...]:
+    cache = list(capacity.smaller_kv_cache(case))
+    shortages = [cause for rule in _CAPACITY_RULES for cause in rule(case)]
+    suspects = with_native_code(case, _python_suspects(case))
+    causes = [
+        *(cause for rule in _STEP_RULES for cause in rule(case)),
+        # A smaller cache leads only where the load outgrows it.
+        *(cache + shortages if shortages else []),
+        *of_kernels,
+        *engine.changed_backends(case),
+        *memory.gc_pauses(case),
+        *with_outside_engine(case, suspects),
+    ]
+    causes = _with_resources(case, causes, [] if shortages else cache)
     if causes and causes[0].setting == "enforce_eager":
         causes = _with_eager_side_effect(causes)
-    if not any(cause.known and cause.kind != RPC_OVERHEAD for cause in causes):
+    if part := leading_part(case.time_parts):
+        causes.sort(key=lambda cause: cause.kind in _RULED_OUT.get(part.name, ()))
+    if not any(
+        cause.known and cause.kind not in (RPC_OVERHEAD, OUTSIDE_ENGINE) for cause in causes
+    ):
         causes += environment.changed_settings(case)
-        if not any(cause.kind == "dependency-change" for cause in causes):
-            causes += environment.changed_dependencies(case)
-    if causes and not any(cause.known for cause in causes):
+    if not any(cause.kind == "dependency-change" for cause in causes) and all(
+        not cause.known or cause.kind in (RPC_OVERHEAD, *_ON_THE_DEVICE) for cause in causes
+    ):
+        causes += environment.changed_dependencies(case)
+    if causes and case.slower and not any(cause.known for cause in causes):
         causes[0] = causes[0].model_copy(update={"summary": f"{NO_CAUSE} {causes[0].summary}"})
     return tuple(causes)
 
 
-def _function_causes(case: Case) -> list[Cause]:
+def _with_resources(case: Case, causes: list[Cause], cache: list[Cause]) -> list[Cause]:
+    """Start-up is looked at only where it is watched. A cache with room to spare comes last."""
+    startup, leak = list(slower_startup(case)), list(memory.memory_growth(case))
+    # What only shows as time in a function gives way to a leak, which may be the reason for it.
+    is_slower = added_ms(case.time_parts) > 0
+    before_leak = list(takewhile(lambda c: c.known and (is_slower or not c.function), causes))
+    return [*startup, *before_leak, *leak, *causes[len(before_leak) :], *cache]
+
+
+def _python_suspects(case: Case) -> list[Suspect]:
     least = MIN_RELATIVE_WEIGHT * max((finding.weight for finding in case.findings), default=0)
     named = [
         (finding, cause_of(case, finding))
@@ -44,21 +92,21 @@ def _function_causes(case: Case) -> list[Cause]:
     ]
     if case.different_programs:
         named.sort(key=lambda pair: _expectedness(*pair))
-    return [
-        environment.dependency_at_fault(case, cause, package)
-        if (package := environment.upgraded_package(case, finding))
-        else cause
-        for finding, cause in named[:MAX_FUNCTIONS]
-    ]
+    suspects = []
+    for finding, cause in named[:MAX_FUNCTIONS]:
+        package = environment.upgraded_package(case, finding)
+        blamed = environment.dependency_at_fault(case, cause, package) if package else cause
+        share = (finding.difference.head_pct - finding.difference.base_pct) / 100
+        suspects.append(Suspect(blamed, share, finding.in_step))
+    return suspects
 
 
 def _expectedness(finding: Finding, cause: Cause) -> int:
     """A serving layer has RPC and code of its own. What it does to the engine's steps is news."""
     if finding.difference.change == "moved":
         return 0
-    in_step = finding.mostly(lambda call: any(map(roles.steps, call.stack)))
     other_way_to_device = finding.difference.change == "new" and roles.runs_device(finding.function)
-    return 2 if other_way_to_device or (cause.kind == RPC_OVERHEAD and not in_step) else 1
+    return 2 if other_way_to_device or (cause.kind == RPC_OVERHEAD and not finding.in_step) else 1
 
 
 def _with_eager_side_effect(causes: list[Cause]) -> list[Cause]:

@@ -39,13 +39,18 @@ class Engine:
     config_line: str
     # What the engine says that it did, which outranks its configuration: pattern, setting, value.
     announcements: tuple[tuple[str, str, str], ...] = ()
-    # Flags that turn off a setting, by the name that vLLM gives to that setting.
-    negated_flags: Mapping[str, str]
+    # Flags that turn off a setting which it logs by another name.
+    negated_flags: Mapping[str, str] = field(default_factory=dict)
+    # The settings that turn each feature off, and the value that does.
+    overlap_off: Mapping[str, str]
+    prefix_caching_off: Mapping[str, str]
+    graphs_off: Mapping[str, str]
     # Each pattern's group is what the engine chose. The last match counts.
     backends: Mapping[str, str]
     limits: Mapping[str, str]
     graphs_captured: str
     custom_scheduler: str | None = None
+    custom_scheduler_setting: str | None = None
     # Figures in the log, each None where the log has none.
     kv_cache_tokens: Callable[[str], float | None]
     preemptions: Callable[[str], float | None]
@@ -56,5 +61,6 @@ class Engine:
     overlapped_step: str
     plain_step: str
     processes_outputs: str
-    # Settings that decide how much the KV cache holds, as a pattern for their names.
+    # Patterns for the names of settings that size the KV cache, or cap the requests that run.
     sizes_cache: str
+    limits_streams: str

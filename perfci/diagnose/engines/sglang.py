@@ -1,4 +1,4 @@
-"""SGLang. Its settings take the names of vLLM's where a rule reads them."""
+"""SGLang."""
 
 import re
 
@@ -37,11 +37,9 @@ SGLANG = Engine(
         "e2e_request_latency_seconds_count": Series.E2E_COUNT,
     },
     config_line=r"server_args=(?:ServerArgs\(|\{)(.*)",
-    negated_flags={
-        "disable_overlap_schedule": "async_scheduling",
-        "disable_radix_cache": "enable_prefix_caching",
-        "disable_cuda_graph": "cuda_graphs",
-    },
+    overlap_off={"disable_overlap_schedule": "True"},
+    prefix_caching_off={"disable_radix_cache": "True"},
+    graphs_off={"disable_cuda_graph": "True"},
     backends={
         "attention back end": r"(?:\battention_backend(?:=|': )'|specified\. Use |not set\. Use )"
         r"(\w{1,40})",
@@ -61,4 +59,5 @@ SGLANG = Engine(
     plain_step="event_loop_normal",
     processes_outputs="process_batch_result",
     sizes_cache=r"mem_fraction_static|max_total_tokens|kv_cache",
+    limits_streams=r"max_running_requests",
 )

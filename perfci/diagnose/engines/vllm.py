@@ -66,6 +66,9 @@ VLLM = Engine(
         (r"fall(?:ing )?back to the eager mode", "enforce_eager", "True"),
     ),
     negated_flags={"disable_async_output_proc": "use_async_output_proc"},
+    overlap_off={"async_scheduling": "False", "use_async_output_proc": "False"},
+    prefix_caching_off={"enable_prefix_caching": "False"},
+    graphs_off={"enforce_eager": "True", "cudagraph_mode": "NONE"},
     backends={
         "attention back end": r"Using (?:AttentionBackendEnum\.)?(\w+(?= attention backend)|"
         r"[\w -]{0,30}(?i:attn|attention|flashinfer|xformers|triton|sdpa|mla)[\w-]{0,20}"
@@ -78,6 +81,7 @@ VLLM = Engine(
     },
     graphs_captured=r"Graph capturing finished",
     custom_scheduler=r"Using custom scheduler class (?:<class ')?([\w.:]{0,200}\w)",
+    custom_scheduler_setting="scheduler_cls",
     kv_cache_tokens=_kv_cache_tokens,
     preemptions=_preemptions,
     prefix_hit_pct=_prefix_hit_pct,
@@ -86,4 +90,5 @@ VLLM = Engine(
     plain_step="step",
     processes_outputs="update_from_output",
     sizes_cache=r"gpu_blocks|memory_utilization|kv_cache",
+    limits_streams=r"max_num_seqs",
 )

@@ -10,12 +10,12 @@ from functools import cache
 
 from perfci.diagnose import roles
 from perfci.diagnose.amounts import largest, totals
-from perfci.diagnose.frames import Stack
-from perfci.diagnose.stacks.findings import Comparison
+from perfci.diagnose.frames import SIMULATED_DEVICE, Stack
+from perfci.diagnose.stacks.findings import ProfilePair
 from perfci.diagnose.stacks.work import Call
 
 
-def added_time(sides: Comparison) -> dict[Call, float]:
+def added_time(sides: ProfilePair) -> dict[Call, float]:
     shared = sides.base.inclusive.keys() & sides.head.inclusive.keys()
 
     @cache
@@ -42,11 +42,11 @@ def added_time(sides: Comparison) -> dict[Call, float]:
     return {
         call: amount * min(1, available[place] / claimed[place])
         for call, amount in by_call.items()
-        if (place := place_of(call)) in available
+        if (place := place_of(call)) in available and call.stack[-1] != SIMULATED_DEVICE
     }
 
 
-def _excess(sides: Comparison, group_of: Callable[[Call], Hashable]) -> dict[Call, float]:
+def _excess(sides: ProfilePair, group_of: Callable[[Call], Hashable]) -> dict[Call, float]:
     """What each group of head's calls has over base's, shared out among its calls."""
     in_base = totals((group_of(call), count) for call, count in sides.base.calls.items())
     groups: defaultdict[Hashable, dict[Call, float]] = defaultdict(dict)

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from perfci.diagnose.frames import Frame
-from perfci.diagnose.stacks.findings import Comparison, Finding
+from perfci.diagnose.frames import SIMULATED_DEVICE, Frame
+from perfci.diagnose.stacks.findings import Finding, ProfilePair
 from perfci.diagnose.stacks.growth import grown_functions
 from perfci.diagnose.stacks.moves import moved_functions, recalled_functions
 from perfci.diagnose.stacks.profile import Profile
@@ -21,16 +21,16 @@ def compare_profiles(
     *,
     tokens: tuple[int, int] | None = None,
     work_ratio: float | None = None,
-) -> Comparison:
+) -> ProfilePair:
     """`work_ratio` is how much more work head did while it was profiled, where that is known."""
     sides = work_in(base, head, touched)
     if tokens:
         work_ratio = tokens[1] / tokens[0]
     sample_ratio = work_ratio and work_ratio * base.sample_s / head.sample_s
-    return Comparison(*sides, scale_between(*sides, sample_ratio), tokens, touched)
+    return ProfilePair(*sides, scale_between(*sides, sample_ratio), tokens, touched)
 
 
-def ranked_findings(sides: Comparison) -> list[Finding]:
+def ranked_findings(sides: ProfilePair) -> list[Finding]:
     """Clear findings first, then by weight."""
     exposed = replace(sides, base=_while_gpu_idle(sides.base), head=_while_gpu_idle(sides.head))
     moves = list(moved_functions(sides))
@@ -39,7 +39,7 @@ def ranked_findings(sides: Comparison) -> list[Finding]:
     by_function: dict[Frame, Finding] = {}
     for finding in (*moves, *grown, *recalled_functions(exposed)):
         by_function.setdefault(finding.function, finding)
-    findings = list(by_function.values())
+    findings = [each for each in by_function.values() if each.function != SIMULATED_DEVICE]
     # Threads that wait on a slower engine wait longer, and are not to blame for it.
     culprits = [f for f in findings if f.function not in sides.head.suspected_waits]
     if any(finding.difference.clear for finding in culprits):

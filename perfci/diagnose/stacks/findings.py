@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from perfci.diagnose import roles
 from perfci.diagnose.amounts import largest, totals
 from perfci.diagnose.frames import Frame, Stack
 from perfci.diagnose.stacks.idle import Lane
@@ -15,7 +16,7 @@ CALLERS_SHOWN = 4
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ProfilePair:
     base: Work
     head: Work
     scale: Scale
@@ -33,6 +34,14 @@ class Finding:
     weight: float
     # What a moved function used to run alongside, in words.
     overlapped: str = ""
+
+    @property
+    def program(self) -> str:
+        return lane_of(self.calls).program
+
+    @property
+    def in_step(self) -> bool:
+        return self.mostly(lambda call: any(map(roles.steps, call.stack)))
 
     def mostly(self, holds: Callable[[Call], bool]) -> bool:
         return 2 * sum(n for call, n in self.calls.items() if holds(call)) > sum(
@@ -56,7 +65,7 @@ def callers_of(function: Frame, calls: Mapping[Call, float]) -> tuple[str, ...]:
 
 
 def difference_of(
-    sides: Comparison,
+    sides: ProfilePair,
     function: Frame,
     change: Literal["new", "grew", "moved"],
     calls: tuple[Mapping[Call, float], Mapping[Call, float]],

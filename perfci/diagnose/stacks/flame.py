@@ -7,7 +7,7 @@ from typing import Literal
 from perfci.diagnose import roles
 from perfci.diagnose.amounts import sigmas, totals
 from perfci.diagnose.frames import Frame, Stack
-from perfci.diagnose.stacks.findings import Comparison
+from perfci.diagnose.stacks.findings import ProfilePair
 from perfci.diagnose.stacks.idle import Lane
 from perfci.diagnose.stacks.work import Call
 from perfci.wire.diagnosis import FlameNode
@@ -19,7 +19,7 @@ MARKED_SIGMAS = 3
 MARKED_RATIO = 1.1
 
 
-def flame_nodes(sides: Comparison) -> tuple[FlameNode, ...]:
+def flame_nodes(sides: ProfilePair) -> tuple[FlameNode, ...]:
     base, head = (
         totals(
             ((call.lane, call.stack[:depth]), count)

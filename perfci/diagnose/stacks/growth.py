@@ -11,7 +11,7 @@ from perfci.diagnose import roles
 from perfci.diagnose.amounts import largest, sigmas, totals
 from perfci.diagnose.frames import Frame
 from perfci.diagnose.stacks.added_time import added_time
-from perfci.diagnose.stacks.findings import Comparison, Finding, difference_of, lane_of
+from perfci.diagnose.stacks.findings import Finding, ProfilePair, difference_of, lane_of
 from perfci.diagnose.stacks.work import Call, inclusive_time
 
 MAX_SEARCHES = 12
@@ -51,7 +51,7 @@ class _Remaining:
         return taken
 
 
-def grown_functions(sides: Comparison) -> Iterator[Finding]:
+def grown_functions(sides: ProfilePair) -> Iterator[Finding]:
     base, head, added = map(_Remaining, (sides.base.calls, sides.head.calls, added_time(sides)))
     least_part = _least_added_parts(sides)
     for _ in range(MAX_SEARCHES):
@@ -69,7 +69,7 @@ def grown_functions(sides: Comparison) -> Iterator[Finding]:
             yield finding
 
 
-def _least_added_parts(sides: Comparison) -> dict[Frame, float]:
+def _least_added_parts(sides: ProfilePair) -> dict[Frame, float]:
     old = sides.base.inclusive
     in_old_code = inclusive_time(
         {
@@ -85,7 +85,7 @@ def _least_added_parts(sides: Comparison) -> dict[Frame, float]:
     }
 
 
-def _blamed(sides: Comparison, scores: Mapping[Frame, float], added: Calls) -> Frame:
+def _blamed(sides: ProfilePair, scores: Mapping[Frame, float], added: Calls) -> Frame:
     best = largest(scores)
     # A caller's score also gathers its other callees' noise, so new code is taken out first.
     new = {f: n for f, n in scores.items() if not (f in sides.base.inclusive or roles.is_tool(f))}
@@ -126,7 +126,7 @@ def _blamed(sides: Comparison, scores: Mapping[Frame, float], added: Calls) -> F
 
 
 def _judged(
-    sides: Comparison, function: Frame, calls: tuple[Calls, Calls], added: Calls, growth: float
+    sides: ProfilePair, function: Frame, calls: tuple[Calls, Calls], added: Calls, growth: float
 ) -> Finding | None:
     base, head = (sum(side.values()) for side in calls)
     lane, scale = lane_of(added), sides.scale
@@ -168,7 +168,7 @@ def _judged(
     return Finding(function, difference, added, weight)
 
 
-def _urgency(sides: Comparison, calls: Calls) -> float:
+def _urgency(sides: ProfilePair, calls: Calls) -> float:
     """Time on the stepping thread delays every token; elsewhere it may delay none."""
     call, stepping = largest(calls), sides.head.stepping_lanes
     if not stepping or call.lane in stepping:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from perfci.diagnose import roles
 from perfci.diagnose.amounts import largest, sigmas, totals
 from perfci.diagnose.frames import Frame
-from perfci.diagnose.stacks.findings import Comparison, Finding, callers_of, difference_of, lane_of
+from perfci.diagnose.stacks.findings import Finding, ProfilePair, callers_of, difference_of, lane_of
 from perfci.diagnose.stacks.overlap import Overlap, device_test, overlap_in
 from perfci.diagnose.stacks.work import Call, Work
 
@@ -20,7 +20,7 @@ MAX_OVERLAP_LEFT = 0.6
 MOVE_WEIGHT = 3
 
 
-def moved_functions(sides: Comparison) -> Iterator[Finding]:
+def moved_functions(sides: ProfilePair) -> Iterator[Finding]:
     is_device = device_test(sides)
     overlaps = [overlap_in(side, is_device) for side in (sides.base, sides.head)]
     base_hidden, base_exposed = _split(sides.base, overlaps[0])
@@ -59,7 +59,7 @@ def moved_functions(sides: Comparison) -> Iterator[Finding]:
         amounts = {frame: amount for frame, amount in amounts.items() if frame not in related}
 
 
-def recalled_functions(sides: Comparison) -> Iterator[Finding]:
+def recalled_functions(sides: ProfilePair) -> Iterator[Finding]:
     """The largest piece of work that only changed its caller. It is listed, and proves nothing."""
     amounts = {
         function: count

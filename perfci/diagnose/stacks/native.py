@@ -11,9 +11,12 @@ from perfci.diagnose.frames import MAX_NAME_CHARS, Frame, Stack
 # Not a round number, which could keep step with a server's timers.
 SAMPLE_RATE_HZ = 199
 
+# What a stripped file's functions are all called.
+NAMELESS = "unnamed code"
+
 _INSTALLED = "installed/"
 _INSTALLED_FILE = re.compile(r"^/(usr/)?lib|/(site|dist)-packages/|/lib-dynload/|^\[")
-_C_LIBRARY = re.compile(r"(^|/)(lib(c|m|pthread|stdc\+\+|gcc_s|gomp|omp)[.-]|ld-|\[)")
+_C_LIBRARY = re.compile(r"(^|/)(lib(c|m|pthread|stdc\+\+|gcc_s|gomp|omp|cuda)[.-]|ld-|\[)")
 _INTERPRETER = re.compile(r"(^|/)(lib)?python[\d.]*")
 # The standard libraries of Rust, C++ and Go, which are compiled into the program itself.
 _STANDARD_SYMBOL = re.compile(
@@ -30,6 +33,8 @@ def native_frame(symbol: str, path: str) -> str:
     if _INSTALLED_FILE.search(path):
         file = _INSTALLED + file
     name = _RUST_HASH.sub("", symbol)[:MAX_NAME_CHARS]
+    if name == "[unknown]":
+        name = f"{NAMELESS} in {path.rpartition('/')[2]}"
     return f"{name} ({file.replace(' (', '(')})".replace(";", ":")
 
 
@@ -52,10 +57,6 @@ def is_interpreter(frame: Frame) -> bool:
 def is_standard(frame: Frame) -> bool:
     """Whether time here is its caller's doing."""
     return bool(_C_LIBRARY.search(frame.file) or _STANDARD_SYMBOL.match(frame.name))
-
-
-def is_nameless(frame: Frame) -> bool:
-    return frame.name == "[unknown]"
 
 
 def _stack(text: str) -> Stack:

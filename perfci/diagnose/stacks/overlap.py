@@ -5,7 +5,7 @@ from collections.abc import Callable
 from perfci.diagnose import roles
 from perfci.diagnose.amounts import largest, totals
 from perfci.diagnose.frames import Frame
-from perfci.diagnose.stacks.findings import Comparison
+from perfci.diagnose.stacks.findings import ProfilePair
 from perfci.diagnose.stacks.work import Call, Work
 
 # With no telling name, the device step is a thread's largest function, if it fills this much.
@@ -17,7 +17,7 @@ MINOR_SHARE = 0.05
 Overlap = Callable[[Call], int]
 
 
-def device_test(sides: Comparison) -> Callable[[Frame], bool]:
+def device_test(sides: ProfilePair) -> Callable[[Frame], bool]:
     base, head = sides.base, sides.head
     devices = set(filter(roles.runs_device, [*base.inclusive, *head.inclusive]))
     gone = {frame for frame in devices if frame not in head.inclusive}

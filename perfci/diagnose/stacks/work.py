@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from perfci.diagnose import roles
 from perfci.diagnose.amounts import totals
-from perfci.diagnose.frames import Frame, Stack, is_plumbing
+from perfci.diagnose.frames import SIMULATED_DEVICE, Frame, Stack, is_plumbing
 from perfci.diagnose.stacks.idle import Lane, samples_per_thread, sleeps_in
 from perfci.diagnose.stacks.profile import Profile, Sample
 
@@ -117,11 +117,15 @@ def _common_names(base: Profile, head: Profile) -> dict[Frame, Frame]:
     for frame in sides[0]:
         if frame.name in arrived and uses[frame.name] == 2 and names[frame] not in in_head:
             names[frame] = arrived[frame.name]
-    return names
+    return names | {
+        frame: SIMULATED_DEVICE for frame in names if SIMULATED_DEVICE.file in frame.file
+    }
 
 
 def _call(sample: Sample, names: Mapping[Frame, Frame]) -> Call:
     frames = [names[frame] for frame in sample.stack]
+    while frames[-2:] == [SIMULATED_DEVICE, SIMULATED_DEVICE]:
+        frames.pop()
     own = [
         index
         for index, frame in enumerate(frames)

@@ -36,9 +36,9 @@ def test_settings_are_read_from_a_real_log(shared):
     assert {name: settings[name] for name in expected} == expected
 
 
-def test_ports_paths_and_secrets_are_no_difference():
-    base = launched("--port", "1", "--api-key=a", "--config", "/tmp/a", HF_TOKEN="a")
-    diagnosis = diagnose(base, launched("--port", "2", "--api-key=b", "--config", "/tmp/b"))
+def test_ports_and_secrets_are_no_difference():
+    base = launched("--port", "1", "--api-key=a", HF_TOKEN="a")
+    diagnosis = diagnose(base, launched("--port", "2", "--api-key=b"))
     assert (diagnosis.settings, diagnosis.causes) == ((), ())
 
 

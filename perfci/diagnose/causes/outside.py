@@ -1,0 +1,59 @@
+"""Time added between the client and the engine: in a router, a proxy or the HTTP server."""
+
+from collections.abc import Sequence
+
+from perfci.diagnose.causes.case import Case, Suspect
+from perfci.diagnose.requests import mean_e2e_ms, mean_ttft_ms
+from perfci.wire.diagnosis import Cause
+
+OUTSIDE_ENGINE = "outside-engine"
+MIN_ADDED_MS = 3
+MIN_RATIO = 2
+# It must lengthen one of the client's two latencies by this much.
+MIN_TTFT_SHARE, MIN_E2E_SHARE = 0.15, 0.03
+
+
+def with_outside_engine(case: Case, suspects: Sequence[Suspect]) -> list[Cause]:
+    """The suspects' causes, and this one among them: after any that knows its mechanism."""
+    causes = [suspect.cause for suspect in suspects]
+    part = next((part for part in case.time_parts if part.name == OUTSIDE_ENGINE), None)
+    if part is None or not _is_clear(case, part.base_ms, part.head_ms):
+        return causes
+    added_ms = part.head_ms - part.base_ms
+    # A function can delay a request by at most its share of the request's time.
+    could_explain = [
+        suspect.cause
+        for suspect in suspects
+        if not suspect.in_step and suspect.share * mean_e2e_ms(case.head.requests) >= added_ms / 2
+    ]
+    function = could_explain[0].function if could_explain else None
+    evidence = [
+        case.contrast("Outside the engine", f"{part.base_ms:,.1f} ms", f"{part.head_ms:,.1f} ms"),
+        "That is the client's mean latency less the engine's own, from its histograms.",
+    ]
+    if function:
+        evidence.append(f"Outside the engine's steps, most time was added in {function}.")
+    cause = Cause(
+        kind=OUTSIDE_ENGINE,
+        headline="time is added outside the engine",
+        summary=f"Each request spends {added_ms:,.0f} ms longer between the client and the engine.",
+        function=function,
+        evidence=tuple(evidence),
+        advice="Look in the router or HTTP server for a timer that batches tokens, a lock, "
+        "buffering, or a socket without TCP_NODELAY.",
+    )
+    first = [each for each in could_explain[:1] if each.known]
+    return [*first, cause, *(each for each in causes if each not in first)]
+
+
+def _is_clear(case: Case, base_ms: float, head_ms: float) -> bool:
+    """Whether it grew beyond noise, and is most of what the client saw added."""
+    added_ms = head_ms - base_ms
+    if added_ms < MIN_ADDED_MS or head_ms < MIN_RATIO * base_ms:
+        return False
+    for mean_ms, least_share in ((mean_ttft_ms, MIN_TTFT_SHARE), (mean_e2e_ms, MIN_E2E_SHARE)):
+        before_ms = mean_ms(case.base.requests)
+        seen_ms = mean_ms(case.head.requests) - before_ms
+        if least_share * before_ms <= seen_ms <= 2 * added_ms:
+            return True
+    return False

@@ -1,0 +1,92 @@
+"""Where each side's time went, in parts that do not overlap."""
+
+from collections.abc import Mapping, Sequence
+
+from perfci.diagnose.evidence import EngineMetrics, Evidence
+from perfci.diagnose.requests import mean_e2e_ms, mean_ttft_ms
+from perfci.wire.diagnosis import TimePart, TimePartName
+
+LABELS: dict[TimePartName, str] = {
+    "outside-engine": "outside the engine",
+    "queueing": "queueing",
+    "prefill": "prefill",
+    "first-token": "queueing and prefill",
+    "device": "device work",
+    "host": "the device waiting for the host",
+    "decode": "decoding",
+}
+# One launch of each side cannot tell a smaller change in the whole from noise.
+MIN_GROWTH = 0.03
+# Of the time added in all the parts that grew.
+LEADING_SHARE = 0.6
+
+
+def request_parts(base: Evidence, head: Evidence) -> tuple[TimePart, ...]:
+    """Of the mean request. A part is split off only where both sides measured it."""
+    if not (base.requests and head.requests):
+        return ()
+
+    def both_have(name: str) -> bool:
+        return all(getattr(side.engine, name) is not None for side in (base, head))
+
+    shared = [name for name in ("queue_ms", "ttft_ms", "e2e_ms") if both_have(name)]
+    has_device = base.device_busy_pct is not None and head.device_busy_pct is not None
+    sides = (
+        _parts(
+            side,
+            EngineMetrics(**{name: getattr(side.engine, name) for name in shared}),
+            side.device_busy_pct if has_device else None,
+        )
+        for side in (base, head)
+    )
+    return paired(*sides)
+
+
+def paired(
+    base_ms: Mapping[TimePartName, float], head_ms: Mapping[TimePartName, float]
+) -> tuple[TimePart, ...]:
+    return tuple(
+        TimePart(name=name, base_ms=round(base_ms[name], 3), head_ms=round(head_ms[name], 3))
+        for name in LABELS
+        if name in base_ms
+    )
+
+
+def added_ms(parts: Sequence[TimePart]) -> float:
+    """What head takes over base in all; zero where that is within noise."""
+    added = sum(part.head_ms - part.base_ms for part in parts)
+    return added if added >= MIN_GROWTH * sum(part.base_ms for part in parts) else 0
+
+
+def leading_part(parts: Sequence[TimePart]) -> TimePart | None:
+    """The one part that holds most of the added time."""
+    if not added_ms(parts):
+        return None
+    growth = sum(max(0, part.head_ms - part.base_ms) for part in parts)
+    return next((p for p in parts if p.head_ms - p.base_ms >= LEADING_SHARE * growth), None)
+
+
+def _parts(
+    side: Evidence, engine: EngineMetrics, device_busy_pct: float | None
+) -> dict[TimePartName, float]:
+    ttft_ms, e2e_ms = mean_ttft_ms(side.requests), mean_e2e_ms(side.requests)
+    parts: dict[TimePartName, float] = {}
+    # A proxy may hold back the first token alone, or the last.
+    spans = ((ttft_ms, engine.ttft_ms), (e2e_ms, engine.e2e_ms))
+    delays_ms = [seen - inside for seen, inside in spans if inside is not None]
+    if delays_ms:
+        parts["outside-engine"] = max(0, *delays_ms)
+    first_token_ms = ttft_ms if engine.ttft_ms is None else min(ttft_ms, engine.ttft_ms)
+    first_token_ms = min(first_token_ms, e2e_ms - sum(parts.values()))
+    if engine.queue_ms is None:
+        parts["first-token"] = first_token_ms
+    else:
+        parts["queueing"] = min(engine.queue_ms, first_token_ms)
+        parts["prefill"] = first_token_ms - parts["queueing"]
+    decode_ms = max(0, e2e_ms - sum(parts.values()))
+    if device_busy_pct is None:
+        parts["decode"] = decode_ms
+    else:
+        parts["device"] = decode_ms * device_busy_pct / 100
+        parts["host"] = decode_ms - parts["device"]
+    return parts
