@@ -1,36 +1,21 @@
 """What one series says: its change points, what to suspect, and how noisy a trial is."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import pairwise
 from statistics import median
 from typing import Literal
 
-import numpy as np
-
+from perfci.analysis.levels import LEAST_SHARE_OF_EFFECT, Levels, Points, finite_rounds
 from perfci.metrics import Metric
 from perfci.stats.changepoints import ChangePoint, find_change_points
-from perfci.stats.shifts import Values, find_shifts
+from perfci.stats.failed_requests import ERROR_RATE
+from perfci.stats.shifts import NEARBY_POINTS, find_shifts
 
 __all__ = ["ChangePoint", "Direction", "Review", "Suspicion", "is_pursued", "review_series"]
 
 Direction = Literal["worse", "better"]
 
-# An estimate scatters, so a shift a little under min_effect_pct is worth a look.
-_LEAST_SHARE_OF_EFFECT = 0.75
-# Noise is taken from this many points at a time, since testbeds and code change.
-_NOISE_POINTS = 60
-# Until history knows better, the expected noise counts for this many points.
-_EXPECTED_NOISE_WEIGHT = 3
-# Among so few differences most may be steps, so one this many times the expected noise is one.
-_YOUNG_DIFFERENCES, _YOUNG_STEP = 12, 4
-_DIFFERENCES_TO_KNOW_NOISE = 30
 _PURSUED_SHARE_OF_CORE = 0.75
-# Beyond this a value counts as infinite, since its median with another could be.
-_LARGEST = 1e300
-# Of normal noise: its standard deviation over its median size.
-_DEVIATIONS_PER_MEDIAN = 1.4826
 
 
 @dataclass(frozen=True)
@@ -56,10 +41,12 @@ class Review:
     suspicions: tuple[Suspicion, ...]
     # One trial's relative standard deviation; None until history knows it, and for an overhead.
     noise_pct: float | None
+    # The share of trials that are outliers; known when the noise is.
+    outlier_pct: float | None = None
 
 
 def review_series(
-    points: Sequence[Sequence[float | None]],
+    points: Points,
     metric: Metric,
     min_effect_pct: float,
     *,
@@ -75,31 +62,23 @@ def review_series(
     percent, positive when the subject is worse, and `metric` is the one that it is an overhead of.
     `offset` is the scenario's `offset_of` the metric; an overhead has it in its values already.
     """
-    finite = ([v for v in point if v is not None and abs(v) < _LARGEST] for point in points)
-    rounds = {index: values for index, values in enumerate(finite) if values}
-    if not rounds:
+    levels = Levels.of(points, metric, min_effect_pct, is_overhead, offset)
+    if len(levels.rounds) < 2:
         return Review((), (), None)
-    # An overhead becomes the subject as a percentage of its reference, so that sizes are relative.
+    # An overhead is sized as the subject's percentage of its reference.
     origin = 100 if is_overhead else offset
     sign = -1 if is_overhead and not metric.higher_is_worse else 1
     medians = [
-        origin + sign * median(rounds[i]) if i in rounds else None for i in range(len(points))
+        origin + sign * median(each) if each else None for each in map(finite_rounds, points)
     ]
     change_points = tuple(
         ChangePoint(change.index, sign * (change.before - origin), sign * (change.after - origin))
         for change in find_change_points(medians)
     )
-    if metric.name == "error_rate_pct" and not is_overhead:
-        # Its usual value is zero, of which no change is a percentage.
-        origin = 1
-    logs = {
-        index: [100 * math.log(max(origin + sign * value, 1e-9)) for value in values]
-        for index, values in rounds.items()
-    }
-    suspicions = _suspicions(logs, metric, 100 * math.log1p(min_effect_pct / 100), arrived)
-    is_relative = not is_overhead and metric.name != "error_rate_pct"
-    noise_pct = _trial_noise(list(logs.values())) if is_relative else None
-    return Review(change_points, suspicions, noise_pct)
+    is_relative = not is_overhead and metric.name != ERROR_RATE
+    noise_pct = levels.trial_noise() if is_relative else None
+    outlier_pct = levels.outlier_pct(noise_pct) if noise_pct else None
+    return Review(change_points, _suspicions(levels, arrived), noise_pct, outlier_pct)
 
 
 def is_pursued(suspicion: Suspicion, pursued: Iterable[tuple[int, int, Direction]]) -> bool:
@@ -116,79 +95,46 @@ def is_pursued(suspicion: Suspicion, pursued: Iterable[tuple[int, int, Direction
     )
 
 
-def _suspicions(
-    logs: dict[int, list[float]], metric: Metric, min_effect: float, arrived: int | None
-) -> tuple[Suspicion, ...]:
-    if len(logs) < 2:
-        return ()
-    rounds = list(logs.values())
-    levels = np.array([median(values) for values in rounds])
-    noise = _point_noise(levels, rounds, min_effect)
-    wild = _is_wild(levels, rounds, noise)
-    kept = [not is_wild or index == arrived for index, is_wild in zip(logs, wild, strict=True)]
-    places = [index for index, is_kept in zip(logs, kept, strict=True) if is_kept]
-    return tuple(
-        Suspicion(
-            good=places[shift.bounds[0]],
-            bad=places[shift.bounds[1]],
-            direction="worse" if shift.rises == metric.higher_is_worse else "better",
-            kind="creep" if shift.gradual else "step",
-            core=(places[shift.core[0]], places[shift.core[1]]),
+def _suspicions(levels: Levels, arrived: int | None) -> tuple[Suspicion, ...]:
+    kept = [
+        place
+        for place, index in enumerate(levels.indices)
+        if index == arrived or not _is_outlier(levels, place)
+    ]
+    least_size = LEAST_SHARE_OF_EFFECT * levels.min_effect
+    shifts = find_shifts(levels.medians[kept], levels.noise[kept], least_size)
+    suspicions = []
+    for number, shift in enumerate(shifts):
+        good, bad, last_old, first_new = (kept[each] for each in (*shift.bounds, *shift.core))
+        start = kept[shifts[number - 1].core[1]] if number else 0
+        end = (
+            kept[shifts[number + 1].core[0]] + 1 if number + 1 < len(shifts) else len(levels.rounds)
         )
-        for shift in find_shifts(levels[kept], noise[kept], _LEAST_SHARE_OF_EFFECT * min_effect)
-    )
+        start = min(max(start, last_old - NEARBY_POINTS), last_old)
+        end = max(min(end, first_new + NEARBY_POINTS), first_new + 1)
+        if levels.strays_as_usual(first_new, end, median(levels.medians[start : last_old + 1])):
+            continue
+        suspicions.append(
+            Suspicion(
+                good=levels.indices[good],
+                bad=levels.indices[bad],
+                direction="worse" if shift.rises else "better",
+                kind="creep" if shift.gradual else "step",
+                core=(levels.indices[last_old], levels.indices[first_new]),
+            )
+        )
+    return tuple(suspicions)
 
 
-def _is_wild(levels: Values, rounds: list[list[float]], noise: Values) -> list[bool]:
-    """Which points stand far from both neighbours, without several rounds that agree on it.
+def _is_outlier(levels: Levels, place: int) -> bool:
+    """Whether a point stands far from both neighbours, without several rounds that agree on it.
 
     The last two never are: a step is suspected at once, and so is its revert.
     """
-    wild = [False] * len(levels)
-    for index in range(1, len(levels) - 2):
-        low, high = sorted((levels[index - 1], levels[index + 1]))
-        low, high = low - 3 * noise[index], high + 3 * noise[index]
-        values = rounds[index]
-        agree = len(values) > 1 and (min(values) > high or max(values) < low)
-        wild[index] = not (low <= levels[index] <= high or agree)
-    return wild
-
-
-def _point_noise(levels: Values, rounds: list[list[float]], min_effect: float) -> Values:
-    """Each point's standard deviation, overstated as far as it is uncertain."""
-    # Rounds tell it before history can; with one round, min_effect_pct implies it.
-    within = _scatter(np.append(_round_differences(rounds), min_effect / 2))
-    expected = within / math.sqrt(median(map(len, rounds)))
-    differences = np.diff(levels) / math.sqrt(2)
-    if len(differences) < _YOUNG_DIFFERENCES:
-        differences = differences[np.abs(differences) <= _YOUNG_STEP * expected]
-    blocks = np.array_split(differences, max(1, len(differences) // _NOISE_POINTS))
-    scatters = [_scatter(np.append(block, [expected] * _EXPECTED_NOISE_WEIGHT)) for block in blocks]
-    middles = (np.arange(len(blocks)) + 0.5) * len(levels) / len(blocks)
-    doubt = 1 + 2 / (len(blocks[0]) + _EXPECTED_NOISE_WEIGHT)
-    noise = np.interp(np.arange(len(levels)), middles, scatters)
-    return np.maximum(doubt * noise, min_effect / 20 + 1e-6)
-
-
-def _trial_noise(rounds: list[list[float]]) -> float | None:
-    """From rounds of one commit if there are enough; else from commits, which can only add."""
-    recent = rounds[-_NOISE_POINTS:]
-    between_commits = np.diff([values[0] for values in recent]) / math.sqrt(2)
-    for differences in (_round_differences(recent), between_commits):
-        if len(differences) >= _DIFFERENCES_TO_KNOW_NOISE:
-            return _scatter(differences) or None
-    return None
-
-
-def _round_differences(rounds: list[list[float]]) -> Values:
-    return np.array([(b - a) / math.sqrt(2) for values in rounds for a, b in pairwise(values)])
-
-
-def _scatter(deviations: Values) -> float:
-    """A standard deviation about zero that leaves out wild values and steps."""
-    sizes = np.abs(deviations)
-    squares = np.sort(sizes[sizes <= 3.5 * _DEVIATIONS_PER_MEDIAN * np.median(sizes)]) ** 2
-    # Among few values, a step that passed the first test would still hide itself.
-    if len(squares) > _EXPECTED_NOISE_WEIGHT and squares[-1] > 3**2 * squares[:-1].mean():
-        squares = squares[:-1]
-    return math.sqrt(squares.mean())
+    if not 0 < place < len(levels.rounds) - 2:
+        return False
+    low, high = sorted((levels.medians[place - 1], levels.medians[place + 1]))
+    low, high = low - 3 * levels.noise[place], high + 3 * levels.noise[place]
+    values = levels.rounds[place]
+    rounds_agree = len(values) > 1 and (min(values) > high or max(values) < low)
+    return not (low <= levels.medians[place] <= high or rounds_agree)

@@ -1,7 +1,7 @@
 """Where a series moved to a new level. docs/history.md explains the method."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -28,8 +28,9 @@ def find_change_points(values: Sequence[float | None]) -> tuple[ChangePoint, ...
     if len(kept) < 2 * SHORTEST_LEVEL:
         return ()
     contrast = Contrast(kept)
-    cuts = _drop_weak(contrast, _candidates(contrast))
-    cuts = _drop_weak(contrast, _drop_disturbances(contrast, cuts))
+    cuts = _drop_weak(contrast, _candidates(contrast), contrast.strength)
+    cuts = _drop_weak(contrast, _drop_disturbances(contrast, cuts), contrast.strength)
+    cuts = _drop_weak(contrast, cuts, contrast.distinctness)
     # Halved, since the mean of the two middle values could overflow.
     levels = [2 * float(np.median(part / 2)) for part in np.split(kept, cuts)]
     return tuple(
@@ -49,7 +50,9 @@ def _candidates(contrast: Contrast) -> list[int]:
     return [int(cut) for cut in cuts[is_candidate]]
 
 
-def _drop_weak(contrast: Contrast, cuts: list[int]) -> list[int]:
+def _drop_weak(
+    contrast: Contrast, cuts: list[int], strength: Callable[[int, int, int], float]
+) -> list[int]:
     """Drop the weakest cut, and weigh its neighbours anew, until all are strong enough."""
     edges = [0, *cuts, contrast.length]
     previous = {right: left for left, right in pairwise(edges)}
@@ -57,18 +60,18 @@ def _drop_weak(contrast: Contrast, cuts: list[int]) -> list[int]:
 
     def weighed(cut: int) -> tuple[float, int, int, int]:
         start, end = previous[cut], following[cut]
-        return contrast.strength(start, cut, end), start, cut, end
+        return strength(start, cut, end), start, cut, end
 
-    standing = set(cuts)
+    remaining = set(cuts)
     queue = sorted(map(weighed, cuts))
     while queue and queue[0][0] < 1:
         _, start, cut, end = heapq.heappop(queue)
-        if cut in standing and (start, end) == (previous[cut], following[cut]):
-            standing.remove(cut)
+        if cut in remaining and (start, end) == (previous[cut], following[cut]):
+            remaining.remove(cut)
             following[start], previous[end] = end, start
-            for neighbour in standing.intersection((start, end)):
+            for neighbour in remaining.intersection((start, end)):
                 heapq.heappush(queue, weighed(neighbour))
-    return sorted(standing)
+    return sorted(remaining)
 
 
 def _drop_disturbances(contrast: Contrast, cuts: list[int]) -> list[int]:

@@ -1,17 +1,18 @@
 """How unlike two neighbouring stretches of a series are.
 
-Two values that lie d units apart differ by log(1 + d²): like squared error for small d, but a
-wild value weighs little. A stretch's cost is the sum over its ordered pairs, divided by its
+Two values that lie d units apart differ by log(1 + d²): like squared error for small d, but an
+outlier weighs little. A stretch's cost is the sum over its ordered pairs, divided by its
 length, and a cut's gain is the cost that it saves. Only WINDOW points on each side count, so
 the work is linear, and a slight shift does not become a change merely by lasting.
 """
 
 import math
-from statistics import median
+from statistics import median, median_high
 
 import numpy as np
 from numpy.typing import NDArray
 
+from perfci.stats.exact_test import fisher_p_value
 from perfci.stats.running import running_median
 
 Values = NDArray[np.float64]
@@ -30,6 +31,11 @@ NOISE_GAINS = 24.0
 DISTURBANCE_WEIGHT = 40.0
 # A cut lies on a drift if a straight line explains this many times more than the step does.
 DRIFT_RATIO = 1.2
+# The medians on the two sides of a cut must differ by this many units.
+LEAST_STEP_UNITS = 0.25
+# Where both sides hold both levels, their shares must differ at this significance level.
+MIX_LEVEL = 1e-5
+_MIX_POINTS = 200
 
 # Level, noise and spread are taken afresh for each block of about this many points.
 _BLOCK = 1000
@@ -53,6 +59,7 @@ class Contrast:
             _noise(_residuals(block) / unit) for block, unit in zip(blocks, units, strict=True)
         ]
         self._noise_gains = NOISE_GAINS * self._caution * self._by_point(noises)
+        self._strays = self._values - running_median(self._values, 9, "reflect")
         smooth = running_median(self._values, 5, "reflect")
         self._smooth: list[float] = smooth.tolist()
 
@@ -78,6 +85,32 @@ class Contrast:
             return 1 - 1 / (1 + strength)
         return strength
 
+    def distinctness(self, start: int, cut: int, end: int) -> float:
+        """At least 1 if the sides of the cut are two levels, not two mixes of the same values.
+
+        A series that is coarsely rounded, or has two modes, stays at its rarer value for a few
+        points now and then.
+        """
+        first, last = max(0, cut - _MIX_POINTS), min(self.length, cut + _MIX_POINTS)
+        sides = (slice(max(start, first), cut), slice(cut, min(end, last)))
+        shorter, longer = sorted(sides, key=lambda side: side.stop - side.start)
+        own, usual = (median_high(self._values[side].tolist()) for side in (shorter, longer))
+        step, least_step = own - usual, LEAST_STEP_UNITS * self._units.item(cut)
+        if abs(step) < least_step:
+            return float(abs(step) / least_step) / 2
+        # In steps: from the longer side's level on the shorter side, from the local one elsewhere.
+        inside = (self._values[shorter] - usual) / step
+        outside = (
+            np.append(self._strays[first : shorter.start], self._strays[shorter.stop : last]) / step
+        )
+        hits, other_hits = _count_near(1, inside), _count_near(1, outside)
+        mixed = other_hits + _count_near(0, inside)
+        has_gap = np.sum(np.abs(outside - 1 / 2) < 1 / 6) <= other_hits / 2
+        if not (mixed and has_gap):
+            return 1
+        p_value = fisher_p_value(hits, len(inside), other_hits, len(outside))
+        return math.log(max(p_value, 1e-300)) / math.log(MIX_LEVEL)
+
     def is_disturbance(self, start: int, leaves: int, returns: int, end: int) -> bool:
         """Whether the middle of three stretches is brief, and the other two lie level."""
         if returns - leaves > WINDOW:
@@ -102,6 +135,10 @@ class Contrast:
     def _by_point(self, by_block: list[float]) -> Values:
         middles = (np.arange(len(by_block)) + 0.5) * self.length / len(by_block)
         return np.interp(np.arange(self.length), middles, by_block)
+
+
+def _count_near(level: float, steps: Values) -> int:
+    return int(np.sum(np.abs(steps - level) < 1 / 3))
 
 
 def _near_one(values: Values) -> Values:

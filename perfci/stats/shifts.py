@@ -19,7 +19,8 @@ LEAST_Z = 3.7
 EARLY_LEAST_Z = 3.0
 _EARLY_POINTS = 6
 # How many points before and after a cut are compared. The widest pair sees slow creep.
-_WIDTHS = np.array([(24, 1), (24, 2), (24, 3), (24, 5), (24, 8), (24, 14), (24, 24), (64, 64)])
+NEARBY_POINTS = 24
+_WIDTHS = np.array([*((NEARBY_POINTS, after) for after in (1, 2, 3, 5, 8, 14, 24)), (64, 64)])
 # How far from its cut a shift may begin or end.
 _REACHES = np.array([0, 1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 19, 24, 31, 40, 50, 63])
 # The chance, before the values are seen, that a shift is spread over several points.
@@ -40,7 +41,7 @@ def find_shifts(values: Values, noise: Values, least_size: float) -> list[Shift]
     edges = [0, *_cuts(values, noise, least_size), len(values)]
     shifts: list[Shift] = []
     for start, cut, end in zip(edges, edges[1:], edges[2:], strict=False):
-        shift = _locate(values, float(noise[cut]), start, cut, end)
+        shift = _locate(values, noise, start, cut, end)
         if shifts and _continues(shifts[-1], shift):
             first = shifts.pop()
             bounds, core = (first.bounds[0], shift.bounds[1]), (first.core[0], shift.core[1])
@@ -51,16 +52,18 @@ def find_shifts(values: Values, noise: Values, least_size: float) -> list[Shift]
 
 def _cuts(values: Values, noise: Values, least_size: float) -> list[int]:
     """Cut where the evidence is strongest, then look again between the cuts."""
-    sums = np.concatenate([[0], np.cumsum(values)])
+    # Means are weighted by inverse variance, since points differ in their number of rounds.
+    sums = np.concatenate([[0], np.cumsum(values / noise**2)])
+    weights = np.concatenate([[0], np.cumsum(1 / noise**2)])
     places = np.arange(1, len(values))
     edges = np.array([0, len(values)])
     while len(places):
         after = np.searchsorted(edges, places)
         starts = np.maximum(places - _WIDTHS[:, :1], edges[after - 1])
         ends = np.minimum(places + _WIDTHS[:, 1:], edges[after])
-        left, right = places - starts, ends - places
+        left, right = weights[places] - weights[starts], weights[ends] - weights[places]
         sizes = np.abs((sums[ends] - sums[places]) / right - (sums[places] - sums[starts]) / left)
-        scores = sizes / (noise[places] * np.sqrt(1 / left + 1 / right))
+        scores = sizes / np.sqrt(1 / left + 1 / right)
         least_z = np.where(places < _EARLY_POINTS, EARLY_LEAST_Z, LEAST_Z)
         scores = np.where((sizes >= least_size) & (scores >= least_z), scores, 0).max(axis=0)
         spans = np.flatnonzero(np.diff(after, prepend=0, append=len(edges)))
@@ -71,20 +74,21 @@ def _cuts(values: Values, noise: Values, least_size: float) -> list[int]:
     return [int(cut) for cut in edges[1:-1]]
 
 
-def _locate(values: Values, noise: float, start: int, cut: int, end: int) -> Shift:
+def _locate(values: Values, noise: Values, start: int, cut: int, end: int) -> Shift:
     """Weigh each step and each ramp near a cut by how well it fits."""
     start, end = max(start, cut - 1 - _REACHES[-1]), min(end, cut + 1 + _REACHES[-1])
     near = np.concatenate([cut - 1 - _REACHES[::-1], cut + _REACHES])
     near = np.unique(np.clip(near, start, end - 1))
     lasts, firsts = (near[side] for side in np.triu_indices(len(near), 1))
     shapes = np.clip((np.arange(start, end) - lasts[:, None]) / (firsts - lasts)[:, None], 0, 1)
-    shapes -= shapes.mean(axis=1, keepdims=True)
-    fits = (shapes * values[start:end]).sum(axis=1) / np.linalg.norm(shapes, axis=1) / noise
+    weights = 1 / noise[start:end] ** 2
+    shapes -= np.average(shapes, axis=1, weights=weights, keepdims=True)
+    fits = shapes @ (weights * values[start:end]) / np.sqrt(shapes**2 @ weights)
     rises = bool(values[cut:end].mean() > values[start:cut].mean())
     is_ramp = firsts - lasts > 1
     # Ramps share their chance; a step's is relative to the few places near the cut.
     evidence = np.maximum(fits if rises else -fits, 0) ** 2 / 2
-    evidence += is_ramp * math.log(_GRADUAL_CHANCE * (~is_ramp).sum() / max(is_ramp.sum(), 1))
+    evidence[is_ramp] += math.log(_GRADUAL_CHANCE * (~is_ramp).sum() / max(is_ramp.sum(), 1))
     chances = np.exp(evidence - evidence.max())
 
     def within(risk: float) -> tuple[int, int]:
