@@ -4,11 +4,12 @@ from __future__ import annotations
 
 SENTENCE = " the river runs past a small town where people walk along its banks and"
 _CACHE_TOKENS = 2**18
+_USUAL_UTILIZATION = 0.9
 
 
-def cache_tokens(max_model_len: int, memory_utilization: float) -> int:
+def cache_tokens(max_model_len: int, memory_utilization: float | None) -> int:
     """Room for a long request and many short ones, less with a lower --gpu-memory-utilization."""
-    return int(max(_CACHE_TOKENS, 4 * max_model_len) * memory_utilization)
+    return int(max(_CACHE_TOKENS, 4 * max_model_len) * (memory_utilization or _USUAL_UTILIZATION))
 
 
 def refuse_unless_simulated(features: dict[str, bool]) -> None:

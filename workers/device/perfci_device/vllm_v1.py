@@ -5,10 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 from vllm.v1.kv_cache_interface import AttentionSpec
-from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT, AsyncModelRunnerOutput, ModelRunnerOutput
+from vllm.v1.outputs import (
+    EMPTY_MODEL_RUNNER_OUTPUT,
+    AsyncModelRunnerOutput,
+    LogprobsLists,
+    ModelRunnerOutput,
+)
 from vllm.v1.worker.worker_base import CompilationTimes, WorkerBase
 
 from .device import Device
@@ -22,6 +28,8 @@ class _Request:
     # The prompt, and after a preemption the tokens made before it: all are read before sampling.
     prefill_tokens: int
     computed_tokens: int
+    # How many of the likeliest tokens it wants with each; None for no logprobs at all.
+    top_logprobs: int | None
 
 
 class _PendingOutput(AsyncModelRunnerOutput):  # type: ignore[misc]
@@ -102,8 +110,11 @@ class SimulatedWorker(WorkerBase):  # type: ignore[misc]
         for request_id in scheduled.finished_req_ids:
             self._requests.pop(request_id, None)
         for new in scheduled.scheduled_new_reqs:
-            request = _Request(len(new.prefill_token_ids), new.num_computed_tokens)
-            self._requests[new.req_id] = request
+            self._requests[new.req_id] = _Request(
+                len(new.prefill_token_ids),
+                new.num_computed_tokens,
+                new.sampling_params.num_logprobs,
+            )
         cached = scheduled.scheduled_cached_reqs
         for index, request_id in enumerate(cached.req_ids):
             self._requests[request_id].computed_tokens = cached.num_computed_tokens[index]
@@ -117,6 +128,9 @@ class SimulatedWorker(WorkerBase):  # type: ignore[misc]
                 masks[request_id] = grammar_output.grammar_bitmask[row]
         tokens = [self._sample(self._requests[each], masks.get(each)) for each in self._batch]
         output = ModelRunnerOutput(req_ids=self._batch, sampled_token_ids=tokens)
+        wanted = [self._requests[each].top_logprobs for each in self._batch]
+        if any(count is not None for count in wanted):
+            output.logprobs = _logprobs(tokens, top=max(count or 0 for count in wanted))
         return _PendingOutput(self._device, output)
 
     def _sample(self, request: _Request, grammar_mask: Any) -> list[int]:
@@ -127,6 +141,14 @@ class SimulatedWorker(WorkerBase):  # type: ignore[misc]
         if grammar_mask is not None:
             return [_first_allowed_token(grammar_mask)]
         return [self._sentence[position % len(self._sentence)]]
+
+
+def _logprobs(tokens: list[list[int]], top: int) -> Any:
+    """Each row: the sampled token, then the `top` likeliest, of which it is the first."""
+    token_ids = np.tile(np.arange(top + 1), (len(tokens), 1))
+    token_ids[:, :2] = [sampled or [0] for sampled in tokens]
+    logprobs = np.tile(np.minimum(0.0, 1 - np.arange(top + 1)), (len(tokens), 1))
+    return LogprobsLists(token_ids, logprobs, np.ones(len(tokens), dtype=int))
 
 
 def _first_allowed_token(mask: Any) -> int:
