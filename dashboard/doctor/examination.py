@@ -2,14 +2,17 @@
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
-from dashboard.doctor.host import check_host
+from dashboard.doctor.host import check_as_a_worker, check_host
 from dashboard.doctor.joining import check_joining
 from perfci.errors import BadInput
+from perfci.suite.model import Suite
+from perfci.suite.reader import read_suite
 from perfci.system.checks import Check
 
 
-def examine(mail_to: str | None, to_slack: bool) -> Iterator[Check]:
+def examine(suite_path: Path | None, mail_to: str | None, to_slack: bool) -> Iterator[Check]:
     is_worker_host = bool(os.environ.get("PERFCI_SERVICE_URL") or os.environ.get("PERFCI_TOKEN"))
     if is_worker_host and (mail_to or to_slack):
         raise BadInput(
@@ -17,10 +20,25 @@ def examine(mail_to: str | None, to_slack: bool) -> Iterator[Check]:
             "PERFCI_SERVICE_URL and PERFCI_TOKEN unset."
         )
     yield from check_host()
+    projects: dict[str, Suite] = {}
     if is_worker_host:
         yield from check_joining()
     else:
         # Not before: a worker's host has no use for Django.
-        from dashboard.doctor.service import check_service
+        from dashboard.doctor.service import check_service, project_suites
 
-        yield from check_service(mail_to, to_slack)
+        for check in check_service(mail_to, to_slack):
+            yield check
+            if (check.name, check.state) == ("database", "ok"):
+                projects = project_suites()
+    given = None
+    if suite_path is None:
+        yield Check("suite", "off", "there is no perfci.toml here. Name one to check its needs.")
+    else:
+        try:
+            given = read_suite(suite_path)
+        except BadInput as error:
+            yield Check("suite", "failed", str(error))
+        else:
+            yield Check("suite", "ok", f"{suite_path} is valid.")
+    yield from check_as_a_worker(given, projects)

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from celery import Celery
 
+from perfci.suite.model import Suite
 from perfci.system.broker import transport_settings
 from perfci.system.checks import Check, Outcome, tried
-from perfci.system.daemons import PERFCI
+from perfci.system.daemons import PYTHON
 from perfci.system.git import git, without_credentials
 from perfci.system.home import home_dir
 
@@ -26,8 +27,7 @@ WORKER_TIMEOUT_S = 120
 
 
 def check_host() -> Iterator[Check]:
-    yield from tried({"git": _git, "disk": _disk, "broker": _broker})
-    yield from _as_a_worker()
+    return tried({"git": _git, "disk": _disk, "broker": _broker})
 
 
 def _git() -> Outcome:
@@ -76,11 +76,20 @@ def _broker() -> Outcome:
     return "ok", "Redis answers."
 
 
-def _as_a_worker() -> list[Check]:
-    """Asked of the worker's own command, so that the answers are those that a run would get."""
+def check_as_a_worker(given: Suite | None, projects: dict[str, Suite]) -> list[Check]:
+    """Asked of the workers' own code, so that the answers are those that a run would get."""
+    asked = {
+        "given": given and given.model_dump(mode="json"),
+        "projects": {name: suite.model_dump(mode="json") for name, suite in projects.items()},
+    }
     try:
-        argv = [*PERFCI, "worker", "--checkup"]
-        done = subprocess.run(argv, capture_output=True, text=True, timeout=WORKER_TIMEOUT_S)
+        done = subprocess.run(
+            [*PYTHON, "-m", "workers.daemon.checkup"],
+            input=json.dumps(asked),
+            capture_output=True,
+            text=True,
+            timeout=WORKER_TIMEOUT_S,
+        )
     except subprocess.TimeoutExpired:
         return [Check("gpus", "failed", "the check hung. See whether `nvidia-smi` answers.")]
     if done.returncode:

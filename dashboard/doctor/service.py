@@ -10,6 +10,7 @@ from django.db import connection
 from dashboard.bootstrap import explaining_database_errors, needs_migrating, read_settings
 from dashboard.config.checks import TAG, in_words
 from perfci.errors import PerfciError
+from perfci.suite.model import Suite
 from perfci.system.checks import Check, Outcome, tried
 
 
@@ -34,6 +35,12 @@ def check_service(mail_to: str | None, to_slack: bool) -> Iterator[Check]:
         yield from tried({"accounts": _accounts, "repositories": _repositories})
     yield from check_messages(mail_to, to_slack)
     yield from check_github(has_database=database.state == "ok")
+
+
+def project_suites() -> dict[str, Suite]:
+    from dashboard.models import Project
+
+    return {project.name: project.suite for project in Project.objects.order_by("name")}
 
 
 def _database() -> Outcome:

@@ -5,13 +5,15 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from shutil import which
 
-from perfci.system.checks import Check, Outcome, tried
+from perfci.system.checks import Check, Outcome, State, tried
 from perfci.system.processes import ProcessTree
 from workers.probes.gpu_contention import occupation
 from workers.probes.gpus import find_gpus
+from workers.probes.native_profiler import NativeSampler
 from workers.probes.profiler import StackSampler
 from workers.workspace.sandbox import sandbox_available, sandboxes_all_code
 
@@ -19,8 +21,8 @@ START_TIMEOUT_S = 30
 SAMPLE_S = 0.3
 
 
-def check_host(suites_json: str = "") -> Iterator[Check]:
-    return tried({"gpus": _gpus, "ptrace": _ptrace, "sandbox": _sandbox})
+def check_host() -> Iterator[Check]:
+    return tried({"gpus": _gpus, "ptrace": _ptrace, "perf": _perf, "sandbox": _sandbox})
 
 
 def _gpus() -> Outcome:
@@ -43,19 +45,33 @@ def _gpus() -> Outcome:
 
 
 def _ptrace() -> Outcome:
-    """Profile a Python just as a run would, since no setting tells the whole story."""
+    with _sampled_python() as (pids, folder), StackSampler(pids, folder) as sampler:
+        time.sleep(SAMPLE_S)
+    if sampler.files:
+        return "ok", "py-spy can sample a server's stacks."
+    return "warning", f"alerts will not name a function. {' '.join(sampler.notes)}"
+
+
+def _perf() -> Outcome:
+    with _sampled_python() as (pids, folder), NativeSampler(pids, folder) as sampler:
+        time.sleep(SAMPLE_S)
+    if not sampler.notes:
+        return "ok", "perf can sample a server's native code."
+    state: State = "warning" if which("perf") else "off"
+    return state, f"alerts will name Python functions only. {' '.join(sampler.notes)}"
+
+
+@contextmanager
+def _sampled_python() -> Iterator[tuple[list[int], Path]]:
+    """A process to profile just as a run would, since no setting tells the whole story."""
     with tempfile.TemporaryDirectory() as scratch:
         said = Path(scratch, "log")
-        argv = [sys.executable, "-Ic", "import time; print(flush=True); time.sleep(600)"]
+        argv = [sys.executable, "-Ic", "print(flush=True)\nwhile True: pass"]
         with ProcessTree(argv, log_path=said) as tree:
             deadline = time.monotonic() + START_TIMEOUT_S
             while not said.stat().st_size and time.monotonic() < deadline:
                 time.sleep(0.02)
-            with StackSampler([tree.pid], Path(scratch)) as sampler:
-                time.sleep(SAMPLE_S)
-    if sampler.files:
-        return "ok", "py-spy can sample a server's stacks."
-    return "warning", f"alerts will not name a function. {' '.join(sampler.notes)}"
+            yield [tree.pid], Path(scratch)
 
 
 def _sandbox() -> Outcome:

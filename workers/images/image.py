@@ -13,7 +13,7 @@ class Image:
     digest: str
     # Its WORKDIR, unless that is the root.
     workdir: str | None
-    python_path: str | None
+    variables: dict[str, str]
 
 
 def local_image(runtime: Runtime, name: str) -> Image | None:
@@ -29,5 +29,5 @@ def local_image(runtime: Runtime, name: str) -> Image | None:
         # Under Docker, an image that was built here and never pushed has only its id.
         digest=found.get("Digest") or next(iter(published), f"sha256:{image_id}"),
         workdir=(config.get("WorkingDir") or "").rstrip("/") or None,
-        python_path=variables.get("PYTHONPATH"),
+        variables=variables,
     )

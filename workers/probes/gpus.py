@@ -54,15 +54,6 @@ def visible_gpus() -> list[Gpu]:
     return [gpu for name in visible.split(",") if (gpu := gpu_named(name.strip()))]
 
 
-def driver_cuda_version() -> tuple[int, int] | None:
-    """The newest CUDA that the driver supports."""
-    try:
-        major, rest = divmod(pynvml.nvmlSystemGetCudaDriverVersion(), 1000)
-    except pynvml.NVMLError:
-        return None
-    return major, rest // 10
-
-
 def memory_by_process(gpu: Gpu) -> dict[int, int]:
     """The bytes that each compute process holds; 0 where the driver does not tell."""
     if gpu.handle is None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from perfci.analysis.circumstances import is_host_too_busy
 from perfci.analysis.verdicts import wants_another_round
 from perfci.suite.model import Scenario
 from perfci.wire.results import Trial, whole_rounds
@@ -16,7 +17,6 @@ from workers.runner.trials import Bench
 from workers.servers.arms import Arm
 
 MAX_VOID_ROUNDS_IN_A_ROW = 3
-MAX_BUSY_ROUNDS = 5
 
 # Adds the trial to the run's trials, and hands on the files in the folder.
 Keep = Callable[[Trial, Path], None]
@@ -50,7 +50,7 @@ def measure_rounds(
                 break
         endings.append(trial)
         _fail_if_always_void(endings)
-        if _is_host_too_busy(endings):
+        if is_host_too_busy(trials):
             return
 
 
@@ -92,11 +92,3 @@ def _fail_if_always_void(endings: Sequence[Trial]) -> None:
     latest = [trial for trial in endings if not trial.host_busy][-MAX_VOID_ROUNDS_IN_A_ROW:]
     if len(latest) == MAX_VOID_ROUNDS_IN_A_ROW and all(trial.void for trial in latest):
         raise StageFailed("measure", f"{len(latest)} rounds in a row were void: {latest[-1].void}")
-
-
-def _is_host_too_busy(endings: Sequence[Trial]) -> bool:
-    """Where most rounds are void for it, the few that slip through are not to be trusted either."""
-    busy = [trial.host_busy for trial in endings]
-    if sum(busy) < MAX_BUSY_ROUNDS:
-        return False
-    return all(busy[-MAX_BUSY_ROUNDS:]) or sum(busy) > len(busy) / 2

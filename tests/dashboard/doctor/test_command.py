@@ -1,11 +1,11 @@
 import json
 import shutil
-import subprocess
 
 import pytest
 
 from perfci.system.processes import free_port
-from tests.support.deployment import DEPLOY, bare_environment
+from tests.support.deployment import bare_environment
+from tests.support.nvml import with_simulated_nvml
 from tests.support.smtp import Inbox
 
 
@@ -77,8 +77,7 @@ def test_a_workers_host_reports_its_gpus_and_keeps_no_state_of_a_service(
 ):
     if not shutil.which("cc"):
         pytest.skip("needs a C compiler, for a stand-in of NVML")
-    source, library = DEPLOY.parent / "fixtures/nvml_stand_in.c", tmp_path / "libnvidia-ml.so.1"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+    with_simulated_nvml(tmp_path, tmp_path)
 
     said = doctor(
         PERFCI_SERVICE_URL=f"http://127.0.0.1:{free_port()}",
@@ -88,6 +87,18 @@ def test_a_workers_host_reports_its_gpus_and_keeps_no_state_of_a_service(
     )
 
     assert said["gpus"].startswith("ok 2 x ")
+    assert said["driver"].startswith("warning current vLLM is built for CUDA 13")
     assert said["settings"].startswith("failed PERFCI_LOG_FORMAT")
     assert said["service"].startswith("failed cannot reach")
     assert not {"perfci.sqlite3", "secret-key"} & {each.name for each in perfci_home.iterdir()}
+
+
+def test_it_checks_what_a_given_suite_needs(doctor, tmp_path):
+    suite = tmp_path / "perfci.toml"
+    suite.write_text(
+        '[targets.engine]\nkind = "vllm"\ninterpreter = "/nowhere/python"\n'
+        '[scenarios.chat]\nsubject = "engine"\nmodel = "org/model"\n'
+    )
+    said = doctor(suite)
+    assert said["suite"].startswith("ok")
+    assert said["python"].startswith("failed the interpreter /nowhere/python")
