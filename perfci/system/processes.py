@@ -105,8 +105,12 @@ class ProcessTree:
     def pids(self) -> set[int]:
         return {process.pid for process in _descendants(self.pid)}
 
-    def ask_to_stop(self) -> None:
+    def ask_to_stop(self, grace_s: float | None = None) -> None:
+        """`grace_s` replaces the time that was allowed between SIGTERM and SIGKILL."""
         if not self._lifeline.closed:
+            if grace_s is not None:
+                with contextlib.suppress(BrokenPipeError):
+                    os.write(self._lifeline.fileno(), str(grace_s).encode())
             self._lifeline.close()
             # A fork of this process may hold the pipe open too.
             self._supervisor.terminate()

@@ -138,6 +138,9 @@ def supervise(
         if lifeline in readable or set(os.read(signals, 4096)) != {signal.SIGCHLD}:
             break
         tree.reap()
+    if select.select([lifeline], [], [], 0)[0]:
+        # The owner's last word may be another grace.
+        grace_s = float(os.read(lifeline, 64) or grace_s)
     run_briefly(stop_argv, "the stop command")
     tree.ask_to_end(grace_s)
     run_briefly(cleanup_argv, "the clean-up", subprocess.DEVNULL)

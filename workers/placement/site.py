@@ -30,6 +30,8 @@ from workers.workspace.env_vars import NO_USAGE_REPORTS
 from workers.workspace.workspace import Workspace
 
 LOOPBACK = "127.0.0.1"
+# An engine may take ten seconds to shut down, and the simulated device holds nothing to release.
+SIMULATED_STOP_GRACE_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -147,8 +149,9 @@ class Site:
 
     def end(self) -> bytes:
         """Stop everything, and return the log."""
+        is_simulated = self._plan.scenario.device == "simulated"
         for _, tree in self._trees:
-            tree.ask_to_stop()
+            tree.ask_to_stop(SIMULATED_STOP_GRACE_S if is_simulated else None)
         self._launch.close()
         left = [pid for _, tree in self._trees for pid in tree.left_running]
         self._trees = []

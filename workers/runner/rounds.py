@@ -52,7 +52,7 @@ def run_rounds(
         on_trial(trial, {path.name: path for path in sorted(folder.iterdir())})
 
     try:
-        with _bench(plan, placement, cancelled or threading.Event(), locks, clock) as bench:
+        with open_bench(plan, placement, cancelled or threading.Event(), locks, clock) as bench:
             if plan.kind == "profile":
                 return _profile(bench, clock, keep)
             trials += reusable_trials(earlier, bench.prepared.arms, bench.testbed)
@@ -73,7 +73,7 @@ def run_rounds(
 
 
 @contextmanager
-def _bench(
+def open_bench(
     plan: Plan,
     placement: Placement,
     cancelled: threading.Event,

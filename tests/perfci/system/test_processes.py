@@ -39,6 +39,13 @@ def test_stopping_ends_daemons_and_processes_that_ignore_sigterm(tmp_path):
     assert running_under(tmp_path) == []
 
 
+def test_the_grace_can_be_shortened_when_stopping(tmp_path):
+    with ProcessTree(["sh", "-c", STUBBORN], cwd=tmp_path, stop_grace_s=100) as tree:
+        eventually((tmp_path / "started").exists)
+        tree.ask_to_stop(0.1)
+        assert tree.wait(60) == 128 + signal.SIGKILL
+
+
 def test_a_command_that_exits_gives_its_status_and_takes_its_children_along(tmp_path):
     log = tmp_path / "log"
     with ProcessTree(
