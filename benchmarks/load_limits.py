@@ -5,9 +5,7 @@ import json
 import sys
 from pathlib import Path
 
-from load_rig import SERVER_HELP, Shape, perfci_argv, print_target, run_client, serving
-
-METRONOME = Path(__file__).with_name("load_metronome.py")
+from load_rig import METRONOME, SERVER_HELP, Shape, perfci_argv, print_target, run_client, serving
 
 
 def many_streams() -> bool:

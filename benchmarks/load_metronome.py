@@ -20,6 +20,7 @@ class Metronome:
     def __init__(self, ttft_s: float, tpot_s: float) -> None:
         self.ttft_s, self.tpot_s = ttft_s, tpot_s
         self.requests = self.peak_concurrency = 0
+        self.ttfts_ms: list[float] = []
         self.tpots_ms: list[float] = []
         # For each stream: when its next token is due, its number, tokens sent and asked for, when
         # the first one left, and where to write.
@@ -43,7 +44,11 @@ class Metronome:
 
     def truth(self) -> bytes:
         counts = {"requests": self.requests, "peak_concurrency": self.peak_concurrency}
-        return json.dumps(counts | {"tpot_mean_ms": fmean(self.tpots_ms or [0])}).encode()
+        means = {
+            "ttft_mean_ms": fmean(self.ttfts_ms or [0]),
+            "tpot_mean_ms": fmean(self.tpots_ms or [0]),
+        }
+        return json.dumps(counts | means).encode()
 
     async def tick(self) -> None:
         token = chunk(TOKEN)
@@ -54,11 +59,14 @@ class Metronome:
                 due_s, number, sent, asked, first_s, writer = heapq.heappop(self.due)
                 now_s = time.monotonic()
                 writer.write(token)
+                if not sent:
+                    self.ttfts_ms.append(1000 * (self.ttft_s + now_s - due_s))
                 if sent + 1 < asked:
                     stream = (number, sent + 1, asked, first_s or now_s, writer)
                     heapq.heappush(self.due, (due_s + self.tpot_s, *stream))
                 else:
-                    self.tpots_ms += [1000 * (now_s - first_s) / sent] if sent else []
+                    if sent:
+                        self.tpots_ms.append(1000 * (now_s - first_s) / sent)
                     writer.write(chunk(b"data: [DONE]\n\n") + chunk(b""))
 
 

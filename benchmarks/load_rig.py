@@ -16,6 +16,7 @@ from typing import Any
 import psutil
 
 SERVER_CORE, *_, CLIENT_CORE = sorted(os.sched_getaffinity(0))
+METRONOME = Path(__file__).with_name("load_metronome.py")
 NO_REPORTS = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
 SERVER_HELP = "a streaming server of known timing that reports what it sent at /truth"
 

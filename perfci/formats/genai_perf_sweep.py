@@ -10,6 +10,7 @@ from perfci.formats.numbers import Numbers, scale_of
 from perfci.formats.result import Result, unread_note, workload_of
 from perfci.formats.settings import settings_of
 from perfci.formats.tables import Row, find_table, numbers_in
+from perfci.metrics import METRICS
 
 _SWEPT = ("isl", "num_prompts", "num_dataset_entries", "batch_size")
 _NOT_FIGURES = ("config_name", "concurrency", "request_rate", *_SWEPT)
@@ -62,8 +63,9 @@ def _result(
         raise BadInput(f"{where}: its cells do not match the header's. Is the file cut short?")
     metrics = {}
     for at, (name, scale) in columns.items():
-        if (value := numbers.read(row.at(at), f"{where}: {header[at]}")) is not None:
-            metrics[name] = value * scale
+        value = numbers.read(row.at(at), f"{where}: {header[at]}", METRICS[name].unit, scale)
+        if value is not None:
+            metrics[name] = value
     cells = {key_of(label): row.at(at) for at, label in enumerate(header)}
     load = {
         key: numbers.read(cells[key], f"{where}: {key}")

@@ -21,7 +21,6 @@ FieldNames = Annotated[
 DEFAULT_CONCURRENCY = 8
 # Prompts are made before the load starts, at about six bytes a token.
 MAX_TOTAL_PROMPT_TOKENS = 100_000_000
-_LENGTH_FIELDS = ("max_completion_tokens", "max_tokens")
 # Each can end an answer early, even with ignore_eos.
 _STOPPING_FIELDS = (
     *("stop", "stop_token_ids", "response_format", "structured_outputs", "tools"),
@@ -76,9 +75,13 @@ class Workload(Table):
         return self.max_tokens_field not in self.omit or self.length_in_body is not None
 
     @property
+    def length_fields(self) -> tuple[str, ...]:
+        return self.max_tokens_field, "max_completion_tokens", "max_tokens"
+
+    @property
     def length_in_body(self) -> int | None:
         """An output length that `body` gives every request."""
-        for name in (self.max_tokens_field, *_LENGTH_FIELDS):
+        for name in self.length_fields:
             length = self.body.get(name)
             if type(length) is int and length > 0 and name not in self.omit:
                 return length

@@ -44,10 +44,10 @@ def fixed_answers(job: LoadJob, cancelled: threading.Event | None = None) -> tup
     None stands for a request that failed. Nothing is measured.
     """
     body = {name: value for name, value in job.workload.body.items() if name not in _SAMPLING}
+    body |= dict.fromkeys(body.keys() & job.workload.length_fields, _FIXED_ANSWER_TOKENS)
     workload = job.workload.model_copy(update={"body": body})
-    length = workload.length_in_body or _FIXED_ANSWER_TOKENS
     requests = tuple(
-        Request(number, prompt, length, conversation=number)
+        Request(number, prompt, _FIXED_ANSWER_TOKENS, conversation=number)
         for number, prompt in enumerate(FIXED_PROMPTS)
     )
     shard = Shard(_endpoints(job)[:1], job.protocol, requests, 1, workload, keeps_text=True)

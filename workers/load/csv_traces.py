@@ -63,7 +63,7 @@ def _time_ms(cell: str, ms_per_unit: int, numbers: Numbers, where: str) -> float
     if ":" not in cell:
         return numbers.read(cell, where, "ms", ms_per_unit)
     try:
-        moment = datetime.fromisoformat(cell)
+        moment = datetime.fromisoformat(cell.replace("/", "-"))
     except ValueError:
         raise BadInput(
             f"{where}: {cell[:40]!r} is not a time. Write it like 2024-01-31 10:00:00.5."

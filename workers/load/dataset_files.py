@@ -62,7 +62,7 @@ def _json_values(text: str, path: Path, is_whole: bool) -> Iterator[Any]:
     prefix = "item" if text.startswith("[") else ""
     count = 0
     try:
-        for record in ijson.items(source, prefix, multiple_values=True, use_float=True):
+        for record in ijson.items(source, prefix, multiple_values=True):
             count += 1
             yield record
     except (ijson.JSONError, ValueError) as error:

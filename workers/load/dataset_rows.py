@@ -4,6 +4,7 @@ import math
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any
 
 from perfci.suite.request_parts import check_json
@@ -133,7 +134,9 @@ def _sharegpt_rows(given: Any, tokenizer: Tokenizer | None, turns: int) -> list[
 def _blocks(given: Any) -> tuple[int | str, ...]:
     if isinstance(given, list):
         # pandas writes 1.0 for 1.
-        names = [int(n) if isinstance(n, float) and n.is_integer() else n for n in given]
+        names = [
+            int(n) if isinstance(n, float | Decimal) and float(n).is_integer() else n for n in given
+        ]
         if all(isinstance(name, int | str) for name in names):
             return tuple(names)
     raise ValueError('"hash_ids" must be a list of whole numbers')

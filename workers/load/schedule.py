@@ -73,6 +73,8 @@ def _notes_on(rows: tuple[Row, ...], count: int, workload: Workload) -> list[str
             f'The data set\'s "{unread}" is not read, so {workload.output_tokens} output tokens '
             'were asked for. If it is the output length, name it "output_tokens".'
         )
+    elif any(not (row.prompt or row.output_tokens) for row in rows):
+        notes.append(f"Rows with no output length were asked for {workload.output_tokens} tokens.")
     if any((len(row.blocks) - 1) * row.block_tokens > row.prompt_tokens for row in rows):
         notes.append(
             f'Rows have more "hash_ids" than their prompts have blocks of {rows[0].block_tokens} '

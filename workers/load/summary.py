@@ -52,7 +52,8 @@ def summarise(
     lag_ms = 1000 * float(np.percentile(lags_s, 99)) if lags_s.size else 0.0
     limit = _client_limit(recordings, samples, metrics, lag_ms) if completed else None
     notes = [*schedule.notes, *_notes(replies, counts, planned, recordings, job.workload)]
-    if remedy := _remedy(replies, errors, job):
+    listed_errors = _most_frequent(errors, gave_up)
+    if remedy := _remedy(replies, listed_errors, job):
         notes.append(remedy)
     if limit:
         notes.append(f"The client limited this load: {limit}. Give it idle cores, or lighten it.")
@@ -61,7 +62,7 @@ def summarise(
         completed=completed,
         failed=planned - completed,
         output_tokens=int(samples["output_tokens"].sum()),
-        errors=_most_frequent(errors, gave_up),
+        errors=listed_errors,
         stalled=sum(reply.stalled for reply in replies),
         notes=tuple(notes),
         requests_per_instance=tuple(
@@ -97,11 +98,11 @@ def _was_held_back(arrivals_s: Sequence[float], sent_s: float) -> bool:
     return wait_s >= _HELD_MIN_WAIT_S and span_s < longest_s
 
 
-def _remedy(replies: Sequence[Reply], errors: Counter[str], job: LoadJob) -> str | None:
-    """For the most frequent error that has one."""
-    examples = {reply.error: reply for reply in replies}
-    commonest = [words for words, _ in errors.most_common(MAX_ERRORS_LISTED) if words in examples]
-    return next(filter(None, (remedy_for(examples[words], job) for words in commonest)), None)
+def _remedy(replies: Sequence[Reply], errors: dict[str, int], job: LoadJob) -> str | None:
+    """For the commonest error."""
+    commonest = next(iter(errors), None)
+    example = next((reply for reply in replies if reply.error and reply.error == commonest), None)
+    return remedy_for(example, job) if example else None
 
 
 def _latencies(samples: Samples) -> dict[str, float]:
