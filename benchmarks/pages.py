@@ -55,6 +55,7 @@ class Store:
         self.charts = {
             "trend, last 100": trend,
             "trend, all": f"{trend}&last=all",
+            "trend, overlaid": f"{trend}&overlay=scenarios",
             "distribution": f"{self.pages['compare run']}charts/ttft.svg?width={CHART_WIDTH}",
         }
         self.client = Client(headers={"Authorization": f"Bearer {Token.issue('benchmark')}"})

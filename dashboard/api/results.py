@@ -1,23 +1,35 @@
 """What was measured: runs in full, series, charts and comparisons."""
 
+from datetime import datetime
 from typing import Any
 
+from django.db.models import QuerySet
 from django.http import FileResponse, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from ninja import Field, Query, Router, Schema
 
 from dashboard.actions import runs as actions
 from dashboard.api.auth import TokenRequest, may_write
-from dashboard.api.paging import Paging
+from dashboard.api.paging import paged
 from dashboard.api.projects import project_or_404
 from dashboard.api.shapes import RunOut
-from dashboard.models import Run, Series
-from dashboard.summaries.commits import Difference, differences, stored_commit
+from dashboard.github.links import commit_url
+from dashboard.models import Point, Run, Series
+from dashboard.summaries.commits import (
+    Difference,
+    Figures,
+    any_commit,
+    differences,
+    figures_at,
+    neighbours_of,
+    stored_commit,
+)
 from dashboard.summaries.markdown import run_markdown
-from dashboard.summaries.runs import Account, shown_trial
+from dashboard.summaries.runs import RunDetails, shown_trial
 from dashboard.trends.files import ChartQuery, Format, trend_file
-from dashboard.trends.selection import Name
-from dashboard.views import trials
+from dashboard.trends.grid import ScenarioMoves, moves_in
+from dashboard.trends.selection import Name, TrendQuery, select, window_for
+from dashboard.views import runs, trials
 from perfci.report.reproduce import command_for
 from perfci.wire import results
 from perfci.wire.diagnosis import Diagnosis
@@ -34,15 +46,20 @@ class TrialOut(Schema):
 class RunInFull(RunOut):
     diagnosis: Diagnosis | None
     trials: list[TrialOut]
-    reproduce: str
+    headline: str = Field(description="What came of it, in one sentence.")
+    reproduce: str = Field(description="For a POSIX shell. It holds the run's own suite.")
     markdown: str = Field(description="A report to paste into an issue.")
 
     @staticmethod
     def resolve_trials(run: Run) -> list[TrialOut]:
         return [
             TrialOut(id=each.pk, result=shown_trial(each.result), files=list(each.files()))
-            for each in Account(run).trials
+            for each in RunDetails(run).trials
         ]
+
+    @staticmethod
+    def resolve_headline(run: Run) -> str:
+        return RunDetails(run).headline
 
     @staticmethod
     def resolve_reproduce(run: Run) -> str:
@@ -66,21 +83,23 @@ class SeriesOut(Schema):
     noise_pct: float | None
 
 
-class SeriesPage(Schema):
-    items: list[SeriesOut]
-    count: int
-
-
 class PointOut(Schema):
     commit: str = Field(validation_alias="commit.sha")
+    committed_at: datetime = Field(validation_alias="commit.committed_at")
     value: float
     rounds: list[float]
     run: int | None = Field(validation_alias="run_id")
 
 
-class PointPage(Schema):
-    items: list[PointOut]
-    count: int
+class CommitOut(Schema):
+    sha: str
+    subject: str
+    author: str
+    committed_at: datetime
+    parent: str | None
+    next: str | None = Field(description="The commit after it on the branch.")
+    diff_url: str | None = Field(description="On GitHub.")
+    figures: list[Figures]
 
 
 class CompareIn(Schema):
@@ -118,17 +137,57 @@ def retry_run(request: HttpRequest, id: int) -> Run:
     return actions.retry(get_object_or_404(Run, pk=id))
 
 
-@router.get("/projects/{name}/series", response=SeriesPage)
-def list_series(request: HttpRequest, name: str, paging: Query[Paging]) -> dict[str, object]:
-    return paging.page_of(project_or_404(name).series.select_related("testbed").order_by("id"))
+@router.post("/runs/{int:id}/diagnose", response=RunOut, auth=may_write)
+def diagnose_run(request: HttpRequest, id: int) -> Run:
+    """Return the profile run that explains a compare run. Asking twice queues it once."""
+    return actions.diagnose(get_object_or_404(Run, pk=id))
 
 
-@router.get("/series/{int:id}/points", response=PointPage)
-def list_points(request: HttpRequest, id: int, paging: Query[Paging]) -> dict[str, object]:
+@router.get("/runs/{int:id}/failure.log")
+def get_failure_log(request: HttpRequest, id: int) -> FileResponse:
+    """The whole log of the step that failed."""
+    return runs.failure_log(request, id)
+
+
+@router.get("/projects/{name}/series", response=list[SeriesOut])
+@paged
+def list_series(request: HttpRequest, name: str) -> QuerySet[Series]:
+    return project_or_404(name).series.select_related("testbed").order_by("id")
+
+
+@router.get("/series/{int:id}/points", response=list[PointOut])
+@paged
+def list_points(request: HttpRequest, id: int) -> QuerySet[Point]:
     """On the branch, oldest first."""
     series = get_object_or_404(Series, pk=id)
-    points = series.on_branch().filter(commit__project=series.project_id)
-    return paging.page_of(points.select_related("commit"))
+    return series.on_branch().filter(commit__project=series.project_id).select_related("commit")
+
+
+@router.get("/projects/{name}/moves", response=list[ScenarioMoves])
+@paged
+def list_moves(request: HttpRequest, name: str, query: Query[TrendQuery]) -> list[ScenarioMoves]:
+    """How each scenario's metrics moved over a range. From track runs, and so no verdict."""
+    project = project_or_404(name)
+    selection = select(project, query)
+    return moves_in(project, window_for(project, selection, query)) if selection else []
+
+
+@router.get("/projects/{name}/commits/{sha}")
+def get_commit(request: HttpRequest, name: str, sha: str) -> CommitOut:
+    """What track runs measured at a commit."""
+    project = project_or_404(name)
+    commit = stored_commit(project, sha)
+    child = neighbours_of(commit)[1]
+    return CommitOut(
+        sha=commit.sha,
+        subject=commit.subject,
+        author=commit.author_name,
+        committed_at=commit.committed_at,
+        parent=commit.parent or None,
+        next=child.sha if child else None,
+        diff_url=commit_url(commit) or None,
+        figures=list(figures_at(project, commit).values()),
+    )
 
 
 @router.get("/projects/{name}/chart.{format}")
@@ -141,11 +200,11 @@ def get_chart(
 
 @router.get("/projects/{name}/compare", response=Compared)
 def get_comparison(request: HttpRequest, name: str, base: str, head: str) -> dict[str, Any]:
-    """What is known of two stored commits."""
+    """What is known of two commits, branches or tags."""
     project = project_or_404(name)
-    older, newer = stored_commit(project, base), stored_commit(project, head)
-    runs = newer.runs.filter(base=older).prefetch_related("base", "testbed").order_by("-id")
-    return {"runs": list(runs), "history": differences(project, older, newer)}
+    older, newer = any_commit(project, base), any_commit(project, head)
+    compared = newer.runs.filter(base=older).prefetch_related("base", "testbed").order_by("-id")
+    return {"runs": list(compared), "history": differences(project, older, newer)}
 
 
 @router.post("/projects/{name}/compare", response=list[RunOut], auth=may_write)

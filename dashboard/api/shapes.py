@@ -56,6 +56,8 @@ class AlertOut(Schema):
     causes: list[Cause]
     simulated: str | None
     resolved_by: str | None = Field(None, validation_alias="resolved_by.sha")
+    package: str = Field(description='A guilty pin, such as "ray==2.40.0". Empty if there is none.')
+    package_before: str
     opened_at: datetime
     url: str
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from statistics import median
 
-from django.db.models import Count, Q
+from django.db.models import Count, F, Q, QuerySet
 
-from dashboard.models import Alert, Project
+from dashboard.models import Alert, Project, Run
 from perfci.wording.findings import what_happened, with_place
 
 ALERTS_TIMED = 100
@@ -37,6 +37,28 @@ def record_of(project: Project) -> Record:
         false_alarm_pct=100 * counts["false_alarms"] / settled if settled else None,
         median_detection_s=median(delays_s) if delays_s else None,
     )
+
+
+def with_simulated(alerts: QuerySet[Alert]) -> QuerySet[Alert]:
+    """So that `simulated_of` makes no query for each."""
+    return alerts.annotate(simulated=F("run__plan_json__scenario__simulated"))
+
+
+def simulated_of(alert: Alert) -> str:
+    """What was not real in the run that confirmed it. Empty where all was."""
+    if hasattr(alert, "simulated"):
+        words = alert.simulated
+    else:
+        run = Run.objects.filter(pk=alert.run_id or 0)
+        words = run.values_list("plan_json__scenario__simulated", flat=True).first()
+    return words or ""
+
+
+def confirming_runs(alert: Alert) -> list[Run]:
+    """One or more for each scenario, its headline's first."""
+    runs = alert.confirming_runs.select_related("project", "commit", "base", "testbed")
+    first = [alert.run] if alert.run else []
+    return [run for run in dict.fromkeys([*first, *runs.order_by("id")]) if run.verdict_json]
 
 
 def place_of(alert: Alert) -> str:

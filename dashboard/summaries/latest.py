@@ -53,15 +53,16 @@ def latest_figures(series: Collection[Series]) -> dict[int, Latest]:
         )
         if subject is not None:
             latest[each.pk] = Latest(
-                *(
-                    each.scenario,
-                    each.fingerprint,
-                    testbed,
-                    each.testbed_id,
-                    each.metric,
-                    shas[commit],
-                ),
-                *(subject, reference, overhead_pct, each.simulated),
+                scenario=each.scenario,
+                fingerprint=each.fingerprint,
+                testbed=testbed,
+                testbed_id=each.testbed_id,
+                metric=each.metric,
+                commit=shas[commit],
+                subject=subject,
+                reference=reference,
+                overhead_pct=overhead_pct,
+                simulated=each.simulated,
             )
     return latest
 

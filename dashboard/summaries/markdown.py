@@ -6,46 +6,54 @@ from django.conf import settings
 
 from dashboard.alerts.overheads import tracked_overheads
 from dashboard.models import Alert, Commit, Run
-from dashboard.summaries.alerts import place_of
-from dashboard.summaries.runs import Account, shell_line
-from perfci.report.markdown import code_block, escape
-from perfci.report.reproduce import command_for
+from dashboard.summaries.alerts import confirming_runs, place_of
+from dashboard.summaries.runs import RunDetails, shell_line
+from perfci.report.markdown import code_block, escape, repeat_blocks, verdict_blocks
 from perfci.wire.diagnosis import Cause
+from perfci.wording.findings import package_sentence
+from perfci.wording.sentences import simulated_sentence
 
 
 def run_markdown(run: Run) -> str:
-    account = Account(run)
-    profile = account.profile
-    causes = profile.diagnosis.causes if profile and profile.diagnosis else ()
-    link = settings.PUBLIC_URL + run.get_absolute_url()
-    return _joined([f"## {escape(account.headline)}", link, *_body(account, causes)])
+    details = RunDetails(run)
+    profile = details.profile
+    diagnosis = profile.diagnosis if profile else None
+    opening = [f"## {escape(details.headline)}", settings.PUBLIC_URL + run.get_absolute_url()]
+    causes = _causes(diagnosis.causes) if diagnosis else ()
+    return _joined([*opening, *_verdict(details), *causes, *_what_ran(details)])
 
 
 def alert_markdown(alert: Alert) -> str:
-    opening = [f"## {escape(f'{place_of(alert)}: {alert.summary}')}", alert.url]
-    notes = map(escape, alert.finding.notes if alert.finding else ())
-    if alert.run:
-        return _joined([*opening, *notes, *_body(Account(alert.run), alert.causes)])
-    return _joined([*opening, _commit("Commit", alert.bad), *_causes(alert.causes)])
+    blocks = [f"## {escape(f'{place_of(alert)}: {alert.summary}')}", alert.url]
+    confirmed = [RunDetails(run) for run in confirming_runs(alert)]
+    for details in confirmed:
+        blocks += [f"### {escape(details.run.scenario)}", *_verdict(details)]
+    blocks.append(escape(package_sentence(alert.package, alert.package_before)))
+    blocks += map(escape, alert.finding.notes if alert.finding else ())
+    blocks += _causes(alert.causes)
+    blocks += _what_ran(confirmed[0]) if confirmed else [_commit("Commit", alert.bad)]
+    return _joined(blocks)
 
 
-def _body(account: Account, causes: Sequence[Cause]) -> Iterator[str]:
-    run, summary = account.run, account.summary
-    scenario = run.plan.scenario
-    if summary:
-        yield "\n".join(f"- {escape(sentence)}" for sentence in summary.sentences)
-        yield _table(summary.table)
+def _verdict(details: RunDetails) -> Iterator[str]:
+    run = details.run
+    if details.summary:
+        yield from verdict_blocks(details.summary)
         yield from map(escape, tracked_overheads(run))
-    elif scenario.simulated:
-        yield escape(f"Simulated: {scenario.simulated}")
+    else:
+        yield escape(simulated_sentence(run.plan))
     if run.failure and run.failure.log_tail:
         yield _code(run.failure.log_tail)
-    yield from _causes(causes)
+
+
+def _what_ran(details: RunDetails) -> Iterator[str]:
+    run = details.run
+    scenario = run.plan.scenario
     yield "### What ran"
     facts = {
         "Scenario": f"{run.scenario} of {run.project.name}, {scenario.instances} instance(s)",
         "Model": scenario.model,
-        "Workload": account.workload,
+        "Workload": details.workload,
         "Testbed": run.testbed.name if run.testbed else None,
         "Rounds": str(run.rounds),
     }
@@ -53,12 +61,11 @@ def _body(account: Account, causes: Sequence[Cause]) -> Iterator[str]:
     commits.append(_commit("Head" if run.base else "Commit", run.commit))
     told = (f"- {name}: {escape(value)}" for name, value in facts.items() if value)
     yield "\n".join([*commits, *told])
-    yield "To reproduce it:"
-    yield _code(command_for(run.plan))
-    for arm in account.arms:
+    yield from repeat_blocks(run.plan)
+    for arm in details.arms:
         trial = arm.trial.result
         yield f"<details><summary>Commands and packages of {arm.name}</summary>"
-        yield escape(arm.label)
+        yield escape(f"{arm.label}, in the image {trial.image}" if trial.image else arm.label)
         yield from (_code(shell_line(command)) for command in trial.commands)
         yield _code(" ".join(f"{name}=={version}" for name, version in trial.packages.items()))
         yield "</details>"
@@ -74,11 +81,6 @@ def _causes(causes: Sequence[Cause]) -> Iterator[str]:
 
 def _commit(name: str, commit: Commit) -> str:
     return f"- {name}: {commit.sha} {escape(commit.subject)}"
-
-
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    lines = [f"| {' | '.join(map(escape, row))} |" for row in rows]
-    return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]]) if rows else ""
 
 
 def _code(text: str) -> str:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import get_args
 
+from django.utils.text import Truncator
+
 from dashboard.models import Run, Trial
 from perfci.report.summary import Summary, summary_of
 from perfci.wire import results
@@ -18,6 +20,11 @@ from perfci.wording import (
     overhead_phrase,
     verdict_summary,
 )
+from perfci.wording.agreement import in_agreement
+from perfci.wording.phrases import capitalized
+from perfci.wording.rows import values_of
+
+MAX_SETTING_LENGTH = 200
 
 
 @dataclass(frozen=True)
@@ -29,7 +36,7 @@ class Arm:
 
 
 @dataclass(frozen=True)
-class Account:
+class RunDetails:
     run: Run
 
     @cached_property
@@ -62,20 +69,23 @@ class Account:
 
     @property
     def workload(self) -> str:
-        workload = self.run.plan.scenario.workload
+        workload = self.run.plan.scenario.workload.masked()
         keys = workload.model_dump(include={"requests", "prompt_tokens", "output_tokens"})
         keys |= workload.model_dump(exclude_defaults=True)
-        return ", ".join(f"{key} = {value}" for key, value in keys.items())
+        return ", ".join(f"{key} = {_clipped(str(value))}" for key, value in keys.items())
 
     @property
     def headline(self) -> str:
         run = self.run
         if self.summary and run.kind == Run.Kind.COMPARE and run.verdict:
             return self.summary.headline
-        if run.verdict and run.verdict.overhead_pct:
-            return f"{run.plan.scenario.subject} against {run.plan.scenario.reference}"
         words = result_phrase(run)
-        return words if run.failure else words[:1].upper() + words[1:]
+        return words if run.failure else capitalized(words)
+
+
+def _clipped(text: str) -> str:
+    """A request's body may be a megabyte."""
+    return Truncator(text).chars(MAX_SETTING_LENGTH)
 
 
 def runs_beside(run: Run, kind: str, scenarios: Collection[str]) -> list[Run]:
@@ -105,8 +115,11 @@ def result_phrase(run: Run) -> str:
         known = [metric for metric in scenario.watch if metric in verdict.overhead_pct]
         if run.kind != Run.Kind.TRACK or not known or not scenario.reference:
             return verdict_summary(run.plan, verdict)
-        overhead = overhead_phrase(known[0], verdict.overhead_pct[known[0]], scenario.reference)
-        return f"{metric_label(known[0])} {overhead}"
+        metric, verdict = known[0], in_agreement(run.plan, verdict)
+        values = values_of(run.plan, verdict, metric)
+        overhead_pct = verdict.overhead_pct[metric]
+        overhead = overhead_phrase(metric, overhead_pct, scenario.reference, values=values)
+        return f"{metric_label(metric)} {overhead}"
     if diagnosis := run.diagnosis:
         return diagnosis.causes[0].headline if diagnosis.causes else "no cause was found"
     return f"cancelled: {run.cancel_reason}" if run.cancel_reason else run.state
@@ -123,3 +136,6 @@ def shown_trial(trial: results.Trial) -> results.Trial:
     """Workers mask before they upload, but an older one masks less."""
     commands = tuple(map(Secrets().masked_command, trial.commands))
     return trial.model_copy(update={"commands": commands})
+
+
+Account = RunDetails

@@ -2,99 +2,78 @@
 
 import csv
 import io
-from collections.abc import Sequence
-from textwrap import shorten
 
-from dashboard.models import Commit, Point, Project, Series
-from dashboard.trends.loading import Window, load_trend
-from perfci.charts.render import Spot, to_png, to_svg
+from matplotlib.figure import Figure
+
+from dashboard.models import Commit, Point, Project
+from dashboard.trends.loading import Chart, Window, load_trend
+from dashboard.trends.tooltips import spots_of
+from perfci.charts.render import to_png, to_svg
 from perfci.charts.style import DEFAULT_WIDTH
 from perfci.charts.trend import Trend, shown_positions, trend_figure
 from perfci.metrics import METRICS
-from perfci.wording import figure_text, overhead_phrase
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_CSV_COLUMNS = (
+    *("commit", "committed_at", "title", "metric", "unit", "role", "value", "low", "high", "run"),
+    *("scenario", "testbed", "simulated"),
+)
 
 
-def title_of(metric: str, *, overhead: bool = False) -> str:
-    label = METRICS[metric].label
-    return f"Overhead in {label}" if overhead else label[0].upper() + label[1:]
+def trend_png(project: Project, chart: Chart, window: Window) -> bytes:
+    return to_png(_titled_figure(project, chart, window))
 
 
-def trend_png(project: Project, series: Sequence[Series], window: Window) -> bytes:
-    trend = load_trend(project, series, window)
-    names = _names(_shown(project, trend, DEFAULT_WIDTH))
-    return to_png(trend_figure(trend, names, title=_full_title(project, series[0])))
-
-
-def trend_svg(
-    project: Project, series: Sequence[Series], window: Window, page_width: int | None
-) -> str:
+def trend_svg(project: Project, chart: Chart, window: Window, page_width: int | None) -> str:
     """For a page that gives it this width, or else as a file that stands alone."""
-    trend, width = load_trend(project, series, window), page_width or DEFAULT_WIDTH
-    commits, title = _shown(project, trend, width), _full_title(project, series[0])
+    label = f"{chart.title}: {chart.scenario}, on {chart.testbed}"
     if page_width is None:
-        return to_svg(trend_figure(trend, _names(commits), width, title), title)
-    figure = trend_figure(trend, _names(commits), width)
-    return to_svg(figure, title, _spots(project, trend, commits), themed=True)
+        return to_svg(_titled_figure(project, chart, window), label)
+    trend = load_trend(project, chart, window)
+    commits = _shown_commits(project, trend, page_width)
+    figure = trend_figure(trend, _axis_labels(commits), page_width)
+    return to_svg(figure, label, spots_of(project, chart, window, trend, commits), themed=True)
 
 
-def trend_csv(project: Project, series: Sequence[Series], window: Window) -> str:
+def trend_csv(project: Project, chart: Chart, window: Window) -> str:
     """Every point, where a chart shows only the extremes of a long range."""
     points = Point.objects.filter(
-        series__in=series, commit__position__range=(window.first, window.last)
-    ).order_by("commit__position", "-series__role")
+        series__in=chart.series, commit__position__range=(window.first, window.last)
+    ).order_by("commit__position", "-series__role", "series")
     rows = points.values_list(
-        *("commit__sha", "commit__committed_at", "commit__subject", "series__role"),
+        *("series", "commit__sha", "commit__committed_at", "commit__subject"),
         *("value", "low", "high", "run"),
     )
-    one, text = series[0], io.StringIO()
-    unit = "%" if one.role == Series.Role.OVERHEAD else METRICS[one.metric].unit
-    shared = [_inert(each) for each in (one.scenario, one.testbed.name, one.simulated)]
+    measures, scopes = {}, {}
+    for each in chart.series:
+        unit = "%" if chart.is_overhead else METRICS[each.metric].unit
+        measures[each.pk] = [each.metric, unit, each.role]
+        scopes[each.pk] = [_as_text(c) for c in (each.scenario, each.testbed.name, each.simulated)]
+    text = io.StringIO()
     writer = csv.writer(text)
-    columns = "commit committed_at title metric unit role value low high run"
-    writer.writerow([*columns.split(), "scenario", "testbed", "simulated"])
-    for sha, at, title, *measured in rows:
-        writer.writerow([sha, at.isoformat(), _inert(title), one.metric, unit, *measured, *shared])
+    writer.writerow(_CSV_COLUMNS)
+    for pk, sha, at, title, *values in rows:
+        writer.writerow([sha, at.isoformat(), _as_text(title), *measures[pk], *values, *scopes[pk]])
     return text.getvalue()
 
 
-def _inert(text: str) -> str:
+def _as_text(cell: str) -> str:
     """A spreadsheet runs a cell that starts like a formula."""
-    is_formula = text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r"))
-    return f"'{text}" if is_formula else text
+    is_formula = cell.lstrip().startswith(_FORMULA_STARTS) or cell.startswith(("\t", "\r"))
+    return f"'{cell}" if is_formula else cell
 
 
-def _full_title(project: Project, series: Series) -> str:
-    title = title_of(series.metric, overhead=series.role == Series.Role.OVERHEAD)
-    return f"{title}: {project.name}, {series.scenario}"
+def _titled_figure(project: Project, chart: Chart, window: Window) -> Figure:
+    trend = load_trend(project, chart, window)
+    labels = _axis_labels(_shown_commits(project, trend, DEFAULT_WIDTH))
+    title = f"{chart.title}: {chart.scenario}"
+    return trend_figure(trend, labels, title=title, subtitle=chart.testbed)
 
 
-def _shown(project: Project, trend: Trend, width: int) -> dict[int, Commit]:
+def _shown_commits(project: Project, trend: Trend, width: int) -> dict[int, Commit]:
     commits = project.commits.filter(position__in=shown_positions(trend, width))
     return {each.position or 0: each for each in commits}
 
 
-def _names(commits: dict[int, Commit]) -> dict[int, str]:
-    return {position: commit.short_sha for position, commit in commits.items()}
-
-
-def _spots(project: Project, trend: Trend, commits: dict[int, Commit]) -> list[Spot]:
-    told = {at: [f"{each.short_sha} {shorten(each.subject, 70)}"] for at, each in commits.items()}
-    metric = trend.metric.name
-    for line in trend.lines:
-        for position, value in zip(line.positions, line.values, strict=True):
-            if position in told and trend.is_overhead:
-                told[position].append(overhead_phrase(metric, value))
-            elif position in told:
-                told[position].append(f"{line.label}: {figure_text(metric, value)}")
-    for step in {step for line in trend.lines for step in line.steps} & told.keys():
-        told[step].append("change point")
-    for mark in trend.marks:
-        if mark.position in told:
-            told[mark.position].append(f"{mark.kind}: {mark.text}")
-    base = f"{project.get_absolute_url()}commits"
-    return [
-        Spot(at, "\n".join(told[at]), f"{base}/{each.sha[:12]}/", each.sha[:12])
-        for at, each in commits.items()
-    ]
+def _axis_labels(commits: dict[int, Commit]) -> dict[int, str]:
+    return {at: f"{each.committed_at:%Y-%m-%d}\n{each.short_sha}" for at, each in commits.items()}

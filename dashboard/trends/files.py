@@ -3,7 +3,7 @@
 import functools
 import gc
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import Literal
 
@@ -15,6 +15,7 @@ from django.utils.text import slugify
 from ninja import Field
 
 from dashboard.models import AlertEvent, Project
+from dashboard.trends.charts import chart_of
 from dashboard.trends.drawing import trend_csv, trend_png, trend_svg
 from dashboard.trends.selection import Selection, TrendQuery, select, window_for
 
@@ -24,6 +25,7 @@ Width = IntEnum("Width", {f"PX_{each}": each for each in (340, 440, 540, 720, 92
 
 CONTENT_TYPES = {"svg": "image/svg+xml", "png": "image/png", "csv": "text/csv; charset=utf-8"}
 KEPT_S = 24 * 3600
+MAX_NAME_LENGTH = 200
 
 
 class ChartQuery(TrendQuery):
@@ -38,20 +40,29 @@ def trend_file(project: Project, query: ChartQuery, format: Format) -> HttpRespo
         raise Http404("Nothing has been measured for this chart.")
 
     def draw() -> str | bytes:
+        chart = chart_of(project, series, query.overlay)
         window = window_for(project, selection, query)
         if format == "svg":
-            return trend_svg(project, series, window, query.width)
-        return (trend_png if format == "png" else trend_csv)(project, series, window)
+            return trend_svg(project, chart, window, query.width)
+        return (trend_png if format == "png" else trend_csv)(project, chart, window)
 
     key = digest(revision_of(project, selection), query.model_dump(), format)
-    content = draw() if format == "csv" else cache.get_or_set(key, lambda: _swept(draw), KEPT_S)
-    parts = [project.name, series[0].scenario, selection.metric, "overhead" * query.overhead]
-    disposition = content_disposition_header(False, f"{slugify(' '.join(parts))}.{format}")
-    headers = {"Content-Disposition": disposition}
+    content = draw() if format == "csv" else cache.get_or_set(key, lambda: _collected(draw), KEPT_S)
+    scenario, testbed = series[0].scenario, selection.testbeds[series[0].testbed_id]
+    overhead = ["overhead"] if query.overhead else []
+    overlay = [query.overlay] if query.overlay else []
+    name = [project.name, scenario, selection.metric, *overhead, *overlay, testbed]
+    return download(content, name, format)
+
+
+def download(content: str | bytes, name: Sequence[str], format: Format) -> HttpResponse:
+    """Shown in place, and saved under the words of `name`."""
+    file_name = f"{slugify(' '.join(name))[:MAX_NAME_LENGTH]}.{format}"
+    headers = {"Content-Disposition": content_disposition_header(False, file_name)}
     return HttpResponse(content, CONTENT_TYPES[format], headers=headers)
 
 
-def _swept(draw: Callable[[], str | bytes]) -> str | bytes:
+def _collected(draw: Callable[[], str | bytes]) -> str | bytes:
     """A figure is a third of a megabyte of cycles, and Python would let a hundred pile up."""
     drawn = draw()
     gc.collect()
@@ -68,7 +79,8 @@ def _freeze_modules() -> None:
 def revision_of(project: Project, selection: Selection) -> str:
     """Changes whenever a point, a mark or a budget may have."""
     return digest(
-        [(each.pk, each.scenario, each.updated_at) for each in selection.series],
+        [(each.pk, each.scenario) for each in selection.series],
+        selection.updates,
         project.runs.aggregate(Max("ended_at")),
         AlertEvent.objects.aggregate(Max("pk")),
         project.suite_json,

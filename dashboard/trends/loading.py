@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet, Subquery
 
-from dashboard.models import Alert, Commit, Project, ReferenceVersion, Run, Series
+from dashboard.models import Alert, Commit, Point, Project, ReferenceVersion, Run, Series
+from perfci.charts.style import OVERLAY_PENS, PENS, Pen
 from perfci.charts.trend import Line, Mark, Trend
 from perfci.metrics import METRICS
 
@@ -22,51 +23,76 @@ class Window:
     last: int = LAST_POSITION
 
 
-def load_trend(project: Project, series: Sequence[Series], window: Window) -> Trend:
-    """`series` are one metric's on one testbed: its subject and reference, or its overhead."""
-    one = series[0]
+@dataclass(frozen=True)
+class Chart:
+    """What one chart draws: a subject and its reference, an overhead, or an overlay."""
+
+    # The first is the one that was chosen. The marks are its scenario's.
+    series: Sequence[Series]
+    labels: Sequence[str]
+    title: str
+    # Its project and scenario, and its testbed, or that there are several.
+    scenario: str
+    testbed: str
+    is_overlay: bool = False
+
+    @property
+    def is_overhead(self) -> bool:
+        return self.series[0].role == Series.Role.OVERHEAD
+
+
+def load_trend(project: Project, chart: Chart, window: Window) -> Trend:
+    one = chart.series[0]
     scenario = project.suite.scenarios.get(one.scenario)
-    is_overhead = one.role == Series.Role.OVERHEAD
-    has_budget = is_overhead and scenario and one.metric in scenario.watch
+    has_budget = chart.is_overhead and scenario and one.metric in scenario.watch
     stepped = commits_in(project, window).filter(
-        sha__in=[sha for each in series for sha in each.change_points]
+        sha__in=[sha for each in chart.series for sha in each.change_points]
     )
     steps = dict(stepped.values_list("sha", "position"))
+    pens = OVERLAY_PENS if chart.is_overlay else [PENS[each.role] for each in chart.series]
     return Trend(
         metric=METRICS[one.metric],
-        lines=[_line(project, each, window, steps) for each in series],
+        lines=[
+            _line(series, label, pen, window, steps)
+            for series, label, pen in zip(chart.series, chart.labels, pens, strict=False)
+        ],
         marks=[
             *_alerts(project, one, window),
             *_failures(project, one, window),
             *_upgrades(project, one, window),
         ],
-        is_overhead=is_overhead,
+        is_overhead=chart.is_overhead,
         budget_pct=scenario.max_overhead_pct if scenario and has_budget else None,
-        simulated=one.simulated,
+        simulated="; ".join(
+            dict.fromkeys(each.simulated for each in chart.series if each.simulated)
+        ),
     )
+
+
+def value_before(series: Series, window: Window) -> float | None:
+    """Its last point before the window, against which the window's first is a change."""
+    value = Point.objects.filter(series=series, commit=OuterRef("pk")).values("value")
+    earlier = Commit.objects.filter(project=series.project_id, position__lt=window.first)
+    measured = earlier.annotate(value=Subquery(value)).filter(value__isnull=False)
+    return measured.order_by("-position").values_list("value", flat=True).first()
 
 
 def commits_in(project: Project, window: Window) -> QuerySet[Commit]:
     return project.commits.filter(position__range=(window.first, window.last))
 
 
-def label_of(project: Project, series: Series) -> str:
-    """The target's name, or the role where the suite no longer says."""
-    scenario = project.suite.scenarios.get(series.scenario)
-    target = getattr(scenario, series.role, None)
-    return f"{target} ({series.role})" if target else series.role
-
-
-def _line(project: Project, series: Series, window: Window, steps: dict[str, int | None]) -> Line:
+def _line(
+    series: Series, label: str, pen: Pen, window: Window, steps: dict[str, int | None]
+) -> Line:
     points = series.points.filter(
-        commit__project=project, commit__position__range=(window.first, window.last)
+        commit__project=series.project_id, commit__position__range=(window.first, window.last)
     )
     columns = ("commit__position", "value", "low", "high")
     rows = list(points.order_by("commit__position").values_list(*columns))
     found = (steps.get(sha) for sha in series.change_points)
     return Line(
-        label=label_of(project, series),
-        role=series.role,
+        label=label,
+        pen=pen,
         positions=[row[0] or 0 for row in rows],
         values=[row[1] for row in rows],
         steps=sorted(position for position in found if position is not None),
@@ -90,7 +116,14 @@ def _alerts(project: Project, series: Series, window: Window) -> list[Mark]:
 
 
 def _failures(project: Project, series: Series, window: Window) -> list[Mark]:
+    """A commit that a retry has measured has a point, and no mark."""
+    measured = Point.objects.filter(
+        commit=OuterRef("commit"),
+        series__scenario=series.scenario,
+        series__fingerprint=series.fingerprint,
+    )
     failed = project.runs.filter(
+        ~Exists(measured),
         state=Run.State.FAILED,
         fingerprint=series.fingerprint,
         testbed=series.testbed_id,

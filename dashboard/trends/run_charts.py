@@ -12,8 +12,9 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from dashboard.models import Run, Trial
-from dashboard.summaries.runs import Account, runs_beside
-from dashboard.trends.selection import GPU_UTILIZATION, THROUGHPUT
+from dashboard.summaries.metrics import GPU_UTILIZATION, THROUGHPUT
+from dashboard.summaries.runs import RunDetails, runs_beside
+from perfci.charts.style import Captions
 from perfci.charts.trials import Load, distribution_figure, gpus_figure, sweep_figure
 from perfci.metrics import METRICS
 from perfci.suite.model import Scenario
@@ -29,41 +30,48 @@ MAX_SAMPLES_PER_TRIAL = 20_000
 class RunChart:
     title: str
     # Of a width.
-    draw: Callable[[int], Figure]
+    draw: Callable[[int, Captions], Figure]
 
 
-def charts_of(account: Account) -> dict[str, RunChart]:
+def charts_of(details: RunDetails) -> dict[str, RunChart]:
     """Those that there is something to draw for, by their name in a URL."""
-    run, charts = account.run, {}
+    run, charts = details.run, {}
     if run.kind == Run.Kind.PROFILE or not run.rounds or run.outcome == "failed":
         return {}
-    sampled = [arm.trial for arm in account.arms if (arm.trial.folder / "samples.npz").exists()]
+    sampled = [arm.trial for arm in details.arms if (arm.trial.folder / "samples.npz").exists()]
     for name, label in LATENCIES.items():
         if any(f"{name}_p50_ms" in trial.result.metrics for trial in sampled):
             title = f"Distribution of {label}"
-            charts[name] = RunChart(title, partial(_distribution, account, name))
-    for arm in account.arms:
+            charts[name] = RunChart(title, partial(_distribution, details, name))
+    for arm in details.arms:
         path = arm.trial.folder / "gpus.npz"
         if GPU_UTILIZATION in arm.trial.result.metrics and path.exists():
             title = f"GPU utilization of {arm.label}, round {arm.trial.round + 1}"
-            charts[f"gpus-{arm.name}"] = RunChart(title, partial(_gpus, run, path))
+            charts[f"gpus-{arm.name}"] = RunChart(title, partial(_gpus, path))
     if len(sweep := _sweep_of(run)) > 1:
         watched = (name for name in run.plan.scenario.watch if name.partition("_")[0] in LATENCIES)
         metric = next(watched, "tpot_p50_ms")
         title = f"Sweep: {METRICS[metric].label} against throughput"
-        charts["sweep"] = RunChart(title, partial(_sweep, account, metric, sweep))
+        charts["sweep"] = RunChart(title, partial(_sweep, details, metric, sweep))
     return charts
 
 
-def _distribution(account: Account, latency: str, width: int) -> Figure:
+def captions_of(run: Run, chart: RunChart, *, stands_alone: bool) -> Captions:
+    simulated = run.plan.scenario.simulated or ""
+    if not stands_alone:
+        return Captions(simulated=simulated)
+    title = f"{chart.title}: {run.project.name}, {run.scenario}, run {run.pk}"
+    return Captions(title, run.testbed.name if run.testbed else "", simulated)
+
+
+def _distribution(details: RunDetails, latency: str, width: int, captions: Captions) -> Figure:
     pooled: dict[str, NDArray[np.float64]] = {
         arm.name: np.concatenate(
-            [_samples(trial, latency) for trial in account.trials if trial.arm == arm.name]
+            [_samples(trial, latency) for trial in details.trials if trial.arm == arm.name]
         )
-        for arm in account.arms
+        for arm in details.arms
     }
-    simulated = account.run.plan.scenario.simulated or ""
-    return distribution_figure(LATENCIES[latency], pooled, _labels(account), width, simulated)
+    return distribution_figure(LATENCIES[latency], pooled, _labels(details), width, captions)
 
 
 def _samples(trial: Trial, latency: str) -> NDArray[np.float64]:
@@ -74,10 +82,10 @@ def _samples(trial: Trial, latency: str) -> NDArray[np.float64]:
     return samples.take(np.linspace(0, len(samples) - 1, MAX_SAMPLES_PER_TRIAL, dtype=np.intp))
 
 
-def _gpus(run: Run, path: Path, width: int) -> Figure:
+def _gpus(path: Path, width: int, captions: Captions) -> Figure:
     arrays = [_array(path, name) for name in ("at_s", "gpu", "util_pct")]
     at_s, gpu, util_pct = (each[: min(map(len, arrays))] for each in arrays)
-    return gpus_figure(at_s, gpu, util_pct, width, run.plan.scenario.simulated or "")
+    return gpus_figure(at_s, gpu, util_pct, width, captions)
 
 
 def _array(path: Path, name: str) -> NDArray[np.float64]:
@@ -112,7 +120,9 @@ def _pace(run: Run) -> float:
     return workload.rate or workload.concurrency or 0
 
 
-def _sweep(account: Account, metric: str, runs: list[Run], width: int) -> Figure:
+def _sweep(
+    details: RunDetails, metric: str, runs: list[Run], width: int, captions: Captions
+) -> Figure:
     def loads(arm: ArmName) -> list[Load]:
         typical = [(run, run.verdict.typical.get(arm, {})) for run in runs if run.verdict]
         return [
@@ -121,10 +131,9 @@ def _sweep(account: Account, metric: str, runs: list[Run], width: int) -> Figure
             if THROUGHPUT in values and metric in values
         ]
 
-    by_arm: dict[str, list[Load]] = {arm.name: loads(arm.name) for arm in account.arms}
-    simulated = account.run.plan.scenario.simulated or ""
-    return sweep_figure(METRICS[metric], by_arm, _labels(account), width, simulated)
+    by_arm: dict[str, list[Load]] = {arm.name: loads(arm.name) for arm in details.arms}
+    return sweep_figure(METRICS[metric], by_arm, _labels(details), width, captions)
 
 
-def _labels(account: Account) -> dict[str, str]:
-    return {arm.name: arm.label for arm in account.arms}
+def _labels(details: RunDetails) -> dict[str, str]:
+    return {arm.name: arm.label for arm in details.arms}

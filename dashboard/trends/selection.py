@@ -1,9 +1,11 @@
 """Which series, and which commits, a URL asks for."""
 
+import re
 from dataclasses import dataclass
+from datetime import UTC, datetime, time
 from typing import Annotated, Literal
 
-from django.db.models import Exists, Max, OuterRef
+from django.db.models import Exists, Max, Min, OuterRef, Q
 from django.http import Http404
 from ninja import Field, Schema
 from pydantic import AfterValidator
@@ -19,9 +21,11 @@ from perfci.suite.fingerprint import fingerprint
 from perfci.suite.model import DEFAULT_WATCH
 from perfci.suite.problems import unknown
 
-THROUGHPUT = "output_tokens_per_s"
-GPU_UTILIZATION = "gpu_util_mean_pct"
 DEFAULT_LAST = 100
+Overlay = Literal["scenarios", "testbeds", "percentiles"]
+
+_AN_END = "A commit, a tag, or a date such as 2026-01-31. It is included."
+_DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?")
 
 
 def _is_a_metric(name: str) -> str:
@@ -42,8 +46,9 @@ class TrendQuery(Schema):
     last: Annotated[int, Field(ge=1, le=LAST_POSITION)] | Literal["all"] = Field(
         DEFAULT_LAST, description="How many measured commits, where there is no `from` or `to`."
     )
-    from_sha: Name | None = Field(None, alias="from")
-    to_sha: Name | None = Field(None, alias="to")
+    start: Name | None = Field(None, alias="from", description=_AN_END)
+    end: Name | None = Field(None, alias="to", description=_AN_END)
+    overlay: Overlay | None = Field(None, description="Lines to lay over the subject's.")
 
 
 @dataclass(frozen=True)
@@ -57,9 +62,11 @@ class Selection:
     testbeds: dict[int, str]
     # Each with words for a person to choose by.
     fingerprints: dict[str, str]
+    # When each of the project's scopes last changed, since an overlay may draw any of them.
+    updates: tuple[datetime, ...]
 
     @property
-    def ground(self) -> dict[str, str | int]:
+    def scope(self) -> dict[str, str | int]:
         """As a URL names it."""
         one = self.series[0]
         return {"scenario": one.scenario, "testbed": one.testbed_id, "fingerprint": one.fingerprint}
@@ -77,12 +84,13 @@ class Selection:
 
 def select(project: Project, query: TrendQuery) -> Selection | None:
     """None until the scenario has a point. What is not asked for is the latest that fits."""
-    grounds = list(
+    scopes = list(
         project.series.values("scenario", "fingerprint", "testbed", "testbed__name")
         .annotate(moved_at=Max("updated_at"))
         .order_by("-moved_at")
     )
-    measured = {each["scenario"] for each in grounds}
+    updates = tuple(each["moved_at"] for each in scopes)
+    measured = {each["scenario"] for each in scopes}
     suite = project.suite
     scenarios = [
         *sorted(suite.scenarios, key=natural_key),
@@ -91,25 +99,25 @@ def select(project: Project, query: TrendQuery) -> Selection | None:
     if query.scenario and query.scenario not in scenarios:
         raise Http404(unknown("scenario", query.scenario, scenarios))
     name = query.scenario or next((each for each in scenarios if each in measured), None)
-    grounds = [each for each in grounds if each["scenario"] == name]
-    if not grounds:
+    scopes = [each for each in scopes if each["scenario"] == name]
+    if not scopes:
         return None
     scenario = suite.scenarios.get(name or "")
     current = fingerprint(scenario, suite.targets) if scenario else None
-    testbeds = {each["testbed"]: each["testbed__name"] for each in grounds}
+    testbeds = {each["testbed"]: each["testbed__name"] for each in scopes}
     if query.testbed is not None and not project.series.filter(testbed=query.testbed).exists():
         raise Http404(f"{project.name} has no results on testbed {query.testbed}.")
     # A form that changes the scenario still sends the last one's testbed and fingerprint.
-    grounds.sort(
+    scopes.sort(
         key=lambda each: (
             each["testbed"] != query.testbed,
             each["fingerprint"] != query.fingerprint,
             each["fingerprint"] != current,
         )
     )
-    testbed = grounds[0]["testbed"]
+    testbed = scopes[0]["testbed"]
     chosen = project.series.filter(
-        scenario=name, testbed=testbed, fingerprint=grounds[0]["fingerprint"], metric__in=METRICS
+        scenario=name, testbed=testbed, fingerprint=scopes[0]["fingerprint"], metric__in=METRICS
     )
     series = list(chosen.order_by("-role"))
     if not series:
@@ -117,21 +125,24 @@ def select(project: Project, query: TrendQuery) -> Selection | None:
     watched = scenario.watch if scenario else DEFAULT_WATCH
     known = {each.metric for each in series}
     metric = query.metric or next(each for each in (*watched, *METRICS) if each in known)
+    names = {current: "as it is now", IMPORTED: "imported"}
     fingerprints = {
-        each["fingerprint"]: {current: "as it is now", IMPORTED: "imported"}.get(
+        each["fingerprint"]: names.get(
             each["fingerprint"], f"until {each['moved_at']:%Y-%m-%d %H:%M}"
         )
-        for each in grounds
+        for each in scopes
         if each["testbed"] == testbed
     }
-    return Selection(series, metric, watched, scenarios, testbeds, fingerprints)
+    return Selection(series, metric, watched, scenarios, testbeds, fingerprints, updates)
 
 
 def window_for(project: Project, selection: Selection, query: TrendQuery) -> Window:
-    if query.from_sha or query.to_sha:
-        first = _position(project, query.from_sha) if query.from_sha else 0
-        last = _position(project, query.to_sha) if query.to_sha else LAST_POSITION
-        return Window(min(first, last), max(first, last))
+    if query.start or query.end:
+        start = _positions_of(project, query.start) if query.start else Window()
+        end = _positions_of(project, query.end) if query.end else Window()
+        if query.start and query.end and start.first > end.last:
+            start, end = end, start
+        return Window(start.first, end.last)
     if query.last == "all":
         return Window()
     series = (selection.of(selection.watched[0]) or selection.series)[0]
@@ -141,8 +152,26 @@ def window_for(project: Project, selection: Selection, query: TrendQuery) -> Win
     return Window(next(((position or 0) + 1 for position in before), 0))
 
 
-def _position(project: Project, sha: str) -> int:
-    position = stored_commit(project, sha).position
+def _positions_of(project: Project, end: str) -> Window:
+    """A commit's, or a day's. A day with no commit is an empty window between its neighbours."""
+    end = end.strip()
+    if _DATE.fullmatch(end):
+        return _positions_on(project, end)
+    position = stored_commit(project, end).position
     if position is None:
-        raise BadInput(f"{sha} is not on the branch, so no range can start or end there.")
-    return position
+        raise BadInput(f"{end} is not on the branch, so no range can start or end there.")
+    return Window(position, position)
+
+
+def _positions_on(project: Project, date: str) -> Window:
+    year, month, day = map(int, re.findall(r"\d+", date))
+    try:
+        midnight = datetime(year, month, day, tzinfo=UTC)
+    except ValueError:
+        raise BadInput(f"{date} is not a date. Write one as 2026-01-31.") from None
+    day_end = datetime.combine(midnight, time.max, UTC)
+    ends = project.commits.aggregate(
+        first=Min("position", filter=Q(committed_at__gte=midnight), default=LAST_POSITION),
+        last=Max("position", filter=Q(committed_at__lte=day_end)),
+    )
+    return Window(ends["first"], -1 if ends["last"] is None else ends["last"])

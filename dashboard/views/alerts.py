@@ -8,13 +8,14 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods, require_safe
 
 from dashboard.actions.triage import Triage, triage
+from dashboard.alerts.overheads import tracked_overheads
+from dashboard.github.links import commit_url, compare_url
 from dashboard.models import Alert, Investigation, Run
-from dashboard.summaries.alerts import record_of
+from dashboard.summaries.alerts import confirming_runs, record_of, with_simulated
 from dashboard.summaries.markdown import alert_markdown
 from dashboard.summaries.project_status import light_investigations
-from dashboard.summaries.runs import Account
+from dashboard.summaries.runs import RunDetails
 from dashboard.trends.alerts import series_of, window_of
-from dashboard.trends.drawing import title_of
 from dashboard.trends.loading import commits_in
 from dashboard.views.access import visible_projects
 from dashboard.views.guards import require_maintainer, visible_project, visible_row
@@ -23,8 +24,11 @@ from dashboard.views.refusals import asked
 from dashboard.views.trends import Panel
 from perfci.errors import BadInput
 from perfci.report.reproduce import command_for
+from perfci.wording.findings import package_sentence
 
 INVESTIGATIONS_SHOWN = 20
+# The others are listed under its evidence.
+VERDICTS_SHOWN = 12
 
 
 class AlertQuery(Paged):
@@ -49,7 +53,9 @@ def alert_list(request: HttpRequest, name: str | None = None) -> HttpResponse:
         "project": project,
         "query": query,
         "states": Alert.State.choices,
-        "page": query.page_of(alerts.prefetch_related("project", "bad", "good")),
+        "page": query.page_of(
+            with_simulated(alerts).prefetch_related("project", "bad", "good", "resolved_by")
+        ),
         "investigations": investigations[:INVESTIGATIONS_SHOWN],
         "record": record_of(project) if project else None,
     }
@@ -68,11 +74,16 @@ def alert_page(request: HttpRequest, pk: int) -> HttpResponse:
             messages.success(request, "Saved.")
             return redirect(alert)
     evidence = list(alert.evidence.prefetch_related("commit", "base").order_by("id")[:PAGE_SIZE])
+    confirmed = confirming_runs(alert)
     context = {
         "project": alert.project,
         "alert": alert,
         "error": error,
-        "summary": Account(alert.run).summary if alert.run else None,
+        "verdicts": [
+            (RunDetails(run), tracked_overheads(run)) for run in confirmed[:VERDICTS_SHOWN]
+        ],
+        "package": package_sentence(alert.package, alert.package_before),
+        "diff_url": _diff_url(alert),
         "command": command_for(alert.run.plan) if alert.run else "",
         "evidence": evidence,
         "profile": next((run for run in evidence if run.diagnosis_json), None),
@@ -103,7 +114,7 @@ def investigation_page(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 def _visible_alert(request: HttpRequest, pk: int) -> Alert:
-    related = ("project", "good", "bad", "run", "resolved_by")
+    related = ("project", "good", "bad", "run", "resolved_by", "assignee")
     return visible_row(request, Alert.objects.select_related(*related), pk)
 
 
@@ -113,10 +124,15 @@ def _charts(alert: Alert) -> dict[str, object]:
         return {}
     one, commits = series[0], commits_in(alert.project, window).order_by("position")
     shas = commits.values_list("sha", flat=True)
-    ground = {"scenario": one.scenario, "testbed": one.testbed_id, "fingerprint": one.fingerprint}
-    zoom = urlencode({**ground, "metric": one.metric})
-    query = f"{zoom}&from={shas.first()}&to={shas.last()}"
-    panels = [Panel(title_of(one.metric), query)]
-    if alert.project.series.filter(**ground, metric=one.metric, role="overhead").exists():
-        panels.append(Panel(title_of(one.metric, overhead=True), f"{query}&overhead=1"))
-    return {"panels": panels, "zoom": zoom}
+    scope = {"scenario": one.scenario, "testbed": one.testbed_id, "fingerprint": one.fingerprint}
+    query = urlencode({**scope, "metric": one.metric, "from": shas.first(), "to": shas.last()})
+    panels = [Panel(one.metric, query=query)]
+    if alert.project.series.filter(**scope, metric=one.metric, role="overhead").exists():
+        panels.append(Panel(one.metric, is_overhead=True, query=f"{query}&overhead=1"))
+    return {"panels": panels, "page_query": query, "scope": f"{one.scenario} on {one.testbed.name}"}
+
+
+def _diff_url(alert: Alert) -> str:
+    if alert.good and not alert.culprit_id:
+        return compare_url(alert.good, alert.bad)
+    return commit_url(alert.bad)

@@ -7,16 +7,31 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 from ninja import Schema
 
 from dashboard.actions.runs import queue_comparison
-from dashboard.models import Project
+from dashboard.github.links import commit_url, compare_url
+from dashboard.models import Project, Run
 from dashboard.scheduling.tracking import track
-from dashboard.summaries.commits import differences, figures_at, stored_commit
+from dashboard.summaries.commits import (
+    any_commit,
+    differences,
+    figures_at,
+    neighbours_of,
+    stored_commit,
+)
+from dashboard.summaries.runs import RunDetails
 from dashboard.trends.selection import Name
-from dashboard.views.guards import for_maintainers, require_maintainer, visible_project
+from dashboard.views.guards import (
+    NotVisible,
+    for_maintainers,
+    is_insider,
+    require_maintainer,
+    visible_project,
+)
 from dashboard.views.paging import PAGE_SIZE
 from dashboard.views.refusals import asked, reported
 from perfci.errors import BadInput, PerfciError
 
 COMMITS_SUGGESTED = 30
+VERDICTS_SHOWN = 6
 
 
 class Pair(Schema):
@@ -33,15 +48,31 @@ class Revisions(Schema):
 def commit(request: HttpRequest, name: str, sha: str) -> HttpResponse:
     project = visible_project(request, name)
     found = stored_commit(project, sha)
+    parent, child = neighbours_of(found)
     context = {
         "project": project,
         "commit": found,
-        "parent": project.commits.filter(sha=found.parent).first(),
+        "parent": parent,
+        "child": child,
+        "diff_url": commit_url(found),
+        "shows_diff": found.parent and is_insider(request),
         "figures": figures_at(project, found).values(),
         "alerts": project.alerts.filter(bad=found).select_related("bad", "good"),
         "runs": found.runs.prefetch_related("base").order_by("-id")[:PAGE_SIZE],
     }
     return render(request, "project/commit.html", context)
+
+
+@require_safe
+def diff(request: HttpRequest, name: str, sha: str) -> HttpResponse:
+    """For a repository that is not on GitHub. Making a project public does not publish its code."""
+    project = visible_project(request, name)
+    if not is_insider(request):
+        raise NotVisible("Sign in to see a diff.")
+    found = stored_commit(project, sha)
+    if not (found.parent and project.mirror.has(found.sha)):
+        raise Http404(f"There is no diff of {found.short_sha} here.")
+    return HttpResponse(project.mirror.diff(found.parent, found.sha), "text/plain; charset=utf-8")
 
 
 @require_http_methods(["GET", "HEAD", "POST"])
@@ -58,7 +89,7 @@ def compare(request: HttpRequest, name: str) -> HttpResponse:
         if request.method == "POST":
             require_maintainer(request)
             return _queue(project, pair)
-        found = _sides(project, pair) if pair.base and pair.head else {}
+        found = _sides(request, project, pair) if pair.base and pair.head else {}
     except (PerfciError, Http404) as error:
         status = 404 if isinstance(error, Http404) else 400
         return render(request, "project/compare.html", {**context, "error": error}, status=status)
@@ -86,12 +117,17 @@ def _queue(project: Project, pair: Pair) -> HttpResponse:
     return redirect(f"{project.get_absolute_url()}compare/?base={plan.base}&head={plan.head}")
 
 
-def _sides(project: Project, pair: Pair) -> dict[str, object]:
-    base, head = (stored_commit(project, each.strip()) for each in (pair.base, pair.head))
-    runs = head.runs.filter(base=base).prefetch_related("base").order_by("-id")
+def _sides(request: HttpRequest, project: Project, pair: Pair) -> dict[str, object]:
+    find = any_commit if is_insider(request) else stored_commit
+    base, head = find(project, pair.base.strip()), find(project, pair.head.strip())
+    runs = list(head.runs.filter(base=base).prefetch_related("base").order_by("-id")[:PAGE_SIZE])
+    judged = [run for run in runs if run.kind == Run.Kind.COMPARE and run.verdict_json]
+    newest = {run.scenario: run for run in reversed(judged)}
     return {
         "base": base,
         "head": head,
-        "runs": runs[:PAGE_SIZE],
+        "diff_url": compare_url(base, head),
+        "runs": runs,
+        "verdicts": [RunDetails(run) for run in list(newest.values())[:VERDICTS_SHOWN]],
         "differences": differences(project, base, head),
     }

@@ -21,14 +21,14 @@ def overview(request: HttpRequest) -> HttpResponse:
         return redirect("/sign-in/")
     figures = watched_figures(projects)
     cards = []
-    for standing in project_statuses(projects):
-        own = figures[standing.project.pk]
+    for status in project_statuses(projects):
+        own = figures[status.project.pk]
         rows = [
             list(row) for _, row in groupby(own, attrgetter("scenario", "fingerprint", "testbed"))
         ]
         cards.append(
             {
-                "standing": standing,
+                "status": status,
                 "rows": rows[:SCENARIOS_SHOWN],
                 "more": len(rows[SCENARIOS_SHOWN:]),
                 "several_testbeds": len({each.testbed for each in own}) > 1,

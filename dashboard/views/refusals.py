@@ -11,6 +11,7 @@ from django.http import Http404, HttpRequest, HttpResponse, JsonResponse, QueryD
 from django.shortcuts import render
 from django.urls import Resolver404
 from django.utils.deprecation import MiddlewareMixin
+from django.utils.http import url_has_allowed_host_and_scheme
 from pydantic import BaseModel, ValidationError
 
 from dashboard.views.guards import NotVisible, is_insider
@@ -18,6 +19,9 @@ from dashboard.views.limits import fault_of
 from perfci.errors import BadInput, PerfciError
 
 Asked = TypeVar("Asked", bound=BaseModel)
+
+# The fields that take long to type again.
+_TYPED = {"note": "Your note", "issue_url": "Your link", "text": "Your suite"}
 
 
 def asked(shape: type[Asked], given: QueryDict) -> Asked:
@@ -59,6 +63,8 @@ class Refusals(MiddlewareMixin):
 
 
 def not_found(request: HttpRequest, exception: Http404) -> HttpResponse:
+    if isinstance(exception, NotVisible) and _is_a_form_after_sign_out(request):
+        return _signed_out(request)
     if isinstance(exception, NotVisible) and not is_insider(request):
         return redirect_to_login(request.get_full_path())
     is_a_route = not isinstance(exception, Resolver404)
@@ -66,12 +72,44 @@ def not_found(request: HttpRequest, exception: Http404) -> HttpResponse:
 
 
 def forbidden(request: HttpRequest, exception: PermissionDenied) -> HttpResponse:
+    if _is_a_form_after_sign_out(request):
+        return _signed_out(request)
     return _refusal(request, 403, "Not allowed", str(exception))
 
 
 def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
+    if _is_a_form_after_sign_out(request) and "csrfmiddlewaretoken" in request.POST:
+        return _signed_out(request)
     remedy = "Go back, reload the page and send it again. Behind a proxy, set PERFCI_PUBLIC_URL."
-    return _refusal(request, 403, "That form has expired", f"{reason} {remedy}")
+    return _not_saved(request, "That form has expired", f"{reason} {remedy}")
+
+
+def _is_a_form_after_sign_out(request: HttpRequest) -> bool:
+    is_a_form = request.method == "POST" and not request.path.startswith(("/api/", "/sign-in/"))
+    return is_a_form and not is_insider(request) and "Authorization" not in request.headers
+
+
+def _signed_out(request: HttpRequest) -> HttpResponse:
+    detail = "Nothing was saved. Sign in, and send it again."
+    return _not_saved(request, "Your session has ended", detail, needs_sign_in=True)
+
+
+def _not_saved(
+    request: HttpRequest, heading: str, detail: str, *, needs_sign_in: bool = False
+) -> HttpResponse:
+    """It shows what was typed, but cannot send it: the form may have come from another site."""
+    referrer = request.headers.get("Referer", "")
+    is_ours = url_has_allowed_host_and_scheme(referrer, {request.get_host()})
+    context = {
+        "heading": heading,
+        "detail": detail,
+        "needs_sign_in": needs_sign_in,
+        "back": referrer if is_ours else "/",
+        "typed": {
+            label: request.POST[name] for name, label in _TYPED.items() if request.POST.get(name)
+        },
+    }
+    return render(request, "not_saved.html", context, status=403)
 
 
 def _refusal(request: HttpRequest, status: int, heading: str, detail: str) -> HttpResponse:

@@ -1,22 +1,24 @@
 """Runs: the list, one run, and what can be done to it."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from django.contrib import messages
 from django.core.cache import cache
 from django.db.models import Count
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import FileResponse, Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST, require_safe
 from ninja import Schema
 
 from dashboard.actions import runs as actions
-from dashboard.models import Run
+from dashboard.models import Run, Trial
+from dashboard.scheduling.profiles import profile_of
 from dashboard.summaries.fleet import reasons_for_waiting
 from dashboard.summaries.markdown import run_markdown
-from dashboard.summaries.runs import Account
-from dashboard.trends.files import CONTENT_TYPES, KEPT_S, Width, digest
-from dashboard.trends.run_charts import charts_of
+from dashboard.summaries.runs import RunDetails
+from dashboard.trends.files import KEPT_S, Width, digest, download
+from dashboard.trends.run_charts import captions_of, charts_of
 from dashboard.trends.selection import Name
 from dashboard.views.guards import require_maintainer, visible_project, visible_row
 from dashboard.views.paging import Paged
@@ -26,7 +28,8 @@ from perfci.charts.render import to_png, to_svg
 from perfci.charts.style import DEFAULT_WIDTH
 from perfci.metrics import METRICS
 from perfci.report.reproduce import command_for
-from perfci.wording import figure_text
+from perfci.wording import figure_text, metric_label
+from perfci.wording.agreement import in_agreement
 
 LIVE_LOG_BYTES = 4096
 METRICS_PER_TRIAL = 4
@@ -59,31 +62,33 @@ def run_list(request: HttpRequest, name: str) -> HttpResponse:
 @require_safe
 def run_page(request: HttpRequest, pk: int) -> HttpResponse:
     run = visible_run(request, pk)
-    account, unfinished = Account(run), run.state in Run.UNFINISHED
-    typical = run.verdict.typical if run.verdict else {}
-    newest = account.trials[-1] if account.trials else None
-    labels: dict[str, str] = {arm.name: arm.label for arm in account.arms}
+    details, unfinished = RunDetails(run), run.state in Run.UNFINISHED
+    typical = in_agreement(run.plan, run.verdict).typical if run.verdict else {}
+    newest = details.trials[-1] if details.trials else None
+    labels: dict[str, str] = {arm.name: arm.label for arm in details.arms}
     columns = run.plan.scenario.watch[:METRICS_PER_TRIAL]
+    profile = profile_of(run) if run.kind == Run.Kind.COMPARE else None
+    pending_profile = profile if profile and profile.state != Run.State.DONE else None
     context = {
         "project": run.project,
         "run": run,
-        "account": account,
+        "details": details,
         "scenario": run.plan.scenario,
         "columns": columns,
-        "trials": [
-            (each, labels[each.arm], [figure_text(m, each.result.metrics.get(m)) for m in columns])
-            for each in account.trials
-        ],
-        "profile": account.profile,
+        "trials": [(each, labels[each.arm], _cells(each, columns)) for each in details.trials],
+        "profile": details.profile,
         "unfinished": unfinished,
+        "is_live": unfinished or (profile and profile.state in Run.UNFINISHED),
+        "can_diagnose": actions.can_diagnose(run),
+        "pending_profile": pending_profile,
         "can_retry": actions.can_retry(run),
         "waiting": reasons_for_waiting([run])[0] if run.state == Run.State.QUEUED else "",
         "typical": {
-            metric: [typical.get(arm.name, {}).get(metric) for arm in account.arms]
+            metric: [(arm.label, typical.get(arm.name, {}).get(metric)) for arm in details.arms]
             for metric in METRICS
             if any(metric in values for values in typical.values())
         },
-        "charts": charts_of(account),
+        "charts": charts_of(details),
         "log": log_tail(newest, LIVE_LOG_BYTES) if newest and unfinished else "",
         "alerts": run.alerts.select_related("good", "bad").order_by("-id")[:3],
         "command": command_for(run.plan),
@@ -98,10 +103,10 @@ def run_chart(
     run, width = visible_run(request, pk), asked(ChartQuery, request.GET).width
 
     def draw() -> str | bytes:
-        chart = charts_of(Account(run)).get(name)
+        chart = charts_of(RunDetails(run)).get(name)
         if chart is None:
             raise Http404(f"Run {pk} has no such chart.")
-        figure = chart.draw(width or DEFAULT_WIDTH)
+        figure = chart.draw(width or DEFAULT_WIDTH, captions_of(run, chart, stands_alone=not width))
         if format == "png":
             return to_png(figure)
         return to_svg(figure, chart.title, themed=bool(width))
@@ -110,7 +115,8 @@ def run_chart(
     ended = run.commit.runs.aggregate(Count("ended_at"))
     key = digest(pk, run.queued_at, run.attempt, run.trials.count(), ended, name, width, format)
     content = cache.get_or_set(key, draw, KEPT_S)
-    return HttpResponse(content, CONTENT_TYPES[format])
+    testbed = run.testbed.name if run.testbed else ""
+    return download(content, [run.project.name, run.scenario, f"run {pk}", name, testbed], format)
 
 
 @require_safe
@@ -137,6 +143,28 @@ def retry(request: HttpRequest, pk: int) -> HttpResponse:
     return redirect("/fleet/" if "fleet" in request.POST else run)
 
 
+@require_POST
+def diagnose(request: HttpRequest, pk: int) -> HttpResponse:
+    require_maintainer(request)
+    run = visible_run(request, pk)
+    with reported(request):
+        actions.diagnose(run)
+    return redirect(run)
+
+
+@require_safe
+def failure_log(request: HttpRequest, pk: int) -> FileResponse:
+    path = visible_run(request, pk).failure_log
+    if path is None:
+        raise Http404(f"Run {pk} has no log of a failure.")
+    return FileResponse(path.open("rb"), content_type="text/plain; charset=utf-8")
+
+
 def visible_run(request: HttpRequest, pk: int) -> Run:
     related = ("project", "commit", "base", "testbed", "worker")
     return visible_row(request, Run.objects.select_related(*related), pk)
+
+
+def _cells(trial: Trial, metrics: Sequence[str]) -> list[tuple[str, str]]:
+    measured = trial.result.metrics
+    return [(metric_label(metric), figure_text(metric, measured.get(metric))) for metric in metrics]

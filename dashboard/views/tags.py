@@ -1,7 +1,9 @@
 """The tags and filters that every template has."""
 
+from collections import defaultdict
 from datetime import datetime
 from typing import Any
+from urllib.parse import parse_qsl, urlencode
 
 from django import template
 from django.template import Context
@@ -9,13 +11,14 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.timesince import timesince
 
-from dashboard.models import Run
+from dashboard.models import Project, Run
 from dashboard.views.access import visible_projects
 
 register = template.Library()
 
+_SCENARIOS_NAMED = 3
 _TONES = {
-    "bad": ("regressed", "failed", "open", "confirmed", "breached"),
+    "bad": ("regressed", "failed", "open", "confirmed", "breached", "worse"),
     "warn": (
         "inconclusive",
         "unresolved",
@@ -25,8 +28,9 @@ _TONES = {
         "draining",
         "drained",
         "stale",
+        "paused",
     ),
-    "good": ("improved", "unchanged", "resolved", "healthy", "kept"),
+    "good": ("improved", "unchanged", "resolved", "healthy", "kept", "better"),
     "busy": ("running", "investigating"),
 }
 
@@ -39,6 +43,21 @@ def tone(state: str) -> str:
 @register.filter
 def badge(state: str) -> str:
     return format_html('<span class="badge {}">{}</span>', tone(state), state.replace("_", " "))
+
+
+@register.filter
+def simulated_badge(words: str | None) -> str:
+    """Beside a figure: `words` say what was not real, and are empty where all was."""
+    if not words:
+        return ""
+    return format_html('<span class="badge simulated" title="{}">simulated</span>', words)
+
+
+@register.simple_tag
+def changed_query(query: str, **changes: object) -> str:
+    """Like Django's `querystring`, from any query. None takes a key out."""
+    keys = dict(parse_qsl(query)) | changes
+    return f"?{urlencode({key: value for key, value in keys.items() if value is not None})}"
 
 
 @register.filter
@@ -71,10 +90,23 @@ def simulated_notice(context: Context, run: Run | None = None) -> dict[str, Any]
     projects = [project] if project else []
     if not project and hasattr(request, "user") and request:
         projects = list(visible_projects(request).order_by("name"))
-    said = (
-        (each.name, scenario["simulated"].rstrip("."))
-        for each in projects
-        for scenario in each.suite_json.get("scenarios", {}).values()
-        if scenario.get("simulated")
-    )
-    return {"simulated": list(dict.fromkeys(said))}
+    return {"simulated": [notice for each in projects for notice in _simulated_in(each)]}
+
+
+def _simulated_in(project: Project) -> list[tuple[str, str]]:
+    """What is simulated, under the project's name, or the scenarios' where others are real."""
+    scenarios = project.suite_json.get("scenarios", {})
+    names_by_words = defaultdict(list)
+    for name, scenario in scenarios.items():
+        if scenario.get("simulated"):
+            names_by_words[scenario["simulated"].rstrip(".")].append(name)
+    return [
+        (project.name if len(names) == len(scenarios) else _some_of(project, names), words)
+        for words, names in names_by_words.items()
+    ]
+
+
+def _some_of(project: Project, names: list[str]) -> str:
+    more = len(names) - _SCENARIOS_NAMED
+    named = ", ".join(names[:_SCENARIOS_NAMED])
+    return f"{project.name} ({named} and {more} more)" if more > 0 else f"{project.name} ({named})"

@@ -4,18 +4,19 @@ from collections.abc import Iterable
 
 from django import template
 
-from dashboard.models import Investigation, Project
-from dashboard.summaries.alerts import place_of
+from dashboard.models import Investigation, Project, Series
+from dashboard.summaries.alerts import place_of, simulated_of
+from dashboard.summaries.commits import measurement_of
 from dashboard.summaries.latest import Latest
 from dashboard.summaries.names import natural_key
 from dashboard.summaries.runs import result_phrase, shell_line, status_of
-from perfci.wording import figure_text, metric_label, overhead_phrase, percent_phrase
+from perfci.wording import figure_text, metric_label
 
 register = template.Library()
 
 _UNITS_S = {"days": 86400, "h": 3600, "min": 60}
 
-for _function in (metric_label, place_of, result_phrase, shell_line, status_of):
+for _function in (metric_label, place_of, result_phrase, shell_line, simulated_of, status_of):
     register.filter(_function)
 
 
@@ -24,16 +25,12 @@ def figure(value: float | None, metric: str) -> str:
     return figure_text(metric, value)
 
 
-@register.filter
-def overhead(overhead_pct: float, metric: str) -> str:
-    return overhead_phrase(metric, overhead_pct)
-
-
 @register.simple_tag
 def overhead_of(latest: Latest, project: Project) -> str:
-    scenario = project.suite.scenarios.get(latest.scenario)
-    reference = scenario.reference if scenario and scenario.reference else "the reference"
-    return overhead_phrase(latest.metric, latest.overhead_pct or 0, reference)
+    values = (latest.subject, latest.reference, latest.overhead_pct)
+    roles = zip(Series.Role.values, values, strict=True)
+    by_role = {role: value for role, value in roles if value is not None}
+    return measurement_of(project, latest.scenario, latest.metric, by_role).overhead
 
 
 @register.simple_tag
@@ -44,18 +41,8 @@ def budget_of(latest: Latest, project: Project) -> str:
 
 
 @register.filter
-def change(change_pct: float | None, metric: str) -> str:
-    return percent_phrase(metric, change_pct)
-
-
-@register.filter
 def in_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=natural_key)
-
-
-@register.filter
-def at(values: dict[str, float], key: str) -> float | None:
-    return values.get(key)
 
 
 @register.filter

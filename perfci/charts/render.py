@@ -114,6 +114,7 @@ def _add_spots(root: Element, figure: Figure, spots: Sequence[Spot]) -> None:
     for spot, x, left, right in zip(ordered, xs, edges, edges[1:], strict=False):
         link = SubElement(group, "a", {"href": spot.url, "data-x": f"{x:.1f}"})
         link.set("data-key", spot.key)
+        link.set("data-position", f"{spot.x:.0f}")
         SubElement(link, "title").text = _printable(spot.text)
         strip = {"x": f"{left:.1f}", "width": f"{right - left:.1f}", "height": f"{box.height:.0f}"}
         SubElement(link, "rect", strip)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from perfci.charts.style import PENS, finish, new_axes
+from perfci.charts.style import PENS, Captions, finish, new_axes
 from perfci.metrics import METRICS
 from perfci.wire.results import ArmName, Round
 
@@ -32,4 +32,4 @@ def rounds_figure(
         )
         keys.append((line, label))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    return finish(axes, keys, title=metric.label, simulated=simulated)
+    return finish(axes, keys, Captions(metric.label, simulated=simulated))

@@ -1,5 +1,6 @@
 """The look that every chart shares. Sizes are in CSS pixels."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,15 +22,20 @@ COLOURS = {
     "overhead": "#7a4bd1",
     "worse": "#c62f3e",
     "better": "#187a4b",
+    "teal": "#0b7f8f",
+    "pink": "#b83280",
 }
 DEFAULT_WIDTH = 720
 FONT_SIZE = 11.5
 
 _PLOT_HEIGHT = 190
+# An enlarged chart grows taller too.
+_HEIGHT_PER_WIDTH = 0.34
+_LEAST_ENLARGED_WIDTH = 900
 _LEFT, _RIGHT, _LINE = 62, 16, 18
 _CHARACTER_WIDTH = 6.6
 _LEGEND_KEY_WIDTH = 42
-_MAX_LABEL_LENGTH = 32
+_MAX_LABEL_LENGTH = 44
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,28 @@ PENS = {
     "base": Pen(COLOURS["overhead"], "-.", "D"),
     "base-reference": Pen(COLOURS["muted"], ":", "^"),
 }
+# For lines that are laid over each other.
+OVERLAY_PENS = (
+    Pen(COLOURS["subject"]),
+    Pen(COLOURS["reference"], "--", "s"),
+    Pen(COLOURS["overhead"], "-.", "D"),
+    Pen(COLOURS["teal"], ":", "^"),
+    Pen(COLOURS["pink"], "-", "v"),
+    Pen(COLOURS["better"], "--", "P"),
+    Pen(COLOURS["muted"], "-.", "X"),
+    Pen(COLOURS["ink"], ":", "*"),
+)
+
+
+@dataclass(frozen=True)
+class Captions:
+    """A chart in a page needs no title, but one that is downloaded must say what it shows."""
+
+    title: str = ""
+    # Such as the testbed.
+    subtitle: str = ""
+    # What was not real.
+    simulated: str = ""
 
 
 def new_axes(width: int, x_label: str, y_label: str) -> Axes:
@@ -68,28 +96,32 @@ def new_axes(width: int, x_label: str, y_label: str) -> Axes:
     return axes
 
 
-def finish(
-    axes: Axes, keys: Sequence[tuple[Artist, str]], title: str = "", simulated: str = ""
-) -> Figure:
-    """Add the legend and captions. Margins are reckoned, as a layout engine doubles the time."""
+def finish(axes: Axes, keys: Sequence[tuple[Artist, str]], captions: Captions) -> Figure:
+    """Add the legend and captions. Margins are computed here: a layout engine doubles the time."""
     figure = axes.get_figure(root=True)
     assert figure
     width = figure.get_figwidth() * 72
     per_line = int((width - 2 * _RIGHT) / _CHARACTER_WIDTH)
-    above = textwrap.wrap(title, int(per_line * 0.85), max_lines=2)
-    below = textwrap.wrap(f"Simulated: {simulated}" if simulated else "", per_line, max_lines=3)
+    title = textwrap.wrap(captions.title, int(per_line * 0.85), max_lines=2)
+    subtitle = textwrap.wrap(captions.subtitle, per_line, max_lines=2)
+    simulated = f"Simulated: {captions.simulated}" if captions.simulated else ""
+    below = textwrap.wrap(simulated, per_line, max_lines=3)
     labels = [_shortened(label) for _, label in keys]
     columns = _legend_columns(labels, width - 2 * _RIGHT)
-    rows = -(-len(labels) // columns)
+    rows = math.ceil(len(labels) / columns)
     bottom = 46 + _LINE * (rows + len(below))
-    height = bottom + _PLOT_HEIGHT + 14 + _LINE * len(above)
-    figure.set_figheight(height / 72)
     plot_width = width - _LEFT - _RIGHT
-    axes.set_position((_LEFT / width, bottom / height, plot_width / width, _PLOT_HEIGHT / height))
+    plot_height = width * _HEIGHT_PER_WIDTH if width >= _LEAST_ENLARGED_WIDTH else _PLOT_HEIGHT
+    height = round(bottom + plot_height + 14 + _LINE * (len(title) + len(subtitle)))
+    figure.set_figheight(height / 72)
+    axes.set_position((_LEFT / width, bottom / height, plot_width / width, plot_height / height))
     left = _RIGHT / width
-    if above:
+    if title:
         style = {"va": "top", "fontsize": FONT_SIZE + 1.5, "weight": "bold"}
-        figure.text(left, 1 - 5 / height, "\n".join(above), style, color=COLOURS["ink"])
+        figure.text(left, 1 - 5 / height, "\n".join(title), style, color=COLOURS["ink"])
+    if subtitle:
+        top, style = 1 - (5 + _LINE * len(title)) / height, {"va": "top", "fontsize": FONT_SIZE}
+        figure.text(left, top, "\n".join(subtitle), style, color=COLOURS["muted"])
     if below:
         style = {"va": "bottom", "fontsize": FONT_SIZE, "style": "italic"}
         figure.text(left, 3 / height, "\n".join(below), style, color=COLOURS["muted"])
@@ -113,6 +145,15 @@ def finish(
         for text, label in zip(legend.get_texts(), labels, strict=True):
             text.set_text(label)
     return figure
+
+
+def say_instead_of_axes(axes: Axes, words: str) -> None:
+    """Where there is nothing to draw, a scale would only mislead."""
+    axes.set(yticks=[], ylabel="")
+    if not axes.lines:
+        axes.set_axis_off()
+    centre = {"ha": "center", "va": "center", "fontsize": FONT_SIZE + 1.5}
+    axes.text(0.5, 0.5, words, centre, color=COLOURS["muted"], transform=axes.transAxes)
 
 
 def tick_text(value: float) -> str:

@@ -11,7 +11,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from perfci.charts.style import COLOURS, DEFAULT_WIDTH, PENS, finish, new_axes
+from perfci.charts.style import (
+    COLOURS,
+    DEFAULT_WIDTH,
+    Captions,
+    Pen,
+    finish,
+    new_axes,
+    say_instead_of_axes,
+)
 from perfci.charts.thinning import extremes
 from perfci.metrics import Metric
 
@@ -25,16 +33,21 @@ _MARKS: dict[MarkKind, tuple[str, str, float]] = {
     "vLLM upgrade": ("D", COLOURS["muted"], 0.95),
 }
 _PIXELS_PER_BUCKET = 10
-_PIXELS_PER_TICK = 85
+_PIXELS_PER_TICK = 105
+_HALF_A_LABEL_PX = 24
 _MOST_POINTS_WITH_MARKERS = 60
 _MOST_POINTS_WITH_SPREADS = 100
 _NOISE_BAND_SIGMAS = 2
+# With more, their bands would hide the lines.
+_MOST_LINES_WITH_BANDS = 2
+
+NOTHING_IN_RANGE = "Nothing was measured in this range."
 
 
 @dataclass(frozen=True)
 class Line:
     label: str
-    role: str
+    pen: Pen
     # Ascending. A commit that was not measured is left out.
     positions: Sequence[int]
     values: Sequence[float]
@@ -71,12 +84,23 @@ def shown_positions(trend: Trend, width: int = DEFAULT_WIDTH) -> list[int]:
 
 
 def trend_figure(
-    trend: Trend, names: Mapping[int, str], width: int = DEFAULT_WIDTH, title: str = ""
+    trend: Trend,
+    names: Mapping[int, str],
+    width: int = DEFAULT_WIDTH,
+    title: str = "",
+    subtitle: str = "",
 ) -> Figure:
-    """`names` holds the short SHA at each of `shown_positions`."""
-    axes = new_axes(width, "commit, oldest first", _axis_label(trend))
+    """`names` holds the axis's label, a date over a short SHA, at each of `shown_positions`."""
+    axes = new_axes(width, "", _axis_label(trend))
+    captions = Captions(title, subtitle, trend.simulated)
+    _label_commits(axes, shown_positions(trend, width), names, width)
+    if not any(line.positions for line in trend.lines):
+        marks = _draw_marks(axes, trend, width)
+        say_instead_of_axes(axes, NOTHING_IN_RANGE)
+        return finish(axes, marks, captions)
     keys: Keys = [(_draw_line(axes, line, width), line.label) for line in trend.lines]
-    keys += _draw_noise(axes, trend) or _draw_spreads(axes, trend)
+    if len(trend.lines) <= _MOST_LINES_WITH_BANDS:
+        keys += _draw_noise(axes, trend) or _draw_spreads(axes, trend)
     keys += _draw_steps(axes, trend) + _draw_marks(axes, trend, width)
     if trend.is_overhead:
         axes.axhline(0, color=COLOURS["muted"], linewidth=1)
@@ -86,9 +110,8 @@ def trend_figure(
         axes.update_datalim([(0, trend.budget_pct)], updatex=False)
         keys.append((budget, f"budget, {trend.budget_pct:g}%"))
     axes.margins(y=0.16)
-    axes.autoscale_view()
-    _label_commits(axes, shown_positions(trend, width), names, width)
-    return finish(axes, keys, title, trend.simulated)
+    axes.autoscale_view(scalex=False)
+    return finish(axes, keys, captions)
 
 
 def _axis_label(trend: Trend) -> str:
@@ -114,7 +137,7 @@ def _spaced(marks: Sequence[Mark], width: int) -> list[Mark]:
 
 
 def _draw_line(axes: Axes, line: Line, width: int) -> Artist:
-    pen, kept = PENS[line.role], _kept(line, width)
+    pen, kept = line.pen, _kept(line, width)
     sparse = len(kept) <= _MOST_POINTS_WITH_MARKERS
     return axes.plot(
         [line.positions[index] for index in kept],
@@ -152,7 +175,7 @@ def _draw_spreads(axes: Axes, trend: Trend) -> Keys:
 
 
 def _band(axes: Axes, line: Line, xs: ArrayLike, lows: ArrayLike, highs: ArrayLike) -> Artist:
-    return axes.fill_between(xs, lows, highs, color=PENS[line.role].colour, alpha=0.14, linewidth=0)
+    return axes.fill_between(xs, lows, highs, color=line.pen.colour, alpha=0.14, linewidth=0)
 
 
 def _draw_steps(axes: Axes, trend: Trend) -> Keys:
@@ -188,7 +211,7 @@ def _label_commits(axes: Axes, shown: Sequence[int], names: Mapping[int, str], w
     if not shown:
         return
     span = max(1, shown[-1] - shown[0])
-    axes.set_xlim(shown[0] - span * 0.03, shown[-1] + span * 0.06)
+    axes.set_xlim(shown[0] - span * 0.03, shown[-1] + span * _HALF_A_LABEL_PX / (width - 100))
     gap = span * _PIXELS_PER_TICK / width
     ticks = [shown[-1]]
     for position in reversed(shown):

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from numpy.typing import NDArray
 
-from perfci.charts.style import COLOURS, PENS, finish, new_axes, tick_text
+from perfci.charts.style import COLOURS, PENS, Captions, finish, new_axes, tick_text
 from perfci.charts.thinning import extremes
 from perfci.metrics import Metric
 
@@ -35,7 +35,7 @@ def distribution_figure(
     samples_ms: Mapping[str, NDArray[np.float64]],
     labels: Mapping[str, str],
     width: int,
-    simulated: str = "",
+    captions: Captions,
 ) -> Figure:
     """By arm. NaN, which a failed request has, is left out."""
     axes = new_axes(width, f"{latency} in ms, left is better", "% at least this fast")
@@ -48,7 +48,7 @@ def distribution_figure(
     axes.set_yticks([0, 25, 50, 75, 100])
     axes.xaxis.set_major_locator(MaxNLocator(width // 80))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: tick_text(value)))
-    return finish(axes, keys, simulated=simulated)
+    return finish(axes, keys, captions)
 
 
 def gpus_figure(
@@ -56,7 +56,7 @@ def gpus_figure(
     gpu: NDArray[np.float64],
     util_pct: NDArray[np.float64],
     width: int,
-    simulated: str = "",
+    captions: Captions,
 ) -> Figure:
     """One reading at each index. NaN, which was not read, is left out."""
     axes = new_axes(width, "seconds into the measurement", "%, higher is better")
@@ -71,7 +71,7 @@ def gpus_figure(
         keys.append((line, f"GPU {index:.0f}"))
     axes.set_ylim(-2, 104)
     axes.set_yticks([0, 25, 50, 75, 100])
-    return finish(axes, keys, simulated=simulated)
+    return finish(axes, keys, captions)
 
 
 def sweep_figure(
@@ -79,7 +79,7 @@ def sweep_figure(
     loads: Mapping[str, Sequence[Load]],
     labels: Mapping[str, str],
     width: int,
-    simulated: str = "",
+    captions: Captions,
 ) -> Figure:
     """By arm, the lightest load first."""
     axes = new_axes(width, "output tokens/s, right is better", f"{metric.unit}, lower is better")
@@ -94,4 +94,4 @@ def sweep_figure(
         axes.annotate(each.label, (each.tokens_per_s, each.latency), color=COLOURS["ink"], **place)  # type: ignore[arg-type]
     axes.margins(0.12)
     axes.xaxis.set_major_locator(MaxNLocator(width // 80))
-    return finish(axes, keys, simulated=simulated)
+    return finish(axes, keys, captions)

@@ -36,7 +36,7 @@ def render_report(comparison: Comparison) -> str:
         comparison=comparison,
         diagnosis_css=Markup(DIAGNOSIS_CSS),
         diagnosis_html=lambda diagnosis: Markup(render_diagnosis(diagnosis)),
-        command_for=lambda plan: command_for(plan, comparison.suite_path),
+        command_for=command_for,
         shell_line=_shell_line,
         charts_of=_charts,
         downloads_of=_downloads,

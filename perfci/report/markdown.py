@@ -35,6 +35,10 @@ def verdict_blocks(summary: Summary) -> list[str]:
     return blocks
 
 
+def repeat_blocks(plan: Plan) -> list[str]:
+    return ["<details><summary>To repeat it</summary>", code_block(command_for(plan)), "</details>"]
+
+
 def scenario_report(plan: Plan, result: RunResult, diagnosis: Diagnosis | None = None) -> str:
     summary = summary_of(plan, result)
     blocks = [f"### {escape(plan.scenario.name)}", f"**{escape(summary.headline)}**"]
@@ -43,7 +47,7 @@ def scenario_report(plan: Plan, result: RunResult, diagnosis: Diagnosis | None =
         blocks += cause_blocks(diagnosis)
     if result.failure and result.failure.log_tail:
         blocks.append(code_block(result.failure.log_tail))
-    blocks += ["To repeat it:", code_block(command_for(plan))]
+    blocks += repeat_blocks(plan)
     return "\n\n".join(blocks) + "\n"
 
 

@@ -105,7 +105,8 @@ def finding_sentences(finding: Finding) -> list[str]:
 
 def finding_notes(finding: Finding) -> list[str]:
     """What the search found beyond the commit, and what it could not tell."""
-    return list(finding.notes)
+    package = package_sentence(finding.package, finding.package_before)
+    return [*([package] if package else []), *finding.notes]
 
 
 def _place_of(finding: Finding) -> str:

@@ -149,8 +149,12 @@ def listed(parts: Sequence[str]) -> str:
 
 
 def sentence(text: str) -> str:
+    return f"{capitalized(text)}."
+
+
+def capitalized(text: str) -> str:
     is_percentile = text[1:2].isdigit()
-    return f"{text if is_percentile else text[:1].upper() + text[1:]}."
+    return text if is_percentile else text[:1].upper() + text[1:]
 
 
 def _direction(metric: str, change_pct: float, words: Words | None = None) -> str:

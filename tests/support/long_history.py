@@ -22,7 +22,7 @@ from dashboard.models import (
 from dashboard.models.fields import as_json
 from dashboard.scheduling.queue import plan_for, queue_run
 from perfci.analysis.verdicts import verdict_of
-from perfci.metrics import METRICS
+from perfci.metrics import METRICS, STEP_GAP
 from perfci.suite.model import DEFAULT_WATCH
 from perfci.suite.reader import parse_suite
 from perfci.wire import results
@@ -172,6 +172,7 @@ def _series(run, branch):
             noise_pct=0.6 if role != "overhead" and metric in DEFAULT_WATCH else None,
         )
         for metric in METRICS
+        if metric != STEP_GAP
         for role in Series.Role.values
     )
 
@@ -198,10 +199,10 @@ def _alerts(project, worker, scenario, branch):
     profile = _queued(project, plan_for(project, scenario, "profile", **sides))
     profile.claim(worker)
     profile.finish(results.RunResult(state="done", diagnosis=Diagnosis(causes=(CAUSE,))))
-    ground = {"scenario": run.scenario, "fingerprint": run.fingerprint, "testbed": run.testbed}
+    scope = {"scenario": run.scenario, "fingerprint": run.fingerprint, "testbed": run.testbed}
     for bad in reversed(branch[:0:-20]):
         ends = {"good": branch[bad.position - 1], "bad": bad}
-        asked = {"kind": "regression", **ground, **ends}
+        asked = {"kind": "regression", **scope, **ends}
         project.investigations.create(**asked, state="dismissed", note="It did not repeat.")
         alert = project.alerts.create(
             kind="regression",
@@ -226,6 +227,8 @@ def pages_of(project):
     return {
         "overview": "/",
         "trends": home,
+        "trends, all": f"{home}?last=all",
+        "trends, by date": f"{home}?from={tip.committed_at - timedelta(days=5):%Y-%m-%d}",
         "runs": f"{home}runs/",
         "runs, failed": f"{home}runs/?state=failed",
         "runs, of a rare kind": f"{home}runs/?kind=profile",
@@ -248,5 +251,7 @@ def pages_of(project):
         "API investigations": f"{api}/investigations",
         "API series": f"{api}/series",
         "API points": f"/api/v1/series/{points.pk}/points",
+        "API moves": f"{api}/moves",
+        "API commit": f"{api}/commits/{tip.sha}",
         "API queue": "/api/v1/queue",
     }

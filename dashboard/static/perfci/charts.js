@@ -1,4 +1,6 @@
-// Fetches each chart at the width that it has, and adds hover, arrow keys and drag to zoom.
+// Fetches each chart at the width that it has, and adds a crosshair, arrow keys and zoom.
+
+import { fetchSignedIn } from "./session.js";
 
 // The server draws and caches these widths alone.
 const WIDTHS = [340, 440, 540, 720, 920, 1120];
@@ -28,8 +30,7 @@ async function draw(chart) {
   const url = new URL(chart.dataset.src, location.href);
   url.searchParams.set("width", width);
   try {
-    const response = await fetch(url, { redirect: "error" });
-    if (!response.ok) throw new Error(response.statusText);
+    const response = await fetchSignedIn(url);
     const svg = new DOMParser().parseFromString(await response.text(), "image/svg+xml").documentElement;
     if (chart.dataset.width !== width) return;
     const spots = [...svg.querySelectorAll(".spots a")];
@@ -48,10 +49,15 @@ async function draw(chart) {
 function listen(chart) {
   let dragFrom = null;
   let dragged = false;
+  // Where a range that the keyboard is choosing began.
+  let anchor = null;
   const spotOf = (event) => event.target.closest(".spots a");
 
   chart.addEventListener("focusin", (event) => show(chart, spotOf(event)));
-  chart.addEventListener("focusout", () => show(chart, null));
+  chart.addEventListener("focusout", (event) => {
+    if (!chart.contains(event.relatedTarget)) anchor = null;
+    show(chart, null);
+  });
   chart.addEventListener("dragstart", (event) => event.preventDefault());
   chart.addEventListener("click", (event) => dragged && event.preventDefault());
   chart.addEventListener("pointerdown", (event) => {
@@ -77,7 +83,14 @@ function listen(chart) {
   }
   chart.addEventListener("keydown", (event) => {
     const spot = spotOf(event);
-    if (event.key === "Escape") show(chart, null);
+    if (event.key === "Escape") {
+      anchor = null;
+      show(chart, null);
+    }
+    if (event.key === "Enter" && anchor?.isConnected && spot && anchor !== spot) {
+      event.preventDefault();
+      return zoom(chart, anchor, spot);
+    }
     const next = spot && {
       ArrowLeft: spot.previousElementSibling,
       ArrowRight: spot.nextElementSibling,
@@ -89,11 +102,23 @@ function listen(chart) {
     spot.setAttribute("tabindex", "-1");
     next.setAttribute("tabindex", "0");
     next.focus();
+    anchor = event.shiftKey ? (anchor?.isConnected ? anchor : spot) : null;
+    if (anchor) guide(chart, screenX(anchor), screenX(next)).classList.add("range");
   });
 }
 
 function screenX(spot) {
   return new DOMPoint(Number(spot.dataset.x), 0).matrixTransform(spot.getScreenCTM()).x;
+}
+
+// Long series are thinned, so another chart may have no spot of its own at this commit.
+function screenXAt(chart, position) {
+  const spots = [...chart.querySelectorAll(".spots a")];
+  const before = spots.findLast((each) => each.dataset.position <= position);
+  const after = spots.find((each) => each.dataset.position >= position);
+  if (!before || !after) return null;
+  const share = (position - before.dataset.position) / (after.dataset.position - before.dataset.position || 1);
+  return screenX(before) + share * (screenX(after) - screenX(before));
 }
 
 function nearest(chart, x) {
@@ -112,8 +137,12 @@ function zoom(chart, ...ends) {
 }
 
 function show(chart, spot) {
-  chart.querySelectorAll(".tip, .guide").forEach((each) => each.remove());
+  document.querySelectorAll(".chart :is(.tip, .guide)").forEach((each) => each.remove());
   if (!spot) return;
+  for (const other of document.querySelectorAll(".chart[data-zoom]")) {
+    const x = other === chart ? null : screenXAt(other, Number(spot.dataset.position));
+    if (x !== null) guide(other, x, x);
+  }
   const line = guide(chart, screenX(spot), screenX(spot));
   const tip = add(chart, "tip");
   tip.textContent = spot.getAttribute("aria-label");

@@ -1,8 +1,10 @@
 // Pages work without this. It keeps them live, copies text, and applies a choice at once.
 
 import { drawCharts } from "./charts.js";
+import { SignedOut, fetchSignedIn, keepFormsThroughSignIn } from "./session.js";
 
 const REFRESH_MS = 3000;
+const ANSWER_MS = 3000;
 
 // An element with data-live and an id is replaced whenever the server's copy of it changes.
 async function keepLive(shown = new Map()) {
@@ -15,15 +17,14 @@ async function keepLive(shown = new Map()) {
     try {
       if (!document.hidden) await refresh(parts, shown);
     } catch {
-      // The service is restarting; the next turn will tell.
+      // The service is restarting, or the session has ended. The next turn will tell.
     }
     keepLive(shown);
   }, REFRESH_MS);
 }
 
 async function refresh(parts, shown) {
-  const response = await fetch(location.href, { redirect: "error" });
-  if (!response.ok) return;
+  const response = await fetchSignedIn(location.href);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   for (const part of parts) {
     const fresh = page.getElementById(part.id);
@@ -53,10 +54,12 @@ function isInUse(part) {
 
 async function copy(button) {
   const source = button.dataset.copy;
-  const text = source.startsWith("#")
-    ? document.querySelector(source).textContent
-    : await (await fetch(source)).text();
-  const label = (button.dataset.label ??= button.textContent);
+  let text;
+  try {
+    text = source.startsWith("#") ? document.querySelector(source).textContent : await (await fetchSignedIn(source)).text();
+  } catch (error) {
+    return answer(button, error instanceof SignedOut ? "Not copied: signed out" : "Not copied: try again");
+  }
   try {
     await navigator.clipboard.writeText(text);
   } catch {
@@ -68,8 +71,13 @@ async function copy(button) {
     area.remove();
     button.focus();
   }
-  button.textContent = "Copied";
-  setTimeout(() => (button.textContent = label), 2000);
+  answer(button, "Copied");
+}
+
+function answer(button, words) {
+  const label = (button.dataset.label ??= button.textContent);
+  button.textContent = words;
+  setTimeout(() => (button.textContent = label), ANSWER_MS);
 }
 
 document.addEventListener("click", (event) => {
@@ -85,5 +93,12 @@ document.addEventListener("change", ({ target }) => {
   if (pointing && target.matches("form[data-at-once] select")) target.form.requestSubmit();
 });
 
+// Back brings a page's lists back as they were left, which is not what the page shows.
+// Forms that ask for a page have autocomplete="off" for a reload, and this for the browser's cache.
+addEventListener("pageshow", ({ persisted }) => {
+  if (persisted) document.querySelectorAll("form:not([method=post])").forEach((form) => form.reset());
+});
+
+keepFormsThroughSignIn();
 keepLive();
 drawCharts(document);

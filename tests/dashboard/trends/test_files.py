@@ -32,6 +32,7 @@ def test_a_point_names_its_commit_and_both_targets_and_opens_it(site):
 
     assert told == [
         f"{site.commits[0][:7]} Tune the batch",
+        f"{site.project.commits.get(position=0).committed_at:%Y-%m-%d %H:%M} UTC",
         "toy (subject): 22.00 ms",
         "plain (reference): 20.00 ms",
     ]
@@ -50,7 +51,7 @@ def test_no_figure_stays_in_memory_once_it_is_drawn(site):
 def test_a_failed_run_is_a_mark_and_never_a_number(site):
     site.measure(1, {"broken": True}, 1)
 
-    assert spots(site)[site.commits[1][:12]].splitlines()[1:] == ["failed run: at build"]
+    assert spots(site)[site.commits[1][:12]].splitlines()[2:] == ["failed run: at build"]
     assert site.commits[1] not in site.viewer.get(f"{CHART}.csv").text
 
 
@@ -127,9 +128,10 @@ def test_downloads_stand_alone_and_say_what_was_simulated(site):
     svg, png = (site.viewer.get(f"{CHART}.{kind}") for kind in ("svg", "png"))
 
     assert "Mean TTFT: toy, chat" in svg.text
+    assert site.project.series.first().testbed.name in svg.text
     assert "Simulated: a timer" in svg.text
     assert png.content.startswith(b"\x89PNG")
-    assert "toy-chat-ttft_mean_ms.png" in png["Content-Disposition"]
+    assert "toy-chat-ttft_mean_ms-simulated-1-cpus-no-gpu.png" in png["Content-Disposition"]
 
 
 def test_an_alert_has_a_picture_while_its_commit_is_on_the_branch(site):

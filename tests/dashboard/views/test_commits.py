@@ -1,6 +1,10 @@
+from urllib.parse import urlencode
+
 import pytest
 
+from dashboard.models import Project
 from dashboard.scheduling.queue import plan_for, queue_run
+from tests.support.scripted_worker import api_client
 from tests.support.webhooks import commit_on_pull
 
 COMPARE = "/projects/toy/compare/"
@@ -78,3 +82,36 @@ def test_tracking_a_strangers_commit_does_not_trust_it(site):
     site.maintainer.post("/projects/toy/track/", {"revisions": commit_on_pull(site.repository)})
 
     assert not site.project.runs.get().trusted
+
+
+def test_branches_and_tags_can_be_compared_before_and_after_a_run(site):
+    site.add(1, 1)
+    site.repository.git("tag", "-a", "-m", "Release", "v1.0", site.commits[0])
+    site.repository.git("checkout", "-q", "-b", "topic/faster")
+    site.repository.commit("Batch the outputs")
+    pair = {"base": "v1.0", "head": "topic/faster"}
+    url = f"{COMPARE}?{urlencode(pair)}"
+
+    assert "Batch the outputs" in site.read(url)
+    site.maintainer.post(COMPARE, pair)
+
+    run = site.project.runs.get()
+    assert f"compare {run.pk}" in site.read(url)
+    told = api_client().get("/api/v1/projects/toy/compare", pair).json()
+    assert [each["id"] for each in told["runs"]] == [run.pk]
+
+
+@pytest.mark.parametrize("head", ["nope", "WORKTREE", "--all", ":/change", "main^{/change}"])
+def test_what_names_no_revision_is_not_found(site, head):
+    site.add(1)
+
+    assert site.viewer.get(COMPARE, {"base": "main", "head": head}).status_code == 404
+
+
+def test_a_visitor_makes_the_service_fetch_nothing(site):
+    site.add(1)
+    Project.objects.update(public=True)
+    site.repository.git("branch", "new")
+
+    assert site.visitor.get(COMPARE, {"base": "main", "head": "new"}).status_code == 404
+    assert not site.project.mirror.has("new")

@@ -80,7 +80,7 @@ def test_what_retention_removed_is_said_to_be_removed(site):
     long_ago = timezone.now() - timedelta(days=365)
     Run.objects.update(kind="profile", state="done", ended_at=long_ago, diagnosis_json=diagnosis)
     pages = (run.get_absolute_url(), trial)
-    assert not any("retention" in site.read(url) for url in pages)
+    assert not any("by retention" in site.read(url) for url in pages)
 
     prune()
 
@@ -119,7 +119,7 @@ def test_a_comparison_gives_its_verdict_intervals_diagnosis_and_command(site):
     for text in (page, report):
         assert "Regressed: " in text
         assert "% slower" in text
-        assert f"perfci compare perfci.toml --base {site.commits[0]} --head" in text
+        assert f"perfci compare /dev/stdin --base {site.commits[0]} --head" in text
         assert "step takes longer." in text
     assert f"The overhead after the change, at {site.commits[1][:7]}: mean TTFT" in report
 

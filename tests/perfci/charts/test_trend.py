@@ -7,6 +7,7 @@ import pytest
 from matplotlib.image import imread
 
 from perfci.charts.render import Spot, to_png, to_svg
+from perfci.charts.style import PENS
 from perfci.charts.trend import Line, Mark, Trend, shown_positions, trend_figure
 from perfci.metrics import METRICS
 
@@ -23,7 +24,7 @@ def texts(root):
 
 
 def line(label="llumnix", values=(20, 21, 22), **more):
-    return Line(label, "subject", range(len(values)), values, **more)
+    return Line(label, PENS["subject"], range(len(values)), values, **more)
 
 
 @pytest.mark.parametrize(
@@ -89,9 +90,13 @@ def test_a_long_series_shows_its_spike_and_both_sides_of_its_step():
     assert len(shown) < 150
 
 
-@pytest.mark.parametrize("values", [(), (0,), (5, 5)])
+@pytest.mark.parametrize("values", [(0,), (5, 5)])
 def test_hardly_any_points_still_make_a_chart(values):
     assert "llumnix" in texts(drawn(Trend(TPOT, [line(values=values, noise_pct=1)])))
+
+
+def test_a_range_with_no_points_says_so_and_draws_no_scale():
+    assert texts(drawn(Trend(TPOT, [line(values=())]))) == ["Nothing was measured in this range."]
 
 
 def test_threads_draw_what_one_would():
