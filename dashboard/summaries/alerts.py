@@ -6,6 +6,7 @@ from statistics import median
 from django.db.models import Count, F, Q, QuerySet
 
 from dashboard.models import Alert, Project, Run
+from perfci.wire.diagnosis import Cause, Diagnosis
 from perfci.wording.findings import what_happened, with_place
 
 ALERTS_TIMED = 100
@@ -59,6 +60,11 @@ def confirming_runs(alert: Alert) -> list[Run]:
     runs = alert.confirming_runs.select_related("project", "commit", "base", "testbed")
     first = [alert.run] if alert.run else []
     return [run for run in dict.fromkeys([*first, *runs.order_by("id")]) if run.verdict_json]
+
+
+def first_cause_label(alert: Alert) -> str:
+    """Such as "Cause". Only for an alert that has one."""
+    return Diagnosis(causes=(Cause.model_validate(alert.causes_json[0]),)).label_of(0)
 
 
 def place_of(alert: Alert) -> str:

@@ -1,6 +1,6 @@
 """A run or an alert as a report to paste into an issue."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from django.conf import settings
 
@@ -9,7 +9,7 @@ from dashboard.models import Alert, Commit, Run
 from dashboard.summaries.alerts import confirming_runs, place_of
 from dashboard.summaries.runs import RunDetails, shell_line
 from perfci.report.markdown import code_block, escape, repeat_blocks, verdict_blocks
-from perfci.wire.diagnosis import Cause
+from perfci.wire.diagnosis import Diagnosis
 from perfci.wording.findings import package_sentence
 from perfci.wording.sentences import simulated_sentence
 
@@ -19,7 +19,7 @@ def run_markdown(run: Run) -> str:
     profile = details.profile
     diagnosis = profile.diagnosis if profile else None
     opening = [f"## {escape(details.headline)}", settings.PUBLIC_URL + run.get_absolute_url()]
-    causes = _causes(diagnosis.causes) if diagnosis else ()
+    causes = _causes(diagnosis) if diagnosis else ()
     return _joined([*opening, *_verdict(details), *causes, *_what_ran(details)])
 
 
@@ -30,7 +30,7 @@ def alert_markdown(alert: Alert) -> str:
         blocks += [f"### {escape(details.run.scenario)}", *_verdict(details)]
     blocks.append(escape(package_sentence(alert.package, alert.package_before)))
     blocks += map(escape, alert.finding.notes if alert.finding else ())
-    blocks += _causes(alert.causes)
+    blocks += _causes(Diagnosis(causes=tuple(alert.causes)))
     blocks += _what_ran(confirmed[0]) if confirmed else [_commit("Commit", alert.bad)]
     return _joined(blocks)
 
@@ -71,9 +71,9 @@ def _what_ran(details: RunDetails) -> Iterator[str]:
         yield "</details>"
 
 
-def _causes(causes: Sequence[Cause]) -> Iterator[str]:
-    for rank, cause in enumerate(causes):
-        yield f"### {'Also' if rank else 'Likeliest cause'}: {escape(cause.headline)}"
+def _causes(diagnosis: Diagnosis) -> Iterator[str]:
+    for rank, cause in enumerate(diagnosis.causes):
+        yield f"### {diagnosis.label_of(rank)}: {escape(cause.headline)}"
         yield escape(cause.summary)
         yield "\n".join(f"- {escape(each)}" for each in cause.evidence)
         yield escape(cause.advice)

@@ -121,7 +121,9 @@ def result_phrase(run: Run) -> str:
         overhead = overhead_phrase(metric, overhead_pct, scenario.reference, values=values)
         return f"{metric_label(metric)} {overhead}"
     if diagnosis := run.diagnosis:
-        return diagnosis.causes[0].headline if diagnosis.causes else "no cause was found"
+        if diagnosis.causes:
+            return f"{diagnosis.label_of(0).lower()}: {diagnosis.causes[0].headline}"
+        return "no cause was found" if diagnosis.slower else "no difference was found"
     return f"cancelled: {run.cancel_reason}" if run.cancel_reason else run.state
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from django import template
 
 from dashboard.models import Investigation, Project, Series
-from dashboard.summaries.alerts import place_of, simulated_of
+from dashboard.summaries.alerts import first_cause_label, place_of, simulated_of
 from dashboard.summaries.commits import measurement_of
 from dashboard.summaries.latest import Latest
 from dashboard.summaries.names import natural_key
@@ -16,7 +16,15 @@ register = template.Library()
 
 _UNITS_S = {"days": 86400, "h": 3600, "min": 60}
 
-for _function in (metric_label, place_of, result_phrase, shell_line, simulated_of, status_of):
+for _function in (
+    first_cause_label,
+    metric_label,
+    place_of,
+    result_phrase,
+    shell_line,
+    simulated_of,
+    status_of,
+):
     register.filter(_function)
 
 

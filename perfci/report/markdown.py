@@ -53,7 +53,7 @@ def scenario_report(plan: Plan, result: RunResult, diagnosis: Diagnosis | None =
 
 def cause_blocks(diagnosis: Diagnosis) -> list[str]:
     causes = [
-        f"**{'Also' if rank else 'Likeliest cause'}:** {escape(f'{cause.summary} {cause.advice}')}"
+        f"**{diagnosis.label_of(rank)}:** {escape(f'{cause.summary} {cause.advice}')}"
         for rank, cause in enumerate(diagnosis.causes)
     ]
     return [*(causes or ["No known cause fits the profiles."]), *map(escape, diagnosis.notes)]

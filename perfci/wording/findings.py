@@ -94,12 +94,11 @@ def finding_sentences(finding: Finding) -> list[str]:
         *(f"  {row.line}" for row in verdict_rows(plan, verdict)),
         *verdict_sentences(plan, verdict),
         simulated_sentence(plan),
-        *(
-            f"{'Also' if rank else 'Likeliest cause'}: {cause.summary}"
-            for rank, cause in enumerate(finding.causes)
-        ),
-        *(finding.diagnosis.notes if finding.diagnosis else ()),
     ]
+    if diagnosis := finding.diagnosis:
+        for rank, cause in enumerate(diagnosis.causes):
+            lines.append(f"{diagnosis.label_of(rank)}: {cause.summary}")
+        lines += diagnosis.notes
     return [line for line in lines if line]
 
 

@@ -4,6 +4,7 @@ The demo's trials are simulated here, so that a busy machine cannot cost the tes
 queue, the investigation, the web server and the pages are the real ones.
 """
 
+import re
 import shutil
 import subprocess
 import sys
@@ -53,13 +54,17 @@ def visit(browser, service, path, **options):
         page.on("pageerror", faults.append)
         page.on("request", lambda sent: sent.url.startswith(service.url) or faults.append(sent.url))
         page.goto(path)
-        check(page)
-        page.get_by_label("Name").fill("maintainer")
-        page.get_by_label("Password").fill(PASSWORD)
-        page.keyboard.press("Enter")
+        sign_in(page)
         page.wait_for_url(service.url + path)
         yield page
-    assert faults == []
+    # Chromium logs every refusal, and some tests ask for one.
+    assert [each for each in faults if not re.search("status of 40[039]", str(each))] == []
+
+
+def sign_in(page):
+    page.get_by_label("Name").fill("maintainer")
+    page.get_by_label("Password").fill(PASSWORD)
+    page.keyboard.press("Enter")
 
 
 def check(page):
@@ -75,7 +80,7 @@ def test_a_maintainer_signs_in_and_triages_the_demos_alert(browser, service):
     [alert] = service.items("projects/demo/alerts")
     with visit(browser, service, "/projects/demo/") as page:
         check(page)
-        expect(page.locator(".simulated")).to_contain_text("the device step is a timer")
+        expect(page.locator(".notice.simulated")).to_be_visible()
         page.get_by_role("link", name=f"Regressed at {alert['culprit'][:7]}").click()
         check(page)
 
@@ -102,6 +107,7 @@ def test_a_chart_answers_the_pointer_and_the_keyboard(browser, service):
         expect(tip).to_contain_text(shas[-2][:7])
         spots.nth(1).hover()
         expect(tip).to_contain_text(shas[1][:7])
+        expect(page.locator(".chart .guide")).to_have_count(page.locator(".chart").count())
 
         page.mouse.down()
         spots.nth(3).hover()
@@ -110,13 +116,86 @@ def test_a_chart_answers_the_pointer_and_the_keyboard(browser, service):
         expect(spots).to_have_count(3)
 
         with page.expect_download() as download:
-            page.get_by_role("link", name="CSV of Median TPOT").click()
+            page.get_by_role("link", name="CSV of").first.click()
         rows = download.value.path().read_text().splitlines()[1:]
         assert {row.partition(",")[0] for row in rows} == set(shas[1:4])
 
         spots.last.click()
         page.wait_for_url(f"**/commits/{shas[3][:12]}/")
         check(page)
+
+
+def test_the_keyboard_zooms_and_a_chart_can_be_enlarged(browser, service):
+    with visit(browser, service, "/projects/demo/?last=4") as page:
+        chart = page.locator(".chart").first
+        spots = chart.locator(".spots a")
+        expect(spots).to_have_count(4)
+
+        spots.last.focus()
+        page.keyboard.press("Shift+ArrowLeft")
+        page.keyboard.press("Enter")
+        expect(spots).to_have_count(2)
+        page.get_by_role("link", name="Zoom out").click()
+        expect(spots).to_have_count(4)
+
+        width = chart.bounding_box()["width"]
+        page.get_by_role("link", name="Enlarge").first.click()
+        expect(page.get_by_role("link", name="Shrink")).to_be_visible()
+        assert chart.bounding_box()["width"] > 1.9 * width
+
+
+def test_after_back_the_lists_name_what_the_charts_show(browser, service):
+    with visit(browser, service, "/projects/demo/") as page:
+        metric, title = page.get_by_label("Metric"), page.locator("section:has(.chart) h2").first
+        first_metric, first_title = metric.input_value(), title.inner_text()
+        metric.select_option("ttft_p90_ms")
+        page.get_by_role("button", name="Show").click()
+        expect(title).to_have_text("p90 TTFT")
+
+        page.go_back()
+
+        expect(title).to_have_text(first_title)
+        expect(metric).to_have_value(first_metric)
+
+
+def test_two_people_triage_at_once_and_neither_loses_anything(browser, service):
+    issue = "https://example.org/issues/7"
+    with visit(browser, service, "/alerts/1/") as one, visit(browser, service, "/alerts/1/") as two:
+        one.get_by_label("Link to an issue").fill(issue)
+        one.get_by_role("button", name="Save").click()
+        expect(one.get_by_role("link", name=issue)).to_be_visible()
+
+        two.get_by_label("Note").fill("Seen from the other desk.")
+        two.get_by_role("button", name="Save").click()
+
+        expect(two.get_by_text("Seen from the other desk.")).to_be_visible()
+        expect(two.get_by_role("link", name=issue)).to_be_visible()
+
+        two.get_by_label("Link to an issue").fill("")
+        two.get_by_role("button", name="Save").click()
+        expect(two.get_by_role("link", name=issue)).to_have_count(0)
+
+
+def test_an_ended_session_is_said_and_the_note_outlives_it(browser, service):
+    note = "Written just before the session ended."
+    with visit(browser, service, "/alerts/1/") as page:
+        page.evaluate("navigator.clipboard.writeText('as it was')")
+        page.get_by_label("Note").fill(note)
+        page.context.clear_cookies(name="sessionid")
+
+        page.get_by_role("button", name="Copy as Markdown").click()
+        expect(page.get_by_role("alert")).to_contain_text("Your session has ended")
+        assert page.evaluate("navigator.clipboard.readText()") == "as it was"
+
+        page.get_by_role("button", name="Save").click()
+        expect(page.get_by_label("Your note")).to_have_value(note)
+        check(page)
+        page.get_by_role("link", name="Sign in again").click()
+        check(page)
+        sign_in(page)
+        expect(page.get_by_label("Note")).to_have_value(note)
+        page.get_by_role("button", name="Save").click()
+        expect(page.get_by_role("listitem").filter(has_text=note)).to_be_visible()
 
 
 def test_a_runs_page_follows_it_without_a_reload(browser, service):
@@ -146,6 +225,8 @@ def test_every_page_is_accessible(browser, service, look):
             *tabs,
             *others,
             f"/runs/{compared['id']}/",
+            f"/projects/demo/commits/{compared['commit']}/",
+            f"/projects/demo/compare/?base={compared['base']}&head={compared['commit']}",
             "/runs/1/trials/1/",
             "/api/v1/docs",
         ]:

@@ -8,7 +8,7 @@ from django.db import transaction
 from django.urls import URLResolver, get_resolver
 
 from dashboard.actions.projects import save_project
-from dashboard.models import Outbox, Token, Trial, User, Worker
+from dashboard.models import Outbox, Run, Token, Trial, User, Worker
 from dashboard.notify.recipients import unsubscribe_url
 from dashboard.scheduling.tracking import track
 from perfci.wire.results import Failure, RunResult
@@ -58,6 +58,9 @@ class Stocked(Site):
         self.failed = self._claim_a_new_commit()
         failure = Failure(stage="build", reason="syntax error")
         self.worker.put(self.failed, "result", RunResult(state="failed", failure=failure))
+        log = Run.objects.get(pk=self.failed.run).failure_log_path(1)
+        log.parent.mkdir(parents=True, exist_ok=True)
+        log.write_text("a line\n")
         self.held = self._claim_a_new_commit()
         Token.issue("spare", "read")
         User.objects.create_user("spare", password=PASSWORD)
@@ -71,20 +74,25 @@ class Stocked(Site):
 
     def values_for(self, route):
         """What its parameters must be for it to find something."""
-        run = self.held.run if re.search("/cancel|/attempts/", route) else self.done.pk
+        runs = {
+            "/cancel|/attempts/": self.held.run,
+            "/retry|/failure": self.failed.run,
+            "/diagnose": self.alert.run_id,
+        }
+        run = next((pk for words, pk in runs.items() if re.search(words, route)), self.done.pk)
         ids = {
             "alerts": self.alert.pk,
             "investigations": self.alert.investigations.first().pk,
             "outbox": self._message.pk,
             "people": User.objects.get(username="spare").pk,
-            "runs": self.failed.run if "/retry" in route else run,
+            "runs": run,
             "series": self.project.series.first().pk,
             "tokens": Token.objects.get(name="spare").pk,
             "trials": self.trial.pk,
             "workers": Worker.objects.earliest("pk").pk,
             "projects": NAME,
             "charts": "tpot",
-            "commits": self.commits[0],
+            "commits": self.commits[1],
             "unsubscribe": unsubscribe_url(self.project, "a@example.org").split("/")[-2],
         }
         ids["users"] = ids["people"]

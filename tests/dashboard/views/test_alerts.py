@@ -17,7 +17,7 @@ def test_it_says_the_commit_the_change_and_the_cause(site, alert):
 
     assert f"Regressed at {site.commits[1][:7]}: " in page
     assert "Fix <b>*this*</b> for @someone" in page
-    assert f"Likeliest cause {CAUSE.summary}" in page
+    assert f"Cause {CAUSE.summary}" in page
 
 
 def test_its_report_is_complete_and_a_commits_title_stays_text(site, alert):
