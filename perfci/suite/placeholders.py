@@ -4,7 +4,10 @@ import re
 import shlex
 from collections.abc import Mapping
 
-PLACEHOLDERS = ("python", "host", "port", "model", "engine_args", "gpus", "commit", "checkout")
+PLACEHOLDERS = (
+    *("python", "model", "engine_args", "commit", "checkout"),
+    *("host", "port", "gpus", "temp"),
+)
 # Of a target that `fronts` another: the URLs of that one's instances.
 UPSTREAM_PLACEHOLDERS = ("upstreams", "upstreams_csv")
 # The name by which it finds their hosts and ports, as in {upstream.port}.

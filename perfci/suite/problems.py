@@ -38,6 +38,8 @@ def problem_of(error: ErrorDetails, where: str) -> SuiteProblem:
         return SuiteProblem(where, f'the key "{key}" is required; add it')
     where = f"{where}.{key}" if key else where
     given = f"{error['input']!r:.80}"
+    if key == "rounds":
+        return SuiteProblem(where, f'must be a whole number from 1 to 200, or "auto", not {given}')
     if error["type"] == "value_error":
         return SuiteProblem(where, str(error["ctx"]["error"]))
     if error["type"] == "literal_error":

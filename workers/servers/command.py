@@ -61,7 +61,7 @@ def _companion(
     setting: Setting, companion: Companion, slot: Slot, peers: dict[str, str]
 ) -> Process:
     address, port = slot.host.address, slot.host.free_port()
-    values = slot.values(port) | peers
+    values = slot.values(port) | peers | {"temp": str(setting.temp)}
     readiness: Readiness | None = None
     if companion.ready:
         readiness = HttpAnswer(address, port, companion.ready)
@@ -82,7 +82,7 @@ def _companion(
 
 def _server(setting: Setting, slot: Slot, peers: dict[str, str], in_front: bool) -> Process:
     target, port = setting.target, slot.host.free_port()
-    values = slot.values(port) | peers
+    values = slot.values(port) | peers | {"temp": str(setting.temp)}
     # Any other server might take a request for its metrics for load.
     is_engine = any(name in str(target.command) for name in ("vllm", "sglang"))
     also = () if target.ready else _NO_SUCH_ROUTE

@@ -16,6 +16,17 @@ _MARKS = {
     "llumnix-gateway": "cmd/gateway/main.go python/llumnix",
     "vllm": "vllm/engine/arg_utils.py",
 }
+_SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# The simulated scenario's subject, reference and model. The gateway reads a model's folder.
+_SIMULATED = {
+    "llumnix": ("llumnix", "vllm", _SMALL_MODEL),
+    "llumnix-gateway": ("llumnix-simulated", None, "/models/Qwen2-7B"),
+    "vllm": ("vllm", None, _SMALL_MODEL),
+    "command": ("server", None, _SMALL_MODEL),
+}
+_ONLY_FOR_ENGINES = (
+    "# EDIT: uncomment this if your server runs vLLM, fronts it or uses perfci_device.Device.\n"
+)
 _INSTALLS = {"pyproject.toml": ".", "setup.py": ".", "requirements.txt": "-r requirements.txt"}
 _GITHUB = re.compile(r"(?:^|[/@])github\.com(?::[0-9]+/|[:/])([\w.-]+/[\w.-]+?)(?:\.git)?/*$", re.A)
 
@@ -36,16 +47,14 @@ def write_starter(folder: Path) -> Starter:
     name = _name(url or root.name)
     github = _GITHUB.search(url)
     install = next((each for file, each in _INSTALLS.items() if (root / file).is_file()), None)
-    template = "\n".join(
-        Path(__file__).with_name(f"{part}.toml").read_text() for part in ("project", kind)
-    )
-    text = Template(template).substitute(
+    text = Template(f"{_template('project')}\n{_template(kind)}\n").substitute(
         name=_quoted(name),
         repo=_quoted(url or "."),
         branch=_quoted(_branch(root, remote)),
         github=f"github = {_quoted(github[1])}" if github else '# github = "your-org/repository"',
         install=f"install = [{_quoted(install)}]" if install else '# install = ["."]',
     )
+    text += _simulated_scenario(kind)
     parse_suite(text, f"the suite for {root}", root)
     try:
         with path.open("x", encoding="utf-8") as file:
@@ -55,6 +64,22 @@ def write_starter(folder: Path) -> Starter:
     except OSError as error:
         raise BadInput(f"cannot write {path}: {error.strerror}. Use a clone of yours.") from error
     return Starter(path, name, kind)
+
+
+def _template(name: str) -> str:
+    return Path(__file__).with_name(f"{name}.toml").read_text(encoding="utf-8")
+
+
+def _simulated_scenario(kind: str) -> str:
+    subject, reference, model = _SIMULATED[kind]
+    targets = f"subject = {_quoted(subject)}"
+    if reference:
+        targets += f"\nreference = {_quoted(reference)}"
+    text = Template(_template("simulated")).substitute(targets=targets, model=_quoted(model))
+    if kind != "command":
+        return text
+    # Nothing says that this server has an engine which the device can drive.
+    return _ONLY_FOR_ENGINES + re.sub(r"^(?=[^#\n])", "# ", text, flags=re.MULTILINE)
 
 
 def _root_of(folder: Path) -> Path:

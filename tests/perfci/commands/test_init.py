@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -16,7 +17,12 @@ def started(repository):
     ("files", "kind", "install", "reference"),
     [
         ("llumnix/entrypoints/vllm/api_server.py setup.py", "llumnix", ".[vllm]", "vllm"),
-        ("cmd/gateway/main.go python/llumnix/setup.py", "command", "vllm==0.18.0", "vllm"),
+        (
+            "cmd/gateway/main.go python/llumnix/setup.py",
+            "command",
+            "-r python/discovery/requirements.txt",
+            "vllm",
+        ),
         ("vllm/engine/arg_utils.py setup.py", "vllm", ".", None),
         ("cmd/gateway/main.go pyproject.toml", "command", ".", None),
         ("requirements.txt", "command", "-r requirements.txt", None),
@@ -26,10 +32,35 @@ def started(repository):
 def test_it_knows_a_repository_by_its_files(repository, files, kind, install, reference):
     repository.commit(files=dict.fromkeys(files.split(), ""))
     suite = started(repository)
-    [scenario] = suite.scenarios.values()
+    scenario = suite.scenarios["chat"]
     subject = suite.targets[scenario.subject]
     assert (subject.kind, scenario.reference) == (kind, reference)
     assert next(iter(subject.install), None) == install
+    assert (scenario.rounds, suite.project.drafts) == ("auto", False)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        "llumnix/entrypoints/vllm/api_server.py",
+        "cmd/gateway/main.go python/llumnix/setup.py",
+        "vllm/engine/arg_utils.py",
+    ],
+)
+def test_pull_requests_of_an_engine_are_checked_with_no_gpu(repository, files):
+    repository.commit(files=dict.fromkeys(files.split(), ""))
+    suite = started(repository)
+    [for_pulls] = [each for each in suite.scenarios.values() if "pull_request" in each.on]
+    assert (for_pulls.device, for_pulls.gpus_per_instance) == ("simulated", 0)
+    assert suite.stand_in_for(suite.scenarios["chat"]) == for_pulls
+
+
+def test_an_unknown_servers_simulated_scenario_works_once_uncommented(repository):
+    path = write_starter(repository.path).path
+    before, title, rest = path.read_text().partition("# [scenarios.chat-simulated]")
+    lines = (re.sub(r"^# (?=[a-z\[])", "", line) for line in (title + rest).splitlines())
+    path.write_text(before + "\n".join(lines))
+    assert read_suite(path).scenarios["chat-simulated"].device == "simulated"
 
 
 @pytest.mark.parametrize(
