@@ -56,7 +56,6 @@ class ScenarioResult:
 
 @dataclass(frozen=True)
 class Comparison:
-    suite_path: str
     scenarios: tuple[ScenarioResult, ...]
 
     @property

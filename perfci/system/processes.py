@@ -105,6 +105,14 @@ class ProcessTree:
     def pids(self) -> set[int]:
         return {process.pid for process in _descendants(self.pid)}
 
+    def cpu_s(self) -> float:
+        """CPU time so far of every process in the tree, living or collected."""
+        total_s = 0.0
+        for process in _descendants(self.pid):
+            with contextlib.suppress(psutil.Error):
+                total_s += sum(process.cpu_times()[:4])
+        return total_s
+
     def ask_to_stop(self, grace_s: float | None = None) -> None:
         """`grace_s` replaces the time that was allowed between SIGTERM and SIGKILL."""
         if not self._lifeline.closed:

@@ -10,7 +10,6 @@ from perfci.diagnose.text import diagnosis_lines
 from perfci.report.comparison import EXIT_STATUS, Comparison, ScenarioResult
 from perfci.report.markdown import scenario_report
 from perfci.report.summary import summary_of
-from workers.standalone.runner import FAILURE_LOG_NAME
 
 
 def present(
@@ -39,10 +38,8 @@ def _print_scenario(found: ScenarioResult, *, to_stderr: bool) -> None:
     lines = []
     if failure and failure.log_tail:
         lines += ["The log ends:", *quoted_lines(failure.log_tail)]
-    if failure and (log := found.files / FAILURE_LOG_NAME).exists():
-        lines.append(f"The whole log: {log}")
     if found.diagnosis:
         lines += ["", *diagnosis_lines(found.diagnosis), f"Profiles: {found.profile_files}"]
-    if found.result.trials:
+    if found.result.trials or (failure and failure.log_tail):
         lines.append(f"Logs, samples and commands: {found.files}")
     print_lines(lines, to_stderr=to_stderr)

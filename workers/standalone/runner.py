@@ -21,6 +21,7 @@ from workers.environments.pythons import existing_python
 from workers.failures import StageFailed
 from workers.load.datasets import read_rows
 from workers.placement.choice import placement_for
+from workers.probes.gpus import find_gpus
 from workers.runner.rounds import run_rounds
 from workers.standalone.outages import OutageRetries
 
@@ -30,7 +31,13 @@ FAILURE_LOG_NAME = "failure.log"
 
 class Standalone:
     def __init__(
-        self, path: Path, names: Sequence[str], gpus: str | None, ray_address: str | None = None
+        self,
+        path: Path,
+        names: Sequence[str],
+        gpus: str | None,
+        ray_address: str | None = None,
+        *,
+        only_prepares: bool = False,
     ) -> None:
         self.path, self.suite = path, read_suite(path)
         for name in names:
@@ -40,8 +47,25 @@ class Standalone:
             self.suite.scenarios[name] for name in dict.fromkeys(names or self.suite.scenarios)
         ]
         self.placement = placement_for(gpus, ray_address)
+        if not names:
+            self._leave_out_for_stand_ins(
+                len(find_gpus() if only_prepares else self.placement.gpus)
+            )
         for scenario in self.scenarios:
             self._check_what_it_names(scenario)
+
+    def _leave_out_for_stand_ins(self, gpus_offered: int) -> None:
+        """So that a suite with both kinds of scenario runs as it is on a host without the GPUs."""
+        for scenario in list(self.scenarios):
+            each = 1 if scenario.gpus_per_instance is None else scenario.gpus_per_instance
+            needed, stand_in = scenario.instances * each, self.suite.stand_in_for(scenario)
+            if stand_in and needed > gpus_offered:
+                self.scenarios.remove(scenario)
+                print(
+                    f"{scenario.name}: left out, since this host has {gpus_offered} of the GPUs "
+                    f"that it needs ({needed}); {stand_in.name} stands in for it",
+                    file=sys.stderr,
+                )
 
     def _check_what_it_names(self, scenario: Scenario) -> None:
         """Here these are bad input; in a run they would fail a commit, after its build."""
@@ -141,6 +165,9 @@ class Standalone:
                 break
             if not outage.wait_to_retry(result.failure.reason):
                 break
+        if result.failure and (kept / FAILURE_LOG_NAME).exists():
+            said = f"failed; the whole log is {kept / FAILURE_LOG_NAME}"
+            print(f"{plan.scenario.name}: {said}", file=sys.stderr)
         (kept / "plan.json").write_text(plan.model_dump_json(indent=2))
         (kept / "result.json").write_text(result.model_dump_json(indent=2))
         return result, kept
@@ -154,7 +181,7 @@ class Standalone:
                 profile, files = self.run(plan.model_copy(update=as_profile))
                 found = replace(found, profile=profile, profile_files=files)
             results.append(found)
-        return Comparison(str(self.path), tuple(results))
+        return Comparison(tuple(results))
 
 
 def show_progress(plan: Plan, progress: Progress) -> None:
