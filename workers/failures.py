@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from perfci.errors import BadInput, PerfciError
-from perfci.system.git import without_credentials
+from perfci.system.git import RemoteError, without_credentials
 from perfci.wire.masking import Secrets
-from perfci.wire.results import ArmName, Failure, Stage
+from perfci.wire.results import ArmName, Failure, Outage, Stage
 
-TAIL_BYTES = 6000
+TAIL_CHARACTERS = 6000
 TAIL_LINES = 40
 MAX_LOG_BYTES = 4 * 2**20
 # Dropped at each side of a cut, where half a secret would not be known for one.
@@ -19,15 +19,44 @@ CUT_MARGIN_BYTES = 4096
 _FAULTS_OF_THE_HOST = ("placement", "worker")
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|\0")
 _ERROR_LINE = re.compile(r"\b\w*(Error|Exception): |\b(error|cause): ")
+# vLLM's front end fails with one of these, long after another process has printed why.
+_POINTER_TO_CAUSE = re.compile(r"(Error|Exception): .*(root cause|Engine process failed to start)")
+# As in "(EngineCore pid=7) ERROR 01-02 03:04:05 [core.py:9] ".
+_VLLM_PREFIX = re.compile(r"^(\([^()]* pid=\d+\) )?(ERROR [\d: -]+\[?[\w./-]+:\d+\] )?")
+_NOT_FATAL = re.compile(r"(DEBUG|INFO|WARNING) ")
+# Kept of a log's last lines, where its tail is that of an earlier root cause.
+_LINES_AFTER_CAUSE = 5
 
 
 class StageFailed(PerfciError):
-    def __init__(self, stage: Stage, reason: str, log: Path | None = None) -> None:
+    def __init__(
+        self,
+        stage: Stage,
+        reason: str,
+        log: Path | None = None,
+        *,
+        outage: Outage | None = None,
+        timed_out: bool = False,
+        not_published: bool = False,
+    ) -> None:
+        """`log` is masked and clipped already."""
         super().__init__(reason)
-        self.failure = Failure(stage=stage, reason=reason, log_tail=log_tail(log) if log else "")
+        self.log = log.read_bytes() if log else b""
+        self.failure = Failure(
+            stage=stage,
+            reason=reason,
+            log_tail=_tail(_lines(self.log)),
+            outage=outage,
+            timed_out=timed_out,
+            not_published=not_published,
+        )
 
     def __reduce__(self) -> tuple[object, ...]:
-        return StageFailed, (self.failure.stage, self.failure.reason), {"failure": self.failure}
+        return StageFailed, (self.failure.stage, self.failure.reason), self.__dict__
+
+    def amend(self, **fields: object) -> None:
+        self.failure = self.failure.model_copy(update=fields)
+        self.args = (self.failure.reason,)
 
 
 @contextmanager
@@ -35,8 +64,8 @@ def blamed_on(arm: ArmName) -> Iterator[None]:
     try:
         yield
     except StageFailed as error:
-        if error.failure.stage not in _FAULTS_OF_THE_HOST:
-            error.failure = error.failure.model_copy(update={"arm": arm})
+        if error.failure.stage not in _FAULTS_OF_THE_HOST and not error.failure.outage:
+            error.amend(arm=arm)
         raise
 
 
@@ -46,20 +75,49 @@ def during(stage: Stage) -> Iterator[None]:
     try:
         yield
     except BadInput as error:
-        raise StageFailed(stage, str(error)) from error
-
-
-def log_tail(log: Path) -> str:
-    with log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - TAIL_BYTES))
-        text = _TERMINAL_CODE.sub("", file.read(TAIL_BYTES).decode(errors="replace"))
-    return without_credentials("\n".join(text.splitlines()[-TAIL_LINES:]))
+        outage: Outage | None = "remote" if isinstance(error, RemoteError) else None
+        raise StageFailed(stage, str(error), outage=outage) from error
 
 
 def last_error(log: Path) -> str:
-    """The last line that reads like an error, as the end of a sentence; or nothing."""
-    lines = [line.strip() for line in log_tail(log).splitlines() if _ERROR_LINE.search(line)]
-    return f": {lines[-1][:400]}" if lines else ""
+    """The root cause, or else the last error, as the end of a sentence; or nothing."""
+    lines = _lines(log.read_bytes())
+    index = _root_cause_index(lines)
+    if index is None:
+        index = _last_error_index(lines, max(0, len(lines) - TAIL_LINES), len(lines))
+    if index is None:
+        return ""
+    error, *following = (_VLLM_PREFIX.sub("", line).strip() for line in lines[index : index + 3])
+    if "validation error" in error:
+        # Pydantic gives a count, and the errors below it.
+        error = " ".join([error, *following])
+    return f": {without_credentials(error)[:400]}"
+
+
+def _lines(log: bytes) -> list[str]:
+    return _TERMINAL_CODE.sub("", log.decode(errors="replace")).splitlines()
+
+
+def _last_error_index(lines: list[str], start: int, end: int) -> int | None:
+    return next((n for n in reversed(range(start, end)) if _ERROR_LINE.search(lines[n])), None)
+
+
+def _root_cause_index(lines: list[str]) -> int | None:
+    """Where an error only points to an earlier one: the line of that."""
+    index = next((n for n, line in enumerate(lines) if _POINTER_TO_CAUSE.search(line)), None)
+    while index is not None:
+        index = _last_error_index(lines, 0, index)
+        if index is not None and not _NOT_FATAL.match(_VLLM_PREFIX.sub("", lines[index])):
+            return index
+    return None
+
+
+def _tail(lines: list[str]) -> str:
+    cause = _root_cause_index(lines)
+    if cause is not None and (left_out := len(lines) - cause - 3 - _LINES_AFTER_CAUSE) > 0:
+        gap = f"[perfci left out {left_out} lines]"
+        lines = [*lines[: cause + 3], gap, *lines[-_LINES_AFTER_CAUSE:]]
+    return without_credentials("\n".join(lines[-TAIL_LINES:]))[-TAIL_CHARACTERS:]
 
 
 def clipped_log(log: Path, secrets: Secrets) -> bytes:

@@ -2,17 +2,21 @@
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from perfci.suite.model import Target
 from perfci.suite.placeholders import fill_line, fill_text
 from perfci.wire.results import Plan
-from workers.environments.layers import Installer, Wheel
+from workers.environments.installation import Installation, Installer
+from workers.environments.inventory import Inventory, inventory_of
 from workers.environments.locks import LockStore
 from workers.environments.overlays import build_overlay
-from workers.environments.pythons import Inventory, existing_python, inventory_of
+from workers.environments.pythons import base_python, existing_python
 from workers.environments.sources import Source, Sources
+from workers.environments.uv import Uv
+from workers.images.image import Image
 from workers.workspace.cache import key_of
 from workers.workspace.env_vars import paths_in
 from workers.workspace.workspace import Workspace
@@ -29,6 +33,11 @@ class Environment:
     inventory: Inventory
     # Equal only where the same code runs with the same packages.
     code_key: str
+    # The canonical names of what comes from the commit itself, so that no pin can replace it.
+    own_packages: tuple[str, ...] = ()
+    # What a reader of this environment's figures must know.
+    notes: tuple[str, ...] = ()
+    image: Image | None = None
 
     @property
     def python(self) -> str:
@@ -38,27 +47,18 @@ class Environment:
 class Environments:
     def __init__(self, plan: Plan, workspace: Workspace, locks: LockStore) -> None:
         self._plan, self._workspace, self._locks = plan, workspace, locks
-        self.sources = Sources(plan)
+        self.sources = Sources(plan, workspace.cancelled)
         workspace.secrets.learn_plan(plan)
-        # A sandbox hides users' folders, but for those that the suite itself names.
-        for target in plan.targets.values():
-            named = (path for line in target.install for path in _ABSOLUTE_PATH.findall(line))
-            workspace.show(*paths_in(target.env), *map(Path, named))
 
-    def of(self, name: str, commit: str) -> Environment:
+    def of(self, name: str, commit: str, pins: Mapping[str, str] | None = None) -> Environment:
+        """`pins` reach the subject's install and that of the engine behind it, and no other."""
         plan, workspace = self._plan, self._workspace
         target = plan.targets[name]
         installer = plan.targets[target.installed_by or name]
         source = self.sources.of(target if target.repo or target.rev else installer, commit)
         self._let_in(source)
-        installation = None
-        wheels: tuple[Wheel, ...] = ()
-        if installer.install and not installer.interpreter:
-            own_source = self.sources.of(installer, commit)
-            self._let_in(own_source)
-            installation = Installer(installer, own_source, workspace, self._locks).install()
-            wheels = installation.dependencies if target.installed_by else installation.wheels
-        key = key_of(source.key, installation, wheels, target.build)
+        installation = self._installation(name, commit, pins or {})
+        key = key_of(source.key, installation, target.build)
         if target.build:
             engine_args = plan.scenario.engine_args if "{engine_args}" in str(target) else None
             key = key_of(key, target, installer.interpreter, plan.scenario.model, engine_args)
@@ -66,36 +66,61 @@ class Environments:
         python = entry / "env/bin/python" if installation else self._existing(installer)
         values = self._values(python, source, entry)
         variables = {"PATH": f"{python.parent}{os.pathsep}{workspace.variables.get('PATH', '')}"}
+        env = variables | filled_env(target, values)
 
         def build(folder: Path) -> None:
             checkout = source.place_in(folder)
             if installation:
-                build_overlay(folder / "env", installation, wheels, workspace)
+                build_overlay(folder / "env", installation, self.uv_for(installer, commit))
             if target.build:
-                argv, env = fill_line(target.build, values), variables | filled_env(target, values)
-                workspace.run("build", "the build command", argv, checkout, env)
+                argv, timeout_s = fill_line(target.build, values), target.build_timeout_s
+                workspace.run("build", "the build command", argv, checkout, env, timeout_s)
 
         workspace.open_up(workspace.entry(entry.name, build))
+        own_packages = installation.own_packages if installation else ()
         # An engine that was installed runs from an empty folder, or `python -m` would find the
         # checkout's unbuilt copy. One that was not is the checkout, if it is the one under test.
         own_code = name == plan.scenario.subject or bool(target.repo or target.rev)
         in_checkout = target.kind == "command" or (
-            own_code and not wheels and not target.installed_by
+            own_code and not own_packages and not target.installed_by
         )
         cwd = source.path_in(entry) if in_checkout else workspace.new_folder()
-        inventory = inventory_of(python, cwd, variables | filled_env(target, values), workspace)
+        inventory = inventory_of(python, cwd, env, workspace)
         written = str(target.model_dump())
         uses_checkout = in_checkout or target.build or "{checkout}" in written
         code_key = key_of(
-            installation.layer.name if installation else python,
+            installation.code_key if installation else python,
             inventory.packages,
-            [wheel.contents for wheel in wheels],
             source.tree if uses_checkout else None,
             source.commit if "{commit}" in written else None,
         )
-        return Environment(cwd, values, variables, inventory, code_key)
+        notes = installation.notes if installation else ()
+        return Environment(cwd, values, variables, inventory, code_key, own_packages, notes)
+
+    def uv_for(self, target: Target, commit: str) -> Uv:
+        source, python = self.sources.of(target, commit), base_python(target.python)
+        self._let_in(source)
+        self._workspace.show(python.parents[1])
+        return Uv(target, source, python, self._workspace)
+
+    def _installation(self, name: str, commit: str, pins: Mapping[str, str]) -> Installation | None:
+        target = self._plan.targets[name]
+        installer_name = target.installed_by or name
+        installer = self._plan.targets[installer_name]
+        if not installs_packages(installer):
+            return None
+        is_pinned = installer_name in installers_under_test(self._plan)
+        uv = self.uv_for(installer, commit)
+        installation = Installer(uv, self._locks).install(pins if is_pinned else {})
+        return installation.without_own_package() if target.installed_by else installation
 
     def _let_in(self, source: Source) -> None:
+        """A sandbox hides users' folders, but for those that the suite itself names."""
+        values = {"commit": source.commit}
+        for target in self._plan.targets.values():
+            lines = fill_text(" ".join([*target.install, *target.build_requires]), values)
+            named = map(Path, _ABSOLUTE_PATH.findall(lines))
+            self._workspace.show(*paths_in(filled_env(target, values)), *named)
         if source.mirror:
             # A checkout borrows these, and builds ask git for their version.
             self._workspace.show(source.mirror.path / "objects")
@@ -103,7 +128,8 @@ class Environments:
             self._workspace.open_up(source.folder)
 
     def _existing(self, target: Target) -> Path:
-        python = existing_python(target.interpreter)
+        # An image's interpreter is a path inside it.
+        python = existing_python(None if target.image else target.interpreter)
         self._workspace.show(python.parents[1], python.resolve().parents[1])
         return python
 
@@ -115,6 +141,17 @@ class Environments:
             "model": self._plan.scenario.model or "",
             "engine_args": self._plan.scenario.engine_args,
         }
+
+
+def installs_packages(target: Target) -> bool:
+    return bool(target.install) and not target.interpreter and not target.image
+
+
+def installers_under_test(plan: Plan) -> list[str]:
+    """The targets that install the subject, and the engine that it fronts."""
+    subject = plan.scenario.subject
+    names = filter(None, [subject, plan.targets[subject].fronts])
+    return [plan.targets[name].installed_by or name for name in names]
 
 
 def filled_env(target: Target, values: dict[str, str]) -> dict[str, str]:

@@ -25,6 +25,7 @@ def model_folder(plan: Plan) -> Path | None:
     if not model or not (engine or _HUB_NAME.fullmatch(model)):
         return None
     weights = engine and not re.search(r"--load[-_]format[ =]dummy", plan.scenario.engine_args)
+    weights = weights and plan.scenario.device != "simulated"
     return _download(model, [*_SMALL_FILES, *(["*.safetensors"] if weights else [])])
 
 

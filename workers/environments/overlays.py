@@ -1,24 +1,17 @@
 """A small environment for one commit's own packages, on top of a layer."""
 
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
 
-from uv import find_uv_bin
-
-from workers.environments.layers import Installation, Wheel
-from workers.workspace.workspace import Workspace
+from workers.environments.installation import Installation
+from workers.environments.layers import install_lines
+from workers.environments.uv import Uv
 
 MAX_SCRIPT_BYTES = 2**16
 
 
-def build_overlay(
-    folder: Path, installation: Installation, wheels: Sequence[Wheel], workspace: Workspace
-) -> None:
-    def uv(doing: str, *args: str | Path) -> None:
-        workspace.run("install", doing, [find_uv_bin(), "--no-cache", *args], folder.parent, {})
-
-    uv("making the environment", "venv", "--no-project", "--python", installation.python, folder)
+def build_overlay(folder: Path, installation: Installation, uv: Uv) -> None:
+    uv.make_environment(folder, installation.checkout)
     layer_packages = next(installation.layer.glob("lib/python*/site-packages"))
     own_packages = folder / layer_packages.relative_to(installation.layer)
     # addsitedir, unlike a bare path, also runs the layer's own .pth files.
@@ -26,15 +19,12 @@ def build_overlay(
         f"import site; site.addsitedir({str(layer_packages)!r})\n"
     )
     _adopt_scripts(installation.layer, folder)
-    if wheels:
-        options = (
-            "--no-deps",
-            "--reinstall",
-            "--compile-bytecode",
-            "--python",
-            folder / "bin/python",
-        )
-        uv("installing the package", "pip", "install", *options, *(each.path for each in wheels))
+    lines = [*installation.published, *(wheel.path.as_uri() for wheel in installation.wheels)]
+    if lines:
+        options = installation.options if installation.published else ()
+        # No other commit has these files, so they would only fill uv's cache.
+        flags = ("--no-cache", "--reinstall")
+        install_lines(uv, [*options, *lines], folder, installation.checkout, *flags)
 
 
 def _adopt_scripts(layer: Path, overlay: Path) -> None:

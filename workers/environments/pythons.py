@@ -1,50 +1,21 @@
-"""Find interpreters, and ask one what it has installed."""
+"""Find the interpreters that environments are made from."""
 
-import json
 import os
 import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 from uv import find_uv_bin
 
 from perfci.system.home import home_dir
+from workers.environments.uv import is_outage
 from workers.failures import StageFailed
 from workers.workspace.env_vars import host_variables
-from workers.workspace.workspace import Workspace
 
 _RELEASE = re.compile(r"\d+\.\d+\.\d+")
-_MARK = "perfci-inventory:"
-# Runs in the target's interpreter, and imports neither engine.
-_INVENTORY_SCRIPT = f"""
-import json, pathlib, platform, re
-from importlib import metadata, util
-packages = [(each.metadata["Name"], each.version) for each in metadata.distributions()]
-specs = filter(None, map(util.find_spec, ["vllm", "llumnix"]))
-roots = {{s.name: pathlib.Path(*list(s.submodule_search_locations or [])[:1]) for s in specs}}
-def found(engine, pattern):
-    return list(roots[engine].glob(pattern)) if engine in roots else []
-entries = [str(f.relative_to(roots["vllm"])) for f in found("vllm", "entrypoints/**/*.py")]
-sources = "".join(f.read_text("utf-8") for f in found("llumnix", "arg_utils.py"))
-flags = re.findall("--[a-z-]+", sources)
-print("{_MARK}" + json.dumps([platform.python_version(), packages, list(roots), entries, flags]))
-"""
-
-
-@dataclass(frozen=True)
-class Inventory:
-    packages: dict[str, str]
-    # Which of vllm and llumnix can be imported.
-    engines: frozenset[str]
-    # What differs between versions, read from their source: files of vLLM, and flags of Llumnix.
-    vllm_entry_points: frozenset[str]
-    llumnix_flags: frozenset[str]
 
 
 def find_python(request: str | None) -> Path | None:
@@ -62,13 +33,14 @@ def base_python(request: str | None) -> Path:
     """The interpreter that environments are made from; uv downloads one that the host lacks."""
     if python := find_python(request):
         return python
-    _uv_python("install", "--no-bin", "--", str(request))
+    download = _uv_python("install", "--no-bin", "--", str(request), UV_COMPILE_BYTECODE="1")
     if python := find_python(request):
         return python
     raise StageFailed(
         "install",
         f"Python {request} is not on this host and could not be downloaded. "
         'Install it and put it on PATH, or set "python" to its full path.',
+        outage="index" if is_outage(download.stderr) else None,
     )
 
 
@@ -84,20 +56,6 @@ def existing_python(interpreter: str | None) -> Path:
             "of an existing environment.",
         )
     return Path(found)
-
-
-def inventory_of(
-    python: Path, cwd: Path, env: Mapping[str, str], workspace: Workspace
-) -> Inventory:
-    argv = [str(python), "-c", _INVENTORY_SCRIPT]
-    output = workspace.run("install", "listing the installed packages", argv, cwd, env)
-    try:
-        version, packages, *found = json.loads(output.rpartition(_MARK)[2].partition("\n")[0])
-    except ValueError:
-        raise StageFailed("install", f"{python} does not answer as Python does") from None
-    # Of two copies of a package, the first on the path is the one that is imported.
-    versions = {canonicalize_name(name): str(number) for name, number in packages[::-1] if name}
-    return Inventory({"python": version, **dict(sorted(versions.items()))}, *map(frozenset, found))
 
 
 def _path_with_pyenv_versions() -> str:

@@ -2,14 +2,18 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote
 
+from packaging.utils import canonicalize_name
+
 from perfci.errors import BadInput
 from perfci.suite.model import Target
+from perfci.suite.placeholders import fill_text
 from perfci.system.text_files import read_text
+from workers.environments.published import not_published
 
 MAX_FILE_BYTES = 4 * 2**20
 MAX_INCLUDES = 100
@@ -18,6 +22,7 @@ _INCLUDE = re.compile(r"(?P<flag>-[rc]|--requirement|--constraint)[\s=]*(?P<file
 _LOCAL = re.compile(r"(?:(?:-e|--editable)[\s=]*)?(?P<path>[^\[\]@]+?)(?P<extras>\[.*\])?")
 _NAMED = re.compile(r"[\w.-]+\s*(?P<extras>\[.*\])?\s*@\s*(?P<path>[^;]+)")
 _FILE_SCHEME = re.compile(r"\bfile:(//(?=/))?")
+_AFTER_A_NAME = re.compile(r"[^\w.-].*", re.DOTALL)
 _COMMENT = re.compile(r"(^|\s)#.*")
 
 
@@ -37,19 +42,44 @@ class Requirements:
     lines: tuple[str, ...]
     constraints: tuple[str, ...]
     overrides: tuple[str, ...]
+    for_building: tuple[str, ...]
+
+    @property
+    def options(self) -> list[str]:
+        return [line for line in self.lines if line.startswith("-")]
+
+    def with_overrides(self, lines: Sequence[str]) -> "Requirements":
+        """These replace every constraint and override on their packages."""
+        names = set(map(package_name, lines))
+        constraints, overrides = (
+            tuple(line for line in group if package_name(line) not in names)
+            for group in (self.constraints, self.overrides)
+        )
+        return replace(self, constraints=constraints, overrides=(*overrides, *lines))
 
 
-def requirements_of(target: Target, checkout: Path, *, confined: bool) -> Requirements:
+def package_name(line: str) -> str:
+    """The canonical name that a requirement starts with."""
+    return canonicalize_name(_AFTER_A_NAME.sub("", line))
+
+
+def requirements_of(
+    target: Target, checkout: Path, *, confined: bool, commit: str = ""
+) -> Requirements:
     """Files are read here, so that a lock's key changes when their contents do."""
     reader = _Reader(checkout, confined)
-    wanted = list(reader.lines(target.install, checkout))
-    local = {line: package for line in wanted if (package := _local_package(line, checkout))}
+    install = (fill_text(line, {"commit": commit}) for line in target.install)
+    wanted = list(reader.lines(install, checkout))
+    local = {
+        line: package for line in wanted if (package := _local_package(line, checkout, commit))
+    }
     constraints = list(reader.lines(target.constraints, checkout))
     return Requirements(
         local=tuple(local.values()),
         lines=tuple(line for line in wanted if line not in local),
         overrides=tuple(reader.lines(target.overrides, checkout)),
         constraints=(*constraints, *reader.constraints),
+        for_building=tuple(reader.lines(target.build_requires, checkout)),
     )
 
 
@@ -83,7 +113,7 @@ class _Reader:
         return self.lines(text.splitlines(), path.parent)
 
 
-def _local_package(line: str, checkout: Path) -> LocalPackage | None:
+def _local_package(line: str, checkout: Path, commit: str) -> LocalPackage | None:
     if _FILE_SCHEME.search(line):
         line = unquote(_FILE_SCHEME.sub("", line))
     match = _LOCAL.fullmatch(line) or _NAMED.fullmatch(line)
@@ -93,5 +123,7 @@ def _local_package(line: str, checkout: Path) -> LocalPackage | None:
     if not (written.startswith(".") or "/" in written or written.endswith(".whl")):
         return None
     if not os.path.exists(checkout / written):  # noqa: PTH110 (pathlib raises on a long name)
+        if commit and commit in written:
+            raise not_published(commit, written)
         raise BadInput(f'"install" names {written}, which this commit does not have')
     return LocalPackage(checkout / written, match["extras"] or "")

@@ -1,11 +1,13 @@
 """Where a target's code comes from."""
 
+import threading
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from perfci.suite.model import Target
-from perfci.system.git import Mirror
+from perfci.system.git import GitError, Mirror, RemoteError, RemoteUnreachable
 from perfci.wire.results import Plan
 from workers.failures import during
 
@@ -38,8 +40,8 @@ class Source:
 class Sources:
     """Resolves each revision once, so that both sides of a run get the same moving branch."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    def __init__(self, plan: Plan, cancelled: threading.Event) -> None:
+        self._plan, self._cancelled = plan, cancelled
         self._resolved: dict[tuple[str, str], Source] = {}
         self._folder = Source("", uuid.uuid4().hex, folder=Path(plan.folder or ".").absolute())
 
@@ -50,7 +52,8 @@ class Sources:
         rev = target.rev or ("HEAD" if target.repo else commit)
         if (repo, rev) not in self._resolved:
             with during("checkout"):
-                self._resolved[repo, rev] = self._resolve(Mirror(repo), rev, commit)
+                mirror = Mirror(repo, self._cancelled)
+                self._resolved[repo, rev] = self._resolve(mirror, rev, commit)
         # A submodule names any address, which git would fetch with the worker's keys.
         submodules = target.submodules and self._plan.trusted
         return replace(self._resolved[repo, rev], submodules=submodules)
@@ -58,6 +61,21 @@ class Sources:
     def _resolve(self, mirror: Mirror, rev: str, commit: str) -> Source:
         known = mirror.has(rev) and mirror.resolve(rev).startswith(rev)
         if not known:
-            mirror.fetch(self._plan.fetch_refs if rev == commit else ())
+            _fetch(mirror, self._plan.fetch_refs if rev == commit else ())
         sha = mirror.resolve(rev)
-        return Source(sha, mirror.tree(sha), mirror)
+        try:
+            tree = mirror.tree(sha)
+        except GitError:
+            mirror.repair(sha)
+            tree = mirror.tree(sha)
+        return Source(sha, tree, mirror)
+
+
+def _fetch(mirror: Mirror, refs: Sequence[str]) -> None:
+    try:
+        mirror.fetch(refs)
+    except RemoteError as error:
+        if not refs or isinstance(error, RemoteUnreachable):
+            raise
+        # A pull request's ref that is gone is no outage.
+        mirror.fetch()

@@ -69,19 +69,23 @@ def prepare_arms(
     def prepared(name: ArmName, target_name: str, commit: str, wanted: Protocol | None) -> Arm:
         announce(f"preparing {described(target_name, commit)}")
         with blamed_on(name):
-            environment = environments.of(target_name, commit)
+            pins = plan.base_pins if name in ("base", "base-reference") else plan.head_pins
+            environment = environments.of(target_name, commit, pins)
             arm = _arm(name, target_name, plan.targets[target_name], environment, wanted)
         if target_name in warnings:
             arm = replace(arm, notes=(*arm.notes, warnings[target_name]))
         if arm.target.fronts is None:
             return arm
-        return replace(arm, engine=prepared(name, arm.target.fronts, commit, arm.protocol))
+        engine = prepared(name, arm.target.fronts, commit, arm.protocol)
+        notes = dict.fromkeys([*arm.notes, *engine.environment.notes])
+        return replace(arm, engine=engine, notes=tuple(notes))
 
     arms = [prepared("head", scenario.subject, plan.head, None)]
     protocol = arms[0].protocol
     if plan.base is not None:
         base = prepared("base", scenario.subject, plan.base, None)
-        is_same = plan.base != plan.head and base.key == arms[0].key
+        should_differ = (plan.base, plan.base_pins) != (plan.head, plan.head_pins)
+        is_same = should_differ and base.key == arms[0].key
         arms.append(replace(base, notes=(*base.notes, SAME_CODE)) if is_same else base)
     if scenario.reference is None or (plan.kind == "profile" and plan.base is not None):
         return arms
@@ -114,7 +118,7 @@ def _arm(
             reason = f'this {target.kind} has no "{protocol}" server. Choose another "protocol".'
             raise StageFailed("launch", reason)
         protocol = kind.protocol
-    notes = []
+    notes = list(environment.notes)
     if subject_protocol not in (None, protocol):
         notes.append(
             f"Not like for like: the reference speaks {protocol} and the subject "

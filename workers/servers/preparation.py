@@ -19,5 +19,6 @@ def prepare(
         announce(f"finding the model {plan.scenario.model}")
     if folder := model_folder(plan):
         # A snapshot in the hub's cache is made of links to blobs two levels up.
-        workspace.show(folder.parents[1] if folder.parent.name == "snapshots" else folder)
+        workspace.model_paths = [folder.parents[1] if folder.parent.name == "snapshots" else folder]
+        workspace.show(*workspace.model_paths)
     return arms, tokenizer_in(folder)

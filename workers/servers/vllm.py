@@ -2,19 +2,11 @@
 
 import json
 
-from packaging.version import InvalidVersion, Version
-
 from perfci.suite.placeholders import fill_line
 from perfci.suite.workload import Protocol
 from workers.environments.environment import Environment
 from workers.servers.launch import Launch, Process, Setting, Slot
 from workers.servers.readiness import HttpAnswer
-
-# From these versions on, requests are not logged unless asked, and the profiler has a flag.
-QUIET_BY_DEFAULT = Version("0.10.1")
-PROFILER_FLAG = Version("0.13.0")
-# A build from a checkout with no tags calls itself 0.1.devN, whatever its age.
-OLDEST_REAL_VERSION = Version("0.2")
 
 
 def speaks(environment: Environment, protocol: Protocol) -> bool:
@@ -31,9 +23,11 @@ def _instance(setting: Setting, slot: Slot) -> Process:
     argv = [environment.python, "-m", *_entry_point(environment, setting.protocol), values["model"]]
     argv += ["--host", slot.host.address, "--port", str(port)]
     env = slot.device_variables
-    if _older_than(environment, QUIET_BY_DEFAULT):
+    flags = environment.inventory.vllm_flags
+    # Where both are accepted, requests are not logged unless asked for.
+    if "--disable-log-requests" in flags and "--enable-log-requests" not in flags:
         argv.append("--disable-log-requests")
-    if setting.trace_folder and _older_than(environment, PROFILER_FLAG):
+    if setting.trace_folder and "--profiler-config" not in flags:
         env["VLLM_TORCH_PROFILER_DIR"] = str(setting.trace_folder)
     elif setting.trace_folder:
         config = {"profiler": "torch", "torch_profiler_dir": str(setting.trace_folder)}
@@ -63,11 +57,3 @@ def _entry_point(environment: Environment, protocol: Protocol) -> list[str]:
 
 def _has_entry_point(environment: Environment, file: str) -> bool:
     return f"entrypoints/{file}" in environment.inventory.vllm_entry_points
-
-
-def _older_than(environment: Environment, version: Version) -> bool:
-    try:
-        installed = Version(environment.inventory.packages.get("vllm", ""))
-    except InvalidVersion:
-        return False
-    return OLDEST_REAL_VERSION <= Version(installed.base_version) < version

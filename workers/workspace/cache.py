@@ -15,14 +15,17 @@ def key_of(*parts: object) -> str:
 
 
 class Store:
-    """Beside each folder lie NAME.lock, held by its users, and NAME.size, once it is whole.
+    """Beside each folder lies NAME.lock, which its users hold.
 
-    Folders are built in place, since virtual environments cannot be moved.
+    Once it is whole there are NAME.size and, if it was built here, NAME.files with each file's
+    size. Folders are built in place, since virtual environments cannot be moved.
     """
 
     def __init__(self, root: Path, held: ExitStack) -> None:
         self.root = root
         self._held = held
+        # The entries that were found with files missing or cut short.
+        self.damaged: set[str] = set()
 
     def hold(self, name: str) -> Path:
         """Keep a folder from being pruned until `held` closes."""
@@ -33,6 +36,9 @@ class Store:
         folder = self.hold(name)
         size = folder.with_suffix(".size")
         if not (size.exists() and folder.is_dir()):
+            return None
+        if not _has_its_files(folder):
+            self.damaged.add(name)
             return None
         size.touch()
         return folder
@@ -46,13 +52,14 @@ class Store:
                 _remove(folder)
                 folder.mkdir()
                 build(folder)
+                folder.with_suffix(".files").write_text(json.dumps(_file_sizes(folder)))
                 self.finish(name)
         return folder
 
     def finish(self, name: str) -> None:
         """Mark a held folder as whole."""
         folder = self.root / name
-        folder.with_suffix(".size").write_text(str(_size_bytes(folder)))
+        folder.with_suffix(".size").write_text(str(sum(_file_sizes(folder).values())))
 
     def prune(self, max_bytes: float) -> list[str]:
         """Remove what was never finished, then the least recently used. Return their names."""
@@ -94,13 +101,26 @@ def _usage(lock: Path) -> tuple[float, int]:
 
 def _remove(folder: Path) -> None:
     folder.with_suffix(".size").unlink(missing_ok=True)
+    folder.with_suffix(".files").unlink(missing_ok=True)
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _size_bytes(folder: Path) -> int:
-    total = 0
+def _file_sizes(folder: Path) -> dict[str, int]:
+    sizes = {}
     for parent, _, names in os.walk(folder):
-        for name in names:
+        for path in (f"{parent}/{name}" for name in names):
             with suppress(OSError):
-                total += os.lstat(f"{parent}/{name}").st_size
-    return total
+                sizes[path.removeprefix(f"{folder}/")] = os.lstat(path).st_size
+    return sizes
+
+
+def _has_its_files(folder: Path) -> bool:
+    """Servers may add to their checkout, so only what is gone or shorter counts as damage."""
+    listing = folder.with_suffix(".files")
+    if not listing.exists():
+        return True
+    try:
+        sizes = json.loads(listing.read_bytes())
+        return all(os.lstat(f"{folder}/{name}").st_size >= size for name, size in sizes.items())
+    except (OSError, ValueError):
+        return False

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -14,12 +13,13 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from perfci.errors import BadInput, Cancelled
+from perfci.errors import BadInput
 from perfci.system.home import home_dir
 from perfci.system.processes import ProcessTree
+from perfci.system.watchdog import TimedOut, exit_status, stop_if_set
 from perfci.wire.masking import Secrets
 from perfci.wire.results import Stage
-from workers.failures import StageFailed, clipped_log, last_error
+from workers.failures import MAX_LOG_BYTES, StageFailed, clipped_log, last_error
 from workers.workspace.cache import Store
 from workers.workspace.env_vars import (
     NO_USAGE_REPORTS,
@@ -34,6 +34,9 @@ from workers.workspace.temp_folder import temp_folder
 DEFAULT_CACHE_GIB = 60
 # Building vLLM's kernels from source takes hours on a small host.
 STEP_TIMEOUT_S = 4 * 3600
+# A step that neither prints nor computes for this long hangs.
+IDLE_STEP_TIMEOUT_S = 15 * 60
+MAX_STEP_LOG_BYTES = 64 * 2**20
 # With these, what starts the sandbox would load a library of the checkout's while still outside.
 _LOADER_VARIABLES = ("LD_", "GCONV_PATH", "LOCPATH")
 
@@ -62,6 +65,8 @@ class Workspace:
         self._readable = {Path(sys.prefix), Path(sys.base_prefix), Path(find_uv_bin())}
         # The entries of the shared store that trusted code may write to in a sandbox.
         self._opened: set[Path] = set()
+        # The scenario's model, and the files that it links to.
+        self.model_paths: list[Path] = []
         self.variables = host_variables(trusted=trusted) | NO_USAGE_REPORTS
         if trusted and sandbox:
             self.show(*paths_in(self.variables), *index_settings())
@@ -71,6 +76,10 @@ class Workspace:
         self.variables.setdefault("UV_CACHE_DIR", str(home_dir("uv")))
         if not trusted:
             self.variables["UV_CACHE_DIR"] = str(self.scratch / "uv")
+
+    @property
+    def writable_folders(self) -> list[Path]:
+        return [self.scratch, self.temp, *self._opened]
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
@@ -109,7 +118,7 @@ class Workspace:
         return ProcessTree(argv, env=env, cwd=cwd, log_path=log, stop_argv=stop_argv, cores=cores)
 
     def _confined(self, argv: Sequence[str], cwd: Path, variables: dict[str, str]) -> list[str]:
-        writable, hidden = [self.scratch, self.temp, *self._opened], []
+        writable, hidden = self.writable_folders, []
         if self.trusted:
             uv_cache = Path(self.variables["UV_CACHE_DIR"]).absolute()
             uv_cache.mkdir(parents=True, exist_ok=True)
@@ -132,8 +141,7 @@ class Workspace:
                     raise StageFailed(stage, f"the code made {name} lead out of its sandbox")
 
     def stop_if_cancelled(self) -> None:
-        if self.cancelled.is_set():
-            raise Cancelled("the run was cancelled")
+        stop_if_set(self.cancelled)
 
     def run(
         self,
@@ -142,21 +150,35 @@ class Workspace:
         argv: Sequence[str | Path],
         cwd: Path,
         env: Mapping[str, str],
+        timeout_s: float | None = None,
     ) -> str:
-        """Run one step of a build to its end, and return what it printed."""
+        """Run one step of a build to its end, and return the start and end of what it printed."""
         log = self.records / "step.log"
         log.unlink(missing_ok=True)
-        deadline = time.monotonic() + STEP_TIMEOUT_S
-        with self.start([str(word) for word in argv], env, cwd, log) as step:
-            while (status := step.wait(0.1)) is None and time.monotonic() < deadline:
-                self.stop_if_cancelled()
+        try:
+            with self.start([str(word) for word in argv], env, cwd, log) as step:
+                status = exit_status(
+                    step,
+                    log,
+                    timeout_s=timeout_s or STEP_TIMEOUT_S,
+                    idle_timeout_s=timeout_s or IDLE_STEP_TIMEOUT_S,
+                    cancelled=self.cancelled,
+                    while_waiting=lambda: self._clip(log, MAX_STEP_LOG_BYTES),
+                )
+        except TimedOut as error:
+            self._clip(log)
+            reason = f'{doing} {error}. If it needs longer, raise the target\'s "build_timeout_s".'
+            raise StageFailed(stage, reason, log, timed_out=True) from None
         self.fail_if_tampered_with(stage)
         if status == 0:
+            self._clip(log, MAX_LOG_BYTES)
             return log.read_text(errors="replace")
-        log.write_bytes(clipped_log(log, self.secrets))
-        if status is None:
-            raise StageFailed(stage, f"{doing} took over {STEP_TIMEOUT_S // 3600} h", log)
+        self._clip(log)
         raise StageFailed(stage, f"{doing} failed with status {status}{last_error(log)}", log)
+
+    def _clip(self, log: Path, above_bytes: int = 0) -> None:
+        if log.stat().st_size > above_bytes:
+            log.write_bytes(clipped_log(log, self.secrets))
 
     def entry(self, name: str, build: Callable[[Path], object]) -> Path:
         """A folder of the store, which sandboxed code writes to only while it is being built."""
@@ -191,11 +213,7 @@ def open_workspace(
             yield workspace
         except StageFailed as error:
             # A reason may quote a server's answer, or a line of the suite.
-            reason = workspace.secrets.masked(error.failure.reason)
-            error.failure, error.args = (
-                error.failure.model_copy(update={"reason": reason}),
-                (reason,),
-            )
+            error.amend(reason=workspace.secrets.masked(error.failure.reason))
             raise
 
 

@@ -6,7 +6,7 @@ from workers.workspace.temp_folder import temp_folder
 
 KILLED_IN_A_RUN = """
 import os, pathlib, sys
-from workers import temp_folder
+from workers.workspace import temp_folder
 temp_folder.ROOT = pathlib.Path(sys.argv[1])
 with temp_folder.temp_folder():
     os._exit(0)

@@ -1,0 +1,49 @@
+"""What perfci reads from a user's own clone."""
+
+import re
+import tempfile
+from pathlib import Path
+
+from perfci.system.git.command import git
+
+
+def is_clone_of(repo: str, clone: Path) -> bool:
+    remotes = re.findall(r"\t(.*) \(fetch\)", git("remote", "-v", cwd=clone))
+    return _plain_address(repo) in map(_plain_address, remotes)
+
+
+def is_shallow(clone: Path) -> bool:
+    return git("rev-parse", "--is-shallow-repository", cwd=clone).strip() == "true"
+
+
+def commit_worktree(clone: Path, parent: str, mirror: Path) -> str:
+    """Commit the files as they are now into the mirror, leaving the clone untouched."""
+    # Only the clone itself knows all that it ignores, and what was added in spite of that.
+    listed = git("ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=clone)
+    paths = {name: clone / name for name in listed.split("\0")[:-1]}
+    # It also lists files that are gone or have become folders, which `add --update` sees to.
+    files = "".join(
+        f"{name}\0"
+        for name, path in paths.items()
+        if path.is_file() or path.is_symlink() or (path / ".git").exists()
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        env = {
+            "GIT_DIR": str(mirror),
+            "GIT_WORK_TREE": str(clone),
+            "GIT_INDEX_FILE": f"{scratch}/index",
+            **{f"GIT_{role}_NAME": "perfci" for role in ("AUTHOR", "COMMITTER")},
+            **{f"GIT_{role}_EMAIL": "perfci@localhost" for role in ("AUTHOR", "COMMITTER")},
+        }
+        git("read-tree", parent, cwd=clone, env=env)
+        git("add", "--update", cwd=clone, env=env)
+        git("update-index", "--add", "-z", "--stdin", cwd=clone, env=env, stdin=files)
+        tree = git("write-tree", cwd=clone, env=env).strip()
+        message = ("-m", "Uncommitted work", "--no-gpg-sign")
+        return git("commit-tree", tree, "-p", parent, *message, cwd=clone, env=env).strip()
+
+
+def _plain_address(url: str) -> str:
+    """Equal for the ways in which one repository is written, such as https and ssh."""
+    bare = re.sub(r"^([\w+]+://)?([^/@]+@)?", "", url).replace(":", "/")
+    return bare.rstrip("/").removesuffix(".git").rstrip("/").lower()

@@ -1,0 +1,83 @@
+"""Run git against a remote, which may refuse or never answer."""
+
+import math
+import os
+import re
+import tempfile
+import threading
+from pathlib import Path
+
+from perfci.errors import BadInput
+from perfci.system.git.command import (
+    GIT,
+    GIT_TIMEOUT_S,
+    GitError,
+    git_variables,
+    without_credentials,
+)
+from perfci.system.processes import ProcessTree
+from perfci.system.watchdog import TimedOut, exit_status
+
+DEFAULT_REMOTE_TIMEOUT_S = 60
+MAX_OUTPUT_BYTES = 2**16
+
+# As git, curl and ssh word a fault of the network or of the server.
+NETWORK_FAULT = re.compile(
+    r"connection (refused|reset|closed|timed out)|(failed|unable) to connect|couldn't connect"
+    r"|could not resolve|unable to look up|network is unreachable|no route to host|timed out"
+    r"|returned error: (5\d\d|408|429)|empty reply|(recv|send) failure|rpc failed|ssl_connect"
+    r"|gnutls_handshake|unexpected disconnect|early eof|hung up unexpectedly",
+    re.IGNORECASE,
+)
+_ERROR_LINE = re.compile(r"^(fatal|error|ssh|cannot run)\b.*", re.MULTILINE)
+
+
+class RemoteError(GitError):
+    """A fetch failed, which says nothing of any commit."""
+
+
+class RemoteUnreachable(RemoteError):
+    """The remote refused or did not answer, so the same call may succeed later."""
+
+
+def remote_git(*args: str, cwd: Path, cancelled: threading.Event | None = None) -> None:
+    """Git and its helpers end when `cancelled` is set, and when this process dies.
+
+    Pass --progress, or a long transfer looks like a remote that hangs.
+    """
+    idle_timeout_s = remote_timeout_s()
+    with tempfile.NamedTemporaryFile(prefix="perfci-git-") as output:
+        log = Path(output.name)
+        tree = ProcessTree(
+            [*GIT, *args], env=git_variables(), cwd=cwd, log_path=log, stop_grace_s=1
+        )
+        try:
+            with tree:
+                status = exit_status(
+                    tree,
+                    log,
+                    timeout_s=GIT_TIMEOUT_S,
+                    idle_timeout_s=idle_timeout_s,
+                    cancelled=cancelled,
+                )
+        except TimedOut as error:
+            raise RemoteUnreachable(f"the remote does not answer (git {error})") from None
+        output.seek(max(0, log.stat().st_size - MAX_OUTPUT_BYTES))
+        said = without_credentials(output.read().decode(errors="replace").replace("\r", "\n"))
+    if status:
+        first_error = _ERROR_LINE.search(said)
+        reason = first_error[0] if first_error else said.strip().rpartition("\n")[2]
+        kind = RemoteUnreachable if NETWORK_FAULT.search(said) else RemoteError
+        raise kind(reason.rstrip(".: ") or f"git ended with status {status}")
+
+
+def remote_timeout_s() -> float:
+    """How long a remote or a model hub may stay silent."""
+    setting = os.environ.get("PERFCI_REMOTE_TIMEOUT_S", "").strip()
+    try:
+        timeout_s = float(setting or DEFAULT_REMOTE_TIMEOUT_S)
+    except ValueError:
+        timeout_s = math.nan
+    if not 0 < timeout_s < math.inf:
+        raise BadInput(f'PERFCI_REMOTE_TIMEOUT_S must be a number of seconds, not "{setting}".')
+    return timeout_s

@@ -1,0 +1,101 @@
+"""vLLM built with VLLM_USE_PRECOMPILED: whose kernels it gets, and what to say if not its own.
+
+Left alone, its setup.py takes the nightly kernels whenever it cannot find the base commit.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from perfci.suite.model import Target
+from perfci.suite.placeholders import fill_text
+from perfci.system.git import Mirror, without_credentials
+from perfci.system.git.command import FULL_SHA
+from workers.environments.sources import Source
+from workers.failures import StageFailed
+
+COMMIT_VARIABLE = "VLLM_PRECOMPILED_WHEEL_COMMIT"
+LOCATION_VARIABLE = "VLLM_PRECOMPILED_WHEEL_LOCATION"
+# Upstream publishes a wheel for each commit of this branch.
+PUBLISHED_BRANCH = "main"
+
+_COMPILED_PATHS = ("csrc/", "cmake/", "CMakeLists.txt", "rust/")
+_ABSENT = re.compile(r"HTTP Error 40[34]")
+_UNREACHABLE = re.compile(r"HTTP Error (5\d\d|429)|urlopen error|retrieval incomplete")
+
+
+@dataclass(frozen=True)
+class Kernels:
+    # The commit or the address that they are downloaded for; None where nothing is.
+    origin: str | None = None
+    # For the build.
+    variables: dict[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+def kernels_for(target: Target, source: Source) -> Kernels:
+    env = {name: fill_text(text, {"commit": source.commit}) for name, text in target.env.items()}
+    if location := without_credentials(env.get(LOCATION_VARIABLE, "")):
+        named = FULL_SHA.search(location)
+        return Kernels(location, notes=_notes(source, named[0] if named else location))
+    if env.get("VLLM_USE_PRECOMPILED", "").strip().lower() in ("", "0", "false"):
+        return Kernels()
+    wanted, mirror = env.get(COMMIT_VARIABLE, "").strip(), source.mirror
+    if mirror is None or not _takes_a_commit(mirror, source.commit):
+        return Kernels("its base commit", notes=_notes(source, "its setup.py's own choosing"))
+    commit = wanted if FULL_SHA.fullmatch(wanted) else _branch_point(mirror, source.commit, wanted)
+    return Kernels(commit, {COMMIT_VARIABLE: commit}, _notes(source, commit))
+
+
+@contextmanager
+def downloading_kernels(kernels: Kernels) -> Iterator[None]:
+    """A build that fails for want of its kernels says nothing of the commit."""
+    try:
+        yield
+    except StageFailed as error:
+        tail = error.failure.log_tail if kernels.origin else ""
+        if _UNREACHABLE.search(tail):
+            error.amend(outage="index", reason="vLLM's precompiled kernels are out of reach")
+        elif _ABSENT.search(tail):
+            reason = (
+                f"no precompiled kernels are published for {kernels.origin}. In a fork, set "
+                f'{COMMIT_VARIABLE} in "env" to a branch that follows upstream\'s main.'
+            )
+            error.amend(not_published=True, reason=reason)
+        raise
+
+
+def _takes_a_commit(mirror: Mirror, commit: str) -> bool:
+    """An old setup.py knows only the other variable."""
+    setup = mirror.read_file(commit, "setup.py") or ""
+    return COMMIT_VARIABLE in setup or LOCATION_VARIABLE not in setup
+
+
+def _branch_point(mirror: Mirror, commit: str, branch: str) -> str:
+    """The newest ancestor of the commit that is on the branch."""
+    if not branch:
+        return mirror.merge_base(commit, PUBLISHED_BRANCH) or commit
+    if shared := mirror.merge_base(commit, branch):
+        return shared
+    raise StageFailed(
+        "install",
+        f'{COMMIT_VARIABLE} in "env" is "{branch}", which shares no history with {commit[:7]}. '
+        "Set it to a branch of the repository that follows upstream's main, or to a full SHA.",
+    )
+
+
+def _notes(source: Source, origin: str) -> tuple[str, ...]:
+    """Nothing where the kernels are known to be compiled from the commit's own sources."""
+    name, mirror = source.commit[:7] or "The folder", source.mirror
+    if not (mirror and FULL_SHA.fullmatch(origin) and mirror.has(origin)):
+        return (f"{name} runs on precompiled kernels that may not be its own: those of {origin}.",)
+    changed = mirror.changed_paths(origin, source.commit)
+    compiled = [path for path in changed if path.startswith(_COMPILED_PATHS)]
+    if not compiled:
+        return ()
+    more = f" and {len(compiled) - 1} more" if len(compiled) > 1 else ""
+    return (
+        f"{name} runs on the precompiled kernels of {origin[:7]}, not on its own: its changes "
+        f"to {compiled[0]}{more} are not measured.",
+    )

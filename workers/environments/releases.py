@@ -1,0 +1,91 @@
+"""List a package's releases, as the subject's own index has them."""
+
+import re
+import threading
+
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from perfci.errors import BadInput
+from perfci.wire.results import Plan
+from workers.environments.environment import Environments, installers_under_test, installs_packages
+from workers.environments.installation import Installer
+from workers.environments.locks import LocalLocks
+from workers.environments.requirements import package_name
+from workers.environments.uv import Uv
+from workers.failures import StageFailed
+from workers.workspace.workspace import open_workspace
+
+_PINNED = re.compile(r"^[\w.-]+==(\S+)", re.MULTILINE)
+_FAILED_TO_BUILD = re.compile(r"Failed to (?:download and )?build `[\w.-]+==([^`]+)`")
+
+
+def releases_between(plan: Plan, package: str, good: str, bad: str) -> list[str]:
+    """Oldest first, both ends included. Yanked releases and pre-releases count only as ends."""
+    name = canonicalize_name(package)
+    oldest, newest = _version("--good", good), _version("--bad", bad)
+    if oldest >= newest:
+        raise BadInput(f"--good {good} must be an older release than --bad {bad}.")
+    with open_workspace(trusted=plan.trusted, cancelled=threading.Event()) as workspace:
+        uv, installer = _installer_of(name, plan, Environments(plan, workspace, LocalLocks()))
+        ends = []
+        for flag, version in (("--good", oldest), ("--bad", newest)):
+            if not (found := _newest_release(uv, installer, f"{name}=={version}")):
+                raise BadInput(
+                    f"{flag}: the index has no release {version} of {name} for this Python. Name "
+                    'one that it has, or add the index that has it to "install".'
+                )
+            ends.append(found)
+        releases = [ends[1]]
+        while found := _newest_release(uv, installer, _older(name, oldest, releases)):
+            releases.append(found)
+    return [str(version) for version in sorted({*ends, *releases})]
+
+
+def _version(flag: str, text: str) -> Version:
+    try:
+        return Version(text)
+    except InvalidVersion:
+        raise BadInput(f'{flag}: "{text}" is not a version, such as 0.6.3.') from None
+
+
+def _installer_of(name: str, plan: Plan, environments: Environments) -> tuple[Uv, Installer]:
+    targets = (plan.targets[each] for each in installers_under_test(plan))
+    for target in filter(installs_packages, targets):
+        uv = environments.uv_for(target, plan.head)
+        installer = Installer(uv, LocalLocks())
+        if any(wheel.name == name for wheel in installer.wheels):
+            raise BadInput(f"--package: {name} is built from source. Search its commits instead.")
+        if name in map(package_name, installer.resolver.lock().splitlines()):
+            return uv, installer
+    raise BadInput(
+        f'--package: "{plan.scenario.subject}" installs no package {name}. Check the name, or add '
+        'it to the target\'s "install".'
+    )
+
+
+def _older(name: str, oldest: Version, found: list[Version]) -> str:
+    """With > and <, post-releases would be left out."""
+    last = Version(found[-1].public)
+    return f"{name}>={oldest.public},<={last},!={last}"
+
+
+def _newest_release(uv: Uv, installer: Installer, requirement: str) -> Version | None:
+    """uv is asked, since it alone knows every index, password and rule that an install obeys."""
+    wanted = uv.workspace.new_folder() / "wanted.txt"
+    wanted.write_text("\n".join([*installer.requirements.options, requirement]) + "\n")
+    try:
+        output = uv.run(
+            "listing the releases",
+            *("pip", "compile", "--no-deps", "--no-header", "--python", uv.python, wanted),
+            checkout=installer.checkout,
+        )
+    except StageFailed as error:
+        output = error.log.decode(errors="replace")
+        # A release that does not build is listed, and stepped over when its turn comes.
+        found = _FAILED_TO_BUILD.search(output)
+        if error.failure.outage or not (found or "No solution found" in output):
+            raise
+    else:
+        found = _PINNED.search(output)
+    return Version(found[1]) if found else None

@@ -1,0 +1,78 @@
+"""Run uv as one target's install needs it, and tell an index's outage from a commit's fault."""
+
+import re
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from perfci.suite.model import Target
+from perfci.suite.placeholders import fill_text
+from perfci.system.git import without_credentials
+from perfci.system.git.remote import NETWORK_FAULT
+from perfci.wire.masking import is_secret_name
+from workers.environments.sources import Source
+from workers.failures import StageFailed
+from workers.workspace.workspace import Workspace
+
+# Of uv's variables, those that change neither what is resolved nor what is installed.
+_OPERATIONAL = ("UV_HTTP_*", "UV_CONCURRENT_*", "UV_CACHE_DIR", "UV_LINK_MODE", "UV_*_USERNAME")
+_INDEX_FAULT = re.compile(
+    r"error sending request|request failed after|server error \(5\d\d|client error \(4(08|29)"
+    r"|network timeout|error decoding response body|lack of valid authentication"
+    r"|index URL .*(401 Unauthorized|403 Forbidden)",
+    re.IGNORECASE,
+)
+# What follows this is the package's own output, and says nothing of the index.
+_BUILD_OUTPUT = re.compile(r"\[std(out|err)\].*", re.DOTALL)
+_UV_ERROR = re.compile(r"^\s*(error:|×) ", re.MULTILINE)  # noqa: RUF001
+
+
+class Uv:
+    def __init__(self, target: Target, source: Source, python: Path, workspace: Workspace) -> None:
+        self.target, self.source, self.python, self.workspace = target, source, python, workspace
+
+    @property
+    def index_env(self) -> dict[str, str]:
+        """The target's variables that choose packages, as written and without passwords."""
+        return {
+            name: without_credentials(text)
+            for name, text in self.target.env.items()
+            if name.startswith("UV_")
+            and not is_secret_name(name)
+            and not any(fnmatchcase(name, pattern) for pattern in _OPERATIONAL)
+        }
+
+    @property
+    def build_env(self) -> dict[str, str]:
+        """Its other variables. Any of them may change what a source package builds."""
+        return {name: text for name, text in self.target.env.items() if not name.startswith("UV_")}
+
+    @property
+    def cutoff(self) -> list[str]:
+        newest = self.target.exclude_newer
+        return [f"--exclude-newer={newest}"] if newest else []
+
+    def run(self, doing: str, *args: str | Path, checkout: Path, **more_env: str) -> str:
+        values = {"commit": self.source.commit, "checkout": str(checkout)}
+        env = {name: fill_text(text, values) for name, text in self.target.env.items()} | more_env
+        argv, timeout_s = [find_uv_bin(), *args], self.target.build_timeout_s
+        try:
+            return self.workspace.run("install", doing, argv, checkout, env, timeout_s)
+        except StageFailed as error:
+            if is_outage(error.log.decode(errors="replace")):
+                reason = f"a package index is out of reach: {error.failure.reason}"
+                error.amend(outage="index", reason=reason)
+            raise
+
+    def make_environment(self, folder: Path, checkout: Path) -> None:
+        options = ("--no-project", "--allow-existing", "--python", self.python)
+        self.run("making the environment", "venv", *options, folder, checkout=checkout)
+
+
+def is_outage(output: str) -> bool:
+    """By uv's own last error. A package or a version that the index lacks is no outage."""
+    said = _UV_ERROR.split(_BUILD_OUTPUT.sub("", output))[-1] if _UV_ERROR.search(output) else ""
+    said = " ".join(said.split())
+    git_failed = "Git operation failed" in said and NETWORK_FAULT.search(said)
+    return bool(git_failed or _INDEX_FAULT.search(said))
