@@ -1,4 +1,5 @@
-from workers.probes.engine import engine_metrics, parse_scrape
+from perfci.diagnose.evidence import EngineMetrics
+from workers.probes.engine import engine_metrics, metrics_between, parse_scrape
 
 
 def scrape(waiting, preempted, hits, queries):
@@ -26,3 +27,20 @@ def test_counters_count_from_the_start_of_the_load_and_the_queue_only_under_it()
 def test_real_vllm_with_its_prefix_cache_off_has_no_hit_rate(shared):
     real = parse_scrape((shared / "data/vllm-0.6.3/metrics.txt").read_text())
     assert engine_metrics([real] * 3) == {"queue_mean_requests": 0, "preemptions": 0}
+
+
+def test_real_vllms_histograms_and_cache_size_are_read(shared):
+    real = metrics_between({}, parse_scrape((shared / "data/vllm-0.6.3/metrics.txt").read_text()))
+    assert (round(real.ttft_ms), round(real.e2e_ms), real.kv_cache_tokens) == (159, 491, 1456 * 16)
+
+
+def test_sglangs_metrics_are_read_past_damaged_lines():
+    text = """sglang:time_to_first_token_seconds_sum{model_name="m"} 2.0
+sglang:time_to_first_token_seconds_count{model_name="m"} 8.0
+sglang:e2e_request_latency_seconds_sum{model_name="m 3
+sglang:queue_time_seconds_sum NaN
+sglang_max_total_num_tokens{tp_rank="0"} 5000.0\r
+sglang:spec_accept_length 2.5 1700000000
+"""
+    expected = EngineMetrics(ttft_ms=250, kv_cache_tokens=5000, acceptance_length=2.5)
+    assert metrics_between({}, parse_scrape(text)) == expected

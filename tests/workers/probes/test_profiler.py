@@ -8,7 +8,7 @@ import pytest
 from perfci.diagnose.stacks import read_stacks
 from perfci.system.processes import ProcessTree
 from tests.support.processes import eventually
-from workers.probes.profiler import StackSampler
+from workers.probes.profiler import StackSampler, interrupt
 
 SERVER = """
 import os, pathlib, sys, time
@@ -25,7 +25,13 @@ echo 'Permission Denied: Try running again with elevated permissions' >&2 && exi
 @pytest.fixture
 def server(tmp_path):
     (tmp_path / "server.py").write_text(SERVER)
-    argv = [sys.executable, tmp_path / "server.py", tmp_path / "ready", "--api-key=hunter2"]
+    argv = [
+        sys.executable,
+        tmp_path / "server.py",
+        tmp_path / "ready",
+        "--api-key=hunter2",
+        "two\nlines 1\n",
+    ]
     with ProcessTree(argv) as tree:
         eventually((tmp_path / "ready").exists)
         yield tree
@@ -74,3 +80,12 @@ def test_refused_ptrace_becomes_a_note_with_the_remedy(server, tmp_path, monkeyp
         pass
     (note,) = sampler.notes
     assert "SYS_PTRACE" in note
+
+
+def test_a_profiler_that_was_reaped_is_not_signalled_through_its_old_id(server, monkeypatch):
+    with ProcessTree(["true"]) as ended:
+        ended.wait(30)
+    # As if the system had given the id to the server's supervisor.
+    monkeypatch.setattr(ProcessTree, "pid", server.pid)
+    interrupt(ended)
+    assert server.wait(0.5) is None
