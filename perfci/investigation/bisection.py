@@ -4,6 +4,7 @@ import math
 from itertools import pairwise
 from statistics import median
 
+from perfci.investigation.model import Span, short_name
 from perfci.investigation.replay import Broken, Replay, Stuck
 from perfci.investigation.signals import Signal
 
@@ -18,9 +19,6 @@ CLEAR_SHARE = 0.3
 THIN_SHARE = 0.8
 # Inside a stretch whose ends do not run, this many commits are tried in all.
 MAX_BROKEN_TRIED = 12
-
-# Positions in the list of commits.
-Span = tuple[int, int]
 
 
 def narrow(replay: Replay, span: Span, signal: Signal, size: float) -> Span | None:
@@ -58,7 +56,9 @@ def nearest_that_runs(replay: Replay, broken: int, other: int) -> int:
         middle = (broken + other) // 2
         commit = replay.commits[middle]
         try:
-            replay.compare(commit, commit, f"Trying whether {commit[:7]} runs.", max_rounds=1)
+            replay.compare(
+                commit, commit, f"Trying whether {short_name(commit)} runs.", max_rounds=1
+            )
             other = middle
         except Broken:
             broken = middle
@@ -70,14 +70,14 @@ def _share_before(
 ) -> tuple[float, float]:
     """How much of the change lies within the span, and the standard error of that."""
     base, head = (replay.commits[end] for end in span)
-    purpose = f"Bisecting {suspects} commits at {head[:7]}."
+    purpose = f"Bisecting {suspects} commits at {short_name(head)}."
     rounds = _rounds_to_see(replay, signal, size)
     error = signal.round_noise(replay, size) / math.sqrt(rounds)
     looks: list[float] = []
     while True:
         look = replay.compare(base, head, purpose, watch=[signal.metric], max_rounds=rounds)
         looks.append(signal.size(look.verdict))
-        # A look far outside the change holds a wild trial, unless every look says the same.
+        # A look far outside the change holds an outlier, unless every look says the same.
         within = [seen for seen in looks if abs(seen - size / 2) <= size / 2 + 3 * error]
         seen = median(within or looks)
         is_clear = within and min(seen, size - seen) <= CLEAR_SHARE * size

@@ -1,25 +1,31 @@
 """From a range that changed to its findings."""
 
 from collections.abc import Sequence
+from math import sqrt
 
-from perfci.investigation.bisection import Span, narrow
-from perfci.investigation.model import Finding
-from perfci.investigation.replay import Broken, Comparison, Replay, Stuck
+from perfci.investigation.bisection import narrow
+from perfci.investigation.causes import diagnosed
+from perfci.investigation.model import Finding, Span, short_name
+from perfci.investigation.pins import swapped_pins, with_guilty_pin
+from perfci.investigation.replay import Broken, CompareRun, Replay, Stuck
 from perfci.investigation.signals import Signal, clearest, shown, signals_of
+from perfci.investigation.trisection import trisect
 from perfci.stats.outliers import FEWEST_TO_TELL_OUTLIERS
 from perfci.wire.results import Outcome, Verdict
 
 # How often a search starts over after its suspect was cleared.
 WRONG_TURNS = 2
-# What is left of a change is worth a look from this share of min_effect_pct.
+# What is left of a change is worth a look from this share of min_effect_pct, and from so many
+# standard errors.
 WORTH_A_LOOK = 0.75
+LEFT_OVER_ERRORS = 1.7
 # After a wrong turn, the search goes on only in a side that holds this share of the change.
 MOST = 0.6
 
 _SPREAD = "No single commit could be shown to account for it; it may have built up over several."
 
 
-def confirm(replay: Replay, span: Span, sought: Outcome, watch: Sequence[str] = ()) -> Comparison:
+def confirm(replay: Replay, span: Span, sought: Outcome, watch: Sequence[str] = ()) -> CompareRun:
     def is_settled(verdict: Verdict) -> bool:
         return verdict.outcome != "inconclusive" or bool(shown(verdict, sought))
 
@@ -27,7 +33,7 @@ def confirm(replay: Replay, span: Span, sought: Outcome, watch: Sequence[str] = 
     return replay.settle(base, head, is_settled, watch=watch)
 
 
-def explain(replay: Replay, span: Span, ends: Comparison, sought: Outcome) -> None:
+def explain(replay: Replay, span: Span, ends: CompareRun, sought: Outcome) -> None:
     """Record the findings within a confirmed range; failing any, the range itself."""
     if span[1] - span[0] == 1:
         record(replay, ends)
@@ -35,7 +41,8 @@ def explain(replay: Replay, span: Span, ends: Comparison, sought: Outcome) -> No
     found_before, note = len(replay.findings), _SPREAD
     try:
         signal = clearest(replay, shown(ends.verdict, sought), ends.verdict)
-        _search(replay, span, ends.verdict, signal, WRONG_TURNS)
+        likely = trisect(replay, span, signal, ends.verdict)
+        _search(replay, span, likely, ends.verdict, signal, WRONG_TURNS)
     except (Broken, Stuck) as error:
         note = f"The range could not be narrowed. {error}"
     if len(replay.findings) == found_before:
@@ -43,78 +50,91 @@ def explain(replay: Replay, span: Span, ends: Comparison, sought: Outcome) -> No
 
 
 def record(
-    replay: Replay,
-    comparison: Comparison,
-    *,
-    first_measurable: bool = False,
-    notes: Sequence[str] = (),
+    replay: Replay, run: CompareRun, *, first_measurable: bool = False, notes: Sequence[str] = ()
 ) -> None:
-    """Profile what a compare run confirmed, and add the finding."""
-    plan, verdict = comparison.plan, comparison.verdict
+    """Look for the cause of what a compare run confirmed, and add the finding."""
     commits = replay.commits
-    is_parent = plan.base in commits and commits.index(plan.head) - commits.index(plan.base) == 1
+    is_parent = run.base in commits and commits.index(run.head) - commits.index(run.base) == 1
     finding = Finding(
         kind=replay.question.kind,
-        good=plan.base,
-        bad=plan.head,
-        culprit=plan.head if is_parent else None,
+        good=run.base,
+        bad=run.head,
+        culprit=run.head if is_parent else None,
         first_measurable=first_measurable,
-        plan=plan,
-        verdict=verdict,
+        plan=run.plan,
+        verdict=run.verdict,
         notes=tuple(notes),
     )
-    replay.findings.append(finding if finding.kind == "recovery" else _diagnosed(replay, finding))
+    if finding.kind != "recovery" and not replay.is_auxiliary:
+        finding = diagnosed(replay, _with_pins_searched(replay, finding))
+    replay.findings.append(finding)
 
 
-def _diagnosed(replay: Replay, finding: Finding) -> Finding:
-    base = None if _fell_behind_an_upgrade(replay, finding.verdict) else finding.good
-    plan, result = replay.profile(base, finding.bad)
-    if result.diagnosis is not None:
-        return finding.model_copy(update={"profile_plan": plan, "diagnosis": result.diagnosis})
-    reason = result.failure.reason.rstrip(".") if result.failure else "it did not finish"
-    note = f"The cause is unknown, because the profile run failed: {reason}."
-    return finding.model_copy(update={"notes": (*finding.notes, note)})
+def record_step(replay: Replay, span: Span, run: CompareRun, notes: Sequence[str] = ()) -> None:
+    """Of a span in which no commit between the ends can run."""
+    skipped = span[1] - span[0] - 1
+    what = "release" if run.head in replay.pins else "commit"
+    if skipped == 1:
+        notes = [f"The {what} before it cannot run, and may be the one.", *notes]
+    elif skipped:
+        notes = [f"The {skipped} {what}s before it cannot run, and any may be the one.", *notes]
+    record(replay, run, first_measurable=skipped > 0, notes=notes)
 
 
-def _fell_behind_an_upgrade(replay: Replay, verdict: Verdict) -> bool:
-    """Base and head then differ in all that the engine changed. The reference at head has those
-    changes too, so only the subject's own fault stands out against it."""
-    signals = shown(verdict, "regressed")
-    reference_moved = any(
-        change.outcome in ("regressed", "improved")
-        or abs(change.change_pct or 0) >= replay.scenario.min_effect_pct_of(metric)
-        for metric, change in verdict.reference_change.items()
-    )
-    of_overhead = [signal.of_overhead for signal in signals]
-    return any(of_overhead) and (reference_moved or all(of_overhead))
+def search_the_rest(replay: Replay, sides: Sequence[Span], whole: Verdict, step: Verdict) -> None:
+    """Where one culprit leaves part of the change unexplained, look on each side of it."""
+
+    def worth_a_look(signal: Signal) -> float:
+        return WORTH_A_LOOK * signal.min_effect(replay, signal.size(whole))
+
+    def is_left_over(signal: Signal) -> bool:
+        size = signal.size(whole)
+        error = signal.round_noise(replay, size) * sqrt(1 / whole.rounds + 1 / step.rounds)
+        rest = size - max(signal.size(step), 0)
+        return rest >= max(worth_a_look(signal), LEFT_OVER_ERRORS * error)
+
+    def seems_to_hold_it(side: Span) -> bool:
+        look = _look(replay, side)
+        return any(signal.size(look) >= worth_a_look(signal) for signal in left_over)
+
+    left_over = list(filter(is_left_over, signals_of(whole, "regressed")))
+    for side in sides if left_over else ():
+        # A second look costs less than a full run that one outlier asked for.
+        if seems_to_hold_it(side) and seems_to_hold_it(side):
+            ends = confirm(replay, side, "regressed")
+            if shown(ends.verdict, "regressed"):
+                explain(replay, side, ends, "regressed")
 
 
-def _search(replay: Replay, span: Span, whole: Verdict, signal: Signal, wrong_turns: int) -> None:
+def sides_of(inner: Span, span: Span) -> list[Span]:
+    return [side for side in ((span[0], inner[0]), (inner[1], span[1])) if side[0] < side[1]]
+
+
+def _search(
+    replay: Replay, span: Span, likely: Span, whole: Verdict, signal: Signal, wrong_turns: int
+) -> None:
     size = signal.size(whole)
-    suspect = narrow(replay, span, signal, size)
+    suspect = narrow(replay, likely, signal, size)
     if suspect is None:
+        if likely != span:
+            _search(replay, span, span, whole, signal, wrong_turns)
         return
-    step = _confirm_suspect(replay, suspect, signal)
-    sides = [side for side in ((span[0], suspect[0]), (suspect[1], span[1])) if side[0] < side[1]]
+    step, sides = _confirm_suspect(replay, suspect, signal), sides_of(suspect, span)
     if shown(step.verdict, signal.sought):
-        skipped = suspect[1] - suspect[0] - 1
-        notes = [f"The {skipped} commits before it cannot run, and any of them may be the one."]
-        if skipped == 1:
-            notes = ["Its parent cannot run, and may be the one."]
-        record(replay, step, first_measurable=skipped > 0, notes=notes if skipped else ())
+        record_step(replay, suspect, step)
         if signal.sought == "regressed":
-            _search_the_rest(replay, sides, whole, step.verdict)
+            search_the_rest(replay, sides, whole, step.verdict)
     elif wrong_turns:
         held = {side: signal.size(_look(replay, side)) for side in sides}
-        likely = [side for side in sides if held[side] >= MOST * size]
-        if likely:
-            side = min(likely, key=lambda side: abs(held[side] - size))
-            _search(replay, side, whole, signal, wrong_turns - 1)
+        holding = [side for side in sides if held[side] >= MOST * size]
+        if holding:
+            side = min(holding, key=lambda side: abs(held[side] - size))
+            _search(replay, side, side, whole, signal, wrong_turns - 1)
 
 
-def _confirm_suspect(replay: Replay, suspect: Span, signal: Signal) -> Comparison:
+def _confirm_suspect(replay: Replay, suspect: Span, signal: Signal) -> CompareRun:
     base, head = (replay.commits[end] for end in suspect)
-    purpose = f"Confirming {head[:7]} against {base[:7]}."
+    purpose = f"Confirming {short_name(head)} against {short_name(base)}."
     watch = replay.question.metrics if signal.sought == "improved" else ()
     step = replay.compare(base, head, purpose, watch=watch)
     if not shown(step.verdict, signal.sought) and signal.outcome(step.verdict) == "inconclusive":
@@ -122,34 +142,23 @@ def _confirm_suspect(replay: Replay, suspect: Span, signal: Signal) -> Compariso
     return step
 
 
-def _search_the_rest(replay: Replay, sides: Sequence[Span], whole: Verdict, step: Verdict) -> None:
-    """Where one culprit leaves part of the change unexplained, look on each side of it."""
-
-    def worth_a_look(signal: Signal) -> float:
-        return WORTH_A_LOOK * signal.min_effect(replay, signal.size(whole))
-
-    left_over = {
-        signal: rest
-        for signal in signals_of(whole, "regressed")
-        if (rest := signal.size(whole) - max(signal.size(step), 0)) >= worth_a_look(signal)
-    }
-    if not left_over:
-        return
-
-    def seems_to_hold_it(side: Span) -> bool:
-        look = _look(replay, side)
-        return any(signal.size(look) >= worth_a_look(signal) for signal in left_over)
-
-    for side in sides:
-        # A second look costs less than a full run that one wild trial asked for.
-        if seems_to_hold_it(side) and seems_to_hold_it(side):
-            ends = confirm(replay, side, "regressed")
-            if shown(ends.verdict, "regressed"):
-                explain(replay, side, ends, "regressed")
-
-
 def _look(replay: Replay, side: Span) -> Verdict:
     base, head = (replay.commits[end] for end in side)
-    purpose = f"Looking for the rest of the change between {base[:7]} and {head[:7]}."
+    between = f"between {short_name(base)} and {short_name(head)}"
+    purpose = f"Looking for the rest of the change {between}."
     rounds = min(FEWEST_TO_TELL_OUTLIERS, replay.scenario.max_rounds)
     return replay.compare(base, head, purpose, max_rounds=rounds).verdict
+
+
+def _with_pins_searched(replay: Replay, finding: Finding) -> Finding:
+    swaps = swapped_pins(replay, finding)
+    if swaps is None:
+        return finding
+    span = (0, len(swaps.commits) - 1)
+    try:
+        ends = confirm(swaps, span, "regressed")
+        if shown(ends.verdict, "regressed"):
+            explain(swaps, span, ends, "regressed")
+    except (Broken, Stuck) as error:
+        return finding.with_note(f"It also changed packages, which could not be swapped. {error}")
+    return with_guilty_pin(finding, swaps, ends.verdict)

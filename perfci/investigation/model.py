@@ -1,24 +1,31 @@
 """What an investigation is asked, and what it answers."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from perfci.wire.base import Value
 from perfci.wire.diagnosis import Cause, Diagnosis
 from perfci.wire.results import Plan, RunResult, Verdict
 
 Kind = Literal["regression", "budget", "recovery"]
+# Positions in the list of commits.
+Span = tuple[int, int]
+
+
+def short_name(revision: str) -> str:
+    """Of a commit, or of a package's release such as "ray==2.40.0"."""
+    return revision if "==" in revision else revision[:7]
 
 
 class Question(Value):
-    """Asked of a list of commits, oldest first.
+    """Asked of a list of commits, oldest first, or of a package's releases as "name==version".
 
     regression: did the last get worse than the first, itself or in its overhead, and where?
     budget: is the last over the scenario's max_overhead_pct?
-    recovery: the first is known to be bad; is the last well again, and since which commit?
+    recovery: the first is known to be bad; has the last recovered, and since which commit?
     """
 
     kind: Kind
-    # Every plan is made from this one; its kind, base and head are ignored.
+    # Every plan is made from this one; its kind and base are ignored. Releases run at its head.
     template: Plan
     # For a recovery: the commit from before the regression, which the last must match again.
     baseline: str | None = None
@@ -39,7 +46,7 @@ class FinishedRun(NamedTuple):
 
 
 class Finding(Value):
-    """It changed after `good` and by `bad`; in a recovery, `bad` is where it is well again."""
+    """It changed after `good` and by `bad`; in a recovery, `bad` is where it recovered."""
 
     kind: Kind
     # None when there is nothing earlier to compare with.
@@ -65,6 +72,9 @@ class Finding(Value):
     def causes(self) -> tuple[Cause, ...]:
         """The likeliest first."""
         return self.diagnosis.causes if self.diagnosis else ()
+
+    def with_note(self, note: str) -> Self:
+        return self.model_copy(update={"notes": (*self.notes, note)})
 
 
 class Step(Value):

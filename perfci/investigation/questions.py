@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from perfci.errors import BadInput
 from perfci.investigation.bisection import nearest_that_runs
 from perfci.investigation.culprits import confirm, explain, record
-from perfci.investigation.model import Finding, FinishedRun, Kind, Question, Step
-from perfci.investigation.replay import Broken, Comparison, Pending, Replay, Stuck
+from perfci.investigation.model import Finding, FinishedRun, Kind, Question, Step, short_name
+from perfci.investigation.replay import Broken, CompareRun, Pending, Replay, Stuck
+from perfci.investigation.shortcuts import take_shortcuts
 from perfci.investigation.signals import shown
 from perfci.wire.results import Verdict
 
@@ -25,7 +26,7 @@ def next_step(
     `commits` include both ends, each a parent of the next. `finished_runs` are in any order.
     """
     _check(question, commits)
-    replay = Replay(question, commits, finished_runs)
+    replay = Replay.of(question, commits, finished_runs)
     try:
         _ANSWERS[question.kind](replay)
     except Pending as pending:
@@ -52,8 +53,10 @@ def _check(question: Question, commits: Sequence[str]) -> None:
 
 
 def _regression(replay: Replay) -> None:
-    last = len(replay.commits) - 1
-    low, high = 0, last
+    take_shortcuts(replay)
+    if replay.findings:
+        return
+    low, high = 0, len(replay.commits) - 1
     ends, unrunnable = None, None
     while ends is None and low < high:
         try:
@@ -77,7 +80,8 @@ def _regression(replay: Replay) -> None:
     if ends is None or unrunnable:
         raise Stuck(str(unrunnable))
     _raise_unless_decided(ends.verdict)
-    raise _Dismissed(f"{replay.commits[-1][:7]} is no worse than {replay.commits[0][:7]}.")
+    good, bad = short_name(replay.commits[0]), short_name(replay.commits[-1])
+    raise _Dismissed(f"{bad} is no worse than {good}.")
 
 
 def _budget(replay: Replay) -> None:
@@ -89,19 +93,19 @@ def _budget(replay: Replay) -> None:
 
 def _recovery(replay: Replay) -> None:
     question, commits = replay.question, replay.commits
-    well = _well_again(replay)
+    normal = _back_to_normal(replay)
     span = (0, len(commits) - 1)
     try:
         ends = confirm(replay, span, "improved", question.metrics) if len(commits) > 1 else None
     except Broken:
-        if well is None:
+        if normal is None:
             raise
         ends = None
     if ends and shown(ends.verdict, "improved"):
         explain(replay, span, ends, "improved")
     elif ends and any(c.outcome == "regressed" for c in ends.verdict.reference_change.values()):
         raise _Dismissed("The reference got slower, which is no recovery.")
-    elif well:
+    elif normal:
         note = "No single commit could be shown to have brought it back."
         good = commits[0] if len(commits) > 1 else None
         replay.findings.append(
@@ -109,17 +113,17 @@ def _recovery(replay: Replay) -> None:
                 kind="recovery",
                 good=good,
                 bad=commits[-1],
-                plan=well.plan,
-                verdict=well.verdict,
+                plan=normal.plan,
+                verdict=normal.verdict,
                 notes=(note,),
             )
         )
     elif ends:
         _raise_unless_decided(ends.verdict)
-        raise _Dismissed(f"{commits[-1][:7]} is no better than {commits[0][:7]}.")
+        raise _Dismissed(f"{short_name(commits[-1])} is no better than {short_name(commits[0])}.")
 
 
-def _well_again(replay: Replay) -> Comparison | None:
+def _back_to_normal(replay: Replay) -> CompareRun | None:
     """The run that shows the last commit back to normal; None if nothing says what normal is."""
     question, tip = replay.question, replay.commits[-1]
     if question.of_budget:
@@ -138,11 +142,11 @@ def _well_again(replay: Replay) -> Comparison | None:
         return None
     _raise_unless_decided(since.verdict)
     if since.verdict.outcome == "regressed":
-        raise _Dismissed(f"{tip[:7]} is still worse than {question.baseline[:7]}.")
+        raise _Dismissed(f"{short_name(tip)} is still worse than {short_name(question.baseline)}.")
     return since
 
 
-def _against_budget(replay: Replay) -> Comparison:
+def _against_budget(replay: Replay) -> CompareRun:
     versus = replay.settle(None, replay.commits[-1], lambda verdict: verdict.budget != "undecided")
     if versus.verdict.budget is None:
         raise Stuck("No watched metric was measured on both sides.")

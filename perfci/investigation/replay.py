@@ -7,17 +7,24 @@ first that has not interrupts it with `Pending`.
 import math
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
 
-from perfci.investigation.model import Finding, FinishedRun, Question
+from perfci.investigation.model import Finding, FinishedRun, Question, short_name
+from perfci.stats.outliers import FEWEST_TO_TELL_OUTLIERS
+from perfci.suite.model import Scenario
 from perfci.wire.results import Failure, Plan, RunKind, RunResult, Verdict
 
 MAX_RUNS = 150
 # Of one plan, when the machine is to blame and when a commit is.
 MACHINE_ATTEMPTS = 3
 COMMIT_ATTEMPTS = 2
-DOUBT_FREEDOM = 6
+# The noise that min_effect_pct implies counts for this many degrees of freedom.
+EXPECTED_NOISE_WEIGHT = 6
+
+# Versions by package.
+Pins = Mapping[str, str]
 
 
 class Pending(Exception):
@@ -33,30 +40,77 @@ class Broken(Exception):
     """A commit cannot run."""
 
     def __init__(self, commit: str, failure: Failure) -> None:
-        super().__init__(f"{commit[:7] or 'The subject'} cannot run: {failure.reason.rstrip('.')}.")
+        name = short_name(commit) or "The subject"
+        super().__init__(f"{name} cannot run: {failure.reason.rstrip('.')}.")
         self.commit = commit
 
 
 @dataclass(frozen=True)
-class Comparison:
+class CompareRun:
+    # As the search names them, which for a release is not the plan's commit.
+    base: str | None
+    head: str
     plan: Plan
     verdict: Verdict
 
 
-class Replay:
-    def __init__(
-        self, question: Question, commits: Sequence[str], finished_runs: Iterable[FinishedRun]
-    ) -> None:
-        self.question, self.commits = question, commits
-        self.scenario = question.template.scenario
-        self.findings: list[Finding] = []
-        self.broken: set[str] = set()
+class RunLog:
+    """The finished runs, handed out as the searches of one investigation ask for them."""
+
+    def __init__(self, asked: str, finished_runs: Iterable[FinishedRun]) -> None:
         self._results = {_identity(plan): result for plan, result in finished_runs}
+        self._seed = zlib.crc32(asked.encode()) >> 2
+        self._counted = 0
+
+    def run(self, plan: Plan, purpose: str) -> FinishedRun:
+        """Gives the plan its seed. A run that outside trouble spoiled is asked for again."""
+        self._counted += 1
+        if self._counted > MAX_RUNS and plan.kind == "compare":
+            raise Stuck(f"The search was stopped after {MAX_RUNS} runs.")
+        while True:
+            self._seed += 1
+            plan = plan.model_copy(update={"seed": self._seed})
+            result = self._results.get(_identity(plan))
+            if result is None:
+                raise Pending(plan, purpose)
+            if not met_outside_trouble(result):
+                return FinishedRun(plan, result)
+
+
+@dataclass
+class Replay:
+    """One search among `commits`."""
+
+    question: Question
+    commits: Sequence[str]
+    log: RunLog
+    # For "commits" that are really the template's head with these pins.
+    pins: Mapping[str, Pins]
+    # A search that only serves another has its findings neither profiled nor published.
+    is_auxiliary: bool = False
+    findings: list[Finding] = field(default_factory=list)
+    broken: set[str] = field(default_factory=set)
+    # By metric: each run's degrees of freedom and noise.
+    noise_seen: defaultdict[str, list[tuple[int, float]]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
+
+    @classmethod
+    def of(
+        cls, question: Question, commits: Sequence[str], finished_runs: Iterable[FinishedRun]
+    ) -> Self:
         asked = f"{question.template.seed} {question.kind} {commits[0]} {commits[-1]}"
-        self._first_seed = zlib.crc32(asked.encode()) >> 2
-        self._runs = 0
-        # By metric: each run's degrees of freedom and noise.
-        self._noise: defaultdict[str, list[tuple[int, float]]] = defaultdict(list)
+        releases = (each.partition("==") for each in commits if "==" in each)
+        pins = {f"{name}=={version}": {name: version} for name, _, version in releases}
+        return cls(question, commits, RunLog(asked, finished_runs), pins)
+
+    def auxiliary(self, template: Plan, commits: Sequence[str], pins: Mapping[str, Pins]) -> Self:
+        question = Question(kind="regression", template=template)
+        return type(self)(question, commits, self.log, pins, is_auxiliary=True)
+
+    @property
+    def scenario(self) -> Scenario:
+        return self.question.template.scenario
 
     def compare(
         self,
@@ -66,7 +120,7 @@ class Replay:
         *,
         watch: Sequence[str] = (),
         max_rounds: int | None = None,
-    ) -> Comparison:
+    ) -> CompareRun:
         """Raises Broken, or Stuck."""
         scenario = self.scenario.model_copy(
             update={
@@ -76,16 +130,15 @@ class Replay:
         )
         failures: list[Failure] = []
         while True:
-            plan = self._plan("compare", base, head, scenario=scenario)
-            result = self._result(plan, purpose)
+            plan, result = self.log.run(self._plan("compare", base, head, scenario), purpose)
             if result.verdict and result.state == "done":
                 for metric, noise_pct in result.verdict.noise_pct.items():
-                    self._noise[metric].append((result.verdict.rounds - 1, noise_pct))
-                return Comparison(plan, result.verdict)
+                    self.noise_seen[metric].append((result.verdict.rounds - 1, noise_pct))
+                return CompareRun(base, head, plan, result.verdict)
             if result.state == "cancelled":
                 raise Stuck("One of its runs was cancelled.")
             failures.append(result.failure or Failure(stage="worker", reason="it gave no verdict"))
-            self._give_up_if_hopeless(plan, failures)
+            self._give_up_if_hopeless(base, head, failures)
 
     def settle(
         self,
@@ -94,68 +147,71 @@ class Replay:
         is_settled: Callable[[Verdict], bool] = lambda verdict: verdict.outcome != "inconclusive",
         *,
         watch: Sequence[str] = (),
-    ) -> Comparison:
+    ) -> CompareRun:
         """A full compare run, tried once more if it cannot tell."""
-        purpose = (
-            f"Comparing {head[:7] or 'the subject'} with {base[:7] if base else 'its reference'}."
-        )
+        other = short_name(base) if base else "its reference"
+        purpose = f"Comparing {short_name(head) or 'the subject'} with {other}."
         first = self.compare(base, head, purpose, watch=watch)
-        return (
-            first if is_settled(first.verdict) else self.compare(base, head, purpose, watch=watch)
-        )
+        if is_settled(first.verdict):
+            return first
+        return self.compare(base, head, purpose, watch=watch)
 
     def profile(self, base: str | None, head: str) -> FinishedRun:
-        plan = self._plan("profile", base, head)
-        return FinishedRun(plan, self._result(plan, f"Profiling {head[:7] or 'both sides'}."))
+        plan = self._plan("profile", base, head, self.scenario)
+        return self.log.run(plan, f"Profiling {short_name(head) or 'both sides'}.")
 
     def noise_pct(self, metric: str) -> float | None:
         """One trial's noise: what history knows, or else what the runs so far have shown."""
         if known := self.question.template.known_noise_pct.get(metric):
             return known
-        # Runs of two or three rounds cannot set a wild one aside, so they are a last resort.
-        seen = [run for run in self._noise[metric] if run[0] >= 3] or self._noise[metric]
-        freedom = sum(each for each, _ in seen)
-        if not freedom:
+        # Runs too short to leave out an outlier are a last resort.
+        long_runs = [
+            run for run in self.noise_seen[metric] if run[0] + 1 >= FEWEST_TO_TELL_OUTLIERS
+        ]
+        seen = long_runs or self.noise_seen[metric]
+        degrees_of_freedom = sum(each for each, _ in seen)
+        if not degrees_of_freedom:
             return None
-        variance = sum(each * noise_pct**2 for each, noise_pct in seen) / freedom
+        squares = sum(each * noise_pct**2 for each, noise_pct in seen)
         # Runs end when their noise looks low, so a low figure from few rounds is pulled towards the
         # noise that this min_effect_pct is meant for.
-        expected = (self.scenario.min_effect_pct_of(metric) / 2) ** 2
-        pulled = (variance * freedom + expected * DOUBT_FREEDOM) / (freedom + DOUBT_FREEDOM)
-        return math.sqrt(max(variance, pulled))
+        expected = EXPECTED_NOISE_WEIGHT * (self.scenario.min_effect_pct_of(metric) / 2) ** 2
+        pulled = (squares + expected) / (degrees_of_freedom + EXPECTED_NOISE_WEIGHT)
+        return math.sqrt(max(squares / degrees_of_freedom, pulled))
 
-    def _plan(self, kind: RunKind, base: str | None, head: str, **changes: object) -> Plan:
-        self._runs += 1
+    def _plan(self, kind: RunKind, base: str | None, head: str, scenario: Scenario) -> Plan:
+        template = self.question.template
         known = {metric: self.noise_pct(metric) for metric in self.scenario.watch}
-        return self.question.template.model_copy(
+        return template.model_copy(
             update={
                 "kind": kind,
-                "base": base,
-                "head": head,
-                "seed": self._first_seed + self._runs,
+                "scenario": scenario,
+                "base": template.head if base in self.pins else base,
+                "head": template.head if head in self.pins else head,
+                "base_pins": dict(self.pins.get(base or "", {})),
+                "head_pins": dict(self.pins.get(head, {})),
                 "run_shared_reference": False,
                 "known_noise_pct": {metric: round(pct, 4) for metric, pct in known.items() if pct},
-                **changes,
             }
         )
 
-    def _result(self, plan: Plan, purpose: str) -> RunResult:
-        if self._runs > MAX_RUNS and plan.kind == "compare":
-            raise Stuck(f"The search was stopped after {MAX_RUNS} runs.")
-        if (result := self._results.get(_identity(plan))) is None:
-            raise Pending(plan, purpose)
-        return result
-
-    def _give_up_if_hopeless(self, plan: Plan, failures: Sequence[Failure]) -> None:
+    def _give_up_if_hopeless(self, base: str | None, head: str, failures: list[Failure]) -> None:
         last = failures[-1]
         attempts = sum(failure.arm == last.arm for failure in failures)
         if last.arm is None:
             if attempts >= MACHINE_ATTEMPTS:
                 raise Stuck(f"{attempts} runs in a row failed: {last.reason.rstrip('.')}.")
-        elif last.stage == "build" or attempts >= COMMIT_ATTEMPTS:
-            commit = plan.base if plan.base and last.arm.startswith("base") else plan.head
+        elif last.stage == "build" or last.not_published or attempts >= COMMIT_ATTEMPTS:
+            commit = base if base and last.arm.startswith("base") else head
             self.broken.add(commit)
             raise Broken(commit, last)
+
+
+def met_outside_trouble(result: RunResult) -> bool:
+    """An outage or a busy host says nothing of a commit."""
+    if result.failure:
+        return result.failure.outage is not None
+    return result.verdict is not None and result.verdict.host_too_busy
 
 
 def _identity(plan: Plan) -> tuple[object, ...]:

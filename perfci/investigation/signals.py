@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from perfci.investigation.replay import Replay
 from perfci.stats.failed_requests import ERROR_RATE
 from perfci.stats.readings import UNBOUNDED, worse_sign
-from perfci.wire.results import Outcome, Verdict
+from perfci.wire.results import ArmName, Change, Outcome, Verdict
+
+_SIDES: tuple[ArmName, ArmName] = ("base", "head")
 
 
 @dataclass(frozen=True)
@@ -19,11 +21,10 @@ class Signal:
 
     def size(self, verdict: Verdict) -> float:
         """The change in the direction sought, in log percent so that parts add up to the whole."""
-        changes = (self.of_overhead and verdict.overhead_change) or verdict.metrics
-        change = changes.get(self.metric)
+        change = self._change(verdict)
         if change is None or (change.change_pct is None and change.outcome == "inconclusive"):
             return 0.0
-        sign = worse_sign(self.metric) * (1 if self.sought == "regressed" else -1)
+        sign = self._sign
         if change.change_pct is None:
             return sign * 100 * UNBOUNDED
         if self.metric == ERROR_RATE:
@@ -31,9 +32,20 @@ class Signal:
         return sign * 100 * math.log1p(max(change.change_pct / 100, math.expm1(-UNBOUNDED)))
 
     def outcome(self, verdict: Verdict) -> Outcome:
-        # With a shared reference, the overhead changes as the subject does.
-        changes = (self.of_overhead and verdict.overhead_change) or verdict.metrics
-        return changes[self.metric].outcome if self.metric in changes else "unchanged"
+        change = self._change(verdict)
+        return change.outcome if change else "unchanged"
+
+    def levels(self, replay: Replay, verdict: Verdict) -> tuple[float, float] | None:
+        """Base's and head's own values on the scale of `size`, where they have any."""
+        if self.of_overhead or self.metric == ERROR_RATE:
+            return None
+        offset = replay.scenario.offset_of(self.metric)
+        base, head = (
+            verdict.typical.get(arm, {}).get(self.metric, math.nan) + offset for arm in _SIDES
+        )
+        if not (base > 0 and head > 0):
+            return None
+        return self._sign * 100 * math.log(base), self._sign * 100 * math.log(head)
 
     def round_noise(self, replay: Replay, size: float) -> float:
         """The standard deviation of the size that one round shows."""
@@ -47,6 +59,16 @@ class Signal:
         if self.metric == ERROR_RATE:
             return max(whole / 2, 0.01)
         return replay.scenario.min_effect_pct_of(self.metric)
+
+    @property
+    def _sign(self) -> int:
+        return worse_sign(self.metric) * (1 if self.sought == "regressed" else -1)
+
+    def _change(self, verdict: Verdict) -> Change | None:
+        # With a shared reference, the overhead changes as the subject does.
+        if self.of_overhead and verdict.overhead_change:
+            return verdict.overhead_change.get(self.metric)
+        return verdict.metrics.get(self.metric)
 
 
 def signals_of(verdict: Verdict, sought: Outcome) -> list[Signal]:

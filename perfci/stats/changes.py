@@ -14,7 +14,7 @@ from perfci.wire.results import Change, Outcome
 
 # For runs with no change, shared among all that a run tests. Estimating the noise and leaving
 # out outliers add to it, and the result stays under 1%.
-FALSE_ALARM_RATE = 0.007
+FALSE_ALARM_RATE = 0.0055
 ALARM_SPENDING_POWER = 1.3
 # The chance that an interval, at some look, wrongly rules out a change on one side. "Unchanged"
 # needs every metric to agree, so it is not shared. Most is kept for the late looks, which only a

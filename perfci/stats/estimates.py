@@ -21,10 +21,11 @@ class Estimate:
 
     @classmethod
     def paired(cls, differences: Sequence[float], look: int) -> Self:
-        """As in the paired t-test."""
+        """As in the paired t-test. Each round that is left out costs a degree of freedom more."""
         rounds = len(differences)
         mean, squares = _mean_and_squares(differences)
-        return cls(mean, squares / max(rounds - 1, 1), rounds - 1, rounds, look)
+        degrees_of_freedom = max(rounds - 1 - (look - rounds), min(rounds - 1, 1))
+        return cls(mean, squares / max(rounds - 1, 1), degrees_of_freedom, rounds, look)
 
     @classmethod
     def unpaired(cls, arms: Sequence[Sequence[float]], look: int) -> Self:

@@ -1,18 +1,26 @@
 """`perfci bisect`: the service's investigation, run to its end on this host."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from packaging.utils import canonicalize_name
+
 from perfci.commands.terminal import print_lines, quoted_lines
-from perfci.errors import BadInput
+from perfci.errors import BadInput, PerfciError
 from perfci.investigation import Finding, FinishedRun, Question, Step, next_step
+from perfci.investigation.replay import met_outside_trouble
+from perfci.suite.model import Scenario
 from perfci.system.git import Mirror
-from perfci.wire.results import Failure, Outcome, worst
+from perfci.wire.results import Failure, Outcome, Plan, RunResult, worst
 from perfci.wording import failure_sentence, finding_sentences
+from workers.environments.releases import releases_between
+from workers.failures import StageFailed
+from workers.standalone.outages import OutageRetries
 from workers.standalone.runner import Standalone
 
 # A stretch of broken commits fails many runs, mostly in the same words.
 LOG_LINES_SHOWN = 5
+MAX_BUSY_RUNS = 3
 
 _OUTCOMES: dict[str, Outcome] = {
     "finished": "regressed",
@@ -36,17 +44,18 @@ class Bisection:
             for name, step in self.steps.items()
         )
 
-    def lines(self, mirror: Mirror) -> Iterator[str]:
+    def lines(self, mirror: Mirror | None) -> Iterator[str]:
+        """With the `mirror` that holds the culprits, their subjects and authors are given."""
         for name, step in self.steps.items():
-            if not step.findings:
-                yield f"\n{name}: {step.note}"
             for finding in step.findings:
                 where, *rest = finding_sentences(finding)
                 yield f"\n{name}: {where}"
-                if finding.culprit:
+                if finding.culprit and mirror:
                     commit = mirror.commit(finding.culprit)
                     yield f'  "{commit.subject}", by {commit.author_name}'
                 yield from (f"  {sentence}" for sentence in rest)
+            if step.note:
+                yield f"\n{name}: {step.note}"
         yield f"\nIt took {self.trials} trials."
 
     def as_json(self) -> dict[str, object]:
@@ -63,7 +72,7 @@ class Bisection:
         }
 
 
-def bisect(host: Standalone, good: str, bad: str) -> Bisection:
+def bisect_commits(host: Standalone, good: str, bad: str) -> Bisection:
     if good == bad:
         raise BadInput(f"--good and --bad are both {good[:7]}. Name an earlier commit as --good.")
     commits = host.mirror.lineage(good, bad)
@@ -72,29 +81,103 @@ def bisect(host: Standalone, good: str, bad: str) -> Bisection:
             f"--good {good[:7]} is not an ancestor of --bad {bad[:7]}. Name an earlier commit, "
             "or swap the two."
         )
-    steps, trials, failures = {}, 0, {}
+    return _Searcher(host, bad).search({scenario.name: commits for scenario in host.scenarios})
+
+
+def bisect_releases(host: Standalone, package: str, good: str, bad: str) -> Bisection:
+    """All else is fixed at the repository's tip."""
+    tip, name = host.commit(None), canonicalize_name(package)
+    print_lines([f"Listing the releases of {name}."], to_stderr=True)
+    by_subject: dict[str, list[str]] = {}
     for scenario in host.scenarios:
-        question = Question(kind="regression", template=host.plan("compare", scenario, bad, good))
-        finished: list[FinishedRun] = []
-        while (step := next_step(question, commits, finished)).state == "open":
-            print_lines([f"{scenario.name}: {step.note}"], to_stderr=True)
+        if scenario.subject not in by_subject:
+            versions = _releases(host.plan("compare", scenario, tip), name, good, bad)
+            by_subject[scenario.subject] = [f"{name}=={version}" for version in versions]
+    return _Searcher(host, tip).search({s.name: by_subject[s.subject] for s in host.scenarios})
+
+
+def _releases(plan: Plan, package: str, good: str, bad: str) -> list[str]:
+    outage = OutageRetries()
+    while True:
+        try:
+            return releases_between(plan, package, good, bad)
+        except StageFailed as error:
+            if not (error.failure.outage and outage.wait_to_retry(error.failure.reason)):
+                raise PerfciError(failure_sentence(plan, error.failure)) from error
+
+
+class _Searcher:
+    def __init__(self, host: Standalone, head: str) -> None:
+        self._host, self._head = host, head
+        self._trials = 0
+        # Of earlier scenarios. A stand-in is searched once, however many scenarios ask for it.
+        self._earlier: list[FinishedRun] = []
+
+    def search(self, revisions: Mapping[str, Sequence[str]]) -> Bisection:
+        """`revisions` are by scenario."""
+        steps, failures = {}, {}
+        for scenario in self._host.scenarios:
+            steps[scenario.name], runs = self._investigate(scenario, revisions[scenario.name])
+            last = runs[-1].result.failure
+            nothing_ran = all(run.result.failure for run in runs)
+            if last and (nothing_ran or last.outage) and not steps[scenario.name].findings:
+                failures[scenario.name] = last
+            self._earlier += [run for run in runs if not met_outside_trouble(run.result)]
+        return Bisection(steps, self._trials, failures)
+
+    def _investigate(
+        self, scenario: Scenario, revisions: Sequence[str]
+    ) -> tuple[Step, list[FinishedRun]]:
+        host, stand_in = self._host, self._host.suite.stand_in_for(scenario)
+        question = Question(
+            kind="regression",
+            template=host.plan("compare", scenario, self._head),
+            stand_in=host.plan("compare", stand_in, self._head) if stand_in else None,
+        )
+        runs: list[FinishedRun] = []
+        unused = list(self._earlier)
+        while (step := next_step(question, revisions, runs)).state == "open":
+            if note := _reason_to_stop(runs):
+                state = "finished" if step.findings else "unresolved"
+                return step.model_copy(update={"state": state, "note": note}), runs
             for plan in step.plans:
-                result, _ = host.run(plan)
-                if result.failure:
-                    tail = quoted_lines(result.failure.log_tail)[-LOG_LINES_SHOWN:]
-                    print_lines([failure_sentence(plan, result.failure), *tail], to_stderr=True)
-                finished.append(FinishedRun(plan, result))
-                trials += len(result.trials)
-        steps[scenario.name] = step
-        if all(run.result.failure for run in finished) and (last := finished[-1].result.failure):
-            failures[scenario.name] = last
-    return Bisection(steps, trials, failures)
+                result = _take_result(plan, unused) or self._run(plan, step.note)
+                runs.append(FinishedRun(plan, result))
+        return step, runs
+
+    def _run(self, plan: Plan, purpose: str) -> RunResult:
+        print_lines([f"{plan.scenario.name}: {purpose}"], to_stderr=True)
+        result, _ = self._host.run(plan)
+        if result.failure:
+            tail = quoted_lines(result.failure.log_tail)[-LOG_LINES_SHOWN:]
+            print_lines([failure_sentence(plan, result.failure), *tail], to_stderr=True)
+        self._trials += len(result.trials)
+        return result
+
+
+def _take_result(plan: Plan, unused: list[FinishedRun]) -> RunResult | None:
+    """Of a run of the same plan under another seed. Each is taken once, so none counts twice."""
+    for index, run in enumerate(unused):
+        if run.plan.model_copy(update={"seed": plan.seed}) == plan:
+            return unused.pop(index).result
+    return None
+
+
+def _reason_to_stop(runs: Sequence[FinishedRun]) -> str | None:
+    """The service would wait for as long as it takes. A command must end."""
+    if runs and (failure := runs[-1].result.failure) and failure.outage:
+        return f"The search was cut short. {failure_sentence(runs[-1].plan, failure)}"
+    if sum(met_outside_trouble(run.result) for run in runs[-MAX_BUSY_RUNS:]) == MAX_BUSY_RUNS:
+        return "The search was cut short: other processes kept this host too busy to judge."
+    return None
 
 
 def _finding_json(same: list[Finding]) -> dict[str, object]:
     causes = {(cause.kind, cause.function): cause for each in same for cause in each.causes}
+    guilty = next((each for each in same if each.package), same[0])
     return {
-        **same[0].model_dump(include={"good", "bad", "culprit", "first_measurable"}),
+        **same[0].model_dump(include={"good", "bad", "culprit", "first_measurable", "notes"}),
+        **guilty.model_dump(include={"package", "package_before"}),
         "causes": [cause.model_dump(mode="json") for cause in causes.values()],
         "verdicts": {
             each.plan.scenario.name: each.verdict.model_dump(mode="json") for each in same

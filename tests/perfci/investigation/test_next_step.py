@@ -75,7 +75,9 @@ def test_it_steps_over_commits_that_do_not_build():
 def test_a_step_behind_commits_that_do_not_build_is_first_measurable_after_them():
     step = History(33, {12: 10}, broken=frozenset(range(10, 15))).investigate(REGRESSION)
     assert places(step) == [(9, 15, None)]
-    assert finding_sentences(step.findings[0])[0] == "Regressed, first measurable at 0000015."
+    assert finding_sentences(step.findings[0])[0].startswith(
+        "Regressed, first measurable at 0000015"
+    )
 
 
 def test_a_long_stretch_that_does_not_build_is_not_tried_commit_by_commit():
@@ -160,7 +162,7 @@ def recovery_of(history, template=WITH_REFERENCE.template, **asked):
 def test_a_recovery_names_the_commit_that_brought_it():
     history = History(17, {1: 25, 9: -20})
     step = recovery_of(history, baseline=history.commits[0])
-    assert finding_sentences(step.findings[0])[0] == "Recovered at 0000009."
+    assert finding_sentences(step.findings[0])[0].startswith("Recovered at 0000009")
     assert all(plan.kind == "compare" for plan, _ in history.runs)
 
 

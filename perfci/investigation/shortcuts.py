@@ -1,0 +1,92 @@
+"""Find a suspect at no cost in GPU time: in history's points, or on the simulated device.
+
+Either only proposes. A compare run of the scenario itself confirms the suspect, and failing that
+the search starts from the ends of the range.
+"""
+
+from contextlib import suppress
+from itertools import pairwise
+
+from perfci.investigation.culprits import (
+    MOST,
+    WORTH_A_LOOK,
+    confirm,
+    explain,
+    record_step,
+    search_the_rest,
+    sides_of,
+)
+from perfci.investigation.model import Span
+from perfci.investigation.replay import Broken, Replay, Stuck
+from perfci.investigation.signals import shown
+from perfci.metrics import METRICS
+from perfci.stats.readings import worse_sign
+from perfci.wire.results import Change, Verdict
+
+
+def take_shortcuts(replay: Replay) -> None:
+    """Adds to the findings whatever they lead to."""
+    span = (0, len(replay.commits) - 1)
+    if span == (0, 1):
+        return
+    suspects, notes = _evident_in_history(replay), []
+    if not suspects and (stand_in := replay.question.stand_in):
+        suspects = _found_on_stand_in(replay.auxiliary(stand_in, replay.commits, replay.pins))
+        notes = [f'It was searched for in the simulated scenario "{stand_in.scenario.name}".']
+    with suppress(Broken, Stuck):
+        confirmed = []
+        for suspect in suspects:
+            run = confirm(replay, suspect, "regressed")
+            if shown(run.verdict, "regressed"):
+                record_step(replay, suspect, run, notes)
+                confirmed.append((suspect, run.verdict))
+        if len(confirmed) == 1:
+            suspect, step = confirmed[0]
+            search_the_rest(replay, sides_of(suspect, span), _as_history_has_it(replay), step)
+
+
+def _evident_in_history(replay: Replay) -> list[Span]:
+    """The commit whose own point shows most of the change, if there is one."""
+    last, scenario = len(replay.commits) - 1, replay.scenario
+    wholes = {metric: _worsening_pct(replay, metric, (0, last)) for metric in scenario.watch}
+    metric = max(wholes, key=lambda each: wholes[each] / scenario.min_effect_pct_of(each))
+    if wholes[metric] < WORTH_A_LOOK * scenario.min_effect_pct_of(metric):
+        return []
+    steps = {step: _worsening_pct(replay, metric, step) for step in pairwise(range(last + 1))}
+    largest = max(steps, key=steps.__getitem__)
+    return [largest] if steps[largest] >= MOST * wholes[metric] else []
+
+
+def _found_on_stand_in(simulated: Replay) -> list[Span]:
+    commits = simulated.commits
+    span = (0, len(commits) - 1)
+    with suppress(Broken, Stuck):
+        ends = confirm(simulated, span, "regressed")
+        if shown(ends.verdict, "regressed"):
+            explain(simulated, span, ends, "regressed")
+    return [
+        (commits.index(str(each.good)), commits.index(each.bad))
+        for each in simulated.findings
+        if each.culprit or each.first_measurable
+    ]
+
+
+def _as_history_has_it(replay: Replay) -> Verdict:
+    """The change between the ends of the range, as one round would have measured it."""
+    metrics = {}
+    for metric in replay.scenario.watch:
+        pct = worse_sign(metric) * _worsening_pct(replay, metric, (0, len(replay.commits) - 1))
+        metrics[metric] = Change(
+            change_pct=pct, low_pct=None, high_pct=None, outcome="inconclusive"
+        )
+    return Verdict(outcome="inconclusive", rounds=1, metrics=metrics)
+
+
+def _worsening_pct(replay: Replay, metric: str, span: Span) -> float:
+    """Zero where history lacks a point."""
+    before, after = (
+        replay.question.levels.get(replay.commits[end], {}).get(metric) for end in span
+    )
+    if before is None or after is None:
+        return 0.0
+    return METRICS[metric].worsening_pct(before, after, replay.scenario.offset_of(metric)) or 0.0

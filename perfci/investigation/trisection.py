@@ -1,0 +1,56 @@
+"""Cut a range in three with each round, where one trial tells the two ends' levels apart.
+
+A round launches two commits. Bisection spends one of them on an end whose level is known.
+"""
+
+from perfci.investigation.model import Span, short_name
+from perfci.investigation.replay import Broken, Replay
+from perfci.investigation.signals import Signal
+from perfci.wire.results import Verdict
+
+# In standard deviations of one trial: the least distance between the levels, how far a trial
+# must lie from their middle, and how far it may lie from the nearer one.
+LEAST_SEPARATION = 5
+LEAST_FROM_MIDDLE = 0.8
+MOST_FROM_LEVEL = 3.5
+# Drift, a second step or a run of outliers makes rounds unclear. Bisection is proof against them.
+MAX_UNCLEAR_ROUNDS = 2
+
+
+def trisect(replay: Replay, span: Span, signal: Signal, ends: Verdict) -> Span:
+    """As narrow a span as clear rounds give. `ends` compared the ends of `span`."""
+    levels, noise = signal.levels(replay, ends), replay.noise_pct(signal.metric)
+    if levels is None or not noise or levels[1] - levels[0] < LEAST_SEPARATION * noise:
+        return span
+    # One launch cannot clear a commit that slows only some of them.
+    if signal.metric in ends.slow_launches:
+        return span
+    (low, high), unclear = span, 0
+    while high - low >= 3 and unclear < MAX_UNCLEAR_ROUNDS:
+        first, second = low + round((high - low) / 3), low + round(2 * (high - low) / 3)
+        base, head = replay.commits[first], replay.commits[second]
+        purpose = f"Searching {high - low} commits at {short_name(base)} and {short_name(head)}."
+        try:
+            run = replay.compare(base, head, purpose, watch=[signal.metric], max_rounds=1)
+        except Broken:
+            break
+        seen = signal.levels(replay, run.verdict) or ()
+        match [_has_changed(each, levels, noise) for each in seen]:
+            case [True, True]:
+                high = first
+            case [False, True]:
+                low, high = first, second
+            case [False, False]:
+                low = second
+            case _:
+                unclear += 1
+    return low, high
+
+
+def _has_changed(seen: float, levels: tuple[float, float], noise: float) -> bool | None:
+    """None if the trial is clearly at neither level."""
+    past_middle = seen - sum(levels) / 2
+    from_level = min(abs(seen - level) for level in levels)
+    if abs(past_middle) < LEAST_FROM_MIDDLE * noise or from_level > MOST_FROM_LEVEL * noise:
+        return None
+    return past_middle > 0
