@@ -60,6 +60,8 @@ def ranks_first(fault: Fault, base: Evidence, head: Evidence) -> tuple[bool, str
     # A native function's name also holds its module.
     function = (first.function or "").replace("::", ".").rpartition(".")[2]
     is_right = fault.guilty in (function, first.setting, first.kind)
+    # To list a setting that differs is not to know its part.
+    is_right = is_right and first.kind != "setting-change"
     return is_right, " ".join(filter(None, (first.kind, first.function, first.setting)))
 
 

@@ -77,7 +77,7 @@ OTHER_FAULTS = (
     Fault("go", "regexp", "redactSecrets"),
     Fault("engine", "library", "verify_collisions"),
     Fault("engine", "release", "dependency-change"),
-    Fault("engine", "backend", "attention back end"),
+    Fault("engine", "backend", "attention_backend"),
     Fault("engine", "acceptance", "speculative-acceptance"),
     Fault("engine", "start-up", "verify_weights"),
 )

@@ -85,6 +85,16 @@ def runs_event_loop(frame: Frame) -> bool:
     return frame.file.startswith(_LOOP_FILES)
 
 
+def starts_process(frame: Frame) -> bool:
+    """A forked child's stack still holds its parent's frames, above this one."""
+    return frame == ("_bootstrap", "multiprocessing/process.py")
+
+
+def wakes_thread(frame: Frame) -> bool:
+    """The woken thread takes the CPU or the interpreter lock, so time here is that thread's."""
+    return is_plumbing(frame) and frame.name in ("_write_to_self", "notify", "notify_all")
+
+
 def serves_request(frame: Frame) -> bool:
     return frame.name in ("process_request_thread", "handle_one_request")
 

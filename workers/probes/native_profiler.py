@@ -6,10 +6,12 @@ import re
 import shutil
 import subprocess
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
+
+import psutil
 
 from perfci.diagnose.stacks.native import SAMPLE_RATE_HZ, native_frame
 from perfci.system.processes import ProcessTree, descendants_of
@@ -21,8 +23,11 @@ POLL_S = 0.02
 MAX_RECORDING = "512M"
 
 # Optimized Rust and C++ keep no frame pointers, so their stacks are copied and unwound afterwards.
-# Under Python the innermost frame is enough, since py-spy has the callers.
-_WITH_CALLERS, _INNERMOST_ONLY = ("--call-graph", "dwarf,8192"), ()
+_UNWOUND = ("--call-graph", "dwarf,8192")
+# Go always keeps them, and perf cannot unwind it otherwise.
+_FRAME_POINTERS = ("--call-graph", "fp")
+_GO_BUILD_NOTE = b"\x04\x00\x00\x00Go\x00\x00"
+_ELF_HEADERS_BYTES = 8192
 _SAMPLE = re.compile(r"^ *(\d+)\s((?:.+\n?)|(?:\n(?:\t.+\n?)*))", re.MULTILINE)
 _FRAME = re.compile(r"^\s*[0-9a-f]+ (.+) \((.*)\)$", re.MULTILINE)
 _MISSING = (
@@ -48,13 +53,15 @@ class NativeSampler:
 
     def __enter__(self) -> Self:
         self._programs = {process.pid: program_of(process) for process in self._processes}
-        python = {process.pid for process in self._processes if runs_python(process)}
+        pids_by_flags: defaultdict[Sequence[str], list[int]] = defaultdict(list)
+        for process in self._processes:
+            pids_by_flags[_call_graph_flags(process)].append(process.pid)
         with contextlib.ExitStack() as running:
             if shutil.which("perf") is None:
                 self.notes.append(_MISSING)
             else:
-                self._record(running, python, _INNERMOST_ONLY)
-                self._record(running, self._programs.keys() - python, _WITH_CALLERS)
+                for flags, pids in pids_by_flags.items():
+                    self._record(running, pids, flags)
             self._running = running.pop_all()
         return self
 
@@ -72,9 +79,7 @@ class NativeSampler:
             lines = "".join(f"{stack} {count}\n" for stack, count in stacks.items())
             self.profile = gzip.compress(lines.encode())
 
-    def _record(self, running: contextlib.ExitStack, pids: set[int], flags: Sequence[str]) -> None:
-        if not pids:
-            return
+    def _record(self, running: contextlib.ExitStack, pids: list[int], flags: Sequence[str]) -> None:
         data = self._folder / f"perf-{len(self._recorders)}.data"
         argv = [
             *("perf", "record", "--event", "cpu-clock:u", "--freq", str(SAMPLE_RATE_HZ), *flags),
@@ -115,6 +120,16 @@ def folded(script: str, programs: Mapping[int, str]) -> Counter[str]:
         if frames and int(pid) in programs:
             stacks[";".join([programs[int(pid)].replace(";", ":"), *reversed(frames)])] += 1
     return stacks
+
+
+def _call_graph_flags(process: psutil.Process) -> Sequence[str]:
+    if runs_python(process):
+        # The innermost frame is enough, since py-spy has the callers.
+        return ()
+    with contextlib.suppress(OSError), Path(f"/proc/{process.pid}/exe").open("rb") as program:
+        if _GO_BUILD_NOTE in program.read(_ELF_HEADERS_BYTES):
+            return _FRAME_POINTERS
+    return _UNWOUND
 
 
 def _why_no_samples(log: str) -> str:

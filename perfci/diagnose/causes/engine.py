@@ -12,6 +12,7 @@ from perfci.diagnose.requests import loaded_s, mean_tpot_ms
 from perfci.diagnose.settings import value_differences
 from perfci.diagnose.stacks.findings import ProfilePair
 from perfci.diagnose.stacks.work import Work
+from perfci.diagnose.time_account import MIN_GROWTH
 from perfci.wire.diagnosis import Cause, ValueDifference
 
 MIN_GRAPH_SAMPLES = 20
@@ -96,37 +97,48 @@ def _steps_stopped_overlapping(engine: Engine, profiles: ProfilePair) -> bool:
 
 
 def synchronous_scheduler(case: Case) -> Iterator[Cause]:
-    """Under a plain Scheduler the device never idles, but a request must sit out every other step.
+    """Under a plain Scheduler, a request is not scheduled until its last output is processed.
 
     vLLM warns of any custom class, a sound one too, so what the engine did decides.
     """
-    names = (engine.custom_scheduler_setting for engine in ENGINES)
-    setting = next((each for name in names if name and (each := case.setting(name))), None)
+    names = [engine.custom_scheduler_setting or "" for engine in ENGINES]
+    setting = next(filter(None, map(case.setting, names)), None)
     before, name = (facts.custom_scheduler for facts in case.facts)
-    name = name or (setting.head if setting else None)
+    if name is None and setting:
+        name = setting.head
     if name is None:
         return
-    is_new = setting is not None or name != before
-    steps = _steps_per_token(case.base), _steps_per_token(case.head)
-    tpot_ms = mean_tpot_ms(case.base.requests), mean_tpot_ms(case.head.requests)
-    if steps[0] and steps[1]:
-        is_shown = steps[1] >= MIN_RISE_IN_STEPS * steps[0]
-        shown = case.contrast("Steps for each token of a request", *(f"{n:.1f}" for n in steps))
-    elif tpot_ms[0] and tpot_ms[1]:
-        is_shown = is_new and tpot_ms[1] >= MIN_RISE_IN_STEPS * tpot_ms[0]
-        shown = case.contrast("Mean TPOT", *(f"{ms:.1f} ms" for ms in tpot_ms))
-    else:
-        is_shown, shown = is_new, "There are no timings to confirm it."
-    if is_shown:
+    sign = _halved_batches(case)
+    if sign is None and name != before:
+        sign = _unexplained_slowdown(case)
+    if sign:
         yield Cause(
             kind=SYNCHRONOUS_OUTPUT,
             headline="output processing is synchronous",
-            summary=f"Under the scheduler class {name}, a request waits for its last output before "
-            "it is scheduled again, so it is in only every second step.",
+            summary=f"Under the scheduler class {name}, a request is not scheduled again until its "
+            "last output is processed, so it misses a step or the device waits.",
             setting=setting.name if setting else None,
-            evidence=(case.contrast("Scheduler class", before or "the engine's own", name), shown),
+            evidence=(case.contrast("Scheduler class", before or "the engine's own", name), sign),
             advice=f"Make {name} a subclass of AsyncScheduler, not of Scheduler.",
         )
+
+
+def _halved_batches(case: Case) -> str | None:
+    base, head = _steps_per_token(case.base), _steps_per_token(case.head)
+    if base and head and head >= MIN_RISE_IN_STEPS * base:
+        return case.contrast("Steps for each token of a request", f"{base:.1f}", f"{head:.1f}")
+    return None
+
+
+def _unexplained_slowdown(case: Case) -> str | None:
+    """Requests that arrive together stay in one batch, and then the device waits between steps."""
+    base_ms, head_ms = mean_tpot_ms(case.base.requests), mean_tpot_ms(case.head.requests)
+    if not (base_ms and head_ms):
+        return "There are no timings to confirm it."
+    own_work = any(each.in_step and each.difference.change == "new" for each in case.findings)
+    if own_work or head_ms < (1 + MIN_GROWTH) * base_ms:
+        return None
+    return case.contrast("Mean TPOT", f"{base_ms:.1f} ms", f"{head_ms:.1f} ms")
 
 
 def _steps_per_token(side: Evidence) -> float | None:

@@ -161,7 +161,9 @@ def _judged(
         unknowable = roles.runs_device(function) and not scale.from_tokens
         stepping = sides.head.stepping_lanes
         awaits_engine = function in sides.head.suspected_waits and stepping and lane not in stepping
-        clear = clear and not (whole_thread_slowed or unknowable or awaits_engine)
+        waking = sum(n for call, n in added.items() if any(map(roles.wakes_thread, call.tail)))
+        handed_over = waking > growth / 2
+        clear = clear and not (whole_thread_slowed or unknowable or awaits_engine or handed_over)
     shown_ratio = ratio if clear else scale.overall
     difference = difference_of(sides, function, "new" if new else "grew", calls, shown_ratio, clear)
     weight = share * growth / head * _urgency(sides, added) * (NEW_CODE_WEIGHT if new else 1)

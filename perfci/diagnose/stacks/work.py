@@ -123,7 +123,8 @@ def _common_names(base: Profile, head: Profile) -> dict[Frame, Frame]:
 
 
 def _call(sample: Sample, names: Mapping[Frame, Frame]) -> Call:
-    frames = [names[frame] for frame in sample.stack]
+    forks = (index for index, frame in enumerate(sample.stack) if roles.starts_process(frame))
+    frames = [names[frame] for frame in sample.stack[max(forks, default=0) :]]
     while frames[-2:] == [SIMULATED_DEVICE, SIMULATED_DEVICE]:
         frames.pop()
     own = [

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from perfci.diagnose.diagnosis import diagnose
@@ -105,5 +107,23 @@ def test_a_scheduler_that_halves_the_batches_is_named(base_log):
     assert "acme.Fair a subclass of AsyncScheduler" in cause.advice
 
 
-def test_a_custom_scheduler_is_not_blamed_for_longer_steps():
-    assert diagnose(scheduled("", 1020, 2040), scheduled(WARNING, 2020, 2040)).causes == ()
+def test_a_new_scheduler_that_leaves_gaps_is_named():
+    (cause,) = diagnose(scheduled("", 1020, 2040), scheduled(WARNING, 1100, 2040)).causes
+    assert cause.evidence[-1] == "Mean TPOT: 20.0 ms in base, 21.6 ms in head."
+
+
+def test_a_sound_custom_scheduler_is_not_called_synchronous(profiled):
+    base = scheduled("", 1020, 2040)
+    assert diagnose(base, scheduled(WARNING, 1020, 2040)).causes == ()
+    stacks = {"step > execute_model": 800, "step > schedule": 60}
+    slower = profiled(stacks | {"step > schedule > weigh": 200}).stacks
+    head = replace(scheduled(WARNING, 1300, 2040), stacks=slower)
+    (cause,) = diagnose(replace(base, stacks=profiled(stacks).stacks), head).causes
+    assert (cause.kind, cause.function) == ("scheduler-time", "weigh")
+
+
+def test_a_forked_engine_is_not_on_its_parents_event_loop(profiled):
+    core = "run@asyncio/runners.py > launch > _bootstrap@multiprocessing/process.py > busy_loop"
+    stacks = {f"{core} > step > execute_model": 800, f"{core} > publish": 60}
+    (cause,) = diagnose(profiled(stacks), profiled(stacks | {f"{core} > audit": 200})).causes
+    assert (cause.kind, cause.function) == ("slower-function", "audit")
