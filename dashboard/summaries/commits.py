@@ -10,6 +10,7 @@ from django.http import Http404
 from dashboard.models import Commit, Point, Project, Series
 from dashboard.scheduling.commits import commit_of, fetch_commits
 from dashboard.summaries.metrics import scenario_named, shown_metrics
+from dashboard.summaries.names import natural_key
 from perfci.errors import BadInput
 from perfci.metrics import METRICS
 from perfci.system.git import WORKTREE, GitError
@@ -110,7 +111,8 @@ def figures_at(project: Project, commit: Commit) -> dict[tuple[str, str, str], F
         values[scenario, testbed, fingerprint].setdefault(metric, {})[role] = value
         simulated[scenario, testbed, fingerprint] = words
     figures = {}
-    for scope, by_metric in sorted(values.items()):
+    for scope in sorted(values, key=lambda scope: (natural_key(scope[0]), scope)):
+        by_metric = values[scope]
         scenario, testbed, _ = scope
         known = project.suite.scenarios.get(scenario)
         measurements = [

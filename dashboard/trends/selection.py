@@ -44,7 +44,9 @@ class TrendQuery(Schema):
     testbed: int | None = Field(None, ge=0, lt=2**63)
     fingerprint: Name | None = Field(None, description="Of an earlier version of the scenario.")
     last: Annotated[int, Field(ge=1, le=LAST_POSITION)] | Literal["all"] = Field(
-        DEFAULT_LAST, description="How many measured commits, where there is no `from` or `to`."
+        DEFAULT_LAST,
+        title="Range",
+        description="How many measured commits, where there is no `from` or `to`.",
     )
     start: Name | None = Field(None, alias="from", description=_AN_END)
     end: Name | None = Field(None, alias="to", description=_AN_END)

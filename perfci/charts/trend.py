@@ -33,7 +33,9 @@ _MARKS: dict[MarkKind, tuple[str, str, float]] = {
     "vLLM upgrade": ("D", COLOURS["muted"], 0.95),
 }
 _PIXELS_PER_BUCKET = 10
-_PIXELS_PER_TICK = 105
+_PIXELS_PER_TICK = 84
+# Of the width, what the axis of values and the margins take.
+_MARGINS_PX = 110
 _HALF_A_LABEL_PX = 24
 _MOST_POINTS_WITH_MARKERS = 60
 _MOST_POINTS_WITH_SPREADS = 100
@@ -211,8 +213,10 @@ def _label_commits(axes: Axes, shown: Sequence[int], names: Mapping[int, str], w
     if not shown:
         return
     span = max(1, shown[-1] - shown[0])
-    axes.set_xlim(shown[0] - span * 0.03, shown[-1] + span * _HALF_A_LABEL_PX / (width - 100))
-    gap = span * _PIXELS_PER_TICK / width
+    axes.set_xlim(
+        shown[0] - span * 0.03, shown[-1] + span * _HALF_A_LABEL_PX / (width - _MARGINS_PX)
+    )
+    gap = span * _PIXELS_PER_TICK / (width - _MARGINS_PX)
     ticks = [shown[-1]]
     for position in reversed(shown):
         if ticks[-1] - position >= gap:

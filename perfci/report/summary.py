@@ -15,7 +15,7 @@ from perfci.wording import (
     verdict_rows,
     verdict_sentences,
 )
-from perfci.wording.phrases import counted_rounds
+from perfci.wording.phrases import counted_rounds, side_labels
 from perfci.wording.rows import GPU_UTILIZATION, Row
 from perfci.wording.sentences import min_effect_sentence, simulated_sentence
 
@@ -96,11 +96,7 @@ def _table(plan: Plan, rows: tuple[Row, ...]) -> tuple[tuple[str, ...], ...]:
         return ()
     if not any(row.before for row in rows):
         return (("metric", arm_label(plan, "head")), *((row.label, row.after) for row in rows))
-    if plan.base:
-        header = ("metric", "base", "head", "change", "interval")
-    else:
-        sides = (arm_label(plan, "head-reference"), arm_label(plan, "head"))
-        header = ("metric", *sides, "overhead", "interval")
+    header = ("metric", *side_labels(plan), "change" if plan.base else "overhead", "interval")
     cells = ((r.label, r.before, r.after, r.qualified_change, r.interval) for r in rows)
     return (header, *cells)
 

@@ -1,7 +1,7 @@
 """One figure or one change in words. A bare sign never reaches a reader."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from perfci.analysis.verdicts import worsening_range
 from perfci.metrics import METRICS, STEP_GAP
@@ -12,6 +12,7 @@ from perfci.wire.results import ArmName, Change, Plan, SlowLaunches
 # How a change reads, for the worse and for the better.
 Words = tuple[str, str]
 OVERHEAD_WORDS: Words = ("further behind", "less far behind")
+NO_CHANGE = "the same"
 
 # With four, a percentage worked out from two figures matches the one that is shown beside them.
 _SIGNIFICANT_DIGITS = 4
@@ -26,6 +27,20 @@ def arm_label(plan: Plan, arm: ArmName) -> str:
     side, _, reference = arm.partition("-")
     target = plan.scenario.reference if reference else plan.scenario.subject
     return f"{target} ({side})" if plan.base else str(target)
+
+
+def side_labels(plan: Plan) -> tuple[str, str]:
+    """What head is judged against, and head. Where only pins differ, they name the sides."""
+    if not plan.base:
+        return arm_label(plan, "head-reference"), arm_label(plan, "head")
+    if plan.base == plan.head and plan.base_pins != plan.head_pins:
+        base = _pins_apart(plan.base_pins, plan.head_pins)
+        return base or "base", _pins_apart(plan.head_pins, plan.base_pins) or "head"
+    return "base", "head"
+
+
+def _pins_apart(pins: Mapping[str, str], others: Mapping[str, str]) -> str:
+    return ", ".join(f"{name}=={pin}" for name, pin in pins.items() if others.get(name) != pin)
 
 
 def reference_label(plan: Plan) -> str:
@@ -74,7 +89,7 @@ def percent_phrase(
     if change_pct is None:
         return "not measured"
     if _is_no_change(metric, change_pct):
-        return "the same"
+        return NO_CHANGE
     if metric == STEP_GAP:
         return _gap_phrase(change_pct, values)
     return f"{amount(metric, change_pct)} {_direction(metric, change_pct)}"
@@ -101,7 +116,7 @@ def overhead_phrase(
 def overhead_change_phrase(metric: str, change_pct: float) -> str:
     """Such as "10.0% further behind", from an entry of `Verdict.overhead_change`."""
     if _is_no_change(metric, change_pct):
-        return "the same"
+        return NO_CHANGE
     return f"{amount(metric, change_pct)} {_direction(metric, change_pct, OVERHEAD_WORDS)}"
 
 

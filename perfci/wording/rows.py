@@ -10,6 +10,7 @@ from perfci.stats.failed_requests import ERROR_RATE
 from perfci.wire.results import ArmName, Change, Plan, Verdict
 from perfci.wording.agreement import in_agreement
 from perfci.wording.phrases import (
+    NO_CHANGE,
     OVERHEAD_WORDS,
     difference_phrase,
     figure_text,
@@ -52,6 +53,10 @@ class Row:
         """With its outcome, unless the change speaks for itself."""
         if self.is_decided_change or not self.outcome:
             return self.change
+        if self.outcome == "unchanged":
+            return (
+                self.change if self.change == NO_CHANGE else f"{self.change} (too small to matter)"
+            )
         return f"{self.change} ({self.outcome})"
 
     @property

@@ -19,6 +19,8 @@ from perfci.wording.phrases import (
     words_of,
 )
 
+_PACKAGES_NAMED = 5
+
 
 def verdict_sentences(plan: Plan, verdict: Verdict) -> list[str]:
     """The weightiest first."""
@@ -28,6 +30,7 @@ def verdict_sentences(plan: Plan, verdict: Verdict) -> list[str]:
         *_reference_changes(plan, verdict),
         *_overhead_at_head(plan, verdict),
         *_budget(plan, verdict),
+        *_changed_packages(verdict),
         *_rounds_left_out(verdict),
         *_not_judged(plan, verdict),
     ]
@@ -155,12 +158,21 @@ def _not_judged(plan: Plan, verdict: Verdict) -> Iterator[str]:
             [f"{count:,} by {arm_label(plan, arm)}" for arm, count in verdict.output_tokens.items()]
         )
         yield (
-            "The server chose the lengths of its answers, so only figures for each token are "
-            f"judged. Output tokens in a trial: {counts}."
+            "The server chose the lengths of its answers, so figures that depend on their length "
+            f"are not judged. Output tokens in a trial: {counts}."
         )
-    if verdict.unmeasured:
-        names = listed([metric_label(metric) for metric in verdict.unmeasured])
-        yield sentence(f"watched but not measured on this testbed, and so not judged: {names}")
+    measured = verdict.typical.get("head", {}) if verdict.output_tokens else {}
+    if missing := [metric_label(metric) for metric in verdict.unmeasured if metric not in measured]:
+        yield f"Watched but not measured on this testbed, and so not judged: {listed(missing)}."
+
+
+def _changed_packages(verdict: Verdict) -> Iterator[str]:
+    if verdict.outcome not in ("regressed", "improved") or not verdict.changed_packages:
+        return
+    moves = [f"{name} {base} → {head}" for name, (base, head) in verdict.changed_packages.items()]
+    if len(moves) > _PACKAGES_NAMED:
+        moves = [*moves[:_PACKAGES_NAMED], f"{len(moves) - _PACKAGES_NAMED} more"]
+    yield f"Packages differ between the sides: {listed(moves)}."
 
 
 def _has_outcome(changes: Mapping[str, Change], metric: str, outcome: Outcome) -> bool:

@@ -2,7 +2,8 @@ from datetime import timedelta
 
 import pytest
 
-from tests.support.scripted_worker import api_client
+from dashboard.scheduling.tracking import track
+from tests.support.scripted_worker import api_client, commit_at_speed
 from tests.support.simulated_trials import CAUSE
 
 
@@ -17,7 +18,8 @@ def test_it_says_the_commit_the_change_and_the_cause(site, alert):
 
     assert f"Regressed at {site.commits[1][:7]}: " in page
     assert "Fix <b>*this*</b> for @someone" in page
-    assert f"Cause {CAUSE.summary}" in page
+    assert f"Cause {CAUSE.headline}" in page
+    assert page.count(CAUSE.summary) == 1
 
 
 def test_its_report_is_complete_and_a_commits_title_stays_text(site, alert):
@@ -68,3 +70,36 @@ def test_the_project_keeps_its_own_record(site):
     assert "False-alarm rate 50% 1 of those 2 Time to detection 3 h" in page
     record = api_client().get("/api/v1/projects/toy").json()["record"]
     assert (record["false_alarm_pct"], record["median_detection_s"]) == (50, 3 * 3600)
+
+
+def test_it_shows_each_scenario_with_its_values_before_and_after(site):
+    site.worker.noise = type(site.worker.noise)(1e-6)
+    site.measure(1, 1.3, scenario="workload = { concurrency = [2, 4] }")
+
+    url = site.project.alerts.get().get_absolute_url()
+    page, report = site.read(url), site.read(f"{url}report.md")
+
+    assert page.count("median TPOT 20.00 ms 26.00 ms 30.0% slower") == 2
+    assert report.count("| median TPOT | 20.00 ms | 26.00 ms | 30.0% slower |") == 2
+    for name in ("chat-c2", "chat-c4"):
+        assert f"### {name}" in report
+
+
+def test_an_accepted_alert_shows_its_fix(site, alert):
+    alert.accept()
+    fix = commit_at_speed(site.repository, 1, message="Undo it")
+    track(site.project, fix)
+    site.worker.drain()
+
+    assert f"Fixed just now by {fix[:7]} Undo it" in site.read(alert.get_absolute_url())
+    assert f"Fixed by {fix[:7]}" in site.read("/alerts/")
+
+
+def test_a_note_sent_after_the_session_ended_is_shown_and_not_saved(site, alert):
+    for url in (alert.get_absolute_url(), "/alerts/999/"):
+        answer = site.visitor.post(url, {"note": "My <long> note"})
+
+        assert answer.status_code == 403
+        assert "Your session has ended" in answer.text
+        assert "My &lt;long&gt; note" in answer.text
+    assert alert.history.count() == 1

@@ -5,12 +5,14 @@ import numpy as np
 import pytest
 from django.utils import timezone
 
+from dashboard.actions.projects import save_project
 from dashboard.models import Run
 from dashboard.storage.retention import prune
 from dashboard.views.paging import PAGE_SIZE
 from perfci.wire.results import Command, Progress
 from tests.support.long_history import long_history
 from tests.support.reporting import PROFILED
+from tests.support.scripted_worker import api_client
 from tests.support.simulated_trials import trial_of
 from tests.support.site import words_of
 
@@ -159,3 +161,25 @@ def test_a_cancelled_run_is_retried_once(site):
 
     states = site.project.runs.order_by("pk").values_list("state", "cancel_reason")
     assert list(states) == [("cancelled", "by maintainer"), ("queued", "")]
+
+
+def test_a_comparison_that_found_nothing_can_be_diagnosed_once(site):
+    site.add(1, 1)
+    url = site.maintainer.post("/projects/toy/compare/", {"base": "main~1", "head": "main"}).url
+    site.worker.drain()
+    assert f'action="{url}diagnose/"' in site.maintainer.get(url).text
+
+    site.maintainer.post(f"{url}diagnose/")
+    again = api_client().post(f"/api/v1{url}diagnose").json()
+
+    assert again["id"] == site.project.runs.get(kind="profile").pk
+    assert "Diagnosis waiting for a worker" in site.read(url)
+    assert f'action="{url}diagnose/"' not in site.maintainer.get(url).text
+
+
+def test_the_command_keeps_the_runs_workload_after_the_suite_is_edited(site):
+    [run] = site.measure(1, scenario="workload = { requests = 77 }")
+
+    save_project(site.suite.replace("77", "99"), "perfci.toml", None)
+
+    assert "requests = 77" in api_client().get(f"/api/v1/runs/{run.pk}").json()["reproduce"]
