@@ -9,10 +9,12 @@ from dashboard.alerts.investigations import open_investigation
 from dashboard.alerts.overheads import tells_of_breach
 from dashboard.alerts.scope import Scope
 from dashboard.models import Alert, AlertEvent, Investigation, Point, Run, Series
-from perfci.analysis.verdicts import seems_over_budget
 
 # An overhead that sits on its budget would otherwise cost two full compare runs at every commit.
 REST_AFTER_UNRESOLVED = timedelta(days=1)
+# Points of one round scatter across a budget that is only just kept. So many in a row must be over
+# it, by this share of min_effect_pct, unless one is over by all of that.
+_POINTS_TO_AGREE, _CLEAR_SHARE = 5, 0.25
 
 _HELD_BACK, _ANNOUNCED = "held back", "announced"
 
@@ -24,9 +26,11 @@ def suspect_breach(scope: Scope) -> None:
         return
     points = Point.objects.filter(series__in=overheads, commit__position__isnull=False)
     newest = points.order_by("commit__position").last()
-    verdict = newest.run.verdict if newest and newest.run else None
-    over = seems_over_budget(scope.scenario, verdict) if verdict else ()
-    if not (newest and verdict and over):
+    if newest is None:
+        return
+    at_newest = points.filter(commit=newest.commit_id).values_list("series__metric", "value")
+    excess_pct = {metric: pct - budget_pct for metric, pct in at_newest if pct > budget_pct}
+    if not excess_pct:
         return
     uncleared = _uncleared_alerts(scope)
     for alert in uncleared.filter(state__in=Alert.ACTIVE):
@@ -34,9 +38,11 @@ def suspect_breach(scope: Scope) -> None:
     if uncleared or _must_wait(scope):
         return
     is_far_over = any(
-        verdict.overhead_pct[metric] > budget_pct + scope.scenario.min_effect_pct_of(metric)
-        for metric in over
+        pct > scope.scenario.min_effect_pct_of(metric) for metric, pct in excess_pct.items()
     )
+    needs_history = scope.scenario.rounds == "auto" and not is_far_over
+    if needs_history and not any(_stays_over(scope, metric, budget_pct) for metric in excess_pct):
+        return
     earlier = scope.investigations.filter(
         kind=Investigation.Kind.BUDGET,
         question_json__template__scenario__max_overhead_pct=budget_pct,
@@ -52,6 +58,11 @@ def suspect_breach(scope: Scope) -> None:
     if not answers.exists() and (is_far_over or not is_resting):
         position = newest.commit.position or 0
         open_investigation(scope, "budget", position, position)
+
+
+def _stays_over(scope: Scope, metric: str, budget_pct: float) -> bool:
+    latest = list(scope.values(metric, Series.Role.OVERHEAD).values())[-_POINTS_TO_AGREE:]
+    return min(latest) > budget_pct + _CLEAR_SHARE * scope.scenario.min_effect_pct_of(metric)
 
 
 def hold_back_if_told(alert: Alert) -> bool:

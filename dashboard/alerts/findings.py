@@ -83,7 +83,7 @@ def _on_branch(commit: Commit) -> Commit | None:
 
 def _raise(investigation: Investigation, finding: Finding, bad: Commit) -> None:
     project = investigation.project
-    confirming = investigation.runs.get(key=investigation.key_of(finding.plan))
+    confirming = investigation.runs_of(finding.plan).get()
     good = commit_of(project, finding.good) if finding.good else None
     if finding.culprit:
         good = commit_of(project, bad.parent)
@@ -104,12 +104,14 @@ def _raise(investigation: Investigation, finding: Finding, bad: Commit) -> None:
     alert.investigations.add(investigation)
     alert.evidence.add(confirming)
     if finding.profile_plan:
-        alert.evidence.add(investigation.runs.get(key=investigation.key_of(finding.profile_plan)))
+        alert.evidence.add(investigation.runs_of(finding.profile_plan).get())
     if finding.culprit and not alert.culprit and good:
         alert.narrow_to(bad, good)
     told = {(cause.kind, cause.function) for cause in alert.causes}
     alert.causes_json += [as_json(c) for c in finding.causes if (c.kind, c.function) not in told]
-    alert.save(update_fields=["causes_json"])
+    if finding.package and not alert.package:
+        alert.package, alert.package_before = finding.package, finding.package_before or ""
+    alert.save(update_fields=["causes_json", "package", "package_before"])
     if known is None:
         alert.announce()
     elif alert.state == Alert.State.RESOLVED and unrecovered_places(alert):

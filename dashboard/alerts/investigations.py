@@ -1,16 +1,22 @@
 """Drive `next_step` with the queue, as the command line drives it with a loop."""
 
 import logging
+from collections import defaultdict
 from typing import Any
+
+from django.db.models import Max, Min
 
 from dashboard.alerts.findings import publish
 from dashboard.alerts.scope import Scope
-from dashboard.models import Alert, Investigation, Priority, Run
+from dashboard.models import Alert, Investigation, Point, Priority, Run, Series, Worker
 from dashboard.models.fields import as_json
-from dashboard.scheduling.noise import noise_of
-from dashboard.scheduling.queue import queue_run
+from dashboard.scheduling.admission import Admission
+from dashboard.scheduling.fit import workers_for
+from dashboard.scheduling.noise import known_noise, noise_of
+from dashboard.scheduling.queue import new_run, plan_for, queue_run
 from perfci.investigation import FinishedRun, Question, next_step
 from perfci.investigation.model import Kind
+from perfci.wire.results import Plan
 
 log = logging.getLogger(__name__)
 
@@ -20,18 +26,52 @@ def open_investigation(
 ) -> None:
     """Of the commits at positions `first` to `last`. `asked` sets more of its Question."""
     commits = scope.project.commits.filter(position__range=(first, last)).order_by("position")
-    template = scope.template.model_copy(update=noise_of(scope.series, scope.scenario))
+    shas = list(commits.values_list("sha", flat=True))
     investigation = scope.project.investigations.create(
         **scope.columns,
         kind=kind,
         good=scope.commit_at(first) if first < last else None,
         bad=scope.commit_at(last),
-        question_json=as_json(Question(kind=kind, template=template, **asked)),
-        shas=list(commits.values_list("sha", flat=True)),
+        question_json=as_json(question_of(scope, kind, shas, **asked)),
+        shas=shas,
     )
     if alert:
         alert.investigations.add(investigation)
     advance(investigation)
+
+
+def question_of(scope: Scope, kind: Kind, shas: list[str], seed: int = 0, **asked: Any) -> Question:
+    """With all that history knows, which makes the search cheaper."""
+    known = noise_of(scope.series, scope.scenario)
+    template = scope.template.model_copy(update={"seed": seed, **known})
+    levels = _levels(scope, shas)
+    return Question(kind=kind, template=template, levels=levels, stand_in=_stand_in(scope), **asked)
+
+
+def _levels(scope: Scope, shas: list[str]) -> dict[str, dict[str, float]]:
+    subjects = scope.series.filter(role=Series.Role.SUBJECT, metric__in=scope.scenario.watch)
+    ends = scope.project.commits.filter(sha__in=[shas[0], shas[-1]])
+    span = ends.aggregate(first=Min("position"), last=Max("position"))
+    points = Point.objects.filter(
+        series__in=subjects, commit__position__range=(span["first"], span["last"])
+    )
+    levels: defaultdict[str, dict[str, float]] = defaultdict(dict)
+    for sha, metric, value in points.values_list("commit__sha", "series__metric", "value"):
+        levels[sha][metric] = value
+    return dict(levels)
+
+
+def _stand_in(scope: Scope) -> Plan | None:
+    """The plan of the simulated scenario that stands for this one, if a worker could take it."""
+    project = scope.project
+    simulated = project.suite.stand_in_for(scope.scenario) if scope.is_current else None
+    tip = project.tip()
+    if simulated is None or tip is None:
+        return None
+    plan = plan_for(project, simulated, "compare", tip.sha, **known_noise(project, simulated))
+    run = new_run(plan, tip, priority=Priority.INVESTIGATION)
+    takers, _ = workers_for(run, list(Worker.present()), Admission.now())
+    return plan if takers else None
 
 
 def advance(investigation: Investigation) -> None:
@@ -47,14 +87,21 @@ def advance(investigation: Investigation) -> None:
     for finding in news:
         publish(investigation, finding)
     for plan in step.plans:
-        run = queue_run(
-            investigation.project,
-            plan,
-            trigger=Run.Trigger.INVESTIGATION,
-            priority=Priority.INVESTIGATION,
-            key=investigation.key_of(plan),
-            testbed=investigation.testbed,
-            investigation=investigation,
-        )
+        if not investigation.runs_of(plan).exists():
+            _queue(investigation, plan)
+
+
+def _queue(investigation: Investigation, plan: Plan) -> None:
+    """The plans of a stand-in may go to any worker; its own need the testbed of the suspicion."""
+    is_its_own = plan.scenario.name == investigation.question.template.scenario.name
+    run = queue_run(
+        investigation.project,
+        plan,
+        trigger=Run.Trigger.INVESTIGATION,
+        priority=Priority.INVESTIGATION,
+        testbed=investigation.testbed if is_its_own else None,
+        investigation=investigation,
+    )
+    if is_its_own:
         # Its frozen plan may still hold a name that the suite has changed since.
         Run.objects.filter(pk=run.pk).update(scenario=investigation.scenario)

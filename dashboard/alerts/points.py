@@ -1,9 +1,12 @@
 """A track run's figures become points."""
 
+from statistics import fmean, median
+
 from django.utils import timezone
 
 from dashboard.models import Point, Run, Series
 from perfci.metrics import METRICS
+from perfci.stats.failed_requests import ERROR_RATE
 from perfci.wire.results import ArmName, Round, Verdict
 
 _ARMS: dict[str, ArmName] = {Series.Role.SUBJECT: "head", Series.Role.REFERENCE: "head-reference"}
@@ -11,22 +14,28 @@ _ARMS: dict[str, ArmName] = {Series.Role.SUBJECT: "head", Series.Role.REFERENCE:
 
 def store_points(run: Run) -> None:
     """Of a track run. What failed is never charted as a number."""
-    verdict = run.verdict
     if run.kind != Run.Kind.TRACK or run.state != Run.State.DONE:
         return
-    if verdict is None or verdict.outcome == "failed":
+    if run.verdict is None or run.verdict.outcome == "failed":
         return
-    rounds = run.whole_rounds()
+    runs = _runs_of_the_point(run)
+    rounds = [by_arm for each in runs for by_arm in each.whole_rounds()]
+    scenario = run.plan.scenario
     scope = {"scenario": run.scenario, "fingerprint": run.fingerprint, "testbed": run.testbed}
-    simulated = run.plan.scenario.simulated or ""
+    known = {(each.role, each.metric): each for each in run.project.series.filter(**scope)}
     points = []
-    for (role, metric), value in _typical_values(verdict).items():
-        if values := _each_round(rounds, role, metric, run.plan.scenario.offset_of(metric)):
-            series, _ = run.project.series.get_or_create(
-                **scope, role=role, metric=metric, defaults={"simulated": simulated}
-            )
-            spread = {"rounds": values, "low": min(values), "high": max(values)}
-            points.append(Point(series=series, commit=run.commit, run=run, value=value, **spread))
+    for (role, metric), value in _typical_values(run.verdict).items():
+        values = _each_round(rounds, role, metric, scenario.offset_of(metric))
+        if not values:
+            continue
+        if len(runs) > 1:
+            # The median of a rate that is mostly zero would hide every failure.
+            value = fmean(values) if metric == ERROR_RATE else median(values)
+        series = known.get((role, metric)) or run.project.series.create(
+            **scope, role=role, metric=metric, simulated=scenario.simulated or ""
+        )
+        spread = {"rounds": values, "low": min(values), "high": max(values)}
+        points.append(Point(series=series, commit=run.commit, run=runs[-1], value=value, **spread))
     Point.objects.bulk_create(
         points,
         update_conflicts=True,
@@ -34,6 +43,21 @@ def store_points(run: Run) -> None:
         update_fields=["run", "value", "rounds", "low", "high"],
     )
     run.project.series.filter(**scope).update(updated_at=timezone.now())
+
+
+def _runs_of_the_point(run: Run) -> list[Run]:
+    """The run that measured its commit, and those that have added rounds to that since."""
+    alike = run.commit.runs.filter(
+        kind=Run.Kind.TRACK,
+        state=Run.State.DONE,
+        scenario=run.scenario,
+        fingerprint=run.fingerprint,
+        testbed=run.testbed_id,
+    ).exclude(outcome="failed")
+    first = run
+    if run.trigger == Run.Trigger.MORE_ROUNDS:
+        first = alike.filter(pk__lt=run.pk).exclude(trigger=run.trigger).last() or run
+    return [first, *alike.filter(pk__gt=first.pk, trigger=Run.Trigger.MORE_ROUNDS).order_by("pk")]
 
 
 def _typical_values(verdict: Verdict) -> dict[tuple[str, str], float]:

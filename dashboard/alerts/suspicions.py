@@ -117,10 +117,13 @@ def _review(series: Series, scenario: Scenario, arrived: Commit | None) -> list[
         arrived=at.index(arrived.position) if arrived and arrived.position in at else None,
     )
     change_points = [rows[change.index][1] for change in reviewed.change_points]
-    if (change_points, reviewed.noise_pct) != (series.change_points, series.noise_pct):
-        series.change_points, series.noise_pct = change_points, reviewed.noise_pct
-        series.updated_at = timezone.now()
-        series.save(update_fields=["change_points", "noise_pct", "updated_at"])
+    learned = {
+        "change_points": change_points,
+        "noise_pct": reviewed.noise_pct,
+        "outlier_pct": reviewed.outlier_pct,
+    }
+    if any(getattr(series, column) != value for column, value in learned.items()):
+        Series.objects.filter(pk=series.pk).update(**learned, updated_at=timezone.now())
     return [
         replace(it, good=at[it.good], bad=at[it.bad], core=(at[it.core[0]], at[it.core[1]]))
         for it in reviewed.suspicions

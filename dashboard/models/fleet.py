@@ -57,6 +57,10 @@ class Worker(models.Model):
             models.UniqueConstraint(fields=["token", "identity"], name="one_worker_per_identity")
         ]
 
+    @classmethod
+    def present(cls) -> "models.QuerySet[Worker]":
+        return cls.objects.filter(seen_at__gt=timezone.now() - SILENCE)
+
     def drain(self) -> None:
         self.drained = True
         self.save(update_fields=["drained"])

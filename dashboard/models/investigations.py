@@ -8,6 +8,7 @@ from django.utils import timezone
 from dashboard.models.fields import Parsed, as_json
 from dashboard.models.fleet import Testbed
 from dashboard.models.projects import Commit, Project
+from dashboard.models.runs import Run
 from perfci.investigation import Question, Step
 from perfci.wire.results import Plan
 
@@ -58,9 +59,17 @@ class Investigation(models.Model):
     class Meta:
         indexes = [models.Index(fields=["project", "state"], name="investigations_by_state")]
 
-    def key_of(self, plan: Plan) -> str:
-        """The key of the run that carries out one of its plans."""
-        return f"investigation:{self.pk}:{plan.seed}"
+    @property
+    def is_unresolved(self) -> bool:
+        """Also while it is being tried again."""
+        is_retried = self.state == self.State.OPEN and self.tries > 1
+        return self.state == self.State.UNRESOLVED or is_retried
+
+    def runs_of(self, plan: Plan) -> models.QuerySet[Run]:
+        """The one that carries out a plan of its own, if that has been queued."""
+        return self.runs.filter(
+            kind=plan.kind, commit__sha=plan.head, base__sha=plan.base, plan_json__seed=plan.seed
+        )
 
     def take_step(self, step: Step) -> None:
         self.note = step.note
@@ -78,6 +87,11 @@ class Investigation(models.Model):
         self.state, self.closed_at, self.retry_at = self.State.OPEN, None, None
         self.tries += 1
         self.save(update_fields=["question_json", "state", "closed_at", "retry_at", "tries"])
+
+    def give_up(self, reason: str) -> None:
+        """An unresolved one that is no longer worth another try."""
+        self.state, self.note, self.retry_at = self.State.CANCELLED, reason, None
+        self.save(update_fields=["state", "note", "retry_at"])
 
     def _next_try_at(self) -> datetime | None:
         """Breaches and recoveries are suspected anew by later points."""

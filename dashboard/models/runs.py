@@ -250,9 +250,11 @@ class Run(models.Model):
         return pause
 
     def count_rounds(self) -> None:
-        """Call it when the current attempt gains a trial, which also shows that it got going."""
+        """Call it when the current attempt gains a trial."""
         self.rounds = len(self.whole_rounds())
-        self.waiting_for_json = self.waiting_since = None
+        # A host that is too busy still gives some rounds.
+        if self.waiting_for and self.waiting_for.stage != "measure":
+            self.waiting_for_json = self.waiting_since = None
         self.save(update_fields=["rounds", "waiting_for_json", "waiting_since"])
 
     def lose_lease(self) -> None:

@@ -4,15 +4,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
+from django.utils import timezone
 
-from dashboard.models import GitHubPoll, Outbox, Project, Run, Worker
+from dashboard.models import GitHubPoll, Investigation, Outbox, Project, Run, Worker
 from dashboard.scheduling.admission import Admission
 from dashboard.scheduling.fit import fits
+from dashboard.scheduling.health import runs_not_followed_up
 from dashboard.summaries.fleet import reasons_for_waiting
+from dashboard.summaries.project_status import UNRESOLVED_FOR, light_investigations
+from dashboard.summaries.stalls import failing_deliveries, first_by_project, runs_in_an_outage
 from perfci.wording import failure_sentence
 
 FAILURES_IN_A_ROW = 3
+# A build that passed its limit stays a problem for this long, unless its scenario runs again.
+TIMED_OUT_FOR = timedelta(days=7)
+
+_AT_ONCE = timedelta()
 
 
 @dataclass(frozen=True)
@@ -23,17 +31,25 @@ class Problem:
     detail: str
     path: str
     # How long it must last before people are told.
-    tell_after: timedelta = timedelta(minutes=15)
+    tell_after: timedelta
+    # The sentence that tells of its end.
+    cleared: str
 
 
 def current_problems() -> list[Problem]:
-    return [
+    problems = [
         *_workers_gone(),
         *_stalled_queues(),
+        *_outages(),
         *_failing_scenarios(),
+        *_builds_timed_out(),
+        *_failing_follow_ups(),
+        *_unresolved_suspicions(),
         *_unreadable_repositories(),
+        *_unhandled_deliveries(),
         *_stuck_messages(),
     ]
+    return [each for each in problems if not (each.project and each.project.paused_at)]
 
 
 def _workers_gone() -> Iterator[Problem]:
@@ -49,11 +65,12 @@ def _workers_gone() -> Iterator[Problem]:
                 "on its host again, or revoke its token if it is retired.",
                 "/fleet/",
                 timedelta(minutes=5),
+                f"The worker {worker.name} is back, or has been retired.",
             )
 
 
 def _stalled_queues() -> Iterator[Problem]:
-    """A run that waits behind others, or for its project's daily budget, is not stalled."""
+    """A run that waits behind others, for its daily budget or out an outage is not stalled."""
     admission = Admission.now()
     held = admission.paused | admission.over_budget
     queued = Run.objects.filter(state=Run.State.QUEUED).exclude(project__in=held)
@@ -70,7 +87,25 @@ def _stalled_queues() -> Iterator[Problem]:
                 f"Run {oldest.pk} ({oldest.scenario}) has waited since "
                 f"{oldest.queued_at:%Y-%m-%d %H:%M} UTC. {reasons_for_waiting([oldest])[0]}",
                 "/fleet/",
+                timedelta(minutes=15),
+                "The queue is moving again.",
             )
+
+
+def _outages() -> Iterator[Problem]:
+    lasting = runs_in_an_outage().filter(waiting_since__lte=timezone.now() - timedelta(hours=1))
+    for run in first_by_project(lasting).values():
+        reason = run.waiting_for.reason.rstrip(".") if run.waiting_for else ""
+        yield Problem(
+            f"outage/{run.project_id}",
+            run.project,
+            "runs are waiting out an outage",
+            f"Run {run.pk} has waited since {run.waiting_since:%Y-%m-%d %H:%M} UTC: {reason}. "
+            "No commit is blamed, and the runs are tried again by themselves.",
+            run.get_absolute_url(),
+            _AT_ONCE,
+            "The outage is over.",
+        )
 
 
 def _failing_scenarios() -> Iterator[Problem]:
@@ -88,8 +123,69 @@ def _failing_scenarios() -> Iterator[Problem]:
                 f"Its last {FAILURES_IN_A_ROW} track runs failed, so a regression would go unseen. "
                 f"{why or 'No watched metric was measured.'}",
                 run.get_absolute_url(),
-                timedelta(),
+                _AT_ONCE,
+                f"The scenario {name} no longer fails.",
             )
+
+
+def _builds_timed_out() -> Iterator[Problem]:
+    recent = Run.objects.filter(
+        project__in=Project.objects.all(),
+        state=Run.State.FAILED,
+        ended_at__gte=timezone.now() - TIMED_OUT_FOR,
+        failure_json__timed_out=True,
+    )
+    for run in {each.project_id: each for each in recent.order_by("ended_at")}.values():
+        project = run.project
+        since = project.runs.filter(scenario=run.scenario, ended_at__gt=run.ended_at)
+        # A quick run may follow it before anyone was told.
+        told = project.notices.filter(key=f"build/{project.pk}", announced_at__isnull=False)
+        is_told = told.filter(Q(cleared_at=None) | Q(cleared_at__gte=run.ended_at)).exists()
+        if run.failure and not (is_told and since.filter(state=Run.State.DONE).exists()):
+            yield Problem(
+                f"build/{project.pk}",
+                project,
+                "a build passed its time limit",
+                f"Run {run.pk} ({run.scenario}): {failure_sentence(run.plan, run.failure)}",
+                run.get_absolute_url(),
+                _AT_ONCE,
+                "Builds no longer pass their time limit.",
+            )
+
+
+def _failing_follow_ups() -> Iterator[Problem]:
+    for run in first_by_project(runs_not_followed_up()).values():
+        yield Problem(
+            f"follow-up/{run.project_id}",
+            run.project,
+            "finished runs cannot be followed up",
+            f"Run {run.pk} is stored, but a regression may go unseen: {run.follow_up_error}. "
+            "It is tried again every few seconds, and the service's log has the traceback.",
+            run.get_absolute_url(),
+            timedelta(seconds=20),
+            "Finished runs are followed up again, and none was left out.",
+        )
+
+
+def _unresolved_suspicions() -> Iterator[Problem]:
+    lately = Q(state=Investigation.State.UNRESOLVED, closed_at__gte=timezone.now() - UNRESOLVED_FOR)
+    retried = Q(state=Investigation.State.OPEN, tries__gt=1)
+    suspected = Investigation.objects.filter(lately | retried, kind=Investigation.Kind.REGRESSION)
+    for each in light_investigations(suspected):
+        if each.scenario not in each.project.suite.scenarios:
+            continue
+        is_last_try = each.state == Investigation.State.UNRESOLVED and each.retry_at is None
+        then = "Compare the two commits by hand." if is_last_try else "It will be tried again."
+        after = f"after {each.good.short_sha} and " if each.good else ""
+        yield Problem(
+            f"suspicion/{each.pk}",
+            each.project,
+            f"a suspected regression in {each.scenario} is unresolved",
+            f"It seems to have got worse {after}by {each.bad.short_sha}. {each.note} {then}",
+            f"/investigations/{each.pk}/",
+            _AT_ONCE,
+            f"The suspected regression in {each.scenario} is no longer pending.",
+        )
 
 
 def _ended_track_runs(project: Project, scenario: str) -> QuerySet[Run]:
@@ -105,19 +201,52 @@ def _ended_track_runs(project: Project, scenario: str) -> QuerySet[Run]:
 def _unreadable_repositories() -> Iterator[Problem]:
     for project in Project.objects.exclude(poll_error=""):
         if project.options.poll_s:
-            path, headline = project.get_absolute_url(), "the repository cannot be fetched"
-            yield Problem(f"repository/{project.pk}", project, headline, project.poll_error, path)
+            yield Problem(
+                f"repository/{project.pk}",
+                project,
+                "the repository cannot be fetched",
+                project.poll_error,
+                project.get_absolute_url(),
+                timedelta(minutes=2),
+                "The repository can be fetched again.",
+            )
     for poll in GitHubPoll.failing():
-        key, headline = f"pulls/{poll.project.pk}", "pull requests cannot be listed"
-        yield Problem(key, poll.project, headline, poll.error, "/deliveries/", timedelta(hours=2))
+        yield Problem(
+            f"pulls/{poll.project.pk}",
+            poll.project,
+            "pull requests cannot be listed",
+            poll.error,
+            "/deliveries/",
+            timedelta(hours=2),
+            "Pull requests can be listed again.",
+        )
+
+
+def _unhandled_deliveries() -> Iterator[Problem]:
+    """Where polling fails too, that is told of."""
+    oldest = {each.repository: each for each in failing_deliveries().order_by("-pk")}
+    for project in Project.objects.filter(github__in=oldest, poll_error=""):
+        yield Problem(
+            f"deliveries/{project.pk}",
+            project,
+            "news from GitHub cannot be handled",
+            oldest[project.github].note,
+            "/deliveries/",
+            timedelta(minutes=3),
+            "News from GitHub is handled again.",
+        )
 
 
 def _stuck_messages() -> Iterator[Problem]:
     for channel in Outbox.Channel:
         if oldest := Outbox.stuck().filter(channel=channel).order_by("id").first():
-            headline = f"the outbox is stuck for {channel.label}"
-            # Longer than a rate limit can last.
-            tell_after = timedelta(hours=1)
             yield Problem(
-                f"outbox/{channel}", None, headline, oldest.last_error, "/outbox/", tell_after
+                f"outbox/{channel}",
+                None,
+                f"the outbox is stuck for {channel.label}",
+                oldest.last_error,
+                "/outbox/",
+                # Longer than a rate limit can last.
+                timedelta(hours=1),
+                f"The outbox is moving again for {channel.label}.",
             )

@@ -9,6 +9,7 @@ from django.db.models import F
 
 from dashboard.alerts.budgets import suspect_breach
 from dashboard.alerts.investigations import advance
+from dashboard.alerts.more_rounds import awaits_rounds, queue_rounds_if_in_doubt
 from dashboard.alerts.points import store_points
 from dashboard.alerts.recoveries import suspect_recoveries
 from dashboard.alerts.relapses import suspect_relapse
@@ -90,11 +91,18 @@ def _pursue_suspicions(run: Run) -> None:
             # Suspicions wait for the one before them, and a new alert may be fixed already.
             _look_at(Scope.of_investigation(investigation))
     elif run.kind == Run.Kind.TRACK and run.testbed and run.points.exists():
-        _look_at(Scope.of_run(run, run.testbed), arrived=run.commit)
+        scope = Scope.of_run(run, run.testbed)
+        queue_rounds_if_in_doubt(scope, run)
+        _look_at(scope, arrived=run.commit)
+    elif run.trigger == Run.Trigger.MORE_ROUNDS and run.required_testbed:
+        # It added nothing, so the point is judged as it is.
+        _look_at(Scope.of_run(run, run.required_testbed), arrived=run.commit)
 
 
 def _look_at(scope: Scope, arrived: Commit | None = None) -> None:
     suspicions = review(scope, arrived)
+    if scope.scenario.name not in scope.project.suite.scenarios or awaits_rounds(scope):
+        return
     suspect_regression(scope, suspicions)
     suspect_relapse(scope)
     suspect_breach(scope)

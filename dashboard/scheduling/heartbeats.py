@@ -6,6 +6,10 @@ from django.conf import settings
 from django.utils import timezone
 
 from dashboard.models.fleet import SILENCE, Heartbeat
+from dashboard.scheduling.clock import make_all_due
+
+# A last heartbeat that lies further ahead than this shows that the clock was set back.
+_CLOCK_SKEW = timedelta(seconds=10)
 
 
 def interval_s() -> float:
@@ -14,12 +18,23 @@ def interval_s() -> float:
 
 def beat(part: str) -> None:
     now = timezone.now()
-    if not Heartbeat.objects.filter(part=part, at__gte=now - _longest_gap()).update(at=now):
-        Heartbeat.objects.update_or_create(part=part, defaults={"at": now, "unbroken_since": now})
+    own = Heartbeat.objects.filter(part=part)
+    if own.filter(at__range=(now - _longest_gap(), now + _CLOCK_SKEW)).update(at=now):
+        return
+    if own.filter(at__gt=now + _CLOCK_SKEW).exists():
+        make_all_due()
+    Heartbeat.objects.update_or_create(part=part, defaults={"at": now, "unbroken_since": now})
 
 
-def is_alive(part: str) -> bool:
-    return Heartbeat.objects.filter(part=part, at__gte=timezone.now() - SILENCE).exists()
+def alive() -> list[str]:
+    now = timezone.now()
+    recent = Heartbeat.objects.filter(at__range=(now - SILENCE, now + SILENCE))
+    return list(recent.order_by("part").values_list("part", flat=True))
+
+
+def has_stopped(part: str) -> bool:
+    """False of a part that has never run."""
+    return Heartbeat.objects.filter(part=part).exists() and part not in alive()
 
 
 def has_been_up_for(part: str, seconds: float) -> bool:

@@ -7,16 +7,24 @@ from dataclasses import dataclass
 class Job:
     """Processes whatever is due, in a thread of its own. Two schedulers may run it at once."""
 
-    # The dotted path of a function that takes no arguments.
+    # The dotted path of a function.
     function: str
     every_s: float
+    # For work that waits on a project's remote: the path of a function that lists what is due.
+    # `function` then takes one item, and each has a thread, so that none waits for another.
+    for_each: str | None = None
 
 
 # dashboard.celery.nudge(NAME) runs one without waiting for its turn.
 JOBS: dict[str, Job] = {
     "leases": Job("dashboard.scheduling.leases.expire_leases", every_s=2),
-    "polling": Job("dashboard.scheduling.polling.poll_projects", every_s=1),
+    "polling": Job(
+        "dashboard.scheduling.polling.poll_project",
+        every_s=1,
+        for_each="dashboard.scheduling.polling.projects_due",
+    ),
     "follow-up": Job("dashboard.pipeline.run_ended.follow_up_leftovers", every_s=10),
+    "retries": Job("dashboard.alerts.retries.retry_unresolved", every_s=10),
     "daily": Job("dashboard.scheduling.daily.queue_daily_runs", every_s=300),
     "deliveries": Job("dashboard.github.handling.handle_deliveries", every_s=2),
     "old-deliveries": Job("dashboard.github.deliveries.forget_old_deliveries", every_s=3600),

@@ -9,8 +9,8 @@ from perfci.wire.results import Failure, RunResult
 
 # How long a commit's own CI may take to publish its image or wheel.
 PUBLISHED_WITHIN = timedelta(hours=6)
-# After this many waits, the verdict that the host was too busy to judge stands.
-MAX_WAITS_FOR_A_QUIET_HOST = 7
+# Someone awaits a comparison, and is told after so many waits that the host was too busy to judge.
+MAX_WAITS_FOR_A_QUIET_HOST = 3
 
 _BUSY_HOST = Failure(stage="measure", reason="other processes kept the worker's host too busy")
 
@@ -22,8 +22,9 @@ def outside_trouble(run: Run, result: RunResult) -> Failure | None:
     if failure and failure.not_published and _may_yet_be_published(run, failure):
         return failure
     verdict = result.verdict
-    if verdict and verdict.host_too_busy and verdict.outcome == "inconclusive":
-        return _BUSY_HOST if run.waits < MAX_WAITS_FOR_A_QUIET_HOST else None
+    if verdict and verdict.host_too_busy:
+        is_awaited = run.kind == Run.Kind.COMPARE and run.investigation_id is None
+        return None if is_awaited and run.waits >= MAX_WAITS_FOR_A_QUIET_HOST else _BUSY_HOST
     return None
 
 

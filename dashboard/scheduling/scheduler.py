@@ -3,21 +3,21 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 
-from django.db import close_old_connections
+from django.db import close_old_connections, connection
 from django.utils.module_loading import import_string
 
 from dashboard.celery import broker
 from dashboard.scheduling import heartbeats
-from dashboard.scheduling.jobs import JOBS
+from dashboard.scheduling.jobs import JOBS, Job
 from perfci.system.broker import SCHEDULER_QUEUE
 
 PAUSE_AFTER_FAULT_S = 5
 # Longer than the database takes to restart.
 FAILING_AFTER_S = 60
-# Long enough for a slow fetch, or for a day's pruning.
+# Long enough for a day's pruning.
 STUCK_AFTER_S = 600
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ class RepeatingJob:
         return self._failing_since is None
 
     def problem(self, now_s: float) -> str | None:
-        """One of dashboard.views.health.JOB_PROBLEMS."""
+        """One of dashboard.scheduling.health.JOB_PROBLEMS."""
         if now_s - (self._busy_since or now_s) > STUCK_AFTER_S:
             return "stuck"
         return "failing" if now_s - (self._failing_since or now_s) > FAILING_AFTER_S else None
@@ -67,11 +67,46 @@ class RepeatingJob:
                 time.sleep(PAUSE_AFTER_FAULT_S)
 
 
+class ThreadForEach:
+    """A job that hands each item that is due to a thread, unless that item's is still at work."""
+
+    def __init__(
+        self, list_due: Callable[[], Iterable[Hashable]], work: Callable[..., object]
+    ) -> None:
+        self._list_due, self._work = list_due, work
+        self._threads: dict[Hashable, threading.Thread] = {}
+        self._faults: dict[Hashable, Exception] = {}
+
+    def __call__(self) -> None:
+        """Raises what an item that is still due raised last, so that the job counts as failing."""
+        self._threads = {item: each for item, each in self._threads.items() if each.is_alive()}
+        due = set(self._list_due())
+        for item in due - self._threads.keys():
+            self._threads[item] = threading.Thread(target=self._work_on, args=[item], daemon=True)
+            self._threads[item].start()
+        for item, fault in list(self._faults.items()):
+            if item in due:
+                raise RuntimeError(f"the work on {item} failed") from fault
+            self._faults.pop(item, None)
+
+    def _work_on(self, item: Hashable) -> None:
+        try:
+            self._work(item)
+            self._faults.pop(item, None)
+        except Exception as error:
+            self._faults[item] = error
+        finally:
+            connection.close()
+
+
+def _function_of(job: Job) -> Callable[[], object]:
+    function: Callable[..., object] = import_string(job.function)
+    return ThreadForEach(import_string(job.for_each), function) if job.for_each else function
+
+
 def start_scheduler() -> None:
     """Its threads end with the process: each job commits whole steps, so any moment is safe."""
-    jobs = [
-        RepeatingJob(name, import_string(job.function), job.every_s) for name, job in JOBS.items()
-    ]
+    jobs = [RepeatingJob(name, _function_of(job), job.every_s) for name, job in JOBS.items()]
     for job in jobs:
         job.start()
     broker().listen(SCHEDULER_QUEUE, {job.name: job.nudge for job in jobs})
@@ -84,7 +119,8 @@ def report_on(jobs: Iterable[RepeatingJob], now_s: float) -> None:
     """Through the database, since the web may be another process."""
     heartbeats.beat("scheduler")
     for job in jobs:
-        if problem := job.problem(now_s):
+        problem = job.problem(now_s)
+        if problem:
             heartbeats.beat(f"{problem} {job.name}")
 
 

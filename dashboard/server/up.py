@@ -6,12 +6,13 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import httpx
 from django.conf import settings
+from django.db import close_old_connections
 
 from dashboard.bootstrap import read_settings, start_django
 from dashboard.config.checks import log_risky_settings, refuse_unsafe_settings
@@ -31,7 +32,7 @@ RESTART_AFTER_S = 2
 # The rest of perfci's settings are secrets that a worker must not hold.
 _WORKER_SETTINGS = (
     *("PERFCI_HOME", "PERFCI_BROKER_URL", "PERFCI_LOG_LEVEL", "PERFCI_LOG_FORMAT"),
-    "PERFCI_CACHE_GIB",
+    *("PERFCI_CACHE_GIB", "PERFCI_REMOTE_TIMEOUT_S"),
     # The key's path alone, so that the sandbox hides the file.
     *("PERFCI_SANDBOX", "PERFCI_GITHUB_APP_KEY_FILE"),
 )
@@ -41,17 +42,26 @@ log = logging.getLogger(__name__)
 
 class Child:
     def __init__(
-        self, name: str, argv: Sequence[str], env: Mapping[str, str], stop_grace_s: float
+        self,
+        name: str,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        stop_grace_s: float,
+        is_retired: Callable[[], bool] = lambda: False,
     ) -> None:
-        self._name = name
+        self._name, self._is_retired = name, is_retired
+        self._has_ended_for_good = False
         self._start = partial(ProcessTree, argv, env=env, stop_grace_s=stop_grace_s)
         self.tree = self._start()
 
     def keep_alive(self) -> None:
-        status = self.tree.poll()
-        if status == EXIT_BAD_INPUT:
+        status = None if self._has_ended_for_good else self.tree.poll()
+        if status == EXIT_BAD_INPUT and self._is_retired():
+            self._has_ended_for_good = True
+            log.warning("the %s was retired. Restart `perfci up` to have one again.", self._name)
+        elif status == EXIT_BAD_INPUT:
             raise BadInput(f"the {self._name} cannot run; its reason is above.")
-        if status is not None:
+        elif status is not None:
             log.warning("the %s exited with status %d, and will start again", self._name, status)
             self.tree.stop()
             time.sleep(RESTART_AFTER_S)
@@ -165,4 +175,10 @@ def _local_worker(url: str, number: int, args: Sequence[str]) -> Child:
     }
     argv = [*PERFCI, "worker", "--name", name, *args]
     env |= {"PERFCI_SERVICE_URL": url, "PERFCI_TOKEN": secret}
-    return Child("local worker", argv, env, WORKER_STOP_S)
+
+    def is_revoked() -> bool:
+        # This thread may not have used its connection for days.
+        close_old_connections()
+        return Token.matching(secret) is None
+
+    return Child("local worker", argv, env, WORKER_STOP_S, is_retired=is_revoked)

@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from django.db.models import QuerySet
-from django.utils import timezone
 
 from dashboard.models import Run, Worker
-from dashboard.models.fleet import SILENCE
 from dashboard.scheduling.admission import Admission
 from dashboard.scheduling.fit import workers_for
 
@@ -44,7 +42,7 @@ def queue() -> QuerySet[Run]:
 
 
 def reasons_for_waiting(runs: Sequence[Run]) -> list[str]:
-    present = list(Worker.objects.filter(seen_at__gt=timezone.now() - SILENCE))
+    present = list(Worker.present())
     busy = set(Run.objects.filter(state=Run.State.RUNNING).values_list("worker", flat=True))
     admission = Admission.now()
     return [_reason(run, present, busy, admission) for run in runs]

@@ -12,15 +12,19 @@ from django.utils import timezone
 from dashboard.models import Alert, Commit, Investigation, Project, Run, Series
 from dashboard.summaries.latest import Latest, latest_figures
 from dashboard.summaries.names import natural_key
+from dashboard.summaries.stalls import stalls_of
 from perfci.formats.placing import IMPORTED
 from perfci.suite.fingerprint import fingerprint
 from perfci.suite.model import DEFAULT_WATCH
 
-Health = Literal["regressed", "failed", "unresolved", "investigating", "unmeasured", "healthy"]
-# Nothing closes an unresolved investigation, so it stops counting against health by age.
+Health = Literal[
+    "regressed", "paused", "failed", "unresolved", "investigating", "unmeasured", "healthy"
+]
+# An investigation may stay unresolved through all its tries, so it stops counting by age.
 UNRESOLVED_FOR = timedelta(days=14)
 
 Row = TypeVar("Row", Alert, Investigation, Run)
+Work = TypeVar("Work", Investigation, Run)
 
 
 @dataclass(frozen=True)
@@ -35,15 +39,19 @@ class ProjectStatus:
     failures: list[Run]
     running: list[Run]
     queued: int
+    # A sentence on what keeps its commits from being measured or judged; empty if nothing does.
+    stuck: str
 
     @property
     def health(self) -> Health:
         """What could not be measured, or could not be told, is never healthy."""
         if self.alerts:
             return "regressed"
-        if self.failures or self.project.poll_error:
+        if self.project.paused_at:
+            return "paused"
+        if self.failures or self.stuck:
             return "failed"
-        if any(each.state == Investigation.State.UNRESOLVED for each in self.investigations):
+        if any(each.is_unresolved for each in self.investigations):
             return "unresolved"
         if self.investigations:
             return "investigating"
@@ -63,15 +71,17 @@ def project_statuses(projects: Sequence[Project]) -> list[ProjectStatus]:
     waiting = runs.filter(state=Run.State.QUEUED).values_list("project").annotate(Count("pk"))
     queued = Counter(dict(waiting))
     ended = _by_project(_newest_track_runs(projects))
+    stalls = stalls_of(projects)
     return [
         ProjectStatus(
             project=project,
             alerts=alerts[project.pk],
-            investigations=investigations[project.pk],
+            investigations=_in_suite(project, investigations[project.pk]),
             newest=next((run.commit for run in ended[project.pk]), None),
-            failures=_never_measured(ended[project.pk]),
+            failures=_never_measured(_in_suite(project, ended[project.pk])),
             running=running[project.pk],
             queued=queued[project.pk],
+            stuck=stalls[project.pk],
         )
         for project in projects
     ]
@@ -123,6 +133,10 @@ def _newest_track_runs(projects: Sequence[Project]) -> list[Run]:
     commits = list(rows.values_list(Subquery(newest.values("pk")[:1]), flat=True))
     runs = ended.filter(commit__in=[each for each in commits if each] or [0]).order_by("id")
     return list(runs.defer("plan_json", "verdict_json").select_related("commit"))
+
+
+def _in_suite(project: Project, rows: list[Work]) -> list[Work]:
+    return [row for row in rows if row.scenario in project.suite_json["scenarios"]]
 
 
 def _never_measured(runs: list[Run]) -> list[Run]:

@@ -16,10 +16,10 @@ from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.registry import Collector
 
 from dashboard.models import Alert, Delivery, Notice, Outbox, Project, Run, Token, Worker
+from dashboard.scheduling.health import service_problem
 from dashboard.summaries.fleet import WorkerStatus
 from dashboard.views.access import token_of, visible_projects
 from dashboard.views.guards import is_insider
-from dashboard.views.health import problem
 from perfci.system.home import home_dir
 
 _TEXT = "text/plain; version=0.0.4; charset=utf-8"
@@ -50,7 +50,8 @@ class _Scrape(Collector):
         self._projects, self._is_insider = projects, is_insider
 
     def collect(self) -> Iterator[Metric]:
-        yield _family("healthy", "1 while /healthz answers 200.", "", {(): problem() is None})
+        is_healthy = service_problem() is None
+        yield _family("healthy", "1 while /healthz answers 200.", "", {(): is_healthy})
         yield from _of_projects(self._projects)
         if self._is_insider:
             yield from _of_the_service()

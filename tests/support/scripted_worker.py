@@ -6,6 +6,7 @@ A commit's speed.json may hold "subject" and "reference" (how many times slower 
 
 import json
 import uuid
+from functools import cache
 
 import numpy as np
 from django.test import Client
@@ -31,13 +32,18 @@ def commit_at_speed(repository, subject=1.0, message="change", **more):
     return repository.commit(message, {"speed.json": speed, name: f"# {name}\n"})
 
 
+@cache
+def _speed_at(repo, sha):
+    return json.loads(Mirror(repo).read_file(sha, "speed.json") or "{}")
+
+
 class ScriptedWorker:
-    def __init__(self, gpus=0, cpu="simulated", sandbox=False, noise_pct=0.2, labels=()):
+    def __init__(self, gpus=0, cpu="simulated", sandbox=False, noise_pct=0.2, labels=(), gpu=None):
         self.http = api_client("worker")
         self.offer = Offer(
             identity=uuid.uuid4().hex,
             name="scripted",
-            testbed=Testbed(cpu=cpu, cpu_count=1),
+            testbed=Testbed(cpu=cpu, cpu_count=1, gpu=gpu, gpu_driver=gpu and "550"),
             gpus=tuple(range(gpus)),
             sandbox=sandbox,
             labels=labels,
@@ -75,11 +81,10 @@ class ScriptedWorker:
             self.carry_out(held)
         return plans
 
-    def simulate(self, held):
+    def simulate(self, held, head_slowdown=1):
         plan = Plan(**held.plan)
-        mirror = Mirror(plan.repo)
         speeds = {
-            arm: json.loads(mirror.read_file(sha, "speed.json") or "{}")
+            arm: _speed_at(plan.repo, sha)
             for arm, sha in [("head", plan.head), ("base", plan.base)]
             if sha
         }
@@ -90,8 +95,11 @@ class ScriptedWorker:
         if plan.kind == "profile":
             return RunResult(state="done", diagnosis=Diagnosis(causes=(CAUSE,)))
         arms = {arm: speed.get("subject", 1) for arm, speed in speeds.items()}
+        arms["head"] *= head_slowdown
         references = {f"{arm}-reference": each.get("reference", 1) for arm, each in speeds.items()}
         if plan.scenario.reference and (not plan.base or len(set(references.values())) > 1):
             arms |= references
+        scenario = plan.scenario.model_copy(update={"rounds": plan.scenario.track_rounds})
+        plan = plan.model_copy(update={"scenario": scenario})
         trials = run_trials(plan, arms, np.random.default_rng(held.run), self.noise)
         return RunResult(state="done", trials=trials, verdict=verdict_of(plan, trials))

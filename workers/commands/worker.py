@@ -2,23 +2,10 @@ import re
 
 import click
 
-from perfci.commands.output import print_json
 from workers.commands.options import placement_options
 
 
-def _print_checkup(context: click.Context, _: click.Parameter, is_asked: bool) -> None:
-    """For `perfci doctor`, which may not import the workers' code."""
-    if is_asked:
-        from dataclasses import asdict
-
-        from workers.daemon.host_checks import check_host
-
-        print_json([asdict(check) for check in check_host()])
-        context.exit()
-
-
 @click.command()
-@click.option("--checkup", is_flag=True, hidden=True, expose_value=False, callback=_print_checkup)
 @placement_options
 @click.option("--label", "labels", multiple=True, help="For scenarios to ask for; repeatable.")
 @click.option("--name", help="How the dashboard shows this worker.  [default: the host's name]")

@@ -6,11 +6,16 @@ from django.utils import timezone
 from dashboard.models import Priority, Project, Run
 from dashboard.scheduling import pushes
 from dashboard.scheduling.daily import queue_daily_runs
-from dashboard.scheduling.polling import poll_projects
+from dashboard.scheduling.polling import poll_project, projects_due
 from dashboard.scheduling.pushes import queue_push, touches_watched_paths
 from dashboard.scheduling.tracking import track
 from perfci.suite import model as suites
 from tests.support.scripted_worker import ScriptedWorker
+
+
+def poll_projects():
+    for pk in projects_due():
+        poll_project(pk)
 
 
 def measured():

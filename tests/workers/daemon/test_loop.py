@@ -15,7 +15,10 @@ from dashboard.scheduling.tracking import track
 from perfci.system.api_client import Away, NotAdmitted, Remote
 from perfci.wire.claims import Offer
 from perfci.wire.results import Failure, RunResult
+from perfci.wire.revisions import PLAN_REVISION
+from tests.support.processes import eventually
 from tests.support.stored import suite_text
+from workers.daemon import loop
 from workers.daemon.attempt import Attempt, ask_for_run
 from workers.daemon.loop import WorkLoop
 from workers.daemon.spool import Spool
@@ -39,9 +42,15 @@ def worker(live_server, toy_repository, tmp_path):
     track(save_project(suite, "perfci.toml", None)[0], "..")
     remote = Remote(live_server.url, Token.issue("worker", "worker"))
     placement, spool = LocalPlacement(()), Spool(tmp_path / "spool")
-    offer = Offer(identity="1", name="box", version="0.1", testbed=placement.testbed)
-    loop = WorkLoop(remote, offer, spool, placement)
-    return SimpleNamespace(remote=remote, offer=offer, spool=spool, loop=loop)
+    offer = Offer(
+        identity="1",
+        name="box",
+        version="0.1",
+        testbed=placement.testbed,
+        plan_revision=PLAN_REVISION,
+    )
+    working = WorkLoop(remote, offer, spool, placement)
+    return SimpleNamespace(remote=remote, offer=offer, spool=spool, loop=working)
 
 
 def test_a_plan_that_the_worker_cannot_read_fails_its_run_and_says_to_upgrade(worker):
@@ -161,3 +170,45 @@ def test_an_attempt_shares_locks_and_learns_that_it_was_cancelled(worker):
     Run.objects.get(state="running").cancel("superseded")
     attempt.renew_lease()
     assert attempt.cancelled.is_set()
+
+
+def test_a_worker_that_is_stopped_in_mid_run_loses_none_of_its_whole_rounds(worker, monkeypatch):
+    Run.objects.latest("id").cancel("one will do")
+    run = Run.objects.get(state="queued")
+    run.plan_json["scenario"]["rounds"] = 3
+    run.save()
+    report_trial = Attempt.report_trial
+
+    def stop_after_the_second(attempt, trial, files):
+        report_trial(attempt, trial, files)
+        if trial.round == 1:
+            attempt.abandon()
+
+    monkeypatch.setattr(Attempt, "report_trial", stop_after_the_second)
+
+    worker.loop.claim_work()
+
+    run.refresh_from_db()
+    assert (run.state, run.attempt, run.verdict.rounds) == ("done", 2, 3)
+    assert [trial.measured_in for trial in run.trials.order_by("round")] == [1, 1, None]
+
+
+def test_a_run_that_will_not_stop_is_handed_back_and_holds_up_no_exit(worker, monkeypatch):
+    began, may_end = threading.Event(), threading.Event()
+
+    def hang(*_, **__):
+        began.set()
+        may_end.wait()
+        return RunResult(state="cancelled")
+
+    monkeypatch.setattr(rounds, "run_rounds", hang)
+    monkeypatch.setattr(loop, "STOP_WITHIN_S", 0)
+    working = threading.Thread(target=worker.loop.claim_work, daemon=True)
+    working.start()
+    began.wait()
+
+    worker.loop.end()
+
+    eventually(lambda: set(Run.objects.values_list("state", flat=True)) == {"queued"})
+    may_end.set()
+    working.join()

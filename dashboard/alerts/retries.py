@@ -1,0 +1,46 @@
+"""A suspected regression that runs could not settle is tried again."""
+
+from django.db import transaction
+from django.utils import timezone
+
+from dashboard.alerts.investigations import advance, question_of
+from dashboard.alerts.scope import Scope
+from dashboard.models import Alert, Investigation
+
+
+def retry_unresolved() -> None:
+    due = Investigation.objects.filter(retry_at__lte=timezone.now(), project__paused_at=None)
+    for investigation in list(due.select_related("project").order_by("retry_at")):
+        with transaction.atomic():
+            investigation.project.lock()
+            if due.filter(pk=investigation.pk).exists():
+                _retry(investigation)
+
+
+def _retry(investigation: Investigation) -> None:
+    scope = Scope.of_investigation(investigation)
+    searches = scope.investigations.filter(kind=Investigation.Kind.REGRESSION)
+    if searches.filter(state=Investigation.State.OPEN).exists():
+        # That one may answer this one too.
+        return
+    if investigation.scenario not in scope.project.suite.scenarios:
+        investigation.give_up("The suite no longer has its scenario.")
+    elif any(end and end.position is None for end in (investigation.good, investigation.bad)):
+        investigation.give_up("Its commits were forced off the branch.")
+    elif alert := _alert_within(investigation):
+        investigation.give_up(f"Alert {alert.pk} has since been raised within its range.")
+    else:
+        # With today's thresholds, which its note may have asked to raise.
+        question = question_of(scope, "regression", investigation.shas, seed=investigation.tries)
+        investigation.reopen(question)
+        advance(investigation)
+
+
+def _alert_within(investigation: Investigation) -> Alert | None:
+    return investigation.project.alerts.filter(
+        kind=Alert.Kind.REGRESSION,
+        bad__sha__in=investigation.shas[1:],
+        opened_at__gt=investigation.opened_at,
+        investigations__scenario=investigation.scenario,
+        investigations__testbed=investigation.testbed_id,
+    ).first()

@@ -1,0 +1,76 @@
+import pytest
+
+from dashboard.models import Run, Testbed, Worker
+from dashboard.scheduling.queue import plan_for, queue_run
+from dashboard.summaries.fleet import reasons_for_waiting
+from tests.support.scripted_worker import ScriptedWorker
+
+SIMULATED = 'device = "simulated"'
+
+
+def queue(project, testbed=None, **plan):
+    planned = plan_for(project, project.suite.scenarios["chat"], "track", project.tip().sha, **plan)
+    return queue_run(project, planned, trigger="manual", priority=40, testbed=testbed)
+
+
+def of_the_first_release():
+    worker = ScriptedWorker()
+    worker.offer = worker.offer.model_copy(update={"plan_revision": 1})
+    return worker
+
+
+@pytest.mark.parametrize("gpu", [None, "A100"])
+def test_a_simulated_run_goes_to_any_worker_takes_no_gpu_time_and_has_the_cpus_testbed(add, gpu):
+    queue(add(scenario=SIMULATED))
+
+    ScriptedWorker(gpus=8 if gpu else 0, gpu=gpu, cpu="EPYC").drain()
+
+    run = Run.objects.get()
+    assert (run.state, run.gpu_s, run.testbed.name) == ("done", 0, "EPYC (1 CPUs), no GPU")
+    assert {point.series.testbed for point in run.points.all()} == {run.testbed}
+
+
+@pytest.mark.parametrize(("scenario", "fits"), [(SIMULATED, True), ("", False)])
+def test_a_gpu_host_stands_for_its_cpu_only_on_the_simulated_device(add, scenario, fits):
+    ScriptedWorker(cpu="EPYC").claim()
+    queue(add(scenario=scenario), testbed=Testbed.objects.get())
+
+    assert ScriptedWorker(gpus=1, gpu="A100", cpu="Xeon").claim() is None
+    assert bool(ScriptedWorker(gpus=1, gpu="A100", cpu="EPYC").claim()) == fits
+
+
+@pytest.mark.parametrize(
+    ("scenario", "plan"),
+    [
+        (SIMULATED, {}),
+        ("workload = { turns = 2 }", {}),
+        ('watch = ["server_memory_peak_mib"]', {}),
+        ("", {"head_pins": {"numpy": "2.1"}}),
+        ("", {"known_slower": False}),
+    ],
+)
+def test_a_worker_of_the_first_release_is_not_handed_what_it_does_not_know(add, scenario, plan):
+    run = queue(add(scenario=scenario), **plan)
+
+    assert of_the_first_release().claim() is None
+    assert "Upgrade" in reasons_for_waiting([run])[0]
+    assert ScriptedWorker().claim().run == run.pk
+
+
+def test_a_worker_of_the_first_release_is_asked_for_one_round_in_place_of_auto(add):
+    queue(add(scenario='rounds = "auto"'))
+
+    assert of_the_first_release().claim().plan["scenario"]["rounds"] == 1
+
+
+@pytest.mark.parametrize("scenario", ["", "gpus_per_instance = 2", 'labels = ["a", "b"]'])
+@pytest.mark.parametrize("offer", [{}, {"gpus": 2, "labels": ("a",)}, {"labels": ("b", "c", "a")}])
+def test_the_reason_for_waiting_agrees_with_what_a_claim_does(add, scenario, offer):
+    worker = ScriptedWorker(**offer)
+    worker.claim()
+    run = queue(add(scenario=scenario))
+
+    is_said_to_fit = reasons_for_waiting([run])[0].startswith("A worker that fits is free")
+
+    assert Worker.objects.count() == 1
+    assert bool(worker.claim()) == is_said_to_fit
