@@ -9,7 +9,7 @@ from perfci.errors import BadInput
 # Among all the code pages that it knows, one accented letter is too little to choose by.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 # Logs and configuration hold more symbols than the prose that the default of 0.2 suits.
-_MAX_MESS = 1.0
+_MAX_MESS = 0.5
 
 
 def read_text(path: Path, max_bytes: int) -> str:

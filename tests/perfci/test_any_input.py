@@ -212,7 +212,8 @@ calls = st.lists(st.text("abc_XYZé", min_size=1, max_size=9), min_size=1, max_s
 @given(st.dictionaries(calls, st.integers(1, 10**9), min_size=1))
 def test_stacks_read_back_as_they_were_written(saved, written):
     text = profiles.folded({" > ".join(stack): count for stack, count in written.items()})
-    counts = read_stacks([saved(text.encode())]).counts
+    # With its mark: a few bytes of random letters are too little to tell an encoding by.
+    counts = read_stacks([saved(text.encode("utf-8-sig"))]).counts
     assert {tuple(frame.name for frame in each.stack): n for each, n in counts.items()} == written
 
 

@@ -19,6 +19,8 @@ _FORMS = "Give ShareGPT JSON, one JSON object on each line, or a CSV trace."
 # With the marks that joining files leaves.
 _BETWEEN_RECORDS = " \t\n,\ufeff\x1a"
 _AN_OBJECT_ON_ONE_LINE = re.compile(r"\{.*\}[ \t,\x1a]*$", re.M)
+# Half a character, which JSON can spell and ijson refuses.
+_LONE_LOW_SURROGATE = re.compile(r"\\u[dD][c-fC-F]..(?<!\\u[dD][89abAB]..\\u....)")
 
 
 def records_in(path: Path) -> Iterator[Any]:
@@ -58,6 +60,7 @@ def _json_values(text: str, path: Path, is_whole: bool) -> Iterator[Any]:
     """The items of an array, or objects that span lines."""
     if re.match(r"(\[\s*){100}", text):
         raise BadInput(f"{path}: its lists are nested too deep. {_FORMS}")
+    text = _LONE_LOW_SURROGATE.sub(r"\\ufffd", text)
     source = io.BytesIO(text.rstrip(_BETWEEN_RECORDS).encode(errors="replace"))
     prefix = "item" if text.startswith("[") else ""
     count = 0
