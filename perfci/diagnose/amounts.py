@@ -19,7 +19,7 @@ def largest(amounts: Mapping[K, float]) -> K:
     return max(amounts, key=amounts.__getitem__)
 
 
-def sigmas(base: float, head: float, ratio: float) -> float:
+def z_score(base: float, head: float, ratio: float) -> float:
     """How far head exceeds `ratio` times base, in standard deviations of two Poisson counts."""
     expected_base = (base + head) / (1 + ratio)
     pairs = ((base, expected_base), (head, expected_base * ratio))

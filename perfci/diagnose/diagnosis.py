@@ -11,7 +11,7 @@ from perfci.diagnose.evidence import Evidence
 from perfci.diagnose.frames import Frame
 from perfci.diagnose.settings import effective_settings, value_differences
 from perfci.diagnose.stacks.differences import compare_profiles, ranked_findings
-from perfci.diagnose.stacks.findings import Finding, ProfilePair
+from perfci.diagnose.stacks.findings import ProfilePair, StackFinding
 from perfci.diagnose.stacks.flame import flame_nodes
 from perfci.diagnose.stacks.idle import includes_idle
 from perfci.diagnose.stacks.profile import Profile, read_stacks
@@ -129,7 +129,7 @@ def _read(evidence: Evidence, name: str, strict: bool) -> _Reading:
 
 def _compare(
     base: _Reading, head: _Reading, tokens: tuple[int, int] | None, touched: Callable[[Frame], bool]
-) -> tuple[ProfilePair | None, list[Finding]]:
+) -> tuple[ProfilePair | None, list[StackFinding]]:
     """Stacks come first, since tracing distorts the times that it records."""
     comparisons = []
     if base.stacks and head.stacks:

@@ -51,8 +51,12 @@ def parse_frame(text: str) -> tuple[Frame, int]:
 
 
 @lru_cache(maxsize=2**16)
-def is_plumbing(frame: Frame) -> bool:
+def is_runtime(frame: Frame) -> bool:
     """Whether time in this frame is its caller's doing: the standard library, or nameless code."""
     nameless = frame.name in ("<module>", "<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
     built_in = frame.name.startswith(("<built-in ", "<lambda>")) or frame.file.startswith("<frozen")
     return nameless or built_in or frame.package in sys.stdlib_module_names
+
+
+# The name that perfci.diagnose.traces still imports.
+is_plumbing = is_runtime

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
-from perfci.diagnose.frames import SIMULATED_DEVICE, Frame, is_plumbing
+from perfci.diagnose.frames import SIMULATED_DEVICE, Frame, is_runtime
 
 _TRANSPORT_PACKAGES = frozenset(
     {"ray", "zmq", "grpc", "pickle", "cloudpickle", "msgspec", "msgpack", "json", "multiprocessing"}
@@ -16,7 +16,7 @@ _LIBRARIES = _TRANSPORT_PACKAGES | {
 }
 _LOOP_FILES = ("asyncio/runners.py", "asyncio/base_events.py", "asyncio/events.py", "uvloop/")
 # These hand over to C until there is work, so they are waiting whenever they are innermost.
-_PARKING_PLACES = {
+_BLOCKING_CALLS = {
     ("run", "threading.py"),
     ("run", "runners.py"),
     ("run", "__init__.py"),
@@ -57,7 +57,7 @@ handles_output = _named(
     r"_(\w+_)?(tokens?|results?|responses?)"
 )
 schedules = _named(r"schedul(e|er|ing)")
-keeps_house = _named(r"heart_?beat|keep_?alive|watch\w*|monitor\w*|poll\w*|timer|idle|sleep\w*")
+is_housekeeping = _named(r"heart_?beat|keep_?alive|watch\w*|monitor\w*|poll\w*|timer|idle|sleep\w*")
 _serializes = _named(r"rpc|(de)?seriali[sz]\w+|(un)?pickle|(un)?marshal")
 _wraps = _named(r"^_*(patched|wrapper|wrapped|inner|hooked|call)_*$")
 _passes_time = _named(r"^_*(burn|spin|busy|sleep|pause|delay|work)(_(cpu|wait|loop|work|for|ms))?$")
@@ -69,10 +69,10 @@ def steps(frame: Frame) -> bool:
 
 
 def is_library(frame: Frame) -> bool:
-    return frame.package in _LIBRARIES or is_plumbing(frame)
+    return frame.package in _LIBRARIES or is_runtime(frame)
 
 
-def is_tool(frame: Frame) -> bool:
+def is_utility(frame: Frame) -> bool:
     """Whether this only does what it is told, so that its caller is the better one to blame."""
     return is_library(frame) or _passes_time(frame) or _wraps(frame) or frame == SIMULATED_DEVICE
 
@@ -92,7 +92,7 @@ def starts_process(frame: Frame) -> bool:
 
 def wakes_thread(frame: Frame) -> bool:
     """The woken thread takes the CPU or the interpreter lock, so time here is that thread's."""
-    return is_plumbing(frame) and frame.name in ("_write_to_self", "notify", "notify_all")
+    return is_runtime(frame) and frame.name in ("_write_to_self", "notify", "notify_all")
 
 
 def serves_request(frame: Frame) -> bool:
@@ -101,5 +101,5 @@ def serves_request(frame: Frame) -> bool:
 
 def waits(innermost: Frame) -> bool:
     if is_library(innermost):
-        return _wait(innermost) or (innermost.name, innermost.basename) in _PARKING_PLACES
+        return _wait(innermost) or (innermost.name, innermost.basename) in _BLOCKING_CALLS
     return _own_wait(innermost)

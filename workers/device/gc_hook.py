@@ -37,7 +37,9 @@ class PauseLog:
         if pause_s < LONG_PAUSE_S and now - self._written_at < WRITE_PERIOD_S:
             return
         caller = sys._getframe().f_back
-        function = caller.f_code.co_name if caller else "-"
+        self.write(now, pause_s, caller.f_code.co_name if caller else "-")
+
+    def write(self, now: float, pause_s: float, function: str) -> None:
         line = f"{now:.3f} {os.getpid()} {self._paused_s:.6f} {pause_s:.6f} {function}\n"
         self._paused_s, self._written_at = 0.0, now
         try:
@@ -60,5 +62,8 @@ def _run_the_shadowed_sitecustomize() -> None:
 
 
 if __name__ == "sitecustomize":
-    gc.callbacks.append(PauseLog())
+    log = PauseLog()
+    # So that a process which never collects is known to have had no pauses.
+    log.write(time.time(), 0, "-")
+    gc.callbacks.append(log)
     _run_the_shadowed_sitecustomize()

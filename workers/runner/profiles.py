@@ -31,12 +31,12 @@ _CHOSEN = ("port", "checkout", "python", "commit")
 
 
 @dataclass(frozen=True)
-class Profile:
+class ProfiledTrial:
     trial: Trial
     evidence: Evidence
 
 
-def profile_trial(bench: Bench, arm: Arm, folder: Path) -> Profile:
+def profile_trial(bench: Bench, arm: Arm, folder: Path) -> ProfiledTrial:
     scenario, workspace = bench.prepared.plan.scenario, bench.prepared.workspace
     with bench.launched(arm, folder, traced=_is_traced(bench.prepared.plan, arm)) as launched:
         running = launched.running
@@ -82,10 +82,10 @@ def profile_trial(bench: Bench, arm: Arm, folder: Path) -> Profile:
         packages=trial.packages,
         notes=[*(note for each in sampled for note in each.notes), *trace.notes],
     )
-    return Profile(trial, evidence)
+    return ProfiledTrial(trial, evidence)
 
 
-def diagnosis_of(plan: Plan, profiles: dict[ArmName, Profile]) -> Diagnosis:
+def diagnosis_of(plan: Plan, profiles: dict[ArmName, ProfiledTrial]) -> Diagnosis:
     head, slower = profiles["head"].evidence, plan.known_slower
     if plan.base is None:
         reference = profiles["head-reference"].evidence

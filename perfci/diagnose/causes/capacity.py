@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from perfci.diagnose.amounts import sigmas
+from perfci.diagnose.amounts import z_score
 from perfci.diagnose.causes.case import Case
 from perfci.diagnose.engines import ENGINES
 from perfci.diagnose.evidence import Request
@@ -13,7 +13,7 @@ from perfci.wire.diagnosis import Cause, ValueDifference
 
 MIN_FALL_IN_CACHE = 0.05
 MIN_FALL_IN_HIT_RATE_PCT = 20
-MIN_PREEMPTION_RATIO, MIN_PREEMPTION_SIGMAS = 2, 3
+MIN_PREEMPTION_RATIO, MIN_PREEMPTION_Z_SCORE = 2, 3
 MIN_HELD_REQUESTS = 2
 MIN_TTFT_RATIO = 1.25
 # How much longer a held request is first in line than one that finds room.
@@ -41,7 +41,7 @@ def smaller_kv_cache(case: Case) -> Iterator[Cause]:
 def preemption(case: Case) -> Iterator[Cause]:
     base, head = (facts.preemptions or 0 for facts in case.facts)
     # vLLM 0.6 logs the first preemption and every fiftieth, so a single one proves little.
-    if sigmas(base, head, MIN_PREEMPTION_RATIO) >= MIN_PREEMPTION_SIGMAS:
+    if z_score(base, head, MIN_PREEMPTION_RATIO) >= MIN_PREEMPTION_Z_SCORE:
         sizes = _cache_sizes(case)
         counted = case.contrast("Preemptions", f"{base:,.0f}", f"{head:,.0f}")
         yield Cause(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from perfci.diagnose.engines.facts import EngineFacts
 from perfci.diagnose.evidence import Evidence
-from perfci.diagnose.stacks.findings import Finding, ProfilePair
+from perfci.diagnose.stacks.findings import ProfilePair, StackFinding
 from perfci.wire.diagnosis import Cause, Side, TimePart, ValueDifference
 
 
@@ -20,11 +20,11 @@ class Case:
     time_parts: Sequence[TimePart]
     # None unless both sides have a profile.
     profiles: ProfilePair | None
-    # The clear ones, weightiest first.
-    findings: Sequence[Finding]
+    # The clear ones, the heaviest first.
+    findings: Sequence[StackFinding]
     settings: Sequence[ValueDifference]
     packages: Sequence[ValueDifference]
-    # A reference and a subject differ in flags, packages and plumbing by design.
+    # A reference and a subject differ in flags, packages and RPC by design.
     different_programs: bool
     # Whether a verdict found head slower.
     slower: bool

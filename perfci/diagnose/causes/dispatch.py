@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from perfci.diagnose.amounts import sigmas
+from perfci.diagnose.amounts import z_score
 from perfci.diagnose.causes.case import Case
 from perfci.diagnose.engines.llumnix import DISPATCHED
 from perfci.diagnose.evidence import Evidence
@@ -11,7 +11,7 @@ from perfci.wire.diagnosis import Cause
 
 # The busiest instance's requests, against an even share.
 MIN_IMBALANCE = 1.3
-MIN_SIGMAS = 3.5
+MIN_Z_SCORE = 3.5
 
 
 def uneven_dispatch(case: Case) -> Iterator[Cause]:
@@ -23,7 +23,7 @@ def uneven_dispatch(case: Case) -> Iterator[Cause]:
         head += [0] * (len(base) - len(head))
     if len(head) < 2 or _imbalance(head) < MIN_IMBALANCE * _imbalance(base):
         return
-    if sigmas(sum(head) - head[0], head[0], 1 / (len(head) - 1)) >= MIN_SIGMAS:
+    if z_score(sum(head) - head[0], head[0], 1 / (len(head) - 1)) >= MIN_Z_SCORE:
         yield Cause(
             kind="uneven-dispatch",
             headline="requests are dispatched unevenly",

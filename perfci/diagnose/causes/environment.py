@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from perfci.diagnose.causes.case import Case
 from perfci.diagnose.settings import COMMAND, given_settings, value_differences
-from perfci.diagnose.stacks.findings import Finding
+from perfci.diagnose.stacks.findings import StackFinding
 from perfci.diagnose.time_account import added_ms
 from perfci.wire.diagnosis import Cause, ValueDifference
 
@@ -17,11 +17,11 @@ _BEARS_ON_SPEED = re.compile(
     r"memory_util|gpu_blocks|backend|log(ging)?_level|log_requests|debug|threads|migration|"
     r"speculative|compil|spmd|concurrency|queue_type"
 )
-# What a serving stack stands on, weightiest first.
+# The packages that bear most on a server's speed, in that order.
 _ENGINE_PACKAGES = ("vllm", "sglang", "torch", "ray", "transformers", "triton", "xformers")
 
 
-def upgraded_package(case: Case, finding: Finding) -> ValueDifference | None:
+def upgraded_package(case: Case, finding: StackFinding) -> ValueDifference | None:
     """The package that a grown function belongs to, if its version changed."""
     if finding.difference.change == "moved" or finding.difference.touched:
         return None

@@ -7,42 +7,43 @@ from perfci.diagnose import roles
 from perfci.diagnose.amounts import largest, totals
 from perfci.diagnose.causes.case import Case
 from perfci.diagnose.settings import logged_settings
-from perfci.diagnose.stacks.findings import Finding
+from perfci.diagnose.stacks.findings import StackFinding
 from perfci.wire.diagnosis import Cause
 
 SYNCHRONOUS_OUTPUT = "synchronous-output-processing"
+LOST_OVERLAP = "lost-overlap"
 RPC_OVERHEAD = "rpc-overhead"
 
 
 class Rule(NamedTuple):
     kind: str
-    fits: Callable[[Finding], bool]
+    fits: Callable[[StackFinding], bool]
     # Both may hold {function} and {now}; the summary also {measured}, or {before} for moved work.
     headline: str
     summary: str
     advice: str
 
 
-def _moved(finding: Finding) -> bool:
+def _moved(finding: StackFinding) -> bool:
     return finding.difference.change == "moved"
 
 
-def _moved_output(finding: Finding) -> bool:
+def _moved_output(finding: StackFinding) -> bool:
     handles = finding.mostly(lambda call: any(map(roles.handles_output, finding.callees(call))))
     return _moved(finding) and handles
 
 
-def _transports(finding: Finding) -> bool:
+def _transports(finding: StackFinding) -> bool:
     return finding.mostly(lambda call: any(map(roles.transports, finding.callees(call))))
 
 
-def _schedules(finding: Finding) -> bool:
+def _schedules(finding: StackFinding) -> bool:
     return finding.mostly(
         lambda call: any(map(roles.schedules, (*finding.callers(call), finding.function)))
     )
 
 
-def _blocks_loop(finding: Finding) -> bool:
+def _blocks_loop(finding: StackFinding) -> bool:
     return finding.mostly(
         lambda call: call.on_event_loop and (call.waiting or not any(map(roles.steps, call.stack)))
     )
@@ -59,7 +60,7 @@ RULES = (
         "callback, and check that no flag turns asynchronous output processing off.",
     ),
     Rule(
-        "lost-overlap",
+        LOST_OVERLAP,
         _moved,
         "{function} {now}blocks the next step",
         "{function} {now}runs between steps, while the device waits. {before}.",
@@ -97,7 +98,7 @@ MEASURED = Rule(
 )
 
 
-def cause_of(case: Case, finding: Finding) -> Cause:
+def cause_of(case: Case, finding: StackFinding) -> Cause:
     rule = next(rule for rule in (*RULES, MEASURED) if rule.fits(finding))
     ran = "In the reference it runs" if case.different_programs else "It used to run"
     words = {
@@ -126,7 +127,7 @@ def cause_of(case: Case, finding: Finding) -> Cause:
     )
 
 
-def _measured(case: Case, finding: Finding) -> str:
+def _measured(case: Case, finding: StackFinding) -> str:
     found = finding.difference
     in_trace = largest(finding.calls).gpu_busy is not None
     whole = "the trace with the GPU idle" if in_trace else "its thread's time"
@@ -138,7 +139,7 @@ def _measured(case: Case, finding: Finding) -> str:
     )
 
 
-def _evidence(case: Case, finding: Finding) -> list[str]:
+def _evidence(case: Case, finding: StackFinding) -> list[str]:
     found, (base, head) = finding.difference, case.sides
     place = f"{found.function} ({found.file})" if found.file else found.function
     lines = [f"{place} takes {found.head_pct:.1f}% of {found.thread}."]

@@ -8,7 +8,7 @@ from perfci.diagnose.causes.functions import MEASURED
 from perfci.diagnose.frames import Frame, Stack
 from perfci.diagnose.requests import loaded_s
 from perfci.diagnose.stacks import native
-from perfci.diagnose.stacks.findings import CALLERS_SHOWN, Finding
+from perfci.diagnose.stacks.findings import CALLERS_SHOWN, StackFinding
 from perfci.diagnose.stacks.hotspot import Hotspot, hotspot
 from perfci.wire.diagnosis import Cause
 
@@ -42,7 +42,7 @@ def with_native_code(case: Case, suspects: Sequence[Suspect]) -> list[Suspect]:
     return [suspect, *suspects]
 
 
-def _caller_is_to_blame(caller: Finding, function: Frame) -> bool:
+def _caller_is_to_blame(caller: StackFinding, function: Frame) -> bool:
     is_changed = caller.difference.change != "grew" or caller.difference.touched
     return is_changed or _is_library(function)
 

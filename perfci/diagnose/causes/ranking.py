@@ -6,11 +6,16 @@ from itertools import takewhile
 from perfci.diagnose import roles
 from perfci.diagnose.causes import capacity, dispatch, engine, environment, memory
 from perfci.diagnose.causes.case import Case, Suspect
-from perfci.diagnose.causes.functions import RPC_OVERHEAD, SYNCHRONOUS_OUTPUT, cause_of
+from perfci.diagnose.causes.functions import (
+    LOST_OVERLAP,
+    RPC_OVERHEAD,
+    SYNCHRONOUS_OUTPUT,
+    cause_of,
+)
 from perfci.diagnose.causes.native import with_native_code
 from perfci.diagnose.causes.outside import OUTSIDE_ENGINE, with_outside_engine
 from perfci.diagnose.causes.startup import slower_startup
-from perfci.diagnose.stacks.findings import Finding
+from perfci.diagnose.stacks.findings import StackFinding
 from perfci.diagnose.text import NO_CAUSE
 from perfci.diagnose.time_account import added_ms, leading_part
 from perfci.wire.diagnosis import Cause, TimePartName
@@ -34,7 +39,7 @@ _CAPACITY_RULES = (
 )
 
 _ON_THE_DEVICE = {"slower-kernel", "kernel-change", "communication", "backend-change"}
-_IN_THE_STEP = {"scheduler-time", "lost-overlap", "device-sync"}
+_IN_THE_STEP = {"scheduler-time", LOST_OVERLAP, "device-sync"}
 # Where most of the time was added in one part, these kinds cannot have added it.
 _RULED_OUT: dict[TimePartName, set[str]] = {
     "outside-engine": _ON_THE_DEVICE | _IN_THE_STEP | {"kv-capacity", "speculative-acceptance"},
@@ -47,14 +52,18 @@ def causes_of(case: Case, of_kernels: Sequence[Cause] = ()) -> tuple[Cause, ...]
     cache = list(capacity.smaller_kv_cache(case))
     shortages = [cause for rule in _CAPACITY_RULES for cause in rule(case)]
     suspects = with_native_code(case, _python_suspects(case))
+    moved = [
+        each.cause for each in suspects if each.cause.kind in (SYNCHRONOUS_OUTPUT, LOST_OVERLAP)
+    ]
     causes = [
         *(cause for rule in _STEP_RULES for cause in rule(case)),
         # A smaller cache leads only where the load outgrows it.
         *(cache + shortages if shortages else []),
+        *moved,
         *of_kernels,
         *engine.changed_backends(case),
         *memory.gc_pauses(case),
-        *with_outside_engine(case, suspects),
+        *with_outside_engine(case, [each for each in suspects if each.cause not in moved]),
     ]
     causes = _with_resources(case, causes, [] if shortages else cache)
     if causes and causes[0].setting == "enforce_eager":
@@ -91,7 +100,7 @@ def _python_suspects(case: Case) -> list[Suspect]:
         if finding.weight >= least or finding.difference.change == "moved"
     ]
     if case.different_programs:
-        named.sort(key=lambda pair: _expectedness(*pair))
+        named.sort(key=lambda pair: _rank_in_a_layer(*pair))
     suspects = []
     for finding, cause in named[:MAX_FUNCTIONS]:
         package = environment.upgraded_package(case, finding)
@@ -101,8 +110,8 @@ def _python_suspects(case: Case) -> list[Suspect]:
     return suspects
 
 
-def _expectedness(finding: Finding, cause: Cause) -> int:
-    """A serving layer has RPC and code of its own. What it does to the engine's steps is news."""
+def _rank_in_a_layer(finding: StackFinding, cause: Cause) -> int:
+    """RPC and code of its own are expected of a serving layer; a change to the steps is not."""
     if finding.difference.change == "moved":
         return 0
     other_way_to_device = finding.difference.change == "new" and roles.runs_device(finding.function)

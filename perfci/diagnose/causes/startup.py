@@ -23,7 +23,7 @@ def slower_startup(case: Case) -> Iterator[Cause]:
         return
     base, head = read_stacks(case.base.startup_stacks), read_stacks(case.head.startup_stacks)
     ratio = base.sample_s / head.sample_s
-    found = hotspot(_main_threads(base), _main_threads(head), ratio, roles.is_tool)
+    found = hotspot(_main_threads(base), _main_threads(head), ratio, roles.is_utility)
     added_s = (found.head - found.base) * head.sample_s if found else 0
     if found and added_s >= (head_s - base_s) / 3:
         name = found.function.name

@@ -1,7 +1,8 @@
 """Which of head's calls hold time that base did not spend.
 
 Calls are matched by where the time is spent: the two innermost functions that both sides have,
-and the plumbing under them. So a wrapper, a new name or another program's outer frames add none.
+and the standard library's under them. So a wrapper, a new name or another program's outer frames
+add none.
 """
 
 from collections import defaultdict
@@ -46,20 +47,20 @@ def added_time(sides: ProfilePair) -> dict[Call, float]:
     }
 
 
-def _excess(sides: ProfilePair, group_of: Callable[[Call], Hashable]) -> dict[Call, float]:
-    """What each group of head's calls has over base's, shared out among its calls."""
-    in_base = totals((group_of(call), count) for call, count in sides.base.calls.items())
-    groups: defaultdict[Hashable, dict[Call, float]] = defaultdict(dict)
+def _excess(sides: ProfilePair, key_of: Callable[[Call], Hashable]) -> dict[Call, float]:
+    """What head's calls of each key have over base's, shared out among those calls."""
+    in_base = totals((key_of(call), count) for call, count in sides.base.calls.items())
+    by_key: defaultdict[Hashable, dict[Call, float]] = defaultdict(dict)
     for call, count in sides.head.calls.items():
-        groups[group_of(call)][call] = count
-    lane_ratio = cache(sides.scale.of_lane)
+        by_key[key_of(call)][call] = count
+    ratio_of_threads = cache(sides.scale.of_group)
     excess: dict[Call, float] = {}
-    for group, calls in groups.items():
+    for key, calls in by_key.items():
         usual = largest(calls)
         # A timer or a device does not drift with the CPU.
         steady = roles.runs_device(usual.stack[-1]) or usual.stack[-1] in sides.head.suspected_waits
-        ratio = sides.scale.overall if steady else lane_ratio(usual.lane)
-        added_share = 1 - ratio * in_base.get(group, 0) / sum(calls.values())
+        ratio = sides.scale.overall if steady else ratio_of_threads(usual.group)
+        added_share = 1 - ratio * in_base.get(key, 0) / sum(calls.values())
         if added_share > 0:
             excess |= {call: added_share * count for call, count in calls.items()}
     return excess

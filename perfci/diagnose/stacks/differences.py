@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from perfci.diagnose.frames import SIMULATED_DEVICE, Frame
-from perfci.diagnose.stacks.findings import Finding, ProfilePair
+from perfci.diagnose.stacks.findings import ProfilePair, StackFinding
 from perfci.diagnose.stacks.growth import grown_functions
-from perfci.diagnose.stacks.moves import moved_functions, recalled_functions
+from perfci.diagnose.stacks.moves import functions_with_new_caller, moved_functions
 from perfci.diagnose.stacks.profile import Profile
 from perfci.diagnose.stacks.scale import scale_between
 from perfci.diagnose.stacks.work import Work, work_in
@@ -30,14 +30,14 @@ def compare_profiles(
     return ProfilePair(*sides, scale_between(*sides, sample_ratio), tokens, touched)
 
 
-def ranked_findings(sides: ProfilePair) -> list[Finding]:
+def ranked_findings(sides: ProfilePair) -> list[StackFinding]:
     """Clear findings first, then by weight."""
     exposed = replace(sides, base=_while_gpu_idle(sides.base), head=_while_gpu_idle(sides.head))
     moves = list(moved_functions(sides))
     moved = {move.function for move in moves}
     grown = [finding for finding in grown_functions(exposed) if not _is_moved_time(finding, moved)]
-    by_function: dict[Frame, Finding] = {}
-    for finding in (*moves, *grown, *recalled_functions(exposed)):
+    by_function: dict[Frame, StackFinding] = {}
+    for finding in (*moves, *grown, *functions_with_new_caller(exposed)):
         by_function.setdefault(finding.function, finding)
     findings = [each for each in by_function.values() if each.function != SIMULATED_DEVICE]
     # Threads that wait on a slower engine wait longer, and are not to blame for it.
@@ -52,7 +52,7 @@ def _while_gpu_idle(work: Work) -> Work:
     return replace(work, calls={call: n for call, n in work.calls.items() if not call.gpu_busy})
 
 
-def _is_moved_time(finding: Finding, moved: set[Frame]) -> bool:
+def _is_moved_time(finding: StackFinding, moved: set[Frame]) -> bool:
     """Moved work makes its new caller grow and, in a trace, the idle time of all that it calls."""
     return finding.mostly(
         lambda call: (

@@ -7,7 +7,7 @@ from typing import Literal
 from perfci.diagnose import roles
 from perfci.diagnose.amounts import largest, totals
 from perfci.diagnose.frames import Frame, Stack
-from perfci.diagnose.stacks.idle import Lane
+from perfci.diagnose.stacks.idle import ThreadGroup
 from perfci.diagnose.stacks.scale import Scale
 from perfci.diagnose.stacks.work import Call, Work
 from perfci.wire.diagnosis import StackDifference
@@ -25,7 +25,7 @@ class ProfilePair:
 
 
 @dataclass(frozen=True)
-class Finding:
+class StackFinding:
     function: Frame
     difference: StackDifference
     # Head's calls that hold the added or moved time, with how much of it each holds.
@@ -37,7 +37,7 @@ class Finding:
 
     @property
     def program(self) -> str:
-        return lane_of(self.calls).program
+        return thread_group_of(self.calls).program
 
     @property
     def in_step(self) -> bool:
@@ -55,8 +55,8 @@ class Finding:
         return call.stack[: call.stack.index(self.function)]
 
 
-def lane_of(calls: Mapping[Call, float]) -> Lane:
-    return largest(totals((call.lane, count) for call, count in calls.items()))
+def thread_group_of(calls: Mapping[Call, float]) -> ThreadGroup:
+    return largest(totals((call.group, count) for call, count in calls.items()))
 
 
 def callers_of(function: Frame, calls: Mapping[Call, float]) -> tuple[str, ...]:
@@ -73,7 +73,7 @@ def difference_of(
     clear: bool,
 ) -> StackDifference:
     """`calls` are the function's on each side; `ratio` turns base's samples into head's."""
-    lane = lane_of(calls[1])
+    group = thread_group_of(calls[1])
     base, head = (sum(side.values()) for side in calls)
     base_ms = head_ms = None
     if sides.tokens:
@@ -83,9 +83,9 @@ def difference_of(
         change=change,
         function=function.name,
         file=function.file,
-        thread=str(lane),
-        base_pct=round(100 * base * ratio / sides.head.thread_time(lane), 2),
-        head_pct=round(100 * head / sides.head.thread_time(lane), 2),
+        thread=str(group),
+        base_pct=round(100 * base * ratio / sides.head.thread_time(group), 2),
+        head_pct=round(100 * head / sides.head.thread_time(group), 2),
         base_ms_per_token=base_ms,
         head_ms_per_token=head_ms,
         base_callers=callers_of(function, calls[0]),

@@ -5,24 +5,24 @@ from collections.abc import Iterator
 from typing import Literal
 
 from perfci.diagnose import roles
-from perfci.diagnose.amounts import sigmas, totals
+from perfci.diagnose.amounts import totals, z_score
 from perfci.diagnose.frames import Frame, Stack
 from perfci.diagnose.stacks.findings import ProfilePair
-from perfci.diagnose.stacks.idle import Lane
+from perfci.diagnose.stacks.idle import ThreadGroup
 from perfci.diagnose.stacks.work import Call
 from perfci.wire.diagnosis import FlameNode
 
 MAX_BOXES = 300
 MAX_DEPTH = 48
 MIN_BOX_SHARE = 0.006
-MARKED_SIGMAS = 3
+MARKED_Z_SCORE = 3
 MARKED_RATIO = 1.1
 
 
 def flame_nodes(sides: ProfilePair) -> tuple[FlameNode, ...]:
     base, head = (
         totals(
-            ((call.lane, call.stack[:depth]), count)
+            ((call.group, call.stack[:depth]), count)
             for call, count in side.calls.items()
             if not (call.gpu_busy or _awaits_device(call))
             for depth in range(min(len(call.stack), MAX_DEPTH) + 1)
@@ -41,34 +41,34 @@ def flame_nodes(sides: ProfilePair) -> tuple[FlameNode, ...]:
         totals((match(stack), count) for (_, stack), count in side.items()) for side in (base, head)
     )
     # A pool is drawn as one thread, or its many waiting threads would crowd out the engine's.
-    scale = {lane: sides.head.ticks / sides.head.thread_time(lane) for lane, _ in head}
+    scale = {group: sides.head.ticks / sides.head.thread_time(group) for group, _ in head}
     width = {key: count * scale[key[0]] for key, count in head.items()}
-    whole = sum(width[lane, ()] for lane in scale)
+    whole = sum(width[group, ()] for group in scale)
     widest = sorted(head, key=lambda key: (-width[key], len(key[1]), key))[:MAX_BOXES]
-    children: defaultdict[tuple[Lane, Stack], list[Frame]] = defaultdict(list)
-    for lane, stack in widest:
-        if stack and width[lane, stack] >= MIN_BOX_SHARE * whole:
-            children[lane, stack[:-1]].append(stack[-1])
+    children: defaultdict[tuple[ThreadGroup, Stack], list[Frame]] = defaultdict(list)
+    for group, stack in widest:
+        if stack and width[group, stack] >= MIN_BOX_SHARE * whole:
+            children[group, stack[:-1]].append(stack[-1])
 
-    def boxes(lane: Lane, stack: Stack) -> Iterator[FlameNode]:
-        count, ratio = head[lane, stack], sides.scale.overall
+    def boxes(group: ThreadGroup, stack: Stack) -> Iterator[FlameNode]:
+        count, ratio = head[group, stack], sides.scale.overall
         key = match(stack)
         before = in_base.get(key, 0) * count / in_head[key] if stack else count / ratio
-        name, file = stack[-1] if stack else (str(lane), "")
+        name, file = stack[-1] if stack else (str(group), "")
         yield FlameNode(
             depth=len(stack),
             name=name,
             file=file,
-            base_pct=round(100 * before * ratio * scale[lane] / whole, 2),
-            head_pct=round(100 * width[lane, stack] / whole, 2),
+            base_pct=round(100 * before * ratio * scale[group] / whole, 2),
+            head_pct=round(100 * width[group, stack] / whole, 2),
             change=_change(before, count, ratio),
         )
-        for callee in sorted(children[lane, stack]):
-            yield from boxes(lane, (*stack, callee))
+        for callee in sorted(children[group, stack]):
+            yield from boxes(group, (*stack, callee))
 
-    lanes = [lane for lane, stack in widest if not stack and children[lane, ()]]
-    lanes.sort(key=lambda lane: lane not in sides.head.stepping_lanes)
-    return tuple(box for lane in lanes for box in boxes(lane, ()))
+    groups = [group for group, stack in widest if not stack and children[group, ()]]
+    groups.sort(key=lambda group: group not in sides.head.stepping_groups)
+    return tuple(box for group in groups for box in boxes(group, ()))
 
 
 def _awaits_device(call: Call) -> bool:
@@ -77,6 +77,6 @@ def _awaits_device(call: Call) -> bool:
 
 
 def _change(base: float, head: float, ratio: float) -> Literal["new", "grew", "shrank"] | None:
-    if sigmas(base, head, ratio * MARKED_RATIO) >= MARKED_SIGMAS:
+    if z_score(base, head, ratio * MARKED_RATIO) >= MARKED_Z_SCORE:
         return "grew" if base else "new"
-    return "shrank" if sigmas(base, head, ratio / MARKED_RATIO) <= -MARKED_SIGMAS else None
+    return "shrank" if z_score(base, head, ratio / MARKED_RATIO) <= -MARKED_Z_SCORE else None

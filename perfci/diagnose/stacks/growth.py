@@ -8,26 +8,31 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 
 from perfci.diagnose import roles
-from perfci.diagnose.amounts import largest, sigmas, totals
+from perfci.diagnose.amounts import largest, totals, z_score
 from perfci.diagnose.frames import Frame
 from perfci.diagnose.stacks.added_time import added_time
-from perfci.diagnose.stacks.findings import Finding, ProfilePair, difference_of, lane_of
+from perfci.diagnose.stacks.findings import (
+    ProfilePair,
+    StackFinding,
+    difference_of,
+    thread_group_of,
+)
 from perfci.diagnose.stacks.work import Call, inclusive_time
 
 MAX_SEARCHES = 12
 # To be listed at all.
 LISTED_SHARE = 0.005
-LISTED_SIGMAS = 2.5
-# To be clear: by what share of a thread, and by how many sigmas, the function must exceed what
+LISTED_Z_SCORE = 2.5
+# To be clear: by what share of a thread, and at what z-score, the function must exceed what
 # launches of the same code differ by. The culprit's diff is evidence too, and lowers the bar.
 CLEAR_SHARE, TOUCHED_SHARE = 0.025, 0.01
-CLEAR_SIGMAS, TOUCHED_SIGMAS = 3.5, 2.5
+CLEAR_Z_SCORE, TOUCHED_Z_SCORE = 3.5, 2.5
 LAUNCH_NOISE, TOUCHED_NOISE = 1.4, 1.05
 # Libraries and shared helpers are where a thread feels a busy CPU, and loses the interpreter lock.
 LIBRARY_NOISE = 2.5
 # Functions whose scores are this close explain the same time.
 TIE = 0.85
-# Old code also slows down as a side effect, by waiting for a core or a lock. New code is no victim.
+# Old code also slows down as a side effect, by waiting for a core or a lock; new code does not.
 NEW_CODE_WEIGHT = 2
 # A new function with less added time than this is mostly old work under a new name.
 MIN_NEW_PART, MIN_WRAPPER_PART = 0.5, 0.85
@@ -51,7 +56,7 @@ class _Remaining:
         return taken
 
 
-def grown_functions(sides: ProfilePair) -> Iterator[Finding]:
+def grown_functions(sides: ProfilePair) -> Iterator[StackFinding]:
     base, head, added = map(_Remaining, (sides.base.calls, sides.head.calls, added_time(sides)))
     least_part = _least_added_parts(sides)
     for _ in range(MAX_SEARCHES):
@@ -75,7 +80,7 @@ def _least_added_parts(sides: ProfilePair) -> dict[Frame, float]:
         {
             call: count
             for call, count in sides.head.calls.items()
-            if next((f for f in call.stack[::-1] if not roles.is_tool(f)), None) in old
+            if next((f for f in call.stack[::-1] if not roles.is_utility(f)), None) in old
         }
     )
     return {
@@ -88,7 +93,9 @@ def _least_added_parts(sides: ProfilePair) -> dict[Frame, float]:
 def _blamed(sides: ProfilePair, scores: Mapping[Frame, float], added: Calls) -> Frame:
     best = largest(scores)
     # A caller's score also gathers its other callees' noise, so new code is taken out first.
-    new = {f: n for f, n in scores.items() if not (f in sides.base.inclusive or roles.is_tool(f))}
+    new = {
+        f: n for f, n in scores.items() if not (f in sides.base.inclusive or roles.is_utility(f))
+    }
     if new and max(new.values()) >= scores[best] / NEW_CODE_WEIGHT**2:
         best = largest(new)
     chain = largest({call: n for call, n in added.items() if best in call.stack}).stack
@@ -98,14 +105,14 @@ def _blamed(sides: ProfilePair, scores: Mapping[Frame, float], added: Calls) -> 
         callers = [caller for caller, callee in sides.head.edges if callee == frame]
         callees = [callee for caller, callee in sides.head.edges if caller == frame]
         wraps = (
-            edge in sides.base.edges and not roles.is_tool(edge[1])
+            edge in sides.base.edges and not roles.is_utility(edge[1])
             for edge in product(callers, callees)
         )
         return frame not in sides.base.inclusive and not any(wraps)
 
     def preference(frame: Frame) -> tuple[bool, bool, bool, int]:
         depth = chain.index(frame)
-        return not roles.is_tool(frame), is_added_code(frame), sides.touched(frame), depth
+        return not roles.is_utility(frame), is_added_code(frame), sides.touched(frame), depth
 
     tied = (frame for frame in chain if TIE <= scores.get(frame, 0) / scores[best] <= 1 / TIE)
     blamed = max(tied, key=preference)
@@ -127,52 +134,50 @@ def _blamed(sides: ProfilePair, scores: Mapping[Frame, float], added: Calls) -> 
 
 def _judged(
     sides: ProfilePair, function: Frame, calls: tuple[Calls, Calls], added: Calls, growth: float
-) -> Finding | None:
+) -> StackFinding | None:
     base, head = (sum(side.values()) for side in calls)
-    lane, scale = lane_of(added), sides.scale
+    group, scale = thread_group_of(added), sides.scale
     touched = sides.touched(function)
-    neighbours = scale.beside(lane, function)
+    neighbours = scale.beside(group, function)
     ratio = max(scale.overall, neighbours or 0)
     if touched and scale.from_tokens:
         ratio = scale.overall
     new = function not in sides.base.inclusive
     # What a new function took over from others counts as its time in base.
     before = max(0, head - growth) / ratio if new else base
-    share = min(growth, head - scale.overall * before) / sides.head.thread_time(lane)
-    if share < LISTED_SHARE or sigmas(before, head, scale.overall) < LISTED_SIGMAS:
+    share = min(growth, head - scale.overall * before) / sides.head.thread_time(group)
+    if share < LISTED_SHARE or z_score(before, head, scale.overall) < LISTED_Z_SCORE:
         return None
 
     widely_used = roles.is_library(function) or function in sides.base.helpers
-    least_share, least_sigmas, noise = (
-        (TOUCHED_SHARE, TOUCHED_SIGMAS, TOUCHED_NOISE)
-        if touched
-        else (
-            CLEAR_SHARE,
-            CLEAR_SIGMAS,
-            LIBRARY_NOISE if widely_used else LAUNCH_NOISE,
-        )
-    )
-    beyond_noise = min(share, (head - noise * ratio * before) / sides.head.thread_time(lane))
-    clear = beyond_noise >= least_share and sigmas(before, head, ratio * noise) >= least_sigmas
+    if touched:
+        least_share, least_z_score, noise = TOUCHED_SHARE, TOUCHED_Z_SCORE, TOUCHED_NOISE
+    else:
+        least_share, least_z_score = CLEAR_SHARE, CLEAR_Z_SCORE
+        noise = LIBRARY_NOISE if widely_used else LAUNCH_NOISE
+    beyond_noise = min(share, (head - noise * ratio * before) / sides.head.thread_time(group))
+    clear = beyond_noise >= least_share and z_score(before, head, ratio * noise) >= least_z_score
     if not (new or touched):
         by_innermost = totals((call.stack[-1], amount) for call, amount in added.items())
         whole_thread_slowed = neighbours is None and max(by_innermost.values()) < growth / 2
         # Without token counts, a slower device cannot be told from a quicker CPU.
         unknowable = roles.runs_device(function) and not scale.from_tokens
-        stepping = sides.head.stepping_lanes
-        awaits_engine = function in sides.head.suspected_waits and stepping and lane not in stepping
+        stepping = sides.head.stepping_groups
+        awaits_engine = (
+            function in sides.head.suspected_waits and stepping and group not in stepping
+        )
         waking = sum(n for call, n in added.items() if any(map(roles.wakes_thread, call.tail)))
         handed_over = waking > growth / 2
         clear = clear and not (whole_thread_slowed or unknowable or awaits_engine or handed_over)
     shown_ratio = ratio if clear else scale.overall
     difference = difference_of(sides, function, "new" if new else "grew", calls, shown_ratio, clear)
-    weight = share * growth / head * _urgency(sides, added) * (NEW_CODE_WEIGHT if new else 1)
-    return Finding(function, difference, added, weight)
+    weight = share * growth / head * _delay_weight(sides, added) * (NEW_CODE_WEIGHT if new else 1)
+    return StackFinding(function, difference, added, weight)
 
 
-def _urgency(sides: ProfilePair, calls: Calls) -> float:
+def _delay_weight(sides: ProfilePair, calls: Calls) -> float:
     """Time on the stepping thread delays every token; elsewhere it may delay none."""
-    call, stepping = largest(calls), sides.head.stepping_lanes
-    if not stepping or call.lane in stepping:
+    call, stepping = largest(calls), sides.head.stepping_groups
+    if not stepping or call.group in stepping:
         return 1
     return 0.7 if call.on_event_loop else 0.4

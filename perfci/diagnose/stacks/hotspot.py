@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from perfci.diagnose.amounts import largest, sigmas, totals
+from perfci.diagnose.amounts import largest, totals, z_score
 from perfci.diagnose.frames import Frame, Stack
 
 # Against base, once the rest of the profile has shown how much slower the CPU was.
 MIN_RATIO = 2
 MAX_DRIFT = 2
-MIN_SIGMAS = 3.5
+MIN_Z_SCORE = 3.5
 # Functions whose scores are this close explain the same time.
 TIE = 0.85
 # A library function is named only where no caller scores this much of its score.
@@ -53,6 +53,6 @@ def hotspot(
     in_base, in_head = before.get(function.name, 0), now[function.name]
     rest_of_base, rest_of_head = sum(base.values()) - in_base, sum(head.values()) - in_head
     drift = min(MAX_DRIFT, max(1, rest_of_head / max(1, ratio * rest_of_base)))
-    if sigmas(in_base, in_head, MIN_RATIO * drift * ratio) < MIN_SIGMAS:
+    if z_score(in_base, in_head, MIN_RATIO * drift * ratio) < MIN_Z_SCORE:
         return None
     return Hotspot(function, stack, ratio * in_base, in_head)

@@ -14,7 +14,7 @@ MOSTLY = 0.5
 ALWAYS = 0.97
 
 
-class Lane(NamedTuple):
+class ThreadGroup(NamedTuple):
     """Threads that do the same job: a pool, or one thread in each of several instances."""
 
     program: str
@@ -29,7 +29,7 @@ class Sleeps(NamedTuple):
     """Where threads seem to sleep for most of their time."""
 
     # In threads that the other side lacks.
-    in_own_threads: set[tuple[Lane, Frame]]
+    in_own_threads: set[tuple[ThreadGroup, Frame]]
     # In code that both sides run.
     mostly: frozenset[Frame]
     always: set[Stack]
@@ -46,15 +46,15 @@ def samples_per_thread(profile: Profile, working: set[Thread]) -> float:
 
 
 def sleeps_in(
-    profile: Profile, places: Mapping[Sample, tuple[Lane, Stack]], other_side: set[Frame]
+    profile: Profile, places: Mapping[Sample, tuple[ThreadGroup, Stack]], other_side: set[Frame]
 ) -> Sleeps:
-    lanes: defaultdict[Lane, dict[Sample, float]] = defaultdict(dict)
+    groups: defaultdict[ThreadGroup, dict[Sample, float]] = defaultdict(dict)
     for sample, count in profile.counts.items():
         if sample.gpu_busy is None:
-            lanes[places[sample][0]][sample] = count
+            groups[places[sample][0]][sample] = count
     with_idle = includes_idle(profile)
     in_own_threads, always, mostly = set(), set(), set()
-    for lane, counts in lanes.items():
+    for group, counts in groups.items():
         innermost = largest(totals((places[sample][1][-1], n) for sample, n in counts.items()))
         there = {sample: n for sample, n in counts.items() if places[sample][1][-1] == innermost}
         share = sum(there.values()) / sum(counts.values())
@@ -63,7 +63,7 @@ def sleeps_in(
             continue
         serves = any(map(roles.serves_request, largest(there).stack))
         if stack[0] not in other_side and not serves:
-            in_own_threads.add((lane, innermost))
+            in_own_threads.add((group, innermost))
         elif all(frame in other_side for frame in stack):
             mostly.add(innermost)
             if share >= ALWAYS and not serves:
@@ -82,7 +82,7 @@ def _looks_asleep(
         return False
     lines = totals(((sample.stack[-1], sample.line), n) for sample, n in counts.items())
     on_one_line = max(lines.values()) >= 0.9 * sum(lines.values())
-    return on_one_line and (with_idle or any(map(roles.keeps_house, stack)))
+    return on_one_line and (with_idle or any(map(roles.is_housekeeping, stack)))
 
 
 def includes_idle(profile: Profile) -> bool:

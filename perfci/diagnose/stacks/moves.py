@@ -3,15 +3,21 @@
 from collections.abc import Callable, Iterator, Mapping
 
 from perfci.diagnose import roles
-from perfci.diagnose.amounts import largest, sigmas, totals
+from perfci.diagnose.amounts import largest, totals, z_score
 from perfci.diagnose.frames import Frame
-from perfci.diagnose.stacks.findings import Finding, ProfilePair, callers_of, difference_of, lane_of
+from perfci.diagnose.stacks.findings import (
+    ProfilePair,
+    StackFinding,
+    callers_of,
+    difference_of,
+    thread_group_of,
+)
 from perfci.diagnose.stacks.overlap import Overlap, device_test, overlap_in
 from perfci.diagnose.stacks.work import Call, Work
 
 MAX_MOVES = 3
 MIN_SHARE = 0.002
-MIN_SIGMAS = 2.7
+MIN_Z_SCORE = 2.7
 # A healthy engine also does a little between steps, whenever it drains.
 MIN_FALL_IN_OVERLAP = 0.4
 # Where more than this of the overlapped work remains, work was added, not moved.
@@ -20,7 +26,7 @@ MAX_OVERLAP_LEFT = 0.6
 MOVE_WEIGHT = 3
 
 
-def moved_functions(sides: ProfilePair) -> Iterator[Finding]:
+def moved_functions(sides: ProfilePair) -> Iterator[StackFinding]:
     is_device = device_test(sides)
     overlaps = [overlap_in(side, is_device) for side in (sides.base, sides.head)]
     base_hidden, base_exposed = _split(sides.base, overlaps[0])
@@ -34,8 +40,8 @@ def moved_functions(sides: ProfilePair) -> Iterator[Finding]:
         return (
             hidden[0] / in_base - hidden[1] / in_head >= MIN_FALL_IN_OVERLAP
             and hidden[1] <= left
-            and sigmas(exposed[0], exposed[1], in_head / in_base) >= MIN_SIGMAS
-            and sigmas(hidden[1], hidden[0], in_base / in_head) >= MIN_SIGMAS
+            and z_score(exposed[0], exposed[1], in_head / in_base) >= MIN_Z_SCORE
+            and z_score(hidden[1], hidden[0], in_base / in_head) >= MIN_Z_SCORE
         )
 
     amounts = {
@@ -49,24 +55,24 @@ def moved_functions(sides: ProfilePair) -> Iterator[Finding]:
         function = _outermost(sides.head, amounts)
         was = _calls(sides.base, function, overlaps[0], hidden=True)
         now = _calls(sides.head, function, overlaps[1], hidden=False)
-        share = amounts[function] / sides.head.thread_time(lane_of(now))
-        if share >= MIN_SHARE and not roles.is_tool(function):
+        share = amounts[function] / sides.head.thread_time(thread_group_of(now))
+        if share >= MIN_SHARE and not roles.is_utility(function):
             calls = (was, now)
             difference = difference_of(sides, function, "moved", calls, sides.scale.overall, True)
             where = _former_place(function, was, is_device)
-            yield Finding(function, difference, now, MOVE_WEIGHT * share, where)
+            yield StackFinding(function, difference, now, MOVE_WEIGHT * share, where)
         related = {frame for call in (*was, *now) for frame in call.stack}
         amounts = {frame: amount for frame, amount in amounts.items() if frame not in related}
 
 
-def recalled_functions(sides: ProfilePair) -> Iterator[Finding]:
+def functions_with_new_caller(sides: ProfilePair) -> Iterator[StackFinding]:
     """The largest piece of work that only changed its caller. It is listed, and proves nothing."""
     amounts = {
         function: count
         for (caller, function), count in sides.head.edges.items()
         if (caller, function) not in sides.base.edges
         and caller in sides.base.inclusive
-        and not roles.is_tool(function)
+        and not roles.is_utility(function)
         and count >= max(20, 0.8 * sides.head.inclusive[function])
         and sides.scale.overall * sides.base.inclusive.get(function, 0) >= count / 2
     }
@@ -75,7 +81,7 @@ def recalled_functions(sides: ProfilePair) -> Iterator[Finding]:
         calls = (sides.base.under(function), sides.head.under(function))
         if callers_of(function, calls[0]) != callers_of(function, calls[1]):
             difference = difference_of(sides, function, "moved", calls, sides.scale.overall, False)
-            yield Finding(function, difference, calls[1], difference.head_pct / 100)
+            yield StackFinding(function, difference, calls[1], difference.head_pct / 100)
 
 
 def _split(work: Work, overlap: Overlap) -> tuple[dict[Frame, float], dict[Frame, float]]:
@@ -94,7 +100,7 @@ def _calls(work: Work, function: Frame, overlap: Overlap, *, hidden: bool) -> di
 def _outermost(head: Work, amounts: Mapping[Frame, float]) -> Frame:
     best = largest(amounts)
     chain = [f for f in largest(head.under(best)).stack if amounts.get(f, 0) >= 0.7 * amounts[best]]
-    return min(chain, key=roles.is_tool)
+    return min(chain, key=roles.is_utility)
 
 
 def _former_place(
@@ -106,4 +112,4 @@ def _former_place(
     devices = [frame for frame in call.stack[: call.stack.index(function)] if is_device(frame)]
     if devices:
         return f"inside {devices[-1].name}, alongside the device step"
-    return f"on another thread ({call.lane})"
+    return f"on another thread ({call.group})"

@@ -31,32 +31,32 @@ def device_test(sides: ProfilePair) -> Callable[[Frame], bool]:
 
     def owner(call: Call) -> Frame | None:
         return next(
-            (f for f in call.stack[::-1] if not (f in head.helpers or roles.is_tool(f))), None
+            (f for f in call.stack[::-1] if not (f in head.helpers or roles.is_utility(f))), None
         )
 
-    own_time = totals(((call.lane, owner(call)), count) for call, count in head.calls.items())
-    for lane in head.stepping_lanes or head.by_lane:
-        in_lane = {f: n for (where, f), n in own_time.items() if where == lane and f is not None}
-        if max(in_lane.values(), default=0) >= DEVICE_SHARE * head.thread_time(lane):
-            function = largest(in_lane)
+    own_time = totals(((call.group, owner(call)), count) for call, count in head.calls.items())
+    for group in head.stepping_groups or head.by_group:
+        in_group = {f: n for (where, f), n in own_time.items() if where == group and f is not None}
+        if max(in_group.values(), default=0) >= DEVICE_SHARE * head.thread_time(group):
+            function = largest(in_group)
             if function in base.inclusive and not roles.handles_output(function):
                 devices.add(function)
     return devices.__contains__
 
 
 def overlap_in(work: Work, is_device: Callable[[Frame], bool]) -> Overlap:
-    with_device = {call.lane for call in work.calls if any(map(is_device, call.stack))}
-    stepping = with_device | work.stepping_lanes
+    with_device = {call.group for call in work.calls if any(map(is_device, call.stack))}
+    stepping = with_device | work.stepping_groups
     # A device step on a pool's thread is awaited by the event loop of its process.
-    awaiting = {lane.program for lane in with_device if "Thread" in lane.thread}
+    awaiting = {group.program for group in with_device if "Thread" in group.thread}
 
     def depth(call: Call) -> int:
         if call.gpu_busy is not None:
             return 0 if call.gpu_busy else len(call.stack)
         unnamed_stepper = (
-            call.on_event_loop and call.lane.program in awaiting and not work.stepping_lanes
+            call.on_event_loop and call.group.program in awaiting and not work.stepping_groups
         )
-        if stepping and call.lane not in stepping and not unnamed_stepper:
+        if stepping and call.group not in stepping and not unnamed_stepper:
             return 0
         return next((i + 1 for i, f in enumerate(call.stack) if is_device(f)), len(call.stack))
 

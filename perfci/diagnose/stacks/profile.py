@@ -108,7 +108,8 @@ def _measured_sample_s(counts: dict[Sample, float]) -> float | None:
 
 def _limited(path: Path, chunks: Iterable[str], max_chars: int) -> Iterator[str]:
     for chunk in chunks:
-        if (max_chars := max_chars - len(chunk)) < 0:
+        max_chars -= len(chunk)
+        if max_chars < 0:
             raise BadInput(
                 f"{path}: larger than the limit of {MAX_STACK_FILE_CHARS >> 20} MiB "
                 f"({MAX_SPEEDSCOPE_CHARS >> 20} MiB as speedscope). Profile a shorter time."
@@ -129,7 +130,8 @@ def _lines(path: Path, chunks: Iterable[str]) -> Iterator[str]:
 def _read_folded(path: Path, chunks: Iterable[str]) -> Counter[Sample]:
     counts: Counter[str] = Counter()
     for number, line in enumerate(_lines(path, chunks), 1):
-        if not (words := line.strip().rsplit(maxsplit=1)) or words[0].startswith("#"):
+        words = line.strip().rsplit(maxsplit=1)
+        if not words or words[0].startswith("#"):
             continue
         if not (words[-1].isascii() and words[-1].isdecimal() and len(words[-1]) < 16):
             problem = "truncated or damaged" if counts else "not a profile"

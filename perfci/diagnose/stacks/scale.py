@@ -1,7 +1,7 @@
 """How many samples head should have for each of base's, had nothing changed.
 
 Profiles differ in length, and launches in the speed of their CPU. Token counts settle the first,
-where there are any. For both, most functions do not change, so the median function is a yardstick.
+where there are any. For both, most functions do not change, so the median function sets the scale.
 """
 
 import math
@@ -14,7 +14,7 @@ from typing import NamedTuple
 from perfci.diagnose import roles
 from perfci.diagnose.amounts import largest, totals
 from perfci.diagnose.frames import Frame, Stack
-from perfci.diagnose.stacks.idle import Lane
+from perfci.diagnose.stacks.idle import ThreadGroup
 from perfci.diagnose.stacks.work import Call, Work
 
 MIN_PEER_SAMPLES = 20
@@ -38,13 +38,13 @@ class Scale:
     from_tokens: bool
     peers: tuple[Peer, ...]
 
-    def of_lane(self, lane: Lane) -> float:
-        drifted = min(self.beside(lane) or self.overall, MAX_THREAD_DRIFT * self.overall)
+    def of_group(self, group: ThreadGroup) -> float:
+        drifted = min(self.beside(group) or self.overall, MAX_THREAD_DRIFT * self.overall)
         return max(self.overall, drifted)
 
-    def beside(self, lane: Lane, function: Frame | None = None) -> float | None:
+    def beside(self, group: ThreadGroup, function: Frame | None = None) -> float | None:
         """The median ratio on a thread, outside one function and any that fills the thread."""
-        peers = [peer for peer in self.peers if peer.usual_call.lane == lane]
+        peers = [peer for peer in self.peers if peer.usual_call.group == group]
         half = sum(peer.base for peer in peers) / 2
         outside = [peer for peer in peers if function not in peer.usual_call.stack]
         return _median_ratio([peer for peer in outside if peer.base <= half] or outside)
@@ -54,7 +54,7 @@ def scale_between(base: Work, head: Work, work_ratio: float | None) -> Scale:
     peers = _peers(base, head)
     if work_ratio:
         return Scale(work_ratio, True, peers)
-    # Head is the slower side, so of several yardsticks the lowest has changed least.
+    # Head is the slower side, so of several estimates the lowest has changed least.
     solid = [peer.head / peer.base for peer in peers if min(peer[1:]) >= 2 * MIN_PEER_SAMPLES]
     ratios = [_median_ratio(peers), median_low(solid) if solid else None, _device_ratio(base, head)]
     return Scale(min(filter(None, ratios), default=head.ticks / base.ticks), False, peers)
@@ -105,6 +105,7 @@ def _median_ratio(peers: Collection[Peer]) -> float | None:
     weighted = sorted((p.head / p.base, math.sqrt(min(p.base, p.head))) for p in peers)
     remaining = sum(weight for _, weight in weighted) / 2
     for ratio, weight in weighted:
-        if (remaining := remaining - weight) <= 1e-9:
+        remaining -= weight
+        if remaining <= 1e-9:
             return ratio
     return None

@@ -10,18 +10,18 @@ from typing import NamedTuple
 
 from perfci.diagnose import roles
 from perfci.diagnose.amounts import totals
-from perfci.diagnose.frames import SIMULATED_DEVICE, Frame, Stack, is_plumbing
-from perfci.diagnose.stacks.idle import Lane, samples_per_thread, sleeps_in
+from perfci.diagnose.frames import SIMULATED_DEVICE, Frame, Stack, is_runtime
+from perfci.diagnose.stacks.idle import ThreadGroup, samples_per_thread, sleeps_in
 from perfci.diagnose.stacks.profile import Profile, Sample
 
 
 class Call(NamedTuple):
     """A stack, and what its surroundings tell."""
 
-    lane: Lane
-    # Without plumbing, whose time counts as its caller's.
+    group: ThreadGroup
+    # Without the runtime's frames, whose time counts as its caller's.
     stack: Stack
-    # The plumbing under the innermost function.
+    # The runtime's frames under the innermost function.
     tail: Stack
     on_event_loop: bool
     waiting: bool
@@ -54,15 +54,15 @@ class Work:
         return {frame for frame, count in callers.items() if count > 1}
 
     @cached_property
-    def by_lane(self) -> dict[Lane, float]:
-        return totals((call.lane, count) for call, count in self.calls.items())
+    def by_group(self) -> dict[ThreadGroup, float]:
+        return totals((call.group, count) for call, count in self.calls.items())
 
     @cached_property
-    def stepping_lanes(self) -> set[Lane]:
-        return {call.lane for call in self.calls if any(map(roles.steps, call.stack))}
+    def stepping_groups(self) -> set[ThreadGroup]:
+        return {call.group for call in self.calls if any(map(roles.steps, call.stack))}
 
-    def thread_time(self, lane: Lane) -> float:
-        return max(self.ticks, self.by_lane.get(lane, 0))
+    def thread_time(self, group: ThreadGroup) -> float:
+        return max(self.ticks, self.by_group.get(group, 0))
 
     def under(self, frame: Frame) -> dict[Call, float]:
         return {call: count for call, count in self.calls.items() if frame in call.stack}
@@ -76,7 +76,7 @@ def inclusive_time(calls: Mapping[Call, float]) -> dict[Frame, float]:
 def work_in(base: Profile, head: Profile, touched: Callable[[Frame], bool]) -> tuple[Work, Work]:
     names = _common_names(base, head)
     calls = [{sample: _call(sample, names) for sample in side.counts} for side in (base, head)]
-    places = [{sample: (c.lane, c.stack) for sample, c in side.items()} for side in calls]
+    places = [{sample: (c.group, c.stack) for sample, c in side.items()} for side in calls]
     functions = [{frame for call in side.values() for frame in call.stack} for side in calls]
     sleeps = sleeps_in(base, places[0], functions[1]), sleeps_in(head, places[1], functions[0])
     # A thread that sleeps on one side only is an engine whose device step fills it.
@@ -88,7 +88,7 @@ def work_in(base: Profile, head: Profile, touched: Callable[[Frame], bool]) -> t
         def is_idle(call: Call) -> bool:
             return (
                 call.stack in idle_on_both
-                or (call.lane, call.stack[-1]) in sleeps[side].in_own_threads
+                or (call.group, call.stack[-1]) in sleeps[side].in_own_threads
                 or _waits_for_work(call, functions[1 - side])
             )
 
@@ -110,7 +110,7 @@ def _common_names(base: Profile, head: Profile) -> dict[Frame, Frame]:
     shortest: dict[tuple[str, str, bool], Frame] = {}
     names = {}
     for frame in sorted(sides[0] | sides[1], key=lambda frame: (len(frame.file), frame)):
-        names[frame] = shortest.setdefault((frame.name, frame.basename, is_plumbing(frame)), frame)
+        names[frame] = shortest.setdefault((frame.name, frame.basename, is_runtime(frame)), frame)
     in_base, in_head = ({names[frame] for frame in side} for side in sides)
     arrived = {frame.name: frame for frame in sorted(in_head - in_base) if "_" in frame.name[1:-1]}
     uses = Counter(frame.name for frame in in_base | in_head)
@@ -130,7 +130,7 @@ def _call(sample: Sample, names: Mapping[Frame, Frame]) -> Call:
     own = [
         index
         for index, frame in enumerate(frames)
-        if not (is_plumbing(frame) or roles.runs_event_loop(frame))
+        if not (is_runtime(frame) or roles.runs_event_loop(frame))
     ] or [len(frames) - 1]
     stack = tuple(frames[index] for index in own)
     thread = sample.thread
@@ -141,10 +141,10 @@ def _call(sample: Sample, names: Mapping[Frame, Frame]) -> Call:
     if name in ("", "Thread", "Dummy"):
         name = "main thread" if frames[0].name == "<module>" else f"{stack[0].name} thread"
     return Call(
-        lane=Lane(thread.program, name),
+        group=ThreadGroup(thread.program, name),
         stack=stack,
         tail=tuple(frames[own[-1] + 1 :]),
-        on_event_loop=has_loop and not is_plumbing(stack[-1]),
+        on_event_loop=has_loop and not is_runtime(stack[-1]),
         waiting=roles.waits(frames[-1]),
         gpu_busy=sample.gpu_busy,
     )
@@ -156,6 +156,6 @@ def _holds_up_requests(call: Call) -> bool:
 
 def _waits_for_work(call: Call, other_side: set[Frame]) -> bool:
     """An old wait grows when its thread is starved; a wait added to old code is a suspect."""
-    own = [frame for frame in call.stack if not roles.is_tool(frame)]
+    own = [frame for frame in call.stack if not roles.is_utility(frame)]
     added = bool(own) and own[0] in other_side and any(frame not in other_side for frame in own)
     return call.waiting and not added
