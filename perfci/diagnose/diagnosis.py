@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from perfci.diagnose import gpu_idle
 from perfci.diagnose.causes.case import Case
 from perfci.diagnose.causes.ranking import causes_of
 from perfci.diagnose.engines.facts import facts_of
@@ -17,7 +16,7 @@ from perfci.diagnose.stacks.idle import includes_idle
 from perfci.diagnose.stacks.profile import Profile, read_stacks
 from perfci.diagnose.stacks.touched import ReadFile, touched_test
 from perfci.diagnose.time_account import request_parts
-from perfci.diagnose.traces import read_trace
+from perfci.diagnose.traces import gpu_idle, read_trace
 from perfci.errors import BadInput
 from perfci.wire.diagnosis import Diagnosis, Side
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from perfci.diagnose.profile_files import kind_of
 from perfci.diagnose.stacks.profile import read_stacks
-from perfci.diagnose.trace_events import trace_events
+from perfci.diagnose.traces.events import trace_events
 from perfci.errors import BadInput
 from perfci.wire.results import Command
 
