@@ -41,6 +41,7 @@ AUTH_PASSWORD_VALIDATORS = [
     for name in ("MinimumLength", "CommonPassword", "UserAttributeSimilarity")
 ]
 CSRF_FAILURE_VIEW = "dashboard.views.refusals.stale_form"
+PASSWORD_RESET_TIMEOUT = 3 * 3600
 LOGIN_URL = "/sign-in/"
 LOGIN_REDIRECT_URL = LOGOUT_REDIRECT_URL = "/"
 # By name and address together: behind a proxy, everyone has one address.
@@ -88,7 +89,9 @@ TEMPLATES = [
         "BACKEND": "django.template.backends.django.DjangoTemplates",
         "APP_DIRS": True,
         "OPTIONS": {
-            "builtins": [f"dashboard.views.{name}" for name in ("tags", "words", "diagnosis")],
+            "builtins": [
+                f"dashboard.views.{name}" for name in ("tags", "words", "diagnosis", "triage")
+            ],
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",

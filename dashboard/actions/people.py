@@ -1,4 +1,4 @@
-"""Accounts, and their roles."""
+"""Accounts, their roles and their tokens."""
 
 from typing import Annotated, Literal
 
@@ -10,26 +10,32 @@ from django.utils import timezone
 from ninja import Field, Schema
 
 from dashboard.models import Token, User
+from dashboard.notify.passwords import post_password_reset
 from perfci.errors import BadInput
 
 Role = Literal["viewer", "maintainer", "disabled"]
 _Text = Annotated[str, Field(max_length=254, pattern=r"^[^\x00]*$")]
 
+# As the forms label them.
+_LABELS = {"username": "Name", "email": "Address"}
+
 
 class NewUser(Schema):
     name: _Text
-    email: _Text = ""
+    email: _Text = Field("", title="Address")
     password: _Text
     role: Role = "viewer"
 
 
 class UserChange(Schema):
     role: Role | None = None
-    email: _Text | None = None
+    email: _Text | None = Field(None, title="Address")
 
 
 def role_of(user: User) -> Role:
-    return "disabled" if not user.is_active else "maintainer" if user.is_maintainer else "viewer"
+    if not user.is_active:
+        return "disabled"
+    return "maintainer" if user.is_maintainer else "viewer"
 
 
 def add_user(name: str, email: str, password: str, role: Role) -> User:
@@ -37,40 +43,80 @@ def add_user(name: str, email: str, password: str, role: Role) -> User:
         raise BadInput(f'there is already an account named "{name}".')
     user = User(username=name, email=email, is_active=role != "disabled")
     user.is_maintainer = role == "maintainer"
-    set_password(user, password)
+    _check_password(user, password)
+    user.set_password(password)
+    _check(user)
+    user.save()
+    end_lockout(user)
     return user
 
 
 def set_password(user: User, password: str) -> None:
-    """This also ends a lockout."""
-    try:
-        validate_password(password, user)
-    except ValidationError as error:
-        raise BadInput(f"password: {' '.join(error.messages)}") from None
+    _check_password(user, password)
     user.set_password(password)
-    _save(user)
+    user.save(update_fields=["password"])
+    end_lockout(user)
+
+
+def end_lockout(user: User) -> None:
     forget_failed_attempts(username=user.username)
+
+
+def mail_password_reset(user: User) -> None:
+    if not (user.is_active and user.email):
+        raise BadInput(f"{user.username} is disabled or has no address.")
+    post_password_reset(user)
 
 
 @transaction.atomic
 def change_user(user: User, role: Role | None, email: str | None) -> None:
-    maintainers = User.objects.select_for_update().filter(is_maintainer=True, is_active=True)
-    if role and role != "maintainer":
-        if list(maintainers.order_by("pk")) == [user]:
-            raise BadInput(f"{user.username} is the only maintainer. Make another one first.")
-        powerful = user.tokens.filter(revoked_at=None).exclude(scope=Token.Scope.READ)
-        powerful.update(revoked_at=timezone.now())
+    """What is None stays as it is stored, whatever `user` says."""
+    changed = []
     if role:
+        if role != "maintainer":
+            _end_maintainership(user)
         user.is_maintainer, user.is_active = role == "maintainer", role != "disabled"
+        changed += ["is_maintainer", "is_active"]
     if email is not None:
         user.email = email
-    _save(user)
+        changed.append("email")
+    _check(user)
+    user.save(update_fields=changed)
 
 
-def _save(user: User) -> None:
+@transaction.atomic
+def issue_named_token(user: User, name: str, scope: str) -> str:
+    """Refused where they have one of that name, so that a form sent twice makes one token."""
+    User.objects.select_for_update().get(pk=user.pk)
+    if user.tokens.filter(name=name, revoked_at=None).exists():
+        raise BadInput(
+            f'you have a token named "{name}" already, whose secret cannot be shown again. '
+            "Revoke it, or choose another name."
+        )
+    return Token.issue(name, scope, user)
+
+
+def _end_maintainership(user: User) -> None:
+    maintainers = User.objects.select_for_update().filter(is_maintainer=True, is_active=True)
+    if list(maintainers.order_by("pk")) == [user]:
+        raise BadInput(f"{user.username} is the only maintainer. Make another one first.")
+    powerful = user.tokens.filter(revoked_at=None).exclude(scope=Token.Scope.READ)
+    powerful.update(revoked_at=timezone.now())
+
+
+def _check_password(user: User, password: str) -> None:
     try:
-        user.full_clean()
+        validate_password(password, user)
     except ValidationError as error:
-        faults = (f"{field}: {' '.join(said)}" for field, said in error.message_dict.items())
+        raise BadInput(" ".join(error.messages)) from None
+
+
+def _check(user: User) -> None:
+    try:
+        user.full_clean(exclude=["password"])
+    except ValidationError as error:
+        faults = (
+            f"{_LABELS.get(field, field)}: {' '.join(said)}"
+            for field, said in error.message_dict.items()
+        )
         raise BadInput(" ".join(faults)) from None
-    user.save()

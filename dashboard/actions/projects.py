@@ -1,21 +1,38 @@
-"""Add a project, or give it a new suite."""
+"""Add a project, give it a new or an earlier suite, and pause or resume it."""
 
+import logging
+from contextlib import suppress
 from pathlib import Path
 
 from django.db import transaction
 
+from dashboard.actions.scenario_edits import (
+    ScenarioEdits,
+    rename_scenario,
+    start_new_series,
+    stop_removed_scenarios,
+)
 from dashboard.alerts.findings import resolve_outdated
-from dashboard.models import Priority, Project, Run
+from dashboard.celery import wake_workers
+from dashboard.github.refreshing import refresh_checks
+from dashboard.models import EarlierSuite, Project, Run, User
 from dashboard.models.fields import as_json
+from dashboard.pipeline.alert_news import announce_pending
 from dashboard.scheduling.commits import fetch_branch, number_commits
-from dashboard.scheduling.queue import gpus_of
+from dashboard.scheduling.daily import queue_first_tip
+from dashboard.scheduling.pushes import queue_push
 from dashboard.scheduling.reviews import review_again
-from dashboard.scheduling.tracking import queue_track
-from perfci.errors import BadInput
-from perfci.suite.fingerprint import fingerprint
-from perfci.suite.model import Suite
+from dashboard.scheduling.write_turns import taking_turns
+from perfci.errors import BadInput, PerfciError
+from perfci.suite import model as suites
 from perfci.suite.problems import unknown
 from perfci.suite.reader import parse_suite
+
+log = logging.getLogger(__name__)
+
+
+class SuiteChanged(BadInput):
+    """Someone else saved the suite while this edit was being made."""
 
 
 def project_named(name: str) -> Project:
@@ -27,72 +44,130 @@ def project_named(name: str) -> Project:
     return Project.objects.get(name=name)
 
 
+def name_in(text: str, source: str) -> str:
+    """Of the project that a suite describes. Where its relative paths start is no matter here."""
+    return _options_of(parse_suite(text, source, Path("/")), source).name
+
+
 def save_project(
-    text: str, source: str, folder: Path | None, *, public: bool | None = None
+    text: str,
+    source: str,
+    folder: Path | None,
+    *,
+    public: bool | None = None,
+    user: User | None = None,
+    based_on: str | None = None,
 ) -> tuple[Project, bool]:
-    """Return the project, and whether it is new. A bad suite or repository changes nothing."""
+    """Return the project, and whether it is new. A bad suite or repository changes nothing.
+
+    With no `folder`, relative paths start where the project's did before. `based_on` is the
+    `suite_version` that was edited.
+    """
+    if folder is None:
+        known = Project.objects.filter(name=name_in(text, source)).first()
+        folder = _folder_of(known) if known else None
     suite = parse_suite(text, source, folder)
-    if suite.project is None:
-        raise BadInput(f'{source}: there is no [project]; add one with a "name" and a "repo"')
-    fetch_branch(suite.project)
+    options = _options_of(suite, source)
+    fetch_branch(options)
     columns = {
         "suite_text": text,
         "suite_json": as_json(suite),
-        "github": (suite.project.github or "").lower(),
+        "suite_folder": str(folder or ""),
+        "github": (options.github or "").lower(),
         **({} if public is None else {"public": public}),
     }
     with transaction.atomic():
-        project, is_new = Project.objects.get_or_create(name=suite.project.name, defaults=columns)
+        project, is_new = Project.objects.get_or_create(name=options.name, defaults=columns)
         project.lock()
         project.refresh_from_db()
         earlier = project.suite
+        if text != project.suite_text:
+            _keep_earlier_suite(project, user, based_on)
         Project.objects.filter(pk=project.pk).update(**columns)
         project.refresh_from_db()
         tip = number_commits(project)
         if is_new or _watched(earlier) != _watched(suite):
             project.followed_sha = tip.sha
             project.save(update_fields=["followed_sha"])
-        _follow_renames(project, _fingerprints(earlier), _fingerprints(suite))
-        _measure_seams(project, _fingerprints(earlier), _fingerprints(suite))
+        edits = ScenarioEdits.between(earlier, suite)
+        for new_name, old_name in edits.renamed.items():
+            rename_scenario(project, old_name, new_name)
         resolve_outdated(project)
-        if earlier.scenarios != suite.scenarios:
-            # A budget or a threshold may have moved.
-            review_again(project)
+        announce_pending(project)
+    if earlier != suite:
+        _follow_edit(project, edits, scenarios_differ=earlier.scenarios != suite.scenarios)
     return project, is_new
 
 
-def _watched(suite: Suite) -> tuple[str, str] | None:
+def restore_suite(earlier: EarlierSuite, user: User | None, based_on: str | None = None) -> Project:
+    """An edit like any other, so the suite that it replaces can be restored in turn."""
+    folder = Path(earlier.folder) if earlier.folder else None
+    return save_project(earlier.text, "perfci.toml", folder, user=user, based_on=based_on)[0]
+
+
+def pause_project(project: Project) -> None:
+    project.pause()
+    refresh_checks(project)
+
+
+def resume_project(project: Project) -> None:
+    """What was pushed or proposed meanwhile is queued now."""
+    project.resume()
+    wake_workers()
+    refresh_checks(project)
+    # Otherwise the next poll does it, and a repository that is away delays nobody here.
+    if not project.options.poll_s:
+        try:
+            queue_push(project)
+        except PerfciError as error:
+            log.warning("%s: resumed without its latest commits: %s", project.name, error)
+
+
+def _options_of(suite: suites.Suite, source: str) -> suites.Project:
+    if suite.project is None:
+        raise BadInput(f'{source}: there is no [project]; add one with a "name" and a "repo"')
+    return suite.project
+
+
+def _folder_of(project: Project) -> Path | None:
+    if project.suite_folder:
+        return Path(project.suite_folder)
+    with suppress(BadInput):
+        parse_suite(project.suite_text, "", None)
+        return None
+    # The first release kept no folder. One from which "repo" leads where it did will serve.
+    repo = Path(project.options.repo)
+    for folder in (repo, *repo.parents, *repo.glob("*/")) if repo.is_absolute() else ():
+        with suppress(BadInput):
+            if _watched(parse_suite(project.suite_text, "", folder)) == _watched(project.suite):
+                return folder
+    return None
+
+
+def _keep_earlier_suite(project: Project, user: User | None, based_on: str | None) -> None:
+    if based_on and based_on != project.suite_version:
+        last = project.earlier_suites.order_by("pk").last()
+        who = last.replaced_by.username if last and last.replaced_by else "Someone else"
+        raise SuiteChanged(f"{who} has changed the suite since you opened it.")
+    project.earlier_suites.create(
+        text=project.suite_text, folder=project.suite_folder, replaced_by=user
+    )
+
+
+def _watched(suite: suites.Suite) -> tuple[str, str] | None:
     return (suite.project.repo, suite.project.branch) if suite.project else None
 
 
-def _fingerprints(suite: Suite) -> dict[str, str]:
-    return {name: fingerprint(each, suite.targets) for name, each in suite.scenarios.items()}
-
-
-def _follow_renames(project: Project, before: dict[str, str], after: dict[str, str]) -> None:
-    gone = {measured: name for name, measured in before.items() if name not in after}
-    for name, measured in after.items():
-        has_history = project.series.filter(scenario=name, fingerprint=measured).exists()
-        if name not in before and measured in gone and not has_history:
-            old_name = gone.pop(measured)
-            for rows in (project.series, project.runs, project.investigations):
-                rows.filter(scenario=old_name, fingerprint=measured).update(scenario=name)
-
-
-def _measure_seams(project: Project, before: dict[str, str], after: dict[str, str]) -> None:
-    """Start each new series where the old one ends, so that no commit falls between the two."""
-    for name in [name for name in after if before.get(name, after[name]) != after[name]]:
-        old = project.runs.filter(
-            kind=Run.Kind.TRACK, scenario=name, fingerprint=before[name], commit__position__gte=0
-        ).order_by("commit__position")
-        measured = old.filter(state=Run.State.DONE).exclude(outcome="failed")
-        testbeds = measured.order_by().values_list("testbed", flat=True).distinct()
-        ends = [measured.filter(testbed=testbed).last() for testbed in testbeds]
-        # Plans are frozen, so runs that still wait will lengthen the old series.
-        ends.append(old.filter(state__in=Run.UNFINISHED).last())
-        scenario = project.suite.scenarios[name]
-        for end in filter(None, ends):
-            # An edit that changes the count of GPUs may not fit the old testbed.
-            testbed = end.testbed if end.gpus == gpus_of(scenario) else None
-            trigger = Run.Trigger.SUITE_EDIT
-            queue_track(end.commit, scenario, trigger, Priority.TRACK, testbed=testbed)
+def _follow_edit(project: Project, edits: ScenarioEdits, *, scenarios_differ: bool) -> None:
+    """In short transactions, since a suite may have hundreds of scenarios."""
+    if edits.removed:
+        stop_removed_scenarios(project)
+    for name, old_fingerprint in taking_turns(edits.changed.items()):
+        with project.locked():
+            start_new_series(project, name, old_fingerprint)
+    if edits.added and project.runs.filter(kind=Run.Kind.TRACK).exists():
+        queue_first_tip(project)
+    if scenarios_differ:
+        # A budget or a threshold may have moved.
+        review_again(project)
+    refresh_checks(project, edits.newly_required)

@@ -1,13 +1,15 @@
 """What a person decides about an alert."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from django.core.exceptions import ValidationError
 from django.core.validators import URLValidator
 from django.db import transaction
 from ninja import Field, Schema
 
-from dashboard.models import Alert, User
+from dashboard.alerts.budgets import accept_breaches_behind
+from dashboard.models import Alert, Commit, User
+from dashboard.notify.alerts import announce_assignment
 from perfci.errors import BadInput
 
 _MOVES = {
@@ -16,27 +18,87 @@ _MOVES = {
     "accepted": Alert.accept,
     "false_alarm": Alert.mark_false_alarm,
 }
+_Text = Annotated[str, Field(max_length=500, pattern=r"^[^\x00]*$")]
 
 
 class Triage(Schema):
+    """What is left out stays as it is."""
+
     state: Literal["open", "acknowledged", "accepted", "false_alarm"] | None = None
     note: str = Field("", max_length=4000, pattern=r"^[^\x00]*$")
-    issue_url: str | None = Field(None, max_length=500, pattern=r"^[^\x00]*$")
+    issue_url: _Text | None = Field(None, title="Link to an issue", description='"" removes it.')
+    assignee: _Text | None = Field(None, description='An account\'s name, or "" for nobody.')
+    culprit: _Text | None = Field(None, description="The SHA of a commit on the watched branch.")
 
 
 @transaction.atomic
 def triage(alert: Alert, user: User | None, given: Triage) -> None:
+    """All of it, or nothing."""
     note = given.note.strip()
-    if not (given.state or note or given.issue_url):
-        raise BadInput("there is nothing to save. Choose a state, write a note or link an issue.")
+    if not note and not given.model_dump(exclude={"note"}, exclude_none=True):
+        raise BadInput("there is nothing to save. Choose a state, write a note or change a field.")
     alert.project.lock()
-    if given.issue_url and given.issue_url != alert.issue_url:
-        try:
-            URLValidator(["http", "https"])(given.issue_url)
-        except ValidationError:
-            raise BadInput("issue_url: give a link that starts with https://.") from None
-        alert.link_issue(user, given.issue_url)
+    alert.refresh_from_db()
+    if given.issue_url is not None:
+        _link_issue(alert, user, given.issue_url.strip())
+    if given.culprit is not None:
+        _correct_culprit(alert, user, given.culprit.strip().lower())
+    if given.assignee is not None:
+        _assign(alert, user, given.assignee)
     if given.state:
         _MOVES[given.state](alert, user, note)
     elif note:
         alert.add_note(user, note)
+    if given.state == Alert.State.ACCEPTED:
+        accept_breaches_behind(alert)
+
+
+def _link_issue(alert: Alert, user: User | None, url: str) -> None:
+    if url == alert.issue_url:
+        return
+    if url:
+        try:
+            URLValidator(["http", "https"])(url)
+        except ValidationError:
+            raise BadInput("the link to an issue must start with https://.") from None
+    alert.link_issue(user, url)
+
+
+def _assign(alert: Alert, user: User | None, name: str) -> None:
+    assignee = User.objects.filter(username=name, is_active=True).first()
+    if name and assignee is None:
+        raise BadInput(f'there is no account named "{name}" to assign it to, or it is disabled.')
+    if assignee != alert.assignee:
+        alert.assign(user, assignee)
+        announce_assignment(alert, user)
+
+
+def _correct_culprit(alert: Alert, user: User | None, sha: str) -> None:
+    if alert.kind == Alert.Kind.BUDGET:
+        raise BadInput("a breach of the budget has no culprit. Correct that of its regression.")
+    culprit = _commit_on_branch(alert, sha)
+    if culprit == alert.culprit:
+        return
+    parent = alert.project.commits.filter(sha=culprit.parent).first()
+    if parent is None:
+        raise BadInput(f"{culprit.short_sha} is the first commit, so it made nothing worse.")
+    fixed_at = alert.resolved_by.position if alert.resolved_by else None
+    if fixed_at is not None and fixed_at <= (culprit.position or 0):
+        raise BadInput(f"it had recovered by {culprit.short_sha}. Name an earlier commit.")
+    other = culprit.alerts.filter(kind=alert.kind).first()
+    if other:
+        raise BadInput(
+            f"alert {other.pk} blames {culprit.short_sha} already. Mark this one a false alarm."
+        )
+    alert.correct_culprit(user, culprit, parent)
+
+
+def _commit_on_branch(alert: Alert, sha: str) -> Commit:
+    on_branch = alert.project.commits.filter(position__isnull=False)
+    found = list(on_branch.filter(sha__startswith=sha)[:2]) if len(sha) >= 4 else []
+    if len(found) != 1:
+        raise BadInput(
+            f'"{sha}" is not the SHA of one commit on {alert.project.options.branch}. '
+            "Copy the culprit's from its page."
+        )
+    return found[0]

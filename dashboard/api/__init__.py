@@ -20,9 +20,12 @@ api = NinjaAPI(
     docs=Reference(),
     parser=StrictParser(),
 )
-api.add_router("", "dashboard.api.standing.router")
+api.add_router("", "dashboard.api.project_status.router")
+api.add_router("", "dashboard.api.project_settings.router")
 api.add_router("", "dashboard.api.results.router")
 api.add_router("", "dashboard.api.triage.router")
+api.add_router("", "dashboard.api.pulls.router")
+api.add_router("", "dashboard.api.outbox.router")
 api.add_router("", "dashboard.api.fleet.router")
 api.add_router("", "dashboard.api.imports.router")
 api.add_router("", "dashboard.api.accounts.router")

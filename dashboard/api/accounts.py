@@ -5,11 +5,11 @@ from datetime import datetime
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
-from ninja import Field, Query, Schema, Status
+from ninja import Field, Schema, Status
 
 from dashboard.actions import people
 from dashboard.api.auth import TokenRequest, may_write
-from dashboard.api.paging import Paging
+from dashboard.api.paging import paged
 from dashboard.api.projects import project_or_404
 from dashboard.api.tokens import router
 from dashboard.models import Subscription, Token, User
@@ -28,11 +28,6 @@ class TokenListed(Schema):
     last_used_at: datetime | None
 
 
-class TokenPage(Schema):
-    items: list[TokenListed]
-    count: int
-
-
 class UserOut(Schema):
     id: int
     name: str = Field(validation_alias="username")
@@ -44,18 +39,14 @@ class UserOut(Schema):
         return people.role_of(user)
 
 
-class UserPage(Schema):
-    items: list[UserOut]
-    count: int
-
-
-def standing_tokens() -> QuerySet[Token]:
+def valid_tokens() -> QuerySet[Token]:
     return Token.objects.filter(revoked_at=None).select_related("user").order_by("-id")
 
 
-@router.get("/tokens", response=TokenPage, auth=may_write)
-def list_tokens(request: HttpRequest, paging: Query[Paging]) -> dict[str, object]:
-    return paging.page_of(standing_tokens())
+@router.get("/tokens", response=list[TokenListed], auth=may_write)
+@paged
+def list_tokens(request: HttpRequest) -> QuerySet[Token]:
+    return valid_tokens()
 
 
 @router.delete("/tokens/{int:id}", response={204: None}, auth=may_write)
@@ -64,9 +55,10 @@ def revoke_token(request: HttpRequest, id: int) -> Status[None]:
     return Status(204, None)
 
 
-@router.get("/users", response=UserPage, auth=may_write, tags=_TAGS)
-def list_users(request: HttpRequest, paging: Query[Paging]) -> dict[str, object]:
-    return paging.page_of(User.objects.order_by("username"))
+@router.get("/users", response=list[UserOut], auth=may_write, tags=_TAGS)
+@paged
+def list_users(request: HttpRequest) -> QuerySet[User]:
+    return User.objects.order_by("username")
 
 
 @router.post("/users", response=UserOut, auth=may_write, tags=_TAGS)
@@ -79,6 +71,12 @@ def change_user(request: HttpRequest, id: int, given: people.UserChange) -> User
     user = get_object_or_404(User, pk=id)
     people.change_user(user, given.role, given.email)
     return user
+
+
+@router.post("/users/{int:id}/password-reset", response={204: None}, auth=may_write, tags=_TAGS)
+def mail_password_reset(request: HttpRequest, id: int) -> None:
+    """Mail them a link with which to choose a new password."""
+    people.mail_password_reset(get_object_or_404(User, pk=id))
 
 
 @router.put("/projects/{name}/subscription", response={204: None}, auth=may_write, tags=_TAGS)

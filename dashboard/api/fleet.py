@@ -1,17 +1,17 @@
 """Workers, the queue and GPU-hours."""
 
 from datetime import datetime
-from typing import cast
 
 from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
 from ninja import Field, Query, Router, Schema
 
+from dashboard.actions.removal import forget_worker
 from dashboard.api.auth import may_write
 from dashboard.api.paging import Paging
 from dashboard.api.shapes import RunOut
-from dashboard.models import Run, Worker
-from dashboard.summaries.fleet import queue, reasons_for_waiting, seats
+from dashboard.models import Worker
+from dashboard.summaries.fleet import queue, reasons_for_waiting, worker_statuses
 from dashboard.summaries.usage import Usage, usage_by_project
 
 router = Router(tags=["fleet"])
@@ -47,7 +47,7 @@ class QueuePage(Schema):
 
 @router.get("/fleet", response=FleetOut)
 def get_fleet(request: HttpRequest) -> dict[str, object]:
-    return {"workers": seats(), "usage": usage_by_project()}
+    return {"workers": worker_statuses(), "usage": usage_by_project()}
 
 
 @router.post("/workers/{int:id}/drain", response={204: None}, auth=may_write)
@@ -61,11 +61,17 @@ def resume_worker(request: HttpRequest, id: int) -> None:
     get_object_or_404(Worker, pk=id).resume()
 
 
+@router.delete("/workers/{int:id}", response={204: None}, auth=may_write)
+def delete_worker(request: HttpRequest, id: int) -> None:
+    """Forget it. Its results stay, and if it runs again it joins anew."""
+    forget_worker(get_object_or_404(Worker, pk=id))
+
+
 @router.get("/queue", response=QueuePage)
 def list_queue(request: HttpRequest, paging: Query[Paging]) -> dict[str, object]:
     """In the order that workers take it, with why each run waits."""
     page = paging.page_of(queue().prefetch_related("testbed"))
-    runs = cast(list[Run], page["items"])
+    runs = page["items"]
     items = [
         {"project": run.project.name, "run": run, "reason": reason}
         for run, reason in zip(runs, reasons_for_waiting(runs), strict=True)

@@ -1,18 +1,24 @@
 """Import other tools' results, and export a project's history."""
 
+from datetime import datetime
 from typing import Literal
 
+from django.db.models import QuerySet
 from django.http import HttpRequest, StreamingHttpResponse
+from django.shortcuts import get_object_or_404
 from ninja import Field, File, Form, Router, Schema, UploadedFile
 
-from dashboard.api.auth import may_write
+from dashboard.api.auth import TokenRequest, may_write
+from dashboard.api.paging import paged
 from dashboard.api.projects import project_or_404
 from dashboard.imports.exporting import Format, download
+from dashboard.imports.revising import replace_earlier_imports, withdraw_import
 from dashboard.imports.storing import store
+from dashboard.imports.summary import ImportSummary
 from dashboard.imports.uploads import read_uploads
+from dashboard.models import Import
 from perfci.formats.placing import Place
 from perfci.formats.result import Result
-from perfci.formats.summary import Stored
 
 router = Router(tags=["imports"])
 
@@ -29,19 +35,57 @@ class ImportIn(Schema):
 
 class Imported(Schema):
     results: list[Result]
-    stored: Stored | None
+    stored: ImportSummary | None
+    preview: ImportSummary | None = Field(None, description="What a dry run would have stored.")
+
+
+class ImportOut(Schema):
+    id: int
+    files: list[str] = Field(description="Where its first results came from.")
+    scenarios: list[str]
+    result_count: int
+    replaces: bool
+    user: str | None = Field(None, validation_alias="user.username")
+    created_at: datetime
+
+
+class Withdrawn(Schema):
+    alerts: list[int] = Field(description="The ids of the alerts that were deleted with it.")
 
 
 @router.post("/projects/{name}/imports", auth=may_write)
 def import_files(
-    request: HttpRequest, name: str, files: File[list[UploadedFile]], given: Form[ImportIn]
+    request: TokenRequest, name: str, files: File[list[UploadedFile]], given: Form[ImportIn]
 ) -> Imported:
     """All the files are stored, or none. Sending them again changes nothing."""
     project = project_or_404(name)
     place = Place(given.commit, given.scenario, given.testbed, given.role)
-    results = read_uploads(files, place, given.columns)
-    stored = None if given.dry_run else store(project, results, replace=given.replace)
-    return Imported(results=results, stored=stored)
+    read = read_uploads(files, place, given.columns)
+    results, summary = store(
+        project, read, replace=given.replace, dry_run=given.dry_run, user=request.auth.user
+    )
+    if given.dry_run:
+        return Imported(results=results, stored=None, preview=summary)
+    return Imported(results=results, stored=summary, preview=None)
+
+
+@router.get("/projects/{name}/imports", response=list[ImportOut])
+@paged
+def list_imports(request: HttpRequest, name: str) -> QuerySet[Import]:
+    """Newest first."""
+    return project_or_404(name).imports.select_related("user").order_by("-pk")
+
+
+@router.post("/projects/{name}/imports/{int:id}/replace", response={204: None}, auth=may_write)
+def replace_earlier(request: HttpRequest, name: str, id: int) -> None:
+    """As if it had been imported with `replace`."""
+    replace_earlier_imports(get_object_or_404(project_or_404(name).imports, pk=id))
+
+
+@router.delete("/projects/{name}/imports/{int:id}", auth=may_write)
+def withdraw(request: HttpRequest, name: str, id: int) -> Withdrawn:
+    """Its points become what the other imports say, and alerts that rest on it alone go too."""
+    return Withdrawn(alerts=withdraw_import(get_object_or_404(project_or_404(name).imports, pk=id)))
 
 
 @router.get("/projects/{name}/export", response={200: dict})

@@ -2,16 +2,17 @@
 
 from pathlib import Path
 
+from django.db.models import QuerySet
 from django.http import HttpRequest
-from ninja import Field, Query, Router, Schema
+from ninja import Field, Router, Schema
 from ninja.errors import HttpError
 
-from dashboard.actions.projects import project_named, save_project
+from dashboard.actions.projects import SuiteChanged, project_named, save_project
 from dashboard.actions.responses import ProjectSaved, Tracked
-from dashboard.api.auth import may_write
-from dashboard.api.paging import Paging
-from dashboard.api.shapes import AlertPage, RunPage
-from dashboard.models import Project, Run
+from dashboard.api.auth import TokenRequest, may_write
+from dashboard.api.paging import paged
+from dashboard.api.shapes import AlertOut, RunOut
+from dashboard.models import Alert, Project, Run
 from dashboard.scheduling.tracking import track
 from perfci.errors import BadInput
 
@@ -25,6 +26,9 @@ class SuiteIn(Schema):
         None, pattern=r"^/[^\x00]*$", max_length=4096, description="Where relative paths start."
     )
     public: bool | None = None
+    based_on: str | None = Field(
+        None, description="The ETag of the suite that was edited. A later edit makes it a 409."
+    )
 
 
 class TrackIn(Schema):
@@ -41,10 +45,21 @@ def project_or_404(name: str) -> Project:
 
 
 @router.post("/projects", auth=may_write)
-def add_project(request: HttpRequest, given: SuiteIn) -> ProjectSaved:
+def add_project(request: TokenRequest, given: SuiteIn) -> ProjectSaved:
     """Add a project, or update its suite."""
     folder = Path(given.folder) if given.folder else None
-    return ProjectSaved.of(*save_project(given.suite, given.source, folder, public=given.public))
+    try:
+        project, is_new = save_project(
+            given.suite,
+            given.source,
+            folder,
+            public=given.public,
+            user=request.auth.user,
+            based_on=given.based_on.strip('"') if given.based_on else None,
+        )
+    except SuiteChanged as error:
+        raise HttpError(409, str(error)) from error
+    return ProjectSaved.of(project, is_new)
 
 
 @router.post("/projects/{name}/track", auth=may_write)
@@ -54,22 +69,23 @@ def track_commits(request: HttpRequest, name: str, given: TrackIn) -> Tracked:
     return Tracked.of(*track(project, given.revisions, given.scenarios, retry=given.retry))
 
 
-@router.get("/projects/{name}/runs", response=RunPage)
+@router.get("/projects/{name}/runs", response=list[RunOut])
+@paged
 def list_runs(
     request: HttpRequest,
     name: str,
-    paging: Query[Paging],
     state: Run.State | None = None,
     kind: Run.Kind | None = None,
-) -> dict[str, object]:
+) -> QuerySet[Run]:
     """Newest first."""
     filters = {column: value for column, value in [("state", state), ("kind", kind)] if value}
     runs = project_or_404(name).runs.filter(**filters).order_by("-id")
-    return paging.page_of(runs.prefetch_related("commit", "base", "testbed"))
+    return runs.prefetch_related("commit", "base", "testbed")
 
 
-@router.get("/projects/{name}/alerts", response=AlertPage)
-def list_alerts(request: HttpRequest, name: str, paging: Query[Paging]) -> dict[str, object]:
+@router.get("/projects/{name}/alerts", response=list[AlertOut])
+@paged
+def list_alerts(request: HttpRequest, name: str) -> QuerySet[Alert]:
     """Newest first."""
     alerts = project_or_404(name).alerts.order_by("-id")
-    return paging.page_of(alerts.select_related("culprit", "good", "bad", "resolved_by", "run"))
+    return alerts.select_related("culprit", "good", "bad", "resolved_by", "run")

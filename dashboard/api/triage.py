@@ -2,13 +2,14 @@
 
 from datetime import datetime
 
+from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
-from ninja import Field, Query, Router, Schema
+from ninja import Field, Router, Schema
 
 from dashboard.actions.triage import Triage, triage
 from dashboard.api.auth import TokenRequest, may_write
-from dashboard.api.paging import Paging
+from dashboard.api.paging import paged
 from dashboard.api.projects import project_or_404
 from dashboard.api.shapes import AlertOut
 from dashboard.models import Alert, AlertEvent, Investigation
@@ -27,6 +28,7 @@ class EventOut(Schema):
 
 class AlertInFull(AlertOut):
     issue_url: str
+    assignee: str | None = Field(None, validation_alias="assignee.username")
     history: list[EventOut]
     evidence: list[int] = Field(description="The ids of its runs.")
     markdown: str = Field(description="A report to paste into an issue.")
@@ -55,11 +57,6 @@ class InvestigationOut(Schema):
     opened_at: datetime
 
 
-class InvestigationPage(Schema):
-    items: list[InvestigationOut]
-    count: int
-
-
 @router.get("/alerts/{int:id}", response=AlertInFull)
 def get_alert(request: HttpRequest, id: int) -> Alert:
     return get_object_or_404(Alert, pk=id)
@@ -67,16 +64,17 @@ def get_alert(request: HttpRequest, id: int) -> Alert:
 
 @router.patch("/alerts/{int:id}", response=AlertInFull, auth=may_write)
 def triage_alert(request: TokenRequest, id: int, given: Triage) -> Alert:
-    """Set its state, add a note or link an issue."""
+    """Set its state, add a note, link an issue, assign it or correct its culprit."""
     alert = get_object_or_404(Alert, pk=id)
     triage(alert, request.auth.user, given)
     return alert
 
 
-@router.get("/projects/{name}/investigations", response=InvestigationPage)
+@router.get("/projects/{name}/investigations", response=list[InvestigationOut])
+@paged
 def list_investigations(
-    request: HttpRequest, name: str, paging: Query[Paging], state: Investigation.State | None = None
-) -> dict[str, object]:
+    request: HttpRequest, name: str, state: Investigation.State | None = None
+) -> QuerySet[Investigation]:
     """Newest first."""
     rows = project_or_404(name).investigations.filter(**{"state": state} if state else {})
-    return paging.page_of(light_investigations(rows))
+    return light_investigations(rows)

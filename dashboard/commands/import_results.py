@@ -9,8 +9,8 @@ from dashboard.commands.where import REMOTE_TIMEOUT_S
 from perfci.commands.output import json_option, print_json
 
 if TYPE_CHECKING:
+    from dashboard.imports.summary import ImportSummary
     from perfci.formats.result import Result
-    from perfci.formats.summary import Stored
 
 
 @click.command()
@@ -46,36 +46,45 @@ def command(
 
     read = [result for path in files for result in read_file(path, columns)]
     results = placed(read, Place(**{name: given or "" for name, given in place.items()}))
-    stored = None if project is None or dry_run else _store(project, results, replace)
+    summary = None
+    if project is not None:
+        results, summary = _store(project, results, replace, dry_run)
+    stored = None if dry_run else summary
     if as_json:
         listed = [result.model_dump(exclude_defaults=True) for result in results]
-        print_json({"results": listed, "stored": stored and stored.model_dump()})
+        preview = {"preview": summary.model_dump()} if summary and dry_run else {}
+        print_json({"results": listed, "stored": stored and stored.model_dump(), **preview})
     else:
-        _print(results, stored, "This was a dry run" if dry_run else "There is no --project")
+        _print(results, summary, dry_run)
 
 
-def _store(project: str, results: list["Result"], replace: bool) -> "Stored":
+def _store(
+    project: str, results: list["Result"], replace: bool, dry_run: bool
+) -> tuple[list["Result"], "ImportSummary | None"]:
     if os.environ.get("PERFCI_SERVICE_URL"):
-        return _send(project, results, replace)
+        return _send(project, results, replace, dry_run)
     from dashboard.bootstrap import start_django
 
     start_django()
     from dashboard.actions.projects import project_named
     from dashboard.imports.storing import store
 
-    return store(project_named(project), results, replace=replace)
+    return store(project_named(project), results, replace=replace, dry_run=dry_run)
 
 
-def _send(project: str, results: list["Result"], replace: bool) -> "Stored":
+def _send(
+    project: str, results: list["Result"], replace: bool, dry_run: bool
+) -> tuple[list["Result"], "ImportSummary | None"]:
     """Only the figures travel, as one file, so any number of large files is one import."""
     import httpx
 
+    from dashboard.imports.summary import ImportSummary
     from perfci.formats.export import as_json
-    from perfci.formats.summary import Stored
     from perfci.system.api_client import Remote
 
     file = ("results.json", "".join(as_json(results)).encode())
-    form = httpx.Request("POST", "/", data={"replace": replace}, files={"files": file})
+    options = {"replace": replace, "dry_run": dry_run}
+    form = httpx.Request("POST", "/", data=options, files={"files": file})
     answer = Remote.from_environment().call(
         "POST",
         f"projects/{quote(project, safe='')}/imports",
@@ -83,10 +92,16 @@ def _send(project: str, results: list["Result"], replace: bool) -> "Stored":
         headers={"Content-Type": form.headers["Content-Type"]},
         timeout=REMOTE_TIMEOUT_S,
     )
-    return Stored.model_validate(answer["stored"])
+    # The service may have kept some apart from earlier imports, under another scenario.
+    named = [
+        result.model_copy(update={"scenario": stored["scenario"]})
+        for result, stored in zip(results, answer["results"], strict=True)
+    ]
+    summary = answer["stored"] or answer.get("preview")
+    return named, summary and ImportSummary.model_validate(summary)
 
 
-def _print(results: list["Result"], stored: "Stored | None", why_not: str) -> None:
+def _print(results: list["Result"], summary: "ImportSummary | None", dry_run: bool) -> None:
     from perfci.formats.summary import RESULTS_SHOWN, figures_of, notes_of, place_of
 
     for result in results[:RESULTS_SHOWN]:
@@ -95,8 +110,15 @@ def _print(results: list["Result"], stored: "Stored | None", why_not: str) -> No
             click.echo(f"  {label:<28}{figure}")
     if len(results) > RESULTS_SHOWN:
         click.echo(f"And {len(results) - RESULTS_SHOWN:,} more results; --json lists them all.")
-    for note in (*notes_of(results), *(stored.notes if stored else ())):
+    for note in (*notes_of(results), *(summary.notes if summary else ())):
         click.echo(f"Note: {note}")
-    click.echo(stored.sentence if stored else f"{why_not}, so nothing was stored.")
-    for url in stored.alerts if stored else ():
-        click.echo(f"Unconfirmed alert: {url}")
+    if summary and summary.pooled:
+        click.echo("To replace them, run this command again with --replace.")
+    if dry_run:
+        click.echo("This was a dry run, so nothing was stored.")
+    elif summary is None:
+        click.echo("There is no --project, so nothing was stored.")
+    else:
+        click.echo(summary.sentence)
+        for url in summary.alerts:
+            click.echo(f"Unconfirmed alert: {url}")

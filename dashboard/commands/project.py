@@ -1,15 +1,17 @@
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import click
 
-from dashboard.commands.where import post_or_run
+from dashboard.commands.where import call_or_run, post_or_run
 from perfci.commands.output import json_option, print_json
+from perfci.errors import BadInput
 
 
 @click.group()
 def command() -> None:
-    """Add a project to the service."""
+    """Add, list, pause, resume and remove the service's projects."""
 
 
 @command.command()
@@ -39,3 +41,91 @@ def add(suite: Path, public: bool | None, as_json: bool) -> None:
         return
     verb, scenarios = "Added" if saved["created"] else "Updated", ", ".join(saved["scenarios"])
     click.echo(f"{verb} {saved['name']}, with scenarios: {scenarios}.")
+
+
+@command.command("list")
+@json_option
+def list_projects(as_json: bool) -> None:
+    """List the projects, and how each one is doing."""
+    from perfci.commands.terminal import print_table
+
+    def locally() -> dict[str, Any]:
+        from dashboard.api.project_status import describe_projects
+        from dashboard.models import Project
+
+        described = describe_projects(list(Project.objects.order_by("name")))
+        return {"items": [each.model_dump(mode="json") for each in described]}
+
+    projects = call_or_run("GET", "projects?limit=1000", locally)["items"]
+    if as_json:
+        print_json({"items": projects})
+    elif projects:
+        print_table([["name", "status", "alerts", "queued", "page"], *map(_row_of, projects)])
+    else:
+        click.echo("There is no project yet. Add one with `perfci project add SUITE`.")
+
+
+@command.command()
+@click.argument("name")
+def pause(name: str) -> None:
+    """Stop polling a project and starting its runs. A run that has started finishes."""
+
+    def locally() -> None:
+        from dashboard.actions.projects import pause_project, project_named
+
+        pause_project(project_named(name))
+
+    call_or_run("POST", f"{_path_of(name)}/pause", locally)
+    click.echo(f"Paused {name}.")
+
+
+@command.command()
+@click.argument("name")
+def resume(name: str) -> None:
+    """Go on with a paused project, and measure what was pushed meanwhile."""
+
+    def locally() -> None:
+        from dashboard.actions.projects import project_named, resume_project
+
+        resume_project(project_named(name))
+
+    call_or_run("POST", f"{_path_of(name)}/resume", locally)
+    click.echo(f"Resumed {name}.")
+
+
+@command.command()
+@click.argument("name")
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+def remove(name: str, yes: bool) -> None:
+    """Delete a project, with its history, runs, alerts and files. It cannot be undone."""
+
+    def find_locally() -> None:
+        from dashboard.actions.projects import project_named
+
+        project_named(name)
+
+    def remove_locally() -> None:
+        from dashboard.actions.projects import project_named
+        from dashboard.actions.removal import remove_project
+
+        remove_project(project_named(name))
+
+    if not yes:
+        call_or_run("GET", _path_of(name), find_locally)
+        question = f"Remove {name}, with its history, runs and alerts? This cannot be undone."
+        try:
+            click.confirm(question, abort=True, err=True)
+        except click.Abort:
+            raise BadInput(f"{name} was not removed. Answer y, or add --yes.") from None
+    call_or_run("DELETE", _path_of(name), remove_locally)
+    click.echo(f"Removed {name}.")
+
+
+def _path_of(name: str) -> str:
+    return f"projects/{quote(name, safe='')}"
+
+
+def _row_of(project: dict[str, Any]) -> list[str]:
+    status = "paused" if project.get("paused") else project["health"]
+    counts = (str(project[key]) for key in ("active_alerts", "queued"))
+    return [project["name"], status, *counts, project["url"]]

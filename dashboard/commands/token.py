@@ -51,7 +51,7 @@ def list_tokens(as_json: bool) -> None:
     """List the tokens that are not revoked."""
     from perfci.commands.terminal import print_table
 
-    tokens = _standing(_remote())
+    tokens = _valid_tokens(_remote())
     if as_json:
         print_json({"items": tokens})
         return
@@ -67,7 +67,7 @@ def list_tokens(as_json: bool) -> None:
 def revoke(token: str) -> None:
     """Refuse a token from now on. A worker that uses it stops, and its run is queued again."""
     remote = _remote()
-    tokens = _standing(remote)
+    tokens = _valid_tokens(remote)
     found = [each for each in tokens if str(each["id"]) == token]
     found = found or [each for each in tokens if each["name"] == token]
     if not found:
@@ -90,7 +90,7 @@ def _remote() -> "Remote | None":
     return Remote.from_environment() if os.environ.get("PERFCI_SERVICE_URL") else None
 
 
-def _standing(remote: "Remote | None") -> list[dict[str, Any]]:
+def _valid_tokens(remote: "Remote | None") -> list[dict[str, Any]]:
     if remote:
         tokens: list[dict[str, Any]] = []
         while page := remote.call("GET", "tokens", params={"offset": len(tokens)})["items"]:
@@ -99,9 +99,9 @@ def _standing(remote: "Remote | None") -> list[dict[str, Any]]:
     from dashboard.bootstrap import start_django
 
     start_django()
-    from dashboard.api.accounts import TokenListed, standing_tokens
+    from dashboard.api.accounts import TokenListed, valid_tokens
 
-    return [TokenListed.from_orm(each).model_dump(mode="json") for each in standing_tokens()]
+    return [TokenListed.from_orm(each).model_dump(mode="json") for each in valid_tokens()]
 
 
 def _last_use(token: dict[str, Any]) -> str:

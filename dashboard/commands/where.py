@@ -9,10 +9,16 @@ REMOTE_TIMEOUT_S = 1800
 
 
 def post_or_run(path: str, body: dict[str, Any], locally: Callable[[], dict[str, Any]]) -> Any:
+    return call_or_run("POST", path, locally, body)
+
+
+def call_or_run(
+    method: str, path: str, locally: Callable[[], Any], body: dict[str, Any] | None = None
+) -> Any:
     if os.environ.get("PERFCI_SERVICE_URL"):
         from perfci.system.api_client import Remote
 
-        return Remote.from_environment().call("POST", path, json=body, timeout=REMOTE_TIMEOUT_S)
+        return Remote.from_environment().call(method, path, json=body, timeout=REMOTE_TIMEOUT_S)
     from dashboard.bootstrap import start_django
 
     start_django()

@@ -2,10 +2,6 @@
 
 import os
 import re
-import smtplib
-import ssl
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from email.utils import parseaddr
 from typing import Literal
@@ -13,8 +9,6 @@ from urllib.parse import unquote, urlsplit
 
 from dashboard.config.environment import is_loopback
 from perfci.errors import BadInput
-
-TIMEOUT_S = 20
 
 Security = Literal["none", "starttls", "tls"]
 _SCHEMES: dict[str, tuple[Security, int]] = {
@@ -32,29 +26,10 @@ class Server:
     user: str = ""
     password: str = field(default="", repr=False)
 
-    @contextmanager
-    def session(self) -> Iterator[smtplib.SMTP]:
-        """Raises OSError, as smtplib's errors all are."""
-        with closing(self._connect()) as smtp:
-            smtp.ehlo_or_helo_if_needed()
-            if self.security == "starttls":
-                smtp.starttls(context=ssl.create_default_context())
-            if self.user:
-                smtp.login(self.user, self.password)
-            yield smtp
-            # The mail is accepted: a rough goodbye must not have it sent again.
-            with suppress(OSError):
-                smtp.quit()
-
-    def _connect(self) -> smtplib.SMTP:
-        if self.security == "tls":
-            context = ssl.create_default_context()
-            return smtplib.SMTP_SSL(self.host, self.port, timeout=TIMEOUT_S, context=context)
-        return smtplib.SMTP(self.host, self.port, timeout=TIMEOUT_S)
-
 
 def server_from_environment() -> Server | None:
-    if not (given := os.environ.get("PERFCI_EMAIL_URL", "").strip()):
+    given = os.environ.get("PERFCI_EMAIL_URL", "").strip()
+    if not given:
         return None
     bad = BadInput(
         "PERFCI_EMAIL_URL: write it as smtp://host:25, smtp+tls://user:password@host:587 or "

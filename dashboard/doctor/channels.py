@@ -9,7 +9,7 @@ from django.conf import settings
 from dashboard.github.client import github
 from dashboard.models import Delivery, Outbox, Project
 from dashboard.notify import slack
-from dashboard.notify.email import send, session_with
+from dashboard.notify.email import connection_to, send
 from perfci.errors import BadInput, PerfciError
 from perfci.system.checks import Check, Outcome, tried
 from perfci.system.home import home_dir
@@ -50,9 +50,11 @@ def _mail(address: str | None) -> Outcome:
         return "off", f"PERFCI_EMAIL_URL is not set, so mail is written to {home_dir('mail')}."
     if address:
         return "ok", f"{server.host}:{server.port} took a mail for {address}."
-    with _naming("PERFCI_EMAIL_URL"), session_with(server) as smtp:
-        smtp.noop()
-    return "ok", f"{server.host}:{server.port} lets us in. Add --mail-to ADDRESS to send a mail."
+    with _naming("PERFCI_EMAIL_URL"), connection_to(server):
+        return (
+            "ok",
+            f"{server.host}:{server.port} lets us in. Add --mail-to ADDRESS to send a mail.",
+        )
 
 
 def _slack(is_wanted: bool) -> Outcome:

@@ -1,13 +1,14 @@
-"""What a check's runs add up to. Nothing that failed or never ran passes."""
+"""What a check's runs add up to. Nothing that failed, or has yet to run, passes."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
 
 from dashboard.github.checks import has_regressed, required_scenarios
 from dashboard.models import Check, Run
 from perfci.analysis.verdicts import worsening_range
-from perfci.wording import failure_sentence, verdict_headline, verdict_sentences
+from perfci.wording import failure_sentence, verdict_headline
 
 
 class Mark(Enum):
@@ -24,6 +25,8 @@ class Mark(Enum):
     INCONCLUSIVE = (8, "neutral", "success")
     ACCEPTED = (9, "neutral", "success")
     PASSED = (10, "success", "success")
+    # The suite asks for no run of this commit.
+    SKIPPED = (11, "skipped", "success")
 
     def __init__(self, rank: int, check_run_state: str, status_state: str) -> None:
         self.rank = rank
@@ -32,31 +35,45 @@ class Mark(Enum):
 
 
 @dataclass(frozen=True)
-class Standing:
+class ScenarioStatus:
     mark: Mark
     # One line of plain text.
     headline: str
+    # Empty where the status is that of the whole check.
     scenario: str = ""
     run: Run | None = None
 
 
-def standings_of(check: Check) -> list[Standing]:
-    """One for each scenario that is required or was asked for, the weightiest first."""
+def statuses_of(check: Check, runs: Mapping[str, Run] | None = None) -> list[ScenarioStatus]:
+    """One for each scenario that is required or was asked for, the weightiest first.
+
+    `runs` are the check's latest compare runs, for a caller that has loaded them.
+    """
+    project = check.pull.project
+    if check.skipped:
+        mark = Mark.NOT_RUN if project.paused_at else Mark.SKIPPED
+        return [ScenarioStatus(mark, f"Not measured: {check.skipped}")]
+    if runs is None:
+        runs = check.latest_runs(Run.Kind.COMPARE)
+    in_suite = [name for name in runs if name in project.suite.scenarios]
+    asked = [name for name in in_suite if runs[name].state != Run.State.CANCELLED]
+    names = [*required_scenarios(project), *asked] or in_suite
+    if not names:
+        return [ScenarioStatus(Mark.SKIPPED, "Not measured: no scenario is for pull requests")]
     if check.needs_approval:
-        return [Standing(Mark.NOT_RUN, "Not run: code from a fork needs a maintainer's approval")]
-    runs, required = check.latest_runs(Run.Kind.COMPARE), required_scenarios(check.pull.project)
-    asked = [name for name, run in runs.items() if run.state != Run.State.CANCELLED]
-    found = [
-        Standing(*_judged(check, runs.get(name)), name, runs.get(name))
-        for name in dict.fromkeys([*required, *asked] or runs)
+        headline = "Not run: code from a fork needs a maintainer's approval"
+        return [ScenarioStatus(Mark.NOT_RUN, headline)]
+    statuses = [
+        ScenarioStatus(*_judged(check, runs.get(name)), name, runs.get(name))
+        for name in dict.fromkeys(names)
     ]
-    return sorted(found, key=lambda each: each.mark.rank) or [Standing(Mark.NOT_RUN, "Not run")]
+    return sorted(statuses, key=lambda each: each.mark.rank)
 
 
-def headline_of(standings: list[Standing]) -> str:
-    first = standings[0]
-    is_simulated = any(each.run and each.run.plan.scenario.simulated for each in standings)
-    where = f", in {first.scenario}" if len(standings) > 1 else ""
+def headline_of(statuses: list[ScenarioStatus]) -> str:
+    first = statuses[0]
+    is_simulated = any(each.run and each.run.plan.scenario.simulated for each in statuses)
+    where = f", in {first.scenario}" if len(statuses) > 1 else ""
     return f"{'[simulated] ' if is_simulated else ''}{first.headline}{where}"
 
 
@@ -64,7 +81,7 @@ def _judged(check: Check, run: Run | None) -> tuple[Mark, str]:
     if run is None:
         return Mark.NOT_RUN, "Not run"
     if run.state == Run.State.QUEUED:
-        return Mark.QUEUED, f"Waiting for a worker{'' if run.trusted else ' with a sandbox'}"
+        return Mark.QUEUED, _why_it_waits(check, run)
     if run.state == Run.State.RUNNING:
         return Mark.RUNNING, "Measuring"
     if run.state == Run.State.CANCELLED:
@@ -87,6 +104,12 @@ def _judged(check: Check, run: Run | None) -> tuple[Mark, str]:
         for metric, change in [*verdict.metrics.items(), *verdict.overhead_change.items()]
         if change.outcome == "inconclusive"
     )
-    ruled_out = (said for said in verdict_sentences(run.plan, verdict) if "ruled out" in said)
-    mark = Mark.INCONCLUSIVE if is_bounded else Mark.UNBOUNDED
-    return mark, next(ruled_out, headline).rstrip(".")
+    return Mark.INCONCLUSIVE if is_bounded else Mark.UNBOUNDED, headline
+
+
+def _why_it_waits(check: Check, run: Run) -> str:
+    if check.pull.project.paused_at:
+        return "Waiting: the project is paused"
+    if run.waiting_for:
+        return f"Waiting out an outage: {run.waiting_for.reason.rstrip('.')}"
+    return "Waiting for a worker" if run.trusted else "Waiting for a worker with a sandbox"

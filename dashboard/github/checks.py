@@ -3,12 +3,11 @@
 from collections.abc import Iterable
 
 from django.conf import settings
-from django.dispatch import receiver
+from django.db.models import QuerySet
 
-from dashboard import events
-from dashboard.github.tracked import known_noise_pct
 from dashboard.models import Check, Outbox, Priority, Project, PullRequest, Run
 from dashboard.outbox.posting import post_again
+from dashboard.scheduling.noise import known_noise
 from dashboard.scheduling.queue import cancel_run, plan_for, queue_run
 from perfci.analysis.verdicts import fails_pull_request
 from perfci.wire.results import Plan, RunKind
@@ -31,12 +30,13 @@ def has_regressed(run: Run) -> bool:
     return run.state == Run.State.DONE and bool(run.verdict and fails_pull_request(run.verdict))
 
 
-def measure(check: Check) -> list[Run]:
-    """Compare whatever is required and has not been."""
+def measure(check: Check, scenarios: Iterable[str] | None = None) -> list[Run]:
+    """Compare those that have not been compared. By default, all that are required."""
+    if scenarios is None:
+        scenarios = required_scenarios(check.pull.project)
     earlier = check.latest_runs(Run.Kind.COMPARE)
     settled = {name for name, run in earlier.items() if run.state != Run.State.CANCELLED}
-    wanted = [name for name in required_scenarios(check.pull.project) if name not in settled]
-    return queue(check, "compare", wanted)
+    return queue(check, "compare", [name for name in scenarios if name not in settled])
 
 
 def queue(check: Check, kind: RunKind, scenarios: Iterable[str]) -> list[Run]:
@@ -44,7 +44,8 @@ def queue(check: Check, kind: RunKind, scenarios: Iterable[str]) -> list[Run]:
     assert not check.needs_approval
     pull, project = check.pull, check.pull.project
     busy = {name for name, run in check.latest_runs(kind).items() if run.state in Run.UNFINISHED}
-    has_ref = project.mirror.has(ref_of(pull.number))
+    # A merge group's commit is on a branch, which every worker fetches.
+    has_ref = not check.merge_group_ref and project.mirror.has(ref_of(pull.number))
     plans = [
         plan_for(
             project,
@@ -52,10 +53,10 @@ def queue(check: Check, kind: RunKind, scenarios: Iterable[str]) -> list[Run]:
             kind,
             check.head.sha,
             base=check.base.sha,
-            trusted=not pull.from_fork,
+            trusted=check.is_trusted,
             fetch_refs=(ref_of(pull.number),) if has_ref else (),
             run_shared_reference=False,
-            known_noise_pct=known_noise_pct(project, project.suite.scenarios[name]),
+            **known_noise(project, project.suite.scenarios[name]),
         )
         for name in dict.fromkeys(scenarios)
         if name not in busy
@@ -63,22 +64,21 @@ def queue(check: Check, kind: RunKind, scenarios: Iterable[str]) -> list[Run]:
     return [_queue(pull, plan) for plan in plans]
 
 
-def cancel(
-    pull: PullRequest, reason: str, spared: tuple[str, str | None] | None = None
-) -> list[Run]:
-    """Cancel its unfinished runs, but for those of the `spared` head and base."""
-    unfinished = pull.project.runs.filter(pull_request=pull.number, state__in=Run.UNFINISHED)
-    if spared:
-        unfinished = unfinished.exclude(commit__sha=spared[0], base__sha=spared[1])
-    return [run for run in unfinished if cancel_run(run, reason)]
+def unfinished_runs(pull: PullRequest) -> QuerySet[Run]:
+    return pull.project.runs.filter(pull_request=pull.number, state__in=Run.UNFINISHED)
+
+
+def cancel(runs: Iterable[Run], reason: str) -> list[Run]:
+    """Return those that had not ended."""
+    return [run for run in runs if cancel_run(run, reason)]
 
 
 def report(check: Check) -> None:
-    if settings.GITHUB and not check.skipped:
+    if settings.GITHUB and (check.merge_group_ref or not check.skipped):
         what = f"Check of {check.head.short_sha}"
         _post(check.pull, f"check/{check.pk}", "check", what, {"check": check.pk})
-    if check.head.sha == check.pull.head_sha and (check.pull.comment_id or not check.skipped):
-        report_comment(check.pull, create=True)
+    if check.head.sha == check.pull.head_sha:
+        report_comment(check.pull, create=not check.skipped)
 
 
 def report_comment(pull: PullRequest, *, create: bool = False) -> None:
@@ -86,10 +86,10 @@ def report_comment(pull: PullRequest, *, create: bool = False) -> None:
         _post(pull, f"comment/{pull.pk}", "comment", "Comment", {"pull": pull.pk})
 
 
-@receiver(events.run_started)
 def report_run(run: Run, **_: object) -> None:
     """Bring the check of a pull request's run up to date. Other runs have none."""
-    if check := _check_of(run):
+    check = _check_of(run)
+    if check:
         report(check)
 
 
@@ -101,12 +101,6 @@ def profile_regression(run: Run) -> None:
     profile = check.latest_runs(Run.Kind.PROFILE).get(run.scenario)
     if profile is None or profile.state in (Run.State.FAILED, Run.State.CANCELLED):
         _queue(check.pull, run.plan.model_copy(update={"kind": "profile"}))
-
-
-@receiver(events.run_ended)
-def _on_ended(run: Run, **_: object) -> None:
-    profile_regression(run)
-    report_run(run)
 
 
 def _check_of(run: Run) -> Check | None:

@@ -10,7 +10,8 @@ import jwt
 from django.conf import settings
 
 from dashboard.config.github import Account
-from dashboard.outbox.retries import Unavailable
+from dashboard.outbox.retries import Unavailable, Undeliverable
+from perfci.errors import PerfciError
 
 TIMEOUT_S = 15
 MAX_PAGES = 100
@@ -33,6 +34,9 @@ class NotFound(Unavailable):
     """GitHub also says this of what we may not see."""
 
 
+_ERRORS: dict[int, type[PerfciError]] = {404: NotFound, 410: Undeliverable}
+
+
 class Client:
     def __init__(self, account: Account) -> None:
         self.is_app = bool(account.app_id)
@@ -46,19 +50,20 @@ class Client:
             },
         )
         self._installation_tokens: dict[str, tuple[str, float]] = {}
-        self._limited_until = 0.0
+        # By `_quota_of` a repository, on the monotonic clock.
+        self._limited_until: dict[str, float] = {}
 
     def call(self, method: str, repository: str, path: str = "", body: object = None) -> Any:
         """`path` is under /repos/OWNER/NAME."""
         url = f"{self._account.api_url}/repos/{repository}{path}"
-        return _json_of(self._request(method, url, self._token(repository), body))
+        return _json_of(self._request(method, url, repository, self._token(repository), body))
 
     def each(self, repository: str, path: str, **query: str) -> Iterator[Any]:
         """The items of a paged list."""
         root = f"{self._account.api_url}/"
         url = str(httpx.URL(f"{root}repos/{repository}{path}", params={**query, "per_page": 100}))
         for _ in range(MAX_PAGES):
-            answer = self._request("GET", url, self._token(repository))
+            answer = self._request("GET", url, repository, self._token(repository))
             items = _json_of(answer)
             if not isinstance(items, list):
                 raise NotFound(f"GitHub gave no list for {path}. Check PERFCI_GITHUB_API_URL.")
@@ -71,7 +76,7 @@ class Client:
 
     def installation(self, repository: str) -> Any:
         url = f"{self._account.api_url}/repos/{repository}/installation"
-        return _json_of(self._request("GET", url, self._app_token()))
+        return _json_of(self._request("GET", url, repository, self._app_token()))
 
     def _token(self, repository: str) -> str:
         if not self.is_app:
@@ -80,7 +85,7 @@ class Client:
         if time.time() >= good_until:
             installation = self.installation(repository)["id"]
             url = f"{self._account.api_url}/app/installations/{installation}/access_tokens"
-            token = _json_of(self._request("POST", url, self._app_token()))["token"]
+            token = _json_of(self._request("POST", url, repository, self._app_token()))["token"]
             self._installation_tokens[repository] = (token, time.time() + TOKEN_USE_S)
         return token
 
@@ -90,8 +95,11 @@ class Client:
         claims = {"iss": self._account.app_id, "iat": now - 60, "exp": now + 9 * 60}
         return jwt.encode(claims, self._account.app_key, algorithm="RS256")
 
-    def _request(self, method: str, url: str, token: str, body: object = None) -> httpx.Response:
-        self._obey_rate_limit()
+    def _request(
+        self, method: str, url: str, repository: str, token: str, body: object = None
+    ) -> httpx.Response:
+        quota = self._quota_of(repository)
+        self._obey_rate_limit(quota)
         try:
             answer = self._http.request(
                 method, url, json=body, headers={"Authorization": f"Bearer {token}"}
@@ -100,22 +108,29 @@ class Client:
             raise Unavailable(f"cannot reach {self._account.api_url}: {error}") from error
         if answer.is_success:
             return answer
-        if (limit_s := _rate_limit_s(answer)) is not None:
-            self._limited_until = time.time() + min(max(limit_s, 1), LONGEST_LIMIT_S)
-            self._obey_rate_limit()
+        limit_s = _rate_limit_s(answer)
+        if limit_s is not None:
+            self._limited_until[quota] = time.monotonic() + min(max(limit_s, 1), LONGEST_LIMIT_S)
+            self._obey_rate_limit(quota)
         if answer.status_code == 401:
             self._installation_tokens.clear()
         said = _json_of(answer)
         words = said.get("message") if isinstance(said, dict) else None
-        raise (NotFound if answer.status_code == 404 else Unavailable)(
+        raise _ERRORS.get(answer.status_code, Unavailable)(
             f"GitHub answered {answer.status_code} to {method} {answer.url.path}: "
             f"{words or answer.reason_phrase}. {_REMEDIES.get(answer.status_code, '')}".strip()
         )
 
-    def _obey_rate_limit(self) -> None:
+    def _quota_of(self, repository: str) -> str:
+        """A token has one rate limit. An App has one for each owner who installed it."""
+        return repository.partition("/")[0].lower() if self.is_app else ""
+
+    def _obey_rate_limit(self, quota: str) -> None:
         # Calling on while limited can get an integration banned.
-        if (left_s := self._limited_until - time.time()) > 0:
-            until = time.strftime("%H:%M:%S UTC", time.gmtime(self._limited_until))
+        now_s = time.monotonic()
+        left_s = self._limited_until.get(quota, now_s) - now_s
+        if left_s > 0:
+            until = time.strftime("%H:%M:%S UTC", time.gmtime(time.time() + left_s))
             raise Unavailable(f"GitHub's rate limit holds until {until}.", retry_after_s=left_s)
 
 

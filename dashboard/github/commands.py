@@ -13,7 +13,7 @@ from django.conf import settings
 from dashboard.github import checks, pulls
 from dashboard.github.client import NotFound, github
 from dashboard.github.effects import Effect, Result, counted_runs, ignore
-from dashboard.github.payloads import CheckRun, CommentEvent, Pull
+from dashboard.github.payloads import CheckRun, CommentEvent
 from dashboard.models import Check, Outbox, Project, Run
 from dashboard.outbox.posting import post
 from dashboard.outbox.retries import storable
@@ -51,7 +51,8 @@ def obey(project: Project, event: CommentEvent, received_at: datetime) -> Effect
     def effect() -> Result:
         queued = catch_up().queued
         pull = project.pull_requests.filter(number=event.issue.number, is_open=True).first()
-        if pull is None or (check := pull.head_check()) is None:
+        check = pull.head_check() if pull else None
+        if pull is None or check is None:
             return Result("The pull request is closed, unknown or empty.", ignored=True)
         try:
             if verb.lower() not in _COMMANDS:
@@ -76,8 +77,7 @@ def run_again(project: Project, asked: CheckRun) -> Effect:
         return ignore("The check is not this project's.")
 
     def effect() -> Result:
-        current = Check.objects.filter(pull__project=project, pull__head_sha=asked.head_sha)
-        check = current.filter(head__sha=asked.head_sha, pull__is_open=True).first()
+        check = Check.current(project).filter(head__sha=asked.head_sha).first()
         if check is None:
             return Result("The commit is not the head of an open pull request.", ignored=True)
         if check.needs_approval:
@@ -100,10 +100,8 @@ def _may_write(project: Project, login: str) -> bool:
 
 def _catch_up(project: Project, number: int) -> Effect:
     """The comment may have overtaken the news of a push, or be on an older pull request."""
-    try:
-        answer = github().call("GET", project.options.github or "", f"/pulls/{number}")
-        news = Pull.model_validate(answer)
-    except (NotFound, ValueError):
+    news = pulls.ask_github(project, number)
+    if news is None:
         return ignore("")
     known = project.pull_requests.filter(number=number).first()
     was_pushed = known is not None and known.head_sha != news.head.sha
@@ -146,7 +144,7 @@ def _start(check: Check, kind: RunKind, names: list[str]) -> Result:
 
 
 def _cancel(check: Check, request: _Request) -> Result:
-    runs = checks.cancel(check.pull, f"{request.login} asked for that")
+    runs = checks.cancel(checks.unfinished_runs(check.pull), f"{request.login} asked for that")
     return Result(f"Cancelled {counted_runs(runs)}.")
 
 

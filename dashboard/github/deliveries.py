@@ -7,14 +7,25 @@ from django.utils import timezone
 
 from dashboard.celery import nudge
 from dashboard.github.commands import command_line_of
-from dashboard.github.payloads import EVENTS, CheckEvent, CommentEvent, Event, PullEvent, PushEvent
+from dashboard.github.payloads import (
+    EVENTS,
+    CheckEvent,
+    CommentEvent,
+    Event,
+    MergeGroupEvent,
+    PullEvent,
+    PushEvent,
+)
 from dashboard.models import Delivery, Project
 from dashboard.outbox.retries import storable
 
 # GitHub offers to redeliver for three days.
 KEPT_FOR = timedelta(days=30)
 
-_PULL_ACTIONS = {"opened", "reopened", "synchronize", "closed", "edited", "labeled", "unlabeled"}
+_PULL_ACTIONS = {
+    *("opened", "reopened", "synchronize", "closed", "edited"),
+    *("labeled", "unlabeled", "ready_for_review", "converted_to_draft"),
+}
 
 
 def store(
@@ -68,6 +79,8 @@ def _reason_to_ignore(name: str, event: Event, repository: str) -> str:
             return "The branch was deleted."
         case PullEvent() if event.action not in _PULL_ACTIONS:
             return "It changes nothing that is measured."
+        case MergeGroupEvent() if event.action not in ("checks_requested", "destroyed"):
+            return "It neither starts nor ends a merge group."
         case CommentEvent() if event.issue.pull_request is None:
             return "It is on an issue, not on a pull request."
         case CommentEvent() if event.action != "created":

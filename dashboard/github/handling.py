@@ -7,12 +7,19 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from dashboard.github import commands, pulls
+from dashboard.github import commands, merge_queue, pulls
 from dashboard.github.effects import Effect, Result, counted_runs, ignore
-from dashboard.github.payloads import EVENTS, CheckEvent, CommentEvent, PullEvent, PushEvent
+from dashboard.github.payloads import (
+    EVENTS,
+    CheckEvent,
+    CommentEvent,
+    MergeGroupEvent,
+    PullEvent,
+    PushEvent,
+)
 from dashboard.github.spool import store_spooled
 from dashboard.models import Delivery, Project
-from dashboard.outbox.retries import next_try_at, reason_for, storable
+from dashboard.outbox.retries import is_due, next_try_at, reason_for, storable
 from dashboard.scheduling.pushes import queue_push
 from perfci.errors import PerfciError
 
@@ -22,16 +29,28 @@ _UNDONE = (Delivery.State.WAITING, Delivery.State.FAILED)
 log = logging.getLogger(__name__)
 
 
-def handle_deliveries() -> None:
+def repositories_with_deliveries() -> list[str]:
+    """Those with one that is due. The scheduler gives each a thread, since a fetch may hang."""
     store_spooled()
-    waiting = Delivery.objects.filter(state=Delivery.State.WAITING).order_by("id")
-    for delivery in list(waiting.filter(next_try_at__lte=timezone.now())):
+    return list(_due().order_by("repository").values_list("repository", flat=True).distinct())
+
+
+def handle_deliveries(repository: str | None = None) -> None:
+    """Those of one repository, or of all."""
+    if repository is None:
+        store_spooled()
+    due = _due() if repository is None else _due().filter(repository=repository)
+    for delivery in list(due.order_by("id")):
         if _follows_a_waiting_command(delivery):
             continue
         try:
             _handle(delivery)
         except Exception as error:
             _postpone(delivery, error)
+
+
+def _due() -> QuerySet[Delivery]:
+    return Delivery.objects.filter(is_due(), state=Delivery.State.WAITING)
 
 
 def _handle(delivery: Delivery) -> None:
@@ -61,6 +80,8 @@ def _effect_of(delivery: Delivery, project: Project) -> Effect:
             return _push(project, event, delivery)
         case PullEvent():
             return pulls.follow(project, event.pull_request, event.action)
+        case MergeGroupEvent():
+            return merge_queue.follow(project, event)
         case CommentEvent():
             return commands.obey(project, event, delivery.received_at)
         case CheckEvent():
@@ -71,6 +92,8 @@ def _effect_of(delivery: Delivery, project: Project) -> Effect:
 def _push(project: Project, event: PushEvent, delivery: Delivery) -> Effect:
     if event.ref != f"refs/heads/{project.options.branch}":
         return ignore(f'The watched branch is "{project.options.branch}".')
+    if project.paused_at:
+        return ignore("The project is paused. Its commits are queued when it resumes.")
     # Two webhooks may bring one push, and the second would revive runs that were skipped.
     same = Delivery.objects.filter(payload=delivery.payload).exclude(state__in=_UNDONE)
     if project.commits.filter(sha=event.after, position__isnull=False).exists() and same.exists():

@@ -3,9 +3,10 @@
 from django.conf import settings
 
 from dashboard.alerts.overheads import tracked_overheads
-from dashboard.github.check_status import Mark, Standing, headline_of, standings_of
+from dashboard.github.check_status import Mark, ScenarioStatus, headline_of, statuses_of
 from dashboard.models import Check, PullRequest, Run
-from perfci.report.markdown import code_block, escape, scenario_report
+from perfci.report.markdown import cause_blocks, code_block, escape, repeat_blocks, verdict_blocks
+from perfci.report.summary import summary_of
 from perfci.wording import failure_sentence
 
 # GitHub takes 65,535, which for a check run are bytes.
@@ -18,25 +19,34 @@ def comment_text(pull: PullRequest) -> str:
     refusal = [f"> {escape(pull.refusal)}"] if pull.refusal else []
     if check is None or check.skipped:
         why = check.skipped if check else "it has no commits of its own"
-        said = f"**Not measured** at `{pull.head_sha[:7]}`: {escape(why)}."
+        said = f"**Not measured** at `{pull.head_sha[:7]}`: {escape(why)}. {_page_link(pull)}"
         return "\n\n".join([said, *refusal, *([_how_to_run(check)] if check else [])])
     return check_text(check, refusal)
 
 
 def check_text(check: Check, remarks: list[str] | None = None) -> str:
-    standings = standings_of(check)
+    statuses = statuses_of(check)
+    base = "the merge queue's base" if check.merge_group_ref else "its merge base"
     opening = [
-        f"**{_line(headline_of(standings))}**",
-        f"`{check.head.short_sha}` against its merge base `{check.base.short_sha}`.",
+        f"**{_line(headline_of(statuses))}**",
+        f"`{check.head.short_sha}` against {base} `{check.base.short_sha}`. "
+        f"{_page_link(check.pull)}",
         *(remarks or []),
     ]
     if check.needs_approval:
         return "\n\n".join([*opening, _how_to_run(check)])
+    statuses = [each for each in statuses if each.scenario]
     profiles = check.latest_runs(Run.Kind.PROFILE)
-    is_alone = len(standings) == 1
-    sections = [_section(each, profiles.pop(each.scenario, None), is_alone) for each in standings]
+    sections = [
+        _section(each, profiles.pop(each.scenario, None), says_headline=rank > 0)
+        for rank, each in enumerate(statuses)
+    ]
     for name, profile in profiles.items():
-        sections.append(_section(Standing(Mark.NOT_RUN, "Not compared", name), profile, False))
+        sections.append(
+            _section(
+                ScenarioStatus(Mark.NOT_RUN, "Not compared", name), profile, says_headline=True
+            )
+        )
     closing = (
         "<sub>With write access, comment `/perfci run [SCENARIO...]`, `/perfci profile`, "
         "`/perfci cancel` or `/perfci accept`.</sub>"
@@ -45,45 +55,57 @@ def check_text(check: Check, remarks: list[str] | None = None) -> str:
     return "\n\n".join([*opening, *_fitted(sections, room), closing])
 
 
-def link_of(check: Check, standings: list[Standing]) -> str:
-    return settings.PUBLIC_URL + (standings[0].run or check.pull.project).get_absolute_url()
+def link_of(check: Check, statuses: list[ScenarioStatus]) -> str:
+    return settings.PUBLIC_URL + (statuses[0].run or check.pull).get_absolute_url()
 
 
-def _section(standing: Standing, profile: Run | None, is_alone: bool) -> tuple[str, str]:
-    """In full, and in one line."""
-    run, name = standing.run, escape(standing.scenario)
-    links = [
+def _section(
+    status: ScenarioStatus, profile: Run | None, *, says_headline: bool
+) -> tuple[str, str]:
+    """In full, and in one line. The first scenario's headline is the comment's own."""
+    run, name = status.run, escape(status.scenario)
+    links = " · ".join(
         f"[{words}]({settings.PUBLIC_URL}{each.get_absolute_url()})"
         for words, each in (("Trials and logs", run), ("Profiles", profile))
         if each
-    ]
-    brief = f"- **{name}**: {_line(standing.headline)}. {' · '.join(links)}"
-    diagnosis = profile.diagnosis if profile else None
-    if run and run.state in (Run.State.DONE, Run.State.FAILED):
-        trials = tuple(trial for by_arm in run.whole_rounds() for trial in by_arm.values())
-        result = run.result.model_copy(update={"trials": trials})
-        report = scenario_report(run.plan, result, diagnosis).rstrip()
-        # The opening line has said the headline, and the reader needs no second copy.
-        heading, headline, rest = report.split("\n\n", 2)
-        blocks = [heading, *([] if is_alone else [headline]), rest]
-        if overheads := tracked_overheads(run):
-            why = f"This change leaves {run.plan.scenario.reference} as it is, so it did not run."
-            blocks.append(escape(" ".join([why, *overheads])))
-    else:
-        causes = diagnosis.causes if diagnosis else ()
-        blocks = [
-            f"### {name}",
-            f"{_line(standing.headline)}.",
-            *(_line(c.summary) for c in causes),
-        ]
-    if profile and profile.state in Run.UNFINISHED:
-        blocks.append("Both sides are being profiled; the cause will appear here.")
-    elif profile and profile.failure:
-        blocks.append(f"Profiling failed. {_line(failure_sentence(profile.plan, profile.failure))}")
-    full = "\n\n".join([*blocks, " · ".join(links)])
-    if standing.mark is Mark.PASSED and not is_alone and not profile:
-        full = f"{brief}\n\n<details><summary>Figures</summary>\n\n{full}\n\n</details>"
-    return full, brief
+    )
+    simulated = " (simulated)" if run and run.plan.scenario.simulated else ""
+    brief = f"- **{name}**: {_line(status.headline)}{simulated}. {links}"
+    has_ended = run is not None and run.state in (Run.State.DONE, Run.State.FAILED)
+    is_folded = status.mark is Mark.PASSED and says_headline and not profile
+    blocks = [] if is_folded else [f"### {name}"]
+    if says_headline and not is_folded:
+        blocks.append(f"**{_line(status.headline)}**")
+    if run and has_ended:
+        blocks += _figures(run)
+    if profile:
+        blocks += _causes(profile)
+    if run and has_ended:
+        blocks += repeat_blocks(run.plan)
+    body = "\n\n".join(blocks)
+    if is_folded:
+        return f"{brief}\n\n<details><summary>Figures</summary>\n\n{body}\n\n</details>", brief
+    return f"{body}\n\n{links}", brief
+
+
+def _figures(run: Run) -> list[str]:
+    if run.failure:
+        return [code_block(run.failure.log_tail)] if run.failure.log_tail else []
+    trials = tuple(trial.result for trial in run.trials.filter(attempt=run.attempt))
+    blocks = verdict_blocks(summary_of(run.plan, run.result.model_copy(update={"trials": trials})))
+    overheads = tracked_overheads(run)
+    if overheads:
+        why = f"This change leaves {run.plan.scenario.reference} as it is, so it did not run."
+        blocks.append(escape(" ".join([why, *overheads])))
+    return blocks
+
+
+def _causes(profile: Run) -> list[str]:
+    if profile.state in Run.UNFINISHED:
+        return ["Both sides are being profiled; the cause will appear here."]
+    if profile.failure:
+        return [f"Profiling failed. {_line(failure_sentence(profile.plan, profile.failure))}"]
+    return cause_blocks(profile.diagnosis) if profile.diagnosis else []
 
 
 def _fitted(sections: list[tuple[str, str]], room: int) -> list[str]:
@@ -102,6 +124,10 @@ def _fitted(sections: list[tuple[str, str]], room: int) -> list[str]:
         if (more := size(full) - size(brief)) <= room:
             texts[index], room = full, room - more
     return texts
+
+
+def _page_link(pull: PullRequest) -> str:
+    return f"[History in perfci]({pull.url})"
 
 
 def _how_to_run(check: Check) -> str:

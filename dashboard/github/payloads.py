@@ -1,5 +1,6 @@
 """The few fields of GitHub's payloads that perfci reads. It never takes a URL from one."""
 
+import re
 from datetime import datetime
 from typing import Annotated
 
@@ -37,7 +38,11 @@ class Branch(Value):
 
 class Pull(Value):
     number: Number
+    title: str | None = None
+    # None for a deleted account.
+    user: User | None = None
     state: str = "open"
+    draft: bool | None = None
     head: Branch
     base: Branch
     labels: tuple[Label, ...] = ()
@@ -65,6 +70,20 @@ class CheckRun(Value):
     head_sha: Sha
     # None for a check suite, which stands for all its runs.
     name: str | None = None
+
+
+class MergeGroup(Value):
+    head_sha: Sha
+    # Such as refs/heads/gh-readonly-queue/main/pr-7-SHA.
+    head_ref: Ref
+    base_sha: Sha
+    base_ref: Ref
+
+    @property
+    def pull_number(self) -> int | None:
+        """Of the last pull request in the group."""
+        match = re.search(r"/pr-([1-9][0-9]{0,8})(-[^/]*)?$", self.head_ref)
+        return int(match[1]) if match else None
 
 
 class Event(Value):
@@ -108,11 +127,19 @@ class CheckEvent(Event):
         return f"{self.action} at {self.check_run.head_sha[:7]}"
 
 
+class MergeGroupEvent(Event):
+    merge_group: MergeGroup
+
+    def title(self) -> str:
+        return f"{self.action} at {self.merge_group.head_sha[:7]}"
+
+
 EVENTS: dict[str, type[Event]] = {
     "push": PushEvent,
     "pull_request": PullEvent,
     "issue_comment": CommentEvent,
     "check_run": CheckEvent,
     "check_suite": CheckEvent,
+    "merge_group": MergeGroupEvent,
     "ping": Event,
 }

@@ -7,13 +7,14 @@ from django.conf import settings
 from django.utils import timezone
 from pydantic import AwareDatetime, ValidationError
 
-from dashboard.github.client import NotFound, github
+from dashboard.github.client import github
 from dashboard.github.commands import command_line_of
 from dashboard.github.deliveries import KEPT_FOR, store
 from dashboard.github.payloads import Comment, CommentEvent, Issue, Pull, PullEvent, Repository
-from dashboard.github.pulls import columns_of
+from dashboard.github.pulls import ask_github, columns_of
 from dashboard.models import GitHubPoll, Project, PullRequest
-from dashboard.outbox.retries import Unavailable, storable
+from dashboard.outbox.retries import storable
+from perfci.errors import PerfciError
 from perfci.wire.base import Value
 
 # A new project would otherwise spend days of GPU time on every pull request ever left open.
@@ -30,19 +31,36 @@ class _ListedComment(Comment):
 
 
 def poll_github() -> None:
+    for pk in projects_to_poll():
+        poll_project(pk)
+
+
+def projects_to_poll() -> list[int]:
+    """The ids of those that are due. The scheduler gives each a thread, since a call may hang."""
     if settings.GITHUB is None:
+        return []
+    projects = Project.objects.exclude(github="").filter(paused_at=None)
+    rows = projects.values_list("pk", "github_poll__tried_at", "suite_json__project__poll_s")
+    return [pk for pk, tried_at, poll_s in rows if _is_due(tried_at, poll_s)]
+
+
+def poll_project(pk: int) -> None:
+    project = Project.objects.filter(pk=pk).first()
+    if project is None:
         return
-    for project in Project.objects.exclude(github=""):
-        if not project.options.poll_s:
-            continue
-        start = {"comments_since": project.created_at.replace(microsecond=0)}
-        poll = GitHubPoll.objects.get_or_create(project=project, defaults=start)[0]
-        now = timezone.now()
-        if poll.tried_at and (now - poll.tried_at).total_seconds() < project.options.poll_s:
-            continue
-        # Conditional, so that of two schedulers only one polls.
-        if GitHubPoll.objects.filter(pk=poll.pk, tried_at=poll.tried_at).update(tried_at=now):
-            _poll(project, poll)
+    start = {"comments_since": project.created_at.replace(microsecond=0)}
+    poll, _ = GitHubPoll.objects.get_or_create(project=project, defaults=start)
+    # Conditional, so that of two schedulers only one polls.
+    unclaimed = GitHubPoll.objects.filter(pk=poll.pk, tried_at=poll.tried_at)
+    if _is_due(poll.tried_at, project.options.poll_s) and unclaimed.update(tried_at=timezone.now()):
+        _poll(project, poll)
+
+
+def _is_due(tried_at: datetime | None, poll_s: float) -> bool:
+    if not poll_s:
+        return False
+    # A time in the future means that the clock was set back.
+    return tried_at is None or not 0 <= (timezone.now() - tried_at).total_seconds() < poll_s
 
 
 def _poll(project: Project, poll: GitHubPoll) -> None:
@@ -51,14 +69,15 @@ def _poll(project: Project, poll: GitHubPoll) -> None:
         numbers = _find_pulls(project, repository, is_first=poll.listed_at is None)
         poll.listed_at = timezone.now()
         poll.comments_since = _find_commands(repository, numbers, poll.comments_since)
-    except Unavailable as error:
+    except PerfciError as error:
         problem = storable(str(error))
     except ValidationError:
         problem = "GitHub's lists were not as documented. Check PERFCI_GITHUB_API_URL."
     if problem and problem != poll.error:
         log.warning("%s: %s", project.name, problem)
-    poll.error = problem
-    poll.save(update_fields=["listed_at", "comments_since", "error"])
+    GitHubPoll.objects.filter(pk=poll.pk).update(
+        listed_at=poll.listed_at, comments_since=poll.comments_since, error=problem
+    )
 
 
 def _find_pulls(project: Project, repository: Repository, *, is_first: bool) -> set[int]:
@@ -78,13 +97,9 @@ def _find_pulls(project: Project, repository: Repository, *, is_first: bool) -> 
             _store_if_changed(project, repository, pull, news)
     # A list that changes between its pages can skip one, so absence alone proves nothing.
     for number in known.keys() - numbers:
-        try:
-            news = Pull.model_validate(
-                github().call("GET", repository.full_name, f"/pulls/{number}")
-            )
-        except NotFound:
-            continue
-        _store_if_changed(project, repository, known[number], news)
+        latest = ask_github(project, number)
+        if latest:
+            _store_if_changed(project, repository, known[number], latest)
     return numbers | known.keys()
 
 

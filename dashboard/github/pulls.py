@@ -1,24 +1,30 @@
 """Follow a pull request's head, whatever order the news of it comes in."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import partial
 
 from dashboard.github import checks
+from dashboard.github.client import NotFound, github
 from dashboard.github.effects import Effect, Result, counted_runs, ignore
 from dashboard.github.payloads import Pull
-from dashboard.models import Check, Project, PullRequest
+from dashboard.github.skipping import changes_watched_paths, reason_to_skip
+from dashboard.models import Check, Commit, Project, PullRequest, Run
+from dashboard.outbox.retries import storable
 from dashboard.scheduling.commits import commit_of
-from dashboard.scheduling.pushes import touches_watched_paths
 from perfci.system.git import GitError, Mirror
+
+# Any news is newer than this.
+LONG_AGO = datetime.fromtimestamp(0, UTC)
 
 _OUTDATED = "Newer news of this pull request came first."
 
 
 @dataclass(frozen=True)
-class _Ancestry:
-    # None where the head has nothing that its base branch lacks, or nothing in common with it.
-    merge_base: str | None
-    touches_watched_paths: bool
+class _Diff:
+    merge_base: Commit
+    head: Commit
+    changes_watched_paths: bool
 
 
 def follow(project: Project, news: Pull, action: str = "", *, measure: bool = True) -> Effect:
@@ -28,15 +34,36 @@ def follow(project: Project, news: Pull, action: str = "", *, measure: bool = Tr
         return ignore(_OUTDATED)
     if news.state != "open":
         return partial(_close, project, news)
-    ancestry = _known_ancestry(known, news) or _ancestry_of(project, news)
+    diff = _known_diff(known, news) or _fetched_diff(project, news)
     if known and action and _is_an_earlier_head(project.mirror, known, news):
         return ignore(_OUTDATED)
-    return partial(_move, project, news, action, ancestry, measure)
+    return partial(_move, project, news, action, diff, measure)
+
+
+def ask_github(project: Project, number: int) -> Pull | None:
+    try:
+        answer = github().call("GET", project.options.github or "", f"/pulls/{number}")
+        return Pull.model_validate(answer)
+    except (NotFound, ValueError):
+        return None
+
+
+def fetched_commit(project: Project, sha: str) -> Commit:
+    try:
+        return commit_of(project, project.mirror.resolve(sha))
+    except GitError as error:
+        raise GitError(
+            f'The suite\'s "repo" has no commit {sha[:7]}. '
+            'Check that it is the repository that "github" names.'
+        ) from error
 
 
 def columns_of(project: Project, news: Pull) -> dict[str, object]:
     own = {project.github, news.base.repo and news.base.repo.full_name.lower()}
     return {
+        "title": storable(news.title or ""),
+        "author": news.user.login if news.user else "",
+        "is_draft": bool(news.draft),
         "head_sha": news.head.sha,
         "base_branch": news.base.ref,
         "from_fork": news.head.repo is None or news.head.repo.full_name.lower() not in own,
@@ -63,39 +90,34 @@ def _is_an_earlier_head(mirror: Mirror, known: PullRequest, news: Pull) -> bool:
     return theirs not in tips and shared != ours and (ours in tips or shared == theirs)
 
 
-def _known_ancestry(known: PullRequest | None, news: Pull) -> _Ancestry | None:
+def _known_diff(known: PullRequest | None, news: Pull) -> _Diff | None:
     """Most news is of titles and labels, and needs no fetch."""
     if not known or (known.head_sha, known.base_branch) != (news.head.sha, news.base.ref):
         return None
     check = known.head_check()
-    return _Ancestry(check.base.sha, True) if check and known.is_open else None
+    return _diff(check.base, check.head) if check and known.is_open else None
 
 
-def _ancestry_of(project: Project, news: Pull) -> _Ancestry:
+def _fetched_diff(project: Project, news: Pull) -> _Diff | None:
+    """None where the head has nothing that its base branch lacks, or nothing in common with it."""
     mirror = project.mirror
     try:
         mirror.fetch([checks.ref_of(news.number)])
     except GitError:
         # Only GitHub's own copy has that ref. Elsewhere the head may still be on a branch.
         mirror.fetch()
-    try:
-        head = mirror.resolve(news.head.sha)
-    except GitError as error:
-        raise GitError(
-            f'The suite\'s "repo" has no commit {news.head.sha[:7]}. '
-            'Check that it is the repository that "github" names.'
-        ) from error
+    head = fetched_commit(project, news.head.sha)
     # base.sha is where the branch once was, so it serves only if the branch is gone.
     choices = (_branch(news.base.ref), news.base.sha, _branch(project.options.branch))
-    target = next((rev for rev in choices if mirror.has(rev)), head)
-    base = mirror.merge_base(target, head)
-    if base is None or base == head:
-        return _Ancestry(None, False)
-    options = project.options
-    is_filtered = options.paths or options.ignore_paths
-    return _Ancestry(
-        base, not is_filtered or touches_watched_paths(options, mirror.changed_paths(base, head))
-    )
+    target = next((rev for rev in choices if mirror.has(rev)), head.sha)
+    base = mirror.merge_base(target, head.sha)
+    if base is None or base == head.sha:
+        return None
+    return _diff(commit_of(project, base), head)
+
+
+def _diff(merge_base: Commit, head: Commit) -> _Diff:
+    return _Diff(merge_base, head, changes_watched_paths(merge_base, head))
 
 
 def _branch(name: str) -> str:
@@ -110,58 +132,56 @@ def _store(project: Project, news: Pull) -> PullRequest:
 def _close(project: Project, news: Pull) -> Result:
     if project.pull_requests.filter(number=news.number, updated_at__gt=news.updated_at).exists():
         return Result(_OUTDATED, ignored=True)
-    cancelled = checks.cancel(_store(project, news), "the pull request was closed")
+    cancelled = checks.cancel(
+        checks.unfinished_runs(_store(project, news)), "the pull request was closed"
+    )
     return Result(f"Cancelled {counted_runs(cancelled)}." if cancelled else "Nothing was running.")
 
 
-def _move(project: Project, news: Pull, action: str, ancestry: _Ancestry, measure: bool) -> Result:
+def _move(project: Project, news: Pull, action: str, diff: _Diff | None, measure: bool) -> Result:
     before = project.pull_requests.filter(number=news.number).first()
     if before and _is_outdated(before, news, action):
         return Result(_OUTDATED, ignored=True)
     pull = _store(project, news)
-    check = pull.head_check()
+    known = pull.head_check()
     was = (before.head_sha, before.base_branch, before.is_open) if before else None
-    has_moved = check is None or was != (pull.head_sha, pull.base_branch, True)
-    is_newly_labelled = pull.labelled and not (before and before.labelled)
-    if not has_moved and not (is_newly_labelled and check and check.skipped):
+    has_moved = known is None or was != (pull.head_sha, pull.base_branch, True)
+    is_newly_wanted = known and known.skipped and before and _is_newly_wanted(before, pull)
+    if not has_moved and not is_newly_wanted:
         return Result("Its commit is known already.", ignored=True)
-    cancelled = []
-    if has_moved:
-        pull.refusal = ""
-        pull.save(update_fields=["refusal"])
-        spared = (pull.head_sha, ancestry.merge_base)
-        cancelled = checks.cancel(pull, f"superseded by {pull.head_sha[:7]}", spared)
-    if ancestry.merge_base is None:
+    cancelled = _supersede(pull, diff) if has_moved else []
+    if diff is None:
         checks.report_comment(pull)
         return Result("It has no commits of its own to compare with its base.", ignored=True)
-    check = _check_for(pull, ancestry.merge_base, _reason_to_skip(pull, ancestry, measure))
+    skipped = reason_to_skip(pull, is_watched=diff.changes_watched_paths)
+    columns = {"base": diff.merge_base, "skipped": skipped if measure else "nobody asked for it"}
+    check, _ = pull.checks.update_or_create(head=diff.head, defaults=columns)
     queued = [] if check.skipped or check.needs_approval else checks.measure(check)
     checks.report(check)
-    if check.skipped:
-        note = f"Not measured: {check.skipped}."
-    elif check.needs_approval:
-        note = "It is from a fork, and waits for approval."
-    else:
-        note = f"Queued {counted_runs(queued)}."
-    note += f" Cancelled {counted_runs(cancelled)}." if cancelled else ""
+    note = _note_on(check, queued)
+    if cancelled:
+        note += f" Cancelled {counted_runs(cancelled)}."
     return Result(note, queued, ignored=bool(check.skipped) and not cancelled)
 
 
-def _check_for(pull: PullRequest, base: str, skipped: str) -> Check:
-    project = pull.project
-    columns = {"base": commit_of(project, base), "skipped": skipped}
-    head = commit_of(project, pull.head_sha)
-    return pull.checks.update_or_create(head=head, defaults=columns)[0]
+def _is_newly_wanted(before: PullRequest, now: PullRequest) -> bool:
+    return (now.labelled and not before.labelled) or (before.is_draft and not now.is_draft)
 
 
-def _reason_to_skip(pull: PullRequest, ancestry: _Ancestry, measure: bool) -> str:
-    options = pull.project.options
-    if not checks.required_scenarios(pull.project):
-        return 'no scenario has "pull_request" in its "on"'
-    if not measure:
-        return "nobody asked for it"
-    if pull.labelled:
-        return ""
-    if options.pull_requests == "requested":
-        return f'it lacks the label "{options.pull_request_label}"'
-    return "" if ancestry.touches_watched_paths else "it changes no watched path"
+def _supersede(pull: PullRequest, diff: _Diff | None) -> list[Run]:
+    """Cancel the runs of its earlier heads. A merge group's end has news of its own."""
+    pull.refusal = ""
+    pull.save(update_fields=["refusal"])
+    groups = pull.checks.exclude(merge_group_ref="")
+    outdated = checks.unfinished_runs(pull).exclude(commit__in=groups.values("head"))
+    if diff:
+        outdated = outdated.exclude(commit=diff.head, base=diff.merge_base)
+    return checks.cancel(outdated, f"superseded by {pull.head_sha[:7]}")
+
+
+def _note_on(check: Check, queued: list[Run]) -> str:
+    if check.skipped:
+        return f"Not measured: {check.skipped}."
+    if check.needs_approval:
+        return "It is from a fork, and waits for approval."
+    return f"Queued {counted_runs(queued)}."

@@ -4,12 +4,12 @@ from contextlib import suppress
 
 from django.utils.crypto import salted_hmac
 
-from dashboard.github.check_status import Standing, headline_of, standings_of
+from dashboard.github.check_status import ScenarioStatus, headline_of, statuses_of
 from dashboard.github.checks import name_of
 from dashboard.github.client import NotFound, github
 from dashboard.github.markdown import check_text, comment_text, link_of
 from dashboard.models import Check, Outbox, Project, PullRequest
-from dashboard.outbox.retries import Unavailable
+from dashboard.outbox.retries import Undeliverable
 
 MAX_DESCRIPTION_LENGTH = 140
 MAX_TITLE_LENGTH = 250
@@ -18,7 +18,7 @@ MAX_TITLE_LENGTH = 250
 def send_check(message: Outbox) -> None:
     check = Check.objects.get(pk=message.payload["check"])
     send = _send_check_run if github().is_app else _send_status
-    send(check, standings_of(check))
+    send(check, statuses_of(check))
 
 
 def send_comment(message: Outbox) -> None:
@@ -48,27 +48,27 @@ def send_reaction(message: Outbox) -> None:
         github().call("POST", _repository(message.project), path, body)
 
 
-def _send_status(check: Check, standings: list[Standing]) -> None:
+def _send_status(check: Check, statuses: list[ScenarioStatus]) -> None:
     # GitHub refuses characters of four bytes here.
-    description = "".join(each for each in headline_of(standings) if ord(each) <= 0xFFFF)
+    description = "".join(each for each in headline_of(statuses) if ord(each) <= 0xFFFF)
     body = {
         "context": name_of(check.pull.project),
-        "state": standings[0].mark.status_state,
+        "state": statuses[0].mark.status_state,
         "description": _clipped(description, MAX_DESCRIPTION_LENGTH),
-        "target_url": link_of(check, standings),
+        "target_url": link_of(check, statuses),
     }
     github().call("POST", _repository(check.pull.project), f"/statuses/{check.head.sha}", body)
 
 
-def _send_check_run(check: Check, standings: list[Standing]) -> None:
-    repository, state = _repository(check.pull.project), standings[0].mark.check_run_state
+def _send_check_run(check: Check, statuses: list[ScenarioStatus]) -> None:
+    repository, state = _repository(check.pull.project), statuses[0].mark.check_run_state
     is_completed = state not in ("queued", "in_progress")
     body = {
         "name": name_of(check.pull.project),
         **({"status": "completed", "conclusion": state} if is_completed else {"status": state}),
-        "details_url": link_of(check, standings),
+        "details_url": link_of(check, statuses),
         "output": {
-            "title": _clipped(headline_of(standings), MAX_TITLE_LENGTH),
+            "title": _clipped(headline_of(statuses), MAX_TITLE_LENGTH),
             "summary": check_text(check),
         },
     }
@@ -101,7 +101,7 @@ def _comment_with(repository: str, number: int, mark: str) -> int | None:
 
 def _repository(project: Project) -> str:
     if not project.options.github:
-        raise Unavailable(f'the suite of {project.name} no longer has "github".')
+        raise Undeliverable(f'The suite of {project.name} no longer has "github".')
     return project.options.github
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from statistics import median
 from typing import NamedTuple
 
-from perfci.formats.result import Result
+from dashboard.models import ImportedResult
 
 
 class Figure(NamedTuple):
@@ -18,7 +18,7 @@ class Figure(NamedTuple):
         return self.rounds or [self.value]
 
 
-def merged(stored: Mapping[str, Figure], results: Iterable[Result]) -> dict[str, Figure]:
+def merged(stored: Mapping[str, Figure], results: Iterable[ImportedResult]) -> dict[str, Figure]:
     """The figure of each metric that the results hold. A result not seen before is a new round."""
     figures = dict(stored)
     unmatched = defaultdict(Counter[float], {name: Counter(f.values) for name, f in stored.items()})

@@ -18,7 +18,7 @@ def commit_ids(project: Project, results: Sequence[Result]) -> dict[str, int]:
     sources = {result.commit: result.source for result in reversed(results)}
     for unusable in {"", WORKTREE} & sources.keys():
         raise BadInput(
-            f"{sources[unusable]}: which commit did it measure? Give one (--commit REV), "
+            f"{sources[unusable]}: which commit did it measure? Name one with the import, "
             "or add a commit column."
         )
     found = _stored(project, list(sources))

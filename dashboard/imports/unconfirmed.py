@@ -1,15 +1,21 @@
-"""A step in imported history that still stands is one unconfirmed alert."""
+"""Each step or creep in imported history that has not recovered is one unconfirmed alert.
 
-from collections.abc import Sequence
+History is judged outside the project's lock, since a long one takes seconds.
+"""
+
+from collections.abc import Iterable
 from datetime import timedelta
 
 from django.utils import timezone
 
-from dashboard.alerts.scope import Ground
-from dashboard.imports.grounds import ground_of
-from dashboard.imports.steps import Step, worse_steps
-from dashboard.models import Alert, Investigation, Project
+from dashboard.alerts.scope import Scope
+from dashboard.alerts.suspicions import review
+from dashboard.imports.points import Destination
+from dashboard.imports.scopes import scope_of
+from dashboard.imports.worsenings import Worsening, worsenings_of
+from dashboard.models import Alert, Investigation, Outbox, Project, Testbed
 from dashboard.models.fields import as_json
+from perfci.formats.placing import IMPORTED
 from perfci.investigation import Question
 
 # A history that is imported a file at a time must not mail each of its old steps.
@@ -17,26 +23,111 @@ _OLD = timedelta(days=14)
 _QUIET_FOR = timedelta(days=1)
 
 
-def update_alerts(project: Project, grounds: Sequence[Ground]) -> list[Alert]:
-    """Call it holding the project's lock, once change points are stored. Returns the new alerts."""
+class _Judge:
+    """Reviews each destination's history once."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._judged: dict[Destination, tuple[Scope, list[Worsening]]] = {}
+
+    def judge(self, destination: Destination) -> tuple[Scope, list[Worsening]]:
+        if destination not in self._judged:
+            testbed = Testbed.objects.get(name=destination.testbed)
+            scope = scope_of(self._project, destination.scenario, destination.fingerprint, testbed)
+            review(scope, None)
+            # Workers pursue the steps of a restored export of their own series.
+            found = worsenings_of(scope) if destination.fingerprint == IMPORTED else []
+            self._judged[destination] = scope, found
+        return self._judged[destination]
+
+    def evidence_for(self, alert: Alert) -> dict[int, list[Worsening]]:
+        """By the id of each of its investigations, which stand for its scenarios."""
+        return {
+            each.pk: [one for one in self.judge(_destination_of(each))[1] if _is_about(alert, one)]
+            for each in alert.investigations.select_related("testbed")
+        }
+
+
+def review_imported(
+    project: Project, destinations: Iterable[Destination], *, is_correction: bool
+) -> list[Alert]:
+    """Store change points, and open and resolve alerts. Return the new ones.
+
+    After a correction, an alert that history no longer supports is closed.
+    """
+    judge, destinations = _Judge(project), list(destinations)
+    judged = [judge.judge(each) for each in destinations]
+    evidence = {alert: judge.evidence_for(alert) for alert in _alerts_on(project, destinations)}
+    with project.locked():
+        for alert, found in evidence.items():
+            _follow(alert, [one for own in found.values() for one in own], is_correction)
+        return _open_alerts(project, judged)
+
+
+def withdraw_unfounded_alerts(project: Project, destinations: list[Destination]) -> list[int]:
+    """Delete those that history no longer supports in any scenario, and return their ids."""
+    judge, withdrawn = _Judge(project), []
+    for alert in _alerts_on(project, destinations):
+        evidence = judge.evidence_for(alert)
+        with project.locked():
+            unfounded = [pk for pk, found in evidence.items() if not found]
+            project.investigations.filter(pk__in=unfounded).delete()
+            if len(unfounded) == len(evidence):
+                withdrawn.append(alert.pk)
+                Outbox.about_alert(alert.pk).filter(project=project).delete()
+                alert.delete()
+    return withdrawn
+
+
+def _alerts_on(project: Project, destinations: list[Destination]) -> list[Alert]:
+    alerts = project.alerts.filter(kind=Alert.Kind.UNCONFIRMED).select_related("good", "bad")
+    return [
+        alert
+        for alert in alerts.prefetch_related("investigations__testbed").order_by("pk")
+        if any(_destination_of(each) in destinations for each in alert.investigations.all())
+    ]
+
+
+def _destination_of(investigation: Investigation) -> Destination:
+    testbed = investigation.testbed.name
+    return Destination(investigation.scenario, investigation.fingerprint, testbed)
+
+
+def _follow(alert: Alert, evidence: list[Worsening], is_correction: bool) -> None:
+    """It has recovered only once every metric of every scenario that showed it has."""
+    lasting = [each for each in evidence if each.recovered_at is None]
+    if lasting and is_correction:
+        Alert.objects.filter(pk=alert.pk).update(summary=lasting[0].words)
+        if alert.state == Alert.State.RESOLVED:
+            alert.relapse("Imported history was corrected, and shows it still.")
+    elif evidence and not lasting:
+        last = max(evidence, key=lambda each: each.recovered_at or 0)
+        fix = alert.project.commits.get(position=last.recovered_at)
+        alert.resolve(fix, f"In imported history, {last.recovery_words}.")
+    elif not evidence and is_correction:
+        alert.resolve(None, "The imported figures that showed it were replaced.")
+
+
+def _open_alerts(project: Project, judged: list[tuple[Scope, list[Worsening]]]) -> list[Alert]:
     known = list(project.alerts.filter(kind=Alert.Kind.UNCONFIRMED).select_related("good", "bad"))
     told_lately = any(timezone.now() - alert.opened_at < _QUIET_FOR for alert in known)
     opened = []
-    for ground in grounds:
-        own = set(project.alerts.filter(investigations__in=ground.investigations))
-        for step in worse_steps(ground):
-            alert = next((each for each in known if _is_about(each, step, each in own)), None)
-            if step.recovered_at is not None:
-                if alert and alert in own:
-                    _resolve_if_recovered(alert)
-                continue
+    for scope, worsenings in judged:
+        lasting = [each for each in worsenings if each.recovered_at is None]
+        own = (
+            set(project.alerts.filter(investigations__in=scope.investigations))
+            if lasting
+            else set()
+        )
+        for worsening in lasting:
+            alert = next((each for each in known if _is_about(each, worsening, each in own)), None)
             if alert is None:
-                alert = _create(ground, step)
+                alert = _create(scope, worsening)
                 known.append(alert)
                 opened.append(alert)
             if alert not in own:
                 own.add(alert)
-                alert.investigations.add(_investigation(ground, step))
+                alert.investigations.add(_investigation(scope, worsening))
     opened.sort(key=lambda alert: alert.bad.position or 0)
     for alert in opened:
         is_old = timezone.now() - alert.bad.committed_at > _OLD
@@ -47,48 +138,38 @@ def update_alerts(project: Project, grounds: Sequence[Ground]) -> list[Alert]:
     return opened
 
 
-def _is_about(alert: Alert, step: Step, is_of_its_series: bool) -> bool:
-    bad, good = alert.bad.position, alert.good.position if alert.good else None
-    if bad is None or good is None:
+def _is_about(alert: Alert, worsening: Worsening, is_of_its_series: bool = True) -> bool:
+    # History still shows it where it did, whichever commit a person has blamed since.
+    measured = alert.measured_culprit
+    bad = (measured or alert.bad).position
+    if bad is None or alert.good is None:
         return False
+    good = bad - 1 if measured else alert.good.position
     # Scenarios that are measured at different commits give different ranges for one fault.
-    overlaps = good < step.bad and step.good < bad
-    return overlaps or (is_of_its_series and bad in step.near)
+    overlaps = good is not None and good < worsening.bad and worsening.good < bad
+    is_blamed = alert.bad.position == worsening.bad
+    return overlaps or is_blamed or (is_of_its_series and bad in worsening.near)
 
 
-def _create(ground: Ground, step: Step) -> Alert:
-    bad = ground.commit_at(step.bad)
-    return ground.project.alerts.create(
+def _create(scope: Scope, worsening: Worsening) -> Alert:
+    bad = scope.commit_at(worsening.bad)
+    return scope.project.alerts.create(
         kind=Alert.Kind.UNCONFIRMED,
-        good=ground.commit_at(step.good),
+        good=scope.commit_at(worsening.good),
         bad=bad,
-        culprit=bad if step.bad - step.good == 1 else None,
-        summary=step.words,
+        culprit=bad if worsening.bad - worsening.good == 1 else None,
+        summary=worsening.words,
     )
 
 
-def _investigation(ground: Ground, step: Step) -> Investigation:
+def _investigation(scope: Scope, worsening: Worsening) -> Investigation:
     """It ties the alert to its series. With no closing time, it never counts against health."""
-    return ground.project.investigations.create(
-        **ground.columns,
+    return scope.project.investigations.create(
+        **scope.columns,
         kind=Investigation.Kind.REGRESSION,
         state=Investigation.State.UNRESOLVED,
-        good=ground.commit_at(step.good),
-        bad=ground.commit_at(step.bad),
-        question_json=as_json(Question(kind="regression", template=ground.template)),
-        note=f"Imported history shows {step.words}. No worker can rerun it.",
+        good=scope.commit_at(worsening.good),
+        bad=scope.commit_at(worsening.bad),
+        question_json=as_json(Question(kind="regression", template=scope.template)),
+        note=f"Imported history shows {worsening.words}. No worker can rerun it.",
     )
-
-
-def _resolve_if_recovered(alert: Alert) -> None:
-    """Only once every metric of every scenario that showed it has recovered."""
-    if alert.resolved_at:
-        return
-    grounds = [
-        ground_of(alert.project, each.scenario, each.fingerprint, each.testbed)
-        for each in alert.investigations.all()
-    ]
-    steps = [step for ground in grounds for step in worse_steps(ground)]
-    ends = [step.recovered_at for step in steps if _is_about(alert, step, True)]
-    if ends and None not in ends:
-        alert.resolve(grounds[0].commit_at(max(filter(None, ends))), "Imported history recovered.")

@@ -9,6 +9,8 @@ from django.utils import timezone
 from dashboard.models.projects import Commit, Project
 from dashboard.models.runs import Run
 
+PullState = Literal["open", "closed", "merged"]
+
 
 class Delivery(models.Model):
     """An event that a webhook brought or that polling found."""
@@ -89,7 +91,7 @@ class PullRequest(models.Model):
         ]
 
     @property
-    def state(self) -> Literal["open", "closed", "merged"]:
+    def state(self) -> PullState:
         if self.is_open:
             return "open"
         return "merged" if self.merged_sha else "closed"
@@ -115,7 +117,7 @@ class Check(models.Model):
     merge_group_ref = models.TextField(default="")
     # The queue has merged the group, or has dropped it.
     merge_group_ended = models.BooleanField(default=False)
-    # Why it is not measured unless someone asks. Such a commit gets no check on GitHub.
+    # Why it is not measured unless someone asks. Only a merge queue gets a check of such a commit.
     skipped = models.TextField(default="")
     # GitHub logins.
     approved_by = models.CharField(max_length=100, default="")
@@ -127,6 +129,13 @@ class Check(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["pull", "head"], name="one_check_per_head")]
+
+    @classmethod
+    def current(cls, project: Project) -> "models.QuerySet[Check]":
+        """Those that GitHub still shows: of open pull requests' heads, and in the merge queue."""
+        at_head = models.Q(pull__is_open=True, pull__head_sha=models.F("head__sha"))
+        queued = models.Q(merge_group_ended=False) & ~models.Q(merge_group_ref="")
+        return cls.objects.filter(at_head | queued, pull__project=project).order_by("pk")
 
     @property
     def is_trusted(self) -> bool:

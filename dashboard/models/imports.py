@@ -10,7 +10,7 @@ from dashboard.models.projects import Commit, Project
 
 class Import(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="imports")
-    # The names of its first files, and the scenarios that they were stored under.
+    # Where its first results came from, and the scenarios that they were stored under.
     files = models.JSONField(default=list)
     scenarios = models.JSONField(default=list)
     result_count = models.PositiveIntegerField()
@@ -34,3 +34,5 @@ class ImportedResult(models.Model):
     # Both by metric, as in perfci.formats.result.Result.
     metrics = models.JSONField()
     rounds = models.JSONField(default=dict)
+    # A perfci.formats.result.Settings, which keeps later imports of other runs apart from it.
+    settings = models.JSONField(default=dict)

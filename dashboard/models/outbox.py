@@ -1,14 +1,17 @@
 """Messages that must leave, written in the same transaction as what they report."""
 
 from datetime import timedelta
+from typing import Literal
 
 from django.db import models
 from django.utils import timezone
 
 from dashboard.models.projects import Project
 
-# A message that has failed for this long is more than a hiccup.
+# A message that has failed for this long counts as stuck.
 STUCK_AFTER = timedelta(minutes=5)
+
+MessageState = Literal["waiting", "sent", "dropped"]
 
 
 class Outbox(models.Model):
@@ -46,6 +49,26 @@ class Outbox(models.Model):
                 fields=["next_try_at"], condition=models.Q(sent_at=None), name="outbox_unsent"
             )
         ]
+
+    @property
+    def state(self) -> MessageState:
+        if self.sent_at is None:
+            return "waiting"
+        return "dropped" if self.dropped_because else "sent"
+
+    @classmethod
+    def in_state(cls, state: MessageState) -> "models.QuerySet[Outbox]":
+        if state == "waiting":
+            return cls.objects.filter(sent_at=None)
+        left = cls.objects.exclude(sent_at=None)
+        return (
+            left.filter(dropped_because="") if state == "sent" else left.exclude(dropped_because="")
+        )
+
+    @classmethod
+    def about_alert(cls, pk: int) -> "models.QuerySet[Outbox]":
+        """By the topics of dashboard.notify.alerts."""
+        return cls.objects.filter(key__regex=rf"^(alert|assignment|(relapse/)?recovery)/{pk}/")
 
     @classmethod
     def stuck(cls) -> "models.QuerySet[Outbox]":

@@ -1,7 +1,11 @@
 """Watched repositories and their commits."""
 
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from django.conf import settings
-from django.db import models
+from django.db import models, transaction
 from django.utils import timezone
 
 from dashboard.config.github import web_url_of
@@ -38,6 +42,11 @@ class Project(models.Model):
         return self.suite.project
 
     @property
+    def suite_version(self) -> str:
+        """Changes with the suite's text, so that an edit can say which one it began from."""
+        return hashlib.sha256(self.suite_text.encode()).hexdigest()[:16]
+
+    @property
     def mirror(self) -> Mirror:
         return Mirror(self.options.repo)
 
@@ -55,9 +64,24 @@ class Project(models.Model):
     def tip(self) -> "Commit | None":
         return self.commits.filter(position__isnull=False).order_by("-position").first()
 
+    def pause(self) -> None:
+        self.paused_at = self.paused_at or timezone.now()
+        self.save(update_fields=["paused_at"])
+
+    def resume(self) -> None:
+        self.paused_at = None
+        self.save(update_fields=["paused_at"])
+
     def lock(self) -> None:
         """Be the project's only writer until this transaction ends. Take it before other rows."""
         Project.objects.select_for_update(no_key=True).only("pk").get(pk=self.pk)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """A transaction that holds its lock."""
+        with transaction.atomic():
+            self.lock()
+            yield
 
 
 class EarlierSuite(models.Model):

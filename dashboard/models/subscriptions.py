@@ -26,7 +26,10 @@ class Subscription(models.Model):
 
     @classmethod
     def stop(cls, user: User, project: Project) -> None:
+        """It holds where the suite names the address too."""
         cls.objects.filter(user=user, project=project).delete()
+        if user.email:
+            Unsubscribed.add(project, user.email)
 
 
 class Unsubscribed(models.Model):

@@ -1,6 +1,7 @@
 """Send what is due. Each channel is a job of its own, so that one that hangs delays no other."""
 
 import logging
+import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from datetime import timedelta
@@ -13,9 +14,9 @@ from django.utils import timezone
 
 from dashboard.github import reports
 from dashboard.models import Outbox
-from dashboard.notify import alerts, slack
+from dashboard.notify import alerts, passwords, slack
 from dashboard.notify.notices import send_notice
-from dashboard.outbox.retries import next_try_at, reason_for
+from dashboard.outbox.retries import Undeliverable, is_due, next_try_at, reason_for
 from perfci.errors import PerfciError
 from perfci.system.periodic import every
 
@@ -23,12 +24,17 @@ SENDERS: dict[str, Callable[[Outbox], None]] = {
     "alert": alerts.send_alert,
     "recovery": alerts.send_recovery,
     "relapse": alerts.send_relapse,
+    "assignment": alerts.send_assignment,
+    "password-reset": passwords.send_password_reset,
     "notice": send_notice,
     "slack": slack.send,
     "check": reports.send_check,
     "comment": reports.send_comment,
     "reaction": reports.send_reaction,
 }
+
+# A failure that took this long was a timeout, which its project's other messages would repeat.
+SLOW_FAILURE_S = 5
 
 log = logging.getLogger(__name__)
 
@@ -46,15 +52,24 @@ def send_slack() -> None:
 
 
 def send_due(channel: str) -> None:
-    now = timezone.now()
-    due = Outbox.objects.filter(
-        channel=channel, sent_at=None, next_try_at__lte=now, held_until__lte=now
-    )
-    in_turn = due.filter(Q(follows=None) | Q(follows__sent_at__isnull=False))
-    for pk in list(in_turn.order_by("id").values_list("pk", flat=True)):
+    due = Outbox.objects.filter(is_due(), channel=channel, sent_at=None)
+    in_turn = due.filter(_is_free(), Q(follows=None) | Q(follows__sent_at__isnull=False))
+    timed_out: set[int | None] = set()
+    # Those that have failed before go last, so that they delay no news.
+    for pk, project in list(in_turn.order_by("attempts", "id").values_list("pk", "project")):
         # Conditional, so that of two schedulers only one sends it.
-        if _hold(due.filter(pk=pk)) and (message := Outbox.objects.filter(pk=pk).first()):
-            _send(message)
+        if project in timed_out or not _hold(due.filter(_is_free(), pk=pk)):
+            continue
+        message, began_s = Outbox.objects.filter(pk=pk).first(), time.monotonic()
+        if message and not _send(message) and time.monotonic() - began_s > SLOW_FAILURE_S:
+            timed_out.add(project)
+
+
+def _is_free() -> Q:
+    """A hold that ends after two leases was taken before the clock was set back."""
+    now = timezone.now()
+    too_late = now + timedelta(seconds=2 * settings.LEASE_S)
+    return Q(held_until__lte=now) | Q(held_until__gt=too_late)
 
 
 def _hold(row: QuerySet[Outbox]) -> int:
@@ -67,18 +82,26 @@ def _hold_longer(row: QuerySet[Outbox]) -> None:
         _hold(row)
 
 
-def _send(message: Outbox) -> None:
+def _send(message: Outbox) -> bool:
+    """False if it is to be tried again."""
     row = Outbox.objects.filter(pk=message.pk)
+    # A report that changed while it was being sent stays in the outbox.
+    unchanged = row.filter(revision=message.revision)
     try:
         with every(settings.LEASE_S / 3, partial(_hold_longer, row)):
             SENDERS[message.kind](message)
+    except Undeliverable as error:
+        log.warning("%s is not sent: %s", message.key, error)
+        unchanged.update(sent_at=timezone.now(), attempts=0, dropped_because=reason_for(error))
     except Exception as error:
         reason, failures = reason_for(error), message.attempts + 1
         if reason != message.last_error:
             is_bug = not isinstance(error, PerfciError)
             log.warning("%s will be tried again: %s", message.key, reason, exc_info=is_bug)
         row.update(attempts=failures, last_error=reason, next_try_at=next_try_at(failures, error))
+        return False
     else:
-        unchanged = row.filter(revision=message.revision)
-        unchanged.update(sent_at=timezone.now(), attempts=0, last_error="")
-    row.update(held_until=timezone.now())
+        unchanged.update(sent_at=timezone.now(), attempts=0, last_error="", dropped_because="")
+    finally:
+        row.update(held_until=timezone.now())
+    return True

@@ -5,9 +5,10 @@ from django.db import transaction
 from django.utils import timezone
 
 from dashboard.models import Notice, Outbox, Project
+from dashboard.notify.addressing import post_mails, post_replies, readdress
 from dashboard.notify.email import send, subject_line
 from dashboard.notify.problems import Problem, current_problems
-from dashboard.notify.recipients import post_mail, post_replies, recipients_of
+from dashboard.notify.recipients import Audience, audience_of
 from dashboard.notify.slack import post_to_slack
 from dashboard.outbox.retries import storable
 
@@ -23,6 +24,8 @@ def review_health() -> None:
 
 
 def send_notice(message: Outbox) -> None:
+    is_of_the_service = message.payload.get("is_of_the_service")
+    readdress(message, _audience(None if is_of_the_service else message.project))
     send(message, "notice", message.payload)
 
 
@@ -42,10 +45,8 @@ def _note(problem: Problem) -> None:
     notice.save(update_fields=["announced_at"])
     key, subject = f"notice/{notice.pk}", _subject(notice, notice.headline)
     payload = _payload(notice, notice.headline, notice.detail)
-    for project in [notice.project] if notice.project else Project.objects.order_by("pk"):
-        for address in recipients_of(project):
-            post_mail(key, "notice", project, address, subject=subject, payload=payload)
-    post_to_slack(key, notice.project, subject, [notice.detail], payload["url"])
+    post_mails(key, "notice", _audience(notice.project), subject, payload)
+    post_to_slack(key, notice.project, subject, [notice.detail], _url(notice))
 
 
 @transaction.atomic
@@ -54,20 +55,31 @@ def _clear(notice: Notice) -> None:
     row = Notice.objects.filter(pk=notice.pk, cleared_at=None)
     if row.filter(announced_at=None).delete()[0] or not row.update(cleared_at=now):
         return
-    key, first_key, headline = f"cleared/{notice.pk}", f"notice/{notice.pk}", "cleared"
-    detail = (
-        f"It is no longer so that {notice.headline}. "
-        f"It lasted from {notice.seen_at:%Y-%m-%d %H:%M} to {now:%Y-%m-%d %H:%M} UTC."
-    )
-    payload = _payload(notice, headline, detail)
-    post_replies(key, "notice", first_key, payload)
-    subject = _subject(notice, f"{headline}: {notice.headline}")
-    post_to_slack(key, notice.project, subject, [], payload["url"], follows=first_key)
+    key, first_key = f"cleared/{notice.pk}", f"notice/{notice.pk}"
+    headline = f"cleared: {notice.cleared_headline or notice.headline}"
+    detail = f"It lasted from {notice.seen_at:%Y-%m-%d %H:%M} to {now:%Y-%m-%d %H:%M} UTC."
+    subject, payload = _subject(notice, headline), _payload(notice, headline, detail)
+    post_replies(key, "notice", _audience(notice.project), subject, payload, first_key)
+    post_to_slack(key, notice.project, subject, [], _url(notice), follows=first_key)
+
+
+def _audience(project: Project | None) -> Audience:
+    """A problem of the whole service concerns every project's recipients."""
+    return audience_of(project) if project else audience_of(*Project.objects.order_by("pk"))
 
 
 def _subject(notice: Notice, headline: str) -> str:
     return subject_line(f"[{notice.project.name if notice.project else 'perfci'}] {headline}")
 
 
-def _payload(notice: Notice, headline: str, detail: str) -> dict[str, str]:
-    return {"headline": headline, "detail": detail, "url": settings.PUBLIC_URL + notice.path}
+def _url(notice: Notice) -> str:
+    return settings.PUBLIC_URL + notice.path
+
+
+def _payload(notice: Notice, headline: str, detail: str) -> dict[str, object]:
+    return {
+        "headline": headline,
+        "detail": detail,
+        "url": _url(notice),
+        "is_of_the_service": notice.project is None,
+    }

@@ -1,39 +1,81 @@
 """Who gets a project's mail, and the link with which they stop it."""
 
 import re
+from dataclasses import dataclass
 
 from django.conf import settings
 from django.core import signing
 
-from dashboard.models import Commit, Outbox, Project
-from dashboard.outbox.posting import post
+from dashboard.models import Alert, Project
+
+# Each address, with the project whose mail it gets.
+Audience = dict[str, Project]
 
 _PLAIN_ADDRESS = re.compile(r"(?!.*=\?)[\w!#$%&'*+/=?^`{|}~.-]{1,64}@[A-Za-z0-9.-]{1,255}", re.A)
 _SALT = "unsubscribe"
 
 
-def recipients_of(project: Project, author_of: Commit | None = None) -> list[str]:
-    subscribers = project.subscriptions.filter(user__is_active=True).exclude(user__email="")
-    addresses = [*project.options.notify, *subscribers.values_list("user__email", flat=True)]
-    if author_of and project.options.notify_author and _is_a_mailbox(author_of.author_email):
-        addresses.append(author_of.author_email)
-    gone = set(project.unsubscribed.values_list("address", flat=True))
-    return list({each.lower(): each for each in addresses if each.lower() not in gone}.values())
+@dataclass
+class Recipient:
+    address: str
+    # The suite's `notify` names it.
+    in_suite: bool = False
+    # The names of the accounts that subscribed with it.
+    subscribers: tuple[str, ...] = ()
+    # It gets nothing, whoever names it.
+    unsubscribed: bool = False
 
 
-def post_mail(key: str, kind: str, project: Project, address: str, **columns: object) -> None:
-    """One mail for each recipient, who has a link of their own and sees no other address."""
-    each_key = f"{key}/mail/{address.lower()}"
-    post(each_key, Outbox.Channel.MAIL, kind, project=project, recipient=address, **columns)
+def recipients_of(project: Project) -> list[Recipient]:
+    """With those who unsubscribed, so that a page can say why they get nothing."""
+    found: dict[str, Recipient] = {}
+
+    def entry(address: str) -> Recipient:
+        return found.setdefault(address.lower(), Recipient(address))
+
+    for address in project.options.notify:
+        entry(address).in_suite = True
+    subscriptions = project.subscriptions.filter(user__is_active=True).exclude(user__email="")
+    for address, name in subscriptions.order_by("pk").values_list("user__email", "user__username"):
+        entry(address).subscribers += (name,)
+    for address in project.unsubscribed.values_list("address", flat=True):
+        entry(address).unsubscribed = True
+    return list(found.values())
 
 
-def post_replies(key: str, kind: str, to_key: str, payload: object) -> None:
-    """To everyone who got `to_key`. Some mail programs thread only what keeps its subject."""
-    for first in Outbox.objects.filter(key__startswith=f"{to_key}/mail/"):
-        assert first.project
-        subject = f"Re: {first.subject.removeprefix('Re: ')}"
-        reply = {"subject": subject, "payload": payload, "follows": first}
-        post_mail(key, kind, first.project, first.recipient, **reply)
+def audience_of(*projects: Project) -> Audience:
+    """An address is in it once, whatever its letter case."""
+    found: dict[str, tuple[str, Project]] = {}
+    for project in projects:
+        for each in recipients_of(project):
+            if not each.unsubscribed:
+                found.setdefault(each.address.lower(), (each.address, project))
+    return dict(found.values())
+
+
+def audience_of_alert(alert: Alert) -> Audience:
+    """The project's own, the alert's assignee, and its culprit's author where the suite says so."""
+    project = alert.project
+    audience = audience_of(project)
+    addresses = [*assignee_of(alert)]
+    is_blamed = alert.kind == Alert.Kind.REGRESSION and project.options.notify_author
+    if is_blamed and alert.culprit and _is_a_mailbox(alert.culprit.author_email):
+        addresses.append(alert.culprit.author_email)
+    for address in addresses:
+        if not includes(audience, address) and not has_unsubscribed(project, address):
+            audience[address] = project
+    return audience
+
+
+def assignee_of(alert: Alert) -> Audience:
+    user = alert.assignee
+    if user and user.is_active and user.email and not has_unsubscribed(alert.project, user.email):
+        return {user.email: alert.project}
+    return {}
+
+
+def includes(audience: Audience, address: str) -> bool:
+    return address.lower() in map(str.lower, audience)
 
 
 def has_unsubscribed(project: Project, address: str) -> bool:

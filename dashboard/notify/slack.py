@@ -8,10 +8,12 @@ from django.conf import settings
 
 from dashboard.models import Outbox, Project
 from dashboard.outbox.posting import post
-from dashboard.outbox.retries import Unavailable
+from dashboard.outbox.retries import Unavailable, Undeliverable
 
 TIMEOUT_S = 15
 MAX_LINE_LENGTH = 1000
+# The message is malformed, or the channel is archived.
+_REFUSED_FOR_GOOD = (400, 410)
 
 
 def post_to_slack(
@@ -28,7 +30,9 @@ def post_to_slack(
     if follows and not first:
         # Nobody there heard of what has now ended.
         return
-    text = "\n".join([f"*{_escaped(subject)}*", *map(_escaped, lines), f"<{url}|Open in perfci>"])
+    text = "\n".join(
+        [f"*{_escaped(subject)}*", *map(_escaped, filter(None, lines)), f"<{url}|Open in perfci>"]
+    )
     post(
         f"{key}/slack",
         Outbox.Channel.SLACK,
@@ -52,12 +56,13 @@ def send_text(text: str) -> None:
         answer = httpx.post(settings.SLACK_URL, json={"text": text}, timeout=TIMEOUT_S)
     except httpx.HTTPError as error:
         raise Unavailable(f"cannot reach PERFCI_SLACK_URL: {type(error).__name__}.") from None
-    if not answer.is_success:
-        asked = answer.headers.get("retry-after", "")
-        raise Unavailable(
-            f"PERFCI_SLACK_URL answered {answer.status_code} {answer.reason_phrase}.",
-            retry_after_s=min(int(asked), 3600) if asked.isdecimal() else 0,
-        )
+    if answer.is_success:
+        return
+    said = f"PERFCI_SLACK_URL answered {answer.status_code} {answer.reason_phrase}."
+    if answer.status_code in _REFUSED_FOR_GOOD:
+        raise Undeliverable(said)
+    asked = answer.headers.get("retry-after", "")
+    raise Unavailable(said, retry_after_s=min(int(asked), 3600) if asked.isdecimal() else 0)
 
 
 def _escaped(text: str) -> str:

@@ -24,5 +24,7 @@ def post_again(key: str, channel: str, kind: str, **columns: Any) -> None:
     message = Outbox.objects.filter(key=key)
     if not message.update(revision=F("revision") + 1):
         post(key, channel, kind, **columns)
-    elif message.exclude(sent_at=None).update(sent_at=None, created_at=now, next_try_at=now):
+        return
+    left = message.exclude(sent_at=None)
+    if left.update(sent_at=None, dropped_because="", created_at=now, next_try_at=now):
         nudge(f"send-{channel}")

@@ -2,6 +2,7 @@
 
 from datetime import datetime, timedelta
 
+from django.db.models import Q
 from django.utils import timezone
 
 from perfci.errors import PerfciError
@@ -15,6 +16,15 @@ class Unavailable(PerfciError):
     def __init__(self, message: str, retry_after_s: float = 0) -> None:
         super().__init__(message)
         self.retry_after_s = retry_after_s
+
+
+class Undeliverable(PerfciError):
+    """Trying again would change nothing. The message says why, and holds no secret."""
+
+
+def is_due() -> Q:
+    """For rows with `attempts` and `next_try_at`. A first try never waits, whatever the clock."""
+    return Q(attempts=0) | Q(next_try_at__lte=timezone.now())
 
 
 def next_try_at(failures: int, error: Exception) -> datetime:

@@ -1,4 +1,4 @@
-"""Signing in, and one's own password, subscriptions and tokens."""
+"""Signing in, and one's own subscriptions and tokens."""
 
 import sys
 from pathlib import Path
@@ -8,15 +8,17 @@ from typing import Any
 from django.contrib import messages
 from django.contrib.auth import views as auth
 from django.contrib.auth.decorators import login_required
-from django.contrib.messages.views import SuccessMessageMixin
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
-from django.views.decorators.http import require_POST, require_safe
+from django.views.decorators.http import require_http_methods, require_POST, require_safe
 from ninja import Schema
 
+from dashboard.actions.people import issue_named_token
 from dashboard.models import Project, Subscription, Token, User
+from dashboard.notify.recipients import Recipient, recipients_of
 from dashboard.views.access import readable_without_signing_in
+from dashboard.views.forms import confirmation
 from dashboard.views.guards import UserRequest, for_maintainers, visible_project
 from dashboard.views.refusals import asked, reported
 from perfci.errors import BadInput
@@ -39,12 +41,6 @@ class SignIn(auth.LoginView):
             command = f"PERFCI_HOME={quote(str(home_dir()))} {quote(str(program))} user add NAME"
         first_account = "" if User.objects.exists() else command
         return super().get_context_data(**given, first_account=first_account)
-
-
-class ChangePassword(SuccessMessageMixin, auth.PasswordChangeView):  # type: ignore[type-arg]
-    template_name = "accounts/password.html"
-    success_url = "/account/"
-    success_message = "Your password is changed."
 
 
 @require_safe
@@ -74,24 +70,37 @@ def create_token(request: UserRequest) -> HttpResponse:
     with reported(request):
         given = asked(NewToken, request.POST)
         # Not through a redirect, which would put the secret in a cookie or the database.
-        return _account(request, Token.issue(given.name, given.scope, request.user))
+        return _account(request, issue_named_token(request.user, given.name, given.scope))
     return redirect("/account/")
 
 
-@require_POST
+@require_http_methods(["GET", "HEAD", "POST"])
 @for_maintainers
 def revoke_token(request: UserRequest, pk: int) -> HttpResponse:
     token = get_object_or_404(Token, pk=pk)
+    if request.method != "POST":
+        workers = ", ".join(token.workers.order_by("name").values_list("name", flat=True))
+        consequences = ["Every script or worker that uses it is refused from now on."]
+        if workers:
+            consequences.append(f"These workers use it, and will stop: {workers}.")
+        question = f'Revoke the token "{token.name}"?'
+        return confirmation(request, question, consequences, "Revoke the token", "/account/")
     token.revoke()
     messages.success(request, f'The token "{token.name}" is revoked.')
     return redirect("/account/")
 
 
 def _account(request: UserRequest, secret: str = "") -> HttpResponse:
+    projects = Project.objects.order_by("name")
     context = {
-        "projects": Project.objects.order_by("name").only("name"),
-        "subscribed": set(request.user.subscriptions.values_list("project", flat=True)),
+        "projects": [(each, _as_recipient(request.user, each)) for each in projects],
         "tokens": Token.objects.filter(revoked_at=None).select_related("user").order_by("-id"),
         "secret": secret,
     }
     return render(request, "accounts/account.html", context)
+
+
+def _as_recipient(user: User, project: Project) -> Recipient | None:
+    """None unless the project's mail reaches them, whoever asked for that."""
+    reached = (each for each in recipients_of(project) if not each.unsubscribed)
+    return next((each for each in reached if each.address.lower() == user.email.lower()), None)

@@ -7,6 +7,7 @@ from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from dashboard.models import Delivery, GitHubPoll, Run
+from dashboard.summaries.connections import webhook_url
 from dashboard.views.outbox import for_operators
 from dashboard.views.paging import Paged
 from dashboard.views.refusals import asked
@@ -26,7 +27,7 @@ def deliveries(request: HttpRequest) -> HttpResponse:
         "page": query.page_of(rows.filter(state=query.state) if query.state else rows),
         "query": query,
         "states": Delivery.State.choices,
-        "webhook_url": f"{settings.PUBLIC_URL}/webhooks/github",
+        "webhook_url": webhook_url(),
         "has_secret": bool(settings.GITHUB_WEBHOOK_SECRET),
         "has_account": settings.GITHUB is not None,
         "failing_polls": GitHubPoll.failing(),

@@ -1,21 +1,22 @@
-"""/outbox/: what waits, why, and what was sent."""
+"""/outbox/: what waits and why, what was sent, and what never will be."""
 
 from collections.abc import Callable
 from functools import wraps
 
+from django.conf import settings
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import redirect, render
-from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
-from dashboard.celery import nudge
+from dashboard.actions import outbox as actions
 from dashboard.models import Notice, Outbox, Token
 from dashboard.views.access import readable_without_signing_in, token_of
-from dashboard.views.guards import View, for_maintainers
+from dashboard.views.guards import UserRequest, View, for_maintainers
 from dashboard.views.paging import PAGE_SIZE, Paged
 from dashboard.views.refusals import asked
+from perfci.system.home import home_dir
 
 
 def for_operators(view: Callable[[HttpRequest], HttpResponse]) -> View:
@@ -34,13 +35,14 @@ def for_operators(view: Callable[[HttpRequest], HttpResponse]) -> View:
 @require_safe
 @for_operators
 def outbox(request: HttpRequest) -> HttpResponse:
-    rows = Outbox.objects.select_related("project").defer("payload")
     query = asked(Paged, request.GET)
     context = {
-        "page": query.page_of(rows.filter(sent_at=None)),
+        "page": query.page_of(Outbox.in_state("waiting").defer("payload")),
         "query": query,
         "stuck": set(Outbox.stuck().values_list("pk", flat=True)),
-        "sent": rows.exclude(sent_at=None).order_by("-sent_at")[:PAGE_SIZE],
+        "dropped": Outbox.in_state("dropped").defer("payload").order_by("-sent_at")[:PAGE_SIZE],
+        "sent": Outbox.in_state("sent").defer("payload").order_by("-sent_at")[:PAGE_SIZE],
+        "mail_folder": None if settings.MAIL_SERVER else home_dir("mail"),
         "notices": Notice.standing().select_related("project").order_by("id"),
     }
     return render(request, "mail/outbox_page.html", context)
@@ -49,16 +51,22 @@ def outbox(request: HttpRequest) -> HttpResponse:
 @require_POST
 @for_maintainers
 def retry(request: HttpRequest) -> HttpResponse:
-    Outbox.objects.filter(sent_at=None).update(next_try_at=timezone.now())
-    for channel in Outbox.Channel:
-        nudge(f"send-{channel}")
+    actions.retry_all()
     messages.info(request, "Trying everything again.")
     return redirect("/outbox/")
 
 
 @require_POST
 @for_maintainers
-def discard(request: HttpRequest, pk: int) -> HttpResponse:
-    if Outbox.objects.filter(pk=pk, sent_at=None).delete()[0]:
-        messages.info(request, "Discarded.")
+def discard(request: UserRequest, pk: int) -> HttpResponse:
+    was_waiting = actions.discard(pk, request.user.username)
+    messages.info(request, "Discarded." if was_waiting else "It had left the outbox already.")
+    return redirect("/outbox/")
+
+
+@require_POST
+@for_maintainers
+def resend(request: HttpRequest, pk: int) -> HttpResponse:
+    if actions.send_again(pk):
+        messages.info(request, "Trying it again.")
     return redirect("/outbox/")

@@ -3,12 +3,14 @@
 from typing import get_args
 
 from django.contrib import messages
+from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_POST
 
 from dashboard.actions.people import NewUser, Role, UserChange, add_user, change_user, role_of
 from dashboard.models import User
+from dashboard.views.forms import edited, validated
 from dashboard.views.guards import for_maintainers
 from dashboard.views.refusals import asked, reported
 from perfci.errors import BadInput
@@ -37,9 +39,14 @@ def people(request: HttpRequest) -> HttpResponse:
 @require_POST
 @for_maintainers
 def change_person(request: HttpRequest, pk: int) -> HttpResponse:
-    user = get_object_or_404(User, pk=pk)
-    with reported(request):
-        given = asked(UserChange, request.POST)
-        change_user(user, given.role, given.email or "")
+    with reported(request), transaction.atomic():
+        user = get_object_or_404(User.objects.select_for_update(), pk=pk)
+        fields = {
+            "role": edited(request.POST, "role", role_of(user), f"the role of {user.username}"),
+            "email": edited(request.POST, "email", user.email, f"the address of {user.username}"),
+        }
+        given = validated(UserChange, fields)
+        change_user(user, given.role, given.email)
         messages.success(request, f"Saved {user.username}.")
-    return redirect("/" if user == request.user and not user.is_maintainer else "/people/")
+    has_stepped_down = not User.objects.filter(pk=request.user.pk, is_maintainer=True).exists()
+    return redirect("/" if has_stepped_down else "/people/")

@@ -1,16 +1,22 @@
-"""Add a project, or change its suite and who may read it."""
+"""Add a project, edit its suite, and see or restore the suite's earlier versions."""
+
+from difflib import unified_diff
+from itertools import islice
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
-from django.views.decorators.http import require_http_methods, require_POST
+from django.views.decorators.http import require_http_methods
 
-from dashboard.actions.projects import save_project
+from dashboard.actions.projects import SuiteChanged, name_in, restore_suite, save_project
 from dashboard.models import Project
-from dashboard.views.guards import for_maintainers, visible_project
+from dashboard.notify.recipients import recipients_of
+from dashboard.summaries.connections import connections_of
+from dashboard.views.guards import UserRequest, for_maintainers, visible_project
+from dashboard.views.paging import PAGE_SIZE
 from perfci.errors import BadInput, PerfciError
-from perfci.suite.reader import MAX_SUITE_BYTES, parse_suite
+from perfci.suite.reader import MAX_SUITE_BYTES
 from perfci.system.text_files import decode_text
 
 
@@ -18,31 +24,72 @@ from perfci.system.text_files import decode_text
 # It shows the suite as written, secrets and all.
 @never_cache
 @for_maintainers
-def suite_page(request: HttpRequest, name: str | None = None) -> HttpResponse:
-    """With no name, it adds a project."""
+def suite_page(request: UserRequest, name: str | None = None) -> HttpResponse:
+    """A project's settings. With no name, it adds a project."""
     project = visible_project(request, name) if name else None
     text, error = project.suite_text if project else "", None
+    based_on = request.POST.get("based_on", project.suite_version if project else "")
     if request.method == "POST":
         try:
             text, source = _sent(request)
-            _check_name(text, source, project)
-            saved, is_new = save_project(text, source, None)
+            _check_name(name_in(text, source), source, project)
+            saved, is_new = save_project(text, source, None, user=request.user, based_on=based_on)
         except PerfciError as refused:
             error = refused
         else:
             messages.success(request, f"{'Added' if is_new else 'Updated'} {saved.name}.")
             return redirect(saved)
-    context = {"project": project, "text": text, "error": error, "most_bytes": MAX_SUITE_BYTES}
-    return render(request, "project/suite.html", context, status=400 if error else 200)
+    context = {"text": text, "error": error, "based_on": based_on, "most_bytes": MAX_SUITE_BYTES}
+    if project is None:
+        return render(request, "project/add.html", context, status=_status_of(error))
+    if isinstance(error, SuiteChanged):
+        # They have now seen the other edit, so a second save stands.
+        project.refresh_from_db()
+        context |= {"based_on": project.suite_version, "conflict": _diff(project.suite_text, text)}
+    earlier = project.earlier_suites.select_related("replaced_by").defer("text").order_by("-pk")
+    context |= {
+        "project": project,
+        "earlier_suites": earlier[:PAGE_SIZE],
+        "recipients": recipients_of(project),
+        "connections": connections_of(project),
+    }
+    return render(request, "project/settings.html", context, status=_status_of(error))
 
 
-@require_POST
+@require_http_methods(["GET", "HEAD", "POST"])
+@never_cache
 @for_maintainers
-def set_visibility(request: HttpRequest, name: str) -> HttpResponse:
-    project, public = visible_project(request, name), request.POST.get("public") == "yes"
-    Project.objects.filter(pk=project.pk).update(public=public)
-    messages.success(request, f"{name} is now {'public' if public else 'private'}.")
-    return redirect(f"{project.get_absolute_url()}settings/")
+def earlier_suite_page(request: UserRequest, name: str, pk: int) -> HttpResponse:
+    project, error = visible_project(request, name), None
+    earlier = get_object_or_404(project.earlier_suites, pk=pk)
+    if request.method == "POST":
+        try:
+            restore_suite(earlier, request.user, request.POST.get("based_on"))
+        except PerfciError as refused:
+            error = refused
+        else:
+            messages.success(request, "Restored. The suite that it replaced is kept too.")
+            return redirect(f"{project.get_absolute_url()}settings/")
+    context = {
+        "project": project,
+        "earlier": earlier,
+        "diff": _diff(project.suite_text, earlier.text),
+        "error": error,
+    }
+    return render(request, "project/earlier_suite.html", context, status=_status_of(error))
+
+
+def _status_of(error: PerfciError | None) -> int:
+    if error is None:
+        return 200
+    return 409 if isinstance(error, SuiteChanged) else 400
+
+
+def _diff(before: str, after: str) -> list[tuple[str, str]]:
+    """Each line with its sign: "+", "-", " ", or "@" where lines are left out."""
+    lines = unified_diff(before.splitlines(), after.splitlines(), n=2)
+    # The first three name the files and the first hunk.
+    return [(line[0], "…" if line[0] == "@" else line) for line in islice(lines, 3, None)]
 
 
 def _sent(request: HttpRequest) -> tuple[str, str]:
@@ -55,10 +102,9 @@ def _sent(request: HttpRequest) -> tuple[str, str]:
     return decode_text(data, source), source
 
 
-def _check_name(text: str, source: str, project: Project | None) -> None:
+def _check_name(name: str, source: str, project: Project | None) -> None:
     """The wrong file must not quietly replace another project's suite."""
-    named = parse_suite(text, source, None).project
-    if named and project and named.name != project.name:
-        raise BadInput(f'{source}: project.name is "{named.name}", but this is "{project.name}".')
-    if named and not project and Project.objects.filter(name=named.name).exists():
-        raise BadInput(f'{source}: "{named.name}" exists. Update it in its settings, or rename it.')
+    if project and name != project.name:
+        raise BadInput(f'{source}: its project is named "{name}", but this is "{project.name}".')
+    if not project and Project.objects.filter(name=name).exists():
+        raise BadInput(f'{source}: "{name}" exists. Update it in its settings, or rename it.')

@@ -6,14 +6,15 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods
 
 from dashboard.models import Unsubscribed
-from dashboard.notify.recipients import has_unsubscribed, named_by
+from dashboard.notify.recipients import audience_of, has_unsubscribed, includes, named_by
 
 
 # The signed token is the proof, and a mail program's one click (RFC 8058) carries no other.
 @csrf_exempt
 @require_http_methods(["GET", "HEAD", "POST"])
 def unsubscribe(request: HttpRequest, token: str) -> HttpResponse:
-    if not (named := named_by(token)):
+    named = named_by(token)
+    if named is None:
         raise Http404
     project, address = named
     if request.method == "POST" and "undo" in request.POST:
@@ -24,5 +25,7 @@ def unsubscribe(request: HttpRequest, token: str) -> HttpResponse:
         "name": project.name,
         "address": address,
         "is_unsubscribed": has_unsubscribed(project, address),
+        "is_recipient": includes(audience_of(project), address),
+        "notifies_authors": project.options.notify_author,
     }
     return render(request, "mail/unsubscribe_page.html", context)

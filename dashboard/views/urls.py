@@ -8,7 +8,10 @@ from dashboard.views import (
     diagnosis,
     imports,
     outbox,
+    passwords,
     people,
+    projects,
+    pulls,
     runs,
     suites,
     trends,
@@ -16,7 +19,7 @@ from dashboard.views import (
 )
 from dashboard.views.badge import badge
 from dashboard.views.deliveries import deliveries
-from dashboard.views.fleet import drain, fleet, resume
+from dashboard.views.fleet import drain, fleet, forget, resume
 from dashboard.views.overview import overview
 from dashboard.views.unsubscribe import unsubscribe
 from dashboard.views.webhook import receive
@@ -27,10 +30,19 @@ _project = [
     path("runs/", runs.run_list),
     path("alerts/", alerts.alert_list),
     path("commits/<str:sha>/", commits.commit),
+    path("commits/<str:sha>/diff", commits.diff),
+    path("pulls/", pulls.pull_list),
+    path("pulls/<int:number>/", pulls.pull_page),
     path("compare/", commits.compare),
     path("track/", commits.track_commits),
     path("settings/", suites.suite_page),
-    path("visibility/", suites.set_visibility),
+    path("suites/<int:pk>/", suites.earlier_suite_page),
+    path("visibility/", projects.set_visibility),
+    path("pause/", projects.pause),
+    path("resume/", projects.resume),
+    path("remove/", projects.remove),
+    path("imports/<int:pk>/replace/", imports.replace),
+    path("imports/<int:pk>/withdraw/", imports.withdraw),
     path("subscription/", accounts.subscribe),
 ]
 
@@ -40,6 +52,8 @@ _run = [
     path("report.md", runs.run_report),
     path("cancel/", runs.cancel),
     path("retry/", runs.retry),
+    path("diagnose/", runs.diagnose),
+    path("failure.log", runs.failure_log),
 ]
 
 urlpatterns = [
@@ -54,6 +68,7 @@ urlpatterns = [
     path("outbox/", outbox.outbox),
     path("outbox/retry/", outbox.retry),
     path("outbox/<int:pk>/discard/", outbox.discard),
+    path("outbox/<int:pk>/resend/", outbox.resend),
     path("unsubscribe/<str:token>/", unsubscribe),
     re_path(r"^projects/(?P<name>[\w.-]+)/", include(_project)),
     path("add-project/", suites.suite_page),
@@ -68,10 +83,14 @@ urlpatterns = [
     path("fleet/", fleet),
     path("workers/<int:pk>/drain/", drain),
     path("workers/<int:pk>/resume/", resume),
+    path("workers/<int:pk>/forget/", forget),
     path("sign-in/", accounts.SignIn.as_view()),
     path("sign-out/", LogoutView.as_view()),
     path("account/", accounts.account),
-    path("account/password/", accounts.ChangePassword.as_view()),
+    path("account/password/", passwords.ChangePassword.as_view()),
+    path("password-reset/", passwords.RequestReset.as_view()),
+    path("password-reset/sent/", passwords.ResetSent.as_view()),
+    path("password-reset/<str:uidb64>/<str:token>/", passwords.ConfirmReset.as_view()),
     path("tokens/", accounts.create_token),
     path("tokens/<int:pk>/revoke/", accounts.revoke_token),
     path("people/", people.people),

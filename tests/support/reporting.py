@@ -11,13 +11,14 @@ from dashboard.github.client import client_for
 from dashboard.github.handling import handle_deliveries
 from dashboard.models import Alert, Delivery, Outbox, Run, Token
 from dashboard.notify.delivery import send_due
-from dashboard.pipeline.uploads import store_result
-from dashboard.scheduling.claims import claim_run
+from dashboard.pipeline.attempts import end_attempt, start_attempt
+from dashboard.pipeline.run_ended import follow_up_leftovers
 from dashboard.scheduling.queue import plan_for, queue_run
 from perfci.analysis.verdicts import verdict_of
 from perfci.wire.claims import Offer
 from perfci.wire.diagnosis import Cause, Diagnosis
 from perfci.wire.results import Failure, RunResult, Testbed
+from perfci.wire.revisions import PLAN_REVISION
 from perfci.wording import verdict_summary
 from tests.support import webhooks
 from tests.support.github import APP_ID, REPOSITORY, TOKEN, GitHub
@@ -78,6 +79,7 @@ class Site:
         """One turn of the scheduler, as if every pause before a retry had passed."""
         Delivery.objects.update(next_try_at=timezone.now())
         handle_deliveries()
+        follow_up_leftovers()
         Outbox.objects.update(next_try_at=timezone.now())
         for channel in Outbox.Channel:
             send_due(channel)
@@ -91,13 +93,15 @@ class Site:
 
     def claim(self, sandbox=True):
         testbed = Testbed(cpu="simulated", cpu_count=1)
-        offer = Offer(identity="01", name="box", testbed=testbed, sandbox=sandbox)
-        return claim_run(self.token, offer)
+        offer = Offer(
+            identity="01", name="box", testbed=testbed, sandbox=sandbox, plan_revision=PLAN_REVISION
+        )
+        return start_attempt(self.token, offer)
 
     def work(self, result=None, **how):
         """Claim the next run and end it."""
         run = self.claim()
-        store_result(run, run.attempt, result or measured(run.plan, **how))
+        end_attempt(run, run.attempt, result or measured(run.plan, **how))
         self.settle()
         return run
 

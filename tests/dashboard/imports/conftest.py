@@ -21,7 +21,8 @@ def project(db, repository, shas):
 
 @pytest.fixture
 def take(project):
-    def take(text, into=project, replace=False, **place):
-        return store(into, placed(read_results(text, "given.csv"), Place(**place)), replace=replace)
+    def take(text, into=project, replace=False, dry_run=False, **place):
+        results = placed(read_results(text, "given.csv"), Place(**place))
+        return store(into, results, replace=replace, dry_run=dry_run).summary
 
     return take

@@ -51,7 +51,7 @@ def test_one_bad_row_imports_nothing(take, shas, commit, message):
 
 
 def test_a_fault_while_storing_leaves_nothing(take, shas, monkeypatch):
-    monkeypatch.setattr("dashboard.imports.storing.update_alerts", lambda *_: 1 / 0)
+    monkeypatch.setattr("dashboard.imports.points._point", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         take(table((shas[0], 10)))
     assert everything() == ([], [])

@@ -1,6 +1,6 @@
 """How an imported scenario is judged."""
 
-from dashboard.alerts.scope import Ground
+from dashboard.alerts.scope import Scope
 from dashboard.models import Project, Series, Testbed
 from perfci.formats.placing import IMPORTED
 from perfci.metrics import METRICS
@@ -12,14 +12,15 @@ _STEADY = {*DEFAULT_WATCH, *(name for name in METRICS if name.endswith(("_mean_m
 _STEADY |= {"requests_per_s"}
 
 
-def ground_of(project: Project, name: str, fingerprint: str, testbed: Testbed) -> Ground:
+def scope_of(project: Project, name: str, fingerprint: str, testbed: Testbed) -> Scope:
     """By the suite's scenario of that name, if it has one. No worker is ever given its plan."""
     own = project.series.filter(scenario=name, fingerprint=fingerprint, testbed=testbed)
     present = set(own.filter(role=Series.Role.SUBJECT).values_list("metric", flat=True))
     known = project.suite.scenarios.get(name)
-    watch = present & set(known.watch if known else ()) or present & _STEADY or present
+    watched = set(known.watch) if known else set()
+    watch = (present & watched) or (present & _STEADY) or present
     scenario = (known or Scenario(name=name, subject=IMPORTED)).model_copy(
         update={"watch": tuple(metric for metric in METRICS if metric in watch) or DEFAULT_WATCH}
     )
     template = Plan(kind="compare", repo=None, scenario=scenario, targets={}, head="")
-    return Ground(project, fingerprint, testbed, template, is_current=False)
+    return Scope(project, fingerprint, testbed, template, is_current=False)

@@ -1,11 +1,10 @@
-"""How projects stand. These share their paths with dashboard.api.projects, and so its router."""
-
-from typing import cast
+"""Each project's status. These share their paths with dashboard.api.projects, and so its router."""
 
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from ninja import Field, Query, Schema
 
+from dashboard.actions.removal import remove_project
 from dashboard.api.auth import may_write
 from dashboard.api.paging import Paging
 from dashboard.api.projects import project_or_404, router
@@ -20,6 +19,7 @@ __all__ = ["router"]
 class ProjectOut(Schema):
     name: str
     public: bool
+    paused: bool
     health: Health
     active_alerts: int
     running: int
@@ -44,13 +44,13 @@ class ProjectChange(Schema):
 @router.get("/projects", response=ProjectPage)
 def list_projects(request: HttpRequest, paging: Query[Paging]) -> dict[str, object]:
     page = paging.page_of(Project.objects.order_by("name"))
-    return page | {"items": _described(cast(list[Project], page["items"]))}
+    return page | {"items": describe_projects(page["items"])}
 
 
 @router.get("/projects/{name}")
 def get_project(request: HttpRequest, name: str) -> ProjectInFull:
     project = project_or_404(name)
-    return ProjectInFull(**dict(_described([project])[0]), record=record_of(project))
+    return ProjectInFull(**dict(describe_projects([project])[0]), record=record_of(project))
 
 
 @router.patch("/projects/{name}", auth=may_write)
@@ -59,18 +59,27 @@ def change_project(request: HttpRequest, name: str, given: ProjectChange) -> Pro
     return get_project(request, name)
 
 
+@router.delete("/projects/{name}", response={204: None}, auth=may_write)
+def delete_project(request: HttpRequest, name: str) -> None:
+    """With all its history, runs, alerts and files. It cannot be undone."""
+    remove_project(project_or_404(name))
+
+
 @router.get("/projects/{name}/suite", auth=may_write)
 def get_suite(request: HttpRequest, name: str) -> HttpResponse:
     """As its author wrote it. It may hold secrets, so a token that only reads is refused."""
-    return HttpResponse(project_or_404(name).suite_text, "text/plain; charset=utf-8")
+    project = project_or_404(name)
+    headers = {"ETag": f'"{project.suite_version}"'}
+    return HttpResponse(project.suite_text, "text/plain; charset=utf-8", headers=headers)
 
 
-def _described(projects: list[Project]) -> list[ProjectOut]:
+def describe_projects(projects: list[Project]) -> list[ProjectOut]:
     figures = watched_figures(projects)
     return [
         ProjectOut(
             name=each.project.name,
             public=each.project.public,
+            paused=bool(each.project.paused_at),
             health=each.health,
             active_alerts=len(each.alerts),
             running=len(each.running),

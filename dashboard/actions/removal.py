@@ -1,0 +1,72 @@
+"""Remove a project, or forget a worker. Neither can be undone, and both are safe to repeat."""
+
+import shutil
+from functools import partial
+
+from filelock import FileLock
+
+from dashboard.actions.batches import batches_of, delete_in_batches
+from dashboard.imports.revising import forget_unused_testbeds
+from dashboard.models import (
+    Check,
+    Delivery,
+    ImportedResult,
+    Outbox,
+    Point,
+    Project,
+    Run,
+    Trial,
+    Worker,
+)
+from perfci.errors import BadInput
+
+
+def remove_project(project: Project) -> None:
+    """Until the last step it is a paused project, so one that is interrupted starts no work."""
+    project.pause()
+    delete = partial(delete_in_batches, project)
+    # What refers to a row goes before it, so that no deletion cascades far.
+    delete(Outbox.objects.filter(project=project))
+    delete(Check.objects.filter(pull__project=project))
+    delete(project.alerts.all(), 100)
+    delete(Point.objects.filter(series__project=project), 5000)
+    delete(ImportedResult.objects.filter(origin__project=project), 5000)
+    for runs in batches_of(project.runs.all(), 200):
+        # Files first: a row without its files can be found and removed again, but not the reverse.
+        for pk in runs.values_list("pk", flat=True):
+            shutil.rmtree(Trial(run_id=pk).folder.parent, ignore_errors=True)
+        with project.locked():
+            runs.only("pk").delete()
+    for rows in (project.investigations, project.series, project.pull_requests, project.commits):
+        delete(rows.all(), 200)
+    delete(project.locks.all(), 50)
+    others = list(Project.objects.exclude(pk=project.pk))
+    if project.github and all(each.github != project.github for each in others):
+        delete(Delivery.objects.filter(repository=project.github))
+    if all(each.options.repo != project.options.repo for each in others):
+        _remove_mirror(project)
+    with project.locked():
+        project.delete()
+    forget_unused_testbeds()
+
+
+def forget_worker(worker: Worker) -> None:
+    """Its results stay, under their testbed. If it is still running, it will join again."""
+    held = worker.runs.filter(state=Run.State.RUNNING).first()
+    if held and worker.is_present:
+        raise BadInput(
+            f"{worker.name} is working on run {held.pk}. Drain it, and forget it once it is idle."
+        )
+    # One host has a row for each token that it has used.
+    same_host = Worker.objects.filter(identity=worker.identity)
+    for each in same_host:
+        if each == worker or not each.is_present:
+            for runs in batches_of(each.runs.all(), 500):
+                runs.update(worker=None)
+            each.delete()
+
+
+def _remove_mirror(project: Project) -> None:
+    path = project.mirror.path
+    with FileLock(path.with_suffix(".lock")):
+        shutil.rmtree(path, ignore_errors=True)

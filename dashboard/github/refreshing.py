@@ -1,0 +1,49 @@
+"""Bring open pull requests' checks in line with their project, after a suite edit or a pause."""
+
+from collections.abc import Collection
+from contextlib import suppress
+
+from django.db import transaction
+
+from dashboard.github import checks
+from dashboard.github.skipping import changes_watched_paths, reason_to_skip
+from dashboard.models import Check, Project
+from dashboard.scheduling.write_turns import taking_turns
+from perfci.system.git import GitError
+
+
+def refresh_checks(project: Project, newly_required: Collection[str] = ()) -> None:
+    """One short transaction for each check, so call it outside any."""
+    for check in taking_turns(Check.current(project)):
+        # A suite edit may name another repository, which lacks the check's commits.
+        with suppress(GitError):
+            is_watched = changes_watched_paths(check.base, check.head)
+            _refresh(project, check.pk, newly_required, is_watched)
+
+
+@transaction.atomic
+def _refresh(project: Project, pk: int, newly_required: Collection[str], is_watched: bool) -> None:
+    project.lock()
+    check = Check.current(project).filter(pk=pk).first()
+    if check is None:
+        return
+    # Only these, so that what someone cancelled stays cancelled.
+    wanted = newly_required
+    if check.skipped:
+        wanted = checks.required_scenarios(project)
+        check.skipped = reason_to_skip(
+            check.pull, is_watched=is_watched, in_merge_queue=bool(check.merge_group_ref)
+        )
+        check.save(update_fields=["skipped"])
+    if not (check.skipped or check.needs_approval):
+        checks.measure(check, wanted)
+    checks.report(check)
+
+
+def rename_accepted(project: Project, old_name: str, new_name: str) -> None:
+    """Merged pull requests too: their acceptance is read when the alert opens."""
+    for check in Check.objects.filter(pull__project=project).exclude(accepted_by=""):
+        if old_name in check.accepted_scenarios:
+            check.accepted_scenarios.remove(old_name)
+            check.accepted_scenarios.append(new_name)
+            check.save(update_fields=["accepted_scenarios"])
