@@ -2,7 +2,9 @@
 
 import shutil
 from functools import partial
+from pathlib import Path
 
+from django.db import transaction
 from filelock import FileLock
 
 from dashboard.actions.batches import batches_of, delete_in_batches
@@ -15,7 +17,6 @@ from dashboard.models import (
     Point,
     Project,
     Run,
-    Trial,
     Worker,
 )
 from perfci.errors import BadInput
@@ -33,8 +34,7 @@ def remove_project(project: Project) -> None:
     delete(ImportedResult.objects.filter(origin__project=project), 5000)
     for runs in batches_of(project.runs.all(), 200):
         # Files first: a row without its files can be found and removed again, but not the reverse.
-        for pk in runs.values_list("pk", flat=True):
-            shutil.rmtree(Trial(run_id=pk).folder.parent, ignore_errors=True)
+        transaction.on_commit(partial(_remove_files, list(runs.values_list("pk", flat=True))))
         with project.locked():
             runs.only("pk").delete()
     for rows in (project.investigations, project.series, project.pull_requests, project.commits):
@@ -44,7 +44,7 @@ def remove_project(project: Project) -> None:
     if project.github and all(each.github != project.github for each in others):
         delete(Delivery.objects.filter(repository=project.github))
     if all(each.options.repo != project.options.repo for each in others):
-        _remove_mirror(project)
+        transaction.on_commit(partial(_remove_mirror, project.mirror.path))
     with project.locked():
         project.delete()
     forget_unused_testbeds()
@@ -66,7 +66,11 @@ def forget_worker(worker: Worker) -> None:
             each.delete()
 
 
-def _remove_mirror(project: Project) -> None:
-    path = project.mirror.path
+def _remove_files(run_ids: list[int]) -> None:
+    for pk in run_ids:
+        shutil.rmtree(Run(pk=pk).folder, ignore_errors=True)
+
+
+def _remove_mirror(path: Path) -> None:
     with FileLock(path.with_suffix(".lock")):
         shutil.rmtree(path, ignore_errors=True)

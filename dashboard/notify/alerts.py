@@ -9,6 +9,7 @@ from dashboard.notify.evidence import (
     chart_of,
     evidence_of,
     evidence_of_recovery,
+    labelled_causes,
     notes_of,
     pin_of,
     simulated_in,
@@ -30,7 +31,7 @@ def announce_alert(alert: Alert) -> None:
         _commit_line(alert.bad),
         *_figure_lines(evidence_of(alert)),
         pin_of(alert),
-        *(f"Likeliest cause: {each.summary}" for each in alert.causes[:1]),
+        *(f"{label}: {each.summary}" for label, each in labelled_causes(alert)[:1]),
     ]
     post_to_slack(topic, alert.project, subject, lines, alert.url)
 
@@ -71,6 +72,7 @@ def send_alert(message: Outbox) -> None:
     context = {
         **_context_of(alert, _what_and_where(alert)),
         "commit_url": commit_url(alert.bad),
+        "causes": labelled_causes(alert),
         "pin": pin_of(alert),
         "notes": notes_of(alert),
         "evidence": evidence_of(alert),

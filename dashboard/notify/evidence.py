@@ -4,11 +4,13 @@ import logging
 from dataclasses import dataclass
 
 from dashboard.alerts.overheads import tracked_overheads
-from dashboard.models import Alert, Investigation, Run
+from dashboard.models import Alert, Investigation
+from dashboard.summaries.alerts import confirming_runs
 from dashboard.summaries.runs import RunDetails
 from perfci.investigation import Finding
 from perfci.report.reproduce import command_for
 from perfci.report.summary import Summary, summary_of
+from perfci.wire.diagnosis import Cause, Diagnosis
 from perfci.wire.results import RunResult
 from perfci.wording.findings import package_sentence
 
@@ -37,7 +39,7 @@ def evidence_of(alert: Alert) -> list[Evidence]:
             overheads=tuple(tracked_overheads(run)),
             command=command_for(run.plan),
         )
-        for run in _confirming_runs(alert)
+        for run in confirming_runs(alert)
     ]
 
 
@@ -59,13 +61,18 @@ def notes_of(alert: Alert) -> list[str]:
     return [*finding.notes, *(finding.diagnosis.notes if finding.diagnosis else ())]
 
 
+def labelled_causes(alert: Alert) -> list[tuple[str, Cause]]:
+    diagnosis = Diagnosis(causes=tuple(alert.causes))
+    return [(diagnosis.label_of(rank), cause) for rank, cause in enumerate(diagnosis.causes)]
+
+
 def pin_of(alert: Alert) -> str:
     return package_sentence(alert.package, alert.package_before)
 
 
 def simulated_in(alert: Alert) -> str:
     """What was not real, in the scenarios' own words. Empty if all was."""
-    said = [run.plan.scenario.simulated for run in _confirming_runs(alert)]
+    said = [run.plan.scenario.simulated for run in confirming_runs(alert)]
     if alert.kind == Alert.Kind.UNCONFIRMED:
         for scope in alert.investigations.values("scenario", "fingerprint", "testbed"):
             said += alert.project.series.filter(**scope).values_list("simulated", flat=True)
@@ -81,11 +88,6 @@ def chart_of(alert: Alert) -> bytes | None:
     except Exception:
         log.exception("alert %d is mailed without its chart", alert.pk)
         return None
-
-
-def _confirming_runs(alert: Alert) -> list[Run]:
-    more = alert.confirming_runs.order_by("id")
-    return [run for run in dict.fromkeys([alert.run, *more]) if run and run.verdict]
 
 
 def _recovery_in(alert: Alert, recovery: Investigation) -> Evidence:

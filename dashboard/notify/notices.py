@@ -35,6 +35,7 @@ def _note(problem: Problem) -> None:
         "project": problem.project,
         "headline": storable(problem.headline),
         "detail": storable(problem.detail),
+        "cleared_headline": storable(problem.cleared),
         "path": problem.path,
     }
     notice = Notice.objects.update_or_create(key=problem.key, cleared_at=None, defaults=columns)[0]

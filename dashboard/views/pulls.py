@@ -16,6 +16,7 @@ from dashboard.views.guards import visible_project
 from dashboard.views.paging import PAGE_SIZE, Page, Paged
 from dashboard.views.refusals import asked
 from perfci.report.summary import Summary
+from perfci.wire.diagnosis import Cause
 
 # Each takes its trials to describe. Those after them get their headline alone.
 SCENARIOS_IN_FULL = 10
@@ -30,6 +31,13 @@ class _Scenario:
     status: ScenarioStatus
     summary: Summary | None
     profile: Run | None
+
+    @property
+    def causes(self) -> list[tuple[str, Cause]]:
+        diagnosis = self.profile.diagnosis if self.profile else None
+        if diagnosis is None:
+            return []
+        return [(diagnosis.label_of(rank), cause) for rank, cause in enumerate(diagnosis.causes)]
 
 
 @require_safe

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from django.db import transaction
 from django.urls import URLResolver, get_resolver
+from django.utils import timezone
 
 from dashboard.actions.projects import save_project
 from dashboard.models import Outbox, Run, Token, Trial, User, Worker
@@ -63,9 +64,20 @@ class Stocked(Site):
         log.write_text("a line\n")
         self.held = self._claim_a_new_commit()
         Token.issue("spare", "read")
-        User.objects.create_user("spare", password=PASSWORD)
+        User.objects.create_user("spare", "spare@example.org", password=PASSWORD)
         self._message = Outbox.objects.create(
             key="spare", channel="mail", kind="notice", payload={}
+        )
+        self._dropped = Outbox.objects.create(
+            key="dropped", channel="mail", payload={}, sent_at=timezone.now(), dropped_because="550"
+        )
+        self._idle_worker = Worker.objects.earliest("pk")
+        self._idle_worker.pk, self._idle_worker.identity = None, "ff"
+        self._idle_worker.save()
+        self.project.earlier_suites.create(text=f"# Earlier\n{self.suite}")
+        self.project.imports.create(result_count=0)
+        self.project.pull_requests.create(
+            number=7, from_fork=False, is_open=True, labelled=False, updated_at=timezone.now()
         )
 
     def _claim_a_new_commit(self):
@@ -83,20 +95,24 @@ class Stocked(Site):
         ids = {
             "alerts": self.alert.pk,
             "investigations": self.alert.investigations.first().pk,
-            "outbox": self._message.pk,
+            "outbox": (self._dropped if "/resend" in route else self._message).pk,
             "people": User.objects.get(username="spare").pk,
             "runs": run,
             "series": self.project.series.first().pk,
             "tokens": Token.objects.get(name="spare").pk,
             "trials": self.trial.pk,
-            "workers": Worker.objects.earliest("pk").pk,
+            "workers": self._idle_worker.pk,
+            "suites": self.project.earlier_suites.earliest("pk").pk,
+            "imports": self.project.imports.earliest("pk").pk,
+            "pulls": 7,
+            "reset": "MQ",
             "projects": NAME,
             "charts": "tpot",
             "commits": self.commits[1],
             "unsubscribe": unsubscribe_url(self.project, "a@example.org").split("/")[-2],
         }
         ids["users"] = ids["people"]
-        values = {"attempt": 1, "round": 0, "arm": "head", "name": "server.log"}
+        values = {"attempt": 1, "round": 0, "arm": "head", "name": "server.log", "token": "spent"}
         values |= {"key": "ab", "family": "cd", "format": "csv" if "/export" in route else "svg"}
         for before, name in re.findall(r"(\w+)/\{(\w+)\}", route):
             values[name] = ids.get(before, values.get(name))

@@ -146,7 +146,8 @@ def test_a_method_with_no_rule_does_nothing_for_anyone(site, callers):
     unstated = {f"{method} {route}" for method in METHODS for route in routes()} - RULES.keys()
     # These answer any method as they answer GET, or PUT as they answer POST.
     lenient = re.compile(
-        r"\w+ (/healthz|/api/v1/(docs|openapi.json))|PUT /(sign-in|account/pass.*)/"
+        r"\w+ (/healthz|/api/v1/(docs|openapi.json))"
+        r"|PUT /(sign-in|account/password|password-reset.*)/"
     )
 
     for row in sorted(unstated):
