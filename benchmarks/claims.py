@@ -1,35 +1,43 @@
 """Scripted workers drain a queue through the real API, on PostgreSQL and Redis.
 
 Each claims at its turn, renews its lease as a real worker does, and reports just before its next
-turn. Exits 1 if a run was claimed twice, or never.
+turn. Exits 1 if a run was claimed twice, or never, or if it passes its own time limit.
 """
 
 import argparse
 import contextlib
 import http.client
-import io
 import json
 import os
 import random
+import signal
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
 
+import httpx
 import numpy as np
 
 from benchmarks.webhooks import add_commits
+from perfci.system.processes import ProcessTree
 from perfci.wire.claims import Offer, Renewal
 from perfci.wire.results import Progress, RunResult, Testbed, Trial, Verdict
+from tests.support.processes import eventually
 from tests.support.repositories import Repository
-from tests.support.service import Service, postgres_server, redis_server
+from tests.support.service import PATIENCE_S, PERFCI, Service, postgres_server, redis_server
 from workers.daemon.loop import RENEW_EVERY_S
 
 SCENARIOS = 20
 COMMITS_AT_ONCE = 25
+MOST_WORKERS, MOST_RUNS = 400, 20_000
+CALL_TIMEOUT_S = 15
+# Beyond the time that the claims are meant to take: for starting, queueing and stopping.
+SPARE_S = 120
 TESTBED = Testbed(cpu="scripted", cpu_count=1)
 RENEWAL = Renewal(progress=Progress(activity="round 1 of 1"))
 METRICS = {"tpot_p50_ms": 20.0}
@@ -48,6 +56,9 @@ command = "true"
     for number in range(SCENARIOS)
 )
 
+# Set when any client fails, or time is up, so that all stop.
+over = threading.Event()
+
 
 class Client:
     def __init__(self, service, number, with_points):
@@ -60,8 +71,17 @@ class Client:
         self.runs, self.claim_ms, self.calls = [], [], 0
 
     def work(self, turns):
+        try:
+            self._work(turns)
+        except BaseException:
+            over.set()
+            raise
+
+    def _work(self, turns):
         _sleep_until(turns[0])
         for next_turn in turns[1:]:
+            if over.is_set():
+                return
             began = time.monotonic()
             held = self._call("POST", "claims", self._offer)
             self.claim_ms.append(1000 * (time.monotonic() - began))
@@ -71,10 +91,11 @@ class Client:
 
     def _carry_out(self, held, until):
         path = f"runs/{held['run']}/attempts/{held['attempt']}"
-        while time.monotonic() + RENEW_EVERY_S < until:
-            time.sleep(RENEW_EVERY_S)
+        while time.monotonic() + RENEW_EVERY_S < until and not over.wait(RENEW_EVERY_S):
             self._call("PUT", f"{path}/lease", RENEWAL)
         _sleep_until(until)
+        if over.is_set():
+            return
         if self._with_points:
             self._call("PUT", f"{path}/trial", _trial_of(held["plan"]["head"]))
         typical = {"head": METRICS} if self._with_points else {}
@@ -84,7 +105,8 @@ class Client:
     def _call(self, method, path, body):
         """A new connection each time, as a worker makes; httpx would take the service's CPU."""
         self.calls += 1
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self._port)) as connection:
+        connection = http.client.HTTPConnection("127.0.0.1", self._port, timeout=CALL_TIMEOUT_S)
+        with contextlib.closing(connection):
             connection.request(method, f"/api/v1/{path}", body.model_dump_json(), self._headers)
             answer = connection.getresponse()
             content = answer.read()
@@ -101,7 +123,7 @@ def _trial_of(commit):
 
 
 def _sleep_until(moment):
-    time.sleep(max(0, moment - time.monotonic()))
+    over.wait(max(0, moment - time.monotonic()))
 
 
 def queue_runs(service, folder, count):
@@ -125,9 +147,13 @@ def drain(service, queued, given):
     began, chance = time.monotonic() + 1, random.Random(1)
     turns = sorted(began + chance.uniform(0, len(queued) / given.rate) for _ in queued)
     turns += [turns[-1] + number / given.rate for number in range(1, len(clients) + 1)]
+    threading.stack_size(512 * 1024)
     with ThreadPoolExecutor(len(clients)) as pool:
         shares = [turns[number :: len(clients)] for number in range(len(clients))]
-        list(pool.map(Client.work, clients, shares))
+        try:
+            list(pool.map(Client.work, clients, shares))
+        finally:
+            over.set()
     took_s = time.monotonic() - began
     claims = Counter(run for client in clients for run in client.runs)
     twice, never = sum(n > 1 for n in claims.values()), len(set(queued) - claims.keys())
@@ -145,9 +171,18 @@ def drain(service, queued, given):
     return not twice and not never and done_once == len(queued)
 
 
+def give_up(*_):
+    sys.exit("Stopped: it was told to, or has passed its time limit.")
+
+
+def is_up(service):
+    with contextlib.suppress(httpx.TransportError):
+        return service.http.get("/healthz").is_success
+
+
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.claims", description=__doc__)
-    parser.add_argument("--runs", type=int, default=10_000, help=f"a multiple of {SCENARIOS}")
+    parser.add_argument("--runs", type=int, default=1000, help=f"a multiple of {SCENARIOS}")
     parser.add_argument("--workers", type=int, default=200)
     parser.add_argument("--rate", type=float, default=20, help="claims a second, in total")
     parser.add_argument("--web-processes", default="2")
@@ -155,6 +190,11 @@ def main():
     given = parser.parse_args()
     if min(given.runs, given.workers, given.rate) <= 0 or given.runs % SCENARIOS:
         parser.error(f"give numbers above 0, and as --runs a multiple of {SCENARIOS}.")
+    if given.workers > MOST_WORKERS or given.runs > MOST_RUNS:
+        parser.error(f"give at most {MOST_WORKERS} workers and {MOST_RUNS:,} runs.")
+    signal.signal(signal.SIGTERM, give_up)
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(round((given.runs + given.workers) / given.rate) + SPARE_S)
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         settings = {
@@ -162,11 +202,12 @@ def main():
             "PERFCI_BROKER_URL": stack.enter_context(redis_server()),
             "PERFCI_WEB_PROCESSES": given.web_processes,
         }
-        with Service(folder / "home", **settings) as service:
-            service.up("--no-worker")
-            is_sound = drain(service, queue_runs(service, folder, given.runs), given)
-            # The service prints its log as it stops.
-            stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
+        service = stack.enter_context(Service(folder / "home", **settings))
+        # In a tree of its own, which dies with this process however that ends.
+        argv = [str(PERFCI), "up", "--no-worker", "--port", str(service.port)]
+        stack.enter_context(ProcessTree(argv, env=service.env, log_path=folder / "service.log"))
+        eventually(lambda: is_up(service) or time.sleep(0.2), PATIENCE_S)
+        is_sound = drain(service, queue_runs(service, folder, given.runs), given)
     sys.exit(0 if is_sound else 1)
 
 

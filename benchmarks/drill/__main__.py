@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psycopg
 
+from benchmarks.drill.badges import BadgeWatch
 from benchmarks.drill.checks import Audit, blind_checks, breaches
 from benchmarks.drill.disks import enter_mount_namespace
 from benchmarks.drill.faults import KINDS, Faults
@@ -24,6 +25,10 @@ _WORK_LEFT = """SELECT
     (SELECT count(*) FROM dashboard_delivery WHERE state = 'waiting')
     + (SELECT count(*) FROM dashboard_run WHERE ended_at ISNULL OR needs_follow_up)
     + (SELECT count(*) FROM dashboard_outbox WHERE sent_at ISNULL)
+    + (SELECT count(*) FROM dashboard_investigation WHERE retry_at NOTNULL)
+    + (SELECT count(*) FROM dashboard_project WHERE name = 'polled' AND followed_sha <> %s)
+    + (SELECT count(*) FROM dashboard_run r WHERE failure_json->>'timed_out' = 'true'
+        AND NOT EXISTS (SELECT 1 FROM dashboard_outbox o WHERE o.project_id = r.project_id))
 """
 
 
@@ -31,7 +36,7 @@ def is_settled(rig, traffic):
     if not traffic.send_unsent() or any(rig.disk.path.glob("deliveries/*.json")):
         return False
     with suppress(psycopg.Error), rig.database() as database:
-        work_left = database.execute(_WORK_LEFT).fetchone()[0]
+        work_left = database.execute(_WORK_LEFT, [traffic.commits[-1]]).fetchone()[0]
         return not (work_left or any(box.spooled() or box.engines() for box in rig.boxes))
     return False
 
@@ -62,6 +67,9 @@ def describe(audit, faults, traffic):
         f"trials: {len(record.trials) - len(record.cut_short)} finished, and "
         f"{len(record.cut_short)} killed while being written down"
     )
+    [resumed] = audit.rows("SELECT count(measured_in) AS n FROM dashboard_trial")
+    print(f"  {resumed.n} were kept from an interrupted attempt")
+    print(f"badges: {len(record.looks)} looks while a run was stuck")
     print(
         f"alerts: {audit.rows('SELECT count(*) AS n FROM dashboard_alert')[0].n}, for "
         f"{len(record.culprits)} slow commits; {len(record.mails) - len(set(record.mails))} mails "
@@ -69,14 +77,18 @@ def describe(audit, faults, traffic):
     )
 
 
-def drill(count, seed, folder, logs):
+def drill(count, kinds, seed, folder, logs):
     """True if every promise held."""
     began = time.monotonic()
     # So that a short drill has one slow commit to pursue, and no more.
-    most_commits = count * 2 // 3
-    with running_rig(folder, logs) as rig, closing(Traffic(rig, seed, most_commits)) as traffic:
-        faults = Faults(rig, seed)
-        faults.inject(count)
+    most_commits = max(8, count // 3)
+    with (
+        running_rig(folder, logs) as rig,
+        closing(Traffic(rig, seed, most_commits)) as traffic,
+        closing(BadgeWatch(rig)) as badges,
+    ):
+        faults = Faults(rig, traffic, seed)
+        faults.inject(count, kinds)
         traffic.close()
         calm_at = time.monotonic()
         wait_until_settled(rig, traffic)
@@ -85,7 +97,7 @@ def drill(count, seed, folder, logs):
             f"{time.monotonic() - calm_at:.0f} s to settle; load average {os.getloadavg()[1]:.1f}"
         )
         with rig.database() as database:
-            audit = Audit(rig, record_of(rig, traffic), database)
+            audit = Audit(rig, record_of(rig, traffic, faults, badges), database)
             describe(audit, faults, traffic)
             found, blind = breaches(audit), list(blind_checks(audit))
     for name, each in found.items():
@@ -96,11 +108,14 @@ def drill(count, seed, folder, logs):
 
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.drill", description=__doc__)
-    parser.add_argument("--faults", type=int, default=len(KINDS), help="default: each kind once")
+    parser.add_argument("--faults", type=int, help="default: each kind once")
+    parser.add_argument("--kind", action="append", choices=KINDS, help="only these; repeatable")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--logs", type=Path, help="a folder in which to keep every part's logs")
     given = parser.parse_args()
-    if given.faults < 1:
+    kinds = given.kind or list(KINDS)
+    count = len(kinds) if given.faults is None else given.faults
+    if count < 1:
         parser.error("--faults: give 1 or more.")
     enter_mount_namespace()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -108,7 +123,7 @@ def main():
         folder = Path(scratch).resolve()
         logs = given.logs or folder / "logs"
         logs.mkdir(parents=True, exist_ok=True)
-        sys.exit(0 if drill(given.faults, given.seed, folder, logs) else 1)
+        sys.exit(0 if drill(count, kinds, given.seed, folder, logs) else 1)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The promises. Each check lists its breaches, from the record and the service's tables."""
 
 import subprocess
-from collections import Counter, defaultdict
+from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,6 +11,7 @@ import psycopg
 from benchmarks.drill.parts import command_line
 from benchmarks.drill.record import Record
 from benchmarks.drill.rig import Rig
+from benchmarks.drill.side_projects import SideProject
 
 TRIAL_FILES = ("server.log", "samples.npz")
 
@@ -26,7 +27,8 @@ class Audit:
 
     def stored_trials(self):
         query = (
-            "SELECT run_id, attempt, round, arm, result_json->>'started_at' FROM dashboard_trial"
+            "SELECT run_id, coalesce(measured_in, attempt), round, arm, "
+            "result_json->>'started_at' AS started_at FROM dashboard_trial"
         )
         return [(tuple(row[:4]), datetime.fromisoformat(row[4])) for row in self.rows(query)]
 
@@ -73,18 +75,25 @@ def counted_twice(audit):
     yield from (f"{sha[:7]} is tracked twice" for sha, n in audit.track_runs().items() if n > 1)
     culprits = audit.record.culprits
     yield from (f"{sha[:7]} alerted twice" for sha in culprits if len(_mail_ids(audit, sha)) > 1)
-    rounds = defaultdict(set)
-    for run, attempt, round_, _ in audit.record.trials:
-        rounds[run, attempt].add(round_)
+
+
+def rounds_counted_twice(audit):
+    """A run may count a round of any attempt, once."""
+    made = {(run, attempt, round_) for run, attempt, round_, _ in audit.record.trials}
     query = """
-        SELECT r.id, attempt, greatest(
-            r.rounds, (verdict_json->>'rounds')::int, max(jsonb_array_length(p.rounds))
-        ) AS counted
-        FROM dashboard_run r LEFT JOIN dashboard_point p ON p.run_id = r.id GROUP BY r.id
+        SELECT id, rounds, (verdict_json->>'rounds')::int AS judged,
+        (SELECT max(jsonb_array_length(rounds)) FROM dashboard_point WHERE run_id = r.id) AS drawn,
+        (
+            SELECT array_agg(DISTINCT ARRAY[r.id, coalesce(measured_in, t.attempt), round])
+            FROM dashboard_trial t WHERE run_id = r.id AND t.attempt = r.attempt
+        ) AS places
+        FROM dashboard_run r
     """
     for run in audit.rows(query):
-        if run.counted > len(rounds[run.id, run.attempt]):
-            yield f"run {run.id} counts {run.counted} rounds, more than its last attempt made"
+        distinct = len(made.intersection(map(tuple, run.places or [])))
+        counted = max(run.rounds, run.judged or 0, run.drawn or 0)
+        if counted > distinct:
+            yield f"run {run.id} counts {counted} rounds, and has {distinct} that a worker made"
 
 
 def engines_left(audit):
@@ -97,9 +106,43 @@ def runs_unended(audit):
 
 
 def commits_blamed(audit):
-    """Every commit here builds and serves, so only a worker may be a run's reason to fail."""
-    query = "SELECT id, failure_json FROM dashboard_run WHERE failure_json->>'stage' <> 'worker'"
+    """Every commit of toy builds and serves, so only a worker may be a run's reason to fail."""
+    query = """
+        SELECT r.id, failure_json FROM dashboard_run r JOIN dashboard_project p ON p.id = project_id
+        WHERE name = 'toy' AND failure_json->>'stage' <> 'worker'
+    """
     return [f"run {run.id}: {run.failure_json['reason']}" for run in audit.rows(query)]
+
+
+def side_projects_amiss(audit):
+    query = """
+        SELECT name, state, failure_json, (
+            SELECT json_agg(result_json) FROM dashboard_trial t
+            WHERE run_id = r.id AND t.attempt = r.attempt
+        ) AS trials
+        FROM dashboard_run r JOIN dashboard_project p ON p.id = project_id
+    """
+    runs = {run.name: run for run in audit.rows(query)}
+    for project in audit.record.side_projects:
+        run = runs[project.name]
+        mails = [subject for subject, _ in audit.record.mails if f"[{project.name}]" in subject]
+        if not project.ended_well(run, mails):
+            yield f"{project.name} is {run.state}: {(run.failure_json or {}).get('reason')}"
+
+
+def polling_stopped(audit):
+    query = "SELECT followed_sha, poll_error FROM dashboard_project WHERE name = 'polled'"
+    [polled] = audit.rows(query)
+    if polled.followed_sha != audit.record.tip:
+        yield f"polling stands at {polled.followed_sha[:7]}: {polled.poll_error}"
+
+
+def stops_unheeded(audit):
+    return audit.record.unheeded
+
+
+def green_while_stuck(audit):
+    return [f"while run {run} was stuck" for run, seemed_well in audit.record.looks if seemed_well]
 
 
 def _mail_ids(audit, sha):
@@ -116,6 +159,17 @@ def _with_sql(statement):
     return plant
 
 
+def _with_recorded(field, entry):
+    @contextmanager
+    def plant(audit):
+        entries = getattr(audit.record, field)
+        entries.append(entry)
+        yield
+        entries.pop()
+
+    return plant
+
+
 @contextmanager
 def _with_an_engine(audit):
     folder = audit.rig.boxes[0].disk.path / "environments"
@@ -124,7 +178,7 @@ def _with_an_engine(audit):
         yield
 
 
-_FIRST = "WHERE id = (SELECT min(id) FROM dashboard_run)"
+_FIRST = "WHERE id = (SELECT min(id) FROM dashboard_run WHERE project_id = 1)"
 _COPY_TRIALS = (
     "INSERT INTO dashboard_trial (run_id, attempt, round, arm, result_json) "
     "SELECT run_id, attempt, round + 1000, arm, result_json FROM dashboard_trial LIMIT 1"
@@ -139,6 +193,10 @@ CHECKS = {
     ),
     "alerts lost": (alerts_lost, _with_sql("DELETE FROM dashboard_alert")),
     "counted twice": (counted_twice, _with_sql(_COPY_TRIALS)),
+    "rounds counted twice": (
+        rounds_counted_twice,
+        _with_sql(f"UPDATE dashboard_run SET rounds = rounds + 99 {_FIRST}"),
+    ),
     "engine processes left": (engines_left, _with_an_engine),
     "runs that never ended": (
         runs_unended,
@@ -151,6 +209,16 @@ CHECKS = {
             + _FIRST
         ),
     ),
+    "side projects that ended otherwise than promised": (
+        side_projects_amiss,
+        _with_recorded("side_projects", SideProject("toy", lambda run, mails: False)),
+    ),
+    "polling that stopped": (
+        polling_stopped,
+        _with_sql("UPDATE dashboard_project SET followed_sha = 'earlier'"),
+    ),
+    "stops that were not heeded": (stops_unheeded, _with_recorded("unheeded", "planted")),
+    "green while work was stuck": (green_while_stuck, _with_recorded("looks", (0, True))),
 }
 
 

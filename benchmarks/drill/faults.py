@@ -9,32 +9,44 @@ from concurrent.futures import ThreadPoolExecutor
 
 import redis
 
+from benchmarks.drill.outside_faults import OUTSIDE_KINDS
 from benchmarks.drill.parts import command_line, kill
 from benchmarks.drill.rig import LEASE_S, POSTGRES_UP, REDIS_UP, SERVICE_UP, WORKER_UP
+from benchmarks.drill.side_projects import SideProject
 from tests.support.processes import eventually
 
-MEAN_GAP_S = 2.8
+MEAN_GAP_S = 2.4
 # Past this, a part that has not come back counts as never coming back.
 PATIENCE_S = 120
 
 
 class Faults:
-    def __init__(self, rig, seed):
-        self._rig, self._seed = rig, seed
+    def __init__(self, rig, traffic, seed):
+        self.rig, self.traffic, self._seed = rig, traffic, seed
         self._turns = defaultdict(threading.Lock)
         self._counting = threading.Lock()
         self.injected = Counter()
         # How many faults of a worker's host came in mid-run.
         self.mid_run = 0
+        self.side_projects = []
+        # Requests to stop that were not obeyed.
+        self.unheeded = []
 
-    def inject(self, count):
+    def expect(self, stem, ended_well):
+        """Name a new side project, and note how its run must end."""
+        with self._counting:
+            name = f"{stem}-{len(self.side_projects)}"
+            self.side_projects.append(SideProject(name, ended_well))
+        return name
+
+    def inject(self, count, kinds):
         """Every kind comes once before any comes twice."""
         chance, names = random.Random(f"{self._seed} faults"), []
         while len(names) < count:
-            names += chance.sample(list(KINDS), len(KINDS))
+            names += chance.sample(kinds, len(kinds))
         with (
             ThreadPoolExecutor(count) as pool,
-            (self._rig.logs / "faults.log").open("w", buffering=1) as self._log,
+            (self.rig.logs / "faults.log").open("w", buffering=1) as self._log,
         ):
             under_way = []
             for number, name in enumerate(names[:count]):
@@ -59,18 +71,18 @@ class Faults:
         return f"{box.worker.name}, {with_supervisors=}"
 
     def kill_web(self, chance):
-        family = self._family_of(self._rig.web, SERVICE_UP)
+        family = self._family_of(self.rig.web, SERVICE_UP)
         victims = {"perfci up": family[:1], "gunicorn's worker": family[-1:], "all": family}
         kill(victims[which := chance.choice(list(victims))])
         return which
 
     def kill_scheduler(self, chance):
-        family, with_git = self._family_of(self._rig.scheduler, SERVICE_UP), chance.random() < 0.5
+        family, with_git = self._family_of(self.rig.scheduler, SERVICE_UP), chance.random() < 0.5
         kill(family if with_git else family[:1])
         return f"{with_git=}"
 
     def add_scheduler(self, chance):
-        second = self._rig.part_of_the_service("second-scheduler", "scheduler")
+        second = self.rig.part_of_the_service("second-scheduler", "scheduler")
         try:
             self._family_of(second, SERVICE_UP)
             return _wait(chance, 8, 16)
@@ -78,27 +90,27 @@ class Faults:
             second.close(signal.SIGKILL)
 
     def flush_redis(self, chance):
-        with self._turns[self._rig.redis]:
-            self._family_of(self._rig.redis, REDIS_UP)
-            with redis.Redis("127.0.0.1", self._rig.redis_port) as client:
+        with self._turns[self.rig.redis]:
+            self._family_of(self.rig.redis, REDIS_UP)
+            with redis.Redis("127.0.0.1", self.rig.redis_port) as client:
                 return client.flushall()
 
     def restart_redis(self, chance):
-        with self._turns[self._rig.redis]:
-            process = self._rig.redis.process
-            kill(self._family_of(self._rig.redis, REDIS_UP))
+        with self._turns[self.rig.redis]:
+            process = self.rig.redis.process
+            kill(self._family_of(self.rig.redis, REDIS_UP))
             return process.wait()
 
     def restart_postgres(self, chance):
         """Either `pg_ctl -m fast`, or `-m immediate`, which is followed by crash recovery."""
         how = chance.choice([signal.SIGINT, signal.SIGQUIT])
-        self._family_of(self._rig.postgres, POSTGRES_UP)[0].send_signal(how)
+        self._family_of(self.rig.postgres, POSTGRES_UP)[0].send_signal(how)
         return how.name
 
     def cut_network(self, chance):
         relays = [self._busy_box(chance).relay]
         if chance.random() < 0.5:
-            relays = [box.relay for box in self._rig.boxes]
+            relays = [box.relay for box in self.rig.boxes]
         for relay in relays:
             relay.carries_calls = False
         lasted = _wait(chance, 1, 2 * LEASE_S)
@@ -118,11 +130,11 @@ class Faults:
         return f"{box.worker.name}, {_fill(box.disk, chance)}"
 
     def fill_service_disk(self, chance):
-        return _fill(self._rig.disk, chance)
+        return _fill(self.rig.disk, chance)
 
     def _busy_box(self, chance):
         """One that is in mid-run, unless none is for some seconds."""
-        boxes, until = chance.sample(self._rig.boxes, 2), time.monotonic() + 5
+        boxes, until = chance.sample(self.rig.boxes, 2), time.monotonic() + 5
         while time.monotonic() < until:
             if box := next((box for box in boxes if box.engines()), None):
                 with self._counting:
@@ -158,4 +170,5 @@ KINDS = {
     "answers lost": Faults.lose_answers,
     "worker's disk full": Faults.fill_worker_disk,
     "service's disk full": Faults.fill_service_disk,
+    **OUTSIDE_KINDS,
 }

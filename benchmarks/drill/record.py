@@ -5,6 +5,8 @@ import signal
 from dataclasses import dataclass
 from datetime import datetime
 
+from benchmarks.drill.side_projects import SideProject
+
 _TRIAL = re.compile(r"run (\d+): trial (\d+)/(\d+)/(\S+) (?:of (\S+) finished|kept)$", re.M)
 
 
@@ -19,9 +21,15 @@ class Record:
     culprits: list[str]
     # The subject and Message-ID of each mail that opens a thread.
     mails: list[tuple[str, str]]
+    # The last commit that was pushed.
+    tip: str
+    side_projects: list[SideProject]
+    unheeded: list[str]
+    # For each look at a badge while a run was stuck: that run, and whether all seemed well.
+    looks: list[tuple[int, bool]]
 
 
-def record_of(rig, traffic):
+def record_of(rig, traffic, faults, badges):
     trials, cut_short = {}, set()
     for box in rig.boxes:
         for log, process in box.worker.lives:
@@ -35,4 +43,7 @@ def record_of(rig, traffic):
                 cut_short.add(being_written)
     openers = [mail for mail in rig.inbox.mails if not mail["In-Reply-To"]]
     mails = [(str(mail["Subject"]), str(mail["Message-ID"])) for mail in openers]
-    return Record(traffic.accepted, trials, cut_short, traffic.culprits, mails)
+    return Record(
+        *(traffic.accepted, trials, cut_short, traffic.culprits, mails, traffic.commits[-1]),
+        *(faults.side_projects, faults.unheeded, badges.looks),
+    )

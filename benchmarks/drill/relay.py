@@ -1,4 +1,4 @@
-"""The network between one worker and the service."""
+"""The network between a client and one server, which can refuse, lose answers or fall silent."""
 
 import select
 import socket
@@ -10,28 +10,51 @@ from socketserver import BaseRequestHandler, ThreadingTCPServer
 class Relay(ThreadingTCPServer):
     daemon_threads = True
 
-    def __init__(self, service_port):
+    def __init__(self, server_port):
         super().__init__(("127.0.0.1", 0), _Connection)
-        self.service_port = service_port
-        self.url = f"http://127.0.0.1:{self.server_address[1]}"
+        self.server_port = server_port
+        self.address = f"127.0.0.1:{self.server_address[1]}"
         # Each breaks connections that are open already, too.
         self.carries_calls = self.carries_answers = True
+        # New connections are accepted and never answered. `held` has those whose client waits.
+        self.is_silent = False
+        self.held = set()
+        self.refusals = 0
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def close(self):
+        self.is_silent = False
         self.shutdown()
         self.server_close()
 
 
 class _Connection(BaseRequestHandler):
     def handle(self):
-        relay, worker = self.server, self.request
-        address = ("127.0.0.1", relay.service_port)
-        with suppress(OSError), socket.create_connection(address) as service:
+        with suppress(OSError):
+            if self.server.is_silent:
+                self._hold()
+            else:
+                self._pass_on()
+
+    def _hold(self):
+        relay, client = self.server, self.request
+        relay.held.add(client)
+        try:
+            while relay.is_silent:
+                if select.select([client], [], [], 0.1)[0] and not client.recv(2**16):
+                    return
+        finally:
+            relay.held.discard(client)
+
+    def _pass_on(self):
+        relay, client = self.server, self.request
+        with socket.create_connection(("127.0.0.1", relay.server_port)) as server:
             while True:
-                for source in select.select([worker, service], [], [])[0]:
-                    is_call = source is worker
+                for source in select.select([client, server], [], [])[0]:
+                    is_call = source is client
                     data = source.recv(2**16)
+                    if data and not relay.carries_calls:
+                        relay.refusals += 1
                     if not (data and relay.carries_calls and (is_call or relay.carries_answers)):
                         return
-                    (service if is_call else worker).sendall(data)
+                    (server if is_call else client).sendall(data)

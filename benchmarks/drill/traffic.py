@@ -1,8 +1,10 @@
 """Pushes to a real repository, and the signed webhooks that alone tell the service of them."""
 
 import json
+import os
 import random
 import shutil
+import subprocess
 import threading
 import uuid
 from collections import deque
@@ -11,24 +13,32 @@ from contextlib import suppress
 import httpx
 import psycopg
 
+from benchmarks.drill.outside import url_of
 from tests.support import slowdown, webhooks
 from tests.support.repositories import Repository
 
 FAST_MS, SLOW_MS = 20, 100
-# Of every so many commits, these are slow. The next one mends it.
+# Of every so many commits, these are slow. The next one fixes it.
 CYCLE, SLOW = 12, range(3, 8)
 # No commit is pushed while more runs wait, so that none is skipped and the drill ends soon.
 MAX_UNFINISHED = 4
+_IDENTITY = ("-c", "user.name=Test Author", "-c", "user.email=author@example.org")
 SUITE = slowdown.SUITE.replace("concurrency = 1", "concurrency = 2").replace(
     "output_tokens = 8", "output_tokens = 6"
 )
+# The same repository, followed by polling alone and never measured.
+POLLED_SUITE = """
+project = {{ name = "polled", repo = "{repo}", poll_s = 3 }}
+targets.toy = {{ kind = "command", command = "true" }}
+scenarios.chat = {{ subject = "toy", on = ["manual"] }}
+"""
 
 
 class Traffic:
     def __init__(self, rig, seed, most_commits):
         self._most_commits = most_commits
         self._rig, self._chance = rig, random.Random(f"{seed} traffic")
-        self._repository = Repository(rig.folder / "repo")
+        self._repository = Repository(rig.outside.repositories / "toy")
         server = slowdown.__file__.replace("slowdown.py", "toy_server.py")
         shutil.copy(server, self._repository.path / "server.py")
         self.commits, self.culprits = [], []
@@ -36,10 +46,13 @@ class Traffic:
         self.accepted = {}
         self.refusals = 0
         self._unsent = deque()
+        self._pushing = threading.Lock()
         self._commit()
-        suite = {"suite": SUITE, "folder": str(rig.folder)}
-        rig.service.http.post("/api/v1/projects", json=suite).raise_for_status()
-        self._push(SLOW.start)
+        outside = rig.outside
+        toy = SUITE.replace('"repo"', f'"{url_of(outside.refusing_remote, "toy")}"')
+        for suite in (toy, POLLED_SUITE.format(repo=url_of(outside.polled_remote, "toy"))):
+            rig.post("projects", {"suite": suite})
+        self.push(SLOW.start)
         self._over = threading.Event()
         self._thread = threading.Thread(target=self._go_on, daemon=True)
         self._thread.start()
@@ -66,7 +79,7 @@ class Traffic:
             if not self.send_unsent():
                 continue
             if len(self.commits) < self._most_commits and self._has_room():
-                self._push(self._chance.choice([1, 1, 2]))
+                self.push(self._chance.choice([1, 1, 2]))
             else:
                 # As a second webhook would bring it.
                 self._unsent.append((str(uuid.uuid4()), *self._last_push))
@@ -74,21 +87,31 @@ class Traffic:
 
     def _has_room(self):
         with suppress(psycopg.Error), self._rig.database() as database:
-            query = "SELECT count(*) FROM dashboard_run WHERE kind = 'track' AND ended_at NOTNULL"
+            query = (
+                "SELECT count(*) FROM dashboard_run r JOIN dashboard_project p "
+                "ON p.id = project_id WHERE name = 'toy' AND kind = 'track' AND ended_at NOTNULL"
+            )
             return len(self.commits) - database.execute(query).fetchone()[0] <= MAX_UNFINISHED
         return False
 
-    def _push(self, count):
-        before = self.commits[-1]
-        commits = [self._commit() for _ in range(count)]
-        self._last_push = (webhooks.push(before, commits[-1]), commits)
-        self._unsent.append((str(uuid.uuid4()), *self._last_push))
+    def push(self, count, date=None):
+        with self._pushing:
+            before = self.commits[-1]
+            commits = [self._commit(date) for _ in range(count)]
+            self._last_push = (webhooks.push(before, commits[-1]), commits)
+            self._unsent.append((str(uuid.uuid4()), *self._last_push))
 
-    def _commit(self):
+    def _commit(self, date=None):
         place = len(self.commits) % CYCLE
         speed = json.dumps({"tpot_ms": SLOW_MS if place in SLOW else FAST_MS})
-        files = {"speed.json": speed, "CHANGES": f"{len(self.commits)}\n"}
-        self.commits.append(self._repository.commit(f"Change {len(self.commits)}", files))
+        path = self._repository.path
+        (path / "speed.json").write_text(speed)
+        (path / "CHANGES").write_text(f"{len(self.commits)}\n")
+        self._repository.git("add", "-A")
+        dated = {"GIT_COMMITTER_DATE": f"@{date} +0000"} if date else {}
+        commit = ["git", *_IDENTITY, "commit", "-qm", f"Change {len(self.commits)}"]
+        subprocess.run(commit, cwd=path, env=os.environ | dated, check=True)
+        self.commits.append(self._repository.git("rev-parse", "HEAD"))
         if place == SLOW.start:
             self.culprits.append(self.commits[-1])
         return self.commits[-1]

@@ -79,6 +79,3 @@ class Scope:
             return {}
         later = series.on_branch().filter(commit__position__gt=after)
         return {at or 0: value for at, value in later.values_list("commit__position", "value")}
-
-
-Ground = Scope

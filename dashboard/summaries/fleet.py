@@ -62,6 +62,3 @@ def _reason(run: Run, present: list[Worker], busy: set[int], admission: Admissio
     if all(each.pk in busy for each in workers):
         return "Every worker that fits is busy."
     return "A worker that fits is free. If this lasts, look in its log."
-
-
-seats = worker_statuses

@@ -119,7 +119,7 @@ def _live(repository, github):
     project.alerts.get().acknowledge(user, "Looking into it")
 
     repository.git("reset", "-q", "--hard", f"{forced_away}~1")
-    polling.poll_github()
+    polling.poll_project(project.pk)
     github.pulls[7] = webhooks.pull(webhooks.commit_on_pull(repository), shas[-1])
     post("pull_request", webhooks.pull_event("opened", github.pulls[7]))
     handle_deliveries()
