@@ -6,6 +6,7 @@ from django.conf import settings
 from ninja import Field, Schema
 
 from dashboard.models import Alert, Run
+from dashboard.summaries.alerts import simulated_of
 from perfci.wire.diagnosis import Cause
 from perfci.wire.results import Failure, Progress, RunKind, Verdict
 
@@ -40,11 +41,6 @@ class RunOut(Schema):
         return settings.PUBLIC_URL + run.get_absolute_url()
 
 
-class RunPage(Schema):
-    items: list[RunOut]
-    count: int
-
-
 class AlertOut(Schema):
     id: int
     kind: Alert.Kind
@@ -63,9 +59,4 @@ class AlertOut(Schema):
 
     @staticmethod
     def resolve_simulated(alert: Alert) -> str | None:
-        return RunOut.resolve_simulated(alert.run) if alert.run else None
-
-
-class AlertPage(Schema):
-    items: list[AlertOut]
-    count: int
+        return simulated_of(alert) or None

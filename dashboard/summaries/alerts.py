@@ -1,9 +1,10 @@
 """An alert in words, and how well a project's alerts have done."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from django.db.models import Count, F, Q, QuerySet
+from django.db.models import Count, Prefetch, Q, prefetch_related_objects
 
 from dashboard.models import Alert, Project, Run
 from perfci.wire.diagnosis import Cause, Diagnosis
@@ -40,18 +41,14 @@ def record_of(project: Project) -> Record:
     )
 
 
-def with_simulated(alerts: QuerySet[Alert]) -> QuerySet[Alert]:
+def prefetch_plans(alerts: Sequence[Alert]) -> None:
     """So that `simulated_of` makes no query for each."""
-    return alerts.annotate(simulated=F("run__plan_json__scenario__simulated"))
+    prefetch_related_objects(alerts, Prefetch("run", Run.objects.only("plan_json")))
 
 
 def simulated_of(alert: Alert) -> str:
     """What was not real in the run that confirmed it. Empty where all was."""
-    if hasattr(alert, "simulated"):
-        words = alert.simulated
-    else:
-        run = Run.objects.filter(pk=alert.run_id or 0)
-        words = run.values_list("plan_json__scenario__simulated", flat=True).first()
+    words = alert.run.plan_json["scenario"].get("simulated") if alert.run else None
     return words or ""
 
 

@@ -7,21 +7,21 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods, require_safe
 
-from dashboard.actions.triage import Triage, triage
 from dashboard.alerts.overheads import tracked_overheads
 from dashboard.github.links import commit_url, compare_url
 from dashboard.models import Alert, Investigation, Run
-from dashboard.summaries.alerts import confirming_runs, record_of, with_simulated
+from dashboard.summaries.alerts import confirming_runs, prefetch_plans, record_of
 from dashboard.summaries.markdown import alert_markdown
 from dashboard.summaries.project_status import light_investigations
 from dashboard.summaries.runs import RunDetails
 from dashboard.trends.alerts import series_of, window_of
 from dashboard.trends.loading import commits_in
 from dashboard.views.access import visible_projects
-from dashboard.views.guards import require_maintainer, visible_project, visible_row
+from dashboard.views.guards import visible_project, visible_row
 from dashboard.views.paging import PAGE_SIZE, Paged
 from dashboard.views.refusals import asked
 from dashboard.views.trends import Panel
+from dashboard.views.triage import triage_from_form
 from perfci.errors import BadInput
 from perfci.report.reproduce import command_for
 from perfci.wording.findings import package_sentence
@@ -49,13 +49,13 @@ def alert_list(request: HttpRequest, name: str | None = None) -> HttpResponse:
     # A confirmed one is told by its alert.
     others = Investigation.objects.filter(project__in=projects).exclude(state="confirmed")
     investigations = light_investigations(others).prefetch_related("project")
+    page = query.page_of(alerts.prefetch_related("project", "bad", "good", "resolved_by"))
+    prefetch_plans(page.rows)
     context = {
         "project": project,
         "query": query,
         "states": Alert.State.choices,
-        "page": query.page_of(
-            with_simulated(alerts).prefetch_related("project", "bad", "good", "resolved_by")
-        ),
+        "page": page,
         "investigations": investigations[:INVESTIGATIONS_SHOWN],
         "record": record_of(project) if project else None,
     }
@@ -67,7 +67,7 @@ def alert_page(request: HttpRequest, pk: int) -> HttpResponse:
     alert, error = _visible_alert(request, pk), None
     if request.method == "POST":
         try:
-            triage(alert, require_maintainer(request), asked(Triage, request.POST))
+            triage_from_form(request, alert)
         except BadInput as refused:
             alert, error = _visible_alert(request, pk), refused
         else:

@@ -6,11 +6,14 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_safe
 
 from dashboard.models.notices import Notice
+from dashboard.summaries.alerts import prefetch_plans
 from dashboard.summaries.project_status import project_statuses, watched_figures
 from dashboard.views.access import visible_projects
 from dashboard.views.guards import is_insider
 
 SCENARIOS_SHOWN = 12
+# As in parts/troubles.html.
+ALERTS_SHOWN = 3
 
 
 @require_safe
@@ -21,7 +24,9 @@ def overview(request: HttpRequest) -> HttpResponse:
         return redirect("/sign-in/")
     figures = watched_figures(projects)
     cards = []
-    for status in project_statuses(projects):
+    statuses = project_statuses(projects)
+    prefetch_plans([alert for status in statuses for alert in status.alerts[:ALERTS_SHOWN]])
+    for status in statuses:
         own = figures[status.project.pk]
         rows = [
             list(row) for _, row in groupby(own, attrgetter("scenario", "fingerprint", "testbed"))

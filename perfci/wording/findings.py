@@ -1,6 +1,6 @@
 """Failures and findings in words."""
 
-from perfci.investigation.model import Finding
+from perfci.investigation.model import Finding, short_name
 from perfci.wire.results import Failure, Outage, Plan, Stage
 from perfci.wording.headlines import verdict_summary
 from perfci.wording.phrases import sentence
@@ -59,11 +59,6 @@ def with_place(
     if good:
         return f"{what} after {short_name(good)} and by {short_name(bad)}"
     return f"{what} at {short_name(bad)}" if bad else what
-
-
-def short_name(revision: str) -> str:
-    """Of a commit, or of a package's release such as "ray==2.40.0"."""
-    return revision if "==" in revision else revision[:7]
 
 
 def package_sentence(package: str | None, before: str | None) -> str:

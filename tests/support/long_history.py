@@ -8,9 +8,11 @@ from django.db import connection, transaction
 from django.utils import timezone
 
 from dashboard.models import (
+    Check,
     Commit,
     Point,
     Project,
+    PullRequest,
     ReferenceVersion,
     Run,
     Series,
@@ -88,6 +90,7 @@ def long_history(commits, scenarios, name="long"):
     for commit in branch[-60:]:
         waiting = _queued(project, plan_for(project, first, "compare", commit.sha))
     waiting.claim(worker)
+    _pull_requests(project, branch)
     return project
 
 
@@ -218,6 +221,31 @@ def _alerts(project, worker, scenario, branch):
         alert.history.create(event="opened")
 
 
+def _pull_requests(project, branch):
+    """One for every third commit. The newest has the comparison that its alert rests on."""
+    heads = branch[:0:-3][::-1]
+    pulls = PullRequest.objects.bulk_create(
+        PullRequest(
+            project=project,
+            number=number,
+            title=head.subject,
+            author="someone",
+            head_sha=head.sha,
+            base_branch="main",
+            from_fork=False,
+            is_open=True,
+            labelled=False,
+            updated_at=head.committed_at,
+        )
+        for number, head in enumerate(heads, 1)
+    )
+    Check.objects.bulk_create(
+        Check(pull=pull, head=head, base=branch[head.position - 1])
+        for pull, head in zip(pulls, heads, strict=True)
+    )
+    branch[-1].runs.filter(base=branch[-2]).update(pull_request=len(pulls))
+
+
 def pages_of(project):
     """Every kind of page and list, by a name."""
     home, api = project.get_absolute_url(), f"/api/v1/projects/{project.name}"
@@ -242,6 +270,8 @@ def pages_of(project):
         "all alerts": "/alerts/",
         "alert": alert.get_absolute_url(),
         "investigation": f"/investigations/{alert.investigations.get().pk}/",
+        "pull requests": f"{home}pulls/",
+        "pull request": f"{home}pulls/{alert.run.pull_request}/",
         "fleet": "/fleet/",
         "settings": f"{home}settings/",
         "account": "/account/",
@@ -251,6 +281,7 @@ def pages_of(project):
         "API investigations": f"{api}/investigations",
         "API series": f"{api}/series",
         "API points": f"/api/v1/series/{points.pk}/points",
+        "API pulls": f"{api}/pulls",
         "API moves": f"{api}/moves",
         "API commit": f"{api}/commits/{tip.sha}",
         "API queue": "/api/v1/queue",

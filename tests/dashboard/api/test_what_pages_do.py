@@ -58,7 +58,9 @@ def test_a_comparison_is_queued_cancelled_retried_and_read(site, api):
     assert len(done["trials"]) == 2 * done["rounds"]
     assert done["reproduce"] in done["markdown"]
     compared = api("GET", "projects/toy/compare?base={}&head={}".format(*site.commits))
-    assert [each["id"] for each in compared["runs"]] == [again["id"], run["id"]]
+    profile, *comparisons = compared["runs"]
+    assert [each["id"] for each in comparisons] == [again["id"], run["id"]]
+    assert profile["kind"] == "profile"
     assert api("GET", "fleet")["workers"][0]["state"] == "idle"
 
 

@@ -30,7 +30,7 @@ def test_an_open_alert_is_told_with_its_commit_and_cause(site):
 
     assert health() == "regressed"
     assert f"Regressed at {site.commits[1][:7]}" in site.read("/")
-    assert "Likeliest cause: step is slow" in site.read("/")
+    assert "Cause: step is slow" in site.read("/")
 
 
 def test_a_newest_commit_that_failed_is_never_healthy(site):
