@@ -6,7 +6,7 @@ from django.views.decorators.cache import cache_control
 from django.views.decorators.http import require_safe
 
 from dashboard.models import Run
-from dashboard.summaries.runs import Account
+from dashboard.summaries.runs import RunDetails
 from dashboard.views.trials import was_pruned
 from perfci.diagnose.html import DIAGNOSIS_CSS, render_diagnosis
 
@@ -17,7 +17,7 @@ _VIEWERS = {".folded.gz": "speedscope", ".json.gz": "Perfetto"}
 
 @register.inclusion_tag("run/diagnosis.html")
 def diagnosis_of(run: Run) -> dict[str, object]:
-    arms = Account(run).arms
+    arms = RunDetails(run).arms
     profiles = [
         (arm, name, viewer)
         for arm in arms

@@ -116,7 +116,8 @@ def _is_traced(plan: Plan, arm: Arm) -> bool:
 
 def _engine_urls(running: Running) -> list[str]:
     """The HTTP servers that have an engine's metrics. A router may only pass them on."""
-    behind, in_front = [], []
+    behind: list[str] = []
+    in_front: list[str] = []
     for process in running.processes:
         if isinstance(process.readiness, HttpAnswer):
             url = f"http://{process.readiness.address}:{process.readiness.port}"
