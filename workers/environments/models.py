@@ -1,51 +1,151 @@
-"""Fetch a scenario's model before any trial, and find its tokenizer."""
+"""Fetch a scenario's model before any trial, as its engines will ask for it."""
 
-import contextlib
+import json
+import math
+import os
 import re
+import shlex
+import sys
+from collections.abc import Mapping
+from dataclasses import asdict
+from itertools import pairwise
 from pathlib import Path
 
-from perfci.wire.results import Plan
-from workers.failures import StageFailed
+from perfci.suite.model import Scenario, Target
+from perfci.system.git.remote import remote_timeout_s
+from perfci.system.processes import ProcessTree
+from perfci.system.watchdog import TimedOut, exit_status
+from workers.environments.hub_download import ANSWER_MARK, Answer, Download
+from workers.failures import StageFailed, during, last_error
+from workers.workspace.workspace import Workspace
 
-_HUB_NAME = re.compile(r"[\w.-]+/[\w.-]+")
-_SMALL_FILES = ["*.json", "*.model", "*.txt", "*.py", "*.tiktoken", "*.jinja"]
-_OTHER_FORMATS = ["onnx/*", "original/*", "consolidated*"]
+_HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
+_OFFLINE = {"HF_HUB_OFFLINE": "1"}
+# By vLLM's --load-format. Where a model has consolidated files too, "auto" needs both kinds:
+# current vLLM loads those, and older ones the others.
+_ANY_WEIGHTS = ("*.safetensors", "*.bin", "*.pt")
+_WEIGHTS_BY_FORMAT = {
+    "dummy": (),
+    "mistral": ("consolidated*.safetensors",),
+    "npcache": ("*.bin",),
+    "pt": ("*.pt",),
+}
 
 
-def model_folder(plan: Plan) -> Path | None:
-    """None where the name is not the hub's or the hub is away: the server may still know it."""
-    model = plan.scenario.model
-    engine = any(target.kind != "command" for target in plan.targets.values())
-    if model and Path(model).is_absolute():
-        if engine and not Path(model).exists():
-            raise StageFailed(
-                "model", f'{model} is not on this host. Correct "model" in the suite.'
-            )
-        return Path(model)
-    if not model or not (engine or _HUB_NAME.fullmatch(model)):
+def fetch_model(scenario: Scenario, target: Target, cwd: Path, workspace: Workspace) -> Path | None:
+    """Return the tokenizer's file. `cwd` is the server's, where a relative path starts."""
+    if not scenario.model:
         return None
-    weights = engine and not re.search(r"--load[-_]format[ =]dummy", plan.scenario.engine_args)
-    weights = weights and plan.scenario.device != "simulated"
-    return _download(model, [*_SMALL_FILES, *(["*.safetensors"] if weights else [])])
+    is_engine = target.kind != "command"
+    flags = _flags(f"{scenario.engine_args} {target.args}") if is_engine else {}
+    weights: tuple[str, ...] = ()
+    if is_engine and scenario.device != "simulated":
+        weights = _WEIGHTS_BY_FORMAT.get(flags.get("--load-format", "").lower(), _ANY_WEIGHTS)
+    revision = flags.get("--revision")
+    model = Download(scenario.model, revision, weights, flags.get("--download-dir"))
+    folder = _folder_of(model, target, cwd, workspace)
+    if flags.keys() & {"--tokenizer", "--tokenizer-revision"}:
+        name = flags.get("--tokenizer", scenario.model)
+        tokenizer = Download(name, flags.get("--tokenizer-revision", revision))
+        folder = _folder_of(tokenizer, target, cwd, workspace)
+    return _tokenizer_in(folder)
 
 
-def tokenizer_in(folder: Path | None) -> Path | None:
+def _flags(line: str) -> dict[str, str]:
+    """As in vLLM, _ stands for -, and the last of a repeated flag counts."""
+    words = [part for word in shlex.split(line) for part in word.split("=", 1)]
+    return {word.replace("_", "-"): value for word, value in pairwise(words)}
+
+
+def _tokenizer_in(folder: Path | None) -> Path | None:
     return folder / "tokenizer.json" if folder and (folder / "tokenizer.json").is_file() else None
 
 
-def _download(name: str, patterns: list[str]) -> Path | None:
-    import httpx
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+def _folder_of(download: Download, target: Target, cwd: Path, workspace: Workspace) -> Path | None:
+    """None where only the server may know what the name means."""
+    name, is_engine = download.name, target.kind != "command"
+    if Path(name).is_absolute():
+        if is_engine and not target.image and not Path(name).exists():
+            raise StageFailed("model", f'{name} is not on this host. Correct "model" in the suite.')
+        folders = [Path(name)]
+    elif is_engine and "VLLM_USE_MODELSCOPE" not in target.env and not os.path.lexists(cwd / name):
+        folders = _for_an_engine(download, target, workspace)
+    elif _HUB_NAME.fullmatch(name):
+        folders = _for_its_tokenizer(download, target, workspace)
+    else:
+        folders = []
+    for folder in folders:
+        paths = _with_linked_files(folder)
+        workspace.model_paths += [path for path in paths if path not in workspace.model_paths]
+        workspace.show(*paths)
+    return folders[0] if folders else None
 
-    with contextlib.suppress(ValueError):
-        cached = try_to_load_from_cache(name, "config.json")
-        folder = Path(cached).parent if isinstance(cached, str) else None
-        needs_weights = "*.safetensors" in patterns
-        if folder and tokenizer_in(folder) and not needs_weights:
-            return folder
-        with contextlib.suppress(OSError, httpx.HTTPError):
-            return Path(
-                snapshot_download(name, allow_patterns=patterns, ignore_patterns=_OTHER_FORMATS)
+
+def _for_an_engine(download: Download, target: Target, workspace: Workspace) -> list[Path]:
+    answer = _ask(download, target, workspace, {})
+    if answer.problem in (None, "not cached"):
+        return list(map(Path, answer.folders))
+    if cached := _ask(download, target, workspace, _OFFLINE).folders:
+        # Or the engine would ask the hub too, and fail or wait.
+        workspace.variables |= _OFFLINE
+        return list(map(Path, cached))
+    if not _HUB_NAME.fullmatch(download.name):
+        return []
+    raise _failure(download, answer)
+
+
+def _for_its_tokenizer(download: Download, target: Target, workspace: Workspace) -> list[Path]:
+    """A command's model may be any name, so the hub's errors are not the run's."""
+    cached = list(map(Path, _ask(download, target, workspace, _OFFLINE).folders))
+    if cached and _tokenizer_in(cached[0]):
+        return cached
+    return list(map(Path, _ask(download, target, workspace, {}).folders)) or cached
+
+
+def _failure(download: Download, answer: Answer) -> StageFailed:
+    model = f"{download.name} at {download.revision}" if download.revision else download.name
+    if answer.problem == "unreachable":
+        reason = f"the model hub is out of reach ({answer.detail}), and {model} is not in its cache"
+        return StageFailed("model", reason, outage="hub")
+    if answer.problem == "no room":
+        reason = f"cannot store {model}: {answer.detail}. Set HF_HOME to a folder with room."
+        return StageFailed("worker", reason)
+    return StageFailed(
+        "model",
+        f'the hub does not give {model} ({answer.detail}). Correct "model" or --revision in the '
+        "suite; for a private or gated model, set HF_TOKEN on the worker.",
+    )
+
+
+def _ask(
+    download: Download, target: Target, workspace: Workspace, more_env: Mapping[str, str]
+) -> Answer:
+    """Outside the sandbox and with the worker's token, since no code of the commit's runs."""
+    of_target = {name: text for name, text in target.env.items() if name.startswith("HF_")}
+    env = {**os.environ, **of_target, **more_env, "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+    argv = [sys.executable, "-m", Download.__module__, json.dumps(asdict(download))]
+    log = workspace.new_records_folder() / "hub.log"
+    with during("worker"):
+        idle_timeout_s = remote_timeout_s()
+    try:
+        with ProcessTree(argv, env=env, cwd=log.parent, log_path=log, stop_grace_s=1) as tree:
+            exit_status(
+                tree,
+                log,
+                timeout_s=math.inf,
+                idle_timeout_s=idle_timeout_s,
+                cancelled=workspace.cancelled,
             )
-        return folder
-    return None
+    except TimedOut as error:
+        return Answer(problem="unreachable", detail=f"the download {error}")
+    _, mark, answer = log.read_text(errors="replace").rpartition(ANSWER_MARK)
+    if not mark:
+        raise StageFailed("worker", f"the download of {download.name} broke off{last_error(log)}")
+    return Answer(**json.loads(answer.partition("\n")[0]))
+
+
+def _with_linked_files(folder: Path) -> list[Path]:
+    """A snapshot links to its model's blobs, and those may link to a store that models share."""
+    root = folder.parents[1] if folder.parent.name == "snapshots" else folder
+    targets = (Path(os.path.realpath(path)) for path in folder.rglob("*") if path.is_symlink())
+    return [root, *(path for path in targets if not path.is_relative_to(root.resolve()))]

@@ -8,7 +8,7 @@ from workers.failures import StageFailed
 # Object stores answer 403 for a key that they lack.
 _ABSENT = re.compile(
     r"client error \(40[34]|No such file|not found in the (package registry|provided package)"
-    r"|Distribution not found|there (is|are) no versions? of"
+    r"|Distribution not found|relative URL without a base|there (is|are) no versions? of"
 )
 
 
@@ -21,4 +21,6 @@ def not_published(commit: str, place: str) -> StageFailed:
 
 
 def says_absent(uv_output: str) -> bool:
-    return bool(_ABSENT.search(" ".join(uv_output.split())))
+    """Not where the wheel is there, and something that it depends on is missing."""
+    said = " ".join(uv_output.split())
+    return bool(_ABSENT.search(said)) and "depends on" not in said

@@ -93,10 +93,9 @@ class Resolver:
         try:
             resolved = self._compile(requirements, earlier_lock, cutoff)
         except StageFailed as error:
-            absent = says_absent(error.failure.log_tail) and not error.failure.outage
-            if self._commit_places and absent:
+            if self._commit_places and says_absent(error.failure.log_tail):
                 missing = not_published(commit, self._commit_places[0]).failure
-                error.amend(reason=missing.reason, not_published=True)
+                error.amend(reason=missing.reason, not_published=True, outage=None)
             raise
         # A pin keeps the address that it came from only where that is this commit's.
         resolved = _INDEX_ANNOTATION.sub(

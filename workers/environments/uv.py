@@ -19,8 +19,8 @@ from workers.workspace.workspace import Workspace
 _OPERATIONAL = ("UV_HTTP_*", "UV_CONCURRENT_*", "UV_CACHE_DIR", "UV_LINK_MODE", "UV_*_USERNAME")
 _INDEX_FAULT = re.compile(
     r"error sending request|request failed after|server error \(5\d\d|client error \(4(08|29)"
-    r"|network timeout|error decoding response body|lack of valid authentication"
-    r"|index URL .*(401 Unauthorized|403 Forbidden)",
+    r"|network timeout|error decoding response body"
+    r"|An index .*(401 Unauthorized|403 Forbidden)",
     re.IGNORECASE,
 )
 # What follows this is the package's own output, and says nothing of the index.

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from perfci.wire.results import Plan
 from workers.environments.locks import LockStore
-from workers.environments.models import model_folder, tokenizer_in
+from workers.environments.models import fetch_model
 from workers.servers.arms import Arm, prepare_arms
 from workers.workspace.workspace import Workspace
 
@@ -17,8 +17,9 @@ def prepare(
     arms = prepare_arms(plan, workspace, locks, announce)
     if plan.scenario.model:
         announce(f"finding the model {plan.scenario.model}")
-    if folder := model_folder(plan):
-        # A snapshot in the hub's cache is made of links to blobs two levels up.
-        workspace.model_paths = [folder.parents[1] if folder.parent.name == "snapshots" else folder]
-        workspace.show(*workspace.model_paths)
-    return arms, tokenizer_in(folder)
+    # Base and head have the same targets, and a router leaves the model to its engine.
+    servers = {arm.innermost.target_name: arm.innermost for arm in arms}.values()
+    tokenizers = [
+        fetch_model(plan.scenario, arm.target, arm.environment.cwd, workspace) for arm in servers
+    ]
+    return arms, next(filter(None, tokenizers), None)
