@@ -38,6 +38,7 @@ class EngineMetrics:
 
     # Means for each request, by the engine's own clock.
     queue_ms: float | None = None
+    prefill_ms: float | None = None
     ttft_ms: float | None = None
     e2e_ms: float | None = None
     steps: float | None = None

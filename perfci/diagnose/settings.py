@@ -23,6 +23,7 @@ _ASSIGNMENT = re.compile(
 _FLAG = re.compile(r"(--?[A-Za-z][\w.-]*)(?:=(.*))?", re.DOTALL)
 _VARIABLE = re.compile(r"([A-Za-z_][\w.]*)=(.*)", re.DOTALL)
 _ONLY_PLACEHOLDERS = re.compile(r"(?:https?://|\{\w+\}|[\s,:/])+")
+_OWN_FOLDER = "{perfci}"
 _SHELLS = ("sh", "bash", "dash")
 _NEGATED_FLAGS = {flag: name for e in ENGINES for flag, name in e.negated_flags.items()}
 # perfci sets these, or they differ between any two launches.
@@ -94,11 +95,13 @@ def _worth_comparing(settings: Mapping[str, str]) -> dict[str, str]:
 
 def _without_own_choices(value: str, side: Evidence) -> str | None:
     """With placeholders for what perfci chose; None where nothing of the user's is left."""
-    for chosen in sorted(side.placeholders, key=len, reverse=True):
-        value = re.sub(rf"(?<!\d){re.escape(chosen)}(?!\d)", side.placeholders[chosen], value)
+    # The longest first: a checkout may lie in perfci's folder, or that folder in a checkout.
+    names = {**dict.fromkeys(side.own_folders, _OWN_FOLDER), **side.placeholders}
+    for chosen in sorted(names, key=len, reverse=True):
+        value = re.sub(rf"(?<!\d){re.escape(chosen)}(?!\d)", names[chosen], value)
     # A search path may hold the user's folders beside perfci's.
-    parts = value.split(":") if value.startswith(("/", "{checkout}")) else [value]
-    kept = [part for part in parts if not any(folder in part for folder in side.own_folders)]
+    parts = value.split(":") if value.startswith(("/", "{checkout}", _OWN_FOLDER)) else [value]
+    kept = [part for part in parts if _OWN_FOLDER not in part]
     if not kept or _ONLY_PLACEHOLDERS.fullmatch(":".join(kept)):
         return None
     return ":".join(kept)

@@ -9,6 +9,7 @@ MAX_VALUES = 12
 
 _WHERE: dict[TimePartName, str] = {
     "outside-engine": "outside the engine: look at routers, proxies and the HTTP server",
+    "api-server": "in the engine's API server: look at that process's stacks",
     "queueing": "in the queue: look at the engine's limits and its KV cache",
     "prefill": "in prefill: look at prefix hits, batch limits and kernels",
     "first-token": "before the first token: look at limits, prefix hits and dispatch",

@@ -8,6 +8,7 @@ from perfci.wire.diagnosis import TimePart, TimePartName
 
 LABELS: dict[TimePartName, str] = {
     "outside-engine": "outside the engine",
+    "api-server": "the engine's API server",
     "queueing": "queueing",
     "prefill": "prefill",
     "first-token": "queueing and prefill",
@@ -29,7 +30,7 @@ def request_parts(base: Evidence, head: Evidence) -> tuple[TimePart, ...]:
     def both_have(name: str) -> bool:
         return all(getattr(side.engine, name) is not None for side in (base, head))
 
-    shared = [name for name in ("queue_ms", "ttft_ms", "e2e_ms") if both_have(name)]
+    shared = [name for name in ("queue_ms", "prefill_ms", "ttft_ms", "e2e_ms") if both_have(name)]
     has_device = base.device_busy_pct is not None and head.device_busy_pct is not None
     sides = (
         _parts(
@@ -83,6 +84,10 @@ def _parts(
     else:
         parts["queueing"] = min(engine.queue_ms, first_token_ms)
         parts["prefill"] = first_token_ms - parts["queueing"]
+        if engine.prefill_ms is not None and engine.ttft_ms is not None:
+            # Tokenizing, and the way to the engine core and back.
+            parts["api-server"] = max(0, parts["prefill"] - engine.prefill_ms)
+            parts["prefill"] -= parts["api-server"]
     decode_ms = max(0, e2e_ms - sum(parts.values()))
     if device_busy_pct is None:
         parts["decode"] = decode_ms

@@ -78,7 +78,7 @@ class FlameNode(Value):
 
 
 TimePartName = Literal[
-    "outside-engine", "queueing", "prefill", "first-token", "device", "host", "decode"
+    "outside-engine", "api-server", "queueing", "prefill", "first-token", "device", "host", "decode"
 ]
 
 

@@ -104,6 +104,7 @@ def metrics_between(first: Scrape, last: Scrape) -> EngineMetrics:
     acceptance_length = gauge(Series.ACCEPTANCE_LENGTH) if accepted is None else 1 + accepted
     return EngineMetrics(
         queue_ms=ratio(Series.QUEUE_SECONDS, Series.QUEUE_COUNT, 1000),
+        prefill_ms=ratio(Series.PREFILL_SECONDS, Series.PREFILL_COUNT, 1000),
         ttft_ms=ratio(Series.TTFT_SECONDS, Series.TTFT_COUNT, 1000),
         e2e_ms=ratio(Series.E2E_SECONDS, Series.E2E_COUNT, 1000),
         steps=gained(Series.STEPS),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from perfci.diagnose.causes.case import Case, Suspect
 from perfci.diagnose.requests import mean_e2e_ms, mean_ttft_ms
-from perfci.wire.diagnosis import Cause
+from perfci.wire.diagnosis import Cause, TimePart
 
 OUTSIDE_ENGINE = "outside-engine"
 MIN_ADDED_MS = 3
@@ -12,13 +12,19 @@ MIN_RATIO = 2
 # It must lengthen one of the client's two latencies by this much.
 MIN_TTFT_SHARE, MIN_E2E_SHARE = 0.15, 0.03
 
+_MEASURED_AS = {
+    OUTSIDE_ENGINE: "The client's mean latency less the engine's own",
+    "api-server": "The engine's TTFT less its queueing and prefill",
+}
+
 
 def with_outside_engine(case: Case, suspects: Sequence[Suspect]) -> list[Cause]:
     """The suspects' causes, and this one among them: after any that knows its mechanism."""
     causes = [suspect.cause for suspect in suspects]
-    part = next((part for part in case.time_parts if part.name == OUTSIDE_ENGINE), None)
-    if part is None or not _is_clear(case, part.base_ms, part.head_ms):
+    grown = [p for p in case.time_parts if p.name in _MEASURED_AS and _is_clear(case, p)]
+    if not grown:
         return causes
+    part = max(grown, key=lambda each: each.head_ms - each.base_ms)
     added_ms = part.head_ms - part.base_ms
     # A function can delay a request by at most its share of the request's time.
     could_explain = [
@@ -28,8 +34,7 @@ def with_outside_engine(case: Case, suspects: Sequence[Suspect]) -> list[Cause]:
     ]
     function = could_explain[0].function if could_explain else None
     evidence = [
-        case.contrast("Outside the engine", f"{part.base_ms:,.1f} ms", f"{part.head_ms:,.1f} ms"),
-        "That is the client's mean latency less the engine's own, from its histograms.",
+        case.contrast(_MEASURED_AS[part.name], f"{part.base_ms:,.1f} ms", f"{part.head_ms:,.1f} ms")
     ]
     if function:
         evidence.append(f"Outside the engine's steps, most time was added in {function}.")
@@ -46,10 +51,10 @@ def with_outside_engine(case: Case, suspects: Sequence[Suspect]) -> list[Cause]:
     return [*first, cause, *(each for each in causes if each not in first)]
 
 
-def _is_clear(case: Case, base_ms: float, head_ms: float) -> bool:
+def _is_clear(case: Case, part: TimePart) -> bool:
     """Whether it grew beyond noise, and is most of what the client saw added."""
-    added_ms = head_ms - base_ms
-    if added_ms < MIN_ADDED_MS or head_ms < MIN_RATIO * base_ms:
+    added_ms = part.head_ms - part.base_ms
+    if added_ms < MIN_ADDED_MS or part.head_ms < MIN_RATIO * part.base_ms:
         return False
     for mean_ms, least_share in ((mean_ttft_ms, MIN_TTFT_SHARE), (mean_e2e_ms, MIN_E2E_SHARE)):
         before_ms = mean_ms(case.base.requests)

@@ -40,9 +40,11 @@ _CAPACITY_RULES = (
 
 _ON_THE_DEVICE = {"slower-kernel", "kernel-change", "communication", "backend-change"}
 _IN_THE_STEP = {"scheduler-time", LOST_OVERLAP, "device-sync"}
+_IN_THE_CORE = _ON_THE_DEVICE | _IN_THE_STEP | {"kv-capacity", "speculative-acceptance"}
 # Where most of the time was added in one part, these kinds cannot have added it.
 _RULED_OUT: dict[TimePartName, set[str]] = {
-    "outside-engine": _ON_THE_DEVICE | _IN_THE_STEP | {"kv-capacity", "speculative-acceptance"},
+    "outside-engine": _IN_THE_CORE,
+    "api-server": _IN_THE_CORE,
     "host": _ON_THE_DEVICE | {"kv-capacity", OUTSIDE_ENGINE},
     "device": {"scheduler-time", "gc-pauses", RPC_OVERHEAD, OUTSIDE_ENGINE},
 }

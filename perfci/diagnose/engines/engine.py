@@ -20,6 +20,8 @@ class Series(Enum):
     STEPS = auto()
     QUEUE_SECONDS = auto()
     QUEUE_COUNT = auto()
+    PREFILL_SECONDS = auto()
+    PREFILL_COUNT = auto()
     TTFT_SECONDS = auto()
     TTFT_COUNT = auto()
     E2E_SECONDS = auto()

@@ -52,6 +52,8 @@ VLLM = Engine(
         "iteration_tokens_total_count": Series.STEPS,
         "request_queue_time_seconds_sum": Series.QUEUE_SECONDS,
         "request_queue_time_seconds_count": Series.QUEUE_COUNT,
+        "request_prefill_time_seconds_sum": Series.PREFILL_SECONDS,
+        "request_prefill_time_seconds_count": Series.PREFILL_COUNT,
         "time_to_first_token_seconds_sum": Series.TTFT_SECONDS,
         "time_to_first_token_seconds_count": Series.TTFT_COUNT,
         "e2e_request_latency_seconds_sum": Series.E2E_SECONDS,

@@ -55,6 +55,16 @@ def test_time_that_the_engine_did_not_see_is_outside_it(ttft_ms, e2e_ms):
     assert "80 ms longer" in cause.summary
 
 
+def test_the_api_servers_time_is_not_called_prefill():
+    def side(ttft_ms):
+        engine = EngineMetrics(queue_ms=30, prefill_ms=40, ttft_ms=ttft_ms)
+        return Evidence(requests=alike(ttft_ms + 10, ttft_ms + 910), engine=engine)
+
+    diagnosis = diagnose(side(90), side(190))
+    assert (parts(diagnosis)["api-server"], parts(diagnosis)["prefill"]) == ((20, 120), (40, 40))
+    assert [cause.kind for cause in diagnosis.causes] == ["outside-engine"]
+
+
 def test_a_slower_engine_is_not_outside_it():
     slower = EngineMetrics(queue_ms=330, ttft_ms=390, e2e_ms=1290)
     head = Evidence(requests=alike(425, 1325), engine=slower)
