@@ -56,7 +56,7 @@ class Environments:
         target = plan.targets[name]
         installer = plan.targets[target.installed_by or name]
         source = self.sources.of(target if target.repo or target.rev else installer, commit)
-        self._let_in(source)
+        self._open_sandbox_to(source)
         installation = self._installation(name, commit, pins or {})
         key = key_of(source.key, installation, target.build)
         if target.build:
@@ -99,8 +99,8 @@ class Environments:
 
     def uv_for(self, target: Target, commit: str) -> Uv:
         source, python = self.sources.of(target, commit), base_python(target.python)
-        self._let_in(source)
-        self._workspace.show(python.parents[1])
+        self._open_sandbox_to(source)
+        self._workspace.allow_reading(python.parents[1])
         return Uv(target, source, python, self._workspace)
 
     def _installation(self, name: str, commit: str, pins: Mapping[str, str]) -> Installation | None:
@@ -114,23 +114,23 @@ class Environments:
         installation = Installer(uv, self._locks).install(pins if is_pinned else {})
         return installation.without_own_package() if target.installed_by else installation
 
-    def _let_in(self, source: Source) -> None:
+    def _open_sandbox_to(self, source: Source) -> None:
         """A sandbox hides users' folders, but for those that the suite itself names."""
         values = {"commit": source.commit}
         for target in self._plan.targets.values():
             lines = fill_text(" ".join([*target.install, *target.build_requires]), values)
             named = map(Path, _ABSOLUTE_PATH.findall(lines))
-            self._workspace.show(*paths_in(filled_env(target, values)), *named)
+            self._workspace.allow_reading(*paths_in(filled_env(target, values)), *named)
         if source.mirror:
             # A checkout borrows these, and builds ask git for their version.
-            self._workspace.show(source.mirror.path / "objects")
+            self._workspace.allow_reading(source.mirror.path / "objects")
         else:
             self._workspace.open_up(source.folder)
 
     def _existing(self, target: Target) -> Path:
         # An image's interpreter is a path inside it.
         python = existing_python(None if target.image else target.interpreter)
-        self._workspace.show(python.parents[1], python.resolve().parents[1])
+        self._workspace.allow_reading(python.parents[1], python.resolve().parents[1])
         return python
 
     def _values(self, python: Path, source: Source, entry: Path) -> dict[str, str]:

@@ -16,7 +16,7 @@ class LockStore(Protocol):
     def latest(self, family: str) -> str | None: ...
 
     def put(self, key: str, family: str, text: str) -> str:
-        """Store a lock unless the key has one, and return the one that stands."""
+        """Store a lock unless the key has one, and return the key's lock."""
 
 
 class LocalLocks:

@@ -77,7 +77,7 @@ def _folder_of(download: Download, target: Target, cwd: Path, workspace: Workspa
     for folder in folders:
         paths = _with_linked_files(folder)
         workspace.model_paths += [path for path in paths if path not in workspace.model_paths]
-        workspace.show(*paths)
+        workspace.allow_reading(*paths)
     return folders[0] if folders else None
 
 
@@ -105,7 +105,7 @@ def _for_its_tokenizer(download: Download, target: Target, workspace: Workspace)
 def _failure(download: Download, answer: Answer) -> StageFailed:
     model = f"{download.name} at {download.revision}" if download.revision else download.name
     if answer.problem == "unreachable":
-        reason = f"the model hub is out of reach ({answer.detail}), and {model} is not in its cache"
+        reason = f"{model} is not in the cache, and the hub does not answer ({answer.detail})"
         return StageFailed("model", reason, outage="hub")
     if answer.problem == "no room":
         reason = f"cannot store {model}: {answer.detail}. Set HF_HOME to a folder with room."

@@ -18,7 +18,7 @@ def build_overlay(folder: Path, installation: Installation, uv: Uv) -> None:
     (own_packages / "perfci-layer.pth").write_text(
         f"import site; site.addsitedir({str(layer_packages)!r})\n"
     )
-    _adopt_scripts(installation.layer, folder)
+    _copy_scripts(installation.layer, folder)
     lines = [*installation.published, *(wheel.path.as_uri() for wheel in installation.wheels)]
     if lines:
         options = installation.options if installation.published else ()
@@ -27,15 +27,15 @@ def build_overlay(folder: Path, installation: Installation, uv: Uv) -> None:
         install_lines(uv, [*options, *lines], folder, installation.checkout, *flags)
 
 
-def _adopt_scripts(layer: Path, overlay: Path) -> None:
+def _copy_scripts(layer: Path, overlay: Path) -> None:
     """A dependency's command, such as uvicorn, must see the commit's packages too."""
     old_python, new_python = (bytes(folder / "bin" / "python") for folder in (layer, overlay))
     for script in (layer / "bin").iterdir():
-        adopted = overlay / "bin" / script.name
-        if adopted.exists():
+        copy = overlay / "bin" / script.name
+        if copy.exists():
             continue
         if script.is_symlink() or not script.is_file() or script.stat().st_size > MAX_SCRIPT_BYTES:
-            adopted.symlink_to(script)
+            copy.symlink_to(script)
         else:
-            adopted.write_bytes(script.read_bytes().replace(old_python, new_python))
-            shutil.copymode(script, adopted)
+            copy.write_bytes(script.read_bytes().replace(old_python, new_python))
+            shutil.copymode(script, copy)

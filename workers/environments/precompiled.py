@@ -56,7 +56,7 @@ def downloading_kernels(kernels: Kernels) -> Iterator[None]:
     except StageFailed as error:
         tail = error.failure.log_tail if kernels.origin else ""
         if _UNREACHABLE.search(tail):
-            error.amend(outage="index", reason="vLLM's precompiled kernels are out of reach")
+            error.amend(outage="index", reason="vLLM's precompiled kernels could not be downloaded")
         elif _ABSENT.search(tail):
             reason = (
                 f"no precompiled kernels are published for {kernels.origin}. In a fork, set "

@@ -25,6 +25,7 @@ _INDEX_FAULT = re.compile(
 )
 # What follows this is the package's own output, and says nothing of the index.
 _BUILD_OUTPUT = re.compile(r"\[std(out|err)\].*", re.DOTALL)
+_HOST = re.compile(r"https?://(?:[^/@\s]+@)?([\w.:-]+)")
 _UV_ERROR = re.compile(r"^\s*(error:|×) ", re.MULTILINE)  # noqa: RUF001
 
 
@@ -61,7 +62,8 @@ class Uv:
             return self.workspace.run("install", doing, argv, checkout, env, timeout_s)
         except StageFailed as error:
             if is_outage(error.log.decode(errors="replace")):
-                reason = f"a package index is out of reach: {error.failure.reason}"
+                hosts = _HOST.findall(error.failure.log_tail)
+                reason = error.failure.reason + (f" (index {hosts[-1]})" if hosts else "")
                 error.amend(outage="index", reason=reason)
             raise
 

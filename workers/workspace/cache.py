@@ -5,9 +5,13 @@ import hashlib
 import json
 import os
 import shutil
+import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+from perfci.system.watchdog import POLL_S, stop_if_set
 
 
 def key_of(*parts: object) -> str:
@@ -21,9 +25,13 @@ class Store:
     size. Folders are built in place, since virtual environments cannot be moved.
     """
 
-    def __init__(self, root: Path, held: ExitStack) -> None:
+    def __init__(
+        self, root: Path, held: ExitStack, cancelled: threading.Event | None = None
+    ) -> None:
         self.root = root
-        self._held = held
+        self._held, self._cancelled = held, cancelled
+        # Checking a layer's files takes a moment, and every arm asks for it.
+        self._checked: set[str] = set()
         # The entries that were found with files missing or cut short.
         self.damaged: set[str] = set()
 
@@ -37,9 +45,10 @@ class Store:
         size = folder.with_suffix(".size")
         if not (size.exists() and folder.is_dir()):
             return None
-        if not _has_its_files(folder):
+        if name not in self._checked and not _has_its_files(folder):
             self.damaged.add(name)
             return None
+        self._checked.add(name)
         size.touch()
         return folder
 
@@ -47,7 +56,7 @@ class Store:
         if whole := self.existing(name):
             return whole
         folder = self.root / name
-        with _locked(folder.with_suffix(".building"), fcntl.LOCK_EX):
+        with self._building(folder):
             if not self.existing(name):
                 _remove(folder)
                 folder.mkdir()
@@ -55,6 +64,19 @@ class Store:
                 folder.with_suffix(".files").write_text(json.dumps(_file_sizes(folder)))
                 self.finish(name)
         return folder
+
+    @contextmanager
+    def _building(self, folder: Path) -> Iterator[None]:
+        """Another process may build the same entry for hours."""
+        with ExitStack() as held:
+            while True:
+                with suppress(BlockingIOError):
+                    lock = folder.with_suffix(".building")
+                    held.enter_context(_locked(lock, fcntl.LOCK_EX | fcntl.LOCK_NB))
+                    break
+                stop_if_set(self._cancelled)
+                time.sleep(POLL_S)
+            yield
 
     def finish(self, name: str) -> None:
         """Mark a held folder as whole."""
@@ -122,5 +144,5 @@ def _has_its_files(folder: Path) -> bool:
     try:
         sizes = json.loads(listing.read_bytes())
         return all(os.lstat(f"{folder}/{name}").st_size >= size for name, size in sizes.items())
-    except (OSError, ValueError):
+    except (OSError, ValueError, TypeError, AttributeError):
         return False

@@ -1,4 +1,4 @@
-"""The environment variables that builds and servers get. docs/suites.md lists them."""
+"""The environment variables that builds and servers get. docs/installs.md lists them."""
 
 import os
 from collections.abc import Mapping

@@ -41,7 +41,7 @@ def sandboxes_all_code() -> bool:
     return setting == "all"
 
 
-def may_show(path: Path) -> bool:
+def may_be_read(path: Path) -> bool:
     """Of PERFCI_HOME, only caches. One that starts with a dot is there if it is also HOME."""
     real, home = _real(path), _real(home_dir())
     if real.is_relative_to(home):

@@ -28,7 +28,7 @@ from workers.workspace.env_vars import (
     index_settings,
     paths_in,
 )
-from workers.workspace.sandbox import may_show, sandbox_available, sandboxed, sandboxes_all_code
+from workers.workspace.sandbox import may_be_read, sandbox_available, sandboxed, sandboxes_all_code
 from workers.workspace.temp_folder import temp_folder
 
 DEFAULT_CACHE_GIB = 60
@@ -53,7 +53,7 @@ class Workspace:
     ) -> None:
         self.trusted, self.sandbox = trusted, sandbox
         self.cancelled = cancelled
-        self.shared = Store(home_dir("environments"), held)
+        self.shared = Store(home_dir("environments"), held, cancelled)
         root = self.shared.hold(f"run-{uuid.uuid4().hex[:12]}")
         held.callback(shutil.rmtree, root, ignore_errors=True)
         # `records` is out of sandboxed code's reach, so it cannot swap a log for a link.
@@ -69,7 +69,7 @@ class Workspace:
         self.model_paths: list[Path] = []
         self.variables = host_variables(trusted=trusted) | NO_USAGE_REPORTS
         if trusted and sandbox:
-            self.show(*paths_in(self.variables), *index_settings())
+            self.allow_reading(*paths_in(self.variables), *index_settings())
         self.secrets = Secrets()
         self.secrets.learn((), self.variables)
         self.variables["TMPDIR"] = str(self.temp)
@@ -87,10 +87,10 @@ class Workspace:
     def new_records_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.records))
 
-    def show(self, *paths: Path) -> None:
+    def allow_reading(self, *paths: Path) -> None:
         """Let sandboxed code read these, unless they are perfci's own."""
         outside = (path for path in paths if not path.is_relative_to(self.scratch))
-        self._readable.update(filter(may_show, outside) if self.sandbox else ())
+        self._readable.update(filter(may_be_read, outside) if self.sandbox else ())
 
     def open_up(self, folder: Path) -> Path:
         """Let trusted code write here, as it could with no sandbox."""
@@ -184,13 +184,13 @@ class Workspace:
         """A folder of the store, which sandboxed code writes to only while it is being built."""
         folder = self.store.entry(name, lambda folder: build(self.open_up(folder)))
         self._opened.discard(folder)
-        self.show(folder)
+        self.allow_reading(folder)
         return folder
 
     def layer(self, name: str, build: Callable[[Path], object]) -> Path:
         """Untrusted code reads a shared layer where there is one, and never makes one."""
         folder = self.shared.existing(name) or self.entry(name, build)
-        self.show(folder)
+        self.allow_reading(folder)
         return folder
 
 

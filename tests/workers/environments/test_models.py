@@ -83,7 +83,7 @@ def test_a_cached_tokenizer_does_not_pass_for_the_weights(hub):
     hub.revisions["main"] = files("model.safetensors")
     fetch(device="simulated")
     hub.status = 503
-    with pytest.raises(StageFailed, match="out of reach"):
+    with pytest.raises(StageFailed, match="does not answer"):
         fetch()
 
 
@@ -91,7 +91,7 @@ def test_a_cached_tokenizer_does_not_pass_for_the_weights(hub):
 @pytest.mark.parametrize(
     ("remote", "outage", "words"),
     [
-        (refusing, "hub", "out of reach"),
+        (refusing, "hub", "does not answer"),
         (hanging, "hub", "no progress"),
         (lambda: answering(429), "hub", "HTTP 429"),
         (lambda: answering(401), None, "HF_TOKEN"),

@@ -1,8 +1,10 @@
 import os
+import threading
 from contextlib import ExitStack
 
 import pytest
 
+from perfci.errors import Cancelled
 from workers.workspace.cache import Store
 
 
@@ -21,6 +23,15 @@ def test_an_entry_is_built_once_and_a_failed_build_starts_again_from_nothing(tmp
             store.entry("a", break_off)
         store.entry("a", fill)
         assert [path.name for path in store.entry("a", break_off).iterdir()] == ["data"]
+
+
+def test_waiting_for_anothers_build_ends_when_the_run_is_cancelled(tmp_path):
+    cancelled = threading.Event()
+    cancelled.set()
+    with ExitStack() as held, pytest.raises(Cancelled):
+        Store(tmp_path, held).entry(
+            "a", lambda _: Store(tmp_path, held, cancelled).entry("a", fill)
+        )
 
 
 def test_pruning_takes_the_least_recently_used_but_none_in_use(tmp_path):

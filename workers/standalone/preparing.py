@@ -1,0 +1,39 @@
+"""Install commits and fetch their models ahead of any run."""
+
+import threading
+from collections.abc import Callable, Sequence
+
+from perfci.errors import PerfciError
+from perfci.wire.results import Plan
+from perfci.wording import failure_sentence
+from workers.environments.locks import LocalLocks
+from workers.failures import StageFailed
+from workers.servers.arms import Arm
+from workers.servers.preparation import prepare
+from workers.standalone.outages import OutageRetries
+from workers.standalone.runner import Standalone
+from workers.workspace.workspace import open_workspace
+
+
+def prepare_commits(host: Standalone, revs: Sequence[str], announce: Callable[[str], None]) -> None:
+    """With no revision: the branch's tip."""
+    commits = [host.commit(rev) for rev in revs] or [host.commit(None)]
+    for commit in commits:
+        for scenario in host.scenarios:
+            arms = _prepared_arms(host.plan("track", scenario, commit), announce)
+            for note in dict.fromkeys(note for arm in arms for note in arm.notes):
+                announce(note)
+
+
+def _prepared_arms(plan: Plan, announce: Callable[[str], None]) -> list[Arm]:
+    retries = OutageRetries()
+    while True:
+        try:
+            with open_workspace(trusted=True, cancelled=threading.Event()) as workspace:
+                arms, _ = prepare(plan, workspace, LocalLocks(), announce)
+                return arms
+        except StageFailed as error:
+            failure = error.failure
+            if not (failure.outage and retries.wait_to_retry(failure.reason)):
+                said = failure_sentence(plan, failure)
+                raise PerfciError(f"{said}\n{failure.log_tail}".strip()) from error
