@@ -44,7 +44,7 @@ class NativeSampler:
     """Samples the descendants of the roots while the block runs. Failures become `notes`."""
 
     def __init__(self, root_pids: Sequence[int], folder: Path) -> None:
-        # Gzipped folded stacks; None where nothing was sampled.
+        # Gzipped folded stacks; None where perf could not run.
         self.profile: bytes | None = None
         self.notes: list[str] = []
         self._processes = descendants_of(root_pids)
@@ -75,7 +75,8 @@ class NativeSampler:
             if error_type is None:
                 stacks += self._read(data)
             data.unlink(missing_ok=True)
-        if stacks:
+        # A server that only sleeps leaves an empty profile, which is evidence too.
+        if stacks or not self.notes:
             lines = "".join(f"{stack} {count}\n" for stack, count in stacks.items())
             self.profile = gzip.compress(lines.encode())
 

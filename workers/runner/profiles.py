@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
+import numpy as np
+
 from perfci.diagnose.diagnosis import diagnose
 from perfci.diagnose.evidence import Evidence, Request
 from perfci.diagnose.requests import loaded_s
@@ -127,7 +129,7 @@ def _engine_urls(running: Running) -> list[str]:
 
 
 def _requests(load: LoadResult) -> list[Request]:
-    done = load.samples["completed"]
+    done = np.isfinite(load.samples["ttft_ms"] + load.samples["e2e_ms"])
     sent_s = load.started_s + load.samples["start_s"][done]
     first_token_s = sent_s + load.samples["ttft_ms"][done] / 1000
     ended_s = sent_s + load.samples["e2e_ms"][done] / 1000
@@ -140,9 +142,9 @@ def _device_busy_pct(passes: Sequence[Measured]) -> float | None:
     busy_pct = []
     for each in passes:
         load, utilization_pct = each.load, each.metrics.get("gpu_util_mean_pct")
-        if utilization_pct is None:
-            return None
         loaded_share = loaded_s(_requests(load)) / (load.ended_s - load.started_s)
+        if utilization_pct is None or not loaded_share:
+            return None
         busy_pct.append(min(100, utilization_pct / loaded_share))
     return fmean(busy_pct)
 

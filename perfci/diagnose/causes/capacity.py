@@ -9,6 +9,7 @@ from perfci.diagnose.causes.case import Case
 from perfci.diagnose.engines import ENGINES
 from perfci.diagnose.evidence import Request
 from perfci.diagnose.requests import mean_ttft_ms, most_in_flight, most_streaming
+from perfci.diagnose.settings import value_differences
 from perfci.wire.diagnosis import Cause, ValueDifference
 
 MIN_FALL_IN_CACHE = 0.05
@@ -77,6 +78,26 @@ def lost_prefix_caching(case: Case) -> Iterator[Cause]:
             evidence=tuple(evidence),
             advice="Turn prefix caching on, and send requests that share a prefix to one instance.",
         )
+
+
+def lower_batch_limit(case: Case) -> Iterator[Cause]:
+    if not (case.base.requests and case.head.requests):
+        return
+    ttft_ms = mean_ttft_ms(case.base.requests), mean_ttft_ms(case.head.requests)
+    if ttft_ms[1] < MIN_TTFT_RATIO * ttft_ms[0]:
+        return
+    for limit in value_differences(*(facts.limits for facts in case.facts)):
+        # SGLang's -1 is no limit.
+        if limit.base and limit.head and 0 < int(limit.head) < int(limit.base):
+            yield Cause(
+                kind="batch-limit",
+                headline=f"{limit.name} is lower",
+                summary=f"Less fits in a step, so requests wait longer: {limit.name} is "
+                f"{limit.head}, not {limit.base}.",
+                setting=limit.name,
+                evidence=(case.contrast("Mean TTFT", *(f"{ms:,.0f} ms" for ms in ttft_ms)),),
+                advice=f"Set {limit.name} to {limit.base} and compare again.",
+            )
 
 
 def concurrency_cap(case: Case) -> Iterator[Cause]:

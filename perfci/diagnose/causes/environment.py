@@ -72,7 +72,7 @@ def changed_settings(case: Case) -> Iterator[Cause]:
     }
     suspects = list(settings.values()) or _few_given_differences(case)
     for setting in suspects[:MAX_NAMED]:
-        what = "A setting that bears on speed" if settings else "Little but this setting"
+        what = "A setting that bears on speed" if settings else "A flag or variable"
         yield Cause(
             kind="setting-change",
             headline=f"{setting.name} changed",

@@ -36,6 +36,7 @@ _CAPACITY_RULES = (
     capacity.preemption,
     dispatch.uneven_dispatch,
     capacity.concurrency_cap,
+    capacity.lower_batch_limit,
 )
 
 _ON_THE_DEVICE = {"slower-kernel", "kernel-change", "communication", "backend-change"}

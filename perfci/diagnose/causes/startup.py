@@ -8,6 +8,7 @@ from perfci.diagnose.causes.case import Case
 from perfci.diagnose.frames import Frame, Stack
 from perfci.diagnose.stacks.hotspot import hotspot
 from perfci.diagnose.stacks.profile import Profile, read_stacks
+from perfci.errors import BadInput
 from perfci.wire.diagnosis import Cause
 
 MIN_GROWTH = 0.05
@@ -21,7 +22,11 @@ def slower_startup(case: Case) -> Iterator[Cause]:
         return
     if head_s < (1 + MIN_GROWTH) * base_s:
         return
-    base, head = read_stacks(case.base.startup_stacks), read_stacks(case.head.startup_stacks)
+    try:
+        base, head = read_stacks(case.base.startup_stacks), read_stacks(case.head.startup_stacks)
+    except BadInput:
+        # A very long start-up passes the limits on a profile, which costs only this rule.
+        return
     ratio = base.sample_s / head.sample_s
     found = hotspot(_main_threads(base), _main_threads(head), ratio, roles.is_utility)
     added_s = (found.head - found.base) * head.sample_s if found else 0

@@ -34,6 +34,15 @@ def test_a_cap_that_both_sides_have_is_no_cause():
     assert kinds(served(slots=4), served(slots=4, stream_s=2, seed=1)) == []
 
 
+def test_a_lower_batch_limit_is_a_cause_where_requests_wait_longer():
+    def side(limit, ttft_s):
+        log = f"Chunked prefill is enabled with max_num_batched_tokens={limit}."
+        return Evidence(log=log, requests=closed_loop(ttft_s=ttft_s))
+
+    assert kinds(side(8192, 0.05), side(256, 0.2)) == ["batch-limit"]
+    assert kinds(side(8192, 0.05), side(4096, 0.05)) == ["setting-change"]
+
+
 def test_a_smaller_cache_comes_before_the_preemptions_and_the_cap_that_it_brings():
     base = Evidence(requests=closed_loop(), engine=EngineMetrics(kv_cache_tokens=90_000))
     small = EngineMetrics(kv_cache_tokens=900, preemptions=60)
