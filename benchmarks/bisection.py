@@ -47,7 +47,7 @@ if __name__ == "__main__":
     report("7% in every metric", runs, [7])
     report("7% in one metric", runs, [7], moved=(TPOT,))
     runs = max(runs // 5, 1)
-    report("7%, with outliers", runs, [7], noise=Noise(1, "wild"))
+    report("7%, with outliers", runs, [7], noise=Noise(1, "outliers"))
     report("7%, 12 commits do not build", runs, [7], broken=12)
     report("7% and 7%", runs, [7, 7])
     report("7% and 4%", runs, [7, 4])

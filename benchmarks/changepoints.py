@@ -111,6 +111,30 @@ def false_alarms() -> None:
         print(f"  {kind:<8}", *(f"{rate:.3f}" for rate in rates))
 
 
+def coarse_series() -> None:
+    print("Coarse series: false changes per 1,000 quiet points, in series of 30, 60 and 500;")
+    print("and how often a step of three times the spacing is found")
+    rng = np.random.default_rng(0)
+    # How to draw so many points, and their spacing.
+    kinds = {
+        "two values, one in 10": (lambda n: 3.0 + (rng.random(n) < 0.1), 1),
+        "two values, one in 5": (lambda n: 1.56 * (rng.random(n) < 0.2), 1.56),
+        "two values, even": (lambda n: 3.0 + (rng.random(n) < 0.5), 1),
+        "whole numbers, noise 0.3": (lambda n: rng.normal(20.2, 0.3, n).round(), 1),
+        "whole numbers, noise 0.5": (lambda n: rng.normal(20.4, 0.5, n).round(), 1),
+        "two modes, one in 5": (lambda n: rng.normal(110, 1.1, n) + 50 * (rng.random(n) < 0.2), 50),
+        "two modes, one in 3": (
+            lambda n: rng.normal(110, 1.1, n) + 50 * (rng.random(n) < 0.33),
+            50,
+        ),
+    }
+    for name, (draw, spacing) in kinds.items():
+        rates = [sum(len(perfci(draw(n))) for _ in range(15_000 // n)) / 15 for n in (30, 60, 500)]
+        step = 3 * spacing * (np.arange(60) >= 30)
+        found = sum(any(abs(at - 30) <= 2 for at in perfci(draw(60) + step)) for _ in range(100))
+        print(f"  {name:<26}", *(f"{rate:.2f}" for rate in rates), f"{found}%")
+
+
 def speed() -> None:
     print("Seconds of CPU for 100,000 points")
     noise, places = np.random.default_rng(0).normal(size=100_000), np.arange(100_000)
@@ -128,5 +152,6 @@ def speed() -> None:
 
 if __name__ == "__main__":
     false_alarms()
+    coarse_series()
     speed()
     accuracy()

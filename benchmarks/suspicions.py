@@ -14,11 +14,12 @@ from pathlib import Path
 import numpy as np
 
 from perfci.analysis.history import Direction, Suspicion, is_pursued, review_series
+from perfci.analysis.tracking import extra_rounds
 from perfci.metrics import METRICS
 
 SHARED = Path(sys.argv[1] if len(sys.argv) > 1 else Path(__file__).parents[2] / "shared")
 RANDOM = np.random.default_rng(2)
-REPEATS = 100
+REPEATS, QUIET_SERIES = 100, 25
 QUIET = [100.0] * 30
 SLOWDOWNS = {
     "7% step": QUIET + [107] * 10,
@@ -41,18 +42,29 @@ def replay(
                 yield newest, each
 
 
-def measure(levels: list[float], rounds: int, wild_share: float = 0) -> list[list[float]]:
-    shape = (len(levels), rounds)
-    wild = np.where(RANDOM.random(shape) < wild_share, RANDOM.uniform(1.1, 1.4, shape), 1)
-    return list((np.array(levels)[:, None] * RANDOM.normal(1, 0.01, shape) * wild).tolist())
+def trial(level: float, outlier_share: float) -> float:
+    outlier = RANDOM.uniform(1.1, 1.4) if RANDOM.random() < outlier_share else 1
+    return level * RANDOM.normal(1, 0.01) * outlier
 
 
-def simulated(rounds: int) -> None:
+def measure(levels: list[float], rounds: int | str, outlier_share: float = 0) -> list[list[float]]:
+    points: list[list[float]] = []
+    for index, level in enumerate(levels):
+        points.append(
+            [trial(level, outlier_share) for _ in range(1 if rounds == "auto" else rounds)]
+        )
+        while rounds == "auto" and extra_rounds(points, index, METRICS["tpot_p50_ms"], 2):
+            points[index].append(trial(level, outlier_share))
+    return points
+
+
+def simulated(rounds: int | str) -> None:
     print(f"Simulated, 1% noise, rounds a commit: {rounds}")
-    for name, wild_share in (("quiet", 0), ("quiet, one trial in 20 wild", 0.05)):
-        series = (measure([100] * 100, rounds, wild_share) for _ in range(50))
-        rate = sum(len(list(replay(points))) for points in series) / 50
-        print(f"  {name}: {rate:.1f} per 100 commits")
+    for name, outlier_share in (("quiet", 0), ("quiet, one trial in 20 an outlier", 0.05)):
+        series = [measure([100] * 100, rounds, outlier_share) for _ in range(QUIET_SERIES)]
+        rate = np.mean([len(list(replay(points))) for points in series])
+        taken = np.mean([len(point) for points in series for point in points])
+        print(f"  {name}: {rate:.1f} per 100 commits, {taken:.2f} rounds a commit")
     for name, levels in SLOWDOWNS.items():
         first = next(index for index, level in enumerate(levels) if level > 100)
         delays, counts = [], []
@@ -87,6 +99,7 @@ def real(path: Path) -> None:
 
 
 if __name__ == "__main__":
+    simulated(rounds="auto")
     simulated(rounds=3)
     simulated(rounds=1)
     if (nightly := SHARED / "data/series/unlabelled.jsonl").is_file():

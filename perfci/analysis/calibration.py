@@ -1,10 +1,11 @@
 """From an A/A run to a testbed's noise, what it can resolve, and the min_effect_pct to set."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from statistics import fmean
 
 from perfci.analysis.sides import sides_of
+from perfci.analysis.workload_length import LengthAdvice, Requests, SampledTrial, advise_length
 from perfci.errors import PerfciError
 from perfci.stats.changes import LEAST_NOISE_SHARE
 from perfci.stats.failed_requests import ERROR_RATE
@@ -31,9 +32,9 @@ class Resolution(Value):
 
 class MetricNoise(Value):
     watched: bool
-    # One trial's relative standard deviation, wild rounds aside.
+    # One trial's relative standard deviation, outliers aside.
     noise_pct: float
-    wild_rounds: int
+    outlier_rounds: int
     resolves: tuple[Resolution, ...]
     # The value to set, so that a run with no change ends well within max_rounds.
     min_effect_pct: float
@@ -45,6 +46,8 @@ class Calibration(Value):
     rounds: int
     minutes_per_round: float
     metrics: dict[str, MetricNoise]
+    # None without the trials' requests.
+    length: LengthAdvice | None
 
 
 def calibration_plan(plan: Plan, rounds: int) -> Plan:
@@ -62,7 +65,11 @@ def calibration_plan(plan: Plan, rounds: int) -> Plan:
     )
 
 
-def calibrate(scenario: Scenario, trials: Collection[Trial]) -> Calibration:
+def calibrate(
+    scenario: Scenario,
+    trials: Collection[Trial],
+    requests_of: Callable[[Trial], Requests] | None = None,
+) -> Calibration:
     """`scenario` is the suite's own, and `trials` come from its `calibration_plan`."""
     rounds = [by_arm for by_arm in whole_rounds(trials) if "base" in by_arm]
     if rounds and not (set(scenario.watch) - {ERROR_RATE}) & rounds[0]["head"].metrics.keys():
@@ -73,18 +80,24 @@ def calibrate(scenario: Scenario, trials: Collection[Trial]) -> Calibration:
     if len(rounds) < FEWEST_TO_TELL_OUTLIERS:
         raise PerfciError(
             f"calibration needs {FEWEST_TO_TELL_OUTLIERS} whole rounds, but got {len(rounds)}. "
-            "Ask for more rounds, or raise max_minutes."
+            "Ask for more rounds, raise max_minutes, or try again when the host is less busy."
         )
     minutes = fmean(
         sum(sum(by_arm[arm].spent_s.values()) for arm in ("base", "head")) / 60 for by_arm in rounds
     )
+    metrics = {
+        metric: _metric_noise(scenario, metric, sample, minutes)
+        for metric, sample in _samples(scenario, rounds).items()
+    }
+    watched = {metric: each.noise_pct for metric, each in metrics.items() if each.watched}
+    length = None
+    if requests_of and watched:
+        counted = (by_arm[arm] for by_arm in rounds for arm in ("base", "head"))
+        length = advise_length(
+            scenario, watched, [SampledTrial(t, requests_of(t)) for t in counted]
+        )
     return Calibration(
-        rounds=len(rounds),
-        minutes_per_round=minutes,
-        metrics={
-            metric: _metric_noise(scenario, metric, sample, minutes)
-            for metric, sample in _samples(scenario, rounds).items()
-        },
+        rounds=len(rounds), minutes_per_round=minutes, metrics=metrics, length=length
     )
 
 
@@ -114,7 +127,7 @@ def _metric_noise(
     return MetricNoise(
         watched=metric in scenario.watch,
         noise_pct=noise_pct,
-        wild_rounds=len(sample.outliers()),
+        outlier_rounds=len(sample.outliers()),
         resolves=tuple(
             Resolution(
                 rounds=rounds,

@@ -1,15 +1,36 @@
 """What a scenario will cost in GPU time."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
+from perfci.stats.failed_requests import ERROR_RATE
 from perfci.stats.resolution import expected_rounds
+from perfci.stats.spending import FIRST_LOOK
 from perfci.suite.model import Scenario
 
 # One trial's noise in the nightly runs of a real LLM server.
 TYPICAL_TTFT_NOISE_PCT = 4.9
 TYPICAL_NOISE_PCT = 1.1
+# At that noise, with rounds = "auto".
+TYPICAL_AUTO_ROUNDS = 1.25
 # The launch that fills an arm's compile cache sends no measured load.
 COLD_LAUNCH_TRIALS = 0.5
+
+
+@dataclass(frozen=True)
+class Habits:
+    """What a cost depends on beside the suite. The defaults stand in for a project's history."""
+
+    trial_s: float = 180
+    pushes_a_day: float = 5
+    pull_requests_a_day: float = 5
+    # Zero where `trial_s` is measured, and so has them in it.
+    cold_launch_trials: float = COLD_LAUNCH_TRIALS
+    auto_rounds: float = TYPICAL_AUTO_ROUNDS
+    # Of a pull request's comparison. With None, the noise tells.
+    compare_rounds: float | None = None
+    noise_pct: Mapping[str, float] = field(default_factory=dict)
+    investigation_trials_a_day: float = 0
 
 
 @dataclass(frozen=True)
@@ -21,32 +42,37 @@ class Cost:
     daily_gpu_hours: float
 
 
-def cost_of(
-    scenario: Scenario, trial_minutes: float, pushes_a_day: float, pull_requests_a_day: float
-) -> Cost:
+def cost_of(scenario: Scenario, habits: Habits) -> Cost:
     """A comparison is costed with a shared reference, which does not run."""
     each = 1 if scenario.gpus_per_instance is None else scenario.gpus_per_instance
-    gpus = scenario.instances * each
+    gpus, trial_minutes = scenario.instances * each, habits.trial_s / 60
 
-    def gpu_hours(arms: int, rounds: int) -> float:
-        minutes = arms * (rounds + COLD_LAUNCH_TRIALS) * trial_minutes
-        first_round_minutes = arms * (1 + COLD_LAUNCH_TRIALS) * trial_minutes
+    def gpu_hours(arms: int, rounds: float) -> float:
+        minutes = arms * (rounds + habits.cold_launch_trials) * trial_minutes
+        first_round_minutes = arms * (1 + habits.cold_launch_trials) * trial_minutes
         return gpus * max(first_round_minutes, min(minutes, scenario.max_minutes or minutes)) / 60
 
-    usual_rounds = max(
-        expected_rounds(
-            TYPICAL_TTFT_NOISE_PCT if metric.startswith("ttft_") else TYPICAL_NOISE_PCT,
-            scenario.min_effect_pct_of(metric),
-            scenario.max_rounds,
-        )
-        for metric in scenario.watch
-    )
-    track = gpu_hours(2 if scenario.reference else 1, scenario.track_rounds)
-    compare = gpu_hours(2, usual_rounds)
+    track_rounds = habits.auto_rounds if scenario.rounds == "auto" else scenario.rounds
+    track = gpu_hours(2 if scenario.reference else 1, track_rounds)
+    compare = gpu_hours(2, min(_compare_rounds(scenario, habits), scenario.max_rounds))
     by_trigger = {
-        "push": pushes_a_day * track,
-        "pull_request": pull_requests_a_day * compare,
+        "push": habits.pushes_a_day * track,
+        "pull_request": habits.pull_requests_a_day * compare,
         "nightly": track,
     }
     daily = sum(hours for trigger, hours in by_trigger.items() if trigger in scenario.on)
+    daily += gpus * habits.investigation_trials_a_day * trial_minutes / 60
     return Cost(gpus, track, compare, gpu_hours(2, scenario.max_rounds), daily)
+
+
+def _compare_rounds(scenario: Scenario, habits: Habits) -> float:
+    if habits.compare_rounds is not None:
+        return habits.compare_rounds
+    rounds = [FIRST_LOOK]
+    for metric in set(scenario.watch) - {ERROR_RATE}:
+        typical_pct = TYPICAL_TTFT_NOISE_PCT if metric.startswith("ttft_") else TYPICAL_NOISE_PCT
+        noise_pct = habits.noise_pct.get(metric, typical_pct)
+        rounds.append(
+            expected_rounds(noise_pct, scenario.min_effect_pct_of(metric), scenario.max_rounds)
+        )
+    return max(rounds)

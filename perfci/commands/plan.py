@@ -22,13 +22,13 @@ _COUNT = click.IntRange(0, 100_000)
 @json_option
 def command(path: Path, trial_s: int, pushes: int, pull_requests: int, as_json: bool) -> None:
     """Check a suite, and estimate what it will cost in GPU-hours."""
-    from perfci.analysis.costs import cost_of
+    from perfci.analysis.costs import Habits, cost_of
     from perfci.commands.terminal import print_table
     from perfci.suite.reader import read_suite
 
     suite = read_suite(path)
     costs = {
-        name: asdict(cost_of(scenario, trial_s / 60, pushes, pull_requests))
+        name: asdict(cost_of(scenario, Habits(trial_s, pushes, pull_requests)))
         for name, scenario in suite.scenarios.items()
     }
     daily = sum(cost["daily_gpu_hours"] for cost in costs.values())

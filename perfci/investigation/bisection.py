@@ -70,7 +70,7 @@ def _share_before(
 ) -> tuple[float, float]:
     """How much of the change lies within the span, and the standard error of that."""
     base, head = (replay.commits[end] for end in span)
-    purpose = f"Bisecting {suspects} commits at {short_name(head)}."
+    purpose = f"Bisecting {suspects} {replay.noun}s at {short_name(head)}."
     rounds = _rounds_to_see(replay, signal, size)
     error = signal.round_noise(replay, size) / math.sqrt(rounds)
     looks: list[float] = []

@@ -22,7 +22,7 @@ LEFT_OVER_ERRORS = 1.7
 # After a wrong turn, the search goes on only in a side that holds this share of the change.
 MOST = 0.6
 
-_SPREAD = "No single commit could be shown to account for it; it may have built up over several."
+_SPREAD = "No single {} could be shown to account for it; it may have built up over several."
 
 
 def confirm(replay: Replay, span: Span, sought: Outcome, watch: Sequence[str] = ()) -> CompareRun:
@@ -38,7 +38,7 @@ def explain(replay: Replay, span: Span, ends: CompareRun, sought: Outcome) -> No
     if span[1] - span[0] == 1:
         record(replay, ends)
         return
-    found_before, note = len(replay.findings), _SPREAD
+    found_before, note = len(replay.findings), _SPREAD.format(replay.noun)
     try:
         signal = clearest(replay, shown(ends.verdict, sought), ends.verdict)
         likely = trisect(replay, span, signal, ends.verdict)
@@ -73,7 +73,7 @@ def record(
 def record_step(replay: Replay, span: Span, run: CompareRun, notes: Sequence[str] = ()) -> None:
     """Of a span in which no commit between the ends can run."""
     skipped = span[1] - span[0] - 1
-    what = "release" if run.head in replay.pins else "commit"
+    what = replay.noun
     if skipped == 1:
         notes = [f"The {what} before it cannot run, and may be the one.", *notes]
     elif skipped:

@@ -112,6 +112,13 @@ class Replay:
     def scenario(self) -> Scenario:
         return self.question.template.scenario
 
+    @property
+    def noun(self) -> str:
+        """What is searched among."""
+        if not self.pins:
+            return "commit"
+        return "pin" if self.is_auxiliary else "release"
+
     def compare(
         self,
         base: str | None,

@@ -29,7 +29,8 @@ def trisect(replay: Replay, span: Span, signal: Signal, ends: Verdict) -> Span:
     while high - low >= 3 and unclear < MAX_UNCLEAR_ROUNDS:
         first, second = low + round((high - low) / 3), low + round(2 * (high - low) / 3)
         base, head = replay.commits[first], replay.commits[second]
-        purpose = f"Searching {high - low} commits at {short_name(base)} and {short_name(head)}."
+        at = f"at {short_name(base)} and {short_name(head)}"
+        purpose = f"Searching {high - low} {replay.noun}s {at}."
         try:
             run = replay.compare(base, head, purpose, watch=[signal.metric], max_rounds=1)
         except Broken:

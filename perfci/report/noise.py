@@ -1,6 +1,7 @@
 """A calibration for people."""
 
 from perfci.analysis.calibration import SHOWN_ROUNDS, Calibration
+from perfci.analysis.workload_length import LengthAdvice
 from perfci.report.summary import Summary
 from perfci.suite.model import Scenario
 from perfci.wire.results import Testbed
@@ -10,7 +11,7 @@ from perfci.wording import metric_label
 def noise_summary(scenario: Scenario, calibration: Calibration, testbed: Testbed) -> Summary:
     watched = {name: noise for name, noise in calibration.metrics.items() if noise.watched}
     header = (
-        *("metric", "noise of a trial", "wild rounds"),
+        *("metric", "noise of a trial", "rounds with an outlier"),
         *(
             f"resolves in {n} rounds ({n * calibration.minutes_per_round:.1f} min)"
             for n in SHOWN_ROUNDS
@@ -18,7 +19,7 @@ def noise_summary(scenario: Scenario, calibration: Calibration, testbed: Testbed
     )
     rows = [
         (
-            *(metric_label(name), f"{noise.noise_pct:.2f}%", str(noise.wild_rounds)),
+            *(metric_label(name), f"{noise.noise_pct:.2f}%", str(noise.outlier_rounds)),
             *(f"{each.effect_pct:.1f}%" for each in noise.resolves),
         )
         for name, noise in watched.items()
@@ -32,9 +33,24 @@ def noise_summary(scenario: Scenario, calibration: Calibration, testbed: Testbed
     )
     sentences = (
         f"With the suite's present thresholds, a comparison with no change {takes}.",
-        f"The smallest that this testbed resolves with rounds to spare:\n\n"
+        *([_length_advice(calibration.length)] if calibration.length else []),
+        f"To see the smallest changes that the present workload resolves with rounds to spare:\n\n"
         f"min_effect_pct = {{ {advice} }}",
         *([f"\nSimulated: {scenario.simulated}"] if scenario.simulated else []),
     )
     headline = f"{scenario.name}: {calibration.rounds} rounds of one commit on {testbed.name}"
     return Summary(headline, sentences, (header, *rows))
+
+
+def _length_advice(length: LengthAdvice) -> str:
+    present, advised = length.present, length.advised
+    if advised is None:
+        return "No workload of up to four times this length resolves them."
+    if advised == present:
+        return f"No other length resolves them more cheaply than its {present.requests} requests."
+    return (
+        f"With {advised.requests} requests in place of {present.requests}, it takes about "
+        f"{advised.rounds} rounds and {advised.comparison_minutes:.1f} min in place of "
+        f"{present.comparison_minutes:.1f}. To keep the thresholds at the least cost, put this in "
+        f"the scenario's workload, which starts a new series:\n\nrequests = {advised.requests}\n"
+    )

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
+from perfci.metrics import STEP_GAP
 from perfci.stats.estimates import Estimate
 from perfci.stats.readings import UNBOUNDED
 from perfci.stats.readings import worse_sign as worse_sign
@@ -14,12 +15,15 @@ from perfci.wire.results import Change, Outcome
 
 # For runs with no change, shared among all that a run tests. Estimating the noise and leaving
 # out outliers add to it, and the result stays under 1%.
-FALSE_ALARM_RATE = 0.0055
-ALARM_SPENDING_POWER = 1.3
-# The chance that an interval, at some look, wrongly rules out a change on one side. "Unchanged"
-# needs every metric to agree, so it is not shared. Most is kept for the late looks, which only a
-# noisy testbed reaches, and a run that may not reach them has the smaller rate.
-MISS_RATE, SHORT_RUN_MISS_RATE = 0.1, 0.05
+FALSE_ALARM_RATE = 0.006
+ALARM_SPENDING_POWER = 0.9
+# The gap between steps shows the host's faults best, so where it is watched it gets this share.
+STEP_GAP_SHARE = 0.6
+# The chance that an interval, at some look, wrongly rules out a loss. "Unchanged" needs every
+# metric to agree, so it is not shared. Most is kept for late looks, which only noisy runs reach.
+MISS_RATE = 0.06
+# The same for a gain, which costs less to overlook, in a run that may reach the usual horizon.
+MISSED_GAIN_RATE = 0.2
 MISS_SPENDING_POWER = 2
 # The degrees of freedom that known noise counts for. An alarm must survive history that
 # understates the noise by half, which shows sooner with more metrics: this is by their number.
@@ -66,7 +70,8 @@ class Margins:
     """How far the truth may lie from an estimate, as log ratios."""
 
     to_alarm: float
-    to_rule_out: float
+    to_rule_out_loss: float
+    to_rule_out_gain: float
 
 
 def changes_of(
@@ -105,13 +110,20 @@ def changes_of(
     return changes
 
 
-def alarm_spending(max_rounds: int, tests: int) -> Spending:
-    return Spending(FALSE_ALARM_RATE / tests, ALARM_SPENDING_POWER, max_rounds)
+def alarm_spending(metric: str, criteria: Criteria) -> Spending:
+    """The metrics share the false-alarm rate, by Bonferroni's method with weights."""
+    share, others = 1 / criteria.tests, len(criteria.min_effect_pct) - 1
+    if STEP_GAP in criteria.min_effect_pct and others:
+        weight = STEP_GAP_SHARE if metric == STEP_GAP else (1 - STEP_GAP_SHARE) / others
+        share *= weight * (others + 1)
+    return Spending(FALSE_ALARM_RATE * share, ALARM_SPENDING_POWER, criteria.max_rounds)
 
 
-def miss_spending(max_rounds: int) -> Spending:
-    rate = max(MISS_RATE * min(max_rounds / USUAL_HORIZON, 1), SHORT_RUN_MISS_RATE)
-    return Spending(rate, MISS_SPENDING_POWER, max_rounds)
+def miss_spendings(max_rounds: int, horizon: int = USUAL_HORIZON) -> tuple[Spending, Spending]:
+    """To rule out a loss, and a gain."""
+    gain_rate = max(MISSED_GAIN_RATE * min(max_rounds, horizon) / USUAL_HORIZON, MISS_RATE)
+    loss = Spending(MISS_RATE, MISS_SPENDING_POWER, max_rounds, horizon)
+    return loss, replace(loss, alpha=gain_rate)
 
 
 def percent(log_ratio: float) -> float:
@@ -119,11 +131,11 @@ def percent(log_ratio: float) -> float:
 
 
 def _own_margins(metric: str, estimate: Estimate, criteria: Criteria) -> Margins:
-    least_noise = criteria.least_noise(metric)
-    return Margins(
-        estimate.margin(alarm_spending(criteria.max_rounds, criteria.tests), least_noise),
-        estimate.margin(miss_spending(criteria.max_rounds), least_noise),
+    spendings = (
+        alarm_spending(metric, criteria),
+        *miss_spendings(criteria.max_rounds),
     )
+    return Margins(*(estimate.margin(each, criteria.least_noise(metric)) for each in spendings))
 
 
 def _known_margins(
@@ -139,14 +151,17 @@ def _known_margins(
     trust = TRUST_TO_ALARM[: len(known)][-1]
     wary = estimate.pooled_with(variance * max(1, excess) ** 1.5, trust)
     trusting = estimate.pooled_with(variance * max(1, excess / 1.5), TRUST_TO_RULE_OUT)
-    to_alarm = alarm_spending(criteria.max_rounds, criteria.tests)
-    to_rule_out = miss_spending(criteria.max_rounds)
-    if horizon < min(criteria.max_rounds, USUAL_HORIZON):
-        to_rule_out = replace(to_rule_out, alpha=SHORT_RUN_MISS_RATE)
-    sooner = {"horizon": horizon, "first_look": FIRST_LOOK - 1}
+    to_alarm, for_loss, for_gain = (
+        replace(each, horizon=horizon, first_look=FIRST_LOOK - 1)
+        for each in (
+            alarm_spending(metric, criteria),
+            *miss_spendings(criteria.max_rounds, horizon),
+        )
+    )
     return Margins(
-        wary.margin(replace(to_alarm, **sooner), least_noise),
-        trusting.margin(replace(to_rule_out, **sooner), least_noise),
+        wary.margin(to_alarm, least_noise),
+        trusting.margin(for_loss, least_noise),
+        trusting.margin(for_gain, least_noise),
     )
 
 
@@ -161,16 +176,18 @@ def _change(
 ) -> Change:
     sign, allowed_pct = worse_sign(metric), budget_pct or 0.0
     null_pct, mean_pct = sign * allowed_pct, percent(mean)
+    below, above = margins.to_rule_out_gain, margins.to_rule_out_loss
+    if sign < 0:
+        below, above = above, below
     # The interval lets go of the null only on the stricter evidence that an alarm takes.
-    low = min(percent(mean - margins.to_rule_out), max(null_pct, percent(mean - margins.to_alarm)))
-    high = max(percent(mean + margins.to_rule_out), min(null_pct, percent(mean + margins.to_alarm)))
+    low = min(percent(mean - below), max(null_pct, percent(mean - margins.to_alarm)))
+    high = max(percent(mean + above), min(null_pct, percent(mean + margins.to_alarm)))
     least, most = sorted((sign * low - allowed_pct, sign * high - allowed_pct))
     worsening, min_effect_pct = sign * mean_pct - allowed_pct, criteria.min_effect_pct[metric]
     rule = _outcome if budget_pct is None else _budget_outcome
-    is_bounded = margins.to_rule_out < math.inf
     return Change(
         change_pct=mean_pct if mean_pct < math.inf else None,
-        low_pct=low if is_bounded and low < math.inf else None,
+        low_pct=low if below < math.inf and low < math.inf else None,
         high_pct=high if high < math.inf else None,
         outcome=rule(least, worsening, most, min_effect_pct),
     )

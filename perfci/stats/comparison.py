@@ -11,10 +11,10 @@ from perfci.stats.samples import Contrast, Sample
 from perfci.stats.slow_launches import Imbalance
 from perfci.wire.results import Change, Outcome, SlowLaunches
 
-# Outliers count while head has an excess of slow ones in more than one round of so many. On a
-# testbed whose history has next to none, a lone one is followed up for longer.
-ROUNDS_PER_OUTLIER, ROUNDS_PER_RARE_OUTLIER = 8, 12
-RARE_OUTLIER_SHARE = 0.02
+# Outliers count while head has an excess of slow ones in more than one round of so many. The
+# fewer a testbed's history has, the longer a lone one is followed up.
+ROUNDS_PER_OUTLIER = 12
+FEWEST_ROUNDS_PER_OUTLIER, MOST_ROUNDS_PER_OUTLIER = 6, 16
 # Slow launches of base can only hide a gain, so it takes more of them.
 LEAST_EXCESS_AT_BASE = 3
 
@@ -81,12 +81,18 @@ def _outliers_count(
     average_pct = abs(percent(fmean(sample.differences(contrast))))
     if imbalance.is_beyond_chance:
         return average_pct >= criteria.min_effect_pct[metric] / 2
-    share = criteria.known_outlier_share(metric)
-    are_rare = share is not None and share <= RARE_OUTLIER_SHARE
-    rounds_per_outlier = ROUNDS_PER_RARE_OUTLIER if are_rare else ROUNDS_PER_OUTLIER
+    rounds_per_outlier = _rounds_per_outlier(criteria.known_outlier_share(metric))
     is_lopsided = imbalance.excess * rounds_per_outlier > imbalance.of_rounds
     is_lopsided = is_lopsided and imbalance.count > 2 * imbalance.opposite
     return is_lopsided and average_pct >= criteria.min_effect_pct[metric]
+
+
+def _rounds_per_outlier(known_share: float | None) -> float:
+    """As many as hold half an outlier of the testbed's own."""
+    if known_share is None:
+        return ROUNDS_PER_OUTLIER
+    rounds = 0.5 / known_share if known_share else math.inf
+    return min(max(rounds, FEWEST_ROUNDS_PER_OUTLIER), MOST_ROUNDS_PER_OUTLIER)
 
 
 def _decided(change: Change, outcome: Outcome) -> Change:

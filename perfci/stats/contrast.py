@@ -31,11 +31,12 @@ NOISE_GAINS = 24.0
 DISTURBANCE_WEIGHT = 40.0
 # A cut lies on a drift if a straight line explains this many times more than the step does.
 DRIFT_RATIO = 1.2
-# The medians on the two sides of a cut must differ by this many units.
-LEAST_STEP_UNITS = 0.25
+# The medians on the two sides of a cut must differ by this many units, over the root of their size.
+LEAST_STEP_UNITS = 1.6
 # Where both sides hold both levels, their shares must differ at this significance level.
-MIX_LEVEL = 1e-5
+MIX_LEVEL = 3e-6
 _MIX_POINTS = 200
+_LEAST_MIX_SHARE = 0.03
 
 # Level, noise and spread are taken afresh for each block of about this many points.
 _BLOCK = 1000
@@ -95,7 +96,8 @@ class Contrast:
         sides = (slice(max(start, first), cut), slice(cut, min(end, last)))
         shorter, longer = sorted(sides, key=lambda side: side.stop - side.start)
         own, usual = (median_high(self._values[side].tolist()) for side in (shorter, longer))
-        step, least_step = own - usual, LEAST_STEP_UNITS * self._units.item(cut)
+        spread = math.sqrt(sum(1 / (side.stop - side.start) for side in sides))
+        step, least_step = own - usual, LEAST_STEP_UNITS * spread * self._units.item(cut)
         if abs(step) < least_step:
             return float(abs(step) / least_step) / 2
         # In steps: from the longer side's level on the shorter side, from the local one elsewhere.
@@ -106,7 +108,7 @@ class Contrast:
         hits, other_hits = _count_near(1, inside), _count_near(1, outside)
         mixed = other_hits + _count_near(0, inside)
         has_gap = np.sum(np.abs(outside - 1 / 2) < 1 / 6) <= other_hits / 2
-        if not (mixed and has_gap):
+        if mixed < max(1, _LEAST_MIX_SHARE * len(outside)) or not has_gap:
             return 1
         p_value = fisher_p_value(hits, len(inside), other_hits, len(outside))
         return math.log(max(p_value, 1e-300)) / math.log(MIX_LEVEL)

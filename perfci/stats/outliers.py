@@ -11,7 +11,7 @@ FEWEST_TO_TELL_OUTLIERS = 4
 DEVIATIONS_IN_HALF = 1.349
 # In standard deviations. The allowance, divided by the number of values, is added for a standard
 # deviation that only these values tell.
-OUTLIER_DEVIATIONS = 3.0
+OUTLIER_DEVIATIONS = 2.75
 SMALL_SAMPLE_ALLOWANCE = 25
 # With known noise, which needs no such allowance.
 KNOWN_OUTLIER_DEVIATIONS = 4.5

@@ -2,18 +2,19 @@
 
 import math
 
-from perfci.stats.changes import miss_spending
+from perfci.stats.changes import miss_spendings
 from perfci.stats.spending import FIRST_LOOK, critical_value
 
 # How far the furthest of a few metrics' means typically strays, in standard errors.
-TYPICAL_STRAY = 1.3
+TYPICAL_STRAY = 1.1
 # A run longer than this gets many chances to end at a moment when its means stray little.
 ORDINARY_ROUNDS = 11
 
 
 def resolvable_pct(noise_pct: float, rounds: int, max_rounds: int = 30) -> float:
     """The min_effect_pct at which a run with no change ends after about `rounds` (3 or more)."""
-    reach = critical_value(miss_spending(max(max_rounds, rounds)), rounds, 2 * (rounds - 1))
+    to_rule_out_loss, _ = miss_spendings(max(max_rounds, rounds))
+    reach = critical_value(to_rule_out_loss, rounds, 2 * (rounds - 1))
     stray = TYPICAL_STRAY * min(1.0, math.sqrt(ORDINARY_ROUNDS / rounds))
     return (reach + stray) * noise_pct * math.sqrt(2 / rounds)
 

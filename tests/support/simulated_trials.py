@@ -8,6 +8,7 @@ import numpy as np
 
 from perfci.analysis.verdicts import verdict_of, wants_another_round
 from perfci.investigation import FinishedRun, next_step
+from perfci.metrics import STEP_GAP
 from perfci.stats import judge
 from perfci.suite.model import DEFAULT_WATCH, Scenario
 from perfci.wire.diagnosis import Cause, Diagnosis
@@ -20,8 +21,8 @@ CAUSE = Cause(kind="slow-function", headline="step is slow", summary="step takes
 
 @dataclass(frozen=True)
 class Noise:
-    """Of one trial. "heavy" is Student's t with 3 degrees of freedom, scaled by `pct`; "wild" is
-    normal, but makes one trial in twenty 10% to 40% slower."""
+    """Of one trial. "heavy" is Student's t with 3 degrees of freedom, scaled by `pct`; "outliers"
+    is normal, but makes one trial in twenty 10% to 40% slower."""
 
     pct: float | tuple[float, ...] = 1.0
     kind: str = "normal"
@@ -34,7 +35,7 @@ class Noise:
         if self.kind == "heavy":
             noise /= np.sqrt(rng.chisquare(3, (trials, 1)) / 3)
         factors = np.exp(noise * np.array(self.pct) / 100)
-        if self.kind == "wild":
+        if self.kind == "outliers":
             factors *= 1 + (rng.random((trials, 1)) < 0.05) * rng.uniform(0.1, 0.4, (trials, 1))
         return factors
 
@@ -87,8 +88,9 @@ def trial_of(round, arm, arms, metrics, **fields):
 
 def run_trials(plan, slowdowns, rng, noise=None, failed=None):
     """The trials of a run. `slowdowns` maps each arm to a factor, or to one for each metric."""
-    metrics, trials = DEFAULT_WATCH, []
-    for turn in range(plan.scenario.rounds if plan.kind == "track" else 1000):
+    metrics = [*DEFAULT_WATCH, *{STEP_GAP} & set(plan.scenario.watch)]
+    trials = []
+    for turn in range(plan.scenario.track_rounds if plan.kind == "track" else 1000):
         if plan.kind == "compare" and not wants_another_round(plan, trials):
             break
         factors = (noise or Noise()).slowdowns(rng, len(slowdowns), len(metrics))
@@ -155,4 +157,7 @@ class History:
 
 
 def _reading(metric, slowdown):
+    if metric == STEP_GAP:
+        # Beside a step of 20 ms.
+        return 25 * slowdown - 20
     return 1000 / slowdown if metric == THROUGHPUT else 20 * slowdown

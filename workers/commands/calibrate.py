@@ -1,10 +1,16 @@
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from perfci.commands.output import print_json
 from perfci.errors import EXIT_NO_VERDICT
 from workers.commands.options import commit_option, measuring_options
+
+if TYPE_CHECKING:
+    from perfci.analysis.workload_length import Requests
+    from perfci.wire.results import Trial
 
 
 @click.command("calibrate")
@@ -20,7 +26,7 @@ def command(
     ray: str | None,
     as_json: bool,
 ) -> None:
-    """Compare a commit with itself, to learn this testbed's noise."""
+    """Compare a commit with itself, to learn this testbed's noise and how long to measure."""
     from perfci.analysis.calibration import calibrate, calibration_plan
     from perfci.commands.terminal import print_lines, print_table
     from perfci.report.noise import noise_summary
@@ -31,7 +37,7 @@ def command(
     head, found = host.commit(commit), []
     for scenario in host.scenarios:
         plan = calibration_plan(host.plan("compare", scenario, head), rounds)
-        result, _ = host.run(plan)
+        result, folder = host.run(plan)
         about = scenario.model_dump(include={"name", "simulated"})
         if failure := result.failure:
             print_lines(
@@ -39,7 +45,7 @@ def command(
             )
             found.append(about | {"failure": failure.model_dump(mode="json"), "metrics": {}})
             continue
-        calibration = calibrate(scenario, result.trials)
+        calibration = calibrate(scenario, result.trials, partial(_requests_of, folder))
         summary = noise_summary(scenario, calibration, host.placement.testbed)
         print_lines(["", summary.headline], to_stderr=as_json)
         print_table(summary.table, to_stderr=as_json)
@@ -49,3 +55,12 @@ def command(
         print_json({"testbed": host.placement.testbed.name, "scenarios": found})
     if any("failure" in each for each in found):
         raise SystemExit(EXIT_NO_VERDICT)
+
+
+def _requests_of(folder: Path, trial: "Trial") -> "Requests":
+    import numpy as np
+
+    from workers.runner.trials import SAMPLES_NAME
+
+    with np.load(folder / f"{trial.round}-{trial.arm}" / SAMPLES_NAME) as samples:
+        return dict(samples)

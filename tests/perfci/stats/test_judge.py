@@ -77,7 +77,7 @@ def test_drift_that_both_sides_share_cancels():
     assert judge(base, head).outcome == "regressed"
 
 
-@pytest.mark.parametrize("kind", ["normal", "heavy", "wild"])
+@pytest.mark.parametrize("kind", ["normal", "heavy", "outliers"])
 def test_false_alarms_are_rare_though_it_looks_after_every_round(kind):
     assert share(ends(300, Noise(5, kind), max_rounds=12), "regressed") <= 0.02
 

@@ -1,0 +1,126 @@
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from perfci.commands.output import json_option, print_json
+from perfci.errors import PerfciError
+
+if TYPE_CHECKING:
+    from perfci.analysis.costs import Cost, Habits
+    from perfci.suite.model import Suite
+
+_COUNT = click.IntRange(0, 100_000)
+_MEASURED = {
+    "trial_s": "the length of a trial",
+    "pushes_a_day": "commits a day",
+    "pull_requests_a_day": "checks a day",
+    "auto_rounds": "rounds for a commit",
+    "compare_rounds": "rounds for a comparison",
+    "noise_pct": "noise",
+    "investigation_trials_a_day": "investigations",
+}
+
+
+@click.command("plan")
+@click.argument("path", metavar="SUITE", type=click.Path(path_type=Path))
+@click.option(
+    "--trial-s",
+    type=click.IntRange(1, 86_400),
+    help="How long one trial takes, its launch included.  [default: from history, or 180]",
+)
+@click.option("--pushes", type=_COUNT, help="Commits a day.  [default: from history, or 5]")
+@click.option("--pull-requests", type=_COUNT, help="Checks a day.  [default: from history, or 5]")
+@json_option
+def command(
+    path: Path, trial_s: int | None, pushes: int | None, pull_requests: int | None, as_json: bool
+) -> None:
+    """Check a suite, and estimate what it will cost in GPU-hours."""
+    from perfci.analysis.costs import Habits, cost_of
+    from perfci.suite.reader import read_suite
+
+    suite = read_suite(path)
+    flags = {"trial_s": trial_s, "pushes_a_day": pushes, "pull_requests_a_day": pull_requests}
+    given = {name: value for name, value in flags.items() if value is not None}
+    history = _history(suite)
+    habits = {name: Habits(**history.get(name, {}) | given) for name in suite.scenarios}
+    costs = {name: cost_of(scenario, habits[name]) for name, scenario in suite.scenarios.items()}
+    measured = {
+        name: [key for key in _MEASURED if key in history.get(name, {}) and key not in given]
+        for name in costs
+    }
+    daily = sum(cost.daily_gpu_hours for cost in costs.values())
+    if as_json:
+        scenarios = [
+            {"name": name, **asdict(cost), **asdict(habits[name]), "from_history": measured[name]}
+            for name, cost in costs.items()
+        ]
+        print_json({"daily_gpu_hours": daily, "scenarios": scenarios})
+        return
+    _print_costs(costs, habits)
+    budget = suite.project and suite.project.daily_gpu_hours
+    against = f", against a budget of {budget:g}" if budget else ""
+    click.echo(f"About {daily:.1f} GPU-hours a day{against}. {_sources(measured)}")
+
+
+def _history(suite: "Suite") -> dict[str, dict[str, Any]]:
+    """By scenario. A host with no service gets no database from this, and none is migrated."""
+    from perfci.system.home import home_dir
+
+    has_database = os.environ.get("PERFCI_DATABASE_URL") or (home_dir() / "perfci.sqlite3").exists()
+    if suite.project is None or not has_database:
+        return {}
+    from dashboard.bootstrap import explaining_database_errors, needs_migrating, read_settings
+
+    try:
+        read_settings()
+        from dashboard.models import Project
+        from dashboard.summaries.habits import measured_habits
+
+        with explaining_database_errors():
+            if needs_migrating():
+                raise PerfciError("the database is an older perfci's. Run `perfci up` first.")
+            project = Project.objects.filter(name=suite.project.name).first()
+            if project is None:
+                return {}
+            return {name: measured_habits(project, suite, s) for name, s in suite.scenarios.items()}
+    except PerfciError as error:
+        click.echo(f"perfci: history is left out: {error}", err=True)
+        return {}
+
+
+def _print_costs(costs: dict[str, "Cost"], habits: dict[str, "Habits"]) -> None:
+    from perfci.commands.terminal import print_table
+
+    header = (
+        *("scenario", "GPUs", "tracking a commit", "a usual comparison", "the longest", "a day"),
+        *("trial (s)", "commits a day", "checks a day"),
+    )
+    rows = []
+    for name, cost in costs.items():
+        each = habits[name]
+        figures = (
+            *asdict(cost).values(),
+            each.trial_s,
+            each.pushes_a_day,
+            each.pull_requests_a_day,
+        )
+        rows.append((name, *(f"{round(figure, 2):g}" for figure in figures)))
+    click.echo("Estimated GPU-hours, and what they rest on:")
+    print_table([header, *rows])
+
+
+def _sources(measured: dict[str, list[str]]) -> str:
+    known = [key for key in _MEASURED if any(key in keys for keys in measured.values())]
+    sentences = []
+    if known:
+        listed = ", ".join(_MEASURED[key] for key in known)
+        sentences.append(f"From the project's last 30 days: {listed}.")
+    if unknown := [name for name, keys in measured.items() if "trial_s" not in keys]:
+        which = f" for {', '.join(unknown)}" if known else ""
+        sentences.append(f"`perfci calibrate` measures trials and noise, which are assumed{which}.")
+    if "investigation_trials_a_day" not in known:
+        sentences.append("Investigations are left out.")
+    return " ".join(sentences)
