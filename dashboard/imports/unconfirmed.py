@@ -96,6 +96,8 @@ def _destination_of(investigation: Investigation) -> Destination:
 def _follow(alert: Alert, evidence: list[Worsening], is_correction: bool) -> None:
     """It has recovered only once every metric of every scenario that showed it has."""
     lasting = [each for each in evidence if each.recovered_at is None]
+    if lasting and lasting[0].is_creep:
+        _span(alert, lasting[0])
     if lasting and is_correction:
         Alert.objects.filter(pk=alert.pk).update(summary=lasting[0].words)
         if alert.state == Alert.State.RESOLVED:
@@ -106,6 +108,15 @@ def _follow(alert: Alert, evidence: list[Worsening], is_correction: bool) -> Non
         alert.resolve(fix, f"In imported history, {last.recovery_words}.")
     elif not evidence and is_correction:
         alert.resolve(None, "The imported figures that showed it were replaced.")
+
+
+def _span(alert: Alert, creep: Worsening) -> None:
+    """A creep grows as history arrives, and its first part may have looked like a step."""
+    good, bad = (alert.project.commits.get(position=at) for at in (creep.good, creep.bad))
+    is_spanned = alert.project.alerts.filter(kind=alert.kind, good=good, bad=bad).exists()
+    if not (is_spanned or alert.measured_culprit_id or alert.resolved_at):
+        row = Alert.objects.filter(pk=alert.pk)
+        row.update(good=good, bad=bad, culprit=None, summary=creep.words)
 
 
 def _open_alerts(project: Project, judged: list[tuple[Scope, list[Worsening]]]) -> list[Alert]:

@@ -31,6 +31,7 @@ class Worsening:
     words: str
     # Such as "mean TTFT went from 22.40 ms to 20.10 ms". Empty until it has recovered.
     recovery_words: str
+    is_creep: bool
 
 
 def worsenings_of(scope: Scope) -> list[Worsening]:
@@ -69,7 +70,7 @@ class _History:
         found = find_creep(self._values, self._metric, self._min_effect_pct, offset=self._offset)
         return [
             self._worsening(
-                each.good, each.bad, (each.before, each.after), each.recovered_at, "gradually "
+                each.good, each.bad, (each.before, each.after), each.recovered_at, is_creep=True
             )
             for each in found
         ]
@@ -115,7 +116,8 @@ class _History:
         bad: int,
         levels: tuple[float, float],
         recovered: int | None,
-        manner: str = "",
+        *,
+        is_creep: bool = False,
     ) -> Worsening:
         metric, (before, after) = self._metric, levels
         near = self._positions[max(0, bad - _DRIFT_POINTS) : bad + _DRIFT_POINTS + 1]
@@ -130,6 +132,7 @@ class _History:
             bad=self._positions[bad],
             near=range(near[0], near[-1] + 1),
             recovered_at=None if recovered is None else self._positions[recovered],
-            words=f"{metric.label} {manner}{change}",
+            words=f"{metric.label} {'gradually ' if is_creep else ''}{change}",
             recovery_words=recovery_words,
+            is_creep=is_creep,
         )

@@ -13,7 +13,7 @@ class Notice(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, null=True, related_name="notices")
     headline = models.TextField()
     detail = models.TextField()
-    # What to say once it is over, such as "the queue is moving again".
+    # What to say once it is over, such as "The queue is moving again.".
     cleared_headline = models.TextField(default="")
     # The page that shows more.
     path = models.TextField()

@@ -57,7 +57,10 @@ def _clear(notice: Notice) -> None:
     if row.filter(announced_at=None).delete()[0] or not row.update(cleared_at=now):
         return
     key, first_key = f"cleared/{notice.pk}", f"notice/{notice.pk}"
-    headline = f"cleared: {notice.cleared_headline or notice.headline}"
+    ending = notice.cleared_headline.rstrip(".") or notice.headline
+    if notice.project and notice.project.paused_at:
+        ending = f"{notice.headline}, but the project is now paused"
+    headline = f"Cleared: {ending}"
     detail = f"It lasted from {notice.seen_at:%Y-%m-%d %H:%M} to {now:%Y-%m-%d %H:%M} UTC."
     subject, payload = _subject(notice, headline), _payload(notice, headline, detail)
     post_replies(key, "notice", _audience(notice.project), subject, payload, first_key)

@@ -4,7 +4,8 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from dashboard.models import Outbox, Run
+from dashboard.models import Outbox, Project, Run
+from dashboard.pipeline.alert_news import announce_pending
 from dashboard.scheduling.commits import fetch_commits
 from dashboard.trends.alerts import series_of
 
@@ -26,6 +27,7 @@ def rows(shas):
 
 
 def mails():
+    announce_pending(Project.objects.get())
     return Outbox.objects.count()
 
 
@@ -45,7 +47,7 @@ def test_a_step_alerts_once_however_many_metrics_and_scenarios_show_it(project, 
 @pytest.mark.parametrize(
     "levels",
     [[(60, 1)], [(30, 1.3), (30, 1)], [(30, 1), (30, 1.012)], [(20, 1), (20, 1.3), (20, 1)]],
-    ids=["noise", "a gain", "too small to matter", "mended long ago"],
+    ids=["noise", "a gain", "too small to matter", "fixed long ago"],
 )
 def test_what_needs_no_one_raises_no_alert(project, take, rows, levels):
     take(HEADER + "".join(rows(*levels)))
@@ -61,6 +63,7 @@ def test_a_gap_in_history_gives_a_range_and_no_culprit(project, take, rows, shas
 def test_only_the_newest_of_several_steps_is_mailed(project, take, rows, shas):
     take(HEADER + "".join(rows((15, 1), (15, 1.3), (15, 1.7), (15, 2.2))))
     assert [alert.bad.sha for alert in project.alerts.order_by("pk")] == shas[15::15]
+    assert mails() == 1
     assert shas[45][:7] in Outbox.objects.get().subject
 
 
