@@ -11,7 +11,7 @@ from dashboard.api.projects import project_or_404, router
 from dashboard.models import Project
 from dashboard.summaries.alerts import Record, record_of
 from dashboard.summaries.latest import Latest
-from dashboard.summaries.project_status import Health, standings, watched_figures
+from dashboard.summaries.project_status import Health, project_statuses, watched_figures
 
 __all__ = ["router"]
 
@@ -87,5 +87,5 @@ def describe_projects(projects: list[Project]) -> list[ProjectOut]:
             latest=figures[each.project.pk],
             url=settings.PUBLIC_URL + each.project.get_absolute_url(),
         )
-        for each in standings(projects)
+        for each in project_statuses(projects)
     ]

@@ -2,7 +2,7 @@
 
 from dashboard.models.accounts import Token, User
 from dashboard.models.alerts import Alert, AlertEvent
-from dashboard.models.fleet import Pulse, Testbed, Worker
+from dashboard.models.fleet import Heartbeat, Testbed, Worker
 from dashboard.models.github import Check, Delivery, GitHubPoll, PullRequest
 from dashboard.models.imports import Import, ImportedResult
 from dashboard.models.investigations import Investigation
@@ -26,6 +26,7 @@ __all__ = [
     "EarlierSuite",
     "GitHubPoll",
     "GpuDay",
+    "Heartbeat",
     "Import",
     "ImportedResult",
     "Investigation",
@@ -36,7 +37,6 @@ __all__ = [
     "Priority",
     "Project",
     "PullRequest",
-    "Pulse",
     "ReferenceVersion",
     "Run",
     "Series",

@@ -6,7 +6,7 @@ from markdown_it import MarkdownIt
 
 from dashboard.models import Outbox
 from dashboard.notify import delivery
-from dashboard.pipeline.uploads import store_result
+from dashboard.pipeline.attempts import end_attempt
 from perfci.wire.results import Failure, RunResult, Verdict
 from tests.support import webhooks
 from tests.support.reporting import DID_NOT_BUILD, measured
@@ -127,7 +127,7 @@ def test_long_reports_fit_githubs_limits_and_name_every_scenario(site, github_ap
     head = site.propose()["head"]["sha"]
     failure = Failure(stage="build", reason="🐢" * 500, arm="head", log_tail="é" * 9000)
     while run := site.claim():
-        store_result(run, run.attempt, RunResult(state="failed", failure=failure))
+        end_attempt(run, run.attempt, RunResult(state="failed", failure=failure))
     site.settle()
     summary = github_app.check_run_of(head)["output"]["summary"]
     assert all(name in summary for name in names)
@@ -151,7 +151,7 @@ def test_a_verdict_that_comes_during_a_send_is_sent_too(site, github, monkeypatc
 
     def overtaken(message):
         send_check(message)
-        store_result(run, run.attempt, measured(run.plan))
+        end_attempt(run, run.attempt, measured(run.plan))
 
     with monkeypatch.context() as patch:
         patch.setitem(delivery.SENDERS, "check", overtaken)

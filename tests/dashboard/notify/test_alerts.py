@@ -78,6 +78,7 @@ def test_a_commit_that_regresses_and_breaks_the_budget_gets_one_mail(site, inbox
 
     _, reply = inbox.mails
     assert text_of(reply).startswith(f"Recovered at {fix[:7]}")
+    assert re.search(r"mean TTFT: .*\d ms.*\d ms", text_of(reply))
     assert {alert.state for alert in site.project.alerts.all()} == {"resolved"}
 
 
@@ -131,7 +132,8 @@ def test_those_who_heard_of_a_recovery_hear_when_it_was_none(site, inbox, was_to
     alert, *replies = inbox.mails
     heard = [text_of(mail).split()[0] for mail in replies]
     assert heard == (["Recovered", "Open", "Recovered"] if was_told else ["Recovered"])
-    assert {mail["Subject"] for mail in replies} == {f"Re: {alert['Subject']}"}
+    assert [mail["Subject"].split()[1] for mail in replies] == heard
+    assert replies[0]["In-Reply-To"] == alert["Message-ID"]
 
 
 def test_it_goes_once_to_each_of_notify_subscribers_and_an_opted_in_author(site, inbox):
@@ -194,7 +196,7 @@ def test_recovery_waits_for_the_alert_and_follows_in_its_thread(site, inbox):
     site.settle()
     first, reply = inbox.mails
     assert reply["In-Reply-To"] == reply["References"] == first["Message-ID"] != reply["Message-ID"]
-    assert reply["Subject"] == f"Re: {first['Subject']}"
+    assert reply["Subject"].startswith(f"[toy] Recovered at {fix[:7]}")
     assert text_of(reply).startswith(f"Recovered at {fix[:7]}")
 
 
