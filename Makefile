@@ -1,15 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 # uv compiles nothing, so with this set every process would compile Django and numpy anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-engines lint lock
+.PHONY: demo test test-slow test-all test-engines lint lock
 
 demo: .venv/ready
 	PERFCI_HOME="$${PERFCI_HOME:-$(CURDIR)/.demo}" $(BIN)/perfci demo
 
 test: .venv/ready
-	$(BIN)/pytest
+	$(PYTEST) -m 'not engines and not slow'
+
+# End to end, the drill and fuzzing.
+test-slow: .venv/ready
+	$(PYTEST) -m 'not engines and slow'
+
+test-all: test test-slow
 
 # vLLM listens on every interface and Ray calls out, so both run with nothing but loopback.
 test-engines: .venv/ready

@@ -11,6 +11,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Every end-to-end test is slow. This runs first, so that `-m` sees the mark."""
+    end_to_end = Path(__file__).parent / "e2e"
+    for item in items:
+        if item.path.is_relative_to(end_to_end):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(autouse=True)
 def perfci_home(tmp_path, monkeypatch):
     home = tmp_path / "home"

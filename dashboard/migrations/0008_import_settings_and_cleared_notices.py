@@ -4,20 +4,19 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('dashboard', '0007_plain_alert_summaries'),
+        ("dashboard", "0007_plain_alert_summaries"),
     ]
 
     operations = [
         migrations.AddField(
-            model_name='importedresult',
-            name='settings',
+            model_name="importedresult",
+            name="settings",
             field=models.JSONField(default=dict),
         ),
         migrations.AddField(
-            model_name='notice',
-            name='cleared_headline',
-            field=models.TextField(default=''),
+            model_name="notice",
+            name="cleared_headline",
+            field=models.TextField(default=""),
         ),
     ]

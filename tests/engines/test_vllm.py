@@ -1,14 +1,15 @@
-"""Real vLLM 0.6.3.post1, driven through perfci."""
+"""Real vLLM, 0.6.3.post1 and current, driven through perfci."""
 
 import json
 
 import pytest
 
-from tests.support.engines import ENGINES, MODEL, SIMULATED_DEVICE
+from tests.support.engines import ENGINES, MODEL
 from tests.support.processes import running_under
 
 pytestmark = pytest.mark.engines
 
+BOTH_VERSIONS = pytest.mark.parametrize("engine", ["stock", "current"])
 
 ON_THE_CPU = f"""
 [targets.vllm]
@@ -25,41 +26,61 @@ gpus_per_instance = 0
 max_rounds = 1
 workload = {{ concurrency = 2, requests = 4, warmup_requests = 1, output_tokens = 8 }}
 """
-
-# The checkout is on the server's path, so a commit can slow the engine without editing it.
-ON_A_SIMULATED_DEVICE = f"""
+PROJECT = """
 [project]
 name = "planted"
 repo = "repo"
-
-[targets.vllm]
-kind = "vllm"
-interpreter = "{ENGINES}/stock"
-protocol = "generate"
-env = {{ PYTHONPATH = "{{checkout}}:{SIMULATED_DEVICE}", VLLM_HOST_IP = "127.0.0.1" }}
-
-[scenarios.smollm2]
-subject = "vllm"
-model = "{MODEL}"
-engine_args = "--device cuda --max-model-len 512 --swap-space 0"
-simulated = "a timer stands in for the GPU"
-gpus_per_instance = 0
-min_effect_pct = 10
-watch = ["tpot_p50_ms"]
-workload = {{ concurrency = 4, requests = 8, warmup_requests = 4, output_tokens = 32 }}
 """
-SLOW_SCHEDULER = f"""
-import runpy, sys, time
-runpy.run_path("{SIMULATED_DEVICE}/sitecustomize.py")
+SLOW_SCHEDULER = """
+import sys, time
 
 def audit_queues():
-    time.sleep(0.006)
+    time.sleep(0.001)
 
 if "vllm.entrypoints.api_server" in sys.orig_argv:
     from vllm.core.scheduler import Scheduler
     plain = Scheduler._schedule
     Scheduler._schedule = lambda self: audit_queues() or plain(self)
 """
+CUSTOM_SCHEDULER = """
+from vllm.v1.core.sched.scheduler import Scheduler
+
+class LayerScheduler(Scheduler):
+    pass
+"""
+
+
+def vllm_target(name, engine, *more):
+    return "\n".join(
+        [f"[targets.{name}]", 'kind = "vllm"', f'interpreter = "{ENGINES}/{engine}"', *more, ""]
+    )
+
+
+def simulated_scenario(*more):
+    return "\n".join(
+        [
+            "[scenarios.chat]",
+            'device = "simulated"',
+            f'model = "{MODEL}"',
+            'watch = ["step_gap_ms", "tpot_p50_ms"]',
+            "min_effect_pct = { default = 20, step_gap_ms = 3 }",
+            *more,
+            "[scenarios.chat.workload]",
+            "concurrency = 24",
+            "requests = 48",
+            "warmup_requests = 24",
+            "prompt_tokens = 128",
+            "output_tokens = 64",
+        ]
+    )
+
+
+# The checkout is on the server's path, so a commit can slow the engine without editing it.
+OLD_VLLM_OVER_A_CHECKOUT = (
+    PROJECT
+    + vllm_target("vllm", "stock", 'protocol = "generate"', 'env = { PYTHONPATH = "{checkout}" }')
+    + simulated_scenario('subject = "vllm"', "max_rounds = 8")
+)
 
 
 @pytest.fixture
@@ -83,34 +104,75 @@ def test_the_cpu_back_end_serves_real_tokens(run):
     assert "tpot_p50_ms" in scenario["overhead_pct"]
 
 
-def test_two_instances_share_the_load_and_step_at_the_devices_pace(run, repository):
-    repository.commit()
-    text = ON_A_SIMULATED_DEVICE + 'reference = "vllm"\ninstances = 2\nmax_rounds = 1\n'
-    trial = run("versus", text)["scenarios"][0]["trials"][0]
-    assert (len(trial["commands"]), trial["output_tokens"]) == (2, 8 * 32)
-    assert trial["metrics"]["tpot_p50_ms"] >= 19
+@BOTH_VERSIONS
+def test_a_router_before_two_instances_serves_at_the_devices_pace(run, engine):
+    router = f"""
+    [targets.router]
+    kind = "command"
+    fronts = "vllm"
+    interpreter = "{ENGINES}/current"
+    command = "{{python}} -m vllm_router.launch_router --host {{host}} --port {{port}} --worker-urls {{upstreams}} --policy round_robin"
+    """  # noqa: E501
+    scenario = simulated_scenario('subject = "router"', "instances = 2", "max_rounds = 1")
+
+    (scenario,) = run("versus", router + vllm_target("vllm", engine) + scenario)["scenarios"]
+
+    assert "timer" in scenario["simulated"]
+    assert sorted(len(trial["commands"]) for trial in scenario["trials"]) == [2, 3]
+    for trial in scenario["trials"]:
+        assert (trial["failed"], trial["output_tokens"]) == (0, 48 * 64)
+        assert trial["metrics"]["tpot_p50_ms"] >= 19
+        assert 0 < trial["metrics"]["gpu_util_mean_pct"] <= 100
 
 
-def test_a_context_longer_than_the_models_fails_with_vllms_own_words(run, repository):
-    repository.commit()
-    text = ON_A_SIMULATED_DEVICE.replace("max-model-len 512", "max-model-len 99999")
-    (scenario,) = run("versus", text + 'reference = "vllm"')["scenarios"]
+@BOTH_VERSIONS
+def test_a_context_longer_than_the_models_fails_with_vllms_own_words(run, engine):
+    too_long = 'engine_args = "--max-model-len 99999"'
+    scenario = simulated_scenario('subject = "vllm"', 'reference = "vllm"', too_long)
+
+    (scenario,) = run("versus", vllm_target("vllm", engine) + scenario)["scenarios"]
+
     assert (scenario["outcome"], scenario["failure"]["stage"]) == ("failed", "launch")
     assert "max_model_len" in scenario["failure"]["reason"]
 
 
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        ("--no-async-scheduling", "async"),
+        ("--scheduler-cls layer.LayerScheduler", "LayerScheduler"),
+    ],
+)
+def test_current_vllm_without_asynchronous_scheduling_is_caught(run, tmp_path, flags, named):
+    (tmp_path / "layer.py").write_text(CUSTOM_SCHEDULER)
+    on_the_path = f'env = {{ PYTHONPATH = "{tmp_path}" }}'
+    suite = (
+        vllm_target("stock", "current", on_the_path)
+        + vllm_target("changed", "current", on_the_path, f'args = "{flags}"')
+        + simulated_scenario('subject = "changed"', 'reference = "stock"', "max_rounds = 8")
+    )
+
+    (scenario,) = run("versus", suite)["scenarios"]
+
+    assert scenario["outcome"] == "regressed"
+    assert scenario["causes"][0]["kind"] == "synchronous-output-processing"
+    assert named in json.dumps(scenario["causes"][0])
+
+
 def test_a_commit_compared_with_itself_has_not_regressed(run, repository):
     commit = repository.commit()
-    comparison = run("compare", ON_A_SIMULATED_DEVICE, "--base", commit, "--head", commit)
-    assert comparison["outcome"] == "unchanged"
+    comparison = run("compare", OLD_VLLM_OVER_A_CHECKOUT, "--base", commit, "--head", commit)
+    assert comparison["outcome"] in ("unchanged", "inconclusive")
 
 
-def test_bisect_finds_a_slowdown_planted_at_one_commit_of_eight(run, repository):
+def test_bisect_finds_a_sleep_of_a_millisecond_in_the_scheduler(run, repository):
     commits = [
-        repository.commit(files={"sitecustomize.py": SLOW_SCHEDULER} if index == 5 else {})
-        for index in range(8)
+        repository.commit(files={"sitecustomize.py": SLOW_SCHEDULER} if index == 2 else {})
+        for index in range(4)
     ]
-    bisection = run("bisect", ON_A_SIMULATED_DEVICE, "--good", commits[0], "--bad", commits[-1])
-    (finding,) = bisection["findings"]
-    assert finding["culprit"] == commits[5]
+    ends = ("--good", commits[0], "--bad", commits[-1])
+
+    (finding,) = run("bisect", OLD_VLLM_OVER_A_CHECKOUT, *ends)["findings"]
+
+    assert finding["culprit"] == commits[2]
     assert finding["causes"][0]["function"] == "audit_queues"

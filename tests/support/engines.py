@@ -5,4 +5,3 @@ from pathlib import Path
 
 ENGINES = Path(os.environ.get("PERFCI_ENGINES_DIR", "~/.cache/perfci-engines")).expanduser()
 MODEL = ENGINES / "models" / "SmolLM2-135M-Instruct"
-SIMULATED_DEVICE = Path(__file__).parents[2] / "fixtures" / "simulated_device"

@@ -23,7 +23,9 @@ def _checks(given: Suite | None, projects: dict[str, Suite]) -> Iterator[Check]:
         yield from (_as_warning(check, check.name) for check in check_for_current_vllm())
     for project, suite in projects.items():
         if suite != given:
-            yield from (_as_warning(each, f"{each.name} of {project}") for each in check_suite(suite))
+            yield from (
+                _as_warning(each, f"{each.name} of {project}") for each in check_suite(suite)
+            )
 
 
 def _as_warning(check: Check, name: str) -> Check:

@@ -156,10 +156,13 @@ def test_values_stay_single_words_and_engine_args_spread():
 
 def test_the_shipped_examples_are_valid():
     incident = read_suite(FIXTURES / "llumnix-incident.toml")
-    assert [each.instances for each in incident.scenarios.values()] == [1, 5, 1]
+    assert [each.instances for each in incident.scenarios.values()] == [1, 5, 1, 1]
+    assert incident.stand_in_for(incident.scenarios["qwen2-7b-x5"]).name == "simulated"
     assert incident.targets["vllm-spmd"].installed_by == "llumnix"
     gateway = read_suite(FIXTURES / "llumnix-gateway.toml").targets["llumnix"]
-    assert [process.name for process in gateway.processes] == ["engine", "scheduler"]
+    assert [process.name for process in gateway.processes] == ["redis", "discovery", "scheduler"]
+    assert read_suite(FIXTURES / "vllm-router.toml").scenarios["chat"].reference == "vllm"
+    assert read_suite(FIXTURES / "dynamo.toml").targets["vllm"].installed_by == "dynamo"
     assert read_suite(FIXTURES / "cpu.toml").scenarios["smollm2"].gpus_per_instance == 0
 
 
