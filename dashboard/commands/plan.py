@@ -1,4 +1,3 @@
-import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -66,29 +65,39 @@ def command(
 
 
 def _history(suite: "Suite") -> dict[str, dict[str, Any]]:
-    """By scenario. A host with no service gets no database from this, and none is migrated."""
-    from perfci.system.home import home_dir
-
-    has_database = os.environ.get("PERFCI_DATABASE_URL") or (home_dir() / "perfci.sqlite3").exists()
-    if suite.project is None or not has_database:
-        return {}
-    from dashboard.bootstrap import explaining_database_errors, needs_migrating, read_settings
-
+    """By scenario. A database that cannot be read costs only the history, not the estimate."""
     try:
-        read_settings()
-        from dashboard.models import Project
-        from dashboard.summaries.habits import measured_habits
-
-        with explaining_database_errors():
-            if needs_migrating():
-                raise PerfciError("the database is an older perfci's. Run `perfci up` first.")
-            project = Project.objects.filter(name=suite.project.name).first()
-            if project is None:
-                return {}
-            return {name: measured_habits(project, suite, s) for name, s in suite.scenarios.items()}
+        return _read_history(suite)
     except PerfciError as error:
         click.echo(f"perfci: history is left out: {error}", err=True)
         return {}
+
+
+def _read_history(suite: "Suite") -> dict[str, dict[str, Any]]:
+    """It only reads: no database is created or migrated."""
+    from dashboard.config.environment import database
+
+    if suite.project is None:
+        return {}
+    settings = database()
+    if settings["ENGINE"].endswith("sqlite3") and not Path(settings["NAME"]).exists():
+        return {}
+    from dashboard.bootstrap import explaining_database_errors, needs_migrating, read_settings
+
+    read_settings()
+    from dashboard.models import Project
+    from dashboard.summaries.habits import measured_habits
+
+    with explaining_database_errors():
+        if needs_migrating():
+            raise PerfciError("the database is empty, or an older perfci's. Run `perfci up` first.")
+        project = Project.objects.filter(name=suite.project.name).first()
+        if project is None:
+            return {}
+        return {
+            name: measured_habits(project, suite, scenario)
+            for name, scenario in suite.scenarios.items()
+        }
 
 
 def _print_costs(costs: dict[str, "Cost"], habits: dict[str, "Habits"]) -> None:

@@ -44,7 +44,9 @@ def test_its_page_and_its_comment_link_to_each_other(site, github, api):
     assert "<b>faster" not in page.text
     for words in ("by ada", "Regressed", "runs between steps", "superseded by"):
         assert words in words_of(page)
-    assert [each["head"] for each in about["history"]] == [p["head"]["sha"] for p in (second, first)]
+    assert [each["head"] for each in about["history"]] == [
+        p["head"]["sha"] for p in (second, first)
+    ]
 
 
 def test_a_new_title_is_followed_and_starts_no_run(site, github, api):

@@ -22,7 +22,10 @@ def keeper(site):
 CHANGES = {
     "disabled": (lambda user, project: change_user(user, "disabled", None), []),
     "unsubscribed": (Subscription.stop, []),
-    "moved": (lambda user, project: change_user(user, None, "new@example.org"), ["new@example.org"]),
+    "moved": (
+        lambda user, project: change_user(user, None, "new@example.org"),
+        ["new@example.org"],
+    ),
 }
 
 

@@ -60,7 +60,9 @@ def test_removing_leaves_no_row_and_no_file(site, cli, django_capture_on_commit_
     assert not site.project.mirror.path.exists()
 
 
-def test_removing_spares_another_project_of_the_repository(site, django_capture_on_commit_callbacks):
+def test_removing_spares_another_project_of_the_repository(
+    site, django_capture_on_commit_callbacks
+):
     site.measure(1)
     other, _ = save_project(suite_text(site.repository, name="other"), "perfci.toml", None)
     track(other, "main")

@@ -66,7 +66,9 @@ def test_a_stale_suite_is_refused_with_what_it_would_lose_and_can_then_be_saved(
 
 def test_a_note_undoes_no_link_or_assignment(site, alert):
     opened = as_opened(site, alert)
-    site.maintainer.post(alert.get_absolute_url(), opened | {"issue_url": LINK, "assignee": "viewer"})
+    site.maintainer.post(
+        alert.get_absolute_url(), opened | {"issue_url": LINK, "assignee": "viewer"}
+    )
 
     site.maintainer.post(alert.get_absolute_url(), opened | {"note": "Looking."})
 
@@ -77,7 +79,10 @@ def test_a_note_undoes_no_link_or_assignment(site, alert):
 
 @pytest.mark.parametrize(
     ("theirs", "mine"),
-    [({"issue_url": LINK}, {"issue_url": f"{LINK}0"}), ({"state": "accepted"}, {"state": "acknowledged"})],
+    [
+        ({"issue_url": LINK}, {"issue_url": f"{LINK}0"}),
+        ({"state": "accepted"}, {"state": "acknowledged"}),
+    ],
 )
 def test_a_conflict_on_an_alert_is_shown_and_keeps_the_note(site, alert, theirs, mine):
     opened = as_opened(site, alert)
