@@ -45,6 +45,9 @@ def _schedule(
     count = workload.warmup_requests if warm_up else workload.requests
     # Separate generators: a change of pace leaves the prompts as they were.
     lengths, words, gaps = np.random.default_rng([seed % 2**64, warm_up]).spawn(3)
+    if repeat:
+        # Other words at the same lengths and pace, which no prefix cache holds.
+        words = words.spawn(repeat)[-1]
     writer = PromptWriter(tokenizer, words, warm_up)
     notes = []
     if workload.dataset:

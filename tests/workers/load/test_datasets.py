@@ -179,6 +179,11 @@ def test_with_turns_a_sharegpt_conversation_gives_its_later_questions(schedule):
     ]
 
 
+def test_each_repeat_sends_other_generated_prompts():
+    repeats = [schedule_of(Workload(requests=5), 1, None, False, n) for n in range(3)]
+    assert len({request.prompt for each in repeats for request in each.requests}) == 15
+
+
 def test_each_repeat_opens_a_data_sets_prompts_differently(tmp_path):
     path = tmp_path / "data.jsonl"
     path.write_text(lines({"prompt": "why"}, {"messages": [{"role": "user", "content": "how"}]}))
