@@ -37,10 +37,14 @@ class Handler(BaseHTTPRequestHandler):
         for index in range(tokens):
             due_ms = settings.get("ttft_ms", 20) + index * settings.get("tpot_ms", 10)
             time.sleep(max(0, began + due_ms / 1000 - time.monotonic()))
+            spun_s = time.thread_time() + settings.get("spin_ms", 0) / 1000
+            while time.thread_time() < spun_s:
+                pass
             if index == settings.get("stall_at"):
                 time.sleep(600)
             finish_reason = "length" if index == tokens - 1 else None
-            self.send({"choices": [{"text": " word", "finish_reason": finish_reason}]})
+            text = settings.get("word", " word")
+            self.send({"choices": [{"text": text, "finish_reason": finish_reason}]})
         self.send({"choices": [], "usage": {"completion_tokens": tokens}})
         self.wfile.write(b"data: [DONE]\n\n")
 

@@ -33,6 +33,8 @@ class CpuContention:
     """How far other processes, or a hypervisor's other guests, kept the CPUs from a server."""
 
     window_s: float
+    # The CPU time that the server got.
+    server_s: float
     # The average number of cores that they used.
     other_cores: float
     # The average number of their threads that ran or were ready to. It grows once cores are full.
@@ -103,7 +105,7 @@ class HostSampler:
         wait_s *= max(1, used.server_s / run_s)
         return contention_of(
             window_s=used.at_s,
-            server_s=used.server_s,
+            server_s=max(used.server_s, run_s),
             wait_s=wait_s,
             perfci_s=0 if self._server_cpus else used.perfci_s,
             busy_s=used.busy_s,
@@ -160,14 +162,17 @@ def contention_of(
     A server that fills the CPUs by itself thus waits for nobody else.
     """
     busy_s = max(busy_s, server_s + perfci_s)
-    if busy_s <= 0:
-        return CpuContention(window_s, other_cores=0, other_threads=0, wait_s=0)
     others_s = busy_s - server_s - perfci_s
+    server_threads = (server_s + wait_s) / window_s
+    # A thread never waits for itself, only for the server's other threads.
+    rivals_s = others_s + perfci_s + server_s * (1 - 1 / max(1, server_threads))
+    others_share = others_s / rivals_s if others_s > 0 else 0
     return CpuContention(
         window_s,
+        server_s,
         other_cores=(others_s + stolen_s) / window_s,
-        other_threads=max(0, runnable_threads - (server_s + wait_s + perfci_s) / window_s),
-        wait_s=(wait_s * others_s + stolen_s * server_s) / busy_s,
+        other_threads=max(0, runnable_threads - server_threads - perfci_s / window_s),
+        wait_s=wait_s * others_share + stolen_s * server_s / busy_s,
     )
 
 

@@ -17,8 +17,8 @@ MIN_EXTRA_CORES = 0.25
 MIN_EXTRA_THREADS = 2
 MIN_THREADS_RATIO = 2
 # Less than this is within the scheduler's ordinary jitter.
-MIN_EXTRA_WAIT_S = 0.15
-# On a host that is busy all the time, waits differ by less than this from trial to trial.
+MIN_EXTRA_WAIT_S = 0.05
+# Of the wait for each CPU-second, which under even load stays the same when head needs more CPU.
 MIN_WAIT_RATIO = 1.5
 
 _COMPARED_ARMS = ({"head", "base"}, {"head", "head-reference"}, {"base", "base-reference"})
@@ -50,7 +50,7 @@ def _slowed(scenario: Scenario, suspect: Observed, other: Observed) -> str | Non
         if busy and calm and _could_explain(effect_pct, busy, calm):
             return (
                 f"the host was busy: other processes kept {suspect.trial.arm}'s server waiting "
-                f"{busy.wait_s:.1f} s for a CPU and {other.trial.arm}'s {calm.wait_s:.1f} s "
+                f"{busy.wait_s:.2f} s for a CPU and {other.trial.arm}'s {calm.wait_s:.2f} s "
                 f"(their load was {_load(busy):.1f} against {_load(calm):.1f})"
             )
     return None
@@ -82,5 +82,5 @@ def _could_explain(effect_pct: float, busy: CpuContention, calm: CpuContention) 
         and extra_wait_s >= MIN_EXTRA_WAIT_S
         # Half, since the server's own share of the CPUs takes part of the wait with it.
         and 100 * extra_wait_s / calm.window_s >= effect_pct / 2
-        and busy.wait_s / busy.window_s >= MIN_WAIT_RATIO * calm.wait_s / calm.window_s
+        and busy.wait_s / busy.server_s >= MIN_WAIT_RATIO * calm.wait_s / calm.server_s
     )

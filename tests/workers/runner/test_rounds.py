@@ -9,6 +9,9 @@ from workers.placement.local import LocalPlacement
 from workers.runner.rounds import run_rounds
 
 
+ONE_ROUND = TOY_SUITE.replace("rounds = 2", "rounds = 1")
+
+
 @pytest.fixture
 def run(toy_repository, perfci_home):
     """Run a plan for a new commit with these files. Each run is checked for leftovers."""
@@ -44,6 +47,7 @@ def test_a_track_run_alternates_fresh_launches_and_records_how(run):
     assert progress[-1].remaining_s > 0
 
 
+@pytest.mark.slow
 def test_each_arm_has_its_own_compile_cache_and_the_cold_launch_is_not_counted(run, toy_repository):
     compiling = """
 import os, pathlib
@@ -102,7 +106,7 @@ def test_a_server_sees_the_pass_through_and_nothing_else(run, toy_repository, mo
     for name in ("PERFCI_TOKEN", "AWS_SECRET_ACCESS_KEY", "RAY_ADDRESS", "NCCL_DEBUG"):
         monkeypatch.setenv(name, f"value-of-{name}")
     server = "import os; print(os.environ)\n" + (toy_repository.path / "server.py").read_text()
-    run({**speeds(), "server.py": server})
+    run({**speeds(), "server.py": server}, ONE_ROUND)
     assert run.logs[0].count("value-of-") == 1
     assert "value-of-NCCL_DEBUG" in run.logs[0]
 
@@ -111,8 +115,8 @@ def test_a_server_sees_the_pass_through_and_nothing_else(run, toy_repository, mo
     ("settings", "stage", "reason"),
     [
         ({"exit_with": "torch.OutOfMemoryError: CUDA out of memory."}, "launch", "may not fit"),
-        ({"never_ready": True}, "launch", "never got ready"),
-        ({"stall_at": 3}, "measure", "stalled"),
+        pytest.param({"never_ready": True}, "launch", "never got ready", marks=pytest.mark.slow),
+        pytest.param({"stall_at": 3}, "measure", "stalled", marks=pytest.mark.slow),
         ({"fail_every": 1}, "measure", "every request failed"),
     ],
 )
@@ -128,16 +132,61 @@ def test_a_server_that_cannot_be_measured_fails_the_run(run, settings, stage, re
 
 
 def test_a_trial_with_some_failed_requests_says_how_many(run):
-    trial = run(speeds(fail_every=4)).trials[0]
+    trial = run(speeds(fail_every=4), ONE_ROUND).trials[0]
     assert (trial.completed, trial.failed, trial.metrics["error_rate_pct"]) == (3, 1, 25)
 
 
+@pytest.mark.slow
 def test_rounds_whose_arms_made_different_numbers_of_tokens_never_count(run, toy_repository):
     source = (toy_repository.path / "server.py").read_text()
     longer = source.replace('request["max_tokens"]', 'request["max_tokens"] + len(sys.argv) - 2')
     result = run({**speeds(), "server.py": longer})
     assert "different numbers of tokens" in result.failure.reason
     assert (len(result.trials), whole_rounds(result.trials)) == (6, [])
+
+
+def test_where_the_server_chooses_the_length_different_numbers_of_tokens_count(run, toy_repository):
+    source = (toy_repository.path / "server.py").read_text()
+    shorter = source.replace('request["max_tokens"]', 'request["max_tokens"] - len(sys.argv) + 2')
+    result = run({**speeds(), "server.py": shorter}, ONE_ROUND + 'omit = ["ignore_eos"]\n')
+    assert [(each.output_tokens, each.void) for each in result.trials] == [(48, None), (44, None)]
+
+
+def test_a_comparison_keeps_each_arms_answers_and_does_not_measure_them(run, toy_repository):
+    base = toy_repository.commit(files=speeds(tpot_ms=1))
+    text = ONE_ROUND.replace("max_rounds = 15", "max_rounds = 1")
+    options = {"kind": "compare", "base": base, "run_shared_reference": False}
+    result = run(speeds(tpot_ms=1, word=" wrong"), text.replace('reference = "plain"', ""), **options)
+    trials = {trial.arm: trial for trial in result.trials}
+    assert set("".join(trials["base"].answers).split()) == {"word"}
+    assert set("".join(trials["head"].answers).split()) == {"wrong"}
+    assert (trials["head"].completed, trials["head"].output_tokens) == (4, 48)
+
+
+def test_where_nothing_is_compiled_the_first_launch_counts(run, toy_repository, tmp_path):
+    counting = f"open({str(tmp_path / 'launches')!r}, 'a').write('x')\n"
+    server = counting + (toy_repository.path / "server.py").read_text()
+    assert len(run({**speeds(), "server.py": server}, ONE_ROUND).trials) == 2
+    assert (tmp_path / "launches").read_text() == "xx"
+
+
+@pytest.mark.slow
+def test_an_interrupted_run_goes_on_after_its_whole_rounds(toy_repository):
+    plan = plan_for(toy_repository, toy_repository.commit(files=speeds()))
+    earlier = run_rounds(plan, LocalPlacement(()), print).trials[:3]
+    new, kept = [], []
+    options = {"earlier": earlier, "on_resume": kept.extend}
+    result = run_rounds(plan, LocalPlacement(()), lambda trial, _: new.append(trial), **options)
+    assert kept == list(earlier[:2])
+    assert [trial.round for trial in new] == [2, 2]
+    assert result.verdict.rounds == 2
+
+
+def test_a_simulated_scenario_whose_server_runs_no_step_says_so(run):
+    text = ONE_ROUND.replace("gpus_per_instance = 0", 'device = "simulated"')
+    trial = run(speeds(), text).trials[0]
+    assert any("logged no step" in note for note in trial.notes)
+    assert (trial.gpus, "gpu_util_mean_pct" in trial.metrics) == (0, False)
 
 
 def test_max_minutes_ends_a_run_after_the_round_that_fits(run):

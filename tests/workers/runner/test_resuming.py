@@ -1,0 +1,31 @@
+from types import SimpleNamespace
+
+import pytest
+
+from perfci.wire.results import Testbed, Trial
+from workers.runner.resuming import reusable_trials
+
+TESTBED = Testbed(cpu="A CPU", cpu_count=2)
+SAME = {"commit": "abc", "packages": {"vllm": "1"}}
+ARMS = [SimpleNamespace(name=name, image_digest=None, **SAME) for name in ("head", "base")]
+
+
+def trial(round_index, arm, **changes):
+    fields = {"arms": ("head", "base"), "testbed": TESTBED, **SAME, **changes}
+    return Trial.model_construct(round=round_index, arm=arm, **fields)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"testbed": Testbed(cpu="Another CPU", cpu_count=2)},
+        {"packages": {"vllm": "2"}},
+        {"commit": "def"},
+        {"image": "sha256:0"},
+        {"void": "GPU 0 was throttled by heat"},
+    ],
+)
+def test_a_round_is_kept_only_if_every_trial_measured_what_would_be_measured_now(changes):
+    alike = [trial(0, "head"), trial(0, "base")]
+    unlike = [trial(1, "head"), trial(1, "base", **changes)]
+    assert reusable_trials([*alike, *unlike, trial(2, "head")], ARMS, TESTBED) == alike
