@@ -69,7 +69,13 @@ def test_a_run_whose_server_cannot_be_signalled_ends_and_names_it(toy_repository
     text = TOY_SUITE[TOY_SUITE.index("[targets") :].replace("{python} server.py {port}", line, 1)
     for name, content in {**speeds(), "perfci.toml": text}.items():
         (folder / name).write_text(content)
-    argv = [*unable_to_signal(), Path(sys.executable).with_name("perfci"), "versus", folder, "--json"]
+    argv = [
+        *unable_to_signal(),
+        Path(sys.executable).with_name("perfci"),
+        "versus",
+        folder,
+        "--json",
+    ]
     done = subprocess.run(argv, capture_output=True, timeout=150)
     failure = json.loads(done.stdout)["scenarios"][0]["failure"]
     left = psutil.Process(int(re.search(r"process (\d+) \(sleep\)", failure["reason"])[1]))

@@ -8,11 +8,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from perfci.system.processes import ProcessTree, free_port, process_label
 from perfci.wire.results import ArmName, Command, Plan
 from workers.environments.environment import Environment
 from workers.failures import StageFailed, clipped_log
+from workers.images.container import RUNTIME_FAILED_STATUS, Container, start_container
 from workers.placement.compile_cache import cache_variables, holds_compiled_code
 from workers.placement.cores import host_cores
 from workers.probes.device_steps import Steps, read_steps
@@ -50,6 +52,19 @@ class Profiled:
     notes: list[str]
 
 
+class Exit(NamedTuple):
+    name: str
+    status: int
+    # Docker or Podman could not start it, which is no fault of the commit.
+    runtime_failed: bool
+
+
+class _Started(NamedTuple):
+    name: str
+    tree: ProcessTree
+    container: Container | None
+
+
 class Site:
     """Runs one launch at a time, from `begin` to `end`."""
 
@@ -63,7 +78,7 @@ class Site:
     ) -> None:
         self._plan, self._workspace, self._gpus, self._address = plan, workspace, gpus, address
         self._arms = {arm.name: arm for arm in arms}
-        self._trees: list[tuple[str, ProcessTree]] = []
+        self._started: list[_Started] = []
         self._launch = ExitStack()
 
     def address(self) -> str:
@@ -126,8 +141,10 @@ class Site:
         every = {**environment.variables, "PYTHONUNBUFFERED": "1", **own}
         if self._profilers:
             every = self._profilers.hooked(every)
-        tree = workspace.start(argv, every, cwd, self._log, stop_argv, host_cores().servers)
-        self._trees.append((name, self._launch.enter_context(tree)))
+        how = (argv, every, cwd, self._log, stop_argv, host_cores().servers)
+        container = environment.image and start_container(environment.image, workspace, *how)
+        tree = self._launch.enter_context(container.tree if container else workspace.start(*how))
+        self._started.append(_Started(name, tree, container))
         if self._profilers:
             self._profilers.started(tree.pid)
         host = None if self._address == LOOPBACK else self._address
@@ -137,12 +154,11 @@ class Site:
     def is_ready(self, readiness: Readiness) -> bool:
         return readiness.is_there()
 
-    def exited(self) -> tuple[str, int] | None:
-        """The name and status of a process that has ended."""
-        ended = (
-            (name, status) for name, tree in self._trees if (status := tree.poll()) is not None
-        )
-        return next(ended, None)
+    def exited(self) -> Exit | None:
+        for name, tree, container in self._started:
+            if (status := tree.poll()) is not None:
+                return Exit(name, status, bool(container) and status == RUNTIME_FAILED_STATUS)
+        return None
 
     def log(self) -> bytes:
         return clipped_log(self._log, self._workspace.secrets)
@@ -150,11 +166,11 @@ class Site:
     def end(self) -> bytes:
         """Stop everything, and return the log."""
         is_simulated = self._plan.scenario.device == "simulated"
-        for _, tree in self._trees:
-            tree.ask_to_stop(SIMULATED_STOP_GRACE_S if is_simulated else None)
+        for each in self._started:
+            each.tree.ask_to_stop(SIMULATED_STOP_GRACE_S if is_simulated else None)
         self._launch.close()
-        left = [pid for _, tree in self._trees for pid in tree.left_running]
-        self._trees = []
+        left = [pid for each in self._started for pid in each.tree.left_running]
+        self._started = []
         log = self.log()
         shutil.rmtree(self._folder)
         if left:
@@ -216,7 +232,11 @@ class Site:
 
     def _roots(self) -> list[int]:
         """The server's processes are the descendants of these."""
-        return [tree.pid for _, tree in self._trees if tree.poll() is None]
+        return [
+            (container and container.monitor_pid) or tree.pid
+            for _, tree, container in self._started
+            if tree.poll() is None
+        ]
 
     def _cache_name(self, name: ArmName) -> str:
         arm, scenario = self._arms[name], self._plan.scenario

@@ -69,9 +69,12 @@ class Running:
     def fail_if_exited(self, stage: Stage) -> None:
         for site in self.sites:
             if ended := site.exited():
-                name, status = ended
+                name, status, runtime_failed = ended
                 self._log.write_bytes(site.log())
                 error = last_error(self._log)
+                if runtime_failed:
+                    reason = f"the container of {name} could not be started{error}"
+                    raise StageFailed("placement", reason, self._log)
                 reason = f"{name} exited with status {status}"
                 if status == KILLED_STATUS:
                     reason += " (killed, perhaps for lack of memory)"

@@ -20,5 +20,8 @@ def reusable_trials(earlier: Sequence[Trial], arms: Sequence[Arm], testbed: Test
 
 def _is_of(trial: Trial, arm: Arm, testbed: Testbed) -> bool:
     return (
-        trial.testbed == testbed and trial.commit == arm.commit and trial.packages == arm.packages
+        trial.testbed == testbed
+        and trial.commit == arm.commit
+        and trial.image == arm.image_digest
+        and trial.packages == arm.packages
     )

@@ -65,7 +65,7 @@ def run_rounds(
         return RunResult(state="cancelled", trials=tuple(trials))
     except StageFailed as error:
         failure = error.failure
-        if on_failure_log and getattr(error, "log", b""):
+        if on_failure_log and error.log:
             on_failure_log(error.log)
     except OSError as error:
         failure = Failure(stage="worker", reason=f"the host could not go on: {error}")

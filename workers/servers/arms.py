@@ -8,6 +8,7 @@ from perfci.suite.parallelism import parallelism_warnings
 from perfci.suite.workload import Protocol
 from perfci.wire.results import ArmName, Plan
 from workers.environments.environment import Environment, Environments
+from workers.environments.in_image import in_image
 from workers.environments.locks import LockStore
 from workers.failures import StageFailed, blamed_on
 from workers.servers.kinds import KINDS
@@ -47,6 +48,17 @@ class Arm:
         return behind.packages | self.environment.inventory.packages | engines
 
     @property
+    def own_packages(self) -> tuple[str, ...]:
+        own = (*self.environment.own_packages, *self.innermost.environment.own_packages)
+        return tuple(dict.fromkeys(own))
+
+    @property
+    def image_digest(self) -> str | None:
+        """Of this target's image, or else of its engine's."""
+        image = self.environment.image or self.innermost.environment.image
+        return image.digest if image else None
+
+    @property
     def key(self) -> str:
         """Equal for identical arms: the same code, packages, arguments and variables."""
         behind = [self.engine.key] if self.engine else []
@@ -71,7 +83,10 @@ def prepare_arms(
         with blamed_on(name):
             pins = plan.base_pins if name in ("base", "base-reference") else plan.head_pins
             environment = environments.of(target_name, commit, pins)
-            arm = _arm(name, target_name, plan.targets[target_name], environment, wanted)
+            target = plan.targets[target_name]
+            if target.image:
+                environment = in_image(environment, target_name, target, workspace)
+            arm = _arm(name, target_name, target, environment, wanted)
         if target_name in warnings:
             arm = replace(arm, notes=(*arm.notes, warnings[target_name]))
         if arm.target.fronts is None:

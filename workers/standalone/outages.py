@@ -2,6 +2,13 @@
 
 import sys
 import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from perfci.errors import PerfciError
+from perfci.system.git import RemoteUnreachable
+
+T = TypeVar("T")
 
 RETRY_FOR_S = 60
 FIRST_PAUSE_S = 2
@@ -27,3 +34,15 @@ class OutageRetries:
         time.sleep(min(self._pause_s, left_s))
         self._pause_s = min(2 * self._pause_s, LONGEST_PAUSE_S)
         return True
+
+
+def retrying_remote(call: Callable[[], T]) -> T:
+    """A remote that stays away is no bad input: the same command may work later."""
+    outage = OutageRetries()
+    while True:
+        try:
+            return call()
+        except RemoteUnreachable as error:
+            if not outage.wait_to_retry(str(error)):
+                said = f"the git remote was out of reach for {RETRY_FOR_S} s: {error}"
+                raise PerfciError(said) from error

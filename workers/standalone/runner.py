@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -16,6 +16,7 @@ from perfci.suite.problems import unknown
 from perfci.suite.reader import read_suite
 from perfci.system.git import GitError, Mirror
 from perfci.system.home import home_dir
+from perfci.wire.masking import masked_plan
 from perfci.wire.results import Plan, Progress, RunKind, RunResult, Trial
 from workers.environments.pythons import existing_python
 from workers.failures import StageFailed
@@ -23,7 +24,7 @@ from workers.load.datasets import read_rows
 from workers.placement.choice import placement_for
 from workers.probes.gpus import find_gpus
 from workers.runner.rounds import run_rounds
-from workers.standalone.outages import OutageRetries
+from workers.standalone.outages import OutageRetries, retrying_remote
 
 RESULTS_KEPT = 100
 FAILURE_LOG_NAME = "failure.log"
@@ -52,7 +53,7 @@ class Standalone:
                 len(find_gpus() if only_prepares else self.placement.gpus)
             )
         for scenario in self.scenarios:
-            self._check_what_it_names(scenario)
+            retrying_remote(partial(self._check_what_it_names, scenario))
 
     def _leave_out_for_stand_ins(self, gpus_offered: int) -> None:
         """So that a suite with both kinds of scenario runs as it is on a host without the GPUs."""
@@ -108,6 +109,9 @@ class Standalone:
 
     def commit(self, rev: str | None) -> str:
         """With no revision: the branch's tip, or nothing for a suite with no project."""
+        return retrying_remote(partial(self._commit, rev))
+
+    def _commit(self, rev: str | None) -> str:
         project = self.suite.project
         if rev is not None:
             return self._resolve_as_given(rev)
@@ -168,7 +172,7 @@ class Standalone:
         if result.failure and (kept / FAILURE_LOG_NAME).exists():
             said = f"failed; the whole log is {kept / FAILURE_LOG_NAME}"
             print(f"{plan.scenario.name}: {said}", file=sys.stderr)
-        (kept / "plan.json").write_text(plan.model_dump_json(indent=2))
+        (kept / "plan.json").write_text(masked_plan(plan).model_dump_json(indent=2))
         (kept / "result.json").write_text(result.model_dump_json(indent=2))
         return result, kept
 

@@ -8,7 +8,6 @@ from tests.support.processes import running_under
 from workers.placement.local import LocalPlacement
 from workers.runner.rounds import run_rounds
 
-
 ONE_ROUND = TOY_SUITE.replace("rounds = 2", "rounds = 1")
 
 
@@ -156,7 +155,9 @@ def test_a_comparison_keeps_each_arms_answers_and_does_not_measure_them(run, toy
     base = toy_repository.commit(files=speeds(tpot_ms=1))
     text = ONE_ROUND.replace("max_rounds = 15", "max_rounds = 1")
     options = {"kind": "compare", "base": base, "run_shared_reference": False}
-    result = run(speeds(tpot_ms=1, word=" wrong"), text.replace('reference = "plain"', ""), **options)
+    result = run(
+        speeds(tpot_ms=1, word=" wrong"), text.replace('reference = "plain"', ""), **options
+    )
     trials = {trial.arm: trial for trial in result.trials}
     assert set("".join(trials["base"].answers).split()) == {"word"}
     assert set("".join(trials["head"].answers).split()) == {"wrong"}

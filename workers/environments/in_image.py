@@ -1,0 +1,88 @@
+"""The environment of a target that runs from a container image."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from perfci.suite.model import Target
+from perfci.system.watchdog import TimedOut, exit_status
+from workers.environments.environment import Environment
+from workers.environments.inventory import INVENTORY_SCRIPT, Inventory, read_inventory
+from workers.failures import StageFailed, clipped_log
+from workers.images.container import RUNTIME_FAILED_STATUS, start_container
+from workers.images.image import Image
+from workers.images.pulling import fetch_image
+from workers.images.runtime import last_line
+from workers.workspace.cache import key_of
+from workers.workspace.workspace import Workspace
+
+LISTING_TIMEOUT_S = 300
+
+_USUAL_PYTHONS = ("python3", "python")
+_NOTHING = Inventory({}, frozenset(), frozenset(), frozenset(), frozenset())
+
+
+def in_image(on_host: Environment, name: str, target: Target, workspace: Workspace) -> Environment:
+    """`on_host` has the checkout, in which the target's `build` has run."""
+    assert target.image
+    tag = target.image.replace("{commit}", on_host.values["commit"])
+    image = fetch_image(tag, f"targets.{name}.image", workspace, per_commit=tag != target.image)
+    in_checkout = target.kind == "command" and image.workdir is None
+    cwd = on_host.cwd if in_checkout else Path(image.workdir or "/")
+    python, inventory = _python_in(image, name, target, cwd, workspace)
+    if target.kind != "command" and target.kind not in inventory.engines:
+        raise StageFailed(
+            "install",
+            f"{python} in {tag} has no {target.kind} package. Correct targets.{name}.image, or "
+            'name the image\'s Python in "interpreter".',
+        )
+    written = str(target.model_dump(exclude={"image", "build"}))
+    uses_commit = in_checkout or "{checkout}" in written or "{commit}" in written
+    return replace(
+        on_host,
+        cwd=cwd,
+        values=on_host.values | {"python": python},
+        variables={},
+        inventory=inventory,
+        code_key=key_of(image.id, on_host.code_key if uses_commit else None),
+        # No pin reaches into an image.
+        own_packages=tuple(inventory.packages),
+        image=image,
+    )
+
+
+def _python_in(
+    image: Image, name: str, target: Target, cwd: Path, workspace: Workspace
+) -> tuple[str, Inventory]:
+    """An image need have none, as for a router written in Go."""
+    for python in [target.interpreter] if target.interpreter else _USUAL_PYTHONS:
+        with suppress(ValueError):
+            argv = [python, "-c", INVENTORY_SCRIPT]
+            return python, read_inventory(_output_of(argv, image, cwd, workspace))
+    if target.interpreter:
+        reason = (
+            f"the image has no Python {target.interpreter}. Correct targets.{name}.interpreter."
+        )
+        raise StageFailed("install", reason)
+    return _USUAL_PYTHONS[0], _NOTHING
+
+
+def _output_of(argv: list[str], image: Image, cwd: Path, workspace: Workspace) -> str:
+    log = workspace.new_records_folder() / "listing.log"
+    try:
+        with start_container(image, workspace, argv, {}, cwd, log).tree as tree:
+            status = exit_status(
+                tree,
+                log,
+                timeout_s=LISTING_TIMEOUT_S,
+                idle_timeout_s=LISTING_TIMEOUT_S,
+                cancelled=workspace.cancelled,
+            )
+    except TimedOut:
+        status = RUNTIME_FAILED_STATUS
+    workspace.fail_if_tampered_with("install")
+    output = clipped_log(log, workspace.secrets).decode(errors="replace")
+    if status == RUNTIME_FAILED_STATUS:
+        said = last_line(output) or f"no answer within {LISTING_TIMEOUT_S} s"
+        raise StageFailed("placement", f"{image.runtime} cannot start a container: {said}")
+    return output

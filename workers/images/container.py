@@ -1,0 +1,167 @@
+"""One process of a launch, in a container that is removed however its owner ends."""
+
+import os
+import resource
+import uuid
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import psutil
+
+from perfci.system.processes import ProcessTree
+from workers.images.image import Image
+from workers.images.runtime import setting_words
+from workers.workspace.env_vars import NO_USAGE_REPORTS, hugging_face_paths
+from workers.workspace.workspace import Workspace
+
+# Of the host's variables. The others describe its own files, which an image does not have.
+_PASSED_IN = ("HF_", "HUGGING_FACE_HUB_TOKEN", "NCCL_", "TZ", "TMPDIR", *NO_USAGE_REPORTS)
+_LIMITS = {
+    "nofile": resource.RLIMIT_NOFILE,
+    "nproc": resource.RLIMIT_NPROC,
+    "memlock": resource.RLIMIT_MEMLOCK,
+}
+# Of `run`, where the runtime itself failed and not the command.
+RUNTIME_FAILED_STATUS = 125
+# The first process of a PID namespace ignores SIGTERM unless it handles it.
+CONFINED_STOP_GRACE_S = 0.3
+STOP_GRACE_S = 10
+
+
+@dataclass(frozen=True)
+class Container:
+    image: Image
+    name: str
+    # Of the runtime's client, which passes on the container's output, signals and exit status.
+    tree: ProcessTree
+
+    @cached_property
+    def monitor_pid(self) -> int | None:
+        """The runtime's monitor, whose descendants are the container's processes."""
+        found = self.image.runtime.inspect("container", self.name)
+        pid = found["State"]["Pid"] if found else 0
+        try:
+            return psutil.Process(pid).ppid() if pid else None
+        except psutil.Error:
+            return None
+
+
+def start_container(
+    image: Image,
+    workspace: Workspace,
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    cwd: Path,
+    log: Path,
+    stop_argv: Sequence[str] = (),
+    cores: Collection[int] = (),
+) -> Container:
+    """As Workspace.start. Every folder has the same path inside as outside."""
+    runtime, name = image.runtime, f"perfci-{uuid.uuid4().hex[:16]}"
+    variables = _variables(image, workspace, env)
+    workspace.secrets.learn([*argv, *stop_argv], variables)
+    gpu_options, gpu_variables = _gpus(image, variables.get("CUDA_VISIBLE_DEVICES", ""))
+    options = [
+        *("--rm", "--name", name, "--pull", "never", "--stop-timeout", "0", "--no-healthcheck"),
+        *("--log-driver", "none", "--network", "host", "--workdir", str(cwd)),
+        # So that the worker may remove what the server writes.
+        *("--user", "0:0" if runtime.is_rootless else f"{os.getuid()}:{os.getgid()}"),
+        *_isolation(confined=workspace.sandbox),
+        *_limits(),
+        *_mounts(workspace),
+        *gpu_options,
+        *_variable_options(variables | gpu_variables, workspace),
+        *setting_words("PERFCI_CONTAINER_OPTIONS"),
+    ]
+    if cores and not runtime.is_rootless:
+        options += ["--cpuset-cpus", ",".join(map(str, sorted(cores)))]
+    tree = ProcessTree(
+        [*runtime.argv, "run", *options, "--entrypoint", argv[0], image.id, *argv[1:]],
+        cwd=workspace.records,
+        log_path=log,
+        stop_grace_s=CONFINED_STOP_GRACE_S if workspace.sandbox else STOP_GRACE_S,
+        stop_argv=[*runtime.argv, "exec", name, *stop_argv] if stop_argv else (),
+        cleanup_argv=[*runtime.argv, "rm", "--force", "--volumes", name],
+        cores=cores,
+    )
+    return Container(image, name, tree)
+
+
+def _variables(image: Image, workspace: Workspace, own: Mapping[str, str]) -> dict[str, str]:
+    variables = {
+        name: value
+        for name, value in workspace.variables.items()
+        if name.startswith(_PASSED_IN) or name.lower().endswith("_proxy")
+    }
+    variables["HF_HOME"] = str(hugging_face_paths()[0])
+    if os.getuid() and not image.runtime.is_rootless:
+        # The image has no account for this user.
+        variables |= {"HOME": str(workspace.temp), "USER": "perfci"}
+    variables |= own
+    if "PYTHONPATH" in image.variables and "PYTHONPATH" in own:
+        variables["PYTHONPATH"] += os.pathsep + image.variables["PYTHONPATH"]
+    return variables
+
+
+def _variable_options(variables: Mapping[str, str], workspace: Workspace) -> list[str]:
+    """In a file, since every user of the host can read a command line."""
+    lines, options = [], []
+    for name, value in variables.items():
+        if "\n" in value or "\r" in value:
+            # The file's format cannot hold it.
+            options += ["--env", f"{name}={value}"]
+        else:
+            lines.append(f"{name}={value}\n")
+    file = workspace.new_records_folder() / "variables"
+    file.write_text("".join(lines), encoding="utf-8")
+    return ["--env-file", str(file), *options]
+
+
+def _isolation(*, confined: bool) -> list[str]:
+    # SELinux would refuse the mounts, unless they were relabelled on the host.
+    options = ["--security-opt", "label=disable"]
+    if not confined:
+        # As an installed server has them: NCCL and KV transfer reach other processes' memory.
+        return [*options, "--ipc", "host", "--pid", "host"]
+    # The kernel's own default for /dev/shm. A runtime's is 64 MB, too little for NCCL and Ray.
+    shared_bytes = psutil.virtual_memory().total // 2
+    return [
+        *options,
+        *("--ipc", "private", "--shm-size", str(shared_bytes)),
+        *("--cap-drop", "ALL", "--security-opt", "no-new-privileges"),
+    ]
+
+
+def _limits() -> list[str]:
+    """The worker's own. A runtime's defaults may be too low for Ray, or above what it may set."""
+    options = ["--pids-limit", "-1"]
+    for name, limit in _LIMITS.items():
+        _, hard = resource.getrlimit(limit)
+        options += ["--ulimit", f"{name}={hard}:{hard}"]
+    return options
+
+
+def _mounts(workspace: Workspace) -> list[str]:
+    modes = dict.fromkeys(workspace.model_paths, "ro")
+    modes |= dict.fromkeys(workspace.writable_folders, "rw")
+    if workspace.trusted:
+        modes |= dict.fromkeys(hugging_face_paths(), "rw")
+    mounted = (f"{path}:{path}:{mode}" for path, mode in sorted(modes.items()) if path.exists())
+    return [word for volume in mounted for word in ("--volume", volume)]
+
+
+def _gpus(image: Image, visible: str) -> tuple[list[str], dict[str, str]]:
+    """The options that give a container these GPUs alone, and the variables that name them."""
+    gpus = [name.strip() for name in visible.split(",") if name.strip()]
+    if not gpus:
+        # CUDA's images ask for all of them, which NVIDIA's runtime would grant.
+        return [], {"NVIDIA_VISIBLE_DEVICES": "void"}
+    # Inside, they are numbered afresh from 0.
+    indices = sorted((name for name in gpus if name.isdecimal()), key=int)
+    inside = (str(indices.index(name)) if name in indices else name for name in gpus)
+    variables = {"CUDA_VISIBLE_DEVICES": ",".join(inside)}
+    if image.runtime.is_podman:
+        return [word for name in gpus for word in ("--device", f"nvidia.com/gpu={name}")], variables
+    return ["--gpus", f'"device={",".join(gpus)}"'], variables

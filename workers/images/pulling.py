@@ -1,0 +1,109 @@
+"""Get an image onto this host, and remove those that perfci pulled long ago."""
+
+import os
+import re
+from contextlib import suppress
+from typing import NoReturn
+
+from perfci.errors import BadInput
+from perfci.system.home import home_dir
+from perfci.system.processes import ProcessTree
+from perfci.system.watchdog import TimedOut, exit_status
+from workers.failures import StageFailed, clipped_log
+from workers.images.image import Image, local_image
+from workers.images.runtime import Runtime, find_runtimes, last_line
+from workers.workspace.workspace import Workspace
+
+PULL_TIMEOUT_S = 3600
+# Docker's client is silent while its daemon downloads one layer, which may be gigabytes.
+PULL_IDLE_TIMEOUT_S = 1200
+DEFAULT_IMAGES_KEPT = 8
+
+# Neither runtime tells why a pull failed by its exit status.
+_REGISTRY_TROUBLE = re.compile(
+    r"dial tcp|no such host|timeout|timed out|deadline exceeded|connection (refused|reset)"
+    r"|unreachable|\bEOF\b|toomanyrequests|too many requests|internal server error|bad gateway"
+    r"|service unavailable|(status|code):? (429|5\d\d)\b",
+    re.IGNORECASE,
+)
+_NO_SUCH_IMAGE = re.compile(
+    r"manifest unknown|name unknown|not found|not known|does not exist|did not resolve"
+    r"|resource is denied|(status|code):? 404\b",
+    re.IGNORECASE,
+)
+
+
+def fetch_image(name: str, key: str, workspace: Workspace, *, per_commit: bool) -> Image:
+    """Pulls only what the host lacks. `key` is where the suite names the image."""
+    runtimes = find_runtimes()
+    for runtime in runtimes:
+        if image := local_image(runtime, name):
+            _note_use(image)
+            return image
+    # Podman's name for what was built here. No registry answers to it.
+    if name.startswith("localhost/"):
+        _fail_as_missing(name, key, "this host has no such image", per_commit)
+    runtime = runtimes[0]
+    _pull(runtime, name, key, workspace, per_commit)
+    image = local_image(runtime, name)
+    if image is None:
+        raise StageFailed("worker", f"{runtime} pulled {name}, and then did not have it")
+    (home_dir("images") / image.id).write_text(name)
+    _remove_least_used(runtime)
+    return image
+
+
+def _pull(runtime: Runtime, name: str, key: str, workspace: Workspace, per_commit: bool) -> None:
+    log = workspace.new_records_folder() / "pull.log"
+    status = None
+    pull = ProcessTree([*runtime.argv, "pull", "--", name], log_path=log, stop_grace_s=2)
+    with pull, suppress(TimedOut):
+        status = exit_status(
+            pull,
+            log,
+            timeout_s=PULL_TIMEOUT_S,
+            idle_timeout_s=PULL_IDLE_TIMEOUT_S,
+            cancelled=workspace.cancelled,
+        )
+    if status == 0:
+        return
+    log.write_bytes(clipped_log(log, workspace.secrets))
+    said = last_line(log.read_text(errors="replace"))
+    # The name itself may hold a word such as "timeout".
+    why = said.replace(name, "")
+    if status is None or _REGISTRY_TROUBLE.search(why):
+        said = "the pull timed out" if status is None else said
+        reason = f"the registry of {name} ({key}) is out of reach: {said}"
+        raise StageFailed("install", reason, log, outage="registry")
+    if _NO_SUCH_IMAGE.search(why):
+        _fail_as_missing(name, key, said, per_commit)
+    reason = f"{name} cannot be pulled: {said}. Correct {key}, or log in to its registry."
+    raise StageFailed("placement", reason, log)
+
+
+def _fail_as_missing(name: str, key: str, said: str, per_commit: bool) -> NoReturn:
+    if per_commit:
+        reason = f"this commit has no image {name} ({said}). If it should have, correct {key}."
+        raise StageFailed("install", reason, not_published=True)
+    raise StageFailed(
+        "install", f"there is no image {name} ({said}). Correct {key}, or log in to its registry."
+    )
+
+
+def _note_use(image: Image) -> None:
+    record = home_dir("images") / image.id
+    if record.exists():
+        record.touch()
+
+
+def _remove_least_used(runtime: Runtime) -> None:
+    """An engine's image takes gigabytes, and there may be one for every commit."""
+    setting = os.environ.get("PERFCI_IMAGES_KEPT") or str(DEFAULT_IMAGES_KEPT)
+    if not setting.isdecimal() or int(setting) < 4:
+        raise BadInput(f'PERFCI_IMAGES_KEPT must be a whole number from 4, not "{setting}"')
+    records = sorted(home_dir("images").iterdir(), key=lambda record: record.stat().st_mtime)
+    for record in records[: -int(setting)]:
+        # The runtime refuses while a container uses the image or it has a second name.
+        runtime.call("image", "rm", "--", record.name)
+        if local_image(runtime, record.name) is None:
+            record.unlink(missing_ok=True)
