@@ -67,7 +67,9 @@ def test_a_trial_in_an_image_has_its_digest_packages_cpu_time_and_memory(run, po
     says = "import os; print(os.environ['FROM_IMAGE'], repr(os.environ['LINES']))\n"
     burns = "import threading; threading.Thread(target=exec, args=['while 1: pass']).start()\n"
     text = suite_with(PYTHON_IMAGE, 'env = { LINES = "a\\nb" }')
-    (trial,) = run(text, says + burns).trials
+    result = run(text, says + burns)
+    assert result.failure is None
+    (trial,) = result.trials
     assert trial.image == podman.call("image", "inspect", "--format", "{{.Digest}}", PYTHON_IMAGE)
     assert list(trial.packages) == ["python"]
     assert trial.commands[0].argv[:2] == ("python3", "server.py")

@@ -120,7 +120,7 @@ def _driver(engines: dict[str, Target]) -> Outcome:
         if cuda and major < MIN_DRIVER_BY_CUDA.get(cuda, 0):
             return "failed", (
                 f"{name} is built for CUDA {cuda}, which needs driver {MIN_DRIVER_BY_CUDA[cuda]} "
-                f"or later, and this host has {driver}. Upgrade it, or use a build for an older CUDA."
+                f"or later, and this host has {driver}. Upgrade it, or use an older CUDA's build."
             )
     unknown = [name for name, cuda in cuda_by_name.items() if cuda is None]
     if unknown and major < MIN_DRIVER_BY_CUDA[CURRENT_VLLM_CUDA]:

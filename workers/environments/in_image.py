@@ -1,5 +1,6 @@
 """The environment of a target that runs from a container image."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from perfci.system.watchdog import TimedOut, exit_status
 from workers.environments.environment import Environment
 from workers.environments.inventory import INVENTORY_SCRIPT, Inventory, read_inventory
 from workers.failures import StageFailed, clipped_log
-from workers.images.container import RUNTIME_FAILED_STATUS, start_container
+from workers.images.container import runtime_failed, start_container
 from workers.images.image import Image
 from workers.images.pulling import fetch_image
 from workers.images.runtime import last_line
@@ -55,16 +56,25 @@ def _python_in(
     image: Image, name: str, target: Target, cwd: Path, workspace: Workspace
 ) -> tuple[str, Inventory]:
     """An image need have none, as for a router written in Go."""
-    for python in [target.interpreter] if target.interpreter else _USUAL_PYTHONS:
+    for python in _pythons_to_try(target.interpreter):
+        output = _output_of([python, "-c", INVENTORY_SCRIPT], image, cwd, workspace)
         with suppress(ValueError):
-            argv = [python, "-c", INVENTORY_SCRIPT]
-            return python, read_inventory(_output_of(argv, image, cwd, workspace))
+            return python, read_inventory(output)
     if target.interpreter:
-        reason = (
-            f"the image has no Python {target.interpreter}. Correct targets.{name}.interpreter."
+        raise StageFailed(
+            "install",
+            f"the image has no Python {target.interpreter}. Correct targets.{name}.interpreter.",
         )
-        raise StageFailed("install", reason)
     return _USUAL_PYTHONS[0], _NOTHING
+
+
+def _pythons_to_try(interpreter: str | None) -> Sequence[str]:
+    """As on a host, `interpreter` names a Python or an environment's folder."""
+    if interpreter is None:
+        return _USUAL_PYTHONS
+    if Path(interpreter).name.startswith("python"):
+        return [interpreter]
+    return [f"{interpreter}/bin/python"]
 
 
 def _output_of(argv: list[str], image: Image, cwd: Path, workspace: Workspace) -> str:
@@ -78,11 +88,14 @@ def _output_of(argv: list[str], image: Image, cwd: Path, workspace: Workspace) -
                 idle_timeout_s=LISTING_TIMEOUT_S,
                 cancelled=workspace.cancelled,
             )
-    except TimedOut:
-        status = RUNTIME_FAILED_STATUS
+    except TimedOut as error:
+        raise StageFailed("placement", f"starting a {image.runtime} container {error}") from None
     workspace.fail_if_tampered_with("install")
     output = clipped_log(log, workspace.secrets).decode(errors="replace")
-    if status == RUNTIME_FAILED_STATUS:
-        said = last_line(output) or f"no answer within {LISTING_TIMEOUT_S} s"
-        raise StageFailed("placement", f"{image.runtime} cannot start a container: {said}")
+    if runtime_failed(status, output):
+        raise StageFailed(
+            "placement",
+            f"{image.runtime} cannot start a container: {last_line(output)}. Give it the options "
+            "that it needs in PERFCI_CONTAINER_RUNTIME or PERFCI_CONTAINER_OPTIONS.",
+        )
     return output

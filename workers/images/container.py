@@ -1,9 +1,11 @@
 """One process of a launch, in a container that is removed however its owner ends."""
 
 import os
+import re
 import resource
 import uuid
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +14,7 @@ import psutil
 
 from perfci.system.processes import ProcessTree
 from workers.images.image import Image
-from workers.images.runtime import setting_words
+from workers.images.runtime import last_line, setting_words
 from workers.workspace.env_vars import NO_USAGE_REPORTS, hugging_face_paths
 from workers.workspace.workspace import Workspace
 
@@ -23,8 +25,11 @@ _LIMITS = {
     "nproc": resource.RLIMIT_NPROC,
     "memlock": resource.RLIMIT_MEMLOCK,
 }
-# Of `run`, where the runtime itself failed and not the command.
-RUNTIME_FAILED_STATUS = 125
+_PID_MAX = Path("/proc/sys/kernel/pid_max")
+# Exit statuses of `run`. Podman gives the second for a refused device or limit too.
+_RUNTIME_FAILED_STATUS, _CANNOT_INVOKE_STATUS = 125, 126
+_RUNTIME_ERROR = re.compile(r"^Error: .*(OCI|CDI|runc|crun)", re.MULTILINE)
+_COMMAND_ERROR = re.compile(r"exec: |exec failed|executable")
 # The first process of a PID namespace ignores SIGTERM unless it handles it.
 CONFINED_STOP_GRACE_S = 0.3
 STOP_GRACE_S = 10
@@ -89,6 +94,14 @@ def start_container(
     return Container(image, name, tree)
 
 
+def runtime_failed(status: int, log: str) -> bool:
+    """Whether the runtime could not make the container, so that its command never ran."""
+    if status == _CANNOT_INVOKE_STATUS:
+        last = last_line(log)
+        return bool(_RUNTIME_ERROR.search(last)) and not _COMMAND_ERROR.search(last)
+    return status == _RUNTIME_FAILED_STATUS
+
+
 def _variables(image: Image, workspace: Workspace, own: Mapping[str, str]) -> dict[str, str]:
     variables = {
         name: value
@@ -139,6 +152,10 @@ def _limits() -> list[str]:
     options = ["--pids-limit", "-1"]
     for name, limit in _LIMITS.items():
         _, hard = resource.getrlimit(limit)
+        if limit == resource.RLIMIT_NPROC:
+            # Podman first sets its own to the most process ids, and may not raise it again.
+            most = int(_PID_MAX.read_text())
+            hard = most if hard == resource.RLIM_INFINITY else min(hard, most)
         options += ["--ulimit", f"{name}={hard}:{hard}"]
     return options
 
@@ -147,6 +164,9 @@ def _mounts(workspace: Workspace) -> list[str]:
     modes = dict.fromkeys(workspace.model_paths, "ro")
     modes |= dict.fromkeys(workspace.writable_folders, "rw")
     if workspace.trusted:
+        # Or what the server downloads would be lost with its container.
+        with suppress(OSError):
+            hugging_face_paths()[0].mkdir(parents=True, exist_ok=True)
         modes |= dict.fromkeys(hugging_face_paths(), "rw")
     mounted = (f"{path}:{path}:{mode}" for path, mode in sorted(modes.items()) if path.exists())
     return [word for volume in mounted for word in ("--volume", volume)]

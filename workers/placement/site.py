@@ -14,7 +14,7 @@ from perfci.system.processes import ProcessTree, free_port, process_label
 from perfci.wire.results import ArmName, Command, Plan
 from workers.environments.environment import Environment
 from workers.failures import StageFailed, clipped_log
-from workers.images.container import RUNTIME_FAILED_STATUS, Container, start_container
+from workers.images.container import Container, runtime_failed, start_container
 from workers.placement.compile_cache import cache_variables, holds_compiled_code
 from workers.placement.cores import host_cores
 from workers.probes.device_steps import Steps, read_steps
@@ -141,9 +141,13 @@ class Site:
         every = {**environment.variables, "PYTHONUNBUFFERED": "1", **own}
         if self._profilers:
             every = self._profilers.hooked(every)
-        how = (argv, every, cwd, self._log, stop_argv, host_cores().servers)
-        container = environment.image and start_container(environment.image, workspace, *how)
-        tree = self._launch.enter_context(container.tree if container else workspace.start(*how))
+        arguments = (argv, every, cwd, self._log, stop_argv, host_cores().servers)
+        if environment.image:
+            container = start_container(environment.image, workspace, *arguments)
+            tree = container.tree
+        else:
+            container, tree = None, workspace.start(*arguments)
+        self._launch.enter_context(tree)
         self._started.append(_Started(name, tree, container))
         if self._profilers:
             self._profilers.started(tree.pid)
@@ -157,7 +161,8 @@ class Site:
     def exited(self) -> Exit | None:
         for name, tree, container in self._started:
             if (status := tree.poll()) is not None:
-                return Exit(name, status, bool(container) and status == RUNTIME_FAILED_STATUS)
+                log = self.log().decode(errors="replace")
+                return Exit(name, status, container is not None and runtime_failed(status, log))
         return None
 
     def log(self) -> bytes:
