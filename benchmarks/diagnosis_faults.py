@@ -72,6 +72,7 @@ OTHER_FAULTS = (
         "--middleware faulty_current_vllm.HoldFirstToken",
     ),
     Fault("vllm-0.6.3", "scheduler-sleep", "await_peer"),
+    Fault("vllm-0.6.3", "inline-sleep", "schedule"),
     Fault("llama.cpp", "one-slot", "-np", "-np 1"),
     Fault("rust", "prefix-tree", "match_prefix_tree"),
     Fault("go", "regexp", "redactSecrets"),

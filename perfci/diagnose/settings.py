@@ -1,5 +1,6 @@
 """A side's effective settings, from its flags, its variables and what its engine logged."""
 
+import os
 import re
 import shlex
 from collections import defaultdict
@@ -9,11 +10,14 @@ from perfci.diagnose.engines import ENGINES
 from perfci.diagnose.evidence import Evidence
 from perfci.wire.diagnosis import ValueDifference
 from perfci.wire.masking import is_secret_name
+from perfci.wire.results import Command
 
 MAX_VALUE_CHARS = 200
+# How much of two long values' common start is shown before they differ.
+CONTEXT_CHARS = 40
 MAX_LISTED = 100
 MAX_CONFIG_CHARS = 40_000
-# The name of the words that come before a command line's first flag.
+# The name of a command line's words that belong to no flag.
 COMMAND = "command"
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -22,17 +26,19 @@ _ASSIGNMENT = re.compile(
 )
 _FLAG = re.compile(r"(--?[A-Za-z][\w.-]*)(?:=(.*))?", re.DOTALL)
 _VARIABLE = re.compile(r"([A-Za-z_][\w.]*)=(.*)", re.DOTALL)
-_ONLY_PLACEHOLDERS = re.compile(r"(?:https?://|\{\w+\}|[\s,:/])+")
+_ONLY_PLACEHOLDERS = re.compile(r"(?:\w++://|[\w.-]++(?=:\{port\})|\{\w++\}|[\s,:/])++")
 _OWN_FOLDER = "{perfci}"
 _SHELLS = ("sh", "bash", "dash")
 _NEGATED_FLAGS = {flag: name for e in ENGINES for flag, name in e.negated_flags.items()}
-# perfci sets these, or they differ between any two launches.
-_INCIDENTAL = re.compile(
-    r"(?i)(^|_)(port|host|ip|uds|commit|pid|id|random_seed)$|^(perfci_step_\w+|address|pwd|"
-    r"virtual_env|cuda_visible_devices|cuda_device_order|ray_auth_mode|served_model_name)$"
+# Where a server listens has no bearing on its speed, whoever chose it.
+_ADDRESS = re.compile(r"(?i)(^|[-_])(port|host|ip|uds)$|^(--)?address$")
+_SET_BY_PERFCI = re.compile(
+    r"PERFCI_STEP_\w+|PWD|VIRTUAL_ENV|CUDA_VISIBLE_DEVICES|CUDA_DEVICE_ORDER|RAY_AUTH_MODE"
 )
-# An engine makes up folders and addresses of its own, so in its log none is a difference.
-_LOGGED_PLACE = re.compile(r"(^|_)(dir|path|addr|address|url|model|tokenizer)$")
+# An engine makes these up for each launch, so in its log none is a difference.
+_MADE_UP = re.compile(
+    r"(^|_)(dir|path|addr|address|url|model|model_name|tokenizer|commit|pid|id|random_seed)$"
+)
 
 
 def logged_settings(log: str) -> dict[str, str]:
@@ -48,7 +54,7 @@ def logged_settings(log: str) -> dict[str, str]:
     return {
         name: value
         for name, value in settings.items()
-        if not (_LOGGED_PLACE.search(name) or value.startswith("/"))
+        if _is_worth_comparing(name) and not (_MADE_UP.search(name) or value.startswith("/"))
     }
 
 
@@ -57,69 +63,100 @@ def given_settings(side: Evidence) -> dict[str, str]:
     values: defaultdict[str, list[str]] = defaultdict(list)
     for command in side.commands:
         # The flags of a Ray node are perfci's own, and not the engine's.
-        if "ray.scripts.scripts" not in command.argv:
-            for name, value in [*command.env.items(), *_arguments(command.argv)]:
-                values[name].append(value)
-    settings = {}
-    for name, given in values.items():
-        is_switch = set(given) <= {"True", "False"}
-        shown = (_without_own_choices(value, side) for value in given)
-        kept = [value for value in dict.fromkeys(shown) if value is not None]
-        if kept:
-            settings[name] = given[-1] if is_switch else ", ".join(kept)
-    return _worth_comparing(settings)
+        if starts_ray(command):
+            continue
+        words = [_with_placeholders(word, side) for word in _words(command.argv)]
+        variables = [(name, [_with_placeholders(v, side)]) for name, v in command.env.items()]
+        for name, given in [*variables, *_arguments(words)]:
+            kept = [part for part in map(_users_part, given) if part is not None]
+            if kept and _is_worth_comparing(name):
+                values[name].append(" ".join(kept))
+    return {name: _as_one_value(given) for name, given in values.items()}
 
 
 def effective_settings(side: Evidence) -> dict[str, str]:
-    return given_settings(side) | _worth_comparing(logged_settings(side.log))
+    return given_settings(side) | logged_settings(side.log)
+
+
+def listed_differences(base: Evidence, head: Evidence) -> tuple[ValueDifference, ...]:
+    """Every flag and variable that differs, even to no effect, and then what the engines logged."""
+    given = value_differences(given_settings(base), given_settings(head))
+    effective = value_differences(effective_settings(base), effective_settings(head))
+    return tuple({each.name: each for each in (*given, *effective)}.values())[:MAX_LISTED]
+
+
+def starts_ray(command: Command) -> bool:
+    return "ray.scripts.scripts" in command.argv
 
 
 def value_differences(
     base: Mapping[str, str], head: Mapping[str, str]
 ) -> tuple[ValueDifference, ...]:
     """Those that both sides have come first."""
-    names = (name for name in base.keys() | head.keys() if base.get(name) != head.get(name))
-    return tuple(
-        ValueDifference(name=name, base=_short(base.get(name)), head=_short(head.get(name)))
-        for name in sorted(names, key=lambda name: (name not in base or name not in head, name))
-    )[:MAX_LISTED]
+    names = [name for name in base.keys() | head.keys() if base.get(name) != head.get(name)]
+    names.sort(key=lambda name: (name not in base or name not in head, name))
+    return tuple(_shortened(name, base.get(name), head.get(name)) for name in names[:MAX_LISTED])
 
 
-def _worth_comparing(settings: Mapping[str, str]) -> dict[str, str]:
-    return {
-        name: value
-        for name, value in settings.items()
-        if not (_INCIDENTAL.search(name) or is_secret_name(name))
-    }
+def _shortened(name: str, base: str | None, head: str | None) -> ValueDifference:
+    if base and head:
+        same_chars = len(os.path.commonprefix([base, head]))
+        if same_chars > MAX_VALUE_CHARS - CONTEXT_CHARS:
+            base, head = (f"…{value[same_chars - CONTEXT_CHARS :]}" for value in (base, head))
+    return ValueDifference(
+        name=name, base=base and base[:MAX_VALUE_CHARS], head=head and head[:MAX_VALUE_CHARS]
+    )
 
 
-def _without_own_choices(value: str, side: Evidence) -> str | None:
-    """With placeholders for what perfci chose; None where nothing of the user's is left."""
-    # The longest first: a checkout may lie in perfci's folder, or that folder in a checkout.
+def _is_worth_comparing(name: str) -> bool:
+    return not (_ADDRESS.search(name) or _SET_BY_PERFCI.fullmatch(name) or is_secret_name(name))
+
+
+def _as_one_value(given: Sequence[str]) -> str:
+    is_switch = set(given) <= {"True", "False"}
+    return given[-1] if is_switch else ", ".join(dict.fromkeys(given))
+
+
+def _with_placeholders(word: str, side: Evidence) -> str:
+    """With a placeholder in place of each port and path that perfci chose."""
     names = {**dict.fromkeys(side.own_folders, _OWN_FOLDER), **side.placeholders}
+    # The longest first: a checkout may lie in perfci's folder, or that folder in a checkout.
     for chosen in sorted(names, key=len, reverse=True):
-        value = re.sub(rf"(?<!\d){re.escape(chosen)}(?!\d)", names[chosen], value)
+        word = re.sub(rf"(?<!\d){re.escape(chosen)}(?!\d)", names[chosen], word)
+    return word
+
+
+def _users_part(word: str) -> str | None:
+    """None where perfci chose all of it."""
     # A search path may hold the user's folders beside perfci's.
-    parts = value.split(":") if value.startswith(("/", "{checkout}", _OWN_FOLDER)) else [value]
+    parts = word.split(":") if word.startswith(("/", "{checkout}", _OWN_FOLDER)) else [word]
     kept = [part for part in parts if _OWN_FOLDER not in part]
     if not kept or _ONLY_PLACEHOLDERS.fullmatch(":".join(kept)):
         return None
     return ":".join(kept)
 
 
-def _arguments(argv: Sequence[str]) -> list[tuple[str, str]]:
-    """Each flag with the words up to the next, and each NAME=value that no flag takes."""
-    groups: list[tuple[str, list[str]]] = [(COMMAND, [])]
+def _arguments(words: Sequence[str]) -> list[tuple[str, list[str]]]:
+    """Each NAME=value that no flag takes, each flag with its values, and the remaining words."""
     variables = []
-    for word in _words(argv):
-        awaits_value = len(groups) > 1 and not groups[-1][1]
+    flags: list[tuple[str, list[str]]] = []
+    remaining: list[str] = []
+    for word in words:
+        awaits_value = bool(flags) and not flags[-1][1]
         if flag := _FLAG.fullmatch(word):
-            groups.append((flag[1], [] if flag[2] is None else [flag[2]]))
+            flags.append((flag[1], [] if flag[2] is None else [flag[2]]))
         elif not awaits_value and (variable := _VARIABLE.fullmatch(word)):
-            variables.append((variable[1], variable[2]))
+            variables.append((variable[1], [variable[2]]))
+        elif awaits_value or (flags and _takes_more_values(*flags[-1])):
+            flags[-1][1].append(word)
         else:
-            groups[-1][1].append(word)
-    return variables + [_setting(flag, words) for flag, words in groups]
+            remaining.append(word)
+    return [*variables, (COMMAND, remaining), *(_setting(*flag) for flag in flags)]
+
+
+def _takes_more_values(flag: str, values: Sequence[str]) -> bool:
+    """A word that follows a flag which is not compared must not be dropped along with it."""
+    return _is_worth_comparing(flag) and _users_part(values[0]) is not None
 
 
 def _words(argv: Sequence[str]) -> list[str]:
@@ -132,15 +169,11 @@ def _words(argv: Sequence[str]) -> list[str]:
     return list(argv)
 
 
-def _setting(flag: str, words: Sequence[str]) -> tuple[str, str]:
+def _setting(flag: str, values: list[str]) -> tuple[str, list[str]]:
     """A long flag takes the name that engines log it by; a short one stays as it is typed."""
     name = flag[2:].replace("-", "_") if flag.startswith("--") else flag
-    if words:
-        return name, " ".join(words)
+    if values:
+        return name, values
     if name in _NEGATED_FLAGS or name.startswith("no_"):
-        return _NEGATED_FLAGS.get(name, name.removeprefix("no_")), "False"
-    return name, "True"
-
-
-def _short(value: str | None) -> str | None:
-    return value and value[:MAX_VALUE_CHARS]
+        return _NEGATED_FLAGS.get(name, name.removeprefix("no_")), ["False"]
+    return name, ["True"]

@@ -9,7 +9,7 @@ from perfci.diagnose.causes.case import Case
 from perfci.diagnose.engines import ENGINES
 from perfci.diagnose.evidence import Request
 from perfci.diagnose.requests import mean_ttft_ms, most_in_flight, most_streaming
-from perfci.diagnose.settings import value_differences
+from perfci.diagnose.settings import COMMAND, value_differences
 from perfci.wire.diagnosis import Cause, ValueDifference
 
 MIN_FALL_IN_CACHE = 0.05
@@ -152,6 +152,8 @@ def _limit(case: Case, cap: int) -> ValueDifference | None:
     """A changed setting whose value is the cap, or else one whose name says that it is a limit."""
     named = case.settings_like([_NAMES_A_LIMIT, *(engine.limits_streams for engine in ENGINES)])
     with_value = [
-        s for s in (*named, *case.settings) if re.search(rf"(^|[ =]){cap}$", s.head or "")
+        setting
+        for setting in (*named, *case.settings)
+        if setting.name != COMMAND and re.search(rf"(^|[ =]){cap}$", setting.head or "")
     ]
     return next(iter(with_value or named), None)

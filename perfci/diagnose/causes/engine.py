@@ -9,7 +9,7 @@ from perfci.diagnose.engines import ENGINES
 from perfci.diagnose.engines.engine import Engine
 from perfci.diagnose.evidence import Evidence
 from perfci.diagnose.requests import loaded_s, mean_tpot_ms
-from perfci.diagnose.settings import value_differences
+from perfci.diagnose.settings import starts_ray, value_differences
 from perfci.diagnose.stacks.findings import ProfilePair
 from perfci.diagnose.stacks.work import Work
 from perfci.diagnose.time_account import MIN_GROWTH
@@ -28,7 +28,9 @@ def lost_cuda_graphs(case: Case) -> Iterator[Cause]:
     setting = case.switched(engine.graphs_off for engine in ENGINES)
     evidence = [case.changed(setting)] if setting else []
     captured = [facts.captured_graphs for facts in case.facts]
-    if captured == [True, False] and not case.different_programs:
+    # Ray forwards its actors' logs, and may lose some of their lines.
+    has_whole_log = not any(map(starts_ray, case.head.commands))
+    if captured == [True, False] and has_whole_log:
         evidence.append(case.contrast("The log reports captured graphs", "yes", "no"))
     if case.profiles:
         base, head = case.profiles.base, case.profiles.head

@@ -65,6 +65,7 @@ VLLM = Engine(
         (r"Async output processing [^\n]{0,200}(?i:disabling)", "use_async_output_proc", "False"),
         (r"Asynchronous scheduling is enabled", "async_scheduling", "True"),
         (r"Async(?:hronous)? scheduling (?:is|will be) disabled", "async_scheduling", "False"),
+        (r"Disabling asynchronous scheduling", "async_scheduling", "False"),
         (r"fall(?:ing )?back to the eager mode", "enforce_eager", "True"),
     ),
     negated_flags={"disable_async_output_proc": "use_async_output_proc"},

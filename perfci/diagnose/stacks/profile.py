@@ -18,9 +18,12 @@ MAX_STACK_FILE_CHARS = 256 * 2**20
 MAX_SPEEDSCOPE_CHARS = 64 * 2**20
 MAX_DISTINCT_STACKS = 200_000
 MAX_DEPTH = 2000
+MAX_COMMAND_LINES = 5000
 PY_SPY_SAMPLE_S = 0.01
 
-_PROCESS = re.compile(r'process (\d+):"(.*?)"(?:;|$)')
+_PROCESS = re.compile(r'process (\d+):"(.*?)"(?:;(?! )|$)')
+_COMMAND_START = re.compile(r'(?:^|;)process \d+:"')
+_COMMAND_END = re.compile(r'"(?:;(?! )|\s\d+\s*$)')
 _THREAD = re.compile(
     r"thread \((\w+)\)(?:: ?(.*?))?(?: \[(?:(\d{1,4})% CPU )?over (\d{1,6}\.\d+) s\])?"
 )
@@ -127,9 +130,25 @@ def _lines(path: Path, chunks: Iterable[str]) -> Iterator[str]:
     yield rest
 
 
+def _records(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """With the number of its last line. py-spy keeps the line breaks of a command line."""
+    held: list[str] = []
+    number = 0
+    for number, line in enumerate(lines, 1):
+        is_in_command = False
+        if held or line.startswith("process "):
+            *earlier, last_command = _COMMAND_START.split(line)
+            is_in_command = bool(held or earlier) and not _COMMAND_END.search(last_command)
+        held.append(line)
+        if not is_in_command or len(held) > MAX_COMMAND_LINES:
+            yield number, " ".join(held)
+            held.clear()
+    yield number, " ".join(held)
+
+
 def _read_folded(path: Path, chunks: Iterable[str]) -> Counter[Sample]:
     counts: Counter[str] = Counter()
-    for number, line in enumerate(_lines(path, chunks), 1):
+    for number, line in _records(_lines(path, chunks)):
         words = line.strip().rsplit(maxsplit=1)
         if not words or words[0].startswith("#"):
             continue

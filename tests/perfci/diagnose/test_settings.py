@@ -4,6 +4,7 @@ import pytest
 
 from perfci.diagnose.diagnosis import diagnose
 from perfci.diagnose.evidence import Evidence
+from perfci.diagnose.settings import listed_differences
 from perfci.wire.results import Command
 from tests.support.streams import alike
 
@@ -31,6 +32,8 @@ def differences(base, head):
         ("serve pool.size=4", "serve pool.size=1", {"pool.size": ("4", "1")}),
         ("serve fast", "serve slow", {"command": ("serve fast", "serve slow")}),
         ("sh -c 'JOBS=4 serve -t 2'", "sh -c 'JOBS=1 serve -t 2'", {"JOBS": ("4", "1")}),
+        ("serve --port 1 fast", "serve --port 2 slow", {"command": ("serve fast", "serve slow")}),
+        ("serve --model-id a", "serve --model-id b", {"model_id": ("a", "b")}),
         ("serve --config /etc/a", "serve --config /etc/b", {"config": ("/etc/a", "/etc/b")}),
     ],
 )
@@ -50,6 +53,25 @@ def test_what_perfci_chose_is_no_difference():
 
     traced = side(41000, "b", """--profiler-config '{"dir": "/tmp/run/41000/traces"}'""")
     assert differences(side(40000, "a"), traced) == {}
+
+
+def test_a_router_is_not_told_apart_by_its_upstreams_addresses():
+    ports = {"40000": "{port}", "40001": "{port}"}
+    urls = "--workers http://127.0.0.1:40000 http://127.0.0.1:40001"
+    assert differences(launched("serve"), launched(f"serve {urls}", placeholders=ports)) == {}
+
+
+def test_long_values_are_shown_where_they_differ():
+    base, head = (launched(f"serve --config {'x' * 500},size={size}") for size in (8, 1))
+    assert [value[-8:] for value in differences(base, head)["config"]] == ["x,size=8", "x,size=1"]
+
+
+def test_a_flag_that_the_engine_overrode_is_listed_first_and_not_blamed():
+    log = "Initializing an LLM engine (v0.6.3) with config: enforce_eager=True, dtype={})"
+    base = launched("serve", log=log.format("half"))
+    head = launched("serve --enforce-eager", log=log.format("float"))
+    assert [each.name for each in listed_differences(base, head)] == ["enforce_eager", "dtype"]
+    assert [cause.setting for cause in diagnose(base, head).causes] == ["dtype"]
 
 
 def test_any_flag_is_a_suspect_only_where_head_is_slower():
