@@ -8,6 +8,7 @@ from datetime import datetime
 
 import psycopg
 
+from benchmarks.drill import large_push
 from benchmarks.drill.parts import command_line
 from benchmarks.drill.record import Record
 from benchmarks.drill.rig import Rig
@@ -137,6 +138,12 @@ def polling_stopped(audit):
         yield f"polling stands at {polled.followed_sha[:7]}: {polled.poll_error}"
 
 
+def large_pushes_miscounted(audit):
+    for runs, unlike in audit.record.large_pushes:
+        if not runs == unlike == large_push.RUNS:
+            yield f"{runs} runs, of which {unlike} differ, where {large_push.RUNS} are due"
+
+
 def stops_unheeded(audit):
     return audit.record.unheeded
 
@@ -187,10 +194,7 @@ _COPY_TRIALS = (
 # Each check, and a breach to plant afterwards that it must notice.
 CHECKS = {
     "accepted deliveries lost": (deliveries_lost, _with_sql("DELETE FROM dashboard_delivery")),
-    "finished trials lost": (
-        trials_lost,
-        _with_sql("DELETE FROM dashboard_trial"),
-    ),
+    "finished trials lost": (trials_lost, _with_sql("DELETE FROM dashboard_trial")),
     "alerts lost": (alerts_lost, _with_sql("DELETE FROM dashboard_alert")),
     "counted twice": (counted_twice, _with_sql(_COPY_TRIALS)),
     "rounds counted twice": (
@@ -217,6 +221,7 @@ CHECKS = {
         polling_stopped,
         _with_sql("UPDATE dashboard_project SET followed_sha = 'earlier'"),
     ),
+    "large pushes miscounted": (large_pushes_miscounted, _with_recorded("large_pushes", (2, 1))),
     "stops that were not heeded": (stops_unheeded, _with_recorded("unheeded", "planted")),
     "green while work was stuck": (green_while_stuck, _with_recorded("looks", (0, True))),
 }

@@ -31,6 +31,8 @@ class Faults:
         self.side_projects = []
         # Requests to stop that were not obeyed.
         self.unheeded = []
+        # For each large push: how many runs it had, and how many of those differed.
+        self.large_pushes = []
 
     def expect(self, stem, ended_well):
         """Name a new side project, and note how its run must end."""

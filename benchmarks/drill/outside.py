@@ -1,11 +1,13 @@
-"""What the service depends on: git remotes and a package index, each behind a relay."""
+"""What the service depends on: git remotes, an index and a model hub, each behind a relay."""
 
 import sys
 from contextlib import closing
+from urllib.parse import urlsplit
 
 from benchmarks.drill.parts import Part
 from benchmarks.drill.relay import Relay
 from perfci.system.processes import free_port
+from tests.support.remotes import Hub, serving
 
 
 class Outside:
@@ -29,6 +31,9 @@ class Outside:
         # Only the service fetches through this one.
         self.polled_remote = relay(git_port)
         self.index = relay(index_port)
+        hub = Hub()
+        hub.revisions["main"] = {"config.json": "{}", "model.safetensors": "weights"}
+        self.hub = relay(urlsplit(held.enter_context(serving(hub))).port)
 
     def service_env(self):
         rules = {"GIT_CONFIG_COUNT": "2"}

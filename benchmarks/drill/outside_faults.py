@@ -10,6 +10,7 @@ import httpx
 import psycopg
 
 from benchmarks.drill import side_projects
+from benchmarks.drill.large_push import push_many_commits
 from benchmarks.drill.rig import CAN_DROP_SIGNALS, SERVICE_REMOTE_TIMEOUT_S, WORKER_UP, patiently
 from benchmarks.drill.side_projects import SERVE
 from tests.support.packages import write_wheel
@@ -25,6 +26,14 @@ env = {{ UV_DEFAULT_INDEX = "http://{index}/1.0", UV_HTTP_RETRIES = "0" }}
 extends = "toy"
 env = {{ UV_DEFAULT_INDEX = "http://{index}/2.0", UV_HTTP_RETRIES = "0" }}
 """
+_OWN_HUB = """
+[targets.toy.env]
+HF_ENDPOINT = "http://{hub}"
+HF_HOME = "{cache}"
+HF_HUB_CACHE = "{cache}/hub"
+HF_HUB_OFFLINE = "0"
+PYTHONPATH = "{engine}"
+"""
 _MOMENTS = """
     SELECT table_name, array_agg(column_name::text) AS columns FROM information_schema.columns
     WHERE table_name LIKE 'dashboard%' AND data_type = 'timestamp with time zone'
@@ -33,12 +42,15 @@ _MOMENTS = """
 
 
 def silence_polled_remote(faults, chance):
-    remote = faults.rig.outside.polled_remote
+    """Until the service has reported it."""
+    remote, began = faults.rig.outside.polled_remote, time.monotonic()
+    reported = "SELECT 1 FROM dashboard_project WHERE name = 'polled' AND poll_error ~ %s"
     remote.is_silent = True
-    seconds = chance.uniform(1.5, 3) * SERVICE_REMOTE_TIMEOUT_S
-    time.sleep(seconds)
+    patiently(lambda: remote.held)
+    patiently(lambda: faults.rig.execute(reported, "does not answer"))
+    time.sleep(chance.uniform(0, SERVICE_REMOTE_TIMEOUT_S))
     remote.is_silent = False
-    return f"{seconds:.1f} s"
+    return f"{time.monotonic() - began:.1f} s"
 
 
 def refuse_workers_fetches(faults, chance):
@@ -68,6 +80,22 @@ def refuse_index(faults, chance):
         side_projects.start(faults.rig, name, targets=targets, scenario='reference = "other"')
 
     _refuse_until_met(outside.index, start, chance)
+    return name
+
+
+def refuse_hub(faults, chance):
+    rig = faults.rig
+    name = faults.expect("hub", lambda run, mails: run.state == "done")
+    env = _OWN_HUB.format(
+        hub=rig.outside.hub.address,
+        cache=rig.folder / name,
+        engine=rig.outside.repositories / name,
+    )
+
+    def start():
+        side_projects.start(rig, name, command=None, targets=env, scenario='model = "org/model"')
+
+    _refuse_until_met(rig.outside.hub, start, chance)
     return name
 
 
@@ -189,10 +217,12 @@ OUTSIDE_KINDS = {
     "remote silent": silence_polled_remote,
     "remote refuses workers": refuse_workers_fetches,
     "index refuses workers": refuse_index,
+    "hub refuses workers": refuse_hub,
     "worker's fetch hangs": hang_a_workers_fetch,
     "build hangs": hang_a_build,
     **({"server cannot be signalled": start_a_process_of_another_user} if CAN_DROP_SIGNALS else {}),
     "follow-up fails": break_follow_up,
+    "large push": push_many_commits,
     "date in milliseconds": date_a_commit_in_ms,
     "clock set back": set_the_clock_back,
     "service's mirrors emptied": empty_the_services_mirrors,

@@ -33,10 +33,12 @@ class Part:
         return process.poll() is None and words in log.read_text(errors="replace")
 
     def family(self):
-        """Itself first."""
+        """Itself first. Empty once it has ended, since its id may then be another's."""
+        process = self.process
         with suppress(psutil.Error):
-            itself = psutil.Process(self.process.pid)
-            return [itself, *itself.children(recursive=True)]
+            itself = psutil.Process(process.pid)
+            if process.poll() is None:
+                return [itself, *itself.children(recursive=True)]
         return []
 
     def close(self, how=None):

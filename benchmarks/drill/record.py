@@ -25,6 +25,7 @@ class Record:
     tip: str
     side_projects: list[SideProject]
     unheeded: list[str]
+    large_pushes: list[tuple[int, int]]
     # For each look at a badge while a run was stuck: that run, and whether all seemed well.
     looks: list[tuple[int, bool]]
 
@@ -44,6 +45,14 @@ def record_of(rig, traffic, faults, badges):
     openers = [mail for mail in rig.inbox.mails if not mail["In-Reply-To"]]
     mails = [(str(mail["Subject"]), str(mail["Message-ID"])) for mail in openers]
     return Record(
-        *(traffic.accepted, trials, cut_short, traffic.culprits, mails, traffic.commits[-1]),
-        *(faults.side_projects, faults.unheeded, badges.looks),
+        deliveries=traffic.accepted,
+        trials=trials,
+        cut_short=cut_short,
+        culprits=traffic.culprits,
+        mails=mails,
+        tip=traffic.commits[-1],
+        side_projects=faults.side_projects,
+        unheeded=faults.unheeded,
+        large_pushes=faults.large_pushes,
+        looks=badges.looks,
     )

@@ -37,4 +37,5 @@ def command(
         return
     count, already = len(tracked["queued"]), tracked["already_tracked"]
     rest = f"; {already} already tracked" if already else ""
-    click.echo(f"Queued {count} run{'s' * (count != 1)}{rest}.")
+    runs = "1 run" if count == 1 else f"{count} runs"
+    click.echo(f"Queued {runs}{rest}.")

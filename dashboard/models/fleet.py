@@ -87,6 +87,3 @@ class Heartbeat(models.Model):
 
     class Meta:
         db_table = "dashboard_pulse"
-
-
-Pulse = Heartbeat

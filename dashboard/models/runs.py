@@ -281,6 +281,19 @@ class Run(models.Model):
         self._end(self.State.CANCELLED)
         nudge("follow-up")
 
+    @classmethod
+    def skip(cls, pushed: "models.QuerySet[Run]", reason: str) -> None:
+        """Cancel queued runs of pushes, in one statement since there may be thousands."""
+        pushed.filter(state=cls.State.QUEUED, trigger=cls.Trigger.PUSH).update(
+            state=cls.State.CANCELLED,
+            cancel_reason=reason,
+            ended_at=timezone.now(),
+            waiting_for_json=None,
+            waiting_since=None,
+            # No check or investigation awaits them, so only GPU time can be left to count.
+            needs_follow_up=models.Q(gpu_s__gt=0),
+        )
+
     def _end(self, state: str) -> None:
         self._end_attempt(state)
         self.ended_at = timezone.now()

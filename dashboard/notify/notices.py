@@ -15,9 +15,12 @@ from dashboard.outbox.retries import storable
 
 def review_health() -> None:
     began = timezone.now()
-    found = current_problems()
+    found, faults = current_problems()
     for problem in found:
         _note(problem)
+    if faults:
+        # A problem that was not looked for must not pass for cleared.
+        raise ExceptionGroup("some problems could not be looked for", faults)
     over = Notice.objects.filter(cleared_at=None, seen_at__lte=began)
     for notice in list(over.exclude(key__in=[problem.key for problem in found])):
         _clear(notice)

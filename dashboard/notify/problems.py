@@ -11,6 +11,7 @@ from dashboard.models import GitHubPoll, Investigation, Outbox, Project, Run, Wo
 from dashboard.scheduling.admission import Admission
 from dashboard.scheduling.fit import fits
 from dashboard.scheduling.health import runs_not_followed_up
+from dashboard.scheduling.outages import LONG_OUTAGE
 from dashboard.summaries.fleet import reasons_for_waiting
 from dashboard.summaries.project_status import UNRESOLVED_FOR, light_investigations
 from dashboard.summaries.stalls import failing_deliveries, first_by_project, runs_in_an_outage
@@ -36,20 +37,28 @@ class Problem:
     cleared: str
 
 
-def current_problems() -> list[Problem]:
-    problems = [
-        *_workers_gone(),
-        *_stalled_queues(),
-        *_outages(),
-        *_failing_scenarios(),
-        *_builds_timed_out(),
-        *_failing_follow_ups(),
-        *_unresolved_suspicions(),
-        *_unreadable_repositories(),
-        *_unhandled_deliveries(),
-        *_stuck_messages(),
-    ]
-    return [each for each in problems if not (each.project and each.project.paused_at)]
+def current_problems() -> tuple[list[Problem], list[Exception]]:
+    """Also the faults that kept some from being looked for. One fault hides no other problem."""
+    checks = (
+        _workers_gone,
+        _stalled_queues,
+        _outages,
+        _failing_scenarios,
+        _builds_timed_out,
+        _failing_follow_ups,
+        _unresolved_suspicions,
+        _unreadable_repositories,
+        _unhandled_deliveries,
+        _stuck_messages,
+    )
+    problems: list[Problem] = []
+    faults = []
+    for check in checks:
+        try:
+            problems += check()
+        except Exception as error:
+            faults.append(error)
+    return [each for each in problems if not (each.project and each.project.paused_at)], faults
 
 
 def _workers_gone() -> Iterator[Problem]:
@@ -93,7 +102,7 @@ def _stalled_queues() -> Iterator[Problem]:
 
 
 def _outages() -> Iterator[Problem]:
-    lasting = runs_in_an_outage().filter(waiting_since__lte=timezone.now() - timedelta(hours=1))
+    lasting = runs_in_an_outage().filter(waiting_since__lte=timezone.now() - LONG_OUTAGE)
     for run in first_by_project(lasting).values():
         reason = run.waiting_for.reason.rstrip(".") if run.waiting_for else ""
         yield Problem(

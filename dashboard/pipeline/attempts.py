@@ -11,10 +11,10 @@ from dashboard.github.checks import report_run
 from dashboard.models import Run, Token
 from dashboard.pipeline.run_ended import follow_up
 from dashboard.scheduling.claims import claim_run
-from dashboard.scheduling.outages import outside_trouble
+from dashboard.scheduling.outages import follow_suite_out_of_outage, outside_trouble
 from dashboard.scheduling.queue import lock_run
 from perfci.wire.claims import Claim, Offer
-from perfci.wire.results import RunResult
+from perfci.wire.results import Failure, RunResult
 from perfci.wire.revisions import FIRST_REVISION, plan_for_worker
 
 # Short, or one run whose index is gone for good would hold up all others of its project.
@@ -58,10 +58,16 @@ def end_attempt(run: Run, attempt: int, result: RunResult) -> None:
             wake_workers()
     elif trouble := outside_trouble(run, result):
         if is_held:
-            pause = run.wait_for(trouble)
-            if trouble.outage and run.worker:
-                run.worker.avoid(run.project_id, min(pause, _LONGEST_AVOIDED))
-            report_run(run)
+            _wait_out(run, trouble)
     else:
         run.finish(result)
         follow_up(run)
+
+
+def _wait_out(run: Run, trouble: Failure) -> None:
+    pause = run.wait_for(trouble)
+    if trouble.outage:
+        follow_suite_out_of_outage(run)
+        if run.worker:
+            run.worker.avoid(run.project_id, min(pause, _LONGEST_AVOIDED))
+    report_run(run)

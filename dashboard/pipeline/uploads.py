@@ -9,14 +9,11 @@ from django.db.models.functions import Coalesce
 
 from dashboard.models import Run, Trial
 from dashboard.models.fields import as_json
-from dashboard.pipeline.attempts import end_attempt as store_result
 from dashboard.scheduling.queue import lock_run
 from perfci.errors import BadInput
 from perfci.system.atomic_write import sync_folder, write_durably
 from perfci.wire import results
 from perfci.wire.claims import Resumption
-
-__all__ = ["store_result"]
 
 MAX_FILES_PER_TRIAL = 1000
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from django.db.models import Q
 
-from dashboard.models import Alert, Commit, Point, Project
+from dashboard.models import Alert, Commit, Point, Project, Run
 from dashboard.scheduling.reviews import review_again
 from perfci.system.git import GitError
 
@@ -16,9 +16,7 @@ MAX_COMMITS_SEARCHED = 200
 
 
 def carry_over(project: Project, dropped: Sequence[Commit], added: Sequence[Commit]) -> None:
-    stranded = project.runs.filter(state="queued", trigger="push", commit__position=None)
-    for run in stranded.select_for_update(of=["self"], no_key=True):
-        run.cancel("its commit was forced off the branch")
+    Run.skip(project.runs.filter(commit__position=None), "its commit was forced off the branch")
     _copy_points(project, dropped[-MAX_COMMITS_SEARCHED:], added[-MAX_COMMITS_SEARCHED:])
     for alert in project.alerts.filter(Q(bad__position=None) | Q(good__position=None)):
         _follow_patch(alert, added)

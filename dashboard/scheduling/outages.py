@@ -5,8 +5,11 @@ from datetime import timedelta
 from django.utils import timezone
 
 from dashboard.models import Run
+from perfci.suite.fingerprint import fingerprint
 from perfci.wire.results import Failure, RunResult
 
+# From then on people are told.
+LONG_OUTAGE = timedelta(hours=1)
 # How long a commit's own CI may take to publish its image or wheel.
 PUBLISHED_WITHIN = timedelta(hours=6)
 # Someone awaits a comparison, and is told after so many waits that the host was too busy to judge.
@@ -43,3 +46,16 @@ def _may_yet_be_published(run: Run, failure: Failure) -> bool:
     # Once a later commit has been published, this one was passed over.
     later = run.project.runs.filter(scenario=run.scenario, commit__position__gt=commit.position)
     return not later.filter(state=Run.State.DONE).exists()
+
+
+def follow_suite_out_of_outage(run: Run) -> None:
+    """A plan is frozen, so a run that waits would never learn of a corrected address."""
+    project = run.project
+    if run.plan.repo != project.options.repo:
+        run.plan_json = {**run.plan_json, "repo": project.options.repo}
+        run.save(update_fields=["plan_json"])
+        return
+    scenario = project.suite.scenarios.get(run.scenario)
+    is_current = scenario and fingerprint(scenario, project.suite.targets) == run.fingerprint
+    if not is_current and run.waiting_since and timezone.now() - run.waiting_since > LONG_OUTAGE:
+        run.cancel("it met an outage, and the suite has changed since it was queued")

@@ -92,6 +92,4 @@ def _put_newest_first(project: Project, scenario: suites.Scenario) -> None:
     Run.objects.filter(pk__in=older).update(priority=Priority.BACKFILL)
     # On a busy branch each tip is soon replaced, and its successor must not start from the back.
     Run.objects.filter(pk=newest).update(priority=min(priorities.values()))
-    skipped = pushed.filter(pk__in=older[MAX_BACKLOG:]).select_for_update(no_key=True)
-    for run in skipped.defer("plan_json"):
-        run.cancel("skipped, because workers fell behind")
+    Run.skip(Run.objects.filter(pk__in=older[MAX_BACKLOG:]), "skipped, because workers fell behind")

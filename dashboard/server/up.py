@@ -160,7 +160,8 @@ def _wait_until_serving(service: Service) -> bool:
 def _local_worker(url: str, number: int, args: Sequence[str]) -> Child:
     from dashboard.models import Token
 
-    name = f"{socket.gethostname()[:60]} (local{f' {number}' * (number > 1)})"
+    which = "local" if number == 1 else f"local {number}"
+    name = f"{socket.gethostname()[:60]} ({which})"
     # One token for good, since attempts and spooled uploads belong to it; a new secret each time.
     kept_id = home_dir("services") / f"{number}.token-id"
     own = {"name": f"the worker {name}", "scope": Token.Scope.WORKER, "revoked_at": None}

@@ -4,13 +4,14 @@ import html
 import json
 import re
 import signal
+import socket
 import subprocess
 
 import psutil
 import pytest
 
 from tests.support.processes import eventually, running_under
-from tests.support.service import PERFCI, Service, postgres_server, redis_server
+from tests.support.service import PATIENCE_S, PERFCI, Service, postgres_server, redis_server
 from tests.support.stored import suite_text
 
 # No noise on a loaded machine reaches 90%, so no investigation adds runs.
@@ -75,6 +76,7 @@ def test_tracked_commits_reach_the_chart_and_a_failed_one_does_not(
         ]
         assert runs[1]["failure"]["stage"] == "launch"
         assert "memory" in runs[1]["failure"]["log_tail"]
+        assert "memory" in service.query("Run.objects.get(state='failed').failure_log.read_text()")
         points, files = service.query(
             "[list(Point.objects.filter(series__metric='tpot_p50_ms')"
             ".values_list('commit__sha', 'series__role', 'value')),"
@@ -156,3 +158,42 @@ def test_a_worker_finishes_its_run_while_the_service_is_away(
 
         [run] = service.settled_runs("toy")
         assert (run["state"], run["attempt"], run["rounds"]) == ("done", 1, 2)
+
+
+def test_revoking_the_local_workers_token_stops_that_worker_alone(perfci_home):
+    with Service(perfci_home) as service:
+        up = service.up()
+        service.eventually(lambda: service.http.get("/api/v1/fleet").json()["workers"])
+
+        service.query("Worker.objects.get().token.revoke()")
+
+        service.eventually(lambda: "was retired" in up.log.read_text())
+        assert service.http.get("/healthz").is_success
+        assert up.stop() == 0
+
+
+def test_a_silent_remote_holds_up_no_other_project_and_its_git_dies_with_the_service(
+    perfci_home, commit, write_suite
+):
+    commit()
+    with socket.create_server(("127.0.0.1", 0)) as silent, Service(perfci_home) as service:
+        service.perfci("project", "add", write_suite(poll_s=1))
+        url = f"git://127.0.0.1:{silent.getsockname()[1]}/silent"
+        service.query(
+            "[Project.objects.create(id=0, name='silent', suite_json=dict(suite, project=dict("
+            f"suite['project'], name='silent', repo='{url}'))).pk "
+            "for suite in [Project.objects.get().suite_json]]"
+        )
+        up = service.up("--no-worker")
+        silent.settimeout(PATIENCE_S)
+        fetch, _ = silent.accept()
+
+        pushed = commit()
+
+        service.eventually(lambda: pushed in str(service.items("projects/toy/runs")))
+        assert service.query("Project.objects.get(name='silent').poll_error") == ""
+        up.stop(signal.SIGKILL)
+        with fetch:
+            fetch.settimeout(20)
+            while fetch.recv(4096):
+                pass

@@ -173,6 +173,6 @@ def test_a_fix_that_is_rebased_stands_though_the_tip_is_slow_for_another_reason(
     queue_push(regressed.project)
     regressed.work()
 
-    mended = regressed.alerts()[0]
-    assert mended.resolved_by.sha == branch[5]
-    assert not mended.history.filter(event="reopened").exists()
+    fixed = regressed.alerts()[0]
+    assert fixed.resolved_by.sha == branch[5]
+    assert not fixed.history.filter(event="reopened").exists()

@@ -10,7 +10,7 @@ from django.utils import timezone
 from dashboard.actions.projects import save_project
 from dashboard.actions.runs import queue_comparison
 from dashboard.alerts.retries import retry_unresolved
-from dashboard.models import Investigation, Run, User, Worker
+from dashboard.models import Investigation, Project, Run, User, Worker
 from dashboard.notify.notices import review_health
 from dashboard.pipeline import run_ended
 from dashboard.scheduling.heartbeats import beat
@@ -95,6 +95,33 @@ def test_an_outage_is_told_of_after_an_hour_and_not_before(healthy):
     Run.objects.update(waiting_since=F("waiting_since") - timedelta(minutes=61))
 
     assert notices(healthy) == ["[toy] runs are waiting out an outage"]
+
+
+def test_a_run_that_waits_follows_its_repository_to_a_new_address(healthy):
+    old = str(healthy.repository.path)
+    healthy.worker.interfere = lambda plan: REFUSED if plan.repo == old else None
+    healthy.repository.path = healthy.repository.path.rename(f"{old}-moved")
+    healthy.add()
+
+    for _ in range(2):
+        let_pauses_pass()
+        healthy.work()
+
+    assert healthy.run.points.exists()
+
+
+def test_a_run_of_a_scenario_that_was_since_changed_does_not_wait_for_ever(healthy):
+    healthy.worker.interfere = lambda plan: REFUSED if plan.scenario.instances == 1 else None
+    healthy.work()
+    healthy.add("instances = 2")
+    Run.objects.update(waiting_since=F("waiting_since") - timedelta(minutes=61))
+
+    for _ in range(2):
+        let_pauses_pass()
+        healthy.work()
+
+    assert Run.objects.get(pk=healthy.run.pk).state == "cancelled"
+    assert healthy.run.commit.points.exists()
 
 
 def test_a_late_renewal_does_not_take_back_a_run_that_waits(healthy):
@@ -243,6 +270,19 @@ def test_a_follow_up_that_keeps_failing_keeps_its_points_and_shows_everywhere(
     beat("scheduler")
     assert client.get("/healthz").status_code == 200
     assert "no regressions" in badge()
+
+
+def test_a_project_whose_suite_cannot_be_read_silences_no_other_projects_notice(healthy):
+    Project.objects.create(name="damaged", suite_json={"scenarios": "none"})
+    healthy.worker.interfere = lambda plan: REFUSED
+    healthy.work()
+    Run.objects.update(waiting_since=F("waiting_since") - timedelta(minutes=61))
+
+    with pytest.raises(ExceptionGroup):
+        review_health()
+
+    [mail] = healthy.mails("notice")
+    assert mail.subject == "[toy] runs are waiting out an outage"
 
 
 def test_the_badge_is_not_green_while_nobody_can_take_what_is_queued(healthy, badge):
