@@ -17,7 +17,7 @@ from pathlib import Path
 
 from tests.support.repositories import Repository
 
-SERVER = '''
+SERVER = """
 import json
 import sys
 import time
@@ -56,7 +56,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
-'''
+"""
 
 SUITE = """
 [project]

@@ -8,7 +8,7 @@ from perfci.diagnose.causes.ranking import causes_of
 from perfci.diagnose.engines.facts import facts_of
 from perfci.diagnose.evidence import Evidence
 from perfci.diagnose.frames import Frame
-from perfci.diagnose.settings import effective_settings, value_differences
+from perfci.diagnose.settings import effective_settings, listed_differences, value_differences
 from perfci.diagnose.stacks.differences import compare_profiles, ranked_findings
 from perfci.diagnose.stacks.findings import ProfilePair, StackFinding
 from perfci.diagnose.stacks.flame import flame_nodes
@@ -85,7 +85,7 @@ def diagnose(
         base=readings[0].side,
         head=readings[1].side,
         differences=tuple(finding.difference for finding in findings),
-        settings=tuple(case.settings),
+        settings=listed_differences(base, head),
         engine=value_differences(facts[0].in_words(), facts[1].in_words()),
         packages=tuple(case.packages),
         flame=flame_nodes(profiles) if profiles else (),

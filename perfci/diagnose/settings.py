@@ -1,6 +1,5 @@
 """A side's effective settings, from its flags, its variables and what its engine logged."""
 
-import os
 import re
 import shlex
 from collections import defaultdict
@@ -100,7 +99,8 @@ def value_differences(
 
 def _shortened(name: str, base: str | None, head: str | None) -> ValueDifference:
     if base and head:
-        same_chars = len(os.path.commonprefix([base, head]))
+        differs = (at for at, pair in enumerate(zip(base, head, strict=False)) if len({*pair}) > 1)
+        same_chars = next(differs, min(len(base), len(head)))
         if same_chars > MAX_VALUE_CHARS - CONTEXT_CHARS:
             base, head = (f"…{value[same_chars - CONTEXT_CHARS :]}" for value in (base, head))
     return ValueDifference(
