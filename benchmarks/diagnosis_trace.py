@@ -21,14 +21,19 @@ TARGET_S, TARGET_MB = 60, 1000
 
 
 def event(category: str, name: str, start_us: float, length_us: float, thread: int = 1) -> str:
+    # A launch and its kernel start in the same layer's stretch of time.
+    link = "correlation" if category in ("cuda_runtime", "kernel") else "Ev Idx"
+    number = int(start_us // KERNEL_US)
     return (
         f'{{"ph": "X", "cat": "{category}", "name": "{name}", "pid": 1, "tid": {thread}, '
-        f'"ts": {start_us:.3f}, "dur": {length_us}, "args": {{"Ev Idx": {int(start_us)}}}}},\n'
+        f'"ts": {start_us:.3f}, "dur": {length_us}, "args": {{"{link}": {number}}}}},\n'
     )
 
 
 def step(at_us: float) -> str:
     events = [event("python_function", "vllm/engine/llm_engine.py(1389): step", at_us, STEP_US)]
+    mark = "execute_context_0(0)_generation_32(32)"
+    events.append(event("user_annotation", mark, at_us, STEP_US - 1))
     for layer in range(LAYERS):
         start_us = at_us + layer * KERNEL_US
         events += [

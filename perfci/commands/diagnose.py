@@ -19,6 +19,7 @@ def command(base: Path, head: Path, as_json: bool, report: Path | None) -> None:
     """Say why HEAD is slower than BASE, from two profiles.
 
     Both are py-spy profiles (raw or speedscope), or both are torch.profiler traces, gzipped or not.
+    A folder stands for the traces in it, one for each rank.
     """
     from perfci.diagnose.diagnosis import diagnose
     from perfci.diagnose.evidence import evidence_in_files

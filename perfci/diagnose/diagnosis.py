@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from perfci.diagnose.causes.case import Case
+from perfci.diagnose.causes.kernels import DEVICE_SYNC, kernel_causes
 from perfci.diagnose.causes.ranking import causes_of
 from perfci.diagnose.engines.facts import facts_of
 from perfci.diagnose.evidence import Evidence
@@ -15,20 +16,23 @@ from perfci.diagnose.stacks.flame import flame_nodes
 from perfci.diagnose.stacks.idle import includes_idle
 from perfci.diagnose.stacks.profile import Profile, read_stacks
 from perfci.diagnose.stacks.touched import ReadFile, touched_test
-from perfci.diagnose.time_account import request_parts
-from perfci.diagnose.traces import gpu_idle, read_trace
+from perfci.diagnose.time_account import request_parts, step_parts
+from perfci.diagnose.traces.kernel_changes import changes_of, table_of
+from perfci.diagnose.traces.like_steps import like_steps
+from perfci.diagnose.traces.side import Traced, read_traces
 from perfci.errors import BadInput
 from perfci.wire.diagnosis import Diagnosis, Side
 
 FEW_SAMPLES = 200
+# Of the time in which the GPU is busy.
+MIN_ADDED_IDLE_SHARE = 0.02
 
 
 @dataclass(frozen=True)
 class _Reading:
     side: Side
     stacks: Profile | None
-    traced: Profile | None
-    gpu_busy_us: float
+    traced: Traced
     notes: tuple[str, ...]
 
 
@@ -50,16 +54,24 @@ def diagnose(
     """
     readings = _read(base, sides[0], strict), _read(head, sides[1], strict)
     tokens = (base.output_tokens or 0, head.output_tokens or 0)
+    ranks, kernel_notes = like_steps(readings[0].traced.ranks, readings[1].traced.ranks, sides)
+    kernel_changes = [changes_of(rank) for rank in ranks]
+    kernel_tables = tuple(map(table_of, kernel_changes))
+    of_kernels = kernel_causes(kernel_changes, sides)
     profiles, findings = _compare(
-        *readings, tokens if all(tokens) else None, touched_test(diff, read_at_head)
+        *readings,
+        tokens if all(tokens) else None,
+        touched_test(diff, read_at_head),
+        device_is_at_fault=any(cause.kind != DEVICE_SYNC for cause in of_kernels),
     )
+    for_each_request = request_parts(base, head)
     facts = facts_of(base), facts_of(head)
     case = Case(
         base=base,
         head=head,
         sides=(readings[0].side, readings[1].side),
         facts=facts,
-        time_parts=request_parts(base, head),
+        time_parts=for_each_request or step_parts(kernel_tables),
         profiles=profiles,
         findings=[finding for finding in findings if finding.difference.clear],
         settings=value_differences(effective_settings(base), effective_settings(head)),
@@ -67,24 +79,26 @@ def diagnose(
         different_programs=_different_programs(sides, profiles),
         slower=slower,
     )
-    notes = [*base.notes, *head.notes, *readings[0].notes, *readings[1].notes]
+    notes = [*base.notes, *head.notes, *readings[0].notes, *readings[1].notes, *kernel_notes]
     base_stacks, head_stacks = (reading.stacks for reading in readings)
     if base_stacks and head_stacks and includes_idle(base_stacks) != includes_idle(head_stacks):
         notes.append("Only one profile seems to include idle time. Take both with py-spy --idle.")
-    if profiles is None and not (notes or (base.native_stacks and head.native_stacks)):
+    if profiles is None and not (notes or ranks or (base.native_stacks and head.native_stacks)):
         notes.append(_why_nothing_compares(base, head))
-    causes = causes_of(case)
+    causes = causes_of(case, of_kernels)
     rank = {cause.function: index for index, cause in enumerate(causes)}
     findings.sort(key=lambda finding: rank.get(finding.function.name, len(causes)))
     return Diagnosis(
         slower=slower,
         time_parts=tuple(case.time_parts),
+        time_per="step" if case.time_parts and not for_each_request else "request",
         simulated=base.simulated or head.simulated,
         causes=causes,
         notes=tuple(dict.fromkeys(notes)),
         base=readings[0].side,
         head=readings[1].side,
         differences=tuple(finding.difference for finding in findings),
+        kernels=kernel_tables,
         settings=listed_differences(base, head),
         engine=value_differences(facts[0].in_words(), facts[1].in_words()),
         packages=tuple(case.packages),
@@ -99,7 +113,7 @@ def _why_nothing_compares(base: Evidence, head: Evidence) -> str:
 
 
 def _read(evidence: Evidence, name: str, strict: bool) -> _Reading:
-    side, stacks, traced, busy_us, notes = Side(name=name), None, None, 0.0, []
+    side, stacks, traced, notes = Side(name=name), None, Traced(), []
     try:
         if evidence.stacks:
             stacks = read_stacks(evidence.stacks)
@@ -108,40 +122,49 @@ def _read(evidence: Evidence, name: str, strict: bool) -> _Reading:
             if samples < FEW_SAMPLES:
                 notes.append(f"{name} has only {samples} samples: small differences cannot show.")
         if evidence.torch_trace:
-            trace = read_trace(evidence.torch_trace)
-            idle_pct, gaps = gpu_idle.idle_pct(trace), gpu_idle.longest_gaps(trace)
+            traced = read_traces([evidence.torch_trace, *evidence.other_ranks_traces])
+            idle_pct, gaps = traced.idle_pct, traced.longest_gaps
             side = Side(name=name, samples=side.samples, gpu_idle_pct=idle_pct, longest_gaps=gaps)
-            busy_us = gpu_idle.busy_us(trace)
             if idle_pct is None:
                 notes.append(
                     f"The trace of {name} has no GPU events, so GPU idle time is unknown. "
                     "Record it on a GPU, with ProfilerActivity.CUDA."
                 )
-            if idle_pct is not None or trace.has_python_stacks:
-                traced = gpu_idle.profile_of(trace)
     except BadInput as error:
         if strict:
             raise
         notes.append(f"A profile of {name} was left out: {error}")
-    return _Reading(side, stacks, traced if traced and traced.counts else None, busy_us, (*notes,))
+    return _Reading(side, stacks, traced, (*notes,))
 
 
 def _compare(
-    base: _Reading, head: _Reading, tokens: tuple[int, int] | None, touched: Callable[[Frame], bool]
+    base: _Reading,
+    head: _Reading,
+    tokens: tuple[int, int] | None,
+    touched: Callable[[Frame], bool],
+    *,
+    device_is_at_fault: bool,
 ) -> tuple[ProfilePair | None, list[StackFinding]]:
     """Stacks come first, since tracing distorts the times that it records."""
-    comparisons = []
+    results = []
     if base.stacks and head.stacks:
-        comparisons.append(compare_profiles(base.stacks, head.stacks, touched, tokens=tokens))
-    if base.traced and head.traced:
-        if base.gpu_busy_us and head.gpu_busy_us:
-            ratio = head.gpu_busy_us / base.gpu_busy_us
-            comparisons.append(
-                compare_profiles(base.traced, head.traced, touched, work_ratio=ratio)
-            )
-        elif not (comparisons or base.gpu_busy_us or head.gpu_busy_us):
-            comparisons.append(compare_profiles(base.traced, head.traced, touched))
-    results = [(comparison, ranked_findings(comparison)) for comparison in comparisons]
+        pair = compare_profiles(base.stacks, head.stacks, touched, tokens=tokens)
+        results.append((pair, ranked_findings(pair)))
+    before, after = base.traced, head.traced
+    if before.host and after.host and before.host.counts and after.host.counts:
+        if before.busy_us and after.busy_us:
+            has_steps = before.steps and after.steps
+            ratio = after.steps / before.steps if has_steps else after.busy_us / before.busy_us
+            pair = compare_profiles(before.host, after.host, touched, work_ratio=ratio)
+            findings = ranked_findings(pair)
+            # Other kernel times move the gaps under other host code, which is then no finding.
+            if after.idle_us - ratio * before.idle_us < MIN_ADDED_IDLE_SHARE * after.busy_us:
+                findings = [f for f in findings if f.difference.change != "moved"]
+                findings = [] if device_is_at_fault else findings
+            results.append((pair, findings))
+        elif not (results or before.busy_us or after.busy_us):
+            pair = compare_profiles(before.host, after.host, touched)
+            results.append((pair, ranked_findings(pair)))
     clear = [result for result in results if any(f.difference.clear for f in result[1])]
     return (clear or results)[0] if results else (None, [])
 

@@ -11,6 +11,8 @@ from perfci.diagnose.traces.events import trace_events
 from perfci.errors import BadInput
 from perfci.wire.results import Command
 
+MAX_RANKS = 64
+
 
 @dataclass(frozen=True, kw_only=True)
 class GcPauses:
@@ -54,6 +56,7 @@ class Evidence:
     # py-spy profiles, raw or speedscope, taken at the same time: one for each process tree.
     stacks: Sequence[Path] = ()
     torch_trace: Path | None = None
+    other_ranks_traces: Sequence[Path] = ()
     # Generated while the stacks were being sampled.
     output_tokens: int | None = None
     log: str = ""
@@ -82,6 +85,8 @@ class Evidence:
 
 
 def evidence_in_files(base: Path, head: Path) -> tuple[Evidence, Evidence]:
+    if base.is_dir() or head.is_dir():
+        return _traces_in(base), _traces_in(head)
     is_trace = kind_of(base) == "trace", kind_of(head) == "trace"
     if all(is_trace):
         return Evidence(torch_trace=base), Evidence(torch_trace=head)
@@ -94,3 +99,17 @@ def evidence_in_files(base: Path, head: Path) -> tuple[Evidence, Evidence]:
     raise BadInput(
         f"{trace} is a torch trace, but {stacks} is a stack profile. Give two of the same kind."
     )
+
+
+def _traces_in(path: Path) -> Evidence:
+    """A folder holds one trace for each rank."""
+    traces = sorted([*path.glob("*.json"), *path.glob("*.json.gz")]) if path.is_dir() else [path]
+    if not 0 < len(traces) <= MAX_RANKS:
+        raise BadInput(
+            f"{path}: holds {len(traces)} files named *.json or *.json.gz. Give a profile, or a "
+            f"folder with one torch trace for each rank, up to {MAX_RANKS}."
+        )
+    for trace in traces:
+        if kind_of(trace) != "trace":
+            raise BadInput(f"{trace}: not a torch trace. Only traces can be given in folders.")
+    return Evidence(torch_trace=traces[0], other_ranks_traces=traces[1:])

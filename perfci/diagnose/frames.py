@@ -56,7 +56,3 @@ def is_runtime(frame: Frame) -> bool:
     nameless = frame.name in ("<module>", "<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
     built_in = frame.name.startswith(("<built-in ", "<lambda>")) or frame.file.startswith("<frozen")
     return nameless or built_in or frame.package in sys.stdlib_module_names
-
-
-# The name that perfci.diagnose.traces still imports.
-is_plumbing = is_runtime

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from perfci.diagnose.text import account_summary, milliseconds, no_cause, ran_in
+from perfci.diagnose.text import account_summary, kernels_title, milliseconds, no_cause, ran_in
 from perfci.diagnose.time_account import LABELS, leading_part
 from perfci.wire.diagnosis import Diagnosis, FlameNode, TimePartName
 
@@ -62,6 +62,7 @@ def render_diagnosis(diagnosis: Diagnosis) -> str:
         leading_part=leading_part(diagnosis.time_parts),
         milliseconds=milliseconds,
         ran_in=ran_in,
+        kernels_title=kernels_title,
     )
 
 

@@ -2,6 +2,7 @@
 
 from perfci.diagnose.time_account import LABELS, leading_part
 from perfci.wire.diagnosis import Diagnosis, Gap, StackDifference, TimePartName
+from perfci.wire.kernels import KernelRow, RankKernels
 
 NO_CAUSE = "No known cause fits."
 MAX_LINES_PER_LIST = 5
@@ -33,6 +34,10 @@ def diagnosis_lines(diagnosis: Diagnosis) -> list[str]:
         f"Top differences, as shares of a thread's time ({base.name} -> {head.name})",
         [_difference(difference) for difference in diagnosis.differences],
     )
+    for rank in diagnosis.kernels:
+        if rank is diagnosis.kernels[0] or any(row.change for row in rank.kernels):
+            title = f"{kernels_title(rank)} ({base.name} -> {head.name})"
+            lines += _section(title, [_kernel(row) for row in rank.kernels[:MAX_LINES_PER_LIST]])
     for side in (base, head):
         if side.gpu_idle_pct is not None:
             lines += ["", f"GPU idle in {side.name}: {side.gpu_idle_pct:.2f}%"]
@@ -86,6 +91,17 @@ def _account(diagnosis: Diagnosis) -> list[str]:
         for part in diagnosis.time_parts
     ]
     return [account_summary(diagnosis), *rows, ""]
+
+
+def kernels_title(rank: RankKernels) -> str:
+    of_rank = "" if rank.rank is None else f" of rank {rank.rank}"
+    return f"Kernels{of_rank}, {'for each step' if rank.per_step else 'over the whole trace'}"
+
+
+def _kernel(row: KernelRow) -> str:
+    remarks = [row.kernel_class, f"{row.base_calls:g} -> {row.head_calls:g} calls", row.change]
+    times = f"{row.base_ms:8.3f} -> {row.head_ms:8.3f} ms"
+    return f"{times}  {row.readable_name}: {', '.join(filter(None, remarks))}"
 
 
 def ran_in(gap: Gap) -> str:

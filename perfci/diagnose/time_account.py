@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from perfci.diagnose.evidence import EngineMetrics, Evidence
 from perfci.diagnose.requests import mean_e2e_ms, mean_ttft_ms
 from perfci.wire.diagnosis import TimePart, TimePartName
+from perfci.wire.kernels import RankKernels
 
 LABELS: dict[TimePartName, str] = {
     "outside-engine": "outside the engine",
@@ -40,10 +41,21 @@ def request_parts(base: Evidence, head: Evidence) -> tuple[TimePart, ...]:
         )
         for side in (base, head)
     )
-    return paired(*sides)
+    return _paired(*sides)
 
 
-def paired(
+def step_parts(ranks: Sequence[RankKernels]) -> tuple[TimePart, ...]:
+    """Of the first rank's mean step, for traces that come without their requests."""
+    if not (ranks and ranks[0].per_step):
+        return ()
+    base, head = ranks[0].base, ranks[0].head
+    return (
+        TimePart(name="device", base_ms=base.device_work_ms, head_ms=head.device_work_ms),
+        TimePart(name="host", base_ms=base.device_idle_ms, head_ms=head.device_idle_ms),
+    )
+
+
+def _paired(
     base_ms: Mapping[TimePartName, float], head_ms: Mapping[TimePartName, float]
 ) -> tuple[TimePart, ...]:
     return tuple(

@@ -2,6 +2,7 @@
 
 import re
 
+from perfci.diagnose.text import account_summary, no_cause
 from perfci.report.reproduce import command_for
 from perfci.report.summary import Summary, summary_of
 from perfci.wire.diagnosis import Diagnosis
@@ -56,4 +57,5 @@ def cause_blocks(diagnosis: Diagnosis) -> list[str]:
         f"**{diagnosis.label_of(rank)}:** {escape(f'{cause.summary} {cause.advice}')}"
         for rank, cause in enumerate(diagnosis.causes)
     ]
-    return [*(causes or ["No known cause fits the profiles."]), *map(escape, diagnosis.notes)]
+    account = [escape(account_summary(diagnosis))] if diagnosis.time_parts else []
+    return [*account, *(causes or [no_cause(diagnosis)]), *map(escape, diagnosis.notes)]

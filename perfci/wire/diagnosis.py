@@ -3,6 +3,7 @@
 from typing import Literal
 
 from perfci.wire.base import Value
+from perfci.wire.kernels import RankKernels
 
 
 class Cause(Value):
@@ -105,6 +106,8 @@ class Diagnosis(Value):
     base: Side = Side(name="base")
     head: Side = Side(name="head")
     differences: tuple[StackDifference, ...] = ()
+    # For each rank whose traces could be compared.
+    kernels: tuple[RankKernels, ...] = ()
     settings: tuple[ValueDifference, ...] = ()
     # What the engines chose or counted, by their logs and /metrics, where they differ.
     engine: tuple[ValueDifference, ...] = ()

@@ -229,8 +229,7 @@ class Site:
 
     def stop_trace(self) -> Profiled:
         self._profiling.close()
-        trace = self._tracer.file
-        return Profiled([trace.read_bytes()] if trace else [], self._tracer.notes)
+        return Profiled([trace.read_bytes() for trace in self._tracer.files], self._tracer.notes)
 
     def _until_stopped_or_ended(self) -> ExitStack:
         return self._launch.enter_context(ExitStack())

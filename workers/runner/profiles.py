@@ -22,8 +22,8 @@ from workers.runner.launch import Running
 from workers.runner.measurement import Measured
 from workers.runner.trials import LOG_NAME, Bench
 from workers.servers.arms import Arm
-from workers.servers.kinds import KINDS
 from workers.servers.readiness import HttpAnswer
+from workers.servers.tracing import runs_an_engine
 
 # At 100 samples a second, a function with a few percent of a thread's time then stands out.
 MIN_SAMPLING_S = 8
@@ -53,17 +53,21 @@ def profile_trial(bench: Bench, arm: Arm, folder: Path) -> ProfiledTrial:
         sampled = [site.stop_stacks() for site in running.sites]
         engine = metrics_between(before, scrape(engines))
         trace = Profiled([], [])
-        if running.setting.trace_folder:
-            running.sites[0].start_trace(running.urls[0], running.setting.trace_folder)
+        # Any other server might take a request to start its profiler for load.
+        known = [p.engine_url for p in running.processes if p.engine_url and runs_an_engine(p)]
+        if running.setting.trace_folder and (known or engines):
+            running.sites[0].start_trace((known or engines)[0], running.setting.trace_folder)
             bench.measure(launched, repeat=len(passes))
             trace = running.sites[0].stop_trace()
     trial = bench.record(launched, passes[0], 0, folder).model_copy(update={"void": None})
+    traces = _saved_traces(trace, folder)
     evidence = Evidence(
         stacks=_saved((each.files for each in sampled), folder, "stacks"),
         native_stacks=_saved((each.native_files for each in sampled), folder, "native"),
         startup_stacks=_saved((each.startup_files for each in sampled), folder, "startup"),
         startup_s=trial.metrics["startup_s"] if "startup_s" in scenario.watch else None,
-        torch_trace=_saved_trace(trace, folder),
+        torch_trace=traces[0] if traces else None,
+        other_ranks_traces=traces[1:],
         output_tokens=sum(each.load.output_tokens for each in passes),
         requests=[request for each in passes for request in _requests(each.load)],
         requests_per_instance=passes[0].load.requests_per_instance,
@@ -113,7 +117,7 @@ def _is_traced(plan: Plan, arm: Arm) -> bool:
     # A sandboxed server could leave anything in the folder that a trace is read from.
     if not plan.trusted or plan.scenario.device == "simulated":
         return False
-    return KINDS[arm.innermost.target.kind].traces and arm.innermost.protocol != "generate"
+    return arm.innermost.protocol != "generate"
 
 
 def _engine_urls(running: Running) -> list[str]:
@@ -157,9 +161,9 @@ def _saved(by_site: Iterable[Sequence[bytes]], folder: Path, name: str) -> list[
     return paths
 
 
-def _saved_trace(trace: Profiled, folder: Path) -> Path | None:
-    if not trace.files:
-        return None
-    path = folder / "torch-trace.json.gz"
-    path.write_bytes(trace.files[0])
-    return path
+def _saved_traces(trace: Profiled, folder: Path) -> list[Path]:
+    paths = []
+    for index, data in enumerate(trace.files):
+        paths.append(folder / (f"torch-trace-{index}.json.gz" if index else "torch-trace.json.gz"))
+        paths[-1].write_bytes(data)
+    return paths

@@ -15,14 +15,12 @@ class Kind:
     speaks: Callable[[Environment, Protocol], bool]
     protocol: Protocol
     ready_timeout_s: float
-    # Whether its OpenAI server can take a torch trace.
-    traces: bool = False
     # From its log, where one process hides the instances from perfci. None if the log does not say.
     instances_serving: Callable[[bytes], int | None] | None = None
 
 
 KINDS = {
-    "vllm": Kind(vllm.launch, vllm.speaks, "openai-completions", 900, traces=True),
+    "vllm": Kind(vllm.launch, vllm.speaks, "openai-completions", 900),
     "llumnix": Kind(
         llumnix.launch,
         lambda _, protocol: protocol == "generate",

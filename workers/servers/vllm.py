@@ -1,12 +1,11 @@
 """Plain vLLM: one server for each instance."""
 
-import json
-
 from perfci.suite.placeholders import fill_line
 from perfci.suite.workload import Protocol
 from workers.environments.environment import Environment
 from workers.servers.launch import Launch, Process, Setting, Slot
 from workers.servers.readiness import HttpAnswer
+from workers.servers.tracing import with_tracing
 
 
 def speaks(environment: Environment, protocol: Protocol) -> bool:
@@ -22,28 +21,23 @@ def _instance(setting: Setting, slot: Slot) -> Process:
     values = slot.values(port)
     argv = [environment.python, "-m", *_entry_point(environment, setting.protocol), values["model"]]
     argv += ["--host", slot.host.address, "--port", str(port)]
-    env = slot.device_variables
     flags = environment.inventory.vllm_flags
     # Where both are accepted, requests are not logged unless asked for.
     if "--disable-log-requests" in flags and "--enable-log-requests" not in flags:
         argv.append("--disable-log-requests")
-    if setting.trace_folder and "--profiler-config" not in flags:
-        env["VLLM_TORCH_PROFILER_DIR"] = str(setting.trace_folder)
-    elif setting.trace_folder:
-        config = {"profiler": "torch", "torch_profiler_dir": str(setting.trace_folder)}
-        argv += ["--profiler-config", json.dumps(config)]
-    return Process(
+    process = Process(
         name="vLLM",
         host=slot.host,
         argv=argv + fill_line(f"{{engine_args}} {setting.target.args}", values),
         values=values,
-        env=env,
+        env=slot.device_variables,
         suite_env=setting.target.env,
         readiness=HttpAnswer(slot.host.address, port, setting.target.ready or "/health"),
         stop=setting.target.stop,
         url=slot.url(port),
         engine_url=None if setting.protocol == "generate" else slot.url(port),
     )
+    return with_tracing(process, setting.trace_folder)
 
 
 def _entry_point(environment: Environment, protocol: Protocol) -> list[str]:

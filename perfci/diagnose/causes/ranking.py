@@ -12,12 +12,14 @@ from perfci.diagnose.causes.functions import (
     SYNCHRONOUS_OUTPUT,
     cause_of,
 )
+from perfci.diagnose.causes.kernels import DEVICE_SYNC
 from perfci.diagnose.causes.native import with_native_code
 from perfci.diagnose.causes.outside import OUTSIDE_ENGINE, with_outside_engine
 from perfci.diagnose.causes.startup import slower_startup
 from perfci.diagnose.stacks.findings import StackFinding
 from perfci.diagnose.text import NO_CAUSE
 from perfci.diagnose.time_account import added_ms, leading_part
+from perfci.diagnose.traces.call_sites import is_wait
 from perfci.wire.diagnosis import Cause, TimePartName
 
 MAX_FUNCTIONS = 3
@@ -40,7 +42,7 @@ _CAPACITY_RULES = (
 )
 
 _ON_THE_DEVICE = {"slower-kernel", "kernel-change", "communication", "backend-change"}
-_IN_THE_STEP = {"scheduler-time", LOST_OVERLAP, "device-sync"}
+_IN_THE_STEP = {"scheduler-time", LOST_OVERLAP, DEVICE_SYNC}
 _IN_THE_CORE = _ON_THE_DEVICE | _IN_THE_STEP | {"kv-capacity", "speculative-acceptance"}
 # Where most of the time was added in one part, these kinds cannot have added it.
 _RULED_OUT: dict[TimePartName, set[str]] = {
@@ -51,10 +53,13 @@ _RULED_OUT: dict[TimePartName, set[str]] = {
 }
 
 
-def causes_of(case: Case, of_kernels: Sequence[Cause] = ()) -> tuple[Cause, ...]:
+def causes_of(case: Case, of_kernels: Sequence[Cause]) -> tuple[Cause, ...]:
     cache = list(capacity.smaller_kv_cache(case))
     shortages = [cause for rule in _CAPACITY_RULES for cause in rule(case)]
     suspects = with_native_code(case, _python_suspects(case))
+    # The function that waits for the device also shows as one that grew.
+    for wait in (cause for cause in of_kernels if cause.kind == DEVICE_SYNC):
+        suspects = [each for each in suspects if not _is_part_of(wait, each.cause.function or "")]
     moved = [
         each.cause for each in suspects if each.cause.kind in (SYNCHRONOUS_OUTPUT, LOST_OVERLAP)
     ]
@@ -84,6 +89,10 @@ def causes_of(case: Case, of_kernels: Sequence[Cause] = ()) -> tuple[Cause, ...]
     if causes and case.slower and not any(cause.known for cause in causes):
         causes[0] = causes[0].model_copy(update={"summary": f"{NO_CAUSE} {causes[0].summary}"})
     return tuple(causes)
+
+
+def _is_part_of(wait: Cause, function: str) -> bool:
+    return function == wait.function or function.startswith("aten::") or is_wait(function)
 
 
 def _with_resources(case: Case, causes: list[Cause], cache: list[Cause]) -> list[Cause]:

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ _decode = json.JSONDecoder(strict=False).raw_decode
 
 def trace_events(path: Path) -> Iterator[dict[str, Any]]:
     with open_chunks(path) as chunks:
-        text, wrapped = _skip_header(path, chunks)
+        header, text = _split_header(path, chunks)
         while True:
             try:
                 events, text = _all_at_once(text) or _one_by_one(text)
@@ -42,8 +43,20 @@ def trace_events(path: Path) -> Iterator[dict[str, Any]]:
         last = text.rstrip()[-1:]
         for chunk in chunks:
             last = chunk.rstrip()[-1:] or last
-        if wrapped and last != "}":
+        if "traceEvents" in header and last != "}":
             raise _damaged(path)
+
+
+def trace_properties(path: Path, keys: Iterable[str]) -> dict[str, Any]:
+    """Those of these keys that stand before the events, where torch writes them."""
+    with open_chunks(path) as chunks:
+        header, _ = _split_header(path, chunks)
+    properties = {}
+    for key in keys:
+        if found := re.search(rf'"{key}"\s*:\s*', header):
+            with suppress(ValueError, RecursionError):
+                properties[key], _ = _decode(header, found.end())
+    return properties
 
 
 def _all_at_once(text: str) -> tuple[list[Any], str] | None:
@@ -70,13 +83,13 @@ def _one_by_one(text: str) -> tuple[list[Any], str]:
     return events, ""
 
 
-def _skip_header(path: Path, chunks: Iterator[str]) -> tuple[str, bool]:
-    """Return the text from the first event on, and whether the list of events is in an object."""
+def _split_header(path: Path, chunks: Iterator[str]) -> tuple[str, str]:
+    """Return the text before the first event, and as much of the rest as was read."""
     text = ""
     for chunk in chunks:
         text += chunk
         if found := _EVENTS_START.search(text):
-            return text[found.end() :], "traceEvents" in found[0]
+            return text[: found.end()], text[found.end() :]
         if len(text) > MAX_EVENT_CHARS:
             break
     raise BadInput(f'{path}: JSON with no "traceEvents": truncated, or no profile. {EXPECTED}')

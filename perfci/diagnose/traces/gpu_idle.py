@@ -1,14 +1,16 @@
 """When the GPU was idle, and what the CPU ran meanwhile."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from perfci.diagnose import roles
-from perfci.diagnose.frames import Stack, is_plumbing
+from perfci.diagnose.frames import Frame, Stack, is_runtime
 from perfci.diagnose.stacks import Profile, Sample, Thread
 from perfci.diagnose.traces.reading import Timeline, Times, Trace
+from perfci.diagnose.traces.steps import Steps, batch_of
 from perfci.wire.diagnosis import Gap
 
 GAPS_SHOWN = 5
@@ -45,15 +47,11 @@ def longest_gaps(trace: Trace) -> tuple[Gap, ...]:
     )
 
 
-def profile_of(trace: Trace) -> Profile:
+def profile_of(trace: Trace, engine_steps: Steps) -> Profile:
     """Each stack's time, split by whether the GPU was busy where the trace has a GPU."""
     has_gpu = len(trace.busy_starts_us) > 0
     timelines = _driving_timelines(trace) if has_gpu else trace.timelines
-    if has_gpu:
-        first, last = trace.busy_starts_us[0], trace.busy_ends_us[-1]
-    else:
-        first = min(timeline.starts_us[0] for timeline in timelines)
-        last = max(timeline.ends_us.max() for timeline in timelines)
+    first, last = _span_us(trace, timelines, engine_steps)
     sample_us = max(1e-3, float(last - first) / SAMPLES_PER_TRACE)
     busy_so_far = np.r_[0, np.cumsum(trace.busy_ends_us - trace.busy_starts_us)]
 
@@ -61,10 +59,12 @@ def profile_of(trace: Trace) -> Profile:
         if not has_gpu:
             return np.zeros(len(times))
         begun = np.searchsorted(trace.busy_starts_us, times, side="right")
-        until: Times = busy_so_far[begun] - np.maximum(0, trace.busy_ends_us[begun - 1] - times)
-        return until
+        still_to_run = np.maximum(0, trace.busy_ends_us[begun - 1] - times)
+        return np.where(begun > 0, busy_so_far[begun] - still_to_run, 0)
 
-    counts: dict[Sample, float] = {}
+    # A step's mark holds its batch, and would otherwise be a new function at every step.
+    frames = [Frame("step") if batch_of(frame.name) else frame for frame in trace.frames]
+    counts: defaultdict[Sample, float] = defaultdict(float)
     for timeline in timelines:
         starts, ends = (np.clip(t, first, last) for t in (timeline.starts_us, timeline.ends_us))
         busy = busy_until(ends) - busy_until(starts)
@@ -72,11 +72,24 @@ def profile_of(trace: Trace) -> Profile:
         paths, steps = _call_paths(timeline)
         for gpu_busy, lengths_us in parts.items():
             own_times = _own_times(
-                trace, paths, steps, lengths_us, MAX_STACKS_KEPT // len(timelines)
+                frames, paths, steps, lengths_us, MAX_STACKS_KEPT // len(timelines)
             )
             for stack, own_us in own_times:
-                counts[Sample(Thread(id=timeline.id), stack, 0, gpu_busy)] = own_us / sample_us
-    return Profile(counts, sample_us / 1e6, SAMPLES_PER_TRACE)
+                counts[Sample(Thread(id=timeline.id), stack, 0, gpu_busy)] += own_us / sample_us
+    return Profile(dict(counts), sample_us / 1e6, SAMPLES_PER_TRACE)
+
+
+def _span_us(trace: Trace, timelines: tuple[Timeline, ...], steps: Steps) -> tuple[float, float]:
+    """While the GPU was in use, and the host's work on the first step, which comes before that."""
+    host_first = min((timeline.starts_us[0] for timeline in timelines), default=np.inf)
+    host_last = max((timeline.ends_us.max() for timeline in timelines), default=-np.inf)
+    if not len(trace.busy_starts_us):
+        return host_first, host_last
+    first, last = trace.busy_starts_us[0], trace.busy_ends_us[-1]
+    if steps.batches:
+        return min(first, steps.starts_us[0]), last
+    host_ran_ahead = host_last - first < first - host_first
+    return min(first, host_first) if host_ran_ahead else first, last
 
 
 def _driving_timelines(trace: Trace) -> tuple[Timeline, ...]:
@@ -95,7 +108,7 @@ def _ran_during(
         if (longest := overlaps.max()) > 0:
             covering = np.flatnonzero(overlaps >= min(longest, 0.5001 * (end_us - start_us)))
             stack = [trace.frames[index] for index in timeline.frames[covering[:MAX_DEPTH]]]
-            names = tuple(frame.name for frame in stack if not is_plumbing(frame))
+            names = tuple(frame.name for frame in stack if not is_runtime(frame))
             candidates.append((not roles.waits(stack[-1]), longest, names or (stack[-1].name,)))
     return max(candidates)[2][-GAP_FRAMES_SHOWN:] if candidates else ()
 
@@ -130,7 +143,7 @@ def _call_paths(timeline: Timeline) -> tuple[NDArray[np.int64], list[tuple[int, 
 
 
 def _own_times(
-    trace: Trace,
+    frames: list[Frame],
     paths: NDArray[np.int64],
     steps: list[tuple[int, int]],
     lengths_us: Times,
@@ -144,5 +157,5 @@ def _own_times(
             stack = []
             while path:
                 path, frame = steps[path]
-                stack.append(trace.frames[frame])
+                stack.append(frames[frame])
             yield tuple(reversed(stack)), own_us

@@ -1,11 +1,12 @@
-"""Read a torch.profiler trace into arrays: when the GPU ran, and what each CPU thread did."""
+"""Read a torch.profiler trace into arrays: what the GPU ran, and what each CPU thread did."""
 
+import math
 import re
 from array import array
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,8 @@ MAX_EVENTS = 20_000_000
 MAX_NAMES = 100_000
 MAX_THREADS = 10_000
 MAX_TIME_US = 1e19
+# Of all different kernels together. Their names are kept whole.
+MAX_KERNEL_NAME_CHARS = 32 * 2**20
 
 # The second row of each is how torch 1 spelled them.
 _GPU_CATEGORIES = {
@@ -26,11 +29,13 @@ _GPU_CATEGORIES = {
     *("Kernel", "Memcpy", "Memset"),
 }
 _LAUNCH_CATEGORIES = {"cuda_runtime", "cuda_driver", "Runtime"}
-_CPU_CATEGORIES = _LAUNCH_CATEGORIES | {"python_function", "cpu_op", "user_annotation", "Operator"}
-_PYTHON_FUNCTION = re.compile(r"(.+)\(\d+\): (.+)")
+_OPERATOR_CATEGORIES = {"cpu_op", "Operator"}
+_CPU_CATEGORIES = _LAUNCH_CATEGORIES | _OPERATOR_CATEGORIES | {"python_function", "user_annotation"}
+_PYTHON_FUNCTION = re.compile(r"(.+)\((\d+)\): (.+)")
 _SERIAL_NUMBER = re.compile(r" at 0x[0-9a-f]+|#\d+$")
 
 Times = NDArray[np.float64]
+Indices = NDArray[np.int64]
 
 
 class Timeline(NamedTuple):
@@ -40,8 +45,20 @@ class Timeline(NamedTuple):
     starts_us: Times
     ends_us: Times
     # Indices into the trace's frames.
-    frames: NDArray[np.int64]
+    frames: Indices
+    # The number that a call to the GPU's runtime shares with its kernels; else NaN.
+    correlations: NDArray[np.float64]
     launches_gpu_work: bool
+
+
+class KernelCalls(NamedTuple):
+    """Every kernel, copy and memset that ran, in order of start."""
+
+    starts_us: Times
+    ends_us: Times
+    # Indices into the trace's kernel names.
+    names: Indices
+    correlations: NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -49,9 +66,58 @@ class Trace:
     # The stretches in which any GPU ran anything, in order and apart.
     busy_starts_us: Times
     busy_ends_us: Times
+    kernels: KernelCalls
+    kernel_names: tuple[str, ...]
     timelines: tuple[Timeline, ...]
     frames: tuple[Frame, ...]
+    # Both by index into the frames: where Python functions begin, and which are torch's operators.
+    lines: dict[int, str]
+    operators: frozenset[int]
     has_python_stacks: bool
+
+
+class _Names:
+    """Numbers the names of one trace."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.kernels: dict[str, int] = {}
+        self._kernel_chars = 0
+        self.frames: dict[Frame, int] = {Frame("(other)"): 0}
+        self.lines: dict[int, str] = {}
+        self.operators: set[int] = set()
+        self._seen: dict[str, int] = {}
+
+    def kernel(self, name: str) -> int:
+        if name not in self.kernels:
+            self._kernel_chars += len(name)
+            if len(self.kernels) >= MAX_NAMES or self._kernel_chars > MAX_KERNEL_NAME_CHARS:
+                raise BadInput(
+                    f"{self._path}: past the limit of {MAX_NAMES:,} different kernels, with 32 MiB "
+                    "of names. Trace a shorter time."
+                )
+            self.kernels[name] = len(self.kernels)
+        return self.kernels[name]
+
+    def frame(self, name: str, category: str) -> int:
+        if (index := self._seen.get(name)) is not None:
+            return index
+        if len(self._seen) >= MAX_NAMES:
+            self._seen.clear()
+        text = whole_characters(name)
+        function = _PYTHON_FUNCTION.fullmatch(text)
+        if function:
+            frame = frame_of(function[3], function[1])
+        else:
+            frame = frame_of(_SERIAL_NUMBER.sub("", text), "")
+        if len(self.frames) < MAX_NAMES:
+            self.frames.setdefault(frame, len(self.frames))
+        index = self._seen[name] = self.frames.get(frame, 0)
+        if function:
+            self.lines.setdefault(index, function[2])
+        elif category in _OPERATOR_CATEGORIES:
+            self.operators.add(index)
+        return index
 
 
 def read_trace(path: Path) -> Trace:
@@ -59,9 +125,7 @@ def read_trace(path: Path) -> Trace:
         raise BadInput(f"{path}: not a torch trace. {EXPECTED}")
     gpu = array("d")
     threads: defaultdict[tuple[object, object], array[float]] = defaultdict(lambda: array("d"))
-    launchers, categories = set(), set()
-    names: dict[str, int] = {}
-    frames: dict[Frame, int] = {Frame("(other)"): 0}
+    launchers, categories, names = set(), set(), _Names(path)
     for number, event in enumerate(trace_events(path), 1):
         if number > MAX_EVENTS or len(threads) > MAX_THREADS:
             raise BadInput(
@@ -80,19 +144,15 @@ def read_trace(path: Path) -> Trace:
             end_us = start_us + max(0.0, length_us)
             categories.add(category)
             if category in _GPU_CATEGORIES:
-                gpu.extend((start_us, end_us))
+                kernel = names.kernel(str(event.get("name", "")))
+                gpu.extend((start_us, end_us, kernel, _correlation(event)))
                 continue
-            name, thread = event["name"][: 2 * MAX_NAME_CHARS], (event.get("pid"), event.get("tid"))
-            if (index := names.get(name)) is None:
-                if len(names) >= MAX_NAMES:
-                    names.clear()
-                frame = _frame(_whole(name))
-                room = len(frames) < MAX_NAMES
-                index = frames.setdefault(frame, len(frames)) if room else frames.get(frame, 0)
-                names[name] = index
-            threads[thread].extend((start_us, end_us, index))
+            thread, correlation = (event.get("pid"), event.get("tid")), math.nan
             if category in _LAUNCH_CATEGORIES:
                 launchers.add(thread)
+                correlation = _correlation(event)
+            frame = names.frame(event["name"][: 2 * MAX_NAME_CHARS], category)
+            threads[thread].extend((start_us, end_us, frame, correlation))
         except (KeyError, TypeError, ValueError, OverflowError):
             raise BadInput(
                 f'{path}: event {number} lacks a usable "name", "ts" or "dur". Export it again.'
@@ -100,34 +160,46 @@ def read_trace(path: Path) -> Trace:
     if not categories:
         raise BadInput(f"{path}: holds no torch.profiler events, on the CPU or the GPU. {EXPECTED}")
     timelines = tuple(
-        _timeline(_whole(str(thread[1])[:MAX_NAME_CHARS]), threads.pop(thread), thread in launchers)
+        Timeline(
+            whole_characters(str(thread[1])[:MAX_NAME_CHARS]),
+            *_in_order(threads.pop(thread)),
+            launches_gpu_work=thread in launchers,
+        )
         for thread in list(threads)
     )
-    return Trace(*_merged(gpu), timelines, tuple(frames), "python_function" in categories)
+    kernels = KernelCalls(*_in_order(gpu))
+    return Trace(
+        *_merged(kernels),
+        kernels=kernels,
+        kernel_names=tuple(map(whole_characters, names.kernels)),
+        timelines=timelines,
+        frames=tuple(names.frames),
+        lines=names.lines,
+        operators=frozenset(names.operators),
+        has_python_stacks="python_function" in categories,
+    )
 
 
-def _whole(text: str) -> str:
+def whole_characters(text: str) -> str:
     """JSON can spell half a character, which can be neither printed nor sent."""
     return text.encode(errors="replace").decode()
 
 
-def _frame(name: str) -> Frame:
-    if function := _PYTHON_FUNCTION.fullmatch(name):
-        return frame_of(function[2], function[1])
-    return frame_of(_SERIAL_NUMBER.sub("", name), "")
+def _correlation(event: dict[str, Any]) -> float:
+    arguments = event.get("args")
+    number = arguments.get("correlation") if type(arguments) is dict else None
+    return number if type(number) is int else math.nan
 
 
-def _timeline(thread_id: str, flat: "array[float]", launches: bool) -> Timeline:
-    starts, ends, frames = np.frombuffer(flat).reshape(-1, 3).T
+def _in_order(flat: "array[float]") -> tuple[Times, Times, Indices, NDArray[np.float64]]:
+    starts, ends, names, correlations = np.frombuffer(flat).reshape(-1, 4).T
     order = np.lexsort((-ends, starts))
-    return Timeline(thread_id, starts[order], ends[order], frames[order].astype(np.int64), launches)
+    return starts[order], ends[order], names[order].astype(np.int64), correlations[order]
 
 
-def _merged(flat: "array[float]") -> tuple[Times, Times]:
-    if not flat:
+def _merged(kernels: KernelCalls) -> tuple[Times, Times]:
+    if not len(kernels.names):
         return np.empty(0), np.empty(0)
-    starts, ends = np.frombuffer(flat).reshape(-1, 2).T
-    order = np.argsort(starts)
-    starts, ends = starts[order], np.maximum.accumulate(ends[order])
+    starts, ends = kernels.starts_us, np.maximum.accumulate(kernels.ends_us)
     after_gap = starts[1:] > ends[:-1]
     return starts[np.r_[True, after_gap]], ends[np.r_[after_gap, True]]

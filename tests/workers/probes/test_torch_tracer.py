@@ -10,20 +10,23 @@ from workers.probes.torch_tracer import TorchTracer
 
 
 @pytest.mark.parametrize(
-    ("status", "traced", "notes"), [(200, True, 0), (404, False, 0), (500, False, 1)]
+    ("status", "traced", "notes"), [(200, True, 0), (404, False, 1), (500, False, 1)]
 )
 def test_a_torch_trace_is_bounded_and_taken_only_where_offered(
     tmp_path, status, traced, notes, monkeypatch
 ):
     monkeypatch.setattr(torch_tracer, "SETTLE_S", 0.05)
     (traces := tmp_path / "traces").mkdir()
+    (written := tmp_path / "written").mkdir()
+    for name in ("rank0", "rank1", "host.async_llm"):
+        (written / f"{name}.json").write_text(name)
     routes = []
 
     class Engine(BaseHTTPRequestHandler):
         def do_POST(self):
             if self.path == "/stop_profile":
                 # As in vLLM, the trace comes after the answer.
-                threading.Timer(0.3, (traces / "worker.json").write_text, ["the trace"]).start()
+                threading.Timer(0.3, written.rename, [traces / "run"]).start()
             routes.append(self.path)
             self.send_response(status)
             self.end_headers()
@@ -37,6 +40,6 @@ def test_a_torch_trace_is_bounded_and_taken_only_where_offered(
                 eventually(lambda: len(routes) == 1 + traced)
         finally:
             engine.shutdown()
-    assert (tracer.file is not None, len(tracer.notes)) == (traced, notes)
-    if traced:
-        assert gzip.decompress(tracer.file.read_bytes()) == b"the trace"
+    assert len(tracer.notes) == notes
+    kept = [gzip.decompress(file.read_bytes()) for file in tracer.files]
+    assert kept == ([b"rank0", b"rank1"] if traced else [])

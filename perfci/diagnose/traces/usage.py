@@ -1,0 +1,181 @@
+"""Reduce one rank's trace to what its steps spent, for each kind of batch."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from perfci.diagnose.frames import MAX_NAME_CHARS
+from perfci.diagnose.traces.call_sites import CallSite, RuntimeCalls, launches_of, runtime_calls
+from perfci.diagnose.traces.events import trace_properties
+from perfci.diagnose.traces.reading import Indices, Times, Trace, whole_characters
+from perfci.diagnose.traces.steps import UNNAMED, Batch, Steps
+
+
+class KernelUse(NamedTuple):
+    """Summed over the steps of one kind of batch."""
+
+    time_us: float = 0
+    calls: float = 0
+    # Of each step's time in this kernel.
+    squares_us2: float = 0
+    longest_call_us: float = 0
+
+
+@dataclass
+class BatchUsage:
+    """Summed over its steps."""
+
+    tokens: int | None
+    steps: int = 0
+    context_tokens: float = 0
+    device_work_us: float = 0
+    device_idle_us: float = 0
+    kernels: dict[str, KernelUse] = field(default_factory=dict)
+    # The length of each of the host's waits for the device.
+    waits_us: dict[CallSite, list[float]] = field(default_factory=dict)
+
+
+class Rank(NamedTuple):
+    """None or empty where the trace does not say."""
+
+    number: int | None
+    world_size: int | None
+    device: str
+
+
+@dataclass(frozen=True)
+class RankUsage:
+    rank: Rank
+    # Without marks of steps, the whole trace counts as one.
+    marks_steps: bool
+    batches: dict[str, BatchUsage]
+    # For each kernel, how often each site launched it.
+    launch_sites: dict[str, Counter[CallSite]]
+
+
+def rank_of(path: Path) -> Rank:
+    properties = trace_properties(path, ("distributedInfo", "deviceProperties"))
+    distributed, devices = properties.get("distributedInfo"), properties.get("deviceProperties")
+    numbers = distributed if isinstance(distributed, dict) else {}
+    number, world_size = (
+        value if type(value) is int and 0 <= value < 2**31 else None
+        for value in (numbers.get("rank"), numbers.get("world_size"))
+    )
+    names = {
+        str(device.get("name") or "")
+        for device in (devices if isinstance(devices, list) else [])
+        if isinstance(device, dict)
+    }
+    return Rank(number, world_size, whole_characters(", ".join(sorted(names))[:MAX_NAME_CHARS]))
+
+
+def usage_of(trace: Trace, steps: Steps, rank: Rank) -> RankUsage:
+    """The trace must hold GPU events."""
+    calls = runtime_calls(trace)
+    launches = launches_of(trace, calls)
+    step_of_kernel = _steps_of_kernels(trace, steps, calls, launches)
+    marks_steps = bool((step_of_kernel >= 0).any())
+    if not marks_steps:
+        steps = Steps(np.array([-np.inf]), np.array([np.inf]), [Batch(UNNAMED)])
+        step_of_kernel = np.zeros_like(step_of_kernel)
+    whole_steps = _whole_steps(steps, step_of_kernel)
+    work_us, idle_us = _device_times(trace, step_of_kernel, len(steps.batches))
+
+    batches: dict[str, BatchUsage] = {}
+    by_step: dict[int, BatchUsage] = {}
+    for step in whole_steps:
+        batch = steps.batches[step]
+        usage = by_step[step] = batches.setdefault(batch.words, BatchUsage(batch.tokens))
+        usage.steps += 1
+        usage.context_tokens += batch.context_tokens
+        usage.device_work_us += float(work_us[step])
+        usage.device_idle_us += float(idle_us[step])
+    _add_kernels(trace, step_of_kernel, by_step)
+    _add_waits(calls, steps, by_step)
+    return RankUsage(rank, marks_steps, batches, _launch_sites(trace, calls, launches))
+
+
+def _steps_of_kernels(
+    trace: Trace, steps: Steps, calls: RuntimeCalls, launches: Indices
+) -> Indices:
+    """By launch, since the host runs ahead of the device. -1 for a kernel before any step."""
+    is_known = launches >= 0
+    by_own_start = steps.at(trace.kernels.starts_us)
+    if not is_known.any():
+        return by_own_start
+    # A kernel whose launch is not in the trace goes with the last one whose launch is.
+    last_known = np.maximum.accumulate(np.where(is_known, np.arange(len(launches)), -1))
+    by_launch = steps.at(calls.starts_us[launches[last_known]])
+    # Before that it is of a step that the trace missed, unless the trace holds only one.
+    return np.where(last_known >= 0, by_launch, by_own_start if len(steps.batches) == 1 else -1)
+
+
+def _whole_steps(steps: Steps, step_of_kernel: Indices) -> list[int]:
+    """Those that ran kernels, but for a first or last one that the trace's ends cut short."""
+    counts = np.bincount(step_of_kernel + 1, minlength=len(steps.batches) + 1)[1:]
+    ran: list[int] = np.flatnonzero(counts).tolist()
+
+    def is_cut(end: int) -> bool:
+        words = steps.batches[end].words
+        alike = [counts[step] for step in ran if step != end and steps.batches[step].words == words]
+        return bool(alike) and counts[end] < np.median(alike)
+
+    cut = {end for end in (ran[0], ran[-1]) if is_cut(end)}
+    return [step for step in ran if step not in cut]
+
+
+def _device_times(trace: Trace, step_of_kernel: Indices, step_count: int) -> tuple[Times, Times]:
+    """Each step's busy and idle time. Kernels that overlap count once."""
+    starts, ends = trace.kernels.starts_us, np.maximum.accumulate(trace.kernels.ends_us)
+    busy_until = np.r_[starts[0], ends[:-1]]
+    work, idle = ends - np.maximum(starts, busy_until), np.maximum(0, starts - busy_until)
+    work_us, idle_us = (np.bincount(step_of_kernel + 1, us, step_count + 1) for us in (work, idle))
+    return work_us[1:].astype(np.float64), idle_us[1:].astype(np.float64)
+
+
+def _add_kernels(trace: Trace, step_of_kernel: Indices, by_step: dict[int, BatchUsage]) -> None:
+    lengths_us, name_count = (
+        trace.kernels.ends_us - trace.kernels.starts_us,
+        len(trace.kernel_names),
+    )
+    cells, cell_of_call = np.unique(
+        step_of_kernel * name_count + trace.kernels.names, return_inverse=True
+    )
+    longest_us = np.zeros(len(cells))
+    np.maximum.at(longest_us, cell_of_call, lengths_us)
+    columns = (cells, np.bincount(cell_of_call, lengths_us), np.bincount(cell_of_call), longest_us)
+    for cell, time_us, calls, longest in zip(*(each.tolist() for each in columns), strict=True):
+        step, name = cell // name_count, trace.kernel_names[cell % name_count]
+        if usage := by_step.get(step):
+            use = usage.kernels.get(name, KernelUse())
+            usage.kernels[name] = KernelUse(
+                use.time_us + time_us,
+                use.calls + calls,
+                use.squares_us2 + time_us**2,
+                max(use.longest_call_us, longest),
+            )
+
+
+def _add_waits(calls: RuntimeCalls, steps: Steps, by_step: dict[int, BatchUsage]) -> None:
+    # The profiler itself waits for the device as it stops.
+    is_profilers = np.array([site.call.endswith("DeviceSynchronize") for site in calls.sites], bool)
+    is_at_stop = is_profilers[calls.site_numbers] & (calls.starts_us > steps.ends_us[-1])
+    waits = np.flatnonzero(calls.is_wait & ~is_at_stop)
+    for wait, step in zip(waits.tolist(), steps.at(calls.starts_us[waits]).tolist(), strict=True):
+        if usage := by_step.get(step):
+            site = calls.sites[calls.site_numbers[wait]]
+            usage.waits_us.setdefault(site, []).append(float(calls.lengths_us[wait]))
+
+
+def _launch_sites(
+    trace: Trace, calls: RuntimeCalls, launches: Indices
+) -> dict[str, Counter[CallSite]]:
+    is_known = launches >= 0
+    names, sites = trace.kernels.names[is_known], calls.site_numbers[launches[is_known]]
+    counts: defaultdict[str, Counter[CallSite]] = defaultdict(Counter)
+    for (name, site), count in Counter(zip(names.tolist(), sites.tolist(), strict=True)).items():
+        counts[trace.kernel_names[name]][calls.sites[site]] += count
+    return dict(counts)

@@ -1,0 +1,30 @@
+"""Tell an engine where to leave its torch traces."""
+
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from workers.servers.launch import Process
+
+_PROFILER_FLAG = "--profiler-config"
+_RUNS_VLLM = re.compile(r"(.*/)?vllm|vllm\.entrypoints\.[\w.]+")
+_RUNS_SGLANG = re.compile(r"(.*/)?sglang|sglang\.launch_server")
+
+
+def with_tracing(process: Process, folder: Path | None) -> Process:
+    """Older vLLM and SGLang read a variable, so any script may start them."""
+    if folder is None:
+        return process
+    env = process.env | {"SGLANG_TORCH_PROFILER_DIR": str(folder)}
+    if _PROFILER_FLAG not in process.host.environment.inventory.vllm_flags:
+        return replace(process, env=env | {"VLLM_TORCH_PROFILER_DIR": str(folder)})
+    has_flag = any(word.startswith(_PROFILER_FLAG) for word in process.argv)
+    if has_flag or not any(map(_RUNS_VLLM.fullmatch, process.argv[:3])):
+        return replace(process, env=env)
+    config = json.dumps({"profiler": "torch", "torch_profiler_dir": str(folder)})
+    return replace(process, env=env, argv=[*process.argv, _PROFILER_FLAG, config])
+
+
+def runs_an_engine(process: Process) -> bool:
+    return any(_RUNS_VLLM.fullmatch(w) or _RUNS_SGLANG.fullmatch(w) for w in process.argv[:3])
