@@ -83,7 +83,15 @@ OTHER_FAULTS = (
     Fault("engine", "start-up", "verify_weights"),
 )
 # Written after the rules were frozen.
-HELD_OUT_FAULTS: tuple[Fault, ...] = ()
+HELD_OUT_FAULTS = (
+    Fault("vllm-0.35", "few-sequences", "max_num_seqs", "--max-num-seqs 6"),
+    Fault("vllm-0.35", "block-audit", "audit_blocks"),
+    Fault("vllm-0.35", "slow-admission", "check_tenant"),
+    Fault("vllm-0.6.3", "few-sequences", "max_num_seqs", "--max-num-seqs 5"),
+    Fault("engine", "three-streams", "concurrency-cap"),
+    Fault("engine", "cycles", "gc-pauses"),
+    Fault("engine", "kept-requests", "memory-growth"),
+)
 
 _BUILDS = {
     "hashing.so": ["cc", "-O1", "-shared", "-fPIC", FIXTURES / "hashing.c", "-o"],

@@ -20,6 +20,8 @@ from tests.support.kernel_faults import EditedTrace
 TRACES = ("vllm-decode", "sglang-decode", "sampled", "alexnet")
 SELF_COMPARISONS = 60
 COPY = "void at::native::elementwise_kernel<128, 4, at::native::direct_copy_kernel_cuda()>(int)"
+TO_COPY = "triton_poi_fused__to_copy_1"
+SORT = "void cub::DeviceSegmentedRadixSortKernel<float, long>(float const*, long*)"
 ALL_REDUCE = "ncclDevKernel_AllReduce_Sum_bf16_RING_LL(ncclDevKernelArgsStorage<4096ul>)"
 
 
@@ -91,7 +93,18 @@ FAULTS = (
     Fault("alexnet", "a product 50% slower", "slower-kernel", slower("sgemm", 1.5)),
 )
 # Written after the rules were frozen.
-HELD_OUT_FAULTS = ()
+HELD_OUT_FAULTS = (
+    Fault("vllm-decode", "the last product 40% slower", "slower-kernel", slower("MT448", 1.4)),
+    Fault("vllm-decode", "rotary embedding 80% slower", "slower-kernel", slower("rotary", 1.8)),
+    Fault("vllm-decode", "other experts", "kernel-change", replaced("_swiglu", "_silu_v2", 1.15)),
+    Fault("vllm-decode", "one copy twice", "kernel-change", added("routing", TO_COPY, 12)),
+    Fault("sglang-decode", "attention 20% slower", "slower-kernel", slower("QKV", 1.2)),
+    Fault("sglang-decode", "a sort for sampling", "kernel-change", added("ArgMax", SORT, 400)),
+    Fault("sglang-decode", "a stream wait", "device-sync", waiting("hipStreamSynchronize", 1500)),
+    Fault("sglang-decode", "a new all-reduce", "communication", added("act_and", ALL_REDUCE, 15)),
+    Fault("sampled", "an embedding 60% slower", "slower-kernel", slower("codegen_forward", 1.6)),
+    Fault("alexnet", "another convolution", "kernel-change", replaced("128x64_relu", "32x32", 2)),
+)
 
 
 def causes_between(base, head, seed):
