@@ -37,9 +37,9 @@ def command(
 ) -> None:
     """Read other tools' results, and add them to a project's history.
 
-    Takes files of vLLM, SGLang, GuideLLM, AIPerf, GenAI-Perf, Llumnix and nvidia-smi, CSV of
-    commits and metrics, and `perfci export`, and knows each by its content. All are stored or
-    none, and importing them again changes nothing.
+    Takes files of vLLM, SGLang, GuideLLM, AIPerf, GenAI-Perf, inference-perf, InferenceX,
+    Llumnix and nvidia-smi, CSV of commits and metrics, and `perfci export`, and knows each by its
+    content. All are stored or none, and importing them again changes nothing.
     """
     from perfci.formats.placing import Place, placed
     from perfci.formats.reader import read_file
@@ -64,7 +64,13 @@ def _store(
     if os.environ.get("PERFCI_SERVICE_URL"):
         return _send(project, results, replace, dry_run)
     from dashboard.bootstrap import start_django
+    from dashboard.config.environment import SQLITE_NAME
+    from perfci.system.home import home_path
 
+    # With no service's data here, a dry run only reads the files, and leaves no database behind.
+    has_data = os.environ.get("PERFCI_DATABASE_URL") or (home_path() / SQLITE_NAME).exists()
+    if dry_run and not has_data:
+        return results, None
     start_django()
     from dashboard.actions.projects import project_named
     from dashboard.imports.storing import store

@@ -16,6 +16,8 @@ from perfci.system.home import home_dir
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8000
 
+SQLITE_NAME = "perfci.sqlite3"
+
 
 def is_loopback(host: str) -> bool:
     try:
@@ -27,7 +29,7 @@ def is_loopback(host: str) -> bool:
 def database() -> dict[str, Any]:
     url = os.environ.get("PERFCI_DATABASE_URL")
     if not url:
-        return _sqlite(str(home_dir() / "perfci.sqlite3"))
+        return _sqlite(str(home_dir() / SQLITE_NAME))
     scheme = url.partition("://")[0]
     if scheme not in ("postgres", "postgresql", "sqlite"):
         raise BadInput("PERFCI_DATABASE_URL: write it as postgresql://user:password@host/database.")

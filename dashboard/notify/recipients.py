@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from django.conf import settings
 from django.core import signing
 
-from dashboard.models import Alert, Project
+from dashboard.models import Alert, Project, Subscription, User
 
 # Each address, with the project whose mail it gets.
 Audience = dict[str, Project]
@@ -41,6 +41,19 @@ def recipients_of(project: Project) -> list[Recipient]:
     for address in project.unsubscribed.values_list("address", flat=True):
         entry(address).unsubscribed = True
     return list(found.values())
+
+
+def mail_reaching(user: User) -> dict[int, Recipient]:
+    """By project: those whose mail reaches this user's address, whoever asked for that."""
+    address, reached = user.email.lower(), {}
+    subscriptions = Subscription.objects.filter(user__is_active=True, user__email__iexact=address)
+    subscribers = list(subscriptions.order_by("pk").values_list("project", "user__username"))
+    for project in Project.objects.exclude(unsubscribed__address=address) if address else ():
+        in_suite = address in map(str.lower, project.options.notify)
+        names = tuple(name for pk, name in subscribers if pk == project.pk)
+        if in_suite or names:
+            reached[project.pk] = Recipient(user.email, in_suite, names)
+    return reached
 
 
 def audience_of(*projects: Project) -> Audience:

@@ -16,7 +16,7 @@ from ninja import Schema
 
 from dashboard.actions.people import issue_named_token
 from dashboard.models import Project, Subscription, Token, User
-from dashboard.notify.recipients import Recipient, recipients_of
+from dashboard.notify.recipients import mail_reaching
 from dashboard.views.access import readable_without_signing_in
 from dashboard.views.forms import confirmation
 from dashboard.views.guards import UserRequest, for_maintainers, visible_project
@@ -91,16 +91,10 @@ def revoke_token(request: UserRequest, pk: int) -> HttpResponse:
 
 
 def _account(request: UserRequest, secret: str = "") -> HttpResponse:
-    projects = Project.objects.order_by("name")
+    projects, reached = Project.objects.order_by("name"), mail_reaching(request.user)
     context = {
-        "projects": [(each, _as_recipient(request.user, each)) for each in projects],
+        "projects": [(each, reached.get(each.pk)) for each in projects],
         "tokens": Token.objects.filter(revoked_at=None).select_related("user").order_by("-id"),
         "secret": secret,
     }
     return render(request, "accounts/account.html", context)
-
-
-def _as_recipient(user: User, project: Project) -> Recipient | None:
-    """None unless the project's mail reaches them, whoever asked for that."""
-    reached = (each for each in recipients_of(project) if not each.unsubscribed)
-    return next((each for each in reached if each.address.lower() == user.email.lower()), None)

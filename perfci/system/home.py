@@ -9,10 +9,15 @@ from perfci.errors import BadInput
 from perfci.system.atomic_write import NO_ROOM
 
 
+def home_path() -> Path:
+    """PERFCI_HOME, which need not exist."""
+    root = Path(os.environ.get("PERFCI_HOME") or platformdirs.user_data_dir("perfci"))
+    return root.expanduser().absolute()
+
+
 def home_dir(*parts: str) -> Path:
     """Return a folder under PERFCI_HOME, creating it if need be."""
-    root = Path(os.environ.get("PERFCI_HOME") or platformdirs.user_data_dir("perfci"))
-    folder = root.expanduser().absolute().joinpath(*parts)
+    folder = home_path().joinpath(*parts)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -18,6 +18,8 @@ from tests.support.damage import any_text, or_refused
 from tests.support.reporting import github, site  # noqa: F401
 from tests.support.stored import suite_text
 
+pytestmark = pytest.mark.slow
+
 # Examples share one project, as the people of one service do.
 in_one_project = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 

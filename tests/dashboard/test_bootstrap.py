@@ -10,6 +10,7 @@ from tests.support.deployment import bare_environment
 from tests.support.service import PERFCI, postgres_server
 
 
+@pytest.mark.slow
 def test_several_hosts_may_start_on_an_empty_database_at_once(tmp_path):
     with postgres_server() as url:
         hosts = [

@@ -63,6 +63,7 @@ def test_systemd_accepts_the_units(tmp_path):
     assert "perfci" not in done.stderr
 
 
+@pytest.mark.slow
 def test_the_units_make_a_service_that_completes_a_run(tmp_path, toy_repository, perfci):
     port = free_port()
     with contextlib.ExitStack() as stack:

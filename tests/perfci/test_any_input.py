@@ -30,6 +30,8 @@ from perfci.wire.results import Command
 from tests.support import profiles
 from tests.support.damage import any_bytes, any_text, or_refused
 
+pytestmark = pytest.mark.slow
+
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 SUITES = [path.read_text() for path in sorted(FIXTURES.glob("*.toml"))]

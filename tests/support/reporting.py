@@ -132,6 +132,7 @@ class Site:
         alert.evidence.add(run)
         alert.announce()
         self.settle()
+        alert.refresh_from_db()
         return alert
 
 

@@ -164,6 +164,8 @@ OPERATIONS = {
     ),
     f"PUT {ATTEMPT}lease": Rule(HOLDER, 204, {"progress": _PROGRESS.model_dump()}),
     f"PUT {ATTEMPT}files/{{round}}/{{arm}}/{{name}}": Rule(HOLDER, 204, {}),
+    f"PUT {ATTEMPT}failure-log": Rule(HOLDER, 204, {}),
+    f"PUT {ATTEMPT}resumed": Rule(HOLDER, 204, {"attempt": 1, "rounds": []}),
     f"PUT {ATTEMPT}trial": Rule(HOLDER, 204, a_trial),
     f"PUT {ATTEMPT}result": Rule(HOLDER, 204, a_result),
     f"PUT {ATTEMPT}locks/{{key}}": Rule(HOLDER, 200, {"family": "cd", "text": "numpy==2"}),

@@ -21,6 +21,8 @@ from workers.load.records import Reply, Request
 from workers.placement.local import MAX_GPU_INDEX, parse_gpus
 from workers.probes.engine import engine_metrics, parse_scrape
 
+pytestmark = pytest.mark.slow
+
 REQUIREMENTS = "numpy>=2 # why\n-r more.txt\n-c more.txt\n-e .[vllm]\ntoy @ file:./toy\n./toy\n"
 SCRAPE = """# TYPE vllm:num_requests_waiting gauge
 vllm:num_requests_waiting{model_name="a"} 3.0

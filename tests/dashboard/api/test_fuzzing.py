@@ -26,6 +26,8 @@ from dashboard.models import Token, User
 from tests.support.route_rules import OPERATIONS, RULES, takes_json
 from tests.support.stocked import NAME, Stocked, undone
 
+pytestmark = pytest.mark.slow
+
 DEPTH = int(os.environ.get("FUZZ_DEPTH", "1"))
 
 AWKWARD_TEXT = [
@@ -71,7 +73,10 @@ class Visitor:
         return answer.status_code < 400
 
     def _pages(self):
-        run = self.site.project.runs.get(pk=self.site.held.run)
+        run = self.site.project.runs.filter(pk=self.site.held.run).first()
+        if run is None:
+            # The request removed the project.
+            return ["/", "/fleet/"]
         page = run.get_absolute_url()
         return [
             *("/", "/fleet/", f"/projects/{NAME}/runs/", f"/api/v1/runs/{run.pk}", page),

@@ -6,6 +6,8 @@ import pytest
 from perfci.system.processes import free_port
 from tests.support.service import Service
 
+pytestmark = pytest.mark.slow
+
 
 def test_commands_that_start_at_once_share_one_new_database(perfci):
     with ThreadPoolExecutor() as pool:

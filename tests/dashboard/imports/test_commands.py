@@ -1,6 +1,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from tests.support.service import Service
 from tests.support.stored import suite_text
 
@@ -20,6 +22,7 @@ def test_a_file_that_is_not_understood_is_bad_input(perfci):
     assert "Supported: vLLM" in done.stderr
 
 
+@pytest.mark.slow
 def test_import_and_export_work_here_and_from_another_host(perfci, repository, tmp_path):
     first, second = repository.commit(), repository.commit()
     suite = tmp_path / "perfci.toml"

@@ -37,17 +37,17 @@ def test_the_subject_says_it_all_and_the_body_has_all_that_is_needed(site, inbox
         for part in (
             *("Upgrade the engine", "Test Author", "20.00 ms", "21.34 ms"),
             *("6.7% slower than plain", "No GPU telemetry", "runs between steps", alert.url),
-            f"perfci compare perfci.toml --base {site.root} --head {culprit}",
+            f"perfci compare /dev/stdin --base {site.root} --head {culprit}",
         ):
             assert part in text_of(mail, form)
-        assert re.search(r"between \d\.\d% and [67]\.\d% slower", text_of(mail, form))
+        assert re.search(r"[56]\.\d% to [67]\.\d%", text_of(mail, form))
 
 
 @pytest.mark.parametrize(
     ("speed", "words"),
     [
         ({"subject": 1.3}, r"overhead before the change.*after the change[^\n]* slower than plain"),
-        ({"reference": 0.7}, r"between [\d.]+% and [\d.]+% further behind"),
+        ({"reference": 0.7}, r"relative to plain.*[\d.]+% further behind.*[\d.]+% to [\d.]+%"),
     ],
     ids=["the reference is not run again", "the reference changed"],
 )

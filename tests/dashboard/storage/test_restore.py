@@ -6,6 +6,7 @@ import json
 import tarfile
 
 import pytest
+from django.core.management import call_command
 from django.db import OperationalError, connection, transaction
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -77,6 +78,7 @@ HARMS = {
 }
 
 
+@pytest.mark.slow
 def test_a_bad_archive_is_refused_by_name_and_changes_nothing(restored, snapshot, perfci_home):
     perfci_home.mkdir(exist_ok=True)
     (perfci_home / "secret-key").write_text("the earlier key")
@@ -136,6 +138,7 @@ def test_files_stay_if_ctrl_c_comes_after_the_commit(restored, snapshot, perfci_
         patch.setattr(connection, "commit", commit_slowly)
         with pytest.raises(KeyboardInterrupt):
             restored(snapshot)
+    call_command("migrate", verbosity=0, skip_checks=True)
 
     assert Run.objects.get(pk=4).trials.get(round=0, arm="head").files()
 

@@ -10,6 +10,7 @@ from django.test import Client
 from django.utils import timezone
 
 from dashboard.models import Alert, Outbox, Run, Trial, User
+from dashboard.pipeline.alert_news import announce_pending
 from dashboard.scheduling.jobs import JOBS
 from dashboard.storage import retention
 from dashboard.storage.retention import days_from_environment, prune
@@ -103,6 +104,8 @@ def test_an_alerts_mail_stays_until_its_recovery_has_been_sent(aged):
     assert {message.kind for message in Outbox.objects.all()} == {"alert"}
 
     Alert.objects.get().resolve(None)
+    prune()
+    announce_pending(Alert.objects.get().project)
     prune()
     replies = Outbox.objects.filter(kind="recovery")
     assert {each.follows.recipient for each in replies} == {"perf@example.org", "admin@example.org"}

@@ -46,6 +46,7 @@ def status_of(service, path, body, **headers):
         return answer.status
 
 
+@pytest.mark.slow
 def test_a_chunked_or_lying_body_is_refused_and_does_nothing(service):
     body = b'{"name": "new"}'
     chunked = b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body)
@@ -63,6 +64,7 @@ def test_a_chunked_or_lying_body_is_refused_and_does_nothing(service):
     assert sent(body, Content_Length=len(body)) == 200
 
 
+@pytest.mark.slow
 def test_a_token_is_revoked_from_the_command_line_here_or_elsewhere(service, perfci, tmp_path):
     secrets = [service.perfci("token", "create", "twin", "--scope", "read").strip() for _ in "12"]
     first, second = (each["id"] for each in service.items("tokens") if each["name"] == "twin")

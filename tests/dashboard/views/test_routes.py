@@ -120,6 +120,7 @@ def test_every_route_and_operation_has_a_rule():
 
 
 @pytest.mark.parametrize("public", [False, True], ids=["private", "public"])
+@pytest.mark.slow
 def test_each_route_serves_those_in_its_rule_and_refuses_the_rest(site, callers, public):
     Project.objects.update(public=public)
     browser, wrong = Browser(site), []
@@ -133,8 +134,9 @@ def test_each_route_serves_those_in_its_rule_and_refuses_the_rest(site, callers,
                 is_right = answer.status_code == rule.status and not (is_refusal(answer) or errors)
             else:
                 is_right = is_refusal(answer)
-            # A refusal may repeat the address that was asked for.
-            told = NAME in re.sub(f"projects(/|%2F){NAME}", "", answer.body)
+            # A refusal may repeat the address that was asked for, and what was typed.
+            repeated = f"projects(/|%2F){NAME}|<textarea.*?</textarea>"
+            told = NAME in re.sub(repeated, "", answer.body, flags=re.DOTALL)
             if not is_right or (told and not public and caller not in READERS and row in PAGES):
                 wrong.append(f"{row} as {caller}: {answer.status_code}, {answer.writes[:1]}")
 
@@ -146,7 +148,7 @@ def test_a_method_with_no_rule_does_nothing_for_anyone(site, callers):
     unstated = {f"{method} {route}" for method in METHODS for route in routes()} - RULES.keys()
     # These answer any method as they answer GET, or PUT as they answer POST.
     lenient = re.compile(
-        r"\w+ (/healthz|/api/v1/(docs|openapi.json))"
+        r"\w+ (/healthz|/api/v1/(docs|openapi.json)|/password-reset/{uidb64}/{token}/)"
         r"|PUT /(sign-in|account/password|password-reset.*)/"
     )
 
@@ -186,7 +188,8 @@ def test_on_ones_own_machine_a_visitor_reads_pages_and_changes_nothing(site, set
 
     for row, rule in (PAGES | OPERATIONS).items():
         answer = browser.ask(row, {"Host": "127.0.0.1:8000"}, rule.sent)
-        if rule.allowed is READERS or row in ("GET /fleet/", "GET /outbox/", "GET /deliveries/"):
+        is_for_insiders = re.fullmatch("GET (/(fleet|outbox|deliveries)/|.*/diff)", row)
+        if rule.allowed is READERS or is_for_insiders:
             assert answer.status_code == 200, row
         elif "anonymous" not in rule.allowed:
             assert is_refusal(answer), row

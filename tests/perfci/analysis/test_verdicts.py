@@ -7,7 +7,9 @@ from perfci.analysis.verdicts import (
     verdict_of,
     wants_another_round,
 )
-from perfci.wording import verdict_headline, verdict_sentences
+from perfci.report.summary import summary_of
+from perfci.wire.results import RunResult
+from perfci.wording import verdict_headline, verdict_rows, verdict_sentences
 from tests.support.simulated_trials import THROUGHPUT, TPOT, Noise, plan_of, run_trials, trial_of
 
 TTFT = "ttft_mean_ms"
@@ -21,10 +23,10 @@ def run(plan, slowdowns, noise=EXACT, **options):
 
 
 def test_a_slower_head_is_a_regression_in_plain_words():
-    verdict, headline, sentences = run(plan_of(), {"base": 1, "head": {TTFT: 1.067}})
+    verdict, headline, _ = run(plan_of(), {"base": 1, "head": {TTFT: 1.067}})
     assert fails_pull_request(verdict)
-    assert headline == "Regressed: mean TTFT 6.7% slower (worse)"
-    assert sentences[0].startswith("Mean TTFT is 6.7% slower (worse), between ")
+    assert headline == "Regressed: mean TTFT 6.7% slower"
+    assert verdict_rows(plan_of(), verdict)[0].change == "6.7% slower"
     assert verdict.typical["head"][TTFT] == pytest.approx(21.34)
 
 
@@ -38,16 +40,14 @@ def test_a_round_that_lacks_an_arm_is_left_out():
 
 def test_a_gain_is_told_beside_a_loss():
     _, headline, _ = run(plan_of(), {"base": 1, "head": {TTFT: 1.3, TPOT: 0.95}})
-    assert headline == (
-        "Regressed: mean TTFT 30.0% slower (worse), but median TPOT 5.0% faster (better)"
-    )
+    assert headline == ("Regressed: mean TTFT 30.0% slower, but median TPOT 5.0% faster")
 
 
 def test_an_inconclusive_run_says_what_it_ruled_out():
-    verdict, _, sentences = run(plan_of(max_rounds=6), {"base": 1, "head": 1}, Noise(5))
+    verdict, headline, _ = run(plan_of(max_rounds=6), {"base": 1, "head": 1}, Noise(5))
     assert (verdict.outcome, verdict.rounds) == ("inconclusive", 6)
     assert not fails_pull_request(verdict)
-    assert f"more than {verdict.metrics[TTFT].high_pct:.1f}% slower was ruled out" in sentences[0]
+    assert "ruled out" in headline
 
 
 def test_an_upgrade_that_gains_itself_but_falls_further_behind_is_a_regression():
@@ -58,7 +58,7 @@ def test_an_upgrade_that_gains_itself_but_falls_further_behind_is_a_regression()
     assert verdict.metrics[TPOT].outcome == "improved"
     assert verdict.overhead_change[TPOT].change_pct == pytest.approx(10)
     assert headline == (
-        "Regressed: median TPOT got 5.0% faster itself, but fell 10.0% further behind vllm (worse)"
+        "Regressed: median TPOT itself got 5.0% faster, but fell 10.0% further behind vllm"
     )
 
 
@@ -67,10 +67,8 @@ def test_a_reference_that_got_slower_is_no_recovery():
     verdict, headline, sentences = run(plan_of(reference="vllm"), arms)
     assert verdict.outcome == "unchanged"
     assert "vllm itself got worse" in headline
-    assert (
-        "The reference, vllm, itself changed: median TPOT 10.0% slower (worse), "
-        "so the smaller overhead is no recovery."
-    ) in sentences
+    assert "median TPOT 10.0% slower" in sentences[0]
+    assert sentences[1] == "An overhead that shrank because the reference got worse is no recovery."
 
 
 def test_overhead_is_positive_when_the_subject_is_worse():
@@ -82,7 +80,7 @@ def test_overhead_is_positive_when_the_subject_is_worse():
     assert seems_over_budget(plan.scenario, verdict) == (TTFT, "ttft_p90_ms", TPOT)
 
 
-def test_one_wild_round_does_not_move_a_track_runs_overhead():
+def test_one_outlier_does_not_move_a_track_runs_overhead():
     arms = ("head", "head-reference")
     trials = [
         trial_of(turn, arm, arms, {TPOT: value})
@@ -133,7 +131,7 @@ def test_a_versus_that_fails_by_its_budget_alone_is_not_headed_unchanged():
 
 def test_failed_requests_are_a_regression_though_not_watched():
     verdict, headline, _ = run(plan_of(), {"base": 1, "head": 0.8}, failed={"head": 25})
-    assert headline == "Regressed: failed requests 20.0 points higher (worse)"
+    assert headline == "Regressed: failed requests 20.0 points higher"
     assert all(change.outcome != "improved" for change in verdict.metrics.values())
 
 
@@ -149,8 +147,10 @@ def test_a_run_that_measured_nothing_watched_is_not_green():
 
 
 def test_a_simulated_scenario_says_so():
-    _, _, sentences = run(plan_of(simulated="the GPU is a timer"), {"base": 1, "head": 1})
-    assert sentences[-1] == "Simulated: the GPU is a timer."
+    plan = plan_of(simulated="the GPU is a timer")
+    verdict, _, _ = run(plan, {"base": 1, "head": 1})
+    summary = summary_of(plan, RunResult(state="done", verdict=verdict))
+    assert "Simulated: the GPU is a timer." in summary.notes
 
 
 def gap_verdict(base_ms, head_ms):

@@ -51,9 +51,9 @@ def test_the_unit_of_measure_does_not_matter(factor):
     assert indices(factor * noisy([100] * 40 + [108] * 40)) == [40]
 
 
-@pytest.mark.parametrize("wild", [[140], [1e300], [0], [140, 135, 150]])
-def test_wild_values_are_no_change(wild):
-    assert indices(noisy([100] * 60 + wild + [100] * 60)) == []
+@pytest.mark.parametrize("outlying", [[140], [1e300], [0], [140, 135, 150]])
+def test_outlying_values_are_no_change(outlying):
+    assert indices(noisy([100] * 60 + outlying + [100] * 60)) == []
 
 
 def test_a_slowdown_that_lasted_and_was_reverted_is_two_changes():

@@ -66,9 +66,11 @@ def test_an_open_question_continues_until_max_rounds_and_is_then_inconclusive():
     assert judge(base, head, max_rounds=5).outcome == "inconclusive"
 
 
-def test_one_wild_trial_neither_hides_a_change_nor_makes_one():
+def test_one_outlier_neither_hides_a_change_nor_makes_one():
     assert judge({TPOT: [135, *STEADY[1:]]}, {TPOT: scaled(1.03)}).outcome == "regressed"
-    assert judge({TPOT: STEADY}, {TPOT: [135, *scaled(1)[1:]]}).outcome == "unchanged"
+    # One slow launch in eight could be one in three, so it is followed up.
+    assert judge({TPOT: STEADY}, {TPOT: [135, *scaled(1)[1:]]}).outcome == "continue"
+    assert judge({TPOT: STEADY * 2}, {TPOT: [135, *scaled(1)[1:], *STEADY]}).outcome == "unchanged"
 
 
 def test_drift_that_both_sides_share_cancels():
