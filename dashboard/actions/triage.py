@@ -49,7 +49,7 @@ def triage(alert: Alert, user: User | None, given: Triage) -> None:
         _MOVES[given.state](alert, user, note)
     elif note:
         alert.add_note(user, note)
-    if given.state == Alert.State.ACCEPTED:
+    if given.state == "accepted":
         accept_breaches_behind(alert)
 
 

@@ -42,7 +42,7 @@ def command(
 
     suite = read_suite(path)
     flags = {"trial_s": trial_s, "pushes_a_day": pushes, "pull_requests_a_day": pull_requests}
-    given = {name: value for name, value in flags.items() if value is not None}
+    given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
     history = _history(suite)
     habits = {name: Habits(**history.get(name, {}) | given) for name in suite.scenarios}
     costs = {name: cost_of(scenario, habits[name]) for name, scenario in suite.scenarios.items()}

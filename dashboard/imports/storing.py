@@ -131,6 +131,8 @@ def _apart_from_earlier(
     columns = ("scenario", "commit", "testbed__name", "role", "settings")
     earlier = (
         Result.model_construct(
+            format="",
+            metrics={},
             scenario=scenario,
             commit=str(commit),
             testbed=testbed,

@@ -52,6 +52,7 @@ def trend_file(project: Project, query: ChartQuery, format: Format) -> HttpRespo
     overhead = ["overhead"] if query.overhead else []
     overlay = [query.overlay] if query.overlay else []
     name = [project.name, scenario, selection.metric, *overhead, *overlay, testbed]
+    assert content is not None
     return download(content, name, format)
 
 

@@ -48,5 +48,7 @@ def change_person(request: HttpRequest, pk: int) -> HttpResponse:
         given = validated(UserChange, fields)
         change_user(user, given.role, given.email)
         messages.success(request, f"Saved {user.username}.")
-    has_stepped_down = not User.objects.filter(pk=request.user.pk, is_maintainer=True).exists()
+    has_stepped_down = not User.objects.filter(
+        pk__in=[request.user.pk], is_maintainer=True
+    ).exists()
     return redirect("/" if has_stepped_down else "/people/")

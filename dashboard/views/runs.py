@@ -115,6 +115,7 @@ def run_chart(
     ended = run.commit.runs.aggregate(Count("ended_at"))
     key = digest(pk, run.queued_at, run.attempt, run.trials.count(), ended, name, width, format)
     content = cache.get_or_set(key, draw, KEPT_S)
+    assert content is not None
     testbed = run.testbed.name if run.testbed else ""
     return download(content, [run.project.name, run.scenario, f"run {pk}", name, testbed], format)
 

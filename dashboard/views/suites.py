@@ -39,7 +39,12 @@ def suite_page(request: UserRequest, name: str | None = None) -> HttpResponse:
         else:
             messages.success(request, f"{'Added' if is_new else 'Updated'} {saved.name}.")
             return redirect(saved)
-    context = {"text": text, "error": error, "based_on": based_on, "most_bytes": MAX_SUITE_BYTES}
+    context: dict[str, object] = {
+        "text": text,
+        "error": error,
+        "based_on": based_on,
+        "most_bytes": MAX_SUITE_BYTES,
+    }
     if project is None:
         return render(request, "project/add.html", context, status=_status_of(error))
     if isinstance(error, SuiteChanged):

@@ -4,6 +4,7 @@ from typing import Any
 
 from django import template
 from django.db import transaction
+from django.db.models import Q
 from django.http import HttpRequest
 
 from dashboard.actions.triage import Triage, triage
@@ -41,7 +42,7 @@ def triage_fields(request: HttpRequest, alert: Alert) -> dict[str, Any]:
     kept = {
         name: form[name] for name in stored if form.get(name) not in (None, form.get(f"was_{name}"))
     }
-    people = User.objects.filter(is_active=True) | User.objects.filter(pk=alert.assignee_id)
+    people = User.objects.filter(Q(is_active=True) | Q(pk=alert.assignee_id))
     names = people.order_by("username").values_list("username", flat=True)
     return {"stored": stored, "shown": stored | kept, "people": names}
 

@@ -95,7 +95,8 @@ class Levels:
         middles = (np.arange(len(blocks)) + 0.5) * len(counts) / len(blocks)
         allowance = 1 + 2 / (len(blocks[0]) + _EXPECTED_NOISE_WEIGHT)
         of_a_trial = allowance * np.interp(np.arange(len(counts)), middles, scatters)
-        return np.maximum(of_a_trial * np.sqrt(variances), self.min_effect / 20 + 1e-6)
+        noise = np.maximum(of_a_trial * np.sqrt(variances), self.min_effect / 20 + 1e-6)
+        return np.asarray(noise, np.float64)
 
     def trial_noise(self) -> float | None:
         """From rounds of one commit if there are enough; else from commits, which can only add."""

@@ -173,7 +173,7 @@ def _typical(
 
 
 def _noise_pct(samples: Mapping[str, Sample], base: ArmName) -> dict[str, float]:
-    contrast = {"head": 1, base: -1}
+    contrast: dict[str, int] = {"head": 1, base: -1}
     return {
         metric: sample.estimate(contrast).trial_noise_pct
         for metric, sample in samples.items()

@@ -31,8 +31,9 @@ def ranks_asked_for(flags: str) -> int | None:
 
 def ranks_by_engine(scenario: Scenario, targets: Mapping[str, Target]) -> dict[str, int | None]:
     """For each target of the scenario whose flags perfci knows."""
-    names = [name for name in (scenario.subject, scenario.reference) if name in targets]
-    names += [engine for name in names if (engine := targets[name].fronts) in targets]
+    names = [name for name in (scenario.subject, scenario.reference) if name and name in targets]
+    engines = [targets[name].fronts for name in names]
+    names += [engine for engine in engines if engine and engine in targets]
     return {
         name: ranks_asked_for(f"{scenario.engine_args} {targets[name].args}")
         for name in names

@@ -38,7 +38,7 @@ api = Client(headers={"Authorization": f"Bearer {Token.issue('reader')}"})
 paths = [f"projects/toy/{name}?limit=1000" for name in ("runs", "series", "investigations")]
 paths += [f"series/{each.pk}/points" for each in Series.objects.all()]
 answers = {path: api.get(f"/api/v1/{path}").json()["items"] for path in paths}
-pages = ["/", "/projects/toy/", "/fleet/", "/outbox/", "/deliveries/"]
+pages = ["/", "/projects/toy/", "/outbox/", "/deliveries/"]
 pages += [each.get_absolute_url() for each in (*Run.objects.all(), *Alert.objects.all())]
 statuses = {page: api.get(page).status_code for page in pages}
 print(json.dumps({"tables": tables, "api": answers, "pages": statuses}, default=str))

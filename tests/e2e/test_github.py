@@ -34,7 +34,7 @@ def test_a_slow_pull_request_gets_a_failed_check_and_one_comment_despite_a_rate_
 
         opened = webhooks.pull_event("opened", webhooks.pull(head, moved_on))
         webhooks.post_to(service, "pull_request", opened)
-        service.eventually(lambda: "Likeliest cause" in "".join(github.own_comments()))
+        service.eventually(lambda: "audit" in "".join(github.own_comments()))
 
     (comment,) = github.own_comments()
     (check_run,) = github.check_runs.values()

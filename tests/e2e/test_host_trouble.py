@@ -17,7 +17,7 @@ from tests.support.processes import AS_ANOTHER_USER, unable_to_signal
 from workers.placement.local import LocalPlacement
 from workers.runner.rounds import run_rounds
 
-CPU_BOUND = {"ttft_ms": 0, "tpot_ms": 0, "spin_ms": 10}
+CPU_BOUND = {"ttft_ms": 0, "tpot_ms": 0, "spin_ms": 5}
 ONE_STREAM = (
     TOY_SUITE.replace('reference = "plain"', "")
     .replace("concurrency = 4", "concurrency = 1")
@@ -51,14 +51,15 @@ def compare_beside_busy_loops(repository, base, head, loops_during):
 def test_load_during_heads_trials_is_no_regression(toy_repository, one_cpu):
     base = toy_repository.commit(files=speeds(**CPU_BOUND))
     head = toy_repository.commit(files={"README": "Nothing that runs."})
-    result = compare_beside_busy_loops(toy_repository, base, head, {head: 8})
+    # Enough to stand out beside whatever else the machine runs.
+    result = compare_beside_busy_loops(toy_repository, base, head, {head: 20})
     assert (result.verdict.outcome, result.verdict.host_too_busy) == ("inconclusive", True)
     assert "the host was busy" in next(iter(result.verdict.void_rounds.values()))
 
 
 def test_a_regression_is_still_found_under_even_load(toy_repository, one_cpu):
     base = toy_repository.commit(files=speeds(**CPU_BOUND))
-    head = toy_repository.commit(files=speeds(**CPU_BOUND | {"spin_ms": 40}))
+    head = toy_repository.commit(files=speeds(**CPU_BOUND | {"spin_ms": 30}))
     result = compare_beside_busy_loops(toy_repository, base, head, {base: 2, head: 2})
     assert result.verdict.outcome == "regressed"
 

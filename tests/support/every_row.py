@@ -108,6 +108,7 @@ def _live(repository, github):
 
     shas = [commit_at_speed(repository, 1.3 if n > 2 else 1, f"Change {n}") for n in range(5)]
     forced_away = commit_at_speed(repository, 1.3, "Break the build", broken=True)
+    save_project(SUITE.replace("daily_gpu_hours = 12", "daily_gpu_hours = 6"), "perfci.toml", None)
     project, _ = save_project(SUITE, "perfci.toml", None)
     user = User.objects.create_user("admin", "admin@example.org", PASSWORD, is_maintainer=True)
     Token.matching(Token.issue("revoked", "read", user)).revoke()

@@ -154,7 +154,7 @@ def _containers(*, with_gpus: bool) -> Outcome:
 
 def _facts_of(python: Path) -> _PythonFacts:
     try:
-        argv = [python, "-I", "-c", _FACTS_SCRIPT]
+        argv = [str(python), "-I", "-c", _FACTS_SCRIPT]
         return _PythonFacts(*json.loads(subprocess.check_output(argv, timeout=ANSWER_TIMEOUT_S)))
     except (subprocess.SubprocessError, ValueError):
         reason = f'{python} does not answer as Python does. Correct "python" or "interpreter".'

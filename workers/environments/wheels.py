@@ -109,8 +109,8 @@ def _build_tools(uv: Uv, package: LocalPackage, requirements: Requirements, chec
         uv.make_environment(folder, checkout)
         uv.run(
             'installing "build_requires"',
-            *("pip", "install", *uv.cutoff, "--python", folder / "bin" / "python"),
-            *("--requirements", folder / "wanted.txt"),
+            *("pip", "install", *uv.cutoff, "--python", str(folder / "bin" / "python")),
+            *("--requirements", str(folder / "wanted.txt")),
             checkout=checkout,
         )
 

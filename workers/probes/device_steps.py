@@ -57,7 +57,8 @@ def _rows_of(path: Path) -> Steps:
             continue
         rows.append((start_s, end_s, seen_s[0] if seen_s else end_s))
     steps = np.array(rows).reshape(-1, 3)
-    return steps[(np.abs(steps) < 1e12).all(axis=1) & (steps[:, 1] >= steps[:, 0])]
+    is_usable = (np.abs(steps) < 1e12).all(axis=1) & (steps[:, 1] >= steps[:, 0])
+    return np.compress(is_usable, steps, axis=0)
 
 
 def _tail_of(path: Path) -> bytes:

@@ -1,10 +1,11 @@
 import json
 import re
+from pathlib import Path
 
 import pytest
 
 from perfci.errors import BadInput
-from perfci.suite.reader import read_suite
+from perfci.suite.reader import parse_suite, read_suite
 from perfci.suite.starters import write_starter
 from tests.support.repositories import Repository
 
@@ -37,6 +38,14 @@ def test_it_knows_a_repository_by_its_files(repository, files, kind, install, re
     assert (subject.kind, scenario.reference) == (kind, reference)
     assert next(iter(subject.install), None) == install
     assert (scenario.rounds, suite.project.drafts) == ("auto", False)
+
+
+def test_the_readme_shows_the_suite_that_init_writes(repository):
+    repository.commit(files={"llumnix/entrypoints/vllm/api_server.py": ""})
+    readme = (Path(__file__).parents[3] / "README.md").read_text()
+    shown = parse_suite(readme.partition("```toml")[2].partition("```")[0], "README.md", None)
+    written = started(repository)
+    assert (shown.targets, shown.scenarios) == (written.targets, written.scenarios)
 
 
 @pytest.mark.parametrize(
