@@ -31,6 +31,9 @@ class Clock:
     def trial_ended(self) -> None:
         self._done += 1
 
+    def round_is_repeated(self, trials: int) -> None:
+        self._planned += trials
+
     def has_time_for(self, trials: int) -> bool:
         left_s = self._left_s()
         return left_s is None or not self._done or trials * self._trial_s() <= left_s

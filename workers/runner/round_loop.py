@@ -47,6 +47,7 @@ def measure_rounds(
                 clock.trial_ended()
                 keep(trial, folder)
             if trial.void:
+                clock.round_is_repeated(len(this_round))
                 break
         endings.append(trial)
         _fail_if_always_void(endings)
