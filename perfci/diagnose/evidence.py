@@ -62,6 +62,7 @@ class Evidence:
     log: str = ""
     commands: Sequence[Command] = ()
     packages: Mapping[str, str] = field(default_factory=dict)
+    instances: int | None = None
     requests_per_instance: Sequence[int] = ()
     # These six are of the same load as the stacks.
     native_stacks: Sequence[Path] = ()

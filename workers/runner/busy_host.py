@@ -33,8 +33,14 @@ class Observed:
 
 def uneven_load(scenario: Scenario, latest: Observed, earlier: Sequence[Observed]) -> str | None:
     """Why the latest trial cannot be held against the earlier ones of its round, if so."""
+    arms = latest.trial.arms
+    # A reference that both sides share is only judged against a budget.
+    is_shared = "base" in arms and "base-reference" not in arms
+    pairs = (
+        _COMPARED_ARMS[:1] if is_shared and scenario.max_overhead_pct is None else _COMPARED_ARMS
+    )
     for other in earlier:
-        if {latest.trial.arm, other.trial.arm} in _COMPARED_ARMS:
+        if {latest.trial.arm, other.trial.arm} in pairs:
             reason = _slowed(scenario, latest, other) or _slowed(scenario, other, latest)
             if reason:
                 return reason

@@ -70,6 +70,7 @@ def profile_trial(bench: Bench, arm: Arm, folder: Path) -> ProfiledTrial:
         other_ranks_traces=traces[1:],
         output_tokens=sum(each.load.output_tokens for each in passes),
         requests=[request for each in passes for request in _requests(each.load)],
+        instances=scenario.instances,
         requests_per_instance=passes[0].load.requests_per_instance,
         engine=engine,
         gc_pauses=[pauses for each in sampled for pauses in each.gc_pauses],

@@ -37,7 +37,9 @@ def _requests_per_instance(side: Evidence) -> list[int]:
     # The load client sees a layer as one instance, so only the layer's log can tell.
     if len(side.requests_per_instance) > 1:
         return sorted(side.requests_per_instance, reverse=True)
-    return sorted(Counter(DISPATCHED.findall(side.log)).values(), reverse=True)
+    # Any more names than instances come from garbled lines.
+    logged = Counter(DISPATCHED.findall(side.log)).most_common(side.instances)
+    return [count for _, count in logged]
 
 
 def _imbalance(counts: Sequence[int]) -> float:

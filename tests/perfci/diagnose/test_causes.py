@@ -97,6 +97,14 @@ def test_dispatch_is_read_from_a_layers_log():
     assert cause.summary == "One of 2 instances gets 100% of the requests."
 
 
+@pytest.mark.parametrize(("name", "instances"), [("ab" * 16, None), ("first", 1)])
+def test_a_line_that_runs_into_another_is_no_further_instance(name, instances):
+    line = f"dispath request r to instance {name}"
+    clean, garbled = f"{line}\n" * 96, f"{line}\n" * 95 + f"{line}INFO: POST /generate\n"
+    base, head = (Evidence(log=log, instances=instances) for log in (clean, garbled))
+    assert diagnose(base, head).causes == ()
+
+
 def test_a_package_is_blamed_when_the_time_grew_inside_it(profiled):
     def side(samples, version):
         stacks = ASYNCHRONOUS | {"step > pad@transformers/utils.py": samples, "step > log": 60}
