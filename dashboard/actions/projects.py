@@ -9,6 +9,7 @@ from django.db import transaction
 from dashboard.actions.scenario_edits import (
     ScenarioEdits,
     rename_scenario,
+    start_added_scenario,
     start_new_series,
     stop_removed_scenarios,
 )
@@ -19,7 +20,6 @@ from dashboard.models import EarlierSuite, Project, Run, User
 from dashboard.models.fields import as_json
 from dashboard.pipeline.alert_news import announce_pending
 from dashboard.scheduling.commits import fetch_branch, number_commits
-from dashboard.scheduling.daily import queue_first_tip
 from dashboard.scheduling.pushes import queue_push
 from dashboard.scheduling.reviews import review_again
 from dashboard.scheduling.write_turns import taking_turns
@@ -166,7 +166,8 @@ def _follow_edit(project: Project, edits: ScenarioEdits, *, scenarios_differ: bo
         with project.locked():
             start_new_series(project, name, old_fingerprint)
     if edits.added and project.runs.filter(kind=Run.Kind.TRACK).exists():
-        queue_first_tip(project)
+        for name in taking_turns(edits.added):
+            start_added_scenario(project, name)
     if scenarios_differ:
         # A budget or a threshold may have moved.
         review_again(project)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from django.db.models import Q
 from django.utils import timezone
 
+from dashboard.alerts.retries import SCENARIO_REMOVED
 from dashboard.github.refreshing import rename_accepted
 from dashboard.models import (
     ImportedResult,
@@ -85,12 +86,26 @@ def stop_removed_scenarios(project: Project) -> None:
     with project.locked():
         pursued.exclude(scenario__in=kept).update(
             state=Investigation.State.CANCELLED,
-            note=f"{_REMOVED.capitalize()}.",
+            note=SCENARIO_REMOVED,
             closed_at=timezone.now(),
         )
     unfinished = project.runs.filter(state__in=Run.UNFINISHED).exclude(scenario__in=kept)
     for run in taking_turns(list(unfinished)):
         cancel_run(run, _REMOVED)
+
+
+def start_added_scenario(project: Project, name: str) -> None:
+    """Measure the tip. One that is back after its removal also resumes the searches cut short."""
+    scenario, tip = project.suite.scenarios[name], project.tip()
+    if tip and "push" in scenario.on:
+        queue_track(tip, scenario, Run.Trigger.PUSH, Priority.TRACK)
+    project.investigations.filter(
+        kind=Investigation.Kind.REGRESSION,
+        state=Investigation.State.CANCELLED,
+        scenario=name,
+        fingerprint=fingerprint(scenario, project.suite.targets),
+        note=SCENARIO_REMOVED,
+    ).update(retry_at=timezone.now())
 
 
 def start_new_series(project: Project, name: str, old_fingerprint: str) -> None:

@@ -126,7 +126,9 @@ def _reopen(alert: Alert, investigation: Investigation) -> None:
     where = f"{investigation.scenario} on {investigation.testbed.name}"
     note = f"It is now confirmed in {where} too, where the fix has not been shown to help."
     here = alert.investigations_in(investigation.scenario, investigation.testbed_id)
-    if here.filter(kind=Investigation.Kind.RECOVERY).exists():
+    if alert.resolved_by is None:
+        note = f"A suite edit had closed it, and it is now confirmed in {where}."
+    elif here.filter(kind=Investigation.Kind.RECOVERY).exists():
         note = f"The branch was rewritten without its fix, and it is confirmed again in {where}."
     alert.relapse(note)
 

@@ -1,4 +1,7 @@
-"""A forced push can undo a recovery and leave no new step in the series to be suspected."""
+"""A forced push can undo a recovery, and a suite edit can bring back a scenario that was removed.
+
+Neither leaves a new step in the series to be suspected.
+"""
 
 from django.db.models import F, Q
 
@@ -13,9 +16,10 @@ def suspect_relapse(scope: Scope) -> None:
     searches = scope.investigations.filter(kind=Investigation.Kind.REGRESSION)
     if not scope.is_current or searches.filter(state=Investigation.State.OPEN).exists():
         return
+    # One that a suite edit closed has no fix, and so no position either.
     undone = scope.project.alerts.filter(
         Q(resolved_by__position=None) | Q(resolved_by__position__lt=F("bad__position")),
-        resolved_by__isnull=False,
+        kind=Alert.Kind.REGRESSION,
         state=Alert.State.RESOLVED,
         investigations__in=searches,
     )

@@ -7,6 +7,9 @@ from dashboard.alerts.investigations import advance, question_of
 from dashboard.alerts.scope import Scope
 from dashboard.models import Alert, Investigation
 
+# The note of an investigation that is taken up again if its scenario comes back.
+SCENARIO_REMOVED = "Its scenario was removed from the suite."
+
 
 def retry_unresolved() -> None:
     due = Investigation.objects.filter(retry_at__lte=timezone.now(), project__paused_at=None)
@@ -24,7 +27,7 @@ def _retry(investigation: Investigation) -> None:
         # That one may answer this one too.
         return
     if investigation.scenario not in scope.project.suite.scenarios:
-        investigation.give_up("The suite no longer has its scenario.")
+        investigation.give_up(SCENARIO_REMOVED)
     elif any(end and end.position is None for end in (investigation.good, investigation.bad)):
         investigation.give_up("Its commits were forced off the branch.")
     elif alert := _alert_within(investigation):

@@ -75,7 +75,7 @@ class Investigation(models.Model):
         self.note = step.note
         self.findings_json = [as_json(finding) for finding in step.findings]
         self.state = self.State.CONFIRMED if step.state == "finished" else step.state
-        if self.state == self.State.UNRESOLVED and self.runs.filter(state="cancelled").exists():
+        if self.state == self.State.UNRESOLVED and self._ended_by_cancelling():
             self.state = self.State.CANCELLED
         self.closed_at = None if self.state == self.State.OPEN else timezone.now()
         self.retry_at = self._next_try_at()
@@ -92,6 +92,10 @@ class Investigation(models.Model):
         """An unresolved one that is no longer worth another try."""
         self.state, self.note, self.retry_at = self.State.CANCELLED, reason, None
         self.save(update_fields=["state", "note", "retry_at"])
+
+    def _ended_by_cancelling(self) -> bool:
+        """A cancelled run that the search has since gone past does not count."""
+        return self.runs.order_by("id").values_list("state", flat=True).last() == "cancelled"
 
     def _next_try_at(self) -> datetime | None:
         """Breaches and recoveries are suspected anew by later points."""

@@ -5,7 +5,8 @@ from django.utils import timezone
 
 from dashboard.actions import runs as actions
 from dashboard.alerts.budgets import accept_breaches_behind
-from dashboard.models import Project, Run
+from dashboard.alerts.retries import retry_unresolved
+from dashboard.models import Investigation, Outbox, Project, Run
 from dashboard.scheduling.daily import queue_daily_runs
 from dashboard.scheduling.polling import projects_due
 from dashboard.scheduling.pushes import queue_push
@@ -123,3 +124,69 @@ def test_a_scenario_that_was_removed_no_longer_keeps_its_project_failed(watched)
     watched.add()
 
     assert health(watched) == "healthy"
+
+
+EXTRA = '[scenarios.extra]\nsubject = "toy"\nworkload = { output_tokens = 999 }'
+
+
+@pytest.fixture
+def searching(watched):
+    """A regression in the scenario "extra" is suspected, and its search has yet to run."""
+    watched.commit(1, 1.3)
+    watched.add(EXTRA)
+    track(watched.project, "..", ["extra"])
+    while not Investigation.objects.exists():
+        watched.worker.carry_out(watched.worker.claim())
+    return watched
+
+
+def test_an_alert_that_a_removal_closed_reopens_when_its_scenario_is_back(searching):
+    searching.work()
+    searching.add()
+    assert searching.alerts()[0].state == "resolved"
+    Outbox.objects.update(sent_at=timezone.now())
+
+    searching.add(EXTRA)
+    searching.work()
+
+    [alert] = searching.alerts()
+    assert (alert.state, alert.culprit.sha) == ("open", searching.commits[1])
+    assert len(searching.mails("relapse")) == 1
+
+
+def test_a_search_that_a_removal_cut_short_resumes_when_its_scenario_is_back(searching):
+    searching.add()
+    assert searching.work() == []
+
+    searching.add(EXTRA)
+    retry_unresolved()
+    searching.work()
+
+    assert [alert.culprit.sha for alert in searching.alerts()] == [searching.commits[1]]
+
+
+def test_a_resumed_search_that_cannot_run_is_tried_again(searching):
+    searching.add()
+    searching.add(EXTRA)
+    crash = RunResult(state="failed", failure=Failure(stage="worker", reason="no"))
+    searching.worker.interfere = lambda plan: crash
+
+    retry_unresolved()
+    searching.work()
+
+    investigation = Investigation.objects.get()
+    assert (investigation.state, bool(investigation.retry_at)) == ("unresolved", True)
+
+
+def test_a_scenario_that_is_back_is_measured_at_the_tip(watched):
+    watched.commit(1)
+    watched.add(EXTRA)
+    watched.track()
+    watched.commit(1)
+    watched.add()
+
+    watched.add(EXTRA)
+
+    assert [(plan.scenario.name, plan.head) for plan in watched.work()] == [
+        ("extra", watched.commits[1])
+    ]
