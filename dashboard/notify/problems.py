@@ -144,7 +144,12 @@ def _builds_timed_out() -> Iterator[Problem]:
         ended_at__gte=timezone.now() - TIMED_OUT_FOR,
         failure_json__timed_out=True,
     )
-    for run in {each.project_id: each for each in recent.order_by("ended_at")}.values():
+    in_suite = [
+        run
+        for run in recent.prefetch_related("project").order_by("ended_at")
+        if run.scenario in run.project.suite_json["scenarios"]
+    ]
+    for run in {each.project_id: each for each in in_suite}.values():
         project = run.project
         since = project.runs.filter(scenario=run.scenario, ended_at__gt=run.ended_at)
         # A quick run may follow it before anyone was told.
@@ -234,7 +239,10 @@ def _unreadable_repositories() -> Iterator[Problem]:
 def _unhandled_deliveries() -> Iterator[Problem]:
     """Where polling fails too, that is told of."""
     oldest = {each.repository: each for each in failing_deliveries().order_by("-pk")}
-    for project in Project.objects.filter(github__in=oldest, poll_error=""):
+    for project in Project.objects.filter(github__in=oldest):
+        # An error is left behind where polling has been turned off since.
+        if project.poll_error and project.options.poll_s:
+            continue
         yield Problem(
             f"deliveries/{project.pk}",
             project,

@@ -10,7 +10,7 @@ from django.utils import timezone
 from dashboard.actions.projects import save_project
 from dashboard.actions.runs import queue_comparison
 from dashboard.alerts.retries import retry_unresolved
-from dashboard.models import Investigation, Project, Run, User, Worker
+from dashboard.models import Delivery, Investigation, Project, Run, User, Worker
 from dashboard.notify.notices import review_health
 from dashboard.pipeline import run_ended
 from dashboard.scheduling.heartbeats import beat
@@ -289,3 +289,29 @@ def test_the_badge_is_not_green_while_nobody_can_take_what_is_queued(healthy, ba
     Worker.objects.update(seen_at=timezone.now() - timedelta(minutes=2))
 
     assert "needs attention" in badge()
+
+
+def test_the_slow_build_of_a_scenario_that_was_removed_is_no_longer_a_problem(watched, badge):
+    watched.commit(1)
+    watched.add('[scenarios.old]\nsubject = "plain"')
+    too_long = failed("build", "too long", arm="head", timed_out=True)
+    watched.worker.interfere = lambda plan: too_long if plan.scenario.name == "old" else None
+    watched.track()
+    assert notices(watched) == ["[toy] a build passed its time limit"]
+
+    watched.add()
+    review_health()
+
+    assert "no regressions" in badge()
+
+
+def test_an_old_polling_error_does_not_hide_webhooks_that_cannot_be_handled(watched):
+    watched.commit(1)
+    text = suite_text(watched.repository, project='github = "acme/toy"\npoll_s = 0')
+    project, _ = save_project(text, "perfci.toml", None)
+    Project.objects.update(poll_error="connection refused")
+    Delivery.objects.create(key="a", repository="acme/toy", attempts=1, note="connection refused")
+
+    review_health()
+
+    assert project.notices.get().headline == "news from GitHub cannot be handled"
