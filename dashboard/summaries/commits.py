@@ -13,7 +13,7 @@ from dashboard.summaries.metrics import scenario_named, shown_metrics
 from dashboard.summaries.names import natural_key
 from perfci.errors import BadInput
 from perfci.metrics import METRICS
-from perfci.system.git import WORKTREE, GitError
+from perfci.system.git import WORKTREE, GitError, RemoteError
 from perfci.wording import difference_phrase, overhead_phrase
 from perfci.wording.agreement import agreeing_reference
 from perfci.wording.phrases import change_pct_between
@@ -86,6 +86,9 @@ def any_commit(project: Project, name: str) -> Commit:
         if not project.mirror.has(name):
             fetch_commits(project)
         return commit_of(project, project.mirror.resolve(name))
+    except RemoteError:
+        # The revision may well exist, so the outage is what must be told.
+        raise
     except GitError as error:
         raise unknown from error
 

@@ -115,3 +115,12 @@ def test_a_visitor_makes_the_service_fetch_nothing(site):
 
     assert site.visitor.get(COMPARE, {"base": "main", "head": "new"}).status_code == 404
     assert not site.project.mirror.has("new")
+
+
+def test_a_repository_that_is_away_is_not_said_to_lack_the_revision(site):
+    site.add(1)
+    site.repository.path.rename(f"{site.repository.path}-away")
+
+    page = site.viewer.get("/projects/toy/compare/?base=main&head=feature")
+
+    assert "cannot fetch the repository" in page.text
