@@ -8,6 +8,7 @@ from typing import Any
 from django.contrib import messages
 from django.contrib.auth import views as auth
 from django.contrib.auth.decorators import login_required
+from django.core.exceptions import PermissionDenied
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
@@ -50,8 +51,10 @@ def account(request: UserRequest) -> HttpResponse:
 
 
 @require_POST
-@login_required
 def subscribe(request: UserRequest, name: str) -> HttpResponse:
+    # Not `login_required`, which would come back here with a GET after the sign-in.
+    if not request.user.is_authenticated:
+        raise PermissionDenied("Sign in to choose which mail you get.")
     project = visible_project(request, name)
     with reported(request):
         if request.POST.get("subscribed") != "yes":

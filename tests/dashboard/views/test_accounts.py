@@ -82,3 +82,12 @@ def test_a_demoted_maintainer_loses_their_tokens_but_the_last_one_stays(site):
 
     assert list(User.objects.filter(is_maintainer=True)) == [first]
     assert Token.matching(secret) is None
+
+
+def test_unsubscribing_after_the_session_ended_says_that_nothing_was_saved(site):
+    site.add(1)
+
+    page = site.visitor.post("/projects/toy/subscription/", headers={"Referer": "/account/"})
+
+    assert "Nothing was saved" in page.text
+    assert "/sign-in/?next=%2Faccount%2F" in page.text
