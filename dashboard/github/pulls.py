@@ -95,7 +95,10 @@ def _known_diff(known: PullRequest | None, news: Pull) -> _Diff | None:
     if not known or (known.head_sha, known.base_branch) != (news.head.sha, news.base.ref):
         return None
     check = known.head_check()
-    return _diff(check.base, check.head) if check and known.is_open else None
+    # A mirror that was made again has lost the pull requests' own refs.
+    if check and known.is_open and known.project.mirror.has(check.head.sha):
+        return _diff(check.base, check.head)
+    return None
 
 
 def _fetched_diff(project: Project, news: Pull) -> _Diff | None:

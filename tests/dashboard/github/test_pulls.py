@@ -1,9 +1,10 @@
+import shutil
 from itertools import permutations
 
 import pytest
 
 from dashboard.actions.runs import retry
-from dashboard.models import Outbox
+from dashboard.models import Delivery, Outbox
 from dashboard.scheduling.tracking import track
 from tests.support import webhooks
 from tests.support.reporting import DID_NOT_BUILD, PROFILED
@@ -161,3 +162,14 @@ def test_with_no_account_pull_requests_are_measured_and_nothing_is_posted(site):
     site.propose()
     assert site.work().state == "done"
     assert not Outbox.objects.exists()
+
+
+def test_news_of_a_known_commit_is_handled_after_the_mirror_was_emptied(site, github):
+    site.configure('paths = ["change.py"]')
+    pull = site.propose()
+    shutil.rmtree(site.project.mirror.path)
+
+    site.deliver("pull_request", webhooks.pull_event("edited", pull | {"title": "Renamed"}))
+
+    assert not Delivery.objects.filter(state="waiting").exists()
+    assert site.project.pull_requests.get().title == "Renamed"
