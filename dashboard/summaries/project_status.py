@@ -149,6 +149,3 @@ def _by_project(rows: Iterable[Row]) -> defaultdict[int, list[Row]]:
     for row in rows:
         grouped[row.project_id].append(row)
     return grouped
-
-
-standings = project_statuses

@@ -138,6 +138,3 @@ def shown_trial(trial: results.Trial) -> results.Trial:
     """Workers mask before they upload, but an older one masks less."""
     commands = tuple(map(Secrets().masked_command, trial.commands))
     return trial.model_copy(update={"commands": commands})
-
-
-Account = RunDetails
