@@ -91,7 +91,8 @@ def _other_kernels(rank: RankChanges, sides: tuple[str, str]) -> Iterator[_Findi
     added_us = sum(kernel.added_us for kernel in came) - saved_us
     if added_us <= 0 or added_us < rank.least_us:
         return
-    new, old = max(pairs, key=lambda pair: pair[0].added_us + (pair[1].added_us if pair[1] else 0))
+    changed = [pair for pair in pairs if pair[0].name not in renamed] or [(came[0], None)]
+    new, old = max(changed, key=lambda pair: sum(kernel.added_us for kernel in pair if kernel))
     evidence = [*_evidence(rank, new, sides)]
     if old:
         headline = f"the kernel {new.readable_name} replaced a faster one"

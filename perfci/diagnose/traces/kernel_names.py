@@ -22,7 +22,11 @@ _CLASSES: tuple[tuple[KernelClass, str], ...] = (
         "experts",
         r"moe|expert|matmul_ogs|routing|bitmatrix|_topk_forward|finalize_matmul|topkgating",
     ),
-    ("attention", r"attention|attn|flash|fmha|mla|batch_?(decode|prefill)|reduce_segments"),
+    (
+        "attention",
+        r"attention|attn|flash(?!infer)|fmha|mla(?!yout)|(batch|single)_?(decode|prefill)|"
+        r"merge_?state|reduce_segments|kv_indices",
+    ),
     ("normalization", r"norm(?!al)|_rms_|rsqrt|bn_fw"),
     (
         "matrix product",
@@ -30,6 +34,10 @@ _CLASSES: tuple[tuple[KernelClass, str], ...] = (
     ),
     ("copy", r"copy|memcpy|memset"),
 )
+# torch.compile names its pointwise kernels and reductions for the operators around them too.
+_FUSED = re.compile(r"triton_(poi|red|per)_fused")
+_CLASSES_OF_FUSED = ("normalization", "copy")
+_RETURN_TYPE = re.compile(r"^(void|std::enable_if<.*?>::type) ")
 _GENERIC = re.compile(
     r"(\w*elementwise_kernel\w*|reduce_kernel|multi_tensor_apply_kernel|"
     r"(device_)?[kK]ernel\d?|kentry)"
@@ -37,7 +45,7 @@ _GENERIC = re.compile(
 _SAYS_NOTHING = re.compile(
     r"gpu_kernel\w*|\w*ReduceOp|func_wrapper_t|TensorListMetadata|enable_sm\w+|[AB]?U?naryFunctor|"
     r"BinaryFunctor|native|anonymous|namespace|cutlass|ck_tile|flash|float|double|unsigned|"
-    r"false|true|const|BFloat16|\w{1,4}"
+    r"false|true|const|kernel|BFloat16|\w{1,4}"
 )
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
 _TENSILE = re.compile(r"(Cijk_[A-Za-z]+_[A-Za-z]+)_\w*?(MT\d+x\d+x\d+)")
@@ -48,9 +56,10 @@ _WORD = re.compile(r"[^\W_]+")
 
 def class_of(name: str) -> KernelClass:
     words = " ".join(_identifiers(name)).lower()
+    classes = [each for each in _CLASSES if each[0] in _CLASSES_OF_FUSED or not _FUSED.match(name)]
     # Template arguments may name anything, so they count only where the function does not tell.
     for text in (_readable(name).lower(), words):
-        for kernel_class, pattern in _CLASSES:
+        for kernel_class, pattern in classes:
             if re.search(pattern, text):
                 return kernel_class
     return "other"
@@ -96,7 +105,7 @@ def _readable(name: str) -> str:
     elif name.startswith(("Memcpy", "Memset")):
         function, arguments = name, []
     else:
-        plain = name.removeprefix("void ").replace("(anonymous namespace)::", "")
+        plain = _RETURN_TYPE.sub("", name).replace("(anonymous namespace)::", "")
         qualified_name, *rest = re.split(r"[<(]", plain, maxsplit=1)
         function = qualified_name.rpartition("::")[2].strip() or name
         arguments = _IDENTIFIER.findall("".join(rest))

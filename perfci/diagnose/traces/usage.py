@@ -94,7 +94,8 @@ def usage_of(trace: Trace, steps: Steps, rank: Rank) -> RankUsage:
         usage.device_work_us += float(work_us[step])
         usage.device_idle_us += float(idle_us[step])
     _add_kernels(trace, step_of_kernel, by_step)
-    _add_waits(calls, steps, by_step)
+    work_ended_us = steps.ends_us[-1] if marks_steps else _last_launch_us(calls, launches)
+    _add_waits(calls, steps, by_step, work_ended_us)
     return RankUsage(rank, marks_steps, batches, _launch_sites(trace, calls, launches))
 
 
@@ -159,10 +160,17 @@ def _add_kernels(trace: Trace, step_of_kernel: Indices, by_step: dict[int, Batch
             )
 
 
-def _add_waits(calls: RuntimeCalls, steps: Steps, by_step: dict[int, BatchUsage]) -> None:
+def _last_launch_us(calls: RuntimeCalls, launches: Indices) -> float:
+    starts_us = calls.starts_us[launches[launches >= 0]]
+    return float(starts_us.max()) if len(starts_us) else np.inf
+
+
+def _add_waits(
+    calls: RuntimeCalls, steps: Steps, by_step: dict[int, BatchUsage], work_ended_us: float
+) -> None:
     # The profiler itself waits for the device as it stops.
     is_profilers = np.array([site.call.endswith("DeviceSynchronize") for site in calls.sites], bool)
-    is_at_stop = is_profilers[calls.site_numbers] & (calls.starts_us > steps.ends_us[-1])
+    is_at_stop = is_profilers[calls.site_numbers] & (calls.starts_us > work_ended_us)
     waits = np.flatnonzero(calls.is_wait & ~is_at_stop)
     for wait, step in zip(waits.tolist(), steps.at(calls.starts_us[waits]).tolist(), strict=True):
         if usage := by_step.get(step):

@@ -111,6 +111,13 @@ def test_an_added_kernel_or_call_is_a_kernel_change(compared, name):
     assert named(diagnosis) == [("kernel-change", name)]
 
 
+def test_a_kernel_that_was_only_renamed_is_not_named_for_a_smaller_new_one(compared):
+    head = engine(8).added(ATTENTION, "direct_copy_kernel", 15).replaced(GEMM, f"{GEMM}_v2", 1.05)
+    (cause,) = compared(engine(8), head).causes
+    assert cause.kernel == "direct_copy_kernel"
+    assert "is new. This adds 0.150 ms" in cause.summary
+
+
 def test_a_faster_replacement_is_no_cause(compared):
     assert compared(engine(8), engine(8).removed(NORM).replaced(GEMM, "fused", 1.02)).causes == ()
 
@@ -165,6 +172,16 @@ def test_traces_without_steps_are_scaled_to_the_same_length(compared):
     assert not diagnosis.kernels[0].per_step
 
 
+def test_the_profilers_last_wait_is_not_new_in_a_shorter_trace_without_steps(compared):
+    base, head = engine(8, 8, 8), engine(8)
+    for side in (base, head):
+        side.events[:] = [each for each in side.events if each["cat"] != "user_annotation"]
+        last = side.kernels[-1]
+        ended_us = last["ts"] + last["dur"]
+        side.events.append(event("cuda_runtime", "cudaDeviceSynchronize", ended_us - 3000, 3000))
+    assert compared(base, head).causes == ()
+
+
 def test_jitter_is_no_finding(compared):
     for seed in range(10):
         assert compared(engine(8).jittered(seed), engine(8).jittered(-seed - 1)).causes == ()
@@ -214,6 +231,22 @@ def test_a_folder_without_traces_is_refused(tmp_path):
             "copy",
         ),
         ("void at::native::normal_kernel<float>(float)", "normal_kernel", "other"),
+        ("void flashinfer::sampling::TopPSamplingKernel<1024u>(float*)", None, "other"),
+        ("void flashinfer::BatchDecodeWithPagedKVCacheKernel<2u>(Params)", None, "attention"),
+        ("void flashinfer::MergeStatesKernel<8u>(float*)", None, "attention"),
+        ("triton_red_fused_add_all_reduce_mean_mul_pow_rsqrt_0", None, "normalization"),
+        ("triton_poi_fused_marlin_gemm_mul_silu_1", None, "other"),
+        ("triton_tem_fused_mm_2", None, "matrix product"),
+        (
+            "void cutlass::device_kernel<cutlass::gemm::kernel::GemmUniversal<SmemLayout>>(Params)",
+            "device_kernel<GemmUniversal>",
+            "matrix product",
+        ),
+        (
+            "std::enable_if<!(false), void>::type internal::gemvx::kernel<int, cublasGemvParams>()",
+            "kernel<cublasGemvParams>",
+            "matrix product",
+        ),
     ],
 )
 def test_a_kernel_has_a_readable_name_and_a_class(name, readable, kernel_class):
