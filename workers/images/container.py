@@ -3,6 +3,7 @@
 import os
 import re
 import resource
+import time
 import uuid
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -14,7 +15,7 @@ import psutil
 
 from perfci.system.processes import ProcessTree
 from workers.images.image import Image
-from workers.images.runtime import last_line, setting_words
+from workers.images.runtime import ANSWER_TIMEOUT_S, last_line, setting_words
 from workers.workspace.env_vars import NO_USAGE_REPORTS, hugging_face_paths
 from workers.workspace.workspace import Workspace
 
@@ -33,6 +34,7 @@ _COMMAND_ERROR = re.compile(r"exec: |exec failed|executable")
 # The first process of a PID namespace ignores SIGTERM unless it handles it.
 CONFINED_STOP_GRACE_S = 0.3
 STOP_GRACE_S = 10
+START_POLL_S = 0.05
 
 
 @dataclass(frozen=True)
@@ -45,12 +47,21 @@ class Container:
     @cached_property
     def monitor_pid(self) -> int | None:
         """The runtime's monitor, whose descendants are the container's processes."""
-        found = self.image.runtime.inspect("container", self.name)
-        pid = found["State"]["Pid"] if found else 0
+        pid = self._wait_for_first_pid()
         try:
             return psutil.Process(pid).ppid() if pid else None
         except psutil.Error:
             return None
+
+    def _wait_for_first_pid(self) -> int | None:
+        """The runtime makes the container a moment after its client starts."""
+        deadline = time.monotonic() + ANSWER_TIMEOUT_S
+        while self.tree.poll() is None and time.monotonic() < deadline:
+            found = self.image.runtime.inspect("container", self.name)
+            if found and found["State"]["Pid"]:
+                return int(found["State"]["Pid"])
+            time.sleep(START_POLL_S)
+        return None
 
 
 def start_container(

@@ -64,6 +64,11 @@ class _Started(NamedTuple):
     tree: ProcessTree
     container: Container | None
 
+    @property
+    def root_pid(self) -> int:
+        """The server's processes are the descendants of this one."""
+        return (self.container and self.container.monitor_pid) or self.tree.pid
+
 
 class Site:
     """Runs one launch at a time, from `begin` to `end`."""
@@ -150,7 +155,7 @@ class Site:
         self._launch.enter_context(tree)
         self._started.append(_Started(name, tree, container))
         if self._profilers:
-            self._profilers.started(tree.pid)
+            self._profilers.started(self._started[-1].root_pid)
         host = None if self._address == LOOPBACK else self._address
         command = Command(argv=tuple(argv), env=own, cwd=str(cwd), host=host)
         return workspace.secrets.masked_command(command)
@@ -235,12 +240,7 @@ class Site:
         return self._launch.enter_context(ExitStack())
 
     def _roots(self) -> list[int]:
-        """The server's processes are the descendants of these."""
-        return [
-            (container and container.monitor_pid) or tree.pid
-            for _, tree, container in self._started
-            if tree.poll() is None
-        ]
+        return [each.root_pid for each in self._started if each.tree.poll() is None]
 
     def _cache_name(self, name: ArmName) -> str:
         arm, scenario = self._arms[name], self._plan.scenario
