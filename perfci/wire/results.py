@@ -119,6 +119,8 @@ class Trial(Value):
     commands: tuple[Command, ...] = ()
     # The digest of the container image that ran.
     image: str | None = None
+    # Where a layer and the engine behind it each have an image: the engine's digest.
+    engine_image: str | None = None
     packages: dict[str, str] = {}
     # Those of `packages` that were built from the checkout, so that no pin can replace them.
     own_packages: tuple[str, ...] = ()

@@ -23,5 +23,6 @@ def _is_of(trial: Trial, arm: Arm, testbed: Testbed) -> bool:
         trial.testbed == testbed
         and trial.commit == arm.commit
         and trial.image == arm.image_digest
+        and trial.engine_image == arm.engine_image_digest
         and trial.packages == arm.packages
     )

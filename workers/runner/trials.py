@@ -173,6 +173,7 @@ class Bench:
             void=measured.disturbance,
             commands=tuple(launched.running.commands),
             image=arm.image_digest,
+            engine_image=arm.engine_image_digest,
             packages=arm.packages,
             own_packages=arm.own_packages,
             testbed=self.testbed,

@@ -59,6 +59,11 @@ class Arm:
         return image.digest if image else None
 
     @property
+    def engine_image_digest(self) -> str | None:
+        """None where `image_digest` already says all."""
+        return self.engine.image_digest if self.engine and self.environment.image else None
+
+    @property
     def key(self) -> str:
         """Equal for identical arms: the same code, packages, arguments and variables."""
         behind = [self.engine.key] if self.engine else []

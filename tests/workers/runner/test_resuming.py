@@ -7,7 +7,8 @@ from workers.runner.resuming import reusable_trials
 
 TESTBED = Testbed(cpu="A CPU", cpu_count=2)
 SAME = {"commit": "abc", "packages": {"vllm": "1"}}
-ARMS = [SimpleNamespace(name=name, image_digest=None, **SAME) for name in ("head", "base")]
+NO_IMAGES = {"image_digest": None, "engine_image_digest": None}
+ARMS = [SimpleNamespace(name=name, **NO_IMAGES, **SAME) for name in ("head", "base")]
 
 
 def trial(round_index, arm, **changes):
@@ -22,6 +23,7 @@ def trial(round_index, arm, **changes):
         {"packages": {"vllm": "2"}},
         {"commit": "def"},
         {"image": "sha256:0"},
+        {"engine_image": "sha256:0"},
         {"void": "GPU 0 was throttled by heat"},
     ],
 )

@@ -2,6 +2,7 @@
 
 import subprocess
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,7 +11,7 @@ from tests.support.plans import plan_for
 from tests.support.repositories import Repository
 from workers.environments.locks import LocalLocks
 from workers.failures import StageFailed
-from workers.servers.arms import SAME_CODE, prepare_arms
+from workers.servers.arms import SAME_CODE, Arm, prepare_arms
 from workers.workspace.sandbox import sandbox_available
 from workers.workspace.workspace import open_workspace
 
@@ -237,3 +238,16 @@ def test_a_build_that_uses_engine_args_runs_again_when_they_change(repository, a
     for word in ("one", "two"):
         arm = arms_of(head, f'{text}engine_args = "{word}"')["head"]
         assert (arm.environment.cwd / word).exists()
+
+
+@pytest.mark.parametrize(
+    ("layer", "engine", "digests"),
+    [("a", "b", ("a", "b")), ("a", None, ("a", None)), (None, "b", ("b", None))],
+)
+def test_the_images_of_a_layer_and_of_its_engine_are_both_recorded(layer, engine, digests):
+    def arm_in(digest, behind=None):
+        environment = SimpleNamespace(image=digest and SimpleNamespace(digest=digest))
+        return Arm("head", "any", None, "abc", environment, "openai-chat", engine=behind)
+
+    arm = arm_in(layer, arm_in(engine))
+    assert (arm.image_digest, arm.engine_image_digest) == digests
