@@ -120,4 +120,9 @@ def _who_failed(plan: Plan, failure: Failure) -> str:
     target = plan.scenario.subject if side == failure.arm else plan.scenario.reference
     commit = plan.base if side == "base" else plan.head
     who = f"{target} at {commit[:7]}" if commit else str(target)
+    pins = plan.base_pins if side == "base" else plan.head_pins
+    # In a search of releases both sides are one commit, which alone would not tell them apart.
+    moved = [name for name in pins if plan.base_pins.get(name) != plan.head_pins.get(name)]
+    if len(moved) == 1 and side == failure.arm:
+        who += f" with {moved[0]}=={pins[moved[0]]}"
     return f"{who} ({side})" if plan.base else who

@@ -83,3 +83,10 @@ def test_an_outage_blames_no_commit():
 def test_a_place_claims_no_more_than_was_shown(good, is_culprit, first_measurable, words):
     place = {"is_culprit": is_culprit, "first_measurable": first_measurable}
     assert with_place("Regressed", good, "b" * 40, **place) == words
+
+
+def test_a_failure_in_a_search_of_releases_names_the_release():
+    pins = {"base_pins": {"ray": "2.40.0"}, "head_pins": {"ray": "2.41.0"}}
+    plan = plan_of().model_copy(update=pins)
+    told = failure_sentence(plan, Failure(stage="launch", reason="it exited", arm="head"))
+    assert " with ray==2.41.0 (head) did not start" in told
