@@ -35,7 +35,7 @@ class Box(NamedTuple):
     label: str
 
 
-class Segment(NamedTuple):
+class BarPart(NamedTuple):
     """One part of one side's bar, in percent of the longer bar."""
 
     name: TimePartName
@@ -72,7 +72,7 @@ def render_page(diagnosis: Diagnosis, base_file: str, head_file: str) -> str:
     )
 
 
-def _bars(diagnosis: Diagnosis) -> list[tuple[str, list[Segment]]]:
+def _bars(diagnosis: Diagnosis) -> list[tuple[str, list[BarPart]]]:
     parts = diagnosis.time_parts
     sides = [
         (diagnosis.base.name, {part.name: part.base_ms for part in parts}),
@@ -84,7 +84,7 @@ def _bars(diagnosis: Diagnosis) -> list[tuple[str, list[Segment]]]:
         segments, x_pct = [], 0.0
         for name, ms in times.items():
             width_pct = 100 * ms / longest_ms
-            segments.append(Segment(name, round(x_pct, 2), round(width_pct, 2), ms))
+            segments.append(BarPart(name, round(x_pct, 2), round(width_pct, 2), ms))
             x_pct += width_pct
         bars.append((side, segments))
     return bars

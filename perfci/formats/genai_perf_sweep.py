@@ -9,7 +9,7 @@ from perfci.formats.labels import STATISTICS, key_of
 from perfci.formats.numbers import Numbers, scale_of
 from perfci.formats.result import Result, unread_note, workload_of
 from perfci.formats.settings import settings_of
-from perfci.formats.tables import Row, find_table, numbers_in
+from perfci.formats.tables import TableRow, find_table, numbers_in
 from perfci.metrics import METRICS
 
 _SWEPT = ("isl", "num_prompts", "num_dataset_entries", "batch_size")
@@ -51,7 +51,7 @@ def _column(label: str) -> Column | None:
 
 
 def _result(
-    row: Row,
+    row: TableRow,
     header: list[str],
     columns: dict[int, Column],
     numbers: Numbers,

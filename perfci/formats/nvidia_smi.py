@@ -6,7 +6,7 @@ from statistics import fmean
 from perfci.errors import BadInput
 from perfci.formats.labels import COMMIT_KEYS, key_of
 from perfci.formats.result import Result
-from perfci.formats.tables import Row, find_table, numbers_in
+from perfci.formats.tables import TableRow, find_table, numbers_in
 
 # nvidia-smi's own names, and those that shell loops give the same columns.
 _UTILIZATION = re.compile(
@@ -49,7 +49,7 @@ def read_dmon(text: str, source: str) -> list[Result]:
             "Log with `nvidia-smi dmon` instead."
         )
     lines = enumerate(text[found.start() :].split("\n"), text.count("\n", 0, found.start()) + 1)
-    rows = [Row(number, line.replace(",", " ").split()) for number, line in lines]
+    rows = [TableRow(number, line.replace(",", " ").split()) for number, line in lines]
     samples = [row for row in rows if row.cells and not row.cells[0].startswith("#")]
     sm, fb = (header.index(name) if name in header else None for name in ("sm", "fb"))
     return [_result("nvidia-smi-dmon", samples, len(header), sm, fb, source)]
@@ -72,7 +72,12 @@ def _columns(header: list[str]) -> tuple[int | None, int | None]:
 
 
 def _result(
-    name: str, rows: list[Row], width: int, utilization: int | None, memory: int | None, source: str
+    name: str,
+    rows: list[TableRow],
+    width: int,
+    utilization: int | None,
+    memory: int | None,
+    source: str,
 ) -> Result:
     # A logger that is killed leaves half a line, and the driver's complaints land in the log too.
     whole = [row for row in rows if len(row.cells) >= width and not any(row.cells[width:])]

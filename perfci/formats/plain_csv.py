@@ -7,7 +7,7 @@ from perfci.formats.export import PLACE_FIELDS, exported_result, unguarded
 from perfci.formats.labels import COMMIT_KEYS, key_of, metric_of
 from perfci.formats.numbers import Numbers, scale_of
 from perfci.formats.result import Result, listing_note, workload_of
-from perfci.formats.tables import Row, find_table, numbers_in
+from perfci.formats.tables import TableRow, find_table, numbers_in
 from perfci.metrics import METRICS
 
 _SYNONYMS = {
@@ -56,7 +56,7 @@ def _is_header(cells: list[str]) -> bool:
     return bool(names & METRICS.keys()) and len(names - {""}) > 1
 
 
-def _holds_units(row: Row, columns: dict[str, int]) -> bool:
+def _holds_units(row: TableRow, columns: dict[str, int]) -> bool:
     cells = [(METRICS[name].unit, row.at(at)) for name, at in columns.items() if name in METRICS]
     given = [(unit, cell.strip("()[]")) for unit, cell in cells if cell]
     return bool(given) and all(scale_of(cell, unit) == 1 for unit, cell in given)
@@ -74,7 +74,7 @@ def _columns(header: list[str], source: str) -> dict[str, int]:
 
 
 def _result(
-    row: Row, header: list[str], columns: dict[str, int], numbers: Numbers, source: str
+    row: TableRow, header: list[str], columns: dict[str, int], numbers: Numbers, source: str
 ) -> Result:
     where = f"{source}, line {row.line}"
     if any(row.cells[len(header) :]):

@@ -15,7 +15,7 @@ _SUMS = {"total", "totals", "grand total", "sum", "average"}
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     line: int
     cells: list[str]
     separator: str = ","
@@ -29,12 +29,14 @@ class Row:
         return self.cells[column] if column is not None and column < len(self.cells) else ""
 
 
-def find_table(text: str, source: str, is_header: Callable[[list[str]], bool]) -> list[Row]:
+def find_table(text: str, source: str, is_header: Callable[[list[str]], bool]) -> list[TableRow]:
     """The header, then every later row that is not blank. Empty if there is no such header."""
     return list(table_rows(text, source, is_header))
 
 
-def table_rows(text: str, source: str, is_header: Callable[[list[str]], bool]) -> Iterator[Row]:
+def table_rows(
+    text: str, source: str, is_header: Callable[[list[str]], bool]
+) -> Iterator[TableRow]:
     """As `find_table`, read only as far as they are taken."""
     found = []
     for separator in _SEPARATORS:
@@ -51,20 +53,20 @@ def table_rows(text: str, source: str, is_header: Callable[[list[str]], bool]) -
     return (row for row in _rows(text, source, separator) if row.line >= line)
 
 
-def numbers_in(rows: Sequence[Row], columns: Sequence[int | None] | None = None) -> Numbers:
+def numbers_in(rows: Sequence[TableRow], columns: Sequence[int | None] | None = None) -> Numbers:
     """A reader for the figures of these columns, or of all."""
     cells = (c for row in rows for c in (row.cells if columns is None else map(row.at, columns)))
     # Spreadsheets separate with semicolons just where the comma is taken for decimals.
     return Numbers(cells, comma_is_decimal=bool(rows) and rows[0].separator == ";")
 
 
-def _rows(text: str, source: str, separator: str) -> Iterator[Row]:
+def _rows(text: str, source: str, separator: str) -> Iterator[TableRow]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:
             stripped = [cell.strip() for cell in cells]
             if any(stripped):
-                yield Row(reader.line_num, stripped, separator)
+                yield TableRow(reader.line_num, stripped, separator)
     except csv.Error as error:
         raise BadInput(
             f"{source}: line {reader.line_num}: {error}. Look for a quote that is never closed."

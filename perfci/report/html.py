@@ -21,7 +21,7 @@ MAX_EMBEDDED_BYTES = 2 * 2**20
 
 
 @dataclass(frozen=True)
-class Download:
+class Attachment:
     name: str
     path: Path
     # Empty for a file too large to embed.
@@ -70,11 +70,11 @@ def _charts(found: ScenarioResult) -> list[Markup]:
     ]
 
 
-def _downloads(found: ScenarioResult) -> list[Download]:
+def _downloads(found: ScenarioResult) -> list[Attachment]:
     """The raw profiles, which speedscope and Perfetto open."""
     paths = sorted(found.profile_files.glob("*/*.gz")) if found.profile_files else []
     return [
-        Download(f"{path.parent.name.removeprefix('0-')}-{path.name}", path, _data_url(path))
+        Attachment(f"{path.parent.name.removeprefix('0-')}-{path.name}", path, _data_url(path))
         for path in paths
     ]
 

@@ -13,14 +13,14 @@ from workers.daemon.spool import Spool
 
 
 @dataclass(frozen=True)
-class Slot:
+class WorkerSlot:
     name: str
     identity: str
     spool: Spool
 
 
 @contextmanager
-def take_slot(name: str) -> Iterator[Slot]:
+def take_slot(name: str) -> Iterator[WorkerSlot]:
     """Workers that share a name and a PERFCI_HOME each take the first slot that is free."""
     key = hashlib.sha256(name.encode()).hexdigest()[:12]
     with first_free_slot(home_dir("workers", key)) as number:
@@ -29,4 +29,4 @@ def take_slot(name: str) -> Iterator[Slot]:
         if not identity.exists() or not identity.read_text():
             write_durably(identity, [uuid.uuid4().hex.encode()])
         shown = name if number == 1 else f"{name} #{number}"
-        yield Slot(shown, identity.read_text(), Spool(folder / "spool"))
+        yield WorkerSlot(shown, identity.read_text(), Spool(folder / "spool"))

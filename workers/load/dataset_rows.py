@@ -35,7 +35,7 @@ Fields = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Row:
+class DatasetRow:
     # None: text of this length is made up.
     prompt: str | None
     prompt_tokens: int
@@ -51,7 +51,7 @@ class Row:
     unread_length: str | None = None
 
 
-def rows_of(record: Any, number: int, tokenizer: Tokenizer | None, turns: int) -> list[Row]:
+def rows_of(record: Any, number: int, tokenizer: Tokenizer | None, turns: int) -> list[DatasetRow]:
     """`turns` is how many are taken of a ShareGPT conversation."""
     if not isinstance(record, dict):
         raise ValueError('is not an object; write it like {"prompt": "...", "output_tokens": 64}')
@@ -79,18 +79,18 @@ def rows_of(record: Any, number: int, tokenizer: Tokenizer | None, turns: int) -
     return [row]
 
 
-def _prompt_row(fields: Fields, tokenizer: Tokenizer | None) -> Row:
+def _prompt_row(fields: Fields, tokenizer: Tokenizer | None) -> DatasetRow:
     prompt = next((_text(fields[key], key) for key in PROMPT_KEYS if key in fields), None)
     if prompt and (length := _count(prompt, tokenizer)):
-        return Row(prompt, length, None)
+        return DatasetRow(prompt, length, None)
     if "messages" in fields:
         return _messages_row(fields["messages"], tokenizer)
     if stated_length := _tokens(fields, *PROMPT_LENGTH_KEYS):
-        return Row(None, stated_length, None)
+        return DatasetRow(None, stated_length, None)
     raise ValueError('has no "prompt", "prompt_tokens", "messages" or "conversations"; add one')
 
 
-def _messages_row(given: Any, tokenizer: Tokenizer | None) -> Row:
+def _messages_row(given: Any, tokenizer: Tokenizer | None) -> DatasetRow:
     """A closing answer is not sent, and gives the output's length."""
     if not isinstance(given, list) or not all(isinstance(each, dict) for each in given):
         raise ValueError('"messages" must be a list, each with "role" and "content"')
@@ -102,7 +102,9 @@ def _messages_row(given: Any, tokenizer: Tokenizer | None) -> Row:
     if not any(message.get("content") for message in messages):
         raise ValueError('"messages" has no "content"; add some')
     prompt = "\n".join(map(_text_of_message, messages)) or " "
-    return Row(prompt, max(1, _count(prompt, tokenizer)), output_tokens, messages=tuple(messages))
+    return DatasetRow(
+        prompt, max(1, _count(prompt, tokenizer)), output_tokens, messages=tuple(messages)
+    )
 
 
 def _text_of_message(message: Message) -> str:
@@ -113,7 +115,7 @@ def _text_of_message(message: Message) -> str:
     return " ".join(_text(part["text"], "text") for part in parts)
 
 
-def _sharegpt_rows(given: Any, tokenizer: Tokenizer | None, turns: int) -> list[Row]:
+def _sharegpt_rows(given: Any, tokenizer: Tokenizer | None, turns: int) -> list[DatasetRow]:
     """Each question with the length of its answer, up to the first that is unusable."""
     if not isinstance(given, list) or not all(isinstance(turn, dict) for turn in given):
         raise ValueError('"conversations" must be a list of turns, each with "from" and "value"')
@@ -127,7 +129,7 @@ def _sharegpt_rows(given: Any, tokenizer: Tokenizer | None, turns: int) -> list[
         fits = asked <= MAX_QUESTION_TOKENS and total <= _MAX_CONVERSATION_TOKENS
         if not fits or min(asked, answered) < MIN_TURN_TOKENS:
             break
-        rows.append(Row(question, asked, answered))
+        rows.append(DatasetRow(question, asked, answered))
     return rows
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from perfci.errors import BadInput
 from workers.load.dataset_files import records_in
-from workers.load.dataset_rows import MAX_QUESTION_TOKENS, MIN_TURN_TOKENS, Row, rows_of
+from workers.load.dataset_rows import MAX_QUESTION_TOKENS, MIN_TURN_TOKENS, DatasetRow, rows_of
 from workers.load.tokenizer import Tokenizer, version_of
 
 _MAX_TRACE_S = 86_400
@@ -14,7 +14,7 @@ _MAX_TRACE_S = 86_400
 
 def read_rows(
     path: Path, count: int, tokenizer: Tokenizer | None, turns: int = 1
-) -> tuple[Row, ...]:
+) -> tuple[DatasetRow, ...]:
     """The first usable rows, `count` at most."""
     return _read_rows(path, count, tokenizer, turns, version_of(path))
 
@@ -22,8 +22,8 @@ def read_rows(
 @lru_cache(maxsize=1)
 def _read_rows(
     path: Path, count: int, tokenizer: Tokenizer | None, turns: int, _version: object
-) -> tuple[Row, ...]:
-    rows: list[Row] = []
+) -> tuple[DatasetRow, ...]:
+    rows: list[DatasetRow] = []
     sessions: set[str] = set()
     for number, record in enumerate(records_in(path), start=1):
         try:
@@ -49,7 +49,7 @@ def _read_rows(
     return tuple(rows[:count])
 
 
-def _check_time(row: Row, first: Row) -> None:
+def _check_time(row: DatasetRow, first: DatasetRow) -> None:
     if (row.time_s is None) != (first.time_s is None):
         raise ValueError('give "timestamp" in every row or in none, later turns aside')
     if abs((row.time_s or 0) - (first.time_s or 0)) > _MAX_TRACE_S:

@@ -9,7 +9,7 @@ import numpy as np
 
 from perfci.errors import BadInput
 from perfci.suite.workload import DEFAULT_CONCURRENCY, MAX_TOTAL_PROMPT_TOKENS, Workload
-from workers.load.dataset_rows import Row
+from workers.load.dataset_rows import DatasetRow
 from workers.load.datasets import read_rows
 from workers.load.prompts import PromptWriter
 from workers.load.records import Request
@@ -67,7 +67,7 @@ def _schedule(
     return Schedule(requests, concurrency, tuple(notes))
 
 
-def _notes_on(rows: tuple[Row, ...], count: int, workload: Workload) -> list[str]:
+def _notes_on(rows: tuple[DatasetRow, ...], count: int, workload: Workload) -> list[str]:
     notes = []
     if len(rows) < count:
         notes.append(f"The data set has only {len(rows)} usable rows, and each was sent once.")
@@ -86,9 +86,9 @@ def _notes_on(rows: tuple[Row, ...], count: int, workload: Workload) -> list[str
     return notes
 
 
-def _conversations_of(rows: tuple[Row, ...], turns: int) -> list[list[Row]]:
+def _conversations_of(rows: tuple[DatasetRow, ...], turns: int) -> list[list[DatasetRow]]:
     """Rows go by their session. Those that have none go in order, `turns` to a conversation."""
-    conversations: dict[str | int, list[Row]] = {}
+    conversations: dict[str | int, list[DatasetRow]] = {}
     loose = 0
     for row in rows:
         conversations.setdefault(row.session or loose // turns, []).append(row)
@@ -97,7 +97,7 @@ def _conversations_of(rows: tuple[Row, ...], turns: int) -> list[list[Row]]:
     return list(conversations.values())
 
 
-def _for_repeat(row: Row, repeat: int) -> Row:
+def _for_repeat(row: DatasetRow, repeat: int) -> DatasetRow:
     """A prefix cache matches from the first token on, so a new opening misses all of it."""
     opening = f"{repeat}. "
     messages = row.messages
@@ -110,7 +110,7 @@ def _for_repeat(row: Row, repeat: int) -> Row:
 
 
 def _requests_of(
-    conversations: list[list[Row]], due_s: list[float], workload: Workload
+    conversations: list[list[DatasetRow]], due_s: list[float], workload: Workload
 ) -> tuple[Request, ...]:
     requests: list[Request] = []
     length_in_body = workload.length_in_body
@@ -145,7 +145,7 @@ def _lengths(
 
 def _synthetic_rows(
     workload: Workload, count: int, writer: PromptWriter, rng: np.random.Generator
-) -> tuple[Row, ...]:
+) -> tuple[DatasetRow, ...]:
     asked = _lengths(workload, workload.output_tokens, workload.output_spread_pct, count, rng)
     lengths = _lengths(workload, workload.prompt_tokens, workload.prompt_spread_pct, count, rng)
     openings = _openings(workload, lengths[:: workload.turns], writer, rng)
@@ -153,7 +153,7 @@ def _synthetic_rows(
     for number, (tokens, output_tokens) in enumerate(zip(lengths, asked, strict=True)):
         conversation, turn = divmod(number, workload.turns)
         prompt = writer.continuation(tokens).lstrip() if turn else openings[conversation]
-        rows.append(Row(prompt, tokens, output_tokens))
+        rows.append(DatasetRow(prompt, tokens, output_tokens))
     return tuple(rows)
 
 
@@ -173,22 +173,24 @@ def _openings(
     ]
 
 
-def _look_alikes(rows: tuple[Row, ...], count: int) -> tuple[Row, ...]:
+def _look_alikes(rows: tuple[DatasetRow, ...], count: int) -> tuple[DatasetRow, ...]:
     """Rows of the same lengths with none of the text, which would fill the prefix cache."""
     return tuple(
-        Row(None, row.prompt_tokens, row.output_tokens)
+        DatasetRow(None, row.prompt_tokens, row.output_tokens)
         for row in (rows[index % len(rows)] for index in range(count))
     )
 
 
-def _with_prompts(rows: tuple[Row, ...], writer: PromptWriter, source: str) -> tuple[Row, ...]:
+def _with_prompts(
+    rows: tuple[DatasetRow, ...], writer: PromptWriter, source: str
+) -> tuple[DatasetRow, ...]:
     if sum(row.prompt_tokens for row in rows) > MAX_TOTAL_PROMPT_TOKENS:
         raise BadInput(
             f"{source}: more than {MAX_TOTAL_PROMPT_TOKENS:,} prompt tokens. Send fewer requests."
         )
     blocks: dict[tuple[int | str, int, bool], str] = {}
 
-    def prompt_of(row: Row) -> str:
+    def prompt_of(row: DatasetRow) -> str:
         text, left = "", row.prompt_tokens
         for name in row.blocks[: math.ceil(left / row.block_tokens)]:
             size = min(left, row.block_tokens)
@@ -202,7 +204,7 @@ def _with_prompts(rows: tuple[Row, ...], writer: PromptWriter, source: str) -> t
 
 
 def _due_times_s(
-    workload: Workload, conversations: list[list[Row]], rng: np.random.Generator
+    workload: Workload, conversations: list[list[DatasetRow]], rng: np.random.Generator
 ) -> list[float] | None:
     """When each conversation starts. None: as soon as a slot is free."""
     count = len(conversations)
