@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from perfci.metrics import STEP_GAP
 
-# Other processes only ever lengthen a gap, so the shorter gaps are the engine's own.
-GAP_PERCENTILE = 10
+# Other processes only ever lengthen a gap, so the shortest gaps are the engine's own. On two busy
+# cores the tenth percentile varied over twice as much between launches of Llumnix.
+GAP_PERCENTILE = 2
 # Of a longer log, the end is read: at 20 ms a step, eight hours.
 MAX_LOG_BYTES = 64 * 2**20
 MAX_DEVICES = 1024

@@ -36,9 +36,8 @@ def uneven_load(scenario: Scenario, latest: Observed, earlier: Sequence[Observed
     arms = latest.trial.arms
     # A reference that both sides share is only judged against a budget.
     is_shared = "base" in arms and "base-reference" not in arms
-    pairs = (
-        _COMPARED_ARMS[:1] if is_shared and scenario.max_overhead_pct is None else _COMPARED_ARMS
-    )
+    is_judged = not is_shared or scenario.max_overhead_pct is not None
+    pairs = _COMPARED_ARMS if is_judged else _COMPARED_ARMS[:1]
     for other in earlier:
         if {latest.trial.arm, other.trial.arm} in pairs:
             reason = _slowed(scenario, latest, other) or _slowed(scenario, other, latest)

@@ -12,6 +12,7 @@ from workers.probes.host import HostReading, HostSampler, contention_of, memory_
 from workers.runner.busy_host import Observed, uneven_load
 
 SCENARIO = Scenario.model_construct(watch=("tpot_p50_ms",), min_effect_pct=5)
+ARMS = ("head", "base", "head-reference")
 
 
 def observed(arm, tpot_ms, *, server_s, wait_s, others_s, other_threads):
@@ -25,7 +26,8 @@ def observed(arm, tpot_ms, *, server_s, wait_s, others_s, other_threads):
         stolen_s=0,
         runnable_threads=(server_s + wait_s + 1) / 10 + other_threads,
     )
-    return Observed(Trial.model_construct(arm=arm, metrics={"tpot_p50_ms": tpot_ms}), [contention])
+    trial = Trial.model_construct(arm=arm, arms=ARMS, metrics={"tpot_p50_ms": tpot_ms})
+    return Observed(trial, [contention])
 
 
 QUIET = {"server_s": 9, "wait_s": 0.1, "others_s": 0.2, "other_threads": 0}
@@ -37,6 +39,12 @@ def test_load_on_one_arm_alone_voids_the_round_whichever_arm_and_order(crowded, 
     pair = [observed(crowded, 21, **CROWDED), observed(quiet, 10, **QUIET)]
     for first, second in (pair, pair[::-1]):
         assert f"kept {crowded}'s server waiting" in uneven_load(SCENARIO, second, [first])
+
+
+def test_a_shared_reference_voids_a_round_only_where_a_budget_rests_on_it():
+    head, reference = observed("head", 21, **CROWDED), observed("head-reference", 10, **QUIET)
+    assert uneven_load(SCENARIO, head, [reference]) is None
+    assert uneven_load(SCENARIO.model_copy(update={"max_overhead_pct": 5}), head, [reference])
 
 
 def test_more_load_on_cores_that_were_full_already_voids_the_round():
