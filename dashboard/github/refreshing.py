@@ -6,7 +6,7 @@ from contextlib import suppress
 from django.db import transaction
 
 from dashboard.github import checks
-from dashboard.github.skipping import changes_watched_paths, reason_to_skip
+from dashboard.github.skipping import NOT_ASKED_FOR, changes_watched_paths, reason_to_skip
 from dashboard.models import Check, Project
 from dashboard.scheduling.write_turns import taking_turns
 from perfci.system.git import GitError
@@ -29,7 +29,9 @@ def _refresh(project: Project, pk: int, newly_required: Collection[str], is_watc
         return
     # Only these, so that what someone cancelled stays cancelled.
     wanted = newly_required
-    if check.skipped:
+    # A merge group that passed as skipped must not turn pending because of a pause.
+    stays_skipped = check.skipped == NOT_ASKED_FOR or (check.merge_group_ref and project.paused_at)
+    if check.skipped and not stays_skipped:
         wanted = checks.required_scenarios(project)
         check.skipped = reason_to_skip(
             check.pull, is_watched=is_watched, in_merge_queue=bool(check.merge_group_ref)

@@ -4,6 +4,8 @@ from dashboard.github.checks import required_scenarios
 from dashboard.models import Commit, PullRequest
 from dashboard.scheduling.pushes import touches_watched_paths
 
+NOT_ASKED_FOR = "nobody asked for it"
+
 
 def changes_watched_paths(base: Commit, head: Commit) -> bool:
     project = head.project

@@ -30,5 +30,5 @@ class Notice(models.Model):
         ]
 
     @classmethod
-    def standing(cls) -> "models.QuerySet[Notice]":
+    def unresolved(cls) -> "models.QuerySet[Notice]":
         return cls.objects.filter(announced_at__isnull=False, cleared_at=None)

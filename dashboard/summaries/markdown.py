@@ -66,6 +66,8 @@ def _what_ran(details: RunDetails) -> Iterator[str]:
         trial = arm.trial.result
         yield f"<details><summary>Commands and packages of {arm.name}</summary>"
         yield escape(f"{arm.label}, in the image {trial.image}" if trial.image else arm.label)
+        if trial.engine_image:
+            yield escape(f"Its engine ran in the image {trial.engine_image}")
         yield from (_code(shell_line(command)) for command in trial.commands)
         yield _code(" ".join(f"{name}=={version}" for name, version in trial.packages.items()))
         yield "</details>"

@@ -40,7 +40,7 @@ def _state_of(project: Project) -> tuple[str, str]:
         return "paused", GREY
     if status.stuck or status.health == "unresolved":
         return "needs attention", AMBER
-    if Notice.standing().filter(project=project).exists():
+    if Notice.unresolved().filter(project=project).exists():
         return "needs attention", AMBER
     if status.failures:
         return "last run failed", AMBER

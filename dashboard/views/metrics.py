@@ -97,7 +97,7 @@ def _of_the_service() -> Iterator[Metric]:
         (
             "notices",
             "Problems that were announced and have not cleared.",
-            Notice.standing().count(),
+            Notice.unresolved().count(),
         ),
         ("disk_free_bytes", "Room under PERFCI_HOME.", shutil.disk_usage(home_dir()).free),
     ):

@@ -43,7 +43,7 @@ def outbox(request: HttpRequest) -> HttpResponse:
         "dropped": Outbox.in_state("dropped").defer("payload").order_by("-sent_at")[:PAGE_SIZE],
         "sent": Outbox.in_state("sent").defer("payload").order_by("-sent_at")[:PAGE_SIZE],
         "mail_folder": None if settings.MAIL_SERVER else home_dir("mail"),
-        "notices": Notice.standing().select_related("project").order_by("id"),
+        "notices": Notice.unresolved().select_related("project").order_by("id"),
     }
     return render(request, "mail/outbox_page.html", context)
 

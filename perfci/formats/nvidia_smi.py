@@ -85,7 +85,7 @@ def _result(
     if not whole or 2 * len(whole) < len(rows):
         raise BadInput(
             f"{source}: {len(whole)} of {len(rows)} rows have the {width} cells that the header "
-            "names. Check the header, or --columns."
+            "names. Check the header, or the columns that you named."
         )
     numbers = numbers_in(whole, (utilization, memory))
 

@@ -112,7 +112,7 @@ def _text_seen(text: str) -> str:
     if _STARTS_WITH_A_SAMPLE.match(first + "\n"):
         return (
             f"rows with no header, starting {first!r}. Name their columns, as in "
-            "--columns timestamp,utilization.gpu,memory.used"
+            "timestamp,utilization.gpu,memory.used"
         )
     return f"text that starts {first!r}" if first else "an empty file"
 

@@ -15,8 +15,8 @@ from perfci.wire.results import Change, Outcome
 
 # For runs with no change, shared among all that a run tests. Estimating the noise and leaving
 # out outliers add to it, and the result stays under 1%.
-FALSE_ALARM_RATE = 0.006
-ALARM_SPENDING_POWER = 0.9
+FALSE_ALARM_RATE = 0.0045
+ALARM_SPENDING_POWER = 1.2
 # The gap between steps shows the host's faults best, so where it is watched it gets this share.
 STEP_GAP_SHARE = 0.6
 # The chance that an interval, at some look, wrongly rules out a loss. "Unchanged" needs every

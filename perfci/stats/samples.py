@@ -19,7 +19,7 @@ _ONE_LOOK = Spending(alpha=0.001, power=1, max_rounds=1)
 # Known noise makes up for few degrees of freedom, by about this many.
 _KNOWN_DEGREES_OF_FREEDOM = 10
 # Taking the narrower of two intervals raises false alarms, so pairing must be clearly better.
-_PAIRING_MARGIN = 1.35
+_PAIRING_MARGIN = 1.7
 
 
 @dataclass(frozen=True, slots=True)

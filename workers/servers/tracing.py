@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 
 from workers.servers.launch import Process
@@ -20,11 +21,18 @@ def with_tracing(process: Process, folder: Path | None) -> Process:
     if _PROFILER_FLAG not in process.host.environment.inventory.vllm_flags:
         return replace(process, env=env | {"VLLM_TORCH_PROFILER_DIR": str(folder)})
     has_flag = any(word.startswith(_PROFILER_FLAG) for word in process.argv)
-    if has_flag or not any(map(_RUNS_VLLM.fullmatch, process.argv[:3])):
+    if has_flag or not any(map(_RUNS_VLLM.fullmatch, _program_words(process))):
         return replace(process, env=env)
     config = json.dumps({"profiler": "torch", "torch_profiler_dir": str(folder)})
     return replace(process, env=env, argv=[*process.argv, _PROFILER_FLAG, config])
 
 
 def runs_an_engine(process: Process) -> bool:
-    return any(_RUNS_VLLM.fullmatch(w) or _RUNS_SGLANG.fullmatch(w) for w in process.argv[:3])
+    return any(
+        _RUNS_VLLM.fullmatch(w) or _RUNS_SGLANG.fullmatch(w) for w in _program_words(process)
+    )
+
+
+def _program_words(process: Process) -> list[str]:
+    """Those before the first long flag, such as `python -u -m vllm.entrypoints.cli.main`."""
+    return list(takewhile(lambda word: not word.startswith("--"), process.argv))

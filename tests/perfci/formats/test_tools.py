@@ -175,7 +175,7 @@ def test_a_gpu_log_skips_unknown_readings_and_the_line_that_a_kill_cut():
 
 def test_a_gpu_log_with_no_header_needs_its_columns_named():
     log = "2026/03/01 12:00:00.000, 30, 9000\n2026/03/01 12:00:01.000, 50, 9100\n"
-    with pytest.raises(BadInput, match="--columns"):
+    with pytest.raises(BadInput, match="Name their columns"):
         read(log)
     with pytest.raises(BadInput, match="columns' order"):
         read(log, "timestamp,memory.used,utilization.gpu")
