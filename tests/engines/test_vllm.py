@@ -104,8 +104,8 @@ def test_the_cpu_back_end_serves_real_tokens(run):
     assert "tpot_p50_ms" in scenario["overhead_pct"]
 
 
-@BOTH_VERSIONS
-def test_a_router_before_two_instances_serves_at_the_devices_pace(run, engine):
+def test_a_router_before_two_instances_serves_at_the_devices_pace(run):
+    """Current vLLM alone: this router adds fields that 0.6.3 refuses."""
     router = f"""
     [targets.router]
     kind = "command"
@@ -115,7 +115,7 @@ def test_a_router_before_two_instances_serves_at_the_devices_pace(run, engine):
     """  # noqa: E501
     scenario = simulated_scenario('subject = "router"', "instances = 2", "max_rounds = 1")
 
-    (scenario,) = run("versus", router + vllm_target("vllm", engine) + scenario)["scenarios"]
+    (scenario,) = run("versus", router + vllm_target("vllm", "current") + scenario)["scenarios"]
 
     assert "timer" in scenario["simulated"]
     assert sorted(len(trial["commands"]) for trial in scenario["trials"]) == [2, 3]
