@@ -102,7 +102,8 @@ def _evidence() -> set[int]:
 
 def _prune_outbox(cutoff: datetime) -> None:
     """A recovery is sent to those who got the first message, so that one stays until then."""
-    unresolved = Alert.objects.filter(resolved_at=None).values_list("pk", flat=True)
+    end_is_untold = Q(resolved_at=None) | Q(history__pending_news__gt="")
+    unresolved = Alert.objects.filter(end_is_untold).values_list("pk", flat=True)
     uncleared = Notice.objects.filter(cleared_at=None).values_list("pk", flat=True)
     awaiting_reply = {f"alert/{pk}" for pk in unresolved} | {f"notice/{pk}" for pk in uncleared}
     old = Outbox.objects.filter(sent_at__lt=cutoff)

@@ -14,10 +14,10 @@ from tests.support.hosts import two_hosts
 from tests.support.processes import eventually
 from tests.support.service import PATIENCE_S, PERFCI
 
+pytestmark = pytest.mark.slow
 FETCH = """
 import httpx, sys
 
-pytestmark = pytest.mark.slow
 headers = {"Authorization": f"Bearer {sys.argv[2]}"} if sys.argv[2] else {"Host": "localhost"}
 answer = httpx.get(sys.argv[1], headers=headers, trust_env=False, timeout=60)
 print(answer.text if answer.is_success else answer.status_code)

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.deployment import DEPLOY, bare_environment
 
+pytestmark = pytest.mark.slow
 ROOT = DEPLOY.parent
 PACKAGES = ("perfci", "workers", "dashboard")
 USE = """
@@ -20,7 +21,6 @@ from django.test import Client
 from dashboard.demo.repository import build_demo
 from perfci.suite.reader import read_suite
 
-pytestmark = pytest.mark.slow
 assert Client().get("/sign-in/").status_code == 200
 assert Client().get("/static/" + sys.argv[1]).status_code == 200
 read_suite(build_demo(Path("demo").absolute()))

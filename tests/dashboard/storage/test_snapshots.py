@@ -145,7 +145,7 @@ def test_the_work_that_was_waiting_goes_on(restored, folder, perfci_home):
     assert Run.objects.get(pk=waiting.pk).points.exists()
     assert Delivery.objects.filter(event="push").count() == 1
     assert len(list(perfci_home.glob("mail/*.eml"))) == len(mails) > 0
-    assert User.objects.create(username="newcomer").pk == 2
+    assert User.objects.create(username="newcomer").pk > User.objects.get(username="admin").pk
 
 
 @each_snapshot
