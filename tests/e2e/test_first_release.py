@@ -96,7 +96,8 @@ def test_its_data_opens_whole_and_can_be_migrated_back(first_release, perfci_hom
         assert set(after["pages"].values()) == {200}
         assert as_far_as(after, before) == before
 
-        python_in(ROOT, env, "manage.py", "migrate", "dashboard", "0001")
+        # The checks would refuse the fixture's example key.
+        python_in(ROOT, env, "manage.py", "migrate", "--skip-checks", "dashboard", "0001")
         again = json.loads(python_in(first_release, env, "-c", READ_ALL))
         assert again["tables"] == before["tables"]
 

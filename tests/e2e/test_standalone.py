@@ -35,7 +35,7 @@ def test_versus_shows_the_overhead_and_writes_reports_in_which_text_stays_text(
     change = scenario["metrics"]["tpot_p50_ms"]
     assert 0 < change["low_pct"] <= change["change_pct"] <= change["high_pct"]
     assert scenario["overhead_pct"]["tpot_p50_ms"] > 100
-    assert "% slower than plain" in done.stderr
+    assert "% slower against plain" in done.stderr
     page = report.read_text()
     assert "<svg" in page
     assert "&lt;script&gt;@everyone" in page
