@@ -40,7 +40,9 @@ def test_versus_shows_the_overhead_and_writes_reports_in_which_text_stays_text(
     assert "<svg" in page
     assert "&lt;script&gt;@everyone" in page
     assert "<script" not in page
-    assert "@everyone" not in summary.read_text()
+    # GitHub mentions nobody from inside a code block.
+    before_code, _, after_code = summary.read_text().split("```")
+    assert "@everyone" not in before_code + after_code
     assert "| median TPOT |" in summary.read_text()
 
 
