@@ -63,7 +63,7 @@ def simulated_scenario(*more):
             'device = "simulated"',
             f'model = "{MODEL}"',
             'watch = ["step_gap_ms", "tpot_p50_ms"]',
-            "min_effect_pct = { default = 20, step_gap_ms = 3 }",
+            "min_effect_pct = { default = 20, step_gap_ms = 1.5 }",
             *more,
             "[scenarios.chat.workload]",
             "concurrency = 24",
