@@ -5,7 +5,13 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
-from perfci.analysis.levels import LEAST_SHARE_OF_EFFECT, Levels, Points, finite_rounds
+from perfci.analysis.levels import (
+    FIRST_POINTS,
+    LEAST_SHARE_OF_EFFECT,
+    Levels,
+    Points,
+    finite_rounds,
+)
 from perfci.metrics import Metric
 from perfci.stats.changepoints import ChangePoint, find_change_points
 from perfci.stats.failed_requests import ERROR_RATE
@@ -78,7 +84,8 @@ def review_series(
     is_relative = not is_overhead and metric.name != ERROR_RATE
     noise_pct = levels.trial_noise() if is_relative else None
     outlier_pct = levels.outlier_pct(noise_pct) if noise_pct else None
-    return Review(change_points, _suspicions(levels, arrived), noise_pct, outlier_pct)
+    suspicions = _suspicions(levels, arrived) or _steps_among_first_points(levels)
+    return Review(change_points, suspicions, noise_pct, outlier_pct)
 
 
 def is_pursued(suspicion: Suspicion, pursued: Iterable[tuple[int, int, Direction]]) -> bool:
@@ -124,6 +131,28 @@ def _suspicions(levels: Levels, arrived: int | None) -> tuple[Suspicion, ...]:
             )
         )
     return tuple(suspicions)
+
+
+def _steps_among_first_points(levels: Levels) -> tuple[Suspicion, ...]:
+    """A point whose rounds are all worse than every earlier trial, and the return from it."""
+    if len(levels.rounds) > FIRST_POINTS:
+        return ()
+
+    def step_to(place: int, direction: Direction) -> Suspicion:
+        good, bad = levels.indices[place - 1], levels.indices[place]
+        return Suspicion(good, bad, direction, "step", (good, bad))
+
+    medians = levels.medians
+    for place, rounds in enumerate(levels.rounds[1:], 1):
+        stands_apart = len(rounds) > 1 and min(rounds) > max(map(max, levels.rounds[:place]))
+        if stands_apart and medians[place] - median(medians[:place]) >= levels.min_effect:
+            returns = [
+                step_to(later, "better")
+                for later in range(place + 1, len(medians))
+                if medians[place] - medians[later] >= levels.min_effect
+            ]
+            return (step_to(place, "worse"), *returns[:1])
+    return ()
 
 
 def _is_outlier(levels: Levels, place: int) -> bool:

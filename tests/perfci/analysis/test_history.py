@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perfci.analysis.history import ChangePoint, Review, Suspicion, is_pursued, review_series
+from perfci.analysis.tracking import extra_rounds
 from perfci.metrics import METRICS
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -173,3 +174,19 @@ def test_a_gap_between_steps_is_sized_against_step_and_gap():
     review = review_series(exact([0] * 9 + [1.5] * 9), gap, 2, offset=20)
     assert review.change_points == (ChangePoint(9, 0, 1.5),)
     assert [(each.bad, each.direction) for each in review.suspicions] == [(9, "worse")]
+
+
+def test_a_step_just_over_min_effect_is_followed_up_among_the_first_points():
+    gap = {"metric": METRICS["step_gap_ms"], "min_effect_pct": 1.5, "offset": 20}
+
+    def suspected(*points):
+        return [
+            (each.good, each.bad, each.direction)
+            for each in review_series(points, **gap).suspicions
+        ]
+
+    assert extra_rounds([[0.73], [1.21]], 1, **gap) == 1
+    assert suspected([0.73], [1.21]) == []
+    assert suspected([0.73], [1.21, 0.72]) == []
+    assert suspected([0.73], [1.21, 1.19]) == [(0, 1, "worse")]
+    assert suspected([0.73], [1.21, 1.19], [0.75]) == [(0, 1, "worse"), (1, 2, "better")]
