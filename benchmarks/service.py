@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -47,10 +48,9 @@ workload = {{ concurrency = 2, requests = 2, warmup_requests = 0, output_tokens 
 
 def pss_mb(pid):
     """As if alone on the host: other programs that map the same libraries would lower it."""
-    root = psutil.Process(pid)
     own, by_file = 0, defaultdict(int)
-    for process in [root, *root.children(recursive=True)]:
-        for mapped in process.memory_maps():
+    for maps in _of_each_process(pid, psutil.Process.memory_maps):
+        for mapped in maps:
             own += min(mapped.anonymous, mapped.pss)
             by_file[mapped.path] = max(by_file[mapped.path], mapped.rss - mapped.anonymous)
     return (own + sum(by_file.values())) / 1e6
@@ -125,8 +125,15 @@ def _visit(service, path):
 
 
 def _open_files(pid):
+    return sum(_of_each_process(pid, psutil.Process.num_fds))
+
+
+def _of_each_process(pid, read):
     root = psutil.Process(pid)
-    return sum(process.num_fds() for process in [root, *root.children(recursive=True)])
+    for process in [root, *root.children(recursive=True)]:
+        # A poll's git may end meanwhile.
+        with suppress(psutil.NoSuchProcess):
+            yield read(process)
 
 
 def demo(folder):
