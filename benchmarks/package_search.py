@@ -2,7 +2,7 @@
 
 jsonschema 4.0.0 is known to resolve references slowly (python-jsonschema/jsonschema#853). A small
 server validates a document before each answer, and `perfci bisect --package` searches from 3.0.0
-to 4.4.0. With --pins, `perfci bisect` gets a commit that moves three pins at once instead.
+to 4.2.1. With --pins, `perfci bisect` gets a commit that moves three pins at once instead.
 It installs from the package index.
 """
 
@@ -87,7 +87,7 @@ def search(folder, of_pins):
     (folder / "perfci.toml").write_text(SUITE)
     before = requirements("attrs==21.2.0", "jsonschema==3.2.0", "pyrsistent==0.18.1")
     good = repository.commit("Validate requests", {"server.py": SERVER} | before)
-    ends = ["--package", "jsonschema", "--good", "3.0.0", "--bad", "4.4.0"]
+    ends = ["--package", "jsonschema", "--good", "3.0.0", "--bad", "4.2.1"]
     if of_pins:
         after = requirements("attrs==21.4.0", "jsonschema==4.0.1", "pyrsistent==0.19.3")
         ends = ["--good", good, "--bad", repository.commit("Upgrade everything", after)]

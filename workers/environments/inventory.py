@@ -34,7 +34,9 @@ vllm_flags = re.findall(r"add_argument\(\s*(?:.-\w+.,\s*)?.(--[\w-]+)", vllm)
 # Each field of these classes becomes a flag.
 for body in re.findall(r"(?ms)^class \w*FrontendArgs\b.*?(?=^[\w@]|\Z)", vllm):
     vllm_flags += ["--" + name.replace("_", "-") for name in re.findall(r"(?m)^    (\w+): ", body)]
-llumnix_flags = re.findall("--[a-z-]+", source("llumnix", "arg_utils.py"))
+# Classes with V1 in their name belong to another server, which has other flags.
+llumnix = re.sub(r"(?ms)^class \w*V1.*?(?=^[\w@]|\Z)", "", source("llumnix", "arg_utils.py"))
+llumnix_flags = re.findall("--[a-z-]+", llumnix)
 found = [platform.python_version(), packages, list(roots), entry_points, llumnix_flags, vllm_flags]
 print("MARK" + json.dumps(found))
 """.replace("MARK", _MARK)
