@@ -194,3 +194,22 @@ parser.add_argument('-q', '--quantization')
     write_wheel(index, "vllm", "0.1", {"vllm/__init__.py": "raise SystemExit", **files})
     inventory = environment_of(repository.commit(), 'install = ["vllm", OFFLINE]').inventory
     assert inventory.vllm_flags == {"--enable-log-requests", "--quantization", "--api-key"}
+
+
+def test_llumnixs_flags_leave_out_those_of_its_v1_server(repository, index, environment_of):
+    source = """
+class EntrypointsArgs:
+    flag = "--ray-cluster-port"
+
+class VLLMV1EntrypointsArgs:
+    flag = "--request-output-queue-port"
+
+@dataclass
+class ManagerArgs:
+    flag = "--initial-instances"
+"""
+    write_wheel(
+        index, "llumnix", "0.1", {"llumnix/__init__.py": "", "llumnix/arg_utils.py": source}
+    )
+    inventory = environment_of(repository.commit(), 'install = ["llumnix", OFFLINE]').inventory
+    assert inventory.llumnix_flags == {"--ray-cluster-port", "--initial-instances"}
