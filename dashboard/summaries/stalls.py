@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from django.db.models import Min, QuerySet
+from django.db.models import QuerySet
 
 from dashboard.models import Delivery, Project, Run
 from dashboard.scheduling.health import runs_not_followed_up
@@ -41,5 +41,6 @@ def failing_deliveries() -> QuerySet[Delivery]:
 
 
 def first_by_project(runs: QuerySet[Run]) -> dict[int, Run]:
-    firsts = runs.order_by().values("project").annotate(first=Min("pk")).values("first")
-    return {run.project_id: run for run in Run.objects.filter(pk__in=firsts)}
+    # Asked to group by project, SQLite would read every run and not the small partial index.
+    firsts = dict(sorted(runs.order_by().values_list("project", "pk"), reverse=True))
+    return {run.project_id: run for run in Run.objects.filter(pk__in=firsts.values())}
