@@ -91,6 +91,8 @@ def long_history(commits, scenarios, name="long"):
         waiting = _queued(project, plan_for(project, first, "compare", commit.sha))
     waiting.claim(worker)
     _pull_requests(project, branch)
+    # Their points and alerts are written, which is what following them up would do.
+    project.runs.update(needs_follow_up=False)
     return project
 
 
