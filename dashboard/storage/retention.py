@@ -13,7 +13,7 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from dashboard.models import Alert, Investigation, Notice, Outbox, Run
+from dashboard.models import Alert, AlertEvent, Investigation, Notice, Outbox, Run
 from dashboard.models.runs import RUNS_PER_GROUP
 from dashboard.storage.trial_folders import numbered
 from perfci.errors import BadInput
@@ -102,10 +102,12 @@ def _evidence() -> set[int]:
 
 def _prune_outbox(cutoff: datetime) -> None:
     """A recovery is sent to those who got the first message, so that one stays until then."""
-    end_is_untold = Q(resolved_at=None) | Q(history__pending_news__gt="")
-    unresolved = Alert.objects.filter(end_is_untold).values_list("pk", flat=True)
+    unresolved = Alert.objects.filter(resolved_at=None).values_list("pk", flat=True)
+    with_news = AlertEvent.objects.exclude(pending_news="").values_list("alert", flat=True)
     uncleared = Notice.objects.filter(cleared_at=None).values_list("pk", flat=True)
-    awaiting_reply = {f"alert/{pk}" for pk in unresolved} | {f"notice/{pk}" for pk in uncleared}
+    # In this order, so that an alert that resolves between the two queries is in one of them.
+    awaiting_reply = {f"alert/{pk}" for pk in (*unresolved, *with_news)}
+    awaiting_reply |= {f"notice/{pk}" for pk in uncleared}
     old = Outbox.objects.filter(sent_at__lt=cutoff)
     spent = [
         pk

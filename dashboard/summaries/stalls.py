@@ -42,5 +42,7 @@ def failing_deliveries() -> QuerySet[Delivery]:
 
 def first_by_project(runs: QuerySet[Run]) -> dict[int, Run]:
     # Asked to group by project, SQLite would read every run and not the small partial index.
-    firsts = dict(sorted(runs.order_by().values_list("project", "pk"), reverse=True))
+    firsts: dict[int, int] = {}
+    for project, pk in sorted(runs.order_by().values_list("project", "pk")):
+        firsts.setdefault(project, pk)
     return {run.project_id: run for run in Run.objects.filter(pk__in=firsts.values())}
