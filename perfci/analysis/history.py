@@ -5,17 +5,11 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
-from perfci.analysis.levels import (
-    FIRST_POINTS,
-    LEAST_SHARE_OF_EFFECT,
-    Levels,
-    Points,
-    finite_rounds,
-)
+from perfci.analysis.levels import LEAST_SHARE_OF_EFFECT, Levels, Points, finite_rounds
 from perfci.metrics import Metric
 from perfci.stats.changepoints import ChangePoint, find_change_points
 from perfci.stats.failed_requests import ERROR_RATE
-from perfci.stats.shifts import NEARBY_POINTS, find_shifts
+from perfci.stats.shifts import EARLY_POINTS, NEARBY_POINTS, find_shifts
 
 __all__ = ["ChangePoint", "Direction", "Review", "Suspicion", "is_pursued", "review_series"]
 
@@ -135,7 +129,7 @@ def _suspicions(levels: Levels, arrived: int | None) -> tuple[Suspicion, ...]:
 
 def _steps_among_first_points(levels: Levels) -> tuple[Suspicion, ...]:
     """A point whose rounds are all worse than every earlier trial, and the return from it."""
-    if len(levels.rounds) > FIRST_POINTS:
+    if len(levels.rounds) > EARLY_POINTS:
         return ()
 
     def step_to(place: int, direction: Direction) -> Suspicion:

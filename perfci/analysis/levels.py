@@ -28,8 +28,6 @@ Points = Sequence[Sequence[float | None]]
 LEAST_SHARE_OF_EFFECT = 0.75
 # Noise is taken from this many points at a time, since testbeds and code change.
 RECENT_POINTS = 60
-# So few points cannot tell their noise, so a step of min_effect_pct among them is followed up.
-FIRST_POINTS = 6
 # Until history knows better, the expected noise counts for this many points.
 _EXPECTED_NOISE_WEIGHT = 3
 # Among so few differences most may be steps, so one this many times the expected noise is one.

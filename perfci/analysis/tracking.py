@@ -2,14 +2,9 @@
 
 from statistics import median
 
-from perfci.analysis.levels import (
-    FIRST_POINTS,
-    LEAST_SHARE_OF_EFFECT,
-    RECENT_POINTS,
-    Levels,
-    Points,
-)
+from perfci.analysis.levels import LEAST_SHARE_OF_EFFECT, RECENT_POINTS, Levels, Points
 from perfci.metrics import Metric
+from perfci.stats.shifts import EARLY_POINTS
 
 MAX_AUTO_ROUNDS = 5
 # A point is in doubt from this many standard errors above the level before it.
@@ -39,7 +34,8 @@ def extra_rounds(
     last, before = len(levels.rounds) - 1, _level_before(levels)
     offsets = [value - before for value in levels.rounds[last]]
     reach = max(LEAST_SHARE_OF_EFFECT * levels.min_effect, DOUBT_ERRORS * levels.noise[last])
-    if len(levels.rounds) <= FIRST_POINTS:
+    if len(levels.rounds) <= EARLY_POINTS:
+        # So few points cannot tell their noise.
         reach = min(reach, levels.min_effect)
     size = median(offsets)
     if size < reach or len(offsets) >= MAX_AUTO_ROUNDS:

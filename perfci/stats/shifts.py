@@ -17,7 +17,7 @@ Values = NDArray[np.float64]
 LEAST_Z = 3.7
 # Fewer among a series' first points, whose scant predecessors will never grow in number.
 EARLY_LEAST_Z = 3.0
-_EARLY_POINTS = 6
+EARLY_POINTS = 6
 # How many points before and after a cut are compared. The widest pair sees slow creep.
 NEARBY_POINTS = 24
 _WIDTHS = np.array([*((NEARBY_POINTS, after) for after in (1, 2, 3, 5, 8, 14, 24)), (64, 64)])
@@ -64,7 +64,7 @@ def _cuts(values: Values, noise: Values, least_size: float) -> list[int]:
         left, right = weights[places] - weights[starts], weights[ends] - weights[places]
         sizes = np.abs((sums[ends] - sums[places]) / right - (sums[places] - sums[starts]) / left)
         scores = sizes / np.sqrt(1 / left + 1 / right)
-        least_z = np.where(places < _EARLY_POINTS, EARLY_LEAST_Z, LEAST_Z)
+        least_z = np.where(places < EARLY_POINTS, EARLY_LEAST_Z, LEAST_Z)
         scores = np.where((sizes >= least_size) & (scores >= least_z), scores, 0).max(axis=0)
         spans = np.flatnonzero(np.diff(after, prepend=0, append=len(edges)))
         best = [first + scores[first:last].argmax() for first, last in pairwise(spans)]
