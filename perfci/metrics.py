@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 # A healthy gap can be zero, so its percentages are of the device's step plus the gap.
 STEP_GAP = "step_gap_ms"
+GPU_UTILIZATION = "gpu_util_mean_pct"
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ _TABLE = [
     Metric("requests_per_s", "request throughput", "requests/s", False, "lower", "higher"),
     Metric("goodput_per_s", "goodput", "requests/s", False, "lower", "higher"),
     Metric("error_rate_pct", "failed requests", "%", True, "higher", "lower"),
-    Metric("gpu_util_mean_pct", "GPU utilization", "%", False, "lower", "higher"),
+    Metric(GPU_UTILIZATION, "GPU utilization", "%", False, "lower", "higher"),
     Metric("gpu_memory_peak_mib", "peak GPU memory", "MiB", True, "higher", "lower"),
     Metric("gpu_clock_mean_mhz", "GPU clock", "MHz", False, "lower", "higher"),
     Metric("joules_per_token", "energy per token", "J", True, "higher", "lower"),
@@ -52,3 +53,8 @@ _TABLE = [
 ]
 
 METRICS = {metric.name: metric for metric in _TABLE}
+
+
+def worse_sign(metric: str) -> int:
+    """Return +1 where higher is worse, as is assumed of a metric that perfci does not know."""
+    return 1 if metric not in METRICS or METRICS[metric].higher_is_worse else -1

@@ -37,7 +37,7 @@ PYTHONPATH = "{engine}"
 _MOMENTS = """
     SELECT table_name, array_agg(column_name::text) AS columns FROM information_schema.columns
     WHERE table_name LIKE 'dashboard%' AND data_type = 'timestamp with time zone'
-    AND column_name <> 'committed_at' GROUP BY 1 ORDER BY table_name = 'dashboard_pulse'
+    AND column_name <> 'committed_at' GROUP BY 1 ORDER BY table_name = 'dashboard_heartbeat'
 """
 
 

@@ -1,7 +1,6 @@
 """Add a project, give it a new or an earlier suite, and pause or resume it."""
 
 import logging
-from contextlib import suppress
 from pathlib import Path
 
 from django.db import transaction
@@ -65,7 +64,7 @@ def save_project(
     """
     if folder is None:
         known = Project.objects.filter(name=name_in(text, source)).first()
-        folder = _folder_of(known) if known else None
+        folder = Path(known.suite_folder) if known and known.suite_folder else None
     suite = parse_suite(text, source, folder)
     options = _options_of(suite, source)
     fetch_branch(options)
@@ -127,21 +126,6 @@ def _options_of(suite: suites.Suite, source: str) -> suites.Project:
     if suite.project is None:
         raise BadInput(f'{source}: there is no [project]; add one with a "name" and a "repo"')
     return suite.project
-
-
-def _folder_of(project: Project) -> Path | None:
-    if project.suite_folder:
-        return Path(project.suite_folder)
-    with suppress(BadInput):
-        parse_suite(project.suite_text, "", None)
-        return None
-    # The first release kept no folder. One from which "repo" leads where it did will serve.
-    repo = Path(project.options.repo)
-    for folder in (repo, *repo.parents, *repo.glob("*/")) if repo.is_absolute() else ():
-        with suppress(BadInput):
-            if _watched(parse_suite(project.suite_text, "", folder)) == _watched(project.suite):
-                return folder
-    return None
 
 
 def _keep_earlier_suite(project: Project, user: User | None, based_on: str | None) -> None:

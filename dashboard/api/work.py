@@ -59,7 +59,7 @@ class FamilyPath(AttemptPath):
 def claim(request: TokenRequest, offer: Offer) -> Claim | Status[None]:
     """Take the best queued run that fits. Any run that this worker held is taken back."""
     run = attempts.start_attempt(request.auth, offer)
-    return attempts.claim_of(run, offer) if run else Status(204, None)
+    return attempts.claim_of(run) if run else Status(204, None)
 
 
 @router.put(f"{ATTEMPT}/lease", response={204: None})

@@ -30,11 +30,6 @@ class _ListedComment(Comment):
     updated_at: AwareDatetime
 
 
-def poll_github() -> None:
-    for pk in projects_to_poll():
-        poll_project(pk)
-
-
 def projects_to_poll() -> list[int]:
     """The ids of those that are due. The scheduler gives each a thread, since a call may hang."""
     if settings.GITHUB is None:

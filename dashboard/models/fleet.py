@@ -8,7 +8,6 @@ from django.utils import timezone
 from dashboard.models.accounts import Token
 from dashboard.models.fields import ParsedOrNone, as_json
 from perfci.wire import results
-from perfci.wire.revisions import FIRST_REVISION
 
 # Several missed beats: workers and the service's processes are heard every few seconds.
 SILENCE = timedelta(seconds=45)
@@ -37,7 +36,7 @@ class Worker(models.Model):
     token = models.ForeignKey(Token, models.PROTECT, related_name="workers")
     name = models.CharField(max_length=200)
     testbed = models.ForeignKey(Testbed, models.PROTECT, related_name="workers")
-    # That of its runs on the simulated device. Null for a worker last heard by release 0.1.
+    # The testbed of its runs on the simulated device. Each offer sets it.
     cpu_testbed = models.ForeignKey(Testbed, models.PROTECT, null=True, related_name="+")
     # The indices of the GPUs that it offers.
     gpus = models.JSONField(default=list)
@@ -46,7 +45,6 @@ class Worker(models.Model):
     # It finishes the run that it holds, and is given no more.
     drained = models.BooleanField(default=False)
     version = models.CharField(max_length=100, default="")
-    plan_revision = models.PositiveSmallIntegerField(default=FIRST_REVISION)
     seen_at = models.DateTimeField(default=timezone.now)
     # After an outage it passes over that project for a moment, so that others get their turn.
     avoided_project = models.ForeignKey("Project", models.SET_NULL, null=True, related_name="+")
@@ -84,6 +82,3 @@ class Heartbeat(models.Model):
     part = models.CharField(max_length=32, primary_key=True)
     at = models.DateTimeField()
     unbroken_since = models.DateTimeField()
-
-    class Meta:
-        db_table = "dashboard_pulse"

@@ -15,7 +15,6 @@ from dashboard.models.projects import Commit, Project
 from perfci.system.home import home_dir
 from perfci.wire.diagnosis import Diagnosis
 from perfci.wire.results import Failure, Plan, Progress, Round, RunResult, Verdict, whole_rounds
-from perfci.wire.revisions import FIRST_REVISION
 
 MAX_REQUEUES = 3
 RUNS_PER_GROUP = 1000
@@ -81,8 +80,6 @@ class Run(models.Model):
 
     plan_json = models.JSONField()
     # From the plan, so that claims and lists need not read it.
-    wire_version = models.PositiveSmallIntegerField()
-    plan_revision = models.PositiveSmallIntegerField(default=FIRST_REVISION)
     kind = models.CharField(max_length=16, choices=Kind)
     scenario = models.CharField(max_length=200)
     fingerprint = models.CharField(max_length=64)

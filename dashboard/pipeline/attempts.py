@@ -15,7 +15,6 @@ from dashboard.scheduling.outages import follow_suite_out_of_outage, outside_tro
 from dashboard.scheduling.queue import lock_run
 from perfci.wire.claims import Claim, Offer
 from perfci.wire.results import Failure, RunResult
-from perfci.wire.revisions import FIRST_REVISION, plan_for_worker
 
 # Short, or one run whose index is gone for good would hold up all others of its project.
 _LONGEST_AVOIDED = timedelta(minutes=1)
@@ -28,17 +27,17 @@ def start_attempt(token: Token, offer: Offer) -> Run | None:
     return run
 
 
-def claim_of(run: Run, offer: Offer) -> Claim:
+def claim_of(run: Run) -> Claim:
     """What the worker is told of the attempt that it has just started."""
     earlier_attempt = None
-    if run.attempt > 1 and run.kind != Run.Kind.PROFILE and offer.plan_revision > FIRST_REVISION:
+    if run.attempt > 1 and run.kind != Run.Kind.PROFILE:
         earlier_attempt = run.trials.aggregate(last=Max("attempt"))["last"]
     earlier = run.trials.filter(attempt=earlier_attempt).order_by("pk") if earlier_attempt else []
     return Claim(
         run=run.pk,
         attempt=run.attempt,
         lease_s=settings.LEASE_S,
-        plan=plan_for_worker(run.plan_json, offer.plan_revision),
+        plan=run.plan_json,
         earlier_attempt=earlier_attempt,
         earlier_trials=tuple(trial.result for trial in earlier),
     )

@@ -37,7 +37,6 @@ def _register(token: Token, offer: Offer) -> Worker:
         "sandbox": offer.sandbox,
         "labels": sorted(set(offer.labels)),
         "version": offer.version,
-        "plan_revision": offer.plan_revision,
     }
     now = timezone.now()
     known = Worker.objects.filter(token=token, identity=offer.identity)

@@ -102,10 +102,6 @@ def _missing_labels(run: Run, workers: Sequence[Worker]) -> str:
     return f"No worker that fits has the labels that it needs: {run.labels.replace(',', ', ')}."
 
 
-def _release(worker: Worker, admission: Admission) -> list[Pattern]:
-    return [{"plan_revision": range(worker.plan_revision + 1)}]
-
-
 def _not_drained(worker: Worker, admission: Admission) -> list[Pattern]:
     return [] if worker.drained else _ANY_RUN
 
@@ -139,9 +135,6 @@ REQUIREMENTS = [
     Requirement(_gpus, _too_few_gpus),
     Requirement(_sandbox, _saying("Its code is untrusted, and no worker that fits has a sandbox.")),
     Requirement(_labels, _missing_labels),
-    Requirement(
-        _release, _saying("Every worker that fits is too old for its suite's keys. Upgrade one.")
-    ),
     Requirement(_not_drained, _saying("Every worker that fits is drained.")),
     Requirement(_daily_budget, _saying("Its project has used its daily GPU-hours.")),
     Requirement(_not_avoided, _saying("Another run of its project has just met an outage.")),

@@ -11,7 +11,6 @@ from dashboard.scheduling.commits import commit_of
 from perfci.suite.fingerprint import fingerprint
 from perfci.suite.model import Scenario
 from perfci.wire.results import Plan, RunKind
-from perfci.wire.revisions import revision_needed
 
 
 def plan_for(project: Project, scenario: Scenario, kind: RunKind, head: str, **more: Any) -> Plan:
@@ -77,8 +76,6 @@ def new_run(plan: Plan, head: Commit, **columns: Any) -> Run:
         project=head.project,
         commit=head,
         plan_json=as_json(plan),
-        wire_version=plan.wire_version,
-        plan_revision=revision_needed(plan),
         kind=plan.kind,
         scenario=scenario.name,
         fingerprint=fingerprint(scenario, plan.targets),

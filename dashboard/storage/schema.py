@@ -8,8 +8,9 @@ from django.db.models import Model
 from dashboard.bootstrap import needs_migrating
 
 APP = "dashboard"
-# It says which processes are alive, which is never true of a copy.
-_TRANSIENT = {"dashboard_pulse"}
+# Heartbeats say which processes are alive, which is never true of a copy. Before migration 0009
+# their table has the second name.
+_TRANSIENT = {"dashboard_heartbeat", "dashboard_pulse"}
 
 
 def migration_reached() -> str | None:

@@ -11,11 +11,11 @@ from dashboard.models import Commit, Point, Project, Series
 from dashboard.scheduling.commits import commit_of, fetch_commits
 from dashboard.summaries.metrics import scenario_named, shown_metrics
 from dashboard.summaries.names import natural_key
+from perfci.analysis.overhead import agreeing_reference
 from perfci.errors import BadInput
 from perfci.metrics import METRICS
 from perfci.system.git import WORKTREE, GitError, RemoteError
 from perfci.wording import difference_phrase, overhead_phrase
-from perfci.wording.agreement import agreeing_reference
 from perfci.wording.phrases import change_pct_between
 
 # Not git's searches by message, such as :/fix, which read the whole history.

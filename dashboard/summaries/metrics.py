@@ -3,11 +3,8 @@
 from collections.abc import Sequence
 
 from dashboard.models import Project
-from perfci.metrics import STEP_GAP
+from perfci.metrics import GPU_UTILIZATION, STEP_GAP
 from perfci.suite.model import DEFAULT_WATCH, Scenario
-from perfci.wording.rows import GPU_UTILIZATION
-
-__all__ = ["GPU_UTILIZATION", "THROUGHPUT", "scenario_named", "shown_metrics"]
 
 THROUGHPUT = "output_tokens_per_s"
 

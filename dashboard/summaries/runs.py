@@ -20,7 +20,6 @@ from perfci.wording import (
     overhead_phrase,
     verdict_summary,
 )
-from perfci.wording.agreement import in_agreement
 from perfci.wording.phrases import capitalized
 from perfci.wording.rows import values_of
 
@@ -115,7 +114,7 @@ def result_phrase(run: Run) -> str:
         known = [metric for metric in scenario.watch if metric in verdict.overhead_pct]
         if run.kind != Run.Kind.TRACK or not known or not scenario.reference:
             return verdict_summary(run.plan, verdict)
-        metric, verdict = known[0], in_agreement(run.plan, verdict)
+        metric = known[0]
         values = values_of(run.plan, verdict, metric)
         overhead_pct = verdict.overhead_pct[metric]
         overhead = overhead_phrase(metric, overhead_pct, scenario.reference, values=values)

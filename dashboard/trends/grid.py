@@ -14,7 +14,7 @@ from dashboard.summaries.names import natural_key
 from dashboard.trends.charts import current_fingerprints
 from dashboard.trends.loading import Window
 from perfci.formats.placing import IMPORTED
-from perfci.stats.changes import worse_sign
+from perfci.metrics import worse_sign
 from perfci.suite.model import Scenario
 from perfci.wording.phrases import change_pct_between, difference_phrase
 

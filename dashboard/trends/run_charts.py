@@ -12,11 +12,11 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from dashboard.models import Run, Trial
-from dashboard.summaries.metrics import GPU_UTILIZATION, THROUGHPUT
+from dashboard.summaries.metrics import THROUGHPUT
 from dashboard.summaries.runs import RunDetails, runs_beside
 from perfci.charts.style import Captions
 from perfci.charts.trials import Load, distribution_figure, gpus_figure, sweep_figure
-from perfci.metrics import METRICS
+from perfci.metrics import GPU_UTILIZATION, METRICS
 from perfci.suite.model import Scenario
 from perfci.wire.results import ArmName
 

@@ -29,7 +29,6 @@ from perfci.charts.style import DEFAULT_WIDTH
 from perfci.metrics import METRICS
 from perfci.report.reproduce import command_for
 from perfci.wording import figure_text, metric_label
-from perfci.wording.agreement import in_agreement
 
 LIVE_LOG_BYTES = 4096
 METRICS_PER_TRIAL = 4
@@ -63,7 +62,7 @@ def run_list(request: HttpRequest, name: str) -> HttpResponse:
 def run_page(request: HttpRequest, pk: int) -> HttpResponse:
     run = visible_run(request, pk)
     details, unfinished = RunDetails(run), run.state in Run.UNFINISHED
-    typical = in_agreement(run.plan, run.verdict).typical if run.verdict else {}
+    typical = run.verdict.typical if run.verdict else {}
     newest = details.trials[-1] if details.trials else None
     labels: dict[str, str] = {arm.name: arm.label for arm in details.arms}
     columns = run.plan.scenario.watch[:METRICS_PER_TRIAL]

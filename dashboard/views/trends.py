@@ -10,7 +10,7 @@ from django.views.decorators.http import require_safe
 
 from dashboard.models import Project
 from dashboard.summaries.latest import latest_figures
-from dashboard.summaries.metrics import GPU_UTILIZATION, THROUGHPUT, shown_metrics
+from dashboard.summaries.metrics import THROUGHPUT, shown_metrics
 from dashboard.summaries.names import natural_key
 from dashboard.summaries.project_status import project_statuses
 from dashboard.trends.charts import percentiles_of, title_of
@@ -29,7 +29,7 @@ from dashboard.trends.selection import (
 from dashboard.views.guards import visible_project
 from dashboard.views.refusals import asked
 from perfci.errors import BadInput
-from perfci.metrics import STEP_GAP
+from perfci.metrics import GPU_UTILIZATION, STEP_GAP
 from perfci.report.summary import NO_TELEMETRY
 
 RANGES = (30, DEFAULT_LAST, 500, "all")

@@ -11,8 +11,6 @@ from perfci.stats.changepoints import ChangePoint, find_change_points
 from perfci.stats.failed_requests import ERROR_RATE
 from perfci.stats.shifts import EARLY_POINTS, NEARBY_POINTS, find_shifts
 
-__all__ = ["ChangePoint", "Direction", "Review", "Suspicion", "is_pursued", "review_series"]
-
 Direction = Literal["worse", "better"]
 
 _PURSUED_SHARE_OF_CORE = 0.75

@@ -1,11 +1,12 @@
 """The subject against its reference: the overhead, and its budget."""
 
+import math
 from collections.abc import Mapping
 from typing import Literal
 
+from perfci.metrics import worse_sign
 from perfci.stats.changes import Criteria, changes_of
 from perfci.stats.failed_requests import ERROR_RATE
-from perfci.stats.readings import worse_sign
 from perfci.stats.samples import Contrast, Sample
 from perfci.suite.model import Scenario
 from perfci.wire.results import Change, Verdict, worst
@@ -36,6 +37,18 @@ def with_overhead(
     if "base" not in verdict.typical:
         update["metrics"] = _centered_on(changes_pct, verdict.metrics)
     return verdict.model_copy(update=update)
+
+
+def agreeing_reference(
+    metric: str, reference: float, subject: float, overhead_pct: float, offset: float
+) -> float:
+    """Return the reference's value that agrees with a tracked subject's and its overhead."""
+    ratio = 1 + worse_sign(metric) * overhead_pct / 100
+    if ratio <= 0 or subject + offset <= 0:
+        return reference
+    derived = (subject + offset) / ratio - offset
+    is_usable = 0 <= derived < math.inf and not math.isclose(derived, reference, abs_tol=1e-9)
+    return derived if is_usable else reference
 
 
 def _typical_changes_pct(verdict: Verdict, scenario: Scenario) -> dict[str, float]:

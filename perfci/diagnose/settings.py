@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 
 from perfci.diagnose.engines import ENGINES
 from perfci.diagnose.evidence import Evidence
+from perfci.suite.secret_names import is_secret_name
 from perfci.wire.diagnosis import ValueDifference
-from perfci.wire.masking import is_secret_name
 from perfci.wire.results import Command
 
 MAX_VALUE_CHARS = 200

@@ -19,8 +19,7 @@ from perfci.investigation.culprits import (
 from perfci.investigation.model import Span
 from perfci.investigation.replay import Broken, Replay, Stuck
 from perfci.investigation.signals import shown
-from perfci.metrics import METRICS
-from perfci.stats.readings import worse_sign
+from perfci.metrics import METRICS, worse_sign
 from perfci.wire.results import Change, Verdict
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import tomli_w
 
-from perfci.wire.masking import MASK, Secrets, is_secret_name, masked_plan
+from perfci.suite.secret_names import MASK, is_secret_name
+from perfci.wire.masking import Secrets, masked_plan
 from perfci.wire.results import Command, Plan
 
 _END_OF_SUITE = "END_OF_SUITE"

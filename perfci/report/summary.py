@@ -7,6 +7,7 @@ whatever else a reader must know.
 from dataclasses import dataclass
 
 from perfci.charts.intervals import Bar, bars_of
+from perfci.metrics import GPU_UTILIZATION
 from perfci.wire.results import Plan, RunResult, Trial, Verdict
 from perfci.wording import (
     arm_label,
@@ -16,7 +17,7 @@ from perfci.wording import (
     verdict_sentences,
 )
 from perfci.wording.phrases import counted_rounds, side_labels
-from perfci.wording.rows import GPU_UTILIZATION, Row
+from perfci.wording.rows import Row
 from perfci.wording.sentences import min_effect_sentence, simulated_sentence
 
 NO_TELEMETRY = "No GPU telemetry on this testbed."
@@ -69,7 +70,7 @@ def summary_of(plan: Plan, result: RunResult) -> Summary:
     if result.verdict is None:
         why = failure_sentence(plan, result.failure) if result.failure else "It was cancelled."
         return Summary("Failed: no verdict", (why,), simulated=simulated)
-    verdict = _with_void_rounds(result.verdict, result.trials)
+    verdict = result.verdict
     rows = tuple(verdict_rows(plan, verdict))
     sentences = [*verdict_sentences(plan, verdict), *_trial_notes(plan, result.trials)]
     has_telemetry = any(GPU_UTILIZATION in values for values in verdict.typical.values())
@@ -83,12 +84,6 @@ def summary_of(plan: Plan, result: RunResult) -> Summary:
         caption=_caption(plan, verdict),
         simulated=simulated,
     )
-
-
-def _with_void_rounds(verdict: Verdict, trials: tuple[Trial, ...]) -> Verdict:
-    """Release 0.1.0 kept them in its trials alone."""
-    void = {trial.round: trial.void for trial in trials if trial.void}
-    return verdict.model_copy(update={"void_rounds": void | verdict.void_rounds})
 
 
 def _table(plan: Plan, rows: tuple[Row, ...]) -> tuple[tuple[str, ...], ...]:

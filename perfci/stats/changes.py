@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
-from perfci.metrics import STEP_GAP
+from perfci.metrics import STEP_GAP, worse_sign
 from perfci.stats.estimates import Estimate
 from perfci.stats.readings import UNBOUNDED
-from perfci.stats.readings import worse_sign as worse_sign
 from perfci.stats.samples import Contrast, Sample
 from perfci.stats.spending import FIRST_LOOK, USUAL_HORIZON, Spending
 from perfci.wire.results import Change, Outcome

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
+from perfci.metrics import worse_sign
 from perfci.stats.changes import Criteria, changes_of, percent
-from perfci.stats.readings import UNBOUNDED, Side, worse_sign
+from perfci.stats.readings import UNBOUNDED, Side
 from perfci.stats.samples import Contrast, Sample
 from perfci.stats.slow_launches import Imbalance
 from perfci.wire.results import Change, Outcome, SlowLaunches

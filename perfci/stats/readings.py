@@ -4,8 +4,6 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import median
 
-from perfci.metrics import METRICS
-
 # One trial's value of a metric; None, NaN or a negative number where it was not measured.
 Reading = float | None
 # One arm: each metric's value in each round.
@@ -43,8 +41,3 @@ def logarithms(by_arm: Mapping[str, Sequence[float]]) -> dict[str, list[float]]:
         return middle + UNBOUNDED if value else middle - UNBOUNDED
 
     return {arm: [logarithm(value) for value in values] for arm, values in by_arm.items()}
-
-
-def worse_sign(metric: str) -> int:
-    """+1 where higher is worse, which is taken for granted of a metric that perfci lacks."""
-    return 1 if metric not in METRICS or METRICS[metric].higher_is_worse else -1

@@ -145,7 +145,7 @@ def reap_leftovers() -> int:
     """Kill trees whose owner is gone, and return how many processes that was."""
     abandoned = [record for record in home_dir("processes").iterdir() if _is_abandoned(record)]
     for record in abandoned:
-        # The first release's records are empty.
+        # An owner that died while writing leaves its record empty.
         with contextlib.suppress(OSError, ValueError):
             _clean_up(json.loads(record.read_bytes()))
     killed = _kill_trees({record.name for record in abandoned}) if abandoned else 0

@@ -2,11 +2,11 @@
 
 from pydantic import BaseModel, ConfigDict
 
-# Raised only when one side could no longer read the other. New optional fields do not raise it.
-WIRE_VERSION = 1
+# The service refuses a worker of another version. Raise it with each release that changes a value.
+WIRE_VERSION = 2
 
 
 class Value(BaseModel):
-    """Unknown fields are ignored, so that a newer sender can add some."""
+    """Unknown fields are ignored, so that a stored value outlives a field that is dropped."""
 
     model_config = ConfigDict(frozen=True, extra="ignore", allow_inf_nan=False)

@@ -8,7 +8,6 @@ from perfci.errors import BadInput
 from perfci.suite.model import MAX_LABELS, Label
 from perfci.wire.base import WIRE_VERSION, Value
 from perfci.wire.results import Count, Progress, Testbed, Trial
-from perfci.wire.revisions import FIRST_REVISION
 
 MAX_FILE_BYTES = 512 * 2**20
 MAX_ROUND = 10_000
@@ -25,7 +24,6 @@ class Offer(Value):
     gpus: tuple[Count, ...] = Field((), max_length=4096)
     sandbox: bool = False
     labels: tuple[Label, ...] = Field((), max_length=MAX_LABELS)
-    plan_revision: int = Field(FIRST_REVISION, ge=FIRST_REVISION, lt=2**15)
     # The offer before this one got no answer, so a run that it won was never begun.
     repeated: bool = False
 
@@ -35,10 +33,14 @@ class Offer(Value):
         """First, since another version's offer may differ in every other field."""
         theirs = given.get("wire_version") if isinstance(given, dict) else None
         if type(theirs) is int and theirs != WIRE_VERSION:
-            older = "worker" if theirs < WIRE_VERSION else "service"
+            remedy = (
+                "Upgrade the worker to the service's release, and start it again."
+                if theirs < WIRE_VERSION
+                else "Upgrade the service to the worker's release."
+            )
             raise BadInput(
                 f"the worker speaks version {theirs} of perfci's protocol and the service "
-                f"speaks {WIRE_VERSION}. Upgrade the {older}."
+                f"speaks {WIRE_VERSION}. {remedy}"
             )
         return given
 
@@ -47,7 +49,7 @@ class Claim(Value):
     run: int
     attempt: int
     lease_s: float
-    # Unread, so that a worker too old for this plan can still say so against the run.
+    # Not parsed here, so that a plan which the worker cannot read fails only its own run.
     plan: dict[str, Any]
     # The last attempt that made any trials, and those trials. Its whole rounds may be resumed.
     earlier_attempt: int | None = None

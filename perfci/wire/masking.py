@@ -5,8 +5,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from urllib.parse import unquote
 
-from perfci.suite.secret_names import MASK as MASK
-from perfci.suite.secret_names import is_secret_name as is_secret_name
+from perfci.suite.secret_names import MASK, is_secret_name
 from perfci.system.git import without_credentials
 from perfci.wire.results import Command, Plan
 

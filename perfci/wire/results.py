@@ -8,7 +8,7 @@ from typing import Annotated, Literal, get_args
 from pydantic import AwareDatetime, Field
 
 from perfci.suite.model import Scenario, Target
-from perfci.wire.base import WIRE_VERSION, Value
+from perfci.wire.base import Value
 from perfci.wire.diagnosis import Diagnosis
 
 RunKind = Literal["track", "compare", "profile"]
@@ -39,7 +39,6 @@ def worst(outcomes: Iterable[Outcome]) -> Outcome:
 class Plan(Value):
     """A run's instructions, frozen when it is queued."""
 
-    wire_version: int = WIRE_VERSION
     kind: RunKind
     # None, with an empty head, when `perfci versus` has no project.
     repo: str | None
@@ -231,7 +230,6 @@ class Progress(Value):
 class RunResult(Value):
     """A done run has a verdict or, if it profiled, a diagnosis; a failed one has a failure."""
 
-    wire_version: int = WIRE_VERSION
     state: Literal["done", "failed", "cancelled"]
     trials: tuple[Trial, ...] = ()
     verdict: Verdict | None = None

@@ -4,11 +4,9 @@ import math
 from collections.abc import Mapping
 
 from perfci.analysis.verdicts import outcome_with_budget, worsening_range
-from perfci.metrics import STEP_GAP
-from perfci.stats.changes import worse_sign
+from perfci.metrics import STEP_GAP, worse_sign
 from perfci.stats.failed_requests import ERROR_RATE
 from perfci.wire.results import Change, Outcome, Plan, Verdict
-from perfci.wording.agreement import in_agreement
 from perfci.wording.phrases import (
     amount,
     counted_rounds,
@@ -34,7 +32,6 @@ def verdict_headline(plan: Plan, verdict: Verdict) -> str:
 
 def verdict_summary(plan: Plan, verdict: Verdict) -> str:
     """The headline without its outcome: the largest loss beside the largest gain."""
-    verdict = in_agreement(plan, verdict)
     parts = [_main_clause(plan, verdict)]
     if _largest(verdict.reference_change, "regressed"):
         parts.append(f"{reference_label(plan)} itself got worse")

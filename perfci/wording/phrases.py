@@ -4,8 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from perfci.analysis.verdicts import worsening_range
-from perfci.metrics import METRICS, STEP_GAP
-from perfci.stats.changes import worse_sign
+from perfci.metrics import METRICS, STEP_GAP, worse_sign
 from perfci.stats.failed_requests import ERROR_RATE
 from perfci.wire.results import ArmName, Change, Plan, SlowLaunches
 

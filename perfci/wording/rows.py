@@ -4,11 +4,9 @@ from dataclasses import dataclass
 
 from perfci.analysis.verdicts import worsening_range
 from perfci.charts.intervals import Interval
-from perfci.metrics import STEP_GAP
-from perfci.stats.changes import worse_sign
+from perfci.metrics import GPU_UTILIZATION, STEP_GAP, worse_sign
 from perfci.stats.failed_requests import ERROR_RATE
 from perfci.wire.results import ArmName, Change, Plan, Verdict
-from perfci.wording.agreement import in_agreement
 from perfci.wording.phrases import (
     NO_CHANGE,
     OVERHEAD_WORDS,
@@ -23,7 +21,6 @@ from perfci.wording.phrases import (
     words_of,
 )
 
-GPU_UTILIZATION = "gpu_util_mean_pct"
 NOT_WATCHED = "not watched"
 _COLOURS = {"regressed": "#b62635", "improved": "#166e44", "inconclusive": "#80520a"}
 
@@ -79,7 +76,6 @@ def other_arm(plan: Plan) -> ArmName:
 
 
 def verdict_rows(plan: Plan, verdict: Verdict) -> list[Row]:
-    verdict = in_agreement(plan, verdict)
     head = verdict.typical.get("head", {})
     if other_arm(plan) not in verdict.typical and not verdict.metrics:
         measured = [m for m in dict.fromkeys([*plan.scenario.watch, GPU_UTILIZATION]) if m in head]

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from perfci.analysis.verdicts import fails_pull_request
 from perfci.stats.failed_requests import ERROR_RATE
 from perfci.wire.results import Change, Outcome, Plan, Verdict
-from perfci.wording.agreement import in_agreement
 from perfci.wording.phrases import (
     arm_label,
     counted_rounds,
@@ -24,7 +23,6 @@ _PACKAGES_NAMED = 5
 
 def verdict_sentences(plan: Plan, verdict: Verdict) -> list[str]:
     """The weightiest first."""
-    verdict = in_agreement(plan, verdict)
     return [
         *_doubts(plan, verdict),
         *_reference_changes(plan, verdict),

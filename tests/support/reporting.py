@@ -18,7 +18,6 @@ from perfci.analysis.verdicts import verdict_of
 from perfci.wire.claims import Offer
 from perfci.wire.diagnosis import Cause, Diagnosis
 from perfci.wire.results import Failure, RunResult, Testbed
-from perfci.wire.revisions import PLAN_REVISION
 from perfci.wording import verdict_summary
 from tests.support import webhooks
 from tests.support.github import APP_ID, REPOSITORY, TOKEN, GitHub
@@ -93,9 +92,7 @@ class Site:
 
     def claim(self, sandbox=True):
         testbed = Testbed(cpu="simulated", cpu_count=1)
-        offer = Offer(
-            identity="01", name="box", testbed=testbed, sandbox=sandbox, plan_revision=PLAN_REVISION
-        )
+        offer = Offer(identity="01", name="box", testbed=testbed, sandbox=sandbox)
         return start_attempt(self.token, offer)
 
     def work(self, result=None, **how):

@@ -17,7 +17,6 @@ from perfci.system.git import Mirror
 from perfci.wire.claims import Claim, Offer
 from perfci.wire.diagnosis import Diagnosis
 from perfci.wire.results import Failure, Plan, RunResult, Testbed
-from perfci.wire.revisions import PLAN_REVISION
 from tests.support.simulated_trials import CAUSE, Noise, run_trials
 
 
@@ -47,7 +46,6 @@ class ScriptedWorker:
             gpus=tuple(range(gpus)),
             sandbox=sandbox,
             labels=labels,
-            plan_revision=PLAN_REVISION,
         )
         self.noise = Noise(noise_pct)
         # May answer a plan in the simulation's place.

@@ -8,7 +8,6 @@ from perfci.system.broker import CLAIM_WORK, WORKERS_QUEUE, Broker
 from perfci.system.daemons import stop_on_signals
 from perfci.system.processes import reap_leftovers
 from perfci.wire.claims import Offer
-from perfci.wire.revisions import PLAN_REVISION
 from workers.daemon.identity import take_slot
 from workers.daemon.loop import WorkLoop
 from workers.placement.base import Placement
@@ -32,7 +31,6 @@ def work_until_stopped(
             gpus=placement.gpus,
             sandbox=sandbox_available(),
             labels=labels,
-            plan_revision=PLAN_REVISION,
         )
         loop = WorkLoop(remote, offer, slot.spool, placement)
 

@@ -8,9 +8,9 @@ from uv import find_uv_bin
 
 from perfci.suite.model import Target
 from perfci.suite.placeholders import fill_text
+from perfci.suite.secret_names import is_secret_name
 from perfci.system.git import without_credentials
 from perfci.system.git.remote import NETWORK_FAULT
-from perfci.wire.masking import is_secret_name
 from workers.environments.sources import Source
 from workers.failures import StageFailed
 from workers.workspace.workspace import Workspace

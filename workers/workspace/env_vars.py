@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from perfci.suite.secret_names import is_secret_name
 from perfci.system.git import without_credentials
-from perfci.wire.masking import is_secret_name
 
 _PASSED_THROUGH = (
     *("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_*", "TZ", "XDG_CACHE_HOME", "XDG_CONFIG_HOME"),

@@ -1,8 +1,13 @@
 import pytest
 
-from dashboard.github.polling import poll_github
+from dashboard.github.polling import poll_project, projects_to_poll
 from dashboard.models import Delivery, GitHubPoll
 from tests.support import webhooks
+
+
+def poll_github():
+    for pk in projects_to_poll():
+        poll_project(pk)
 
 
 @pytest.fixture

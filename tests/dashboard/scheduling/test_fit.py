@@ -13,12 +13,6 @@ def queue(project, testbed=None, **plan):
     return queue_run(project, planned, trigger="manual", priority=40, testbed=testbed)
 
 
-def of_the_first_release():
-    worker = ScriptedWorker()
-    worker.offer = worker.offer.model_copy(update={"plan_revision": 1})
-    return worker
-
-
 @pytest.mark.parametrize("gpu", [None, "A100"])
 def test_a_simulated_run_goes_to_any_worker_takes_no_gpu_time_and_has_the_cpus_testbed(add, gpu):
     queue(add(scenario=SIMULATED))
@@ -37,30 +31,6 @@ def test_a_gpu_host_stands_for_its_cpu_only_on_the_simulated_device(add, scenari
 
     assert ScriptedWorker(gpus=1, gpu="A100", cpu="Xeon").claim() is None
     assert bool(ScriptedWorker(gpus=1, gpu="A100", cpu="EPYC").claim()) == fits
-
-
-@pytest.mark.parametrize(
-    ("scenario", "plan"),
-    [
-        (SIMULATED, {}),
-        ("workload = { turns = 2 }", {}),
-        ('watch = ["server_memory_peak_mib"]', {}),
-        ("", {"head_pins": {"numpy": "2.1"}}),
-        ("", {"known_slower": False}),
-    ],
-)
-def test_a_worker_of_the_first_release_is_not_handed_what_it_does_not_know(add, scenario, plan):
-    run = queue(add(scenario=scenario), **plan)
-
-    assert of_the_first_release().claim() is None
-    assert "Upgrade" in reasons_for_waiting([run])[0]
-    assert ScriptedWorker().claim().run == run.pk
-
-
-def test_a_worker_of_the_first_release_is_asked_for_one_round_in_place_of_auto(add):
-    queue(add(scenario='rounds = "auto"'))
-
-    assert of_the_first_release().claim().plan["scenario"]["rounds"] == 1
 
 
 @pytest.mark.parametrize("scenario", ["", "gpus_per_instance = 2", 'labels = ["a", "b"]'])

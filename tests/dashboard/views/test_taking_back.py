@@ -105,16 +105,13 @@ def test_an_earlier_suite_is_shown_and_restored_and_that_can_be_undone(site):
     assert site.project.earlier_suites.latest("pk").text == edited
 
 
-@pytest.mark.parametrize("knows_its_folder", [True, False], ids=["today", "first release"])
 @pytest.mark.parametrize(("repo", "folder"), [(".", "."), ("..", "ci"), ("repo", "..")])
-def test_a_suite_with_a_relative_repository_can_be_saved(site, repo, folder, knows_its_folder):
+def test_a_suite_with_a_relative_repository_can_be_saved(site, repo, folder):
     site.repository.commit("first", {"a.py": ""})
     path = site.repository.path
     (path / folder).mkdir(exist_ok=True)
     text = suite_text(site.repository).replace(str(path), repo)
     save_project(text, "perfci.toml", path / folder)
-    if not knows_its_folder:
-        Project.objects.update(suite_folder="")
 
     site.maintainer.post(f"{PAGE}settings/", {"text": f"{text}rounds = 7\n"})
 

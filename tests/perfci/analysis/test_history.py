@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from perfci.analysis.history import ChangePoint, Review, Suspicion, is_pursued, review_series
+from perfci.analysis.history import Review, Suspicion, is_pursued, review_series
 from perfci.analysis.tracking import extra_rounds
 from perfci.metrics import METRICS
+from perfci.stats.changepoints import ChangePoint
 
 pytestmark = pytest.mark.filterwarnings("error")
 

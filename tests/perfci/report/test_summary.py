@@ -30,15 +30,6 @@ def test_each_figure_is_in_one_row_and_in_no_note():
     assert not re.search(r"\d\.\d", " ".join(summary.notes))
 
 
-def test_a_verdict_that_the_first_release_stored_agrees_with_its_values():
-    stored = result(40.25, 36.77, (-7, -5.7, -4), "improved")
-
-    _, before, after, change, _ = summary_of(plan_of(), stored).table[1]
-
-    shown_pct = 100 * (1 - float(after.split()[0]) / float(before.split()[0]))
-    assert change == f"{shown_pct:.1f}% faster" == "5.7% faster"
-
-
 @pytest.mark.parametrize(
     ("fields", "words"),
     [

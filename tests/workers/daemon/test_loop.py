@@ -15,7 +15,6 @@ from dashboard.scheduling.tracking import track
 from perfci.system.api_client import Away, NotAdmitted, Remote
 from perfci.wire.claims import Offer
 from perfci.wire.results import Failure, RunResult
-from perfci.wire.revisions import PLAN_REVISION
 from tests.support.processes import eventually
 from tests.support.stored import suite_text
 from workers.daemon import loop
@@ -47,7 +46,6 @@ def worker(live_server, toy_repository, tmp_path):
         name="box",
         version="0.1",
         testbed=placement.testbed,
-        plan_revision=PLAN_REVISION,
     )
     working = WorkLoop(remote, offer, spool, placement)
     return SimpleNamespace(remote=remote, offer=offer, spool=spool, loop=working)

@@ -1,4 +1,4 @@
-"""Against the first release's own code, taken from this repository's history."""
+"""Against each release's own code, taken from this repository's history."""
 
 import json
 import os
@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from perfci.system.processes import ProcessTree
-from tests.support import slowdown
 from tests.support.service import Service, postgres_server
 
-FIRST_RELEASE = "1e6a9a6"
+# By version: its commit and its last migration.
+RELEASES = {"0.1.0": ("1e6a9a6", "0001"), "0.2.0": ("31ba03a", "0008")}
+DROPPED = {"wire_version", "plan_revision", "waits", "outage", "not_published", "timed_out"}
 ROOT = Path(__file__).parents[2]
 
 # Runs under either release, and prints every row and what the API answers.
@@ -29,7 +29,7 @@ from dashboard.models import Alert, Run, Series, Token, User
 tables = {}
 with connection.cursor() as cursor:
     for table in connection.introspection.table_names():
-        if table.startswith("dashboard_") and table not in ("dashboard_token", "dashboard_pulse"):
+        if table.startswith("dashboard_") and table[10:] not in ("token", "pulse", "heartbeat"):
             cursor.execute(f"SELECT * FROM {table}")
             names = [column[0] for column in cursor.description]
             rows = [dict(zip(names, row)) for row in cursor.fetchall()]
@@ -45,19 +45,25 @@ print(json.dumps({"tables": tables, "api": answers, "pages": statuses}, default=
 """
 
 
+@pytest.fixture(scope="module", params=RELEASES)
+def version(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def first_release(tmp_path_factory):
+def release(version, tmp_path_factory):
     """A folder that, first on Python's path, stands in for the installed perfci."""
-    archive = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=ROOT, capture_output=True)
+    commit, _ = RELEASES[version]
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
     if archive.returncode:
-        pytest.skip(f"needs commit {FIRST_RELEASE}, which a shallow clone lacks")
-    folder = tmp_path_factory.mktemp("first-release")
+        pytest.skip(f"needs commit {commit}, which a shallow clone lacks")
+    folder = tmp_path_factory.mktemp("release")
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
     project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
     commands = project["entry-points"]["perfci.commands"].items()
-    metadata = folder / "perfci-0.1.0.dist-info"
+    metadata = folder / f"perfci-{version}.dist-info"
     metadata.mkdir()
-    (metadata / "METADATA").write_text("Name: perfci\nVersion: 0.1.0+first\n")
+    (metadata / "METADATA").write_text(f"Name: perfci\nVersion: {version}\n")
     lines = ["[perfci.commands]", *(f"{name} = {path}" for name, path in commands)]
     (metadata / "entry_points.txt").write_text("\n".join(lines))
     return folder
@@ -71,6 +77,21 @@ def python_in(tree, env, *args):
     return done.stdout
 
 
+def settled(stored):
+    """Less what migrations drop or derive anew, which test_migrations.py holds to its values."""
+    if isinstance(stored, str) and stored.startswith(('{"', "[{")):
+        return settled(json.loads(stored))
+    if isinstance(stored, list):
+        return [settled(each) for each in stored]
+    if not isinstance(stored, dict):
+        return stored
+    kept = {key: settled(value) for key, value in stored.items() if key not in DROPPED}
+    if "typical" in kept:
+        kept["typical"] = kept["typical"].get("head")
+        kept["metrics"] = {name: change["outcome"] for name, change in kept["metrics"].items()}
+    return kept
+
+
 def as_far_as(new, old):
     """The new value, less the fields that the old one lacks."""
     if isinstance(old, dict) and isinstance(new, dict):
@@ -81,12 +102,12 @@ def as_far_as(new, old):
 
 
 @pytest.mark.parametrize("database", [nullcontext, postgres_server], ids=["SQLite", "PostgreSQL"])
-def test_its_data_opens_whole_and_can_be_migrated_back(first_release, perfci_home, database):
+def test_its_data_opens_whole_and_can_be_migrated_back(release, version, perfci_home, database):
     with database() as url:
         env = {name: value for name, value in os.environ.items() if not name.startswith("DJANGO_")}
         env |= {"PERFCI_DATABASE_URL": url or "", "GIT_ALLOW_PROTOCOL": "file"}
-        python_in(first_release, env, "-m", "tests.support.every_row")
-        before = json.loads(python_in(first_release, env, "-c", READ_ALL))
+        python_in(release, env, "-m", "tests.support.every_row")
+        before = json.loads(python_in(release, env, "-c", READ_ALL))
 
         after = json.loads(python_in(ROOT, env, "-c", READ_ALL))
 
@@ -94,23 +115,20 @@ def test_its_data_opens_whole_and_can_be_migrated_back(first_release, perfci_hom
             alert["summary"] = alert["summary"].replace(" (worse)", "")
         assert len(before["tables"]["dashboard_point"]) > 50
         assert set(after["pages"].values()) == {200}
-        assert as_far_as(after, before) == before
+        assert as_far_as(settled(after), settled(before)) == settled(before)
 
         # The checks would refuse the fixture's example key.
-        python_in(ROOT, env, "manage.py", "migrate", "--skip-checks", "dashboard", "0001")
-        again = json.loads(python_in(first_release, env, "-c", READ_ALL))
-        assert again["tables"] == before["tables"]
+        python_in(
+            ROOT, env, "manage.py", "migrate", "--skip-checks", "dashboard", RELEASES[version][1]
+        )
+        again = json.loads(python_in(release, env, "-c", READ_ALL))
+        assert as_far_as(settled(again), settled(before)) == settled(before)
 
 
-def test_its_worker_takes_a_slow_commit_to_an_alert_for_the_new_service(
-    first_release, toy_repository, tmp_path
-):
+def test_its_worker_is_refused_and_told_what_to_do(release, tmp_path):
     with Service(tmp_path / "service") as service:
         service.up("--no-worker")
-        slowdown.start_project(service, toy_repository)
-        culprit = toy_repository.commit("Audit", slowdown.slow_files(toy_repository))
-        service.perfci("track", "toy", "..main")
-        env = {**service.elsewhere(tmp_path / "worker"), "PYTHONPATH": str(first_release)}
+        env = {**service.elsewhere(tmp_path / "worker"), "PYTHONPATH": str(release)}
         argv = [
             sys.executable,
             "-c",
@@ -118,13 +136,9 @@ def test_its_worker_takes_a_slow_commit_to_an_alert_for_the_new_service(
             "worker",
             "--gpus=none",
         ]
+        done = subprocess.run(
+            argv, cwd=release, env=env, capture_output=True, text=True, timeout=60
+        )
 
-        with ProcessTree(argv, cwd=first_release, env=env, log_path=tmp_path / "worker.log"):
-            [alert] = service.eventually(lambda: service.items("projects/toy/alerts"))
-
-        assert alert["culprit"] == culprit
-        runs = service.items("projects/toy/runs")
-        assert {(run["kind"], run["state"]) for run in runs} == {
-            (kind, "done") for kind in ("track", "compare", "profile")
-        }
-        assert service.query("[each.version for each in Worker.objects.all()]") == ["0.1.0+first"]
+    assert done.returncode != 0
+    assert "Upgrade the worker to the service's release" in done.stderr
