@@ -1,22 +1,28 @@
 """How a run stops short: a stage, a reason and the tail of a log."""
 
+import os
 import re
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from perfci.errors import BadInput, PerfciError
+from perfci.system.atomic_write import NO_ROOM
 from perfci.system.git import RemoteError, without_credentials
+from perfci.system.home import home_dir
+from perfci.wire.failures import FailureCause, Stage, usual_cause
 from perfci.wire.masking import Secrets
-from perfci.wire.results import ArmName, Failure, Outage, Stage
+from perfci.wire.results import ArmName, Failure, RunResult, Trial
 
 TAIL_CHARACTERS = 6000
 TAIL_LINES = 40
 MAX_LOG_BYTES = 4 * 2**20
 # Dropped at each side of a cut, where half a secret would not be known for one.
 CUT_MARGIN_BYTES = 4096
+MIN_FREE_BYTES = 100 * 2**20
+MIN_FREE_INODES = 1000
 
-_FAULTS_OF_THE_HOST = ("placement", "worker")
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|\0")
 _ERROR_LINE = re.compile(r"\b\w*(Error|Exception): |\b(error|cause): ")
 # vLLM's front end fails with one of these, long after another process has printed why.
@@ -35,20 +41,16 @@ class StageFailed(PerfciError):
         reason: str,
         log: Path | None = None,
         *,
-        outage: Outage | None = None,
-        timed_out: bool = False,
-        not_published: bool = False,
+        cause: FailureCause | None = None,
     ) -> None:
         """`log` is masked and clipped already."""
         super().__init__(reason)
         self.log = log.read_bytes() if log else b""
         self.failure = Failure(
             stage=stage,
+            cause=cause or usual_cause(stage),
             reason=reason,
             log_tail=_tail(_lines(self.log)),
-            outage=outage,
-            timed_out=timed_out,
-            not_published=not_published,
         )
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -64,7 +66,7 @@ def blamed_on(arm: ArmName) -> Iterator[None]:
     try:
         yield
     except StageFailed as error:
-        if error.failure.stage not in _FAULTS_OF_THE_HOST and not error.failure.outage:
+        if error.failure.policy.blames_commit:
             error.amend(arm=arm)
         raise
 
@@ -75,8 +77,27 @@ def during(stage: Stage) -> Iterator[None]:
     try:
         yield
     except BadInput as error:
-        outage: Outage | None = "remote" if isinstance(error, RemoteError) else None
-        raise StageFailed(stage, str(error), outage=outage) from error
+        cause: FailureCause | None = "remote" if isinstance(error, RemoteError) else None
+        raise StageFailed(stage, str(error), cause=cause) from error
+
+
+def is_disk_full() -> bool:
+    disk = os.statvfs(home_dir())
+    # Some file systems count no inodes.
+    lacks_inodes = disk.f_files > 0 and disk.f_favail < MIN_FREE_INODES
+    return lacks_inodes or shutil.disk_usage(home_dir()).free < MIN_FREE_BYTES
+
+
+def failed_result(failure: Failure, trials: Sequence[Trial] = ()) -> RunResult:
+    """A full disk can break any stage, so it overrides the cause that the stage gave."""
+    # A run that ends frees its own files, so only its log may still show it.
+    said = failure.reason + failure.log_tail
+    if any(os.strerror(code) in said for code in NO_ROOM) or is_disk_full():
+        reason = f"the worker ran out of disk space; make room on its host. {failure.reason}"
+        failure = Failure(
+            stage="worker", cause="disk-full", reason=reason, log_tail=failure.log_tail
+        )
+    return RunResult(state="failed", trials=tuple(trials), failure=failure)
 
 
 def last_error(log: Path) -> str:

@@ -27,7 +27,7 @@ _WORK_LEFT = """SELECT
     + (SELECT count(*) FROM dashboard_outbox WHERE sent_at ISNULL)
     + (SELECT count(*) FROM dashboard_investigation WHERE retry_at NOTNULL)
     + (SELECT count(*) FROM dashboard_project WHERE name = 'polled' AND followed_sha <> %s)
-    + (SELECT count(*) FROM dashboard_run r WHERE failure_json->>'timed_out' = 'true'
+    + (SELECT count(*) FROM dashboard_run r WHERE failure_json->>'cause' = 'time-limit'
         AND NOT EXISTS (SELECT 1 FROM dashboard_outbox o WHERE o.project_id = r.project_id))
 """
 

@@ -126,7 +126,7 @@ def hang_a_workers_fetch(faults, chance):
 def hang_a_build(faults, chance):
     def ended_well(run, mails):
         is_told = any("time limit" in subject for subject in mails)
-        return is_told and run.state == "failed" and run.failure_json["timed_out"]
+        return is_told and run.state == "failed" and run.failure_json["cause"] == "time-limit"
 
     name = faults.expect("build", ended_well)
     side_projects.start(faults.rig, name, targets='build = "sleep 600"\nbuild_timeout_s = 1')

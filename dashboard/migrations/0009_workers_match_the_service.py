@@ -11,4 +11,6 @@ class Migration(migrations.Migration):
         migrations.RemoveField("run", "plan_revision"),
         migrations.RemoveField("worker", "plan_revision"),
         migrations.AlterModelTable("heartbeat", None),
+        migrations.RemoveField("run", "waits"),
+        migrations.AddField("run", "retries", models.JSONField(default=dict)),
     ]

@@ -14,9 +14,9 @@ from dashboard.models.fleet import Testbed, Worker
 from dashboard.models.projects import Commit, Project
 from perfci.system.home import home_dir
 from perfci.wire.diagnosis import Diagnosis
+from perfci.wire.failures import FAILURE_POLICIES
 from perfci.wire.results import Failure, Plan, Progress, Round, RunResult, Verdict, whole_rounds
 
-MAX_REQUEUES = 3
 RUNS_PER_GROUP = 1000
 # The pause before a run that waits is tried again. It doubles each time.
 FIRST_PAUSE = timedelta(seconds=5)
@@ -110,11 +110,12 @@ class Run(models.Model):
     queued_at = models.DateTimeField(default=timezone.now)
     started_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True)
-    # The outside trouble that its last attempt met, and when that began. Null once it is over.
+    # The failure that it waits out, and since when. Both are null once that is over.
     waiting_for_json = models.JSONField(null=True)
     waiting_since = models.DateTimeField(null=True)
-    # How often it has waited, and when it may next be claimed.
-    waits = models.PositiveIntegerField(default=0)
+    # How often it was queued again, by the cause of each failure.
+    retries = models.JSONField(default=dict)
+    # The end of its pause, after which it may be claimed again.
     not_before = models.DateTimeField(null=True)
     # Time held, times GPUs held, over the attempts that have ended.
     gpu_s = models.FloatField(default=0)
@@ -234,36 +235,46 @@ class Run(models.Model):
         self.save()
         log.info("run %d: queued again", self.pk)
 
-    def wait_for(self, trouble: Failure) -> timedelta:
-        """Something outside failed, so the run is repeated. Returns the pause before that."""
-        pause: timedelta = min(FIRST_PAUSE * 2 ** min(self.waits, 20), LONGEST_PAUSE)
-        self.waits += 1
-        self.waiting_for_json = as_json(trouble)
-        self.waiting_since = self.waiting_since or timezone.now()
-        self.not_before = timezone.now() + pause
+    def has_retries_left(self, failure: Failure) -> bool:
+        policy = failure.policy
+        is_awaited = self.kind == self.Kind.COMPARE and self.investigation_id is None
+        limit = (is_awaited and policy.retries_if_awaited) or policy.retries
+        return bool(self.retries.get(failure.cause, 0) < limit)
+
+    def retry_after(self, failure: Failure) -> timedelta:
+        """Queue it again, and return the pause before it may be claimed."""
+        earlier = self.retries.get(failure.cause, 0)
+        self.retries[failure.cause] = earlier + 1
+        pause = timedelta()
+        if failure.policy.backs_off:
+            pause = min(FIRST_PAUSE * 2 ** min(earlier, 20), LONGEST_PAUSE)
+            self.waiting_for_json = as_json(failure)
+            self.waiting_since = self.waiting_since or timezone.now()
+            self.not_before = timezone.now() + pause
         self._end_attempt(self.State.QUEUED)
         self.save()
-        log.warning("run %d: waits %d s: %s", self.pk, pause.total_seconds(), trouble.reason)
+        log.warning("run %d: waits %d s: %s", self.pk, pause.total_seconds(), failure.reason)
         return pause
 
     def count_rounds(self) -> None:
         """Call it when the current attempt gains a trial."""
         self.rounds = len(self.whole_rounds())
         # A host that is too busy still gives some rounds.
-        if self.waiting_for and self.waiting_for.stage != "measure":
+        if self.waiting_for and self.waiting_for.cause != "busy-host":
             self.waiting_for_json = self.waiting_since = None
         self.save(update_fields=["rounds", "waiting_for_json", "waiting_since"])
 
     def lose_lease(self) -> None:
         self.lost_leases += 1
-        if self.lost_leases <= MAX_REQUEUES:
+        if self.lost_leases <= FAILURE_POLICIES["worker-lost"].retries:
             self.hand_back()
             return
         reason = (
             f"its worker went silent {self.lost_leases} times. Look in the worker's log, and in "
             "the host's for a process killed for lack of memory."
         )
-        self.finish(RunResult(state="failed", failure=Failure(stage="worker", reason=reason)))
+        failure = Failure(stage="worker", cause="worker-lost", reason=reason)
+        self.finish(RunResult(state="failed", failure=failure))
 
     def finish(self, result: RunResult) -> None:
         self.verdict_json = as_json(result.verdict)

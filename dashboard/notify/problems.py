@@ -11,10 +11,11 @@ from dashboard.models import GitHubPoll, Investigation, Outbox, Project, Run, Wo
 from dashboard.scheduling.admission import Admission
 from dashboard.scheduling.fit import fits
 from dashboard.scheduling.health import runs_not_followed_up
-from dashboard.scheduling.outages import LONG_OUTAGE
+from dashboard.scheduling.retries import LONG_OUTAGE
 from dashboard.summaries.fleet import reasons_for_waiting
 from dashboard.summaries.project_status import UNRESOLVED_FOR, light_investigations
 from dashboard.summaries.stalls import failing_deliveries, first_by_project, runs_in_an_outage
+from perfci.wire.failures import causes_with_notice
 from perfci.wording import failure_sentence
 
 FAILURES_IN_A_ROW = 3
@@ -142,7 +143,7 @@ def _builds_timed_out() -> Iterator[Problem]:
         project__in=Project.objects.all(),
         state=Run.State.FAILED,
         ended_at__gte=timezone.now() - TIMED_OUT_FOR,
-        failure_json__timed_out=True,
+        failure_json__cause__in=causes_with_notice("at-once"),
     )
     in_suite = [
         run

@@ -1,7 +1,5 @@
 """How an attempt at a run starts and ends."""
 
-from datetime import timedelta
-
 from django.conf import settings
 from django.db import transaction
 from django.db.models import Max
@@ -11,13 +9,10 @@ from dashboard.github.checks import report_run
 from dashboard.models import Run, Token
 from dashboard.pipeline.run_ended import follow_up
 from dashboard.scheduling.claims import claim_run
-from dashboard.scheduling.outages import follow_suite_out_of_outage, outside_trouble
 from dashboard.scheduling.queue import lock_run
+from dashboard.scheduling.retries import deserves_retry, retry
 from perfci.wire.claims import Claim, Offer
-from perfci.wire.results import Failure, RunResult
-
-# Short, or one run whose index is gone for good would hold up all others of its project.
-_LONGEST_AVOIDED = timedelta(minutes=1)
+from perfci.wire.results import RunResult
 
 
 def start_attempt(token: Token, offer: Offer) -> Run | None:
@@ -55,18 +50,10 @@ def end_attempt(run: Run, attempt: int, result: RunResult) -> None:
             # Nobody here cancelled it, so its worker is shutting down.
             run.hand_back()
             wake_workers()
-    elif trouble := outside_trouble(run, result):
+    elif result.trouble and deserves_retry(run, result.trouble):
         if is_held:
-            _wait_out(run, trouble)
+            retry(run, result.trouble)
+            report_run(run)
     else:
         run.finish(result)
         follow_up(run)
-
-
-def _wait_out(run: Run, trouble: Failure) -> None:
-    pause = run.wait_for(trouble)
-    if trouble.outage:
-        follow_suite_out_of_outage(run)
-        if run.worker:
-            run.worker.avoid(run.project_id, min(pause, _LONGEST_AVOIDED))
-    report_run(run)

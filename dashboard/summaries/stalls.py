@@ -6,6 +6,7 @@ from django.db.models import QuerySet
 
 from dashboard.models import Delivery, Project, Run
 from dashboard.scheduling.health import runs_not_followed_up
+from perfci.wire.failures import causes_with_notice
 
 
 def stalls_of(projects: Sequence[Project]) -> dict[int, str]:
@@ -32,8 +33,8 @@ def stalls_of(projects: Sequence[Project]) -> dict[int, str]:
 
 
 def runs_in_an_outage() -> QuerySet[Run]:
-    """Not those that wait for their commit's image, as is usual just after a push."""
-    return Run.objects.filter(waiting_since__isnull=False, waiting_for_json__not_published=False)
+    causes = causes_with_notice("if-it-lasts")
+    return Run.objects.filter(waiting_since__isnull=False, waiting_for_json__cause__in=causes)
 
 
 def failing_deliveries() -> QuerySet[Delivery]:

@@ -14,12 +14,9 @@ from typing import Self
 from perfci.investigation.model import Finding, FinishedRun, Question, short_name
 from perfci.stats.outliers import FEWEST_TO_TELL_OUTLIERS
 from perfci.suite.model import Scenario
-from perfci.wire.results import Failure, Plan, RunKind, RunResult, Verdict
+from perfci.wire.results import Failure, Plan, RunKind, Verdict
 
 MAX_RUNS = 150
-# Of one plan, when the machine is to blame and when a commit is.
-MACHINE_ATTEMPTS = 3
-COMMIT_ATTEMPTS = 2
 # The noise that min_effect_pct implies counts for this many degrees of freedom.
 EXPECTED_NOISE_WEIGHT = 6
 
@@ -63,7 +60,7 @@ class RunLog:
         self._counted = 0
 
     def run(self, plan: Plan, purpose: str) -> FinishedRun:
-        """Gives the plan its seed. A run that outside trouble spoiled is asked for again."""
+        """Gives the plan its seed. A run that met temporary trouble is asked for again."""
         self._counted += 1
         if self._counted > MAX_RUNS and plan.kind == "compare":
             raise Stuck(f"The search was stopped after {MAX_RUNS} runs.")
@@ -73,7 +70,7 @@ class RunLog:
             result = self._results.get(_identity(plan))
             if result is None:
                 raise Pending(plan, purpose)
-            if not met_outside_trouble(result):
+            if not result.met_temporary_trouble:
                 return FinishedRun(plan, result)
 
 
@@ -205,20 +202,13 @@ class Replay:
     def _give_up_if_hopeless(self, base: str | None, head: str, failures: list[Failure]) -> None:
         last = failures[-1]
         attempts = sum(failure.arm == last.arm for failure in failures)
+        if attempts < last.policy.tries_in_a_search:
+            return
         if last.arm is None:
-            if attempts >= MACHINE_ATTEMPTS:
-                raise Stuck(f"{attempts} runs in a row failed: {last.reason.rstrip('.')}.")
-        elif last.stage == "build" or last.not_published or attempts >= COMMIT_ATTEMPTS:
-            commit = base if base and last.arm.startswith("base") else head
-            self.broken.add(commit)
-            raise Broken(commit, last)
-
-
-def met_outside_trouble(result: RunResult) -> bool:
-    """An outage or a busy host says nothing of a commit."""
-    if result.failure:
-        return result.failure.outage is not None
-    return result.verdict is not None and result.verdict.host_too_busy
+            raise Stuck(f"{attempts} runs in a row failed: {last.reason.rstrip('.')}.")
+        commit = base if base and last.arm.startswith("base") else head
+        self.broken.add(commit)
+        raise Broken(commit, last)
 
 
 def _identity(plan: Plan) -> tuple[object, ...]:

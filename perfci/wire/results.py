@@ -10,17 +10,13 @@ from pydantic import AwareDatetime, Field
 from perfci.suite.model import Scenario, Target
 from perfci.wire.base import Value
 from perfci.wire.diagnosis import Diagnosis
+from perfci.wire.failures import FAILURE_POLICIES, FailureCause, FailurePolicy, Stage, usual_cause
 
 RunKind = Literal["track", "compare", "profile"]
 # The subject at each commit of a plan, and the reference that each commit brings.
 ArmName = Literal["head", "head-reference", "base", "base-reference"]
 # In order of precedence: across metrics and scenarios, the first that occurs wins.
 Outcome = Literal["regressed", "failed", "inconclusive", "improved", "unchanged"]
-Stage = Literal[
-    "placement", "checkout", "install", "build", "model", "launch", "warm-up", "measure", "worker"
-]
-# What was out of reach: a git remote, a package index, a model hub or an image registry.
-Outage = Literal["remote", "index", "hub", "registry"]
 # Far past anything real, yet safe to add, divide and square.
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Figure = Annotated[float, Field(gt=-1e100, lt=1e100)]
@@ -207,16 +203,15 @@ class Verdict(Value):
 
 class Failure(Value):
     stage: Stage
+    cause: FailureCause = Field(default_factory=lambda fields: usual_cause(fields["stage"]))
     reason: str
     # None when no arm is to blame, as when the host lacks GPUs.
     arm: ArmName | None = None
     log_tail: str = ""
-    # Set where something outside failed. That says nothing of the commit, so the run is repeated.
-    outage: Outage | None = None
-    # The commit has no image or wheel yet, as while its own CI still builds one.
-    not_published: bool = False
-    # A step of the install or build passed its time limit, which someone is told of.
-    timed_out: bool = False
+
+    @property
+    def policy(self) -> FailurePolicy:
+        return FAILURE_POLICIES[self.cause]
 
 
 class Progress(Value):
@@ -235,3 +230,15 @@ class RunResult(Value):
     verdict: Verdict | None = None
     diagnosis: Diagnosis | None = None
     failure: Failure | None = None
+
+    @property
+    def trouble(self) -> Failure | None:
+        """Its failure. A verdict that a busy host kept from deciding counts as one."""
+        if self.verdict and self.verdict.host_too_busy:
+            reason = "other processes kept the worker's host too busy"
+            return Failure(stage="measure", cause="busy-host", reason=reason)
+        return self.failure
+
+    @property
+    def met_temporary_trouble(self) -> bool:
+        return self.trouble is not None and self.trouble.policy.is_temporary

@@ -1,7 +1,8 @@
 """Failures and findings in words."""
 
 from perfci.investigation.model import Finding, short_name
-from perfci.wire.results import Failure, Outage, Plan, Stage
+from perfci.wire.failures import Stage
+from perfci.wire.results import Failure, Plan
 from perfci.wording.headlines import verdict_summary
 from perfci.wording.phrases import sentence
 from perfci.wording.rows import verdict_rows
@@ -18,12 +19,6 @@ _WHAT_FAILED: dict[Stage, str] = {
     "measure": "failed while being measured",
     "worker": "was stopped by a fault of its worker",
 }
-_WHAT_WAS_DOWN: dict[Outage, str] = {
-    "remote": "A git remote",
-    "index": "A package index",
-    "hub": "The model hub",
-    "registry": "An image registry",
-}
 _WHAT_HAPPENED = {
     "regression": "Regressed",
     "budget": "Over budget",
@@ -35,10 +30,9 @@ _WHAT_HAPPENED = {
 def failure_sentence(plan: Plan, failure: Failure) -> str:
     """Such as "llumnix at 2a4822a (base) did not build: ..."."""
     reason = failure.reason.rstrip(". ")
-    if failure.outage:
-        down = _WHAT_WAS_DOWN[failure.outage]
+    if down := failure.policy.outage_of:
         return f"{down} was out of reach, which says nothing of the commit: {reason}."
-    what = "has no published image or wheel" if failure.not_published else None
+    what = "has no published image or wheel" if failure.cause == "not-published" else None
     return f"{_who_failed(plan, failure)} {what or _WHAT_FAILED[failure.stage]}: {reason}."
 
 

@@ -87,7 +87,7 @@ def test_each_commit_runs_its_own_image_or_has_none(run, podman, toy_repository,
     assert run(text, head=published).state == "done"
     assert b"the image" in run.files[0]["server.log"]
     failure = run(text, head=unpublished).failure
-    assert (failure.not_published, failure.outage) == (True, None)
+    assert failure.cause == "not-published"
     assert "targets.mine.image" in failure.reason
 
 
@@ -172,16 +172,16 @@ def registry_answering(status, code):
 
 
 @pytest.mark.parametrize(
-    ("status", "code", "not_published", "outage"),
-    [(404, "MANIFEST_UNKNOWN", True, None), (503, "UNAVAILABLE", False, "registry")],
+    ("status", "code", "cause"),
+    [(404, "MANIFEST_UNKNOWN", "not-published"), (503, "UNAVAILABLE", "registry")],
 )
 def test_a_missing_tag_is_told_from_a_failing_registry(
-    run, tmp_path, monkeypatch, status, code, not_published, outage
+    run, tmp_path, monkeypatch, status, code, cause
 ):
     with registry_answering(status, code) as address:
         settings = tmp_path / "registries.conf"
         settings.write_text(f'[[registry]]\nlocation = "{address}"\ninsecure = true\n')
         monkeypatch.setenv("CONTAINERS_REGISTRIES_CONF", str(settings))
         failure = run(suite_with(f"{address}/toy:{{commit}}")).failure
-    assert (failure.not_published, failure.outage) == (not_published, outage), failure.reason
+    assert failure.cause == cause, failure.reason
     assert "targets.mine.image" in failure.reason

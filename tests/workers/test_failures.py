@@ -44,9 +44,9 @@ def test_a_refused_setting_is_given_with_its_explanation(log_of):
 
 def test_an_outage_blames_no_arm_and_reaches_another_host_whole(log_of):
     with pytest.raises(StageFailed) as stopped, blamed_on("head"):
-        raise StageFailed("install", "away", log_of("said"), outage="index")
+        raise StageFailed("install", "away", log_of("said"), cause="index")
     received = pickle.loads(pickle.dumps(stopped.value))
-    assert (received.failure.arm, received.failure.outage, received.log) == (
+    assert (received.failure.arm, received.failure.cause, received.log) == (
         None,
         "index",
         b"said\n",

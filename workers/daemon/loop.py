@@ -1,31 +1,26 @@
 """A worker's working life: claim a run, carry it out, report, and claim again."""
 
 import logging
-import os
-import shutil
 import threading
 import traceback
-from collections import deque
 from contextlib import ExitStack
 
 from pydantic import ValidationError
 
 from perfci.errors import Cancelled
 from perfci.system.api_client import Away, NotAdmitted, Remote
-from perfci.system.atomic_write import NO_ROOM
 from perfci.system.home import home_dir
 from perfci.system.periodic import every
 from perfci.wire.claims import Claim, Offer
 from perfci.wire.results import Failure, Plan, RunResult
 from workers.daemon.attempt import RETRY_S, Attempt, ask_for_run
 from workers.daemon.spool import Spool
+from workers.failures import MIN_FREE_BYTES, MIN_FREE_INODES, failed_result, is_disk_full
 from workers.placement.base import Placement
 
 # Far more often than a lease needs: a renewal also brings progress out, and a cancellation in.
 RENEW_EVERY_S = 5
 STOP_WITHIN_S = 14
-MIN_FREE_BYTES = 100 * 2**20
-MIN_FREE_INODES = 1000
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +33,6 @@ class WorkLoop:
         self._last_problem = ""
         self._fault: Exception | None = None
         self._offer_unanswered = False
-        self._lacked_room: deque[int] = deque(maxlen=100)
         self.stopping = threading.Event()
 
     def claim_work(self) -> None:
@@ -72,7 +66,7 @@ class WorkLoop:
     def _claim(self) -> Claim | None:
         # First, since claiming tells the service that any run we held is lost.
         self._spool.send(self._remote)
-        if _is_disk_full():
+        if is_disk_full():
             # Every run would fail here, one after another, until the queue was empty.
             least = f"{MIN_FREE_BYTES >> 20} MiB or {MIN_FREE_INODES} inodes"
             raise OSError(f"{home_dir()} has under {least} free; make room.")
@@ -96,9 +90,6 @@ class WorkLoop:
             renewing.enter_context(every(renewal_s, attempt.renew_lease))
             with every(0.5, self._send_meanwhile):
                 result = self._result_of(claim, attempt)
-                lacked_room = _lack_of_room_in(result)
-                if lacked_room:
-                    result = self._for_lack_of_room(claim.run, lacked_room)
             if result.state == "cancelled":
                 # A renewal would take back the run that this hands in.
                 renewing.close()
@@ -106,18 +97,9 @@ class WorkLoop:
             reason = f": {result.failure.reason}" if result.failure else ""
             log.info("run %d: %s%s", claim.run, result.state, reason)
             self._send_all()
-        if lacked_room:
+        if result.failure and result.failure.cause == "disk-full":
             # A quota, or another disk, shows nowhere else. Leave the run to other workers a while.
             self.stopping.wait(claim.lease_s)
-
-    def _for_lack_of_room(self, run: int, failure: Failure) -> RunResult:
-        """No commit is to blame. It fails the second time, since it may fill the disk itself."""
-        reason = f"the worker ran out of disk space; make room on its host. {failure.reason}"
-        if run in self._lacked_room:
-            return _failed(reason, failure.log_tail)
-        self._lacked_room.append(run)
-        log.warning("run %d: handing it back: %s", run, reason)
-        return RunResult(state="cancelled")
 
     def _result_of(self, claim: Claim, attempt: Attempt) -> RunResult:
         try:
@@ -165,20 +147,6 @@ class WorkLoop:
         self._last_problem = str(error)
 
 
-def _is_disk_full() -> bool:
-    disk = os.statvfs(home_dir())
-    # Some file systems count no inodes.
-    lacks_inodes = disk.f_files > 0 and disk.f_favail < MIN_FREE_INODES
-    return lacks_inodes or shutil.disk_usage(home_dir()).free < MIN_FREE_BYTES
-
-
-def _lack_of_room_in(result: RunResult) -> Failure | None:
-    """A run that ends frees its own files, so the disk may no longer show it."""
-    said = result.failure.reason + result.failure.log_tail if result.failure else ""
-    is_said = any(os.strerror(code) in said for code in NO_ROOM)
-    return result.failure if is_said or _is_disk_full() else None
-
-
 def _failed(reason: str, log_tail: str) -> RunResult:
     failure = Failure(stage="worker", reason=reason, log_tail=log_tail[-4000:])
-    return RunResult(state="failed", failure=failure)
+    return failed_result(failure)

@@ -106,7 +106,7 @@ def _failure(download: Download, answer: Answer) -> StageFailed:
     model = f"{download.name} at {download.revision}" if download.revision else download.name
     if answer.problem == "unreachable":
         reason = f"{model} is not in the cache, and the hub does not answer ({answer.detail})"
-        return StageFailed("model", reason, outage="hub")
+        return StageFailed("model", reason, cause="hub")
     if answer.problem == "no room":
         reason = f"cannot store {model}: {answer.detail}. Set HF_HOME to a folder with room."
         return StageFailed("worker", reason)

@@ -56,13 +56,13 @@ def downloading_kernels(kernels: Kernels) -> Iterator[None]:
     except StageFailed as error:
         tail = error.failure.log_tail if kernels.origin else ""
         if _UNREACHABLE.search(tail):
-            error.amend(outage="index", reason="vLLM's precompiled kernels could not be downloaded")
+            error.amend(cause="index", reason="vLLM's precompiled kernels could not be downloaded")
         elif _ABSENT.search(tail):
             reason = (
                 f"no precompiled kernels are published for {kernels.origin}. In a fork, set "
                 f'{COMMIT_VARIABLE} in "env" to a branch that follows upstream\'s main.'
             )
-            error.amend(not_published=True, reason=reason)
+            error.amend(cause="not-published", reason=reason)
         raise
 
 

@@ -17,7 +17,7 @@ def not_published(commit: str, place: str) -> StageFailed:
         f"no wheel of {commit[:7]} is published at {without_credentials(place)}. If none is on "
         'its way, correct "install" in the suite.'
     )
-    return StageFailed("install", reason, not_published=True)
+    return StageFailed("install", reason, cause="not-published")
 
 
 def says_absent(uv_output: str) -> bool:

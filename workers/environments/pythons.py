@@ -40,7 +40,7 @@ def base_python(request: str | None) -> Path:
         "install",
         f"Python {request} is not on this host and could not be downloaded. "
         'Install it and put it on PATH, or set "python" to its full path.',
-        outage="index" if is_outage(download.stderr) else None,
+        cause="index" if is_outage(download.stderr) else None,
     )
 
 

@@ -84,7 +84,7 @@ def _newest_release(uv: Uv, installer: Installer, requirement: str) -> Version |
         output = error.log.decode(errors="replace")
         # A release that does not build is listed, and stepped over when its turn comes.
         found = _FAILED_TO_BUILD.search(output)
-        if error.failure.outage or not (found or "No solution found" in output):
+        if error.failure.policy.outage_of or not (found or "No solution found" in output):
             raise
     else:
         found = _PINNED.search(output)

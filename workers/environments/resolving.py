@@ -95,7 +95,7 @@ class Resolver:
         except StageFailed as error:
             if self._commit_places and says_absent(error.failure.log_tail):
                 missing = not_published(commit, self._commit_places[0]).failure
-                error.amend(reason=missing.reason, not_published=True, outage=None)
+                error.amend(reason=missing.reason, cause="not-published")
             raise
         # A pin keeps the address that it came from only where that is this commit's.
         resolved = _INDEX_ANNOTATION.sub(

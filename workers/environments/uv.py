@@ -64,7 +64,7 @@ class Uv:
             if is_outage(error.log.decode(errors="replace")):
                 hosts = _HOST.findall(error.failure.log_tail)
                 reason = error.failure.reason + (f" (index {hosts[-1]})" if hosts else "")
-                error.amend(outage="index", reason=reason)
+                error.amend(cause="index", reason=reason)
             raise
 
     def make_environment(self, folder: Path, checkout: Path) -> None:

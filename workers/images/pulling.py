@@ -74,7 +74,7 @@ def _pull(runtime: Runtime, name: str, key: str, workspace: Workspace, per_commi
     if status is None or _REGISTRY_TROUBLE.search(why):
         said = "the pull timed out" if status is None else said
         reason = f"the registry of {name} ({key}) is out of reach: {said}"
-        raise StageFailed("install", reason, log, outage="registry")
+        raise StageFailed("install", reason, log, cause="registry")
     if _NO_SUCH_IMAGE.search(why):
         _fail_as_missing(name, key, said, per_commit)
     reason = f"{name} cannot be pulled: {said}. Correct {key}, or log in to its registry."
@@ -84,7 +84,7 @@ def _pull(runtime: Runtime, name: str, key: str, workspace: Workspace, per_commi
 def _fail_as_missing(name: str, key: str, said: str, per_commit: bool) -> NoReturn:
     if per_commit:
         reason = f"this commit has no image {name} ({said}). If it should have, correct {key}."
-        raise StageFailed("install", reason, not_published=True)
+        raise StageFailed("install", reason, cause="not-published")
     raise StageFailed(
         "install", f"there is no image {name} ({said}). Correct {key}, or log in to its registry."
     )

@@ -3,7 +3,7 @@
 import time
 from typing import TYPE_CHECKING
 
-from perfci.wire.results import Stage
+from perfci.wire.failures import Stage
 from workers.servers.kinds import KINDS
 from workers.workspace.workspace import Workspace
 

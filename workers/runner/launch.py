@@ -9,7 +9,8 @@ from pathlib import Path
 
 from perfci.suite.model import Scenario
 from perfci.suite.placeholders import fill_line, fill_text
-from perfci.wire.results import Command, Stage
+from perfci.wire.failures import Stage
+from perfci.wire.results import Command
 from workers.failures import StageFailed, last_error
 from workers.placement.base import Share
 from workers.placement.site import Site

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from perfci.wire.results import Stage
+from perfci.wire.failures import Stage
 from workers.failures import during
 from workers.load import client
 from workers.load.job import LoadJob

@@ -92,4 +92,5 @@ def _fail_if_always_void(endings: Sequence[Trial]) -> None:
     """Rounds lost to a busy host are no failure, so they are left out here."""
     latest = [trial for trial in endings if not trial.host_busy][-MAX_VOID_ROUNDS_IN_A_ROW:]
     if len(latest) == MAX_VOID_ROUNDS_IN_A_ROW and all(trial.void for trial in latest):
-        raise StageFailed("measure", f"{len(latest)} rounds in a row were void: {latest[-1].void}")
+        reason = f"{len(latest)} rounds in a row were void: {latest[-1].void}"
+        raise StageFailed("measure", reason, cause="suite")

@@ -11,7 +11,7 @@ from perfci.system.processes import reap_leftovers
 from perfci.wire.results import Failure, Plan, Progress, RunResult, Trial
 from perfci.wire.testbeds import testbed_for
 from workers.environments.locks import KnownLocks, LocalLocks, LockStore
-from workers.failures import StageFailed
+from workers.failures import StageFailed, failed_result
 from workers.placement.base import Placement, Prepared, gpus_per_instance
 from workers.runner.profiles import diagnosis_of, profile_trial
 from workers.runner.progress import Clock
@@ -69,7 +69,7 @@ def run_rounds(
             on_failure_log(error.log)
     except OSError as error:
         failure = Failure(stage="worker", reason=f"the host could not go on: {error}")
-    return RunResult(state="failed", trials=tuple(trials), failure=failure)
+    return failed_result(failure, trials)
 
 
 @contextmanager

@@ -8,7 +8,6 @@ from packaging.utils import canonicalize_name
 from perfci.commands.terminal import print_lines, quoted_lines
 from perfci.errors import BadInput, PerfciError
 from perfci.investigation import Finding, FinishedRun, Question, Step, next_step
-from perfci.investigation.replay import met_outside_trouble
 from perfci.suite.model import Scenario
 from perfci.system.git import Mirror
 from perfci.wire.results import Failure, Outcome, Plan, RunResult, worst
@@ -102,7 +101,7 @@ def _releases(plan: Plan, package: str, good: str, bad: str) -> list[str]:
         try:
             return releases_between(plan, package, good, bad)
         except StageFailed as error:
-            if not (error.failure.outage and outage.wait_to_retry(error.failure.reason)):
+            if not (error.failure.policy.outage_of and outage.wait_to_retry(error.failure.reason)):
                 raise PerfciError(failure_sentence(plan, error.failure)) from error
 
 
@@ -120,9 +119,13 @@ class _Searcher:
             steps[scenario.name], runs = self._investigate(scenario, revisions[scenario.name])
             last = runs[-1].result.failure
             nothing_ran = all(run.result.failure for run in runs)
-            if last and (nothing_ran or last.outage) and not steps[scenario.name].findings:
+            if (
+                last
+                and (nothing_ran or last.policy.outage_of)
+                and not steps[scenario.name].findings
+            ):
                 failures[scenario.name] = last
-            self._earlier += [run for run in runs if not met_outside_trouble(run.result)]
+            self._earlier += [run for run in runs if not run.result.met_temporary_trouble]
         return Bisection(steps, self._trials, failures)
 
     def _investigate(
@@ -165,9 +168,9 @@ def _take_result(plan: Plan, unused: list[FinishedRun]) -> RunResult | None:
 
 def _reason_to_stop(runs: Sequence[FinishedRun]) -> str | None:
     """The service would wait for as long as it takes. A command must end."""
-    if runs and (failure := runs[-1].result.failure) and failure.outage:
+    if runs and (failure := runs[-1].result.failure) and failure.policy.outage_of:
         return f"The search was cut short. {failure_sentence(runs[-1].plan, failure)}"
-    if sum(met_outside_trouble(run.result) for run in runs[-MAX_BUSY_RUNS:]) == MAX_BUSY_RUNS:
+    if sum(run.result.met_temporary_trouble for run in runs[-MAX_BUSY_RUNS:]) == MAX_BUSY_RUNS:
         return "The search was cut short: other processes kept this host too busy to judge."
     return None
 

@@ -34,6 +34,6 @@ def _prepared_arms(plan: Plan, announce: Callable[[str], None]) -> list[Arm]:
                 return arms
         except StageFailed as error:
             failure = error.failure
-            if not (failure.outage and retries.wait_to_retry(failure.reason)):
+            if not (failure.policy.outage_of and retries.wait_to_retry(failure.reason)):
                 said = failure_sentence(plan, failure)
                 raise PerfciError(f"{said}\n{failure.log_tail}".strip()) from error

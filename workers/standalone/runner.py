@@ -165,7 +165,7 @@ class Standalone:
                 on_progress=lambda each: show_progress(plan, each),
                 on_failure_log=keep_failure_log,
             )
-            if not (result.failure and result.failure.outage):
+            if not (result.failure and result.failure.policy.outage_of):
                 break
             if not outage.wait_to_retry(result.failure.reason):
                 break

@@ -17,8 +17,8 @@ from perfci.errors import BadInput
 from perfci.system.home import home_dir
 from perfci.system.processes import ProcessTree
 from perfci.system.watchdog import TimedOut, exit_status, stop_if_set
+from perfci.wire.failures import Stage
 from perfci.wire.masking import Secrets
-from perfci.wire.results import Stage
 from workers.failures import MAX_LOG_BYTES, StageFailed, clipped_log, last_error
 from workers.workspace.cache import Store
 from workers.workspace.env_vars import (
@@ -168,7 +168,7 @@ class Workspace:
         except TimedOut as error:
             self._clip(log)
             reason = f'{doing} {error}. If it needs longer, raise the target\'s "build_timeout_s".'
-            raise StageFailed(stage, reason, log, timed_out=True) from None
+            raise StageFailed(stage, reason, log, cause="time-limit") from None
         self.fail_if_tampered_with(stage)
         if status == 0:
             self._clip(log, MAX_LOG_BYTES)

@@ -43,7 +43,9 @@ def test_a_search_steps_over_new_commits_that_have_no_image(watched):
     def without_images(plan):
         for arm, sha in (("base", plan.base), ("head", plan.head)):
             if sha in unpublished:
-                failure = Failure(stage="install", reason="no image", arm=arm, not_published=True)
+                failure = Failure(
+                    stage="install", reason="no image", arm=arm, cause="not-published"
+                )
                 return RunResult(state="failed", failure=failure)
         return None
 

@@ -26,8 +26,8 @@ def failed(stage="checkout", reason="connection refused", **more):
     return RunResult(state="failed", failure=Failure(stage=stage, reason=reason, **more))
 
 
-REFUSED = failed(outage="remote")
-NO_IMAGE = failed("install", "no such image", arm="head", not_published=True)
+REFUSED = failed(cause="remote")
+NO_IMAGE = failed("install", "no such image", arm="head", cause="not-published")
 
 
 def let_pauses_pass():
@@ -59,7 +59,7 @@ def healthy(watched):
 
 @pytest.mark.parametrize("outage", ["remote", "index", "hub", "registry"])
 def test_a_run_waits_out_an_outage_and_then_gives_its_point(healthy, badge, outage):
-    healthy.worker.interfere = lambda plan: failed(outage=outage)
+    healthy.worker.interfere = lambda plan: failed(cause=outage)
 
     assert len(healthy.work()) == 1
 
@@ -130,7 +130,7 @@ def test_a_late_renewal_does_not_take_back_a_run_that_waits(healthy):
 
     assert healthy.worker.put(held, "lease", Renewal()).status_code == 409
     assert healthy.worker.put(held, "result", REFUSED).status_code == 204
-    assert Run.objects.get(state="queued").waits == 1
+    assert Run.objects.get(state="queued").retries == {"remote": 1}
 
 
 def test_a_worker_in_one_projects_outage_turns_to_another_and_leaves_its_runs_to_others(watched):
@@ -175,7 +175,7 @@ def test_a_new_commit_with_no_image_is_waited_for_until_a_later_one_has_its_own(
     let_pauses_pass()
     healthy.work()
 
-    assert Run.objects.get(pk=healthy.run.pk).failure.not_published
+    assert Run.objects.get(pk=healthy.run.pk).failure.cause == "not-published"
 
 
 def test_an_old_commit_with_no_image_is_stepped_over_at_once(healthy):
@@ -185,6 +185,19 @@ def test_an_old_commit_with_no_image_is_stepped_over_at_once(healthy):
     healthy.work()
 
     assert Run.objects.get(pk=healthy.run.pk).state == "failed"
+
+
+def test_waits_for_an_index_use_up_none_of_those_for_a_busy_host(healthy):
+    [comparison] = queue_comparison(healthy.project, *healthy.commits, [])
+    busy = Verdict(outcome="inconclusive", rounds=0, host_too_busy=True)
+
+    for result in (*[failed(cause="index")] * 3, RunResult(state="done", verdict=busy)):
+        healthy.worker.interfere = lambda plan, result=result: result
+        healthy.worker.drain()
+        let_pauses_pass()
+
+    comparison.refresh_from_db()
+    assert (comparison.state, comparison.retries) == ("queued", {"index": 3, "busy-host": 1})
 
 
 def test_on_a_busy_host_a_track_run_goes_on_waiting_and_a_comparison_says_so_in_the_end(healthy):
@@ -202,7 +215,9 @@ def test_on_a_busy_host_a_track_run_goes_on_waiting_and_a_comparison_says_so_in_
 
 
 def test_a_build_that_passes_its_limit_is_told_of_once_though_the_next_run_succeeds(healthy):
-    healthy.worker.interfere = lambda plan: failed("build", "too long", arm="head", timed_out=True)
+    healthy.worker.interfere = lambda plan: failed(
+        "build", "too long", arm="head", cause="time-limit"
+    )
     healthy.work()
     healthy.worker.interfere = lambda plan: None
     healthy.commit(1)
@@ -294,7 +309,7 @@ def test_the_badge_is_not_green_while_nobody_can_take_what_is_queued(healthy, ba
 def test_the_slow_build_of_a_scenario_that_was_removed_is_no_longer_a_problem(watched, badge):
     watched.commit(1)
     watched.add('[scenarios.old]\nsubject = "plain"')
-    too_long = failed("build", "too long", arm="head", timed_out=True)
+    too_long = failed("build", "too long", arm="head", cause="time-limit")
     watched.worker.interfere = lambda plan: too_long if plan.scenario.name == "old" else None
     watched.track()
     assert notices(watched) == ["[toy] a build passed its time limit"]

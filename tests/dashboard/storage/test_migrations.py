@@ -67,3 +67,19 @@ def test_a_first_release_suite_with_a_relative_repository_gains_its_folder(
     )
 
     assert Project.objects.get().suite_folder == str(tmp_path / folder)
+
+
+@pytest.mark.parametrize(
+    ("stored", "cause"),
+    [
+        ({"stage": "install", "outage": "index"}, "index"),
+        ({"stage": "install", "arm": "head", "not_published": True}, "not-published"),
+        ({"stage": "build", "arm": "head", "timed_out": True}, "time-limit"),
+        ({"stage": "measure", "arm": None}, "suite"),
+        ({"stage": "placement", "outage": None}, "worker"),
+    ],
+)
+def test_a_failures_flags_become_its_cause(restored, stored, cause):
+    restored(with_row(files_in(SNAPSHOTS[1]), "run", 4, failure_json=stored | {"reason": "why"}))
+
+    assert Run.objects.get(pk=4).failure_json["cause"] == cause

@@ -65,7 +65,7 @@ def test_a_failure_names_who_is_to_blame(arm, who):
 
 
 def test_an_outage_blames_no_commit():
-    failure = Failure(stage="install", reason="timed out", arm="head", outage="index")
+    failure = Failure(stage="install", reason="timed out", arm="head", cause="index")
     assert failure_sentence(plan_of(), failure) == (
         "A package index was out of reach, which says nothing of the commit: timed out."
     )

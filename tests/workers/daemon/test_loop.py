@@ -21,6 +21,7 @@ from workers.daemon import loop
 from workers.daemon.attempt import Attempt, ask_for_run
 from workers.daemon.loop import WorkLoop
 from workers.daemon.spool import Spool
+from workers.failures import failed_result
 from workers.placement.local import LocalPlacement
 from workers.runner import rounds
 
@@ -93,18 +94,17 @@ def test_what_a_full_disk_cannot_hold_goes_straight_to_the_service(worker, monke
     assert "samples.npz" in Run.objects.first().trials.get().files()
 
 
-def test_a_run_that_meets_a_full_disk_gets_another_try_and_blames_no_commit(
+def test_a_run_that_meets_a_full_disk_is_tried_again_and_blames_no_commit(
     worker, monkeypatch, settings
 ):
     settings.LEASE_S = 0.1
     failure = Failure(stage="build", reason="it failed", arm="head", log_tail=str(NO_ROOM))
-    result = RunResult(state="failed", failure=failure)
-    monkeypatch.setattr(rounds, "run_rounds", lambda *_, **__: result)
+    monkeypatch.setattr(rounds, "run_rounds", lambda *_, **__: failed_result(failure))
 
     worker.loop.claim_work()
 
     run = Run.objects.first()
-    assert (run.state, run.attempt, run.lost_leases) == ("failed", 2, 0)
+    assert (run.state, run.attempt, run.lost_leases) == ("failed", 4, 0)
     assert (run.failure.stage, run.failure.arm) == ("worker", None)
     assert "disk space" in run.failure.reason
 

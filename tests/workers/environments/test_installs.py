@@ -100,7 +100,7 @@ def test_a_pin_replaces_one_package_for_one_side_and_keeps_its_extras(
 def test_a_pin_that_cannot_be_installed_fails_the_install(repository, environment_of, pins, words):
     commit = repository.commit(files=project_files(["tool"]))
     failure = failure_of(environment_of, commit, 'install = [".", OFFLINE]', pins)
-    assert (failure.stage, failure.outage) == ("install", None)
+    assert (failure.stage, failure.cause) == ("install", "commit")
     assert words in failure.reason
 
 
@@ -135,7 +135,7 @@ def test_a_search_of_releases_names_the_flag_that_is_wrong(
         (lambda: answering(503), "index"),
         (lambda: answering(429), "index"),
         (lambda: answering(403), "index"),
-        (lambda: answering(404), None),
+        (lambda: answering(404), "commit"),
     ],
 )
 def test_an_index_that_is_away_is_an_outage_and_a_missing_package_is_not(
@@ -143,28 +143,28 @@ def test_an_index_that_is_away_is_an_outage_and_a_missing_package_is_not(
 ):
     with remote() as url:
         keys = f'install = ["tool", "--index-url {url}"]\nenv.UV_HTTP_RETRIES = "0"'
-        assert failure_of(environment_of, repository.commit(), keys).outage == outage
+        assert failure_of(environment_of, repository.commit(), keys).cause == outage
 
 
 def test_a_build_that_prints_a_network_error_is_the_commits_fault(repository, environment_of):
     files = project_files([])
     files["backend.py"] += "raise OSError('error: error sending request for url')"
     commit = repository.commit(files=files)
-    assert failure_of(environment_of, commit, 'install = [".", OFFLINE]').outage is None
+    assert failure_of(environment_of, commit, 'install = [".", OFFLINE]').cause == "commit"
 
 
 def test_a_remote_that_is_gone_is_an_outage_and_a_missing_commit_is_not(repository, environment_of):
     repository.commit()
-    assert failure_of(environment_of, "1" * 40, "").outage is None
+    assert failure_of(environment_of, "1" * 40, "").cause == "commit"
     commit = repository.commit("not fetched yet")
     shutil.rmtree(repository.path)
-    assert failure_of(environment_of, commit, "").outage == "remote"
+    assert failure_of(environment_of, commit, "").cause == "remote"
 
 
 def test_a_build_command_ends_at_the_targets_limit(repository, environment_of):
     keys = 'build = "sleep 600"\nbuild_timeout_s = 0.3'
     failure = failure_of(environment_of, repository.commit(), keys)
-    assert (failure.stage, failure.timed_out) == ("build", True)
+    assert (failure.stage, failure.cause) == ("build", "time-limit")
 
 
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("")])

@@ -94,15 +94,15 @@ def test_a_cached_tokenizer_does_not_pass_for_the_weights(hub):
         (refusing, "hub", "does not answer"),
         (hanging, "hub", "no progress"),
         (lambda: answering(429), "hub", "HTTP 429"),
-        (lambda: answering(401), None, "HF_TOKEN"),
-        (lambda: answering(404), None, '"model" or --revision'),
+        (lambda: answering(401), "commit", "HF_TOKEN"),
+        (lambda: answering(404), "commit", '"model" or --revision'),
     ],
 )
 def test_the_hubs_errors_are_failures_with_a_remedy(monkeypatch, remote, outage, words):
     monkeypatch.setenv("PERFCI_REMOTE_TIMEOUT_S", "5")
     with remote() as url, pytest.raises(StageFailed, match=words) as stopped:
         fetch(Target(kind="vllm", env={"HF_ENDPOINT": url}))
-    assert (stopped.value.failure.stage, stopped.value.failure.outage) == ("model", outage)
+    assert (stopped.value.failure.stage, stopped.value.failure.cause) == ("model", outage)
 
 
 def test_a_commands_model_need_not_be_on_the_hub(hub):

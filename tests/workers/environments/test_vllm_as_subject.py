@@ -54,7 +54,7 @@ def test_a_commit_with_no_wheel_yet_is_not_published(
     keys = f"install = [{lines}]".replace("INDEX", str(index))
     with answering(status) as url, pytest.raises(StageFailed, match='"install"') as stopped:
         environment_of(repository.commit(), keys.replace("URL", url))
-    assert (stopped.value.failure.not_published, stopped.value.failure.outage) == (True, None)
+    assert stopped.value.failure.cause == "not-published"
 
 
 def test_a_branch_gets_the_kernels_of_where_it_left_main_and_says_when_they_are_not_its_own(
@@ -85,7 +85,7 @@ def test_a_fork_names_the_branch_that_follows_upstream(repository, environment_o
 
 
 @pytest.mark.parametrize(
-    ("remote", "expected"), [(refusing, ("index", False)), (lambda: answering(404), (None, True))]
+    ("remote", "expected"), [(refusing, "index"), (lambda: answering(404), "not-published")]
 )
 def test_kernels_that_cannot_be_downloaded_are_waited_for(
     repository, environment_of, remote, expected
@@ -93,4 +93,4 @@ def test_kernels_that_cannot_be_downloaded_are_waited_for(
     download = "import urllib.request; urllib.request.urlopen({!r})"
     with remote() as url, pytest.raises(StageFailed) as stopped:
         environment_of(vllm_like(repository, download.format(url)), PRECOMPILED)
-    assert (stopped.value.failure.outage, stopped.value.failure.not_published) == expected
+    assert stopped.value.failure.cause == expected

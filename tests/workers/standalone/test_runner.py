@@ -78,9 +78,7 @@ def test_a_run_is_repeated_while_an_outage_is_short(tmp_path, clock, monkeypatch
     def run_rounds(*_, **__):
         if clock.now_s >= outage_s:
             return RunResult(state="done")
-        return RunResult(
-            state="failed", failure=Failure(stage="install", reason="", outage="index")
-        )
+        return RunResult(state="failed", failure=Failure(stage="install", reason="", cause="index"))
 
     monkeypatch.setattr(runner, "run_rounds", run_rounds)
     host = host_of(tmp_path, TOY_SUITE)

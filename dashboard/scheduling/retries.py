@@ -1,4 +1,4 @@
-"""Which results say nothing of their commit, so that the run waits and is repeated."""
+"""Queue a run again where the cause of its failure calls for that."""
 
 from datetime import timedelta
 
@@ -6,33 +6,32 @@ from django.utils import timezone
 
 from dashboard.models import Run
 from perfci.suite.fingerprint import fingerprint
-from perfci.wire.results import Failure, RunResult
+from perfci.wire.results import Failure
 
-# From then on people are told.
+# People get a notice once a run has waited for this long.
 LONG_OUTAGE = timedelta(hours=1)
 # How long a commit's own CI may take to publish its image or wheel.
 PUBLISHED_WITHIN = timedelta(hours=6)
-# Someone awaits a comparison, and is told after so many waits that the host was too busy to judge.
-MAX_WAITS_FOR_A_QUIET_HOST = 3
-
-_BUSY_HOST = Failure(stage="measure", reason="other processes kept the worker's host too busy")
+# Short, or one run whose index is gone for good would hold up all others of its project.
+_LONGEST_AVOIDED = timedelta(minutes=1)
 
 
-def outside_trouble(run: Run, result: RunResult) -> Failure | None:
-    failure = result.failure
-    if failure and failure.outage:
-        return failure
-    if failure and failure.not_published and _may_yet_be_published(run, failure):
-        return failure
-    verdict = result.verdict
-    if verdict and verdict.host_too_busy:
-        is_awaited = run.kind == Run.Kind.COMPARE and run.investigation_id is None
-        return None if is_awaited and run.waits >= MAX_WAITS_FOR_A_QUIET_HOST else _BUSY_HOST
-    return None
+def deserves_retry(run: Run, failure: Failure) -> bool:
+    if failure.cause == "not-published" and not _may_yet_be_published(run, failure):
+        return False
+    return run.has_retries_left(failure)
+
+
+def retry(run: Run, failure: Failure) -> None:
+    pause = run.retry_after(failure)
+    if failure.policy.outage_of:
+        _apply_suite_edits(run)
+        if run.worker:
+            run.worker.avoid(run.project_id, min(pause, _LONGEST_AVOIDED))
 
 
 def _may_yet_be_published(run: Run, failure: Failure) -> bool:
-    """Whether the commit is new. A search steps over it in any case."""
+    """Only a new commit is waited for, and never by a search, which steps over it."""
     is_of_base = failure.arm in ("base", "base-reference")
     commit = run.base if is_of_base and run.base else run.commit
     since = timezone.now() - PUBLISHED_WITHIN
@@ -48,7 +47,7 @@ def _may_yet_be_published(run: Run, failure: Failure) -> bool:
     return not later.filter(state=Run.State.DONE).exists()
 
 
-def follow_suite_out_of_outage(run: Run) -> None:
+def _apply_suite_edits(run: Run) -> None:
     """A plan is frozen, so a run that waits would never learn of a corrected address."""
     project = run.project
     if run.plan.repo != project.options.repo:
