@@ -3,8 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from perfci.stats.estimates import Estimate
-from perfci.stats.readings import Reading
+from perfci.stats.samples import Estimate, Reading
 from perfci.stats.spending import FIRST_LOOK, Spending
 from perfci.wire.results import Change, Outcome
 
@@ -13,6 +12,8 @@ ERROR_RATE = "error_rate_pct"
 FALSE_ALARM_RATE = 0.001
 # Failures come in whole requests, so equal shares in a few rounds do not mean that noise is low.
 LEAST_NOISE_POINTS = 1.0
+# Failures are "unchanged" only once a rise or a fall of this many points is ruled out.
+WIDEST_UNCHANGED_POINTS = 5.0
 # Stray failures strike one side and spare the other in a quarter of rounds at most, so five
 # such rounds in a row have a chance below FALSE_ALARM_RATE.
 STREAK = 5
@@ -31,17 +32,18 @@ def failure_change(
     ]
     if not pairs:
         return None
-    if not any(map(any, pairs)):
+    if all(before == after for before, after in pairs):
         return Change(change_pct=0, low_pct=0, high_pct=0, outcome="unchanged")
     estimate = Estimate.paired([after - before for before, after in pairs], len(pairs))
     margin = estimate.margin(Spending(FALSE_ALARM_RATE, 1, max_rounds), LEAST_NOISE_POINTS)
     low, high = max(estimate.mean - margin, -100.0), min(estimate.mean + margin, 100.0)
+    lead = _worse_rounds(pairs) - _worse_rounds(_swapped(pairs))
     outcome: Outcome = "unchanged"
     if low > 0 or (estimate.mean > 0 and _fails_more_often(pairs, max_rounds)):
         outcome, low = "regressed", max(low, 0.0)
     elif high < 0 or (estimate.mean < 0 and _fails_more_often(_swapped(pairs), max_rounds)):
         outcome, high = "improved", min(high, 0.0)
-    elif _worse_rounds(pairs) - _worse_rounds(_swapped(pairs)) >= max(2, len(pairs) / 4):
+    elif max(-low, high) > WIDEST_UNCHANGED_POINTS or lead >= max(2, len(pairs) / 4):
         outcome = "inconclusive"
     return Change(change_pct=estimate.mean, low_pct=low, high_pct=high, outcome=outcome)
 

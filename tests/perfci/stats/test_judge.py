@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from perfci.errors import BadInput
 from perfci.stats import judge
-from perfci.stats.resolution import expected_rounds
+from perfci.stats.changes import expected_rounds
 from perfci.suite.model import DEFAULT_WATCH
 from tests.support.simulated_trials import THROUGHPUT, TPOT, Noise, judged_to_the_end
 
@@ -184,6 +184,10 @@ def test_any_numbers_give_ordered_intervals_and_an_end(base, head, max_rounds, n
         ([0] * 8, [0.1] * 8, "regressed"),
         ([0] * 3, [0.1] * 3, "continue"),
         ([0] * 3, [50] * 3, "regressed"),
+        ([0] * 3, [0, 0, 60], "continue"),
+        ([0, 0, 60], [0] * 3, "continue"),
+        ([0] * 12, [60] + [0] * 11, "continue"),
+        ([40, 0, 0, 0], [0, 0, 0, 40], "continue"),
         ([5, 6, 4, 5, 6, 4], [25, 22, 27, 24, 26, 23], "regressed"),
         ([0] * 24, [0, 3] * 12, "regressed"),
         ([1, 0, 2, 0, 1, 0, 0, 1], [0, 1, 1, 2, 0, 0, 1, 0], "unchanged"),
