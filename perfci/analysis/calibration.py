@@ -7,12 +7,10 @@ from statistics import fmean
 from perfci.analysis.sides import sides_of
 from perfci.analysis.workload_length import LengthAdvice, Requests, SampledTrial, advise_length
 from perfci.errors import PerfciError
-from perfci.stats.changes import LEAST_NOISE_SHARE
+from perfci.stats.changes import LEAST_NOISE_SHARE, expected_rounds, resolvable_pct
 from perfci.stats.failed_requests import ERROR_RATE
 from perfci.stats.outliers import FEWEST_TO_TELL_OUTLIERS
-from perfci.stats.readings import Reading
-from perfci.stats.resolution import expected_rounds, resolvable_pct
-from perfci.stats.samples import Sample
+from perfci.stats.samples import Reading, Sample
 from perfci.suite.model import Scenario
 from perfci.wire.base import Value
 from perfci.wire.results import Plan, Round, Trial, whole_rounds

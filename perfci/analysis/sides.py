@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean, median
 
 from perfci.stats.failed_requests import ERROR_RATE
-from perfci.stats.readings import Side
+from perfci.stats.samples import Side
 from perfci.wire.results import ArmName, Round, Trial
 
 

@@ -10,8 +10,7 @@ from perfci.analysis.sides import medians, sides_of
 from perfci.metrics import worse_sign
 from perfci.stats.changes import Criteria, changes_of
 from perfci.stats.failed_requests import ERROR_RATE
-from perfci.stats.readings import Side
-from perfci.stats.samples import Sample
+from perfci.stats.samples import Sample, Side
 from perfci.stats.sequential import compare_sides
 from perfci.suite.model import Scenario
 from perfci.wire.results import (

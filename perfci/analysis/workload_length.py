@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from perfci.stats.changes import expected_rounds
 from perfci.stats.outliers import inlier_rounds
-from perfci.stats.resolution import expected_rounds
 from perfci.suite.model import Scenario
 from perfci.suite.workload import DEFAULT_CONCURRENCY, Workload
 from perfci.wire.base import Value

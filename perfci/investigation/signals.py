@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from perfci.investigation.replay import Replay
 from perfci.metrics import worse_sign
 from perfci.stats.failed_requests import ERROR_RATE
-from perfci.stats.readings import UNBOUNDED
+from perfci.stats.samples import UNBOUNDED
 from perfci.wire.results import ArmName, Change, Outcome, Verdict
 
 _SIDES: tuple[ArmName, ArmName] = ("base", "head")

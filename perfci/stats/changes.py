@@ -6,10 +6,8 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from perfci.metrics import STEP_GAP, worse_sign
-from perfci.stats.estimates import Estimate
-from perfci.stats.readings import UNBOUNDED
-from perfci.stats.samples import Contrast, Sample
-from perfci.stats.spending import FIRST_LOOK, USUAL_HORIZON, Spending
+from perfci.stats.samples import UNBOUNDED, Contrast, Estimate, Sample
+from perfci.stats.spending import FIRST_LOOK, USUAL_HORIZON, Spending, critical_value
 from perfci.wire.results import Change, Outcome
 
 # For runs with no change, shared among all that a run tests. Estimating the noise and leaving
@@ -37,6 +35,11 @@ QUIETER_SHARE = 0.3
 LEAST_NOISE_SHARE = 0.1
 
 UNKNOWN = Change(change_pct=None, low_pct=None, high_pct=None, outcome="inconclusive")
+
+# How far the furthest of a few metrics' means typically strays, in standard errors.
+TYPICAL_STRAY = 1.1
+# A run longer than this gets many chances to end at a moment when its means stray little.
+ORDINARY_ROUNDS = 11
 
 
 @dataclass(frozen=True, slots=True)
@@ -206,3 +209,21 @@ def _budget_outcome(least: float, excess: float, most: float, min_effect_pct: fl
     if least > 0:
         return "regressed"
     return "unchanged" if excess <= 0 and most < min_effect_pct else "inconclusive"
+
+
+def resolvable_pct(noise_pct: float, rounds: int, max_rounds: int = 30) -> float:
+    """The min_effect_pct at which a run with no change ends after about `rounds` (3 or more)."""
+    to_rule_out_loss, _ = miss_spendings(max(max_rounds, rounds))
+    reach = critical_value(to_rule_out_loss, rounds, 2 * (rounds - 1))
+    stray = TYPICAL_STRAY * min(1.0, math.sqrt(ORDINARY_ROUNDS / rounds))
+    return (reach + stray) * noise_pct * math.sqrt(2 / rounds)
+
+
+def expected_rounds(noise_pct: float, min_effect_pct: float, max_rounds: int = 30) -> int:
+    """About how many rounds a compare run takes when nothing changed."""
+    enough = (
+        rounds
+        for rounds in range(FIRST_LOOK, max_rounds)
+        if resolvable_pct(noise_pct, rounds, max_rounds) <= min_effect_pct
+    )
+    return next(enough, max_rounds)

@@ -3,14 +3,18 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, median
+from typing import Self
 
 from perfci.metrics import worse_sign
 from perfci.stats.changes import Criteria, changes_of, percent
-from perfci.stats.readings import UNBOUNDED, Side
-from perfci.stats.samples import Contrast, Sample
-from perfci.stats.slow_launches import Imbalance
+from perfci.stats.samples import UNBOUNDED, Contrast, Sample, Side
 from perfci.wire.results import Change, Outcome, SlowLaunches
+
+# Chance puts this many outliers in a row on one side once in 256 times. Each one on the other
+# side takes four more, which keeps the chance for a whole run at about one in 200.
+DECISIVE_COUNT = 8
+OPPOSITE_WEIGHT = 4
 
 # Outliers count while head has an excess of slow ones in more than one round of so many. The
 # fewer a testbed's history has, the longer a lone one is followed up.
@@ -18,6 +22,37 @@ ROUNDS_PER_OUTLIER = 12
 FEWEST_ROUNDS_PER_OUTLIER, MOST_ROUNDS_PER_OUTLIER = 6, 16
 # Slow launches of base can only hide a gain, so it takes more of them.
 LEAST_EXCESS_AT_BASE = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Imbalance:
+    """The rounds whose difference an outlier moved in one direction, against the others."""
+
+    count: int
+    opposite: int
+    of_rounds: int
+    # The median difference in those rounds, as a log ratio.
+    size: float
+
+    @classmethod
+    def of(cls, sample: Sample, contrast: Contrast, direction: int) -> Self:
+        differences, usual = sample.differences(contrast), sample.estimate(contrast).mean
+        outliers = [
+            differences[index]
+            for index in sample.outliers()
+            if sample.is_paired or any(index not in sample.inliers[arm] for arm in contrast)
+        ]
+        moved = [each for each in outliers if direction * (each - usual) > 0]
+        size = median(moved) if moved else math.nan
+        return cls(len(moved), len(outliers) - len(moved), len(differences), size)
+
+    @property
+    def excess(self) -> int:
+        return self.count - self.opposite
+
+    @property
+    def is_beyond_chance(self) -> bool:
+        return self.count >= DECISIVE_COUNT + OPPOSITE_WEIGHT * self.opposite
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,14 +1,12 @@
-"""One metric in all arms of a run: which trials count, and what they give for any contrast."""
+"""One metric in all arms of a run: which trials count, and what they estimate."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, median
 from typing import Self
 
-from perfci.stats.estimates import Estimate
 from perfci.stats.outliers import FEWEST_TO_TELL_OUTLIERS, inlier_rounds, inliers_by_arm
-from perfci.stats.readings import Reading, is_bounded, is_measured, logarithms, measured_rounds
 from perfci.stats.spending import Spending, critical_value
 
 # Each arm's sign in a difference of logarithms: {"head": 1, "base": -1} is head against base.
@@ -20,6 +18,70 @@ _ONE_LOOK = Spending(alpha=0.001, power=1, max_rounds=1)
 _KNOWN_DEGREES_OF_FREEDOM = 10
 # Taking the narrower of two intervals raises false alarms, so pairing must be clearly better.
 _PAIRING_MARGIN = 1.7
+
+# One trial's value of a metric; None, NaN or a negative number where it was not measured.
+Reading = float | None
+# One arm: each metric's value in each round.
+Side = Mapping[str, Sequence[Reading]]
+
+# Stands for the log ratio against a zero or an infinity.
+UNBOUNDED = math.log(1e6)
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    mean: float
+    # Of one round's difference.
+    variance: float
+    degrees_of_freedom: int
+    # How many rounds the mean is worth, once outliers are left out.
+    rounds: float
+    # How many were measured.
+    look: int
+
+    @classmethod
+    def paired(cls, differences: Sequence[float], look: int) -> Self:
+        """As in the paired t-test. Each round that is left out costs a degree of freedom more."""
+        rounds = len(differences)
+        mean, squares = _mean_and_squares(differences)
+        degrees_of_freedom = max(rounds - 1 - (look - rounds), min(rounds - 1, 1))
+        return cls(mean, squares / max(rounds - 1, 1), degrees_of_freedom, rounds, look)
+
+    @classmethod
+    def unpaired(cls, arms: Sequence[Sequence[float]], look: int) -> Self:
+        """Of the sum of the arms' means, with a pooled variance as in the two-sample t-test."""
+        means, squares = zip(*map(_mean_and_squares, arms), strict=True)
+        degrees_of_freedom = sum(len(values) - 1 for values in arms)
+        variance = len(arms) * sum(squares) / max(degrees_of_freedom, 1)
+        rounds = len(arms) / sum(1 / len(values) for values in arms)
+        return cls(sum(means), variance, degrees_of_freedom, rounds, look)
+
+    @property
+    def trial_noise_pct(self) -> float:
+        """One trial's relative standard deviation, where this is a log ratio of two arms."""
+        return 100 * math.sqrt(self.variance / 2)
+
+    def pooled_with(self, variance: float, degrees_of_freedom: int) -> Self:
+        """Moderate the variance by a known one, as if that had so many degrees of freedom."""
+        total = self.degrees_of_freedom + degrees_of_freedom
+        pooled = (self.variance * self.degrees_of_freedom + variance * degrees_of_freedom) / total
+        return replace(self, variance=pooled, degrees_of_freedom=total)
+
+    def standard_error(self, least_noise: float) -> float:
+        return max(math.sqrt(self.variance), least_noise) / math.sqrt(self.rounds)
+
+    def margin(self, spending: Spending, least_noise: float) -> float:
+        """How far the truth may lie to one side of the mean, at any look of a run."""
+        # One round may be an outlier, however well the noise is known.
+        if self.rounds < 2:
+            return math.inf
+        errors = critical_value(spending, self.look, self.degrees_of_freedom)
+        return errors * self.standard_error(least_noise)
+
+
+def _mean_and_squares(values: Sequence[float]) -> tuple[float, float]:
+    mean = math.fsum(values) / len(values)
+    return mean, sum([(value - mean) ** 2 for value in values])
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,3 +177,33 @@ class Sample:
             known = known_noise and known_noise * math.sqrt(2)
             inliers &= set(inlier_rounds(differences, least_noise * math.sqrt(2), known))
         return sorted(inliers)
+
+
+def measured_rounds(by_arm: Iterable[Sequence[Reading]]) -> list[int]:
+    """The rounds in which every arm has a value."""
+    return [
+        index
+        for index, readings in enumerate(zip(*by_arm, strict=False))
+        if all(map(is_measured, readings)) and not all(each == math.inf for each in readings)
+    ]
+
+
+def is_measured(reading: Reading) -> bool:
+    return reading is not None and reading >= 0
+
+
+def is_bounded(value: float) -> bool:
+    return 0 < value < math.inf
+
+
+def logarithms(by_arm: Mapping[str, Sequence[float]]) -> dict[str, list[float]]:
+    """A zero or an infinity is put far below or above the other values."""
+    bounded = [math.log(v) for values in by_arm.values() for v in values if is_bounded(v)]
+    middle = median(bounded) if bounded else 0.0
+
+    def logarithm(value: float) -> float:
+        if is_bounded(value):
+            return math.log(value)
+        return middle + UNBOUNDED if value else middle - UNBOUNDED
+
+    return {arm: [logarithm(value) for value in values] for arm, values in by_arm.items()}

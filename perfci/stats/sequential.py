@@ -10,8 +10,7 @@ from perfci.metrics import STEP_GAP
 from perfci.stats.changes import UNKNOWN, Criteria
 from perfci.stats.comparison import compare_arms
 from perfci.stats.failed_requests import ERROR_RATE, failure_change
-from perfci.stats.readings import Reading, Side, is_measured
-from perfci.stats.samples import Sample
+from perfci.stats.samples import Reading, Sample, Side, is_measured
 from perfci.stats.spending import FIRST_LOOK
 from perfci.suite.model import DEFAULT_MIN_EFFECT_PCT, Scenario
 from perfci.wire.results import Change, Outcome, SlowLaunches, worst
