@@ -16,7 +16,7 @@ from perfci.wire.diagnosis import Cause
 
 
 class Alert(models.Model):
-    """One per culprit, however many metrics and scenarios it moved."""
+    """There is one alert for each culprit, however many metrics and scenarios it moved."""
 
     class Kind(models.TextChoices):
         REGRESSION = "regression"
@@ -31,12 +31,14 @@ class Alert(models.Model):
         FALSE_ALARM = "false_alarm"
         RESOLVED = "resolved"
 
-    # Still waiting for a fix.
+    # The states in which it still waits for a fix.
     ACTIVE = (State.OPEN, State.ACKNOWLEDGED)
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="alerts")
     kind = models.CharField(max_length=16, choices=Kind)
     state = models.CharField(max_length=16, choices=State, default=State.OPEN)
+    # It is a breach that counts as accepted only because the regression behind it is.
+    is_accepted_with_cause = models.BooleanField(default=False, db_default=False)
     # It got worse after `good` and by `bad`. A budget may be breached with no good commit known.
     good = models.ForeignKey(Commit, models.CASCADE, null=True, related_name="+")
     bad = models.ForeignKey(Commit, models.CASCADE, related_name="+")
@@ -77,7 +79,7 @@ class Alert(models.Model):
 
     @property
     def causes(self) -> list[Cause]:
-        """The likeliest first."""
+        """The likeliest cause comes first."""
         return [Cause.model_validate(cause) for cause in self.causes_json]
 
     @property
@@ -116,8 +118,25 @@ class Alert(models.Model):
     def reopen(self, user: User | None = None, note: str = "") -> None:
         self._triage(self.State.OPEN, "reopened", user, note)
 
+    def accept_with(self, cause: "Alert") -> None:
+        """Accept this breach with its regression, unless a person has reopened it since."""
+        accepted = cause.history.filter(event="accepted").last()
+        if not self.history.filter(event="reopened", pk__gt=accepted.pk if accepted else 0):
+            self.accept(note=f"Alert {cause.pk}, which caused it, was accepted.")
+            self.is_accepted_with_cause = True
+            self.save(update_fields=["is_accepted_with_cause"])
+
+    def undo_acceptance_with(self, cause: "Alert") -> None:
+        """Return this breach to the state that it had before its regression was accepted."""
+        is_acknowledged = self._last_active_state() == self.State.ACKNOWLEDGED
+        undo = self.acknowledge if is_acknowledged else self.reopen
+        undo(note=f"Alert {cause.pk}, which caused it, is no longer accepted.")
+
     def add_note(self, user: User | None, note: str) -> None:
-        self.history.create(event="noted", user=user, note=note)
+        """A note that repeats its author's last event was sent twice, and is stored once."""
+        last = self.history.last()
+        if not (last and (last.user, last.note) == (user, note)):
+            self.history.create(event="noted", user=user, note=note)
 
     @transaction.atomic
     def link_issue(self, user: User | None, url: str) -> None:
@@ -137,9 +156,11 @@ class Alert(models.Model):
     @transaction.atomic
     def correct_culprit(self, user: User | None, culprit: Commit, parent: Commit | None) -> None:
         note = f"from {self.bad.short_sha} to {culprit.short_sha}"
-        self.measured_culprit = self.measured_culprit or self.bad
+        is_undo = culprit == self.measured_culprit
+        self.measured_culprit = None if is_undo else self.measured_culprit or self.bad
         self.culprit = self.bad = culprit
-        self.good, self.first_measurable = parent, False
+        self.good = parent
+        self.first_measurable = is_undo and bool(self.finding and self.finding.first_measurable)
         self.save(update_fields=["measured_culprit", "culprit", "bad", "good", "first_measurable"])
         self.history.create(event="corrected", user=user, note=note)
 
@@ -154,16 +175,25 @@ class Alert(models.Model):
             self.record_news(AlertEvent.News.RESOLVED if was_active else "", "resolved", note=note)
 
     def withdraw_acceptance(self, note: str) -> None:
-        """More has regressed than was accepted, so it is news after all."""
+        """Reopen and mail it, because more has regressed than its pull request accepted."""
         self.state = self.State.OPEN
         self.save(update_fields=["state"])
         self.record_news(AlertEvent.News.OPENED, "reopened", note=note)
 
     def relapse(self, note: str) -> None:
-        """It had resolved, and fresh trials have confirmed it since."""
-        self.state, self.resolved_at, self.resolved_by = self.State.OPEN, None, None
+        """Reopen a resolved alert that is confirmed again."""
+        # Where no commit had fixed it, whoever acknowledged it is still on it.
+        self.state = self.State.OPEN if self.resolved_by_id else self._last_active_state()
+        self.resolved_at = self.resolved_by = None
         self.save(update_fields=["state", "resolved_at", "resolved_by"])
-        self.record_news(AlertEvent.News.RELAPSED, "reopened", note=note)
+        event = "reopened" if self.state == self.State.OPEN else "acknowledged"
+        self.record_news(AlertEvent.News.RELAPSED, event, note=note)
+
+    def undo_resolution(self, note: str) -> None:
+        """Take back a suite edit's closing of an alert that a person had settled already."""
+        self.resolved_at = None
+        self.save(update_fields=["resolved_at"])
+        self.history.create(event="restored", note=note)
 
     def narrow_to(self, culprit: Commit, parent: Commit) -> None:
         self.culprit = self.bad = culprit
@@ -171,11 +201,16 @@ class Alert(models.Model):
         self.save(update_fields=["culprit", "bad", "good", "first_measurable"])
         self.history.create(event="narrowed", note=f"to {culprit.short_sha}")
 
+    def _last_active_state(self) -> str:
+        last = self.history.filter(event__in=["acknowledged", "reopened"]).last()
+        return self.State.ACKNOWLEDGED if last and last.event == "acknowledged" else self.State.OPEN
+
     @transaction.atomic
     def _triage(self, state: str, event: str, user: User | None, note: str) -> None:
         movable = Alert.objects.filter(pk=self.pk, resolved_at=None).exclude(state=state)
-        moved = movable.exclude(state=self.State.RESOLVED).update(state=state)
-        self.refresh_from_db(fields=["state", "resolved_at"])
+        movable = movable.exclude(state=self.State.RESOLVED)
+        moved = movable.update(state=state, is_accepted_with_cause=False)
+        self.refresh_from_db(fields=["state", "resolved_at", "is_accepted_with_cause"])
         if moved:
             self.history.create(event=event, user=user, note=note)
         elif self.resolved_at or self.state == self.State.RESOLVED:
