@@ -26,8 +26,9 @@ _TYPED = {"note": "Your note", "issue_url": "Your link", "text": "Your suite"}
 
 def asked(shape: type[Asked], given: QueryDict) -> Asked:
     """A query or a form as a value. A field that was left empty was not given."""
+    known = {field.alias or key for key, field in shape.model_fields.items()}
     try:
-        return shape.model_validate({key: value for key, value in given.items() if value})
+        return shape.model_validate({key: given[key] for key in known if given.get(key)})
     except ValidationError as error:
         fault = error.errors()[0]
         where = "".join(f"{_label_of(shape, str(field))}: " for field in fault["loc"][:1])
