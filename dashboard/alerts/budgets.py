@@ -69,7 +69,7 @@ def hold_back_if_told(alert: Alert) -> bool:
     """One fault gets one mail: True of a breach that a regression's mail has told of."""
     regression = _regression_behind(alert) if alert.kind == Alert.Kind.BUDGET else None
     if regression and regression.state == Alert.State.ACCEPTED:
-        _accept_with(alert, regression)
+        alert.accept_with(regression)
     elif regression:
         note = f"Not mailed, since the mail for alert {regression.pk} tells of this breach."
         alert.history.create(event=_HELD_BACK, note=note)
@@ -77,11 +77,16 @@ def hold_back_if_told(alert: Alert) -> bool:
 
 
 def accept_breaches_behind(regression: Alert) -> None:
-    """Call it when an alert is accepted: so is any breach of a budget that it caused."""
-    for breach in regression.project.alerts.filter(kind=Alert.Kind.BUDGET, state__in=Alert.ACTIVE):
+    """Call it when an alert is triaged: a breach is accepted for as long as its cause is."""
+    if regression.kind != Alert.Kind.REGRESSION:
+        return
+    for breach in regression.project.alerts.filter(kind=Alert.Kind.BUDGET, resolved_at=None):
         cause = _regression_behind(breach)
-        if cause and cause.state == Alert.State.ACCEPTED and regression.kind == cause.kind:
-            _accept_with(breach, cause)
+        is_excused = cause is not None and cause.state == Alert.State.ACCEPTED
+        if cause and is_excused and breach.state in Alert.ACTIVE:
+            breach.accept_with(cause)
+        elif breach.is_accepted_with_cause and not is_excused:
+            breach.undo_acceptance_with(cause or regression)
 
 
 def _follow_its_regression(alert: Alert) -> None:
@@ -93,11 +98,7 @@ def _follow_its_regression(alert: Alert) -> None:
         note = "The breach has outlasted that alert."
         alert.record_news(AlertEvent.News.OPENED, _ANNOUNCED, note=note)
     elif regression.state == Alert.State.ACCEPTED:
-        _accept_with(alert, regression)
-
-
-def _accept_with(breach: Alert, regression: Alert) -> None:
-    breach.accept(note=f"Alert {regression.pk}, which caused it, was accepted.")
+        alert.accept_with(regression)
 
 
 def _regression_behind(breach: Alert) -> Alert | None:

@@ -27,7 +27,7 @@ def _retry(investigation: Investigation) -> None:
         # That one may answer this one too.
         return
     if investigation.scenario not in scope.project.suite.scenarios:
-        investigation.give_up(SCENARIO_REMOVED)
+        investigation.shelve()
     elif any(end and end.position is None for end in (investigation.good, investigation.bad)):
         investigation.give_up("Its commits were forced off the branch.")
     elif alert := _alert_within(investigation):

@@ -53,6 +53,8 @@ class Investigation(models.Model):
     # How often it has been opened, and when it will be again if it is unresolved.
     tries = models.PositiveSmallIntegerField(default=1)
     retry_at = models.DateTimeField(null=True)
+    # It was cancelled because its scenario left the suite, and resumes if that comes back.
+    is_shelved = models.BooleanField(default=False, db_default=False)
 
     question = Parsed(Question)
 
@@ -92,6 +94,11 @@ class Investigation(models.Model):
         """An unresolved one that is no longer worth another try."""
         self.state, self.note, self.retry_at = self.State.CANCELLED, reason, None
         self.save(update_fields=["state", "note", "retry_at"])
+
+    def shelve(self) -> None:
+        self.closed_at, self.is_shelved = self.closed_at or timezone.now(), True
+        self.save(update_fields=["closed_at", "is_shelved"])
+        self.give_up("Its scenario was removed from the suite.")
 
     def _ended_by_cancelling(self) -> bool:
         """A cancelled run that the search has since gone past does not count."""
