@@ -40,7 +40,7 @@ def problems_in(suite: Suite) -> Iterator[SuiteProblem]:
     for name, target in suite.targets.items():
         yield from _target_problems(f"targets.{name}", target, suite)
     for name, scenario in suite.scenarios.items():
-        yield from _scenario_problems(f"scenarios.{name}", scenario, suite)
+        yield from _scenario_problems(f"scenarios.{scenario.launch or name}", scenario, suite)
     for name in (*suite.targets, *suite.scenarios):
         if not (name.strip() and name.isprintable() and len(name) <= MAX_NAME_LENGTH):
             rule = f"use 1 to {MAX_NAME_LENGTH} printable characters"
@@ -171,9 +171,10 @@ def _device_problems(where: str, scenario: Scenario, suite: Suite) -> Iterator[S
     if any(ranks and ranks > 1 for ranks in ranks_by_engine(scenario, suite.targets).values()):
         what = "the simulated device is one device; remove --tensor-parallel-size and its like"
         yield SuiteProblem(f"{where}.engine_args", what)
-    real = [name for name, each in suite.scenarios.items() if each.device is None]
-    if scenario.stands_for is not None and not any(map(scenario.stands_in_for, real)):
-        what = unknown("GPU scenario", scenario.stands_for, real)
+    real = [each for each in suite.scenarios.values() if not each.is_simulated]
+    if scenario.stands_for is not None and not any(e.answers_to(scenario.stands_for) for e in real):
+        names = dict.fromkeys(each.launch or each.name for each in real)
+        what = unknown("GPU scenario", scenario.stands_for, names)
         yield SuiteProblem(f"{where}.stands_for", what)
 
 

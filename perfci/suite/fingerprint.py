@@ -9,6 +9,7 @@ from perfci.suite.model import Scenario, Target
 _SCENARIO_POLICY = {
     *("name", "subject", "reference", "on", "rounds", "max_rounds", "max_minutes"),
     *("min_effect_pct", "max_overhead_pct", "watch", "labels", "stands_for"),
+    *("launch", "workloads_in_launch"),
 }
 _TARGET_POLICY = {"installed_by", "fronts", "ready_timeout_s", "build_timeout_s"}
 

@@ -2,11 +2,14 @@
 
 import re
 import shlex
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, StrictInt
 
-from perfci.metrics import STEP_GAP
+from perfci.errors import BadInput
+from perfci.metrics import metric_named
+from perfci.suite.problems import unknown
 from perfci.suite.table import Table
 from perfci.suite.workload import Protocol, Workload
 
@@ -16,6 +19,13 @@ DEFAULT_WATCH = ("ttft_mean_ms", "ttft_p90_ms", "tpot_p50_ms", "output_tokens_pe
 DEFAULT_MIN_EFFECT_PCT = 2.0
 # One run's TTFT is about five times noisier than its TPOT, so 2% is out of an ordinary run's reach.
 DEFAULT_TTFT_MIN_EFFECT_PCT = 10.0
+MEMORY_PER_REQUEST = "memory_per_request_kib"
+CAPACITY = "capacity_per_s"
+PEAK_STREAMS = "peak_streams"
+# Memory grows by whole pages, and a search for capacity ends on a grid of rates.
+_COARSE_MIN_EFFECT_PCT = {MEMORY_PER_REQUEST: 5.0, CAPACITY: 10.0}
+# The keys of a scenario that perfci sets, and that no suite may hold.
+DERIVED_KEYS = ("name", "launch", "standard_workload", "workloads_in_launch")
 # The keys of a target that an image takes the place of.
 INSTALL_KEYS = (
     *("install", "installed_by", "python", "constraints", "overrides"),
@@ -128,31 +138,53 @@ class Scenario(Table):
     max_overhead_pct: float | None = Field(None, ge=0)
     watch: tuple[str, ...] = Field(DEFAULT_WATCH, min_length=1)
     workload: Workload = Workload()
+    # `workloads` sets the next three. Scenarios with one `launch` are served by the same launches.
+    launch: str | None = None
+    standard_workload: str | None = None
+    workloads_in_launch: int = 1
+
+    @property
+    def is_simulated(self) -> bool:
+        """Whether it runs on the simulated device."""
+        return self.device == "simulated"
+
+    @property
+    def gpus(self) -> int:
+        """How many GPUs its instances take together, on a host that has GPUs."""
+        each = 1 if self.gpus_per_instance is None else self.gpus_per_instance
+        return 0 if self.is_simulated else self.instances * each
 
     @property
     def track_rounds(self) -> int:
         """The rounds that a track run takes. With "auto", the service asks for more in doubt."""
         return 1 if self.rounds == "auto" else self.rounds
 
-    def stands_in_for(self, name: str) -> bool:
-        """Whether `stands_for` names that scenario, or the sweep that made it."""
-        if self.stands_for is None:
-            return False
-        return re.fullmatch(re.escape(self.stands_for) + _SWEEP_MARKS, name) is not None
+    def answers_to(self, name: str) -> bool:
+        """Whether that is its name, or that of the table whose sweep or `workloads` made it."""
+        pattern = re.escape(name) + _SWEEP_MARKS
+        return any(re.fullmatch(pattern, own) for own in (self.name, self.launch) if own)
 
-    def offset_of(self, metric: str) -> float:
-        """What is added to both values of this metric before a percentage is taken of them."""
-        return self.step_ms if metric == STEP_GAP else 0.0
+    def stands_in_for(self, other: "Scenario") -> bool:
+        """Whether `stands_for` names the other. A standard workload stands only for its like."""
+        if self.stands_for is None or not other.answers_to(self.stands_for):
+            return False
+        return (self.standard_workload or "plain") == (other.standard_workload or "plain")
+
+    def offset_of(self, metric: str, figures: Mapping[str, float] | None = None) -> float:
+        """Return what is added to both values of a metric before a percentage is taken of them."""
+        return metric_named(metric).offset(self.step_ms, figures)
 
     def min_effect_pct_of(self, metric: str) -> float:
-        """The smallest change of this metric that matters."""
+        """Return the smallest change of this metric that matters."""
         setting = self.min_effect_pct
-        chosen = (
-            setting.get(metric, setting.get("default")) if isinstance(setting, dict) else setting
-        )
-        if chosen is not None:
-            return chosen
-        return DEFAULT_TTFT_MIN_EFFECT_PCT if metric.startswith("ttft_") else DEFAULT_MIN_EFFECT_PCT
+        if isinstance(setting, dict):
+            names = (metric, metric_named(metric).part_of, "default")
+            setting = next((setting[name] for name in names if name in setting), None)
+        if setting is not None:
+            return setting
+        if metric.startswith("ttft_"):
+            return DEFAULT_TTFT_MIN_EFFECT_PCT
+        return _COARSE_MIN_EFFECT_PCT.get(metric, DEFAULT_MIN_EFFECT_PCT)
 
 
 class Suite(Table):
@@ -162,9 +194,25 @@ class Suite(Table):
     targets: dict[str, Target]
     scenarios: dict[str, Scenario]
 
+    def scenarios_named(self, names: Iterable[str]) -> list[Scenario]:
+        """Return those that the names mean, or all for no name. Raises BadInput for an unknown one.
+
+        The name of a table means all the scenarios that its sweep or its `workloads` make.
+        """
+        found: dict[str, Scenario] = {}
+        for name in names:
+            meant = {n: each for n, each in self.scenarios.items() if each.answers_to(name)}
+            if not meant:
+                tables = [each.launch for each in self.scenarios.values() if each.launch]
+                raise BadInput(unknown("scenario", name, dict.fromkeys([*tables, *self.scenarios])))
+            if name in meant and not meant[name].launch:
+                meant = {name: meant[name]}
+            found |= meant
+        return list((found or self.scenarios).values())
+
     def stand_in_for(self, scenario: Scenario) -> Scenario | None:
         """The simulated scenario in which this one's faults may be searched for."""
-        candidates = [each for each in self.scenarios.values() if each.stands_in_for(scenario.name)]
+        candidates = [each for each in self.scenarios.values() if each.stands_in_for(scenario)]
         if scenario.device or not candidates:
             return None
         return min(candidates, key=lambda each: abs(each.instances - scenario.instances))

@@ -40,6 +40,8 @@ def problem_of(error: ErrorDetails, where: str) -> SuiteProblem:
     given = f"{error['input']!r:.80}"
     if key == "rounds":
         return SuiteProblem(where, f'must be a whole number from 1 to 200, or "auto", not {given}')
+    if key == "rate":
+        return SuiteProblem(where, f'must be a number from 0 to 100,000, or "max", not {given}')
     if error["type"] == "value_error":
         return SuiteProblem(where, str(error["ctx"]["error"]))
     if error["type"] == "literal_error":

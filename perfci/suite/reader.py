@@ -11,10 +11,11 @@ from perfci.errors import BadInput
 from perfci.suite.checks import problems_in
 from perfci.suite.expansion import MAX_SCENARIOS, extended, swept
 from perfci.suite.implied import completed_scenario, completed_target
-from perfci.suite.model import Companion, Project, Scenario, Suite, Target
+from perfci.suite.model import CAPACITY, DERIVED_KEYS, Companion, Project, Scenario, Suite, Target
 from perfci.suite.parallelism import parallelism_warnings
 from perfci.suite.problems import SuiteProblem, problem_of
 from perfci.suite.spelling import RawTable, as_table, tidy
+from perfci.suite.standard import chosen_names, sharing_a_launch
 from perfci.suite.table import Table
 from perfci.suite.workload import Workload
 from perfci.system.text_files import read_text
@@ -39,12 +40,13 @@ def parse_suite(text: str, source: str, folder: Path | None) -> Suite:
     """Relative paths start at `folder`; `source` names the text in errors."""
     try:
         suite = _suite_of(_parse_toml(text), folder)
-        problems = list(problems_in(suite))
+        # The scenarios of one table's `workloads` share their problems.
+        problems = list(dict.fromkeys(map(str, problems_in(suite))))
     except SuiteProblem as problem:
-        problems = [problem]
+        problems = [str(problem)]
     if problems:
         raise BadInput("\n".join(f"{source}: {each}" for each in problems[:MAX_PROBLEMS_SHOWN]))
-    for name, scenario in suite.scenarios.items():
+    for name, scenario in {e.launch or e.name: e for e in suite.scenarios.values()}.items():
         for warning in parallelism_warnings(scenario, suite.targets).values():
             log.warning("%s: scenarios.%s: warning: %s", source, name, warning)
     return suite
@@ -106,20 +108,47 @@ def _scenarios_of(
     if not tables:
         raise SuiteProblem("", 'there is no scenario; add a [scenarios.NAME] with a "subject"')
     scenarios: dict[str, Scenario] = {}
-    known = [key for key in Scenario.model_fields if key != "name"]
     for written_name, table in tables.items():
-        where = f"scenarios.{written_name}"
-        keys = tidy(table, known, where, folder)
-        load = tidy(keys.pop("workload", {}), Workload.model_fields, f"{where}.workload", folder)
-        for name, one, one_load in swept(written_name, keys, load):
-            if name in scenarios:
-                raise SuiteProblem(where, f'makes a second scenario named "{name}"; rename one')
-            workload = _validated(Workload, one_load, f"{where}.workload")
-            scenario = _validated(Scenario, {**one, "name": name, "workload": workload}, where)
-            scenarios[name] = completed_scenario(scenario, targets)
+        for scenario in _scenarios_of_table(written_name, table, targets, folder):
+            if scenario.name in scenarios:
+                what = f'makes a second scenario named "{scenario.name}"; rename one'
+                raise SuiteProblem(f"scenarios.{written_name}", what)
+            scenarios[scenario.name] = scenario
         if len(scenarios) > MAX_SCENARIOS:
             raise SuiteProblem("scenarios", f"more than {MAX_SCENARIOS}; split the suite")
     return scenarios
+
+
+def _scenarios_of_table(
+    written_name: str, table: object, targets: dict[str, Target], folder: Path | None
+) -> list[Scenario]:
+    where = f"scenarios.{written_name}"
+    known = [key for key in Scenario.model_fields if key not in DERIVED_KEYS]
+    keys = tidy(table, [*known, "workloads"], where, folder)
+    load = tidy(keys.pop("workload", {}), Workload.model_fields, f"{where}.workload", folder)
+    given = keys.pop("workloads", None)
+    scenarios = []
+    for name, one, one_load in swept(written_name, keys, load):
+        workload = _validated(Workload, one_load, f"{where}.workload")
+        if workload.rate == "max":
+            # Its latencies are those of whichever rate was found, so they say nothing.
+            watch = one.get("watch", [])
+            if isinstance(watch, list) and CAPACITY not in watch:
+                one["watch"] = [CAPACITY, *watch]
+        scenario = _validated(Scenario, {**one, "name": name, "workload": workload}, where)
+        scenarios.append(completed_scenario(scenario, targets))
+    if given is None:
+        return scenarios
+    names = chosen_names(given, f"{where}.workloads")
+    if any(each.workload.rate == "max" for each in scenarios):
+        raise SuiteProblem(where, 'rate = "max" excludes "workloads"; give it its own scenario')
+    launches: dict[str, list[Scenario]] = {}
+    for each in scenarios:
+        mark = f"-x{each.instances}" if isinstance(keys.get("instances"), list) else ""
+        launches.setdefault(written_name + mark, []).append(each)
+    return [
+        e for name, own in launches.items() for e in sharing_a_launch(name, own, names, targets)
+    ]
 
 
 def _validated(model: type[T], keys: RawTable, where: str) -> T:

@@ -16,7 +16,10 @@ _LISTS = {
     *("notify", "paths", "ignore_paths", "install", "constraints", "overrides"),
     *("build_requires", "on", "watch", "labels"),
 }
-_KEYWORDS = {"kind", "protocol", "on", "watch", "labels", "pull_requests", "device", "rounds"}
+_KEYWORDS = {
+    *("kind", "protocol", "on", "watch", "labels", "pull_requests", "device", "rounds"),
+    *("rate", "script"),
+}
 _SHELL_LINES = {"command", "args", "engine_args", "build", "stop"}
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://|[^/]+:", re.IGNORECASE)
 _EXPLICIT_PATH = re.compile(r"\.\.?(/|$)|~")

@@ -8,7 +8,9 @@ from perfci.suite.request_parts import checked_body, checked_field, checked_head
 from perfci.suite.secret_names import MASK, is_secret_header
 from perfci.suite.table import Table
 
-Protocol = Literal["openai-completions", "openai-chat", "generate"]
+Protocol = Literal[
+    "openai-completions", "openai-chat", "openai-responses", "anthropic-messages", "generate"
+]
 Positive = Annotated[float, Field(gt=0, strict=True)]
 Spread = Annotated[float, Field(ge=0, lt=100, strict=True)]
 FieldName = Annotated[str, AfterValidator(checked_field)]
@@ -31,7 +33,7 @@ _STOPPING_FIELDS = (
 
 class Workload(Table):
     concurrency: StrictInt | None = Field(None, ge=1, le=20_000)
-    rate: Positive | None = Field(None, le=100_000)
+    rate: Annotated[Positive, Field(le=100_000)] | Literal["max"] | None = None
     # The shape of the gamma distribution of gaps: 1 is Poisson, less is burstier.
     burstiness: float = Field(1, ge=0.01, le=1e6, strict=True)
     requests: StrictInt = Field(64, ge=1, le=1_000_000)
@@ -45,11 +47,22 @@ class Workload(Table):
     # Part of prompt_tokens.
     shared_prefix_tokens: StrictInt = Field(0, ge=0)
     shared_prefixes: StrictInt = Field(1, ge=1, le=1_000_000)
+    # Earlier messages, beside prompt_tokens, and the share of requests that have them.
+    history_tokens: StrictInt = Field(0, ge=0, le=1_000_000)
+    history_pct: float = Field(100, gt=0, le=100, strict=True)
+    # With "mixed", prompts are in scripts whose characters span tokens.
+    script: Literal["latin", "mixed"] = "latin"
+    # Made-up images in each request.
+    images: StrictInt = Field(0, ge=0, le=16)
+    # The client drops each stream once it has this many tokens.
+    cancel_after_tokens: StrictInt | None = Field(None, ge=1, le=1_000_000)
     dataset: str | None = Field(None, min_length=1)
     goodput_ttft_ms: Positive | None = None
     goodput_tpot_ms: Positive | None = None
     goodput_e2e_ms: Positive | None = None
     stall_timeout_s: Positive = 60
+    # In place of the target's.
+    protocol: Protocol | None = None
     body: Annotated[dict[str, Any], AfterValidator(checked_body)] = {}
     omit: FieldNames = Field((), max_length=100)
     headers: Annotated[dict[str, str], BeforeValidator(checked_headers)] = Field({}, repr=False)
@@ -69,6 +82,21 @@ class Workload(Table):
         sent = {name: value for name, value in self.body.items() if name not in self.omit}
         ignores_eos = "ignore_eos" not in self.omit and sent.get("ignore_eos", True)
         return not (ignores_eos and self.limits_length) or any(map(sent.get, _STOPPING_FIELDS))
+
+    @property
+    def has_fixed_output(self) -> bool:
+        """Whether two sound servers make the same number of tokens of it."""
+        return not (self.server_chooses_length or self.cancel_after_tokens or self.rate == "max")
+
+    @property
+    def goodput_limits_ms(self) -> dict[str, float]:
+        """Those that are set, by the latency that each limits."""
+        limits = {
+            "ttft_ms": self.goodput_ttft_ms,
+            "tpot_ms": self.goodput_tpot_ms,
+            "e2e_ms": self.goodput_e2e_ms,
+        }
+        return {latency: limit for latency, limit in limits.items() if limit}
 
     @property
     def limits_length(self) -> bool:
@@ -102,6 +130,11 @@ class Workload(Table):
             raise ValueError('set "concurrency" or "rate", not both')
         if self.burstiness != 1 and self.rate is None:
             raise ValueError('"burstiness" needs a "rate"; set one')
+        if self.rate == "max" and not self.goodput_limits_ms:
+            raise ValueError(
+                'the highest "rate" needs a limit to keep; set "goodput_ttft_ms", '
+                '"goodput_tpot_ms" or "goodput_e2e_ms"'
+            )
         if self.turn_pause_ms and self.turns == 1 and not self.dataset:
             raise ValueError('"turn_pause_ms" needs "turns" above 1; set it')
         return self
@@ -113,9 +146,19 @@ class Workload(Table):
         if self.shared_prefixes > 1 and not self.shared_prefix_tokens:
             raise ValueError('"shared_prefixes" needs "shared_prefix_tokens"; set it')
         shaped = self.prompt_spread_pct or self.output_spread_pct or self.shared_prefix_tokens
-        if self.dataset and shaped:
-            raise ValueError('a "dataset" brings its own prompts; remove spreads and prefixes')
-        if max(self.requests, self.warmup_requests) * self.prompt_tokens > MAX_TOTAL_PROMPT_TOKENS:
+        if self.dataset and (
+            shaped or self.history_tokens or self.images or self.script != "latin"
+        ):
+            raise ValueError(
+                'a "dataset" brings its own prompts; remove spreads, prefixes, history, images '
+                'and "script"'
+            )
+        if self.history_pct != 100 and not self.history_tokens:
+            raise ValueError('"history_pct" needs "history_tokens"; set it')
+        if self.history_tokens and self.shared_prefix_tokens:
+            raise ValueError('"history_tokens" would come before the shared prefix; keep one')
+        longest = self.prompt_tokens + self.history_tokens
+        if max(self.requests, self.warmup_requests) * longest > MAX_TOTAL_PROMPT_TOKENS:
             raise ValueError(
                 f"more than {MAX_TOTAL_PROMPT_TOKENS:,} prompt tokens in all; "
                 'lower "requests" or "prompt_tokens"'

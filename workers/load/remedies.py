@@ -13,7 +13,7 @@ _OPTIONAL_FIELDS = (
 )
 _OTHER_LENGTH_FIELD = re.compile(r"\bmax_(completion|new|output)_tokens\b")
 _HEADER = re.compile(r"\b[Xx](-[A-Za-z0-9]+)+")
-_TOO_LONG = re.compile(r"context (length|window)|too (long|large)|max_model_len", re.I)
+TOO_LONG = re.compile(r"context (length|window)|too (long|large)|max_model_len", re.I)
 _AS_FLAG = {"headers": "--header"}
 
 
@@ -39,7 +39,7 @@ def remedy_for(reply: Reply, job: LoadJob) -> str | None:
         return None
     if header := _HEADER.search(words):
         return f"Send {header[0]} with {setting('headers')}."
-    if _TOO_LONG.search(words) or status == 413:
+    if TOO_LONG.search(words) or status == 413:
         turns = f", {setting('turns')}" if workload.turns > 1 else ""
         return f"Lower {setting('prompt_tokens')}{turns} or {setting('output_tokens')}."
     length_field = _OTHER_LENGTH_FIELD.search(words)

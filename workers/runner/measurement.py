@@ -20,8 +20,6 @@ from workers.runner.launch import Running
 
 # A dying server breaks its streams a moment before its process is gone.
 EXIT_LAG_S = 0.3
-# An engine's first request may compile kernels or start actors.
-FIRST_REQUEST_TIMEOUT_S = 300
 # GPUs of a run's second host are numbered from 100, and so on.
 GPUS_PER_HOST = 100
 MAX_ANSWER_CHARS = 1000
@@ -49,24 +47,6 @@ class Measured:
         return memory_over_time(self.host_readings)
 
 
-def warm_up(running: Running, job: LoadJob, cancelled: threading.Event) -> float:
-    """Return the seconds that the load took."""
-    workload, setting = job.workload, running.setting
-    if (setting.engine or setting).target.kind != "command":
-        # An engine's health route proves little: readiness ends with a real generation.
-        patient = {
-            "warmup_requests": max(workload.warmup_requests, len(setting.slots)),
-            "stall_timeout_s": max(workload.stall_timeout_s, FIRST_REQUEST_TIMEOUT_S),
-        }
-        workload = workload.model_copy(update=patient)
-    if not workload.warmup_requests:
-        return 0.0
-    with during("warm-up"), on_client_cores():
-        load = client.warm_up(replace(job, workload=workload), cancelled)
-    _fail_if_broken("warm-up", load, running)
-    return load.ended_s - load.started_s
-
-
 def measure(running: Running, job: LoadJob, cancelled: threading.Event) -> Measured:
     for site in running.sites:
         site.start_probes()
@@ -74,7 +54,7 @@ def measure(running: Running, job: LoadJob, cancelled: threading.Event) -> Measu
     with during("measure"), EngineSampler(engines) as engine, on_client_cores():
         load = client.measure(job, cancelled)
     probed = [site.stop_probes() for site in running.sites]
-    _fail_if_broken("measure", load, running)
+    fail_if_broken("measure", load, running)
     readings = _readings_of(probed)
     # The final drain is left out, unless the requests went at once and it is nearly all.
     steady = load.draining_s - load.started_s > (load.ended_s - load.started_s) / 4
@@ -85,7 +65,7 @@ def measure(running: Running, job: LoadJob, cancelled: threading.Event) -> Measu
         **engine_metrics(engine.scrapes),
     }
     notes = []
-    if running.setting.scenario.device == "simulated":
+    if running.setting.scenario.is_simulated:
         of_device = _device_metrics(running, load.started_s, end_s)
         metrics |= of_device
         if not of_device:
@@ -127,7 +107,7 @@ def _readings_of(probed: Sequence[Probed]) -> list[Reading]:
     ]
 
 
-def _fail_if_broken(stage: Stage, load: LoadResult, running: Running) -> None:
+def fail_if_broken(stage: Stage, load: LoadResult, running: Running) -> None:
     """Some failed requests are a result, which the error rate shows. These cases are not."""
     if load.failed:
         time.sleep(EXIT_LAG_S)

@@ -3,11 +3,12 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
-from perfci.analysis.verdicts import verdict_of
 from perfci.errors import Cancelled
+from perfci.suite.standard import standard_tables
+from perfci.system.periodic import every
 from perfci.system.processes import reap_leftovers
+from perfci.wire.launches import is_left_out
 from perfci.wire.results import Failure, Plan, Progress, RunResult, Trial
 from perfci.wire.testbeds import testbed_for
 from workers.environments.locks import KnownLocks, LocalLocks, LockStore
@@ -15,16 +16,15 @@ from workers.failures import StageFailed, failed_result
 from workers.placement.base import Placement, Prepared, gpus_per_instance
 from workers.runner.profiles import diagnosis_of, profile_trial
 from workers.runner.progress import Clock
-from workers.runner.resuming import reusable_trials
-from workers.runner.round_loop import Keep, measure_rounds
+from workers.runner.round_loop import OnTrial, Order, Tally, measure_rounds
 from workers.runner.trials import Bench
 from workers.servers.preparation import prepare
 from workers.workspace.workspace import open_workspace
 
-GPU_WAIT_POLL_S = 2
+__all__ = ["Order", "open_bench", "run_rounds", "run_together"]
 
-# The files exist only during the call.
-OnTrial = Callable[[Trial, dict[str, Path]], None]
+GPU_WAIT_POLL_S = 2
+CANCEL_POLL_S = 0.02
 
 
 def run_rounds(
@@ -39,37 +39,73 @@ def run_rounds(
     on_resume: Callable[[Sequence[Trial]], None] | None = None,
     on_failure_log: Callable[[bytes], None] | None = None,
 ) -> RunResult:
-    """A bad commit or server makes a failed result, never an exception.
+    """Carry out one plan by itself."""
+    cancelled = cancelled or threading.Event()
+    order = Order(plan, on_trial, cancelled, earlier, on_resume, on_failure_log)
+    return run_together([order], placement, on_progress=on_progress, locks=locks)[0]
 
-    `earlier` holds the trials of an interrupted attempt. Those that still count go to `on_resume`,
-    not to `on_trial`, and new rounds are numbered after all of them.
+
+def run_together(
+    orders: Sequence[Order],
+    placement: Placement,
+    *,
+    on_progress: Callable[[Progress], None] | None = None,
+    locks: LockStore | None = None,
+) -> list[RunResult]:
+    """Carry out plans that have one `launch_key`, on the same launches. Return each one's result.
+
+    A bad commit or server makes failed results, never an exception.
     """
-    trials: list[Trial] = []
-    clock = Clock(on_progress)
-
-    def keep(trial: Trial, folder: Path) -> None:
-        trials.append(trial)
-        on_trial(trial, {path.name: path for path in sorted(folder.iterdir())})
-
+    tallies, clock = [Tally(order) for order in orders], Clock(on_progress)
+    # The order of workloads is part of what is measured, so it is never the caller's.
+    places = {name: place for place, name in enumerate(standard_tables())}
+    served = sorted(tallies, key=lambda t: places.get(t.plan.scenario.standard_workload or "", -1))
+    failure, log = None, b""
     try:
-        with open_bench(plan, placement, cancelled or threading.Event(), locks, clock) as bench:
-            if plan.kind == "profile":
-                return _profile(bench, clock, keep)
-            trials += reusable_trials(earlier, bench.prepared.arms, bench.testbed)
-            if earlier and on_resume:
-                on_resume(tuple(trials))
-            first_round = max((trial.round + 1 for trial in earlier), default=0)
-            measure_rounds(bench, clock, trials, keep, first_round)
-        return RunResult(state="done", trials=tuple(trials), verdict=verdict_of(plan, trials))
+        with (
+            _once_all_are_set([order.cancelled for order in orders]) as cancelled,
+            open_bench(served[0].plan, placement, cancelled, locks, clock) as bench,
+        ):
+            if served[0].plan.kind == "profile":
+                _profile(bench, clock, served[0])
+            else:
+                measure_rounds(bench, clock, served)
     except Cancelled:
-        return RunResult(state="cancelled", trials=tuple(trials))
+        pass
     except StageFailed as error:
-        failure = error.failure
-        if on_failure_log and error.log:
-            on_failure_log(error.log)
+        failure, log = error.failure, error.log
+        if is_left_out(failure):
+            failure = failure.model_copy(update={"cause": "commit"})
     except OSError as error:
         failure = Failure(stage="worker", reason=f"the host could not go on: {error}")
-    return failed_result(failure, trials)
+    # A failure after the last round, such as code that was tampered with, spoils every result.
+    unfinished = [tally for tally in tallies if tally.result is None]
+    for tally in unfinished or tallies:
+        if failure:
+            tally.fail(failure, log)
+        elif tally.result is None:
+            tally.cancel()
+    return _failed_if_none_was_served([tally.result for tally in tallies if tally.result], orders)
+
+
+@contextmanager
+def _once_all_are_set(events: Sequence[threading.Event]) -> Iterator[threading.Event]:
+    if len(events) == 1:
+        yield events[0]
+        return
+    joint = threading.Event()
+    with every(CANCEL_POLL_S, lambda: all(each.is_set() for each in events) and joint.set()):
+        yield joint
+
+
+def _failed_if_none_was_served(
+    results: list[RunResult], orders: Sequence[Order]
+) -> list[RunResult]:
+    """A server that takes none of a scenario's workloads is broken, and must not pass."""
+    failures = [each.failure for each in results if each.failure and is_left_out(each.failure)]
+    if len(failures) < orders[0].plan.scenario.workloads_in_launch:
+        return results
+    return [failed_result(each.model_copy(update={"cause": "commit"})) for each in failures]
 
 
 @contextmanager
@@ -99,7 +135,7 @@ def open_bench(
             yield Bench(prepared, shares, testbed, tokenizer, clock.announce)
 
 
-def _profile(bench: Bench, clock: Clock, keep: Keep) -> RunResult:
+def _profile(bench: Bench, clock: Clock, tally: Tally) -> None:
     plan, arms = bench.prepared.plan, bench.prepared.arms
     # Compiling is over before the profilers start, so sides that are both cold need no launch
     # beforehand. A cold side beside a warm one would differ in its log and its free memory.
@@ -115,7 +151,7 @@ def _profile(bench: Bench, clock: Clock, keep: Keep) -> RunResult:
         profiles[arm.name] = profile_trial(bench, arm, folder)
         bench.mark_warm(arm)
         clock.trial_ended()
-        keep(profiles[arm.name].trial, folder)
+        tally.keep(profiles[arm.name].trial, folder)
     clock.announce("looking for the cause")
     trials = tuple(profile.trial for profile in profiles.values())
-    return RunResult(state="done", trials=trials, diagnosis=diagnosis_of(plan, profiles))
+    tally.result = RunResult(state="done", trials=trials, diagnosis=diagnosis_of(plan, profiles))

@@ -1,4 +1,4 @@
-"""One trial: launch an arm afresh, warm it up, measure it, stop it."""
+"""Trials: launch an arm afresh, warm it up and measure it for each workload, and stop it."""
 
 import shutil
 import time
@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from perfci.wire.results import Testbed, Trial
+from perfci.wire.launches import is_left_out
+from perfci.wire.results import Plan, Testbed, Trial
 from workers.failures import StageFailed, blamed_on
 from workers.load.job import LoadJob
 from workers.placement.base import Prepared, Share
@@ -17,7 +18,8 @@ from workers.placement.site import Site
 from workers.probes.gpu_sampler import save_readings
 from workers.runner.busy_host import Observed
 from workers.runner.launch import Running, serving
-from workers.runner.measurement import Measured, fixed_answers, measure, warm_up
+from workers.runner.measurement import Measured, fixed_answers, measure
+from workers.runner.workloads import fit, longest_request_tokens, seed_of, still_serves, warm_up
 from workers.servers.arms import Arm
 
 LOG_NAME = "server.log"
@@ -29,6 +31,8 @@ GPU_WAIT_ANNOUNCED_S = 3
 
 
 class Stopwatch:
+    """Where one launch's time went."""
+
     def __init__(self) -> None:
         self.started_at, self._began = datetime.now(UTC), time.monotonic()
         self.spent_s = dict.fromkeys(("launch", "warm-up", "measure", "stop"), 0.0)
@@ -36,20 +40,59 @@ class Stopwatch:
     def since_start_s(self) -> float:
         return time.monotonic() - self._began
 
-    def totals_s(self) -> dict[str, float]:
-        """What was not the engine's start, load or stop was perfci's own."""
+    def shares_s(self, trials: int) -> dict[str, float]:
+        """Divide the time among the launch's trials. What was not the engine's was perfci's own."""
         own_s = max(0.0, self.since_start_s() - sum(self.spent_s.values()))
-        return {name: round(s, 3) for name, s in {**self.spent_s, "perfci": own_s}.items()}
+        return {name: round(s / trials, 3) for name, s in {**self.spent_s, "perfci": own_s}.items()}
 
 
 @dataclass(frozen=True)
 class Launched:
-    """A server that is ready and warm."""
+    """A server that is ready."""
 
     arm: Arm
     running: Running
-    job: LoadJob
     watch: Stopwatch
+
+
+@dataclass(frozen=True)
+class Warm(Launched):
+    """A server that is warm for one plan's workload."""
+
+    plan: Plan
+    job: LoadJob
+    halvings: int
+
+
+@dataclass(frozen=True)
+class Task:
+    """One plan's part in a launch."""
+
+    plan: Plan
+    # Takes the trial's log and samples.
+    folder: Path
+    # How often earlier rounds had to halve its lengths.
+    halvings: int = 0
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """What one workload's window gave, while its launch still runs."""
+
+    warm: Warm
+    measured: Measured | None
+    answers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Completed(Observed):
+    halvings: int
+
+
+# A workload fails by itself where the others of its launch can go on.
+Served = Completed | StageFailed
+# Measures one workload on a warm server. None means that this launch does not count.
+Window = Callable[[Warm, Path], Measured | None]
 
 
 @dataclass(frozen=True)
@@ -71,7 +114,7 @@ class Bench:
         return any(site.is_cold(arm.name) for site in self.sites)
 
     def has_compiled(self, arm: Arm) -> bool:
-        if self.prepared.plan.scenario.device == "simulated":
+        if self.prepared.plan.scenario.is_simulated:
             return False
         return any(site.has_compiled(arm.name) for site in self.sites)
 
@@ -91,10 +134,10 @@ class Bench:
         yield folder
         shutil.rmtree(folder)
 
-    def run_trial(self, arm: Arm, round_index: int, folder: Path) -> Observed | None:
-        """Leaves the log and the samples in the folder.
+    def run_trials(self, arm: Arm, tasks: Sequence[Task], round_index: int) -> list[Served] | None:
+        """Time each task's workload on a fresh launch.
 
-        None for a first launch that does not count, since it was unlike those that will follow.
+        Return None for a first launch that was unlike those that will follow, and does not count.
         """
         is_first = self.is_cold(arm)
 
@@ -103,19 +146,68 @@ class Bench:
             times_startup = "startup_s" in self.prepared.plan.scenario.watch
             return not (is_first and (times_startup or self.has_compiled(arm)))
 
-        with self.launched(arm, folder) as launched:
-            measured = self.measure(launched) if counts() else None
-            answers = self._answers(launched) if measured else ()
+        served = self.serve(
+            arm, tasks, round_index, lambda warm, _: self.measure(warm) if counts() else None
+        )
         if is_first:
             self.mark_warm(arm)
         # Asked again, since the load itself may have been the first to need a kernel.
-        if measured is None or not counts():
-            return None
-        trial = self.record(launched, measured, round_index, folder)
-        return Observed(trial.model_copy(update={"answers": answers}), measured.contention)
+        return served if len(served) == len(tasks) and counts() else None
+
+    def serve(
+        self, arm: Arm, tasks: Sequence[Task], round_index: int, window: Window
+    ) -> list[Served]:
+        """Serve the tasks on one launch, and launch again only if one breaks the server."""
+        served: list[Served] = []
+        left = tasks
+        while left:
+            with self.started(arm, left[0].folder) as launched:
+                loads = self._load_each(launched, left, window, has_served=left is not tasks)
+            for task, loaded in zip(left, loads, strict=False):
+                if task is not left[0]:
+                    shutil.copyfile(left[0].folder / LOG_NAME, task.folder / LOG_NAME)
+                if isinstance(loaded, StageFailed):
+                    served.append(loaded)
+                elif measured := loaded.measured:
+                    trial = self.record(loaded.warm, measured, round_index, task.folder, len(loads))
+                    trial = trial.model_copy(update={"answers": loaded.answers})
+                    served.append(Completed(trial, measured.contention, loaded.warm.halvings))
+            left = left[len(loads) :]
+        return served
+
+    def _load_each(
+        self, launched: Launched, tasks: Sequence[Task], window: Window, *, has_served: bool
+    ) -> list[Loaded | StageFailed]:
+        """Stop after a workload that leaves the server unable to serve."""
+        loads: list[Loaded | StageFailed] = []
+        proven: LoadJob | None = None
+        for task in tasks:
+            if len(tasks) > 1:
+                self.announce(f"{launched.arm}: {task.plan.scenario.standard_workload or 'load'}")
+            try:
+                with blamed_on(launched.arm.name):
+                    warm = self.warmed(launched, task.plan, task.halvings)
+                    measured = window(warm, task.folder)
+                    loads.append(Loaded(warm, measured, self._answers(warm) if measured else ()))
+                proven = warm.job
+            except StageFailed as error:
+                was_refused = is_left_out(error.failure)
+                if not (was_refused or proven or has_served):
+                    raise
+                loads.append(error)
+                cancelled = self.prepared.workspace.cancelled
+                if not was_refused or (proven and not still_serves(proven, cancelled)):
+                    break
+        return loads
 
     @contextmanager
-    def launched(self, arm: Arm, folder: Path, *, traced: bool = False) -> Iterator[Launched]:
+    def launched(self, arm: Arm, folder: Path, *, traced: bool = False) -> Iterator[Warm]:
+        """Launch an arm for the first plan's workload alone."""
+        with self.started(arm, folder, traced=traced) as launched:
+            yield self.warmed(launched, self.prepared.plan)
+
+    @contextmanager
+    def started(self, arm: Arm, folder: Path, *, traced: bool = False) -> Iterator[Launched]:
         plan, workspace = self.prepared.plan, self.prepared.workspace
         self._wait_until_gpus_are_free()
         watch, log = Stopwatch(), folder / LOG_NAME
@@ -124,29 +216,40 @@ class Bench:
             serving(arm, plan.scenario, self.shares, workspace, log, traced=traced) as running,
         ):
             watch.spent_s["launch"] = watch.since_start_s()
-            job = LoadJob(
-                urls=running.urls,
-                protocol=arm.protocol,
-                workload=plan.scenario.workload,
-                model=plan.scenario.model,
-                seed=plan.seed,
-                tokenizer_path=self.tokenizer,
-            )
-            watch.spent_s["warm-up"] = warm_up(running, job, workspace.cancelled)
-            yield Launched(arm, running, job, watch)
+            yield Launched(arm, running, watch)
             stopping_at_s = watch.since_start_s()
         watch.spent_s["stop"] = watch.since_start_s() - stopping_at_s
 
-    def measure(self, launched: Launched, repeat: int = 0) -> Measured:
+    def warmed(self, launched: Launched, plan: Plan, halvings: int = 0) -> Warm:
+        arm, running, scenario = launched.arm, launched.running, plan.scenario
+        job = LoadJob(
+            urls=running.urls,
+            protocol=scenario.workload.protocol or arm.protocol,
+            workload=scenario.workload,
+            model=scenario.model,
+            seed=seed_of(plan),
+            tokenizer_path=self.tokenizer,
+        )
+        cancelled = self.prepared.workspace.cancelled
+        if scenario.standard_workload:
+            is_plain = scenario.standard_workload == "plain"
+            fitted = fit(running, job, halvings, cancelled, is_plain=is_plain)
+        else:
+            fitted = warm_up(running, job, cancelled)
+        launched.watch.spent_s["warm-up"] += fitted.warm_up_s
+        return Warm(arm, running, launched.watch, plan, fitted.job, fitted.halvings)
+
+    def measure(self, warm: Warm, repeat: int = 0) -> Measured:
         """A repeat on the same launch sends other prompts, which no prefix cache holds."""
-        job = replace(launched.job, repeat=repeat)
-        measured = measure(launched.running, job, self.prepared.workspace.cancelled)
-        launched.watch.spent_s["measure"] += measured.load.ended_s - measured.load.started_s
+        job, cancelled = replace(warm.job, repeat=repeat), self.prepared.workspace.cancelled
+        measured = measure(warm.running, job, cancelled)
+        warm.watch.spent_s["measure"] += measured.load.ended_s - measured.load.started_s
         return measured
 
     def record(
-        self, launched: Launched, measured: Measured, round_index: int, folder: Path
+        self, launched: Warm, measured: Measured, round_index: int, folder: Path, trials: int = 1
     ) -> Trial:
+        """`trials` is how many the launch served, which share its time."""
         arm, load = launched.arm, measured.load
         load.save_samples(folder / SAMPLES_NAME)
         if measured.readings:
@@ -155,6 +258,9 @@ class Bench:
         notes += [*load.notes, *measured.notes]
         if self.prepared.plan.scenario.model and not self.tokenizer:
             notes.append("No tokenizer.json was found for the model, so prompts count words.")
+        if launched.halvings:
+            tokens = longest_request_tokens(launched.job.workload)
+            notes.append(f"Requests were shortened to about {tokens:,} tokens, to fit the server.")
         errors: Counter[str] = Counter()
         for words, count in load.errors.items():
             errors[self.prepared.workspace.secrets.masked(words)] += count
@@ -179,12 +285,13 @@ class Bench:
             testbed=self.testbed,
             gpus=sum(len(share.gpus) for share in self.shares),
             started_at=launched.watch.started_at,
-            spent_s=launched.watch.totals_s(),
+            spent_s=launched.watch.shares_s(trials),
         )
 
-    def _answers(self, launched: Launched) -> tuple[str, ...]:
-        """Asked after the measurement, which they then cannot affect, and only in a comparison."""
-        if self.prepared.plan.kind != "compare":
+    def _answers(self, launched: Warm) -> tuple[str, ...]:
+        """Ask in a comparison, after the measurement, which the prompts then cannot affect."""
+        plan = launched.plan
+        if plan.kind != "compare" or plan.scenario.standard_workload not in (None, "plain"):
             return ()
         workspace, began = self.prepared.workspace, time.monotonic()
         answers = fixed_answers(launched.job, workspace.cancelled)

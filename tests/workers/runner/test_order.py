@@ -3,7 +3,7 @@ from itertools import pairwise
 
 import pytest
 
-from workers.runner.order import balanced_order
+from workers.runner.round_loop import balanced_order
 
 
 @pytest.mark.parametrize(("arms", "cycle"), [("ab", 2), ("abc", 6), ("abcd", 4)])

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from perfci.wire.results import Testbed, Trial
-from workers.runner.resuming import reusable_trials
+from workers.runner.round_loop import reusable_trials
 
 TESTBED = Testbed(cpu="A CPU", cpu_count=2)
 SAME = {"commit": "abc", "packages": {"vllm": "1"}}
