@@ -11,7 +11,7 @@ from dashboard.api.auth import may_write
 from dashboard.api.paging import Paging
 from dashboard.api.shapes import RunOut
 from dashboard.models import Worker
-from dashboard.summaries.fleet import queue, reasons_for_waiting, worker_statuses
+from dashboard.summaries.fleet import open_jobs, queue, reasons_for_waiting, worker_statuses
 from dashboard.summaries.usage import Usage, usage_by_project
 
 router = Router(tags=["fleet"])
@@ -21,7 +21,9 @@ class WorkerOut(Schema):
     id: int = Field(validation_alias="worker.pk")
     name: str = Field(validation_alias="worker.name")
     state: str = Field(description="running, idle, draining, drained or absent.")
-    testbed: str = Field(validation_alias="worker.testbed.name")
+    cluster: str = Field(validation_alias="worker.cluster", description="Only of a dispatcher.")
+    testbed: str | None = Field(None, validation_alias="worker.testbed.name")
+    obstacle: str | None = Field(None, validation_alias="worker.obstacle.reason")
     gpus: list[int] = Field(validation_alias="worker.gpus")
     sandbox: bool = Field(validation_alias="worker.sandbox")
     labels: list[str] = Field(validation_alias="worker.labels")
@@ -29,8 +31,18 @@ class WorkerOut(Schema):
     run: int | None = Field(None, validation_alias="run.pk")
 
 
+class ClusterJobOut(Schema):
+    name: str
+    cluster_id: str
+    dispatcher: int | None = Field(validation_alias="dispatcher_id")
+    run: int | None = Field(validation_alias="run_id")
+    state: str = Field(description="pending, stuck or running; empty until it is submitted.")
+    detail: str
+
+
 class FleetOut(Schema):
     workers: list[WorkerOut]
+    jobs: list[ClusterJobOut]
     usage: list[Usage]
 
 
@@ -47,7 +59,7 @@ class QueuePage(Schema):
 
 @router.get("/fleet", response=FleetOut)
 def get_fleet(request: HttpRequest) -> dict[str, object]:
-    return {"workers": worker_statuses(), "usage": usage_by_project()}
+    return {"workers": worker_statuses(), "jobs": open_jobs(), "usage": usage_by_project()}
 
 
 @router.post("/workers/{int:id}/drain", response={204: None}, auth=may_write)

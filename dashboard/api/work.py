@@ -12,8 +12,10 @@ from pydantic import Field
 
 from dashboard.api.auth import TokenRequest, may_work
 from dashboard.models import Lock, Run, Trial
+from dashboard.models.fleet import ClusterJob
 from dashboard.pipeline import attempts, uploads
 from dashboard.scheduling import leases
+from dashboard.scheduling.dispatch import orders_for
 from perfci.system.atomic_write import NO_ROOM
 from perfci.wire import results
 from perfci.wire.claims import (
@@ -25,6 +27,7 @@ from perfci.wire.claims import (
     Renewal,
     Resumption,
 )
+from perfci.wire.dispatch import DispatchOrders, DispatchReport
 
 router = Router(tags=["workers"], auth=may_work)
 log = logging.getLogger(__name__)
@@ -60,6 +63,14 @@ def claim(request: TokenRequest, offer: Offer) -> Claim | Status[None]:
     """Take the best queued run that fits. Any run that this worker held is taken back."""
     run = attempts.start_attempt(request.auth, offer)
     return attempts.claim_of(run) if run else Status(204, None)
+
+
+@router.post("/dispatch")
+def dispatch(request: TokenRequest, report: DispatchReport) -> DispatchOrders:
+    """Report a cluster's jobs, and learn which to submit and which to cancel."""
+    if ClusterJob.objects.filter(token=request.auth).exists():
+        raise HttpError(403, "this token serves one job alone, and cannot order others.")
+    return orders_for(request.auth, report)
 
 
 @router.put(f"{ATTEMPT}/lease", response={204: None})

@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 class Priority(models.IntegerChoices):
     """Lower goes first."""
 
+    MERGE_GROUP = 5
     OVERDUE_TIP = 10
     PULL_REQUEST = 20
     INVESTIGATION = 30
@@ -93,6 +94,8 @@ class Run(models.Model):
     on_simulated_device = models.BooleanField(default=False)
     # Those that its worker must have: sorted, with commas.
     labels = models.CharField(max_length=400, default="")
+    # Queued runs of one project that have the same key are claimed together, and share launches.
+    launch_key = models.CharField(max_length=64, null=True)
     required_testbed = models.ForeignKey(Testbed, models.PROTECT, null=True, related_name="+")
 
     state = models.CharField(max_length=16, choices=State, default=State.QUEUED)
@@ -100,6 +103,8 @@ class Run(models.Model):
     attempt = models.PositiveIntegerField(default=0)
     # The id of each attempt's worker, which may still upload that attempt's trials.
     holders = models.JSONField(default=list)
+    # How many runs share the launches of the current attempt, and so its GPU time.
+    sharers = models.PositiveSmallIntegerField(default=1)
     lost_leases = models.PositiveSmallIntegerField(default=0)
     worker = models.ForeignKey(Worker, models.SET_NULL, null=True, related_name="runs")
     testbed = models.ForeignKey(Testbed, models.PROTECT, null=True, related_name="runs")
@@ -193,9 +198,9 @@ class Run(models.Model):
         if not (self.started_at and self.lease_ends_at and self.worker and self.worker.gpus):
             return 0
         held = min(timezone.now(), self.lease_ends_at) - self.started_at
-        return self.gpus * max(0, held.total_seconds())
+        return self.gpus * max(0, held.total_seconds()) / self.sharers
 
-    def claim(self, worker: Worker) -> bool:
+    def claim(self, worker: Worker, sharers: int = 1) -> bool:
         """One conditional update, which needs no lock. False if another worker was first."""
         now = timezone.now()
         claimed = {
@@ -203,6 +208,7 @@ class Run(models.Model):
             "attempt": self.attempt + 1,
             "holders": [*self.holders, worker.pk],
             "worker": worker,
+            "sharers": sharers,
             "testbed_id": worker.cpu_testbed_id if self.on_simulated_device else worker.testbed_id,
             "lease_ends_at": now + timedelta(seconds=settings.LEASE_S),
             "started_at": now,

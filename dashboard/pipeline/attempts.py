@@ -8,7 +8,7 @@ from dashboard.celery import wake_workers
 from dashboard.github.checks import report_run
 from dashboard.models import Run, Token
 from dashboard.pipeline.run_ended import follow_up
-from dashboard.scheduling.claims import claim_run
+from dashboard.scheduling.claims import claim_runs
 from dashboard.scheduling.queue import lock_run
 from dashboard.scheduling.retries import deserves_retry, retry
 from perfci.wire.claims import Claim, Offer
@@ -16,14 +16,20 @@ from perfci.wire.results import RunResult
 
 
 def start_attempt(token: Token, offer: Offer) -> Run | None:
-    run = claim_run(token, offer)
-    if run:
+    runs = claim_runs(token, offer)
+    for run in runs:
         report_run(run)
-    return run
+    return runs[0] if runs else None
 
 
 def claim_of(run: Run) -> Claim:
-    """What the worker is told of the attempt that it has just started."""
+    """Describe the attempt that has just started, with the runs that share its launches."""
+    held = Run.objects.filter(worker=run.worker_id, state=Run.State.RUNNING)
+    beside = held.exclude(pk=run.pk).order_by("pk") if run.sharers > 1 else ()
+    return _claim_of(run).model_copy(update={"beside": tuple(map(_claim_of, beside))})
+
+
+def _claim_of(run: Run) -> Claim:
     earlier_attempt = None
     if run.attempt > 1 and run.kind != Run.Kind.PROFILE:
         earlier_attempt = run.trials.aggregate(last=Max("attempt"))["last"]

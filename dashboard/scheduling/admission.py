@@ -7,17 +7,19 @@ from typing import Self
 from django.db.models import Sum
 from django.utils import timezone
 
-from dashboard.models import Project, Run
+from dashboard.models import Project, Run, Testbed
 
 
 @dataclass(frozen=True)
 class Admission:
-    """Projects, by id."""
+    """What a claim must know beside the run and the worker. Projects are given by id."""
 
     projects: frozenset[int]
     paused: frozenset[int]
     # Those that have used their `daily_gpu_hours` in the last 24 hours.
     over_budget: frozenset[int]
+    # The ids of the testbeds that are variants of another, each with that one's id.
+    testbed_variants: tuple[tuple[int, int | None], ...]
 
     @classmethod
     def now(cls) -> Self:
@@ -29,6 +31,9 @@ class Admission:
             paused=frozenset(pk for pk, paused_at, _ in rows if paused_at),
             over_budget=frozenset(
                 pk for pk, _, hours in rows if hours and _gpu_s_in_a_day(pk) >= hours * 3600
+            ),
+            testbed_variants=tuple(
+                Testbed.objects.exclude(variant_of=None).values_list("pk", "variant_of")
             ),
         )
 

@@ -6,7 +6,16 @@ from datetime import timedelta
 from django.conf import settings
 from django.utils import timezone
 
-from dashboard.models import Delivery, GitHubPoll, Investigation, Notice, Outbox, Run, Worker
+from dashboard.models import (
+    Delivery,
+    GitHubPoll,
+    Investigation,
+    Notice,
+    Outbox,
+    Run,
+    Worker,
+)
+from dashboard.models.fleet import ClusterJob
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +32,7 @@ def make_all_due() -> None:
         (Run.objects.exclude(waiting_since=None), "waiting_since", now),
         (Worker.objects.all(), "seen_at", now),
         (Worker.objects.all(), "avoided_until", now),
+        (ClusterJob.holding(), "retry_at", now),
         (Investigation.objects.all(), "retry_at", now),
         (Outbox.objects.filter(sent_at=None), "next_try_at", now),
         (Outbox.objects.filter(sent_at=None), "held_until", lease_end),

@@ -24,7 +24,7 @@ class Requirement:
 
 
 def fits(worker: Worker, admission: Admission) -> Q:
-    """The runs that this worker may take."""
+    """Return a filter for the runs that this worker may take."""
     query = Q()
     for requirement in REQUIREMENTS:
         patterns = requirement.patterns(worker, admission)
@@ -36,7 +36,7 @@ def fits(worker: Worker, admission: Admission) -> Q:
 def workers_for(
     run: Run, workers: Sequence[Worker], admission: Admission
 ) -> tuple[Sequence[Worker], str]:
-    """The workers that may take this run; if there is none, why not."""
+    """Return the workers that may take this run and, if there is none, why not."""
     for requirement in REQUIREMENTS:
         left = [each for each in workers if _matches(run, requirement.patterns(each, admission))]
         if not left:
@@ -71,10 +71,16 @@ def _not_paused(worker: Worker, admission: Admission) -> list[Pattern]:
 
 
 def _testbed(worker: Worker, admission: Admission) -> list[Pattern]:
+    def one_of(*ids: int | None) -> Pattern:
+        variants = [variant for variant, whole in admission.testbed_variants if whole in ids]
+        return {"required_testbed_id": [*ids, *variants]}
+
+    if worker.cluster:
+        return [{"required_testbed_id": [None]}, one_of(*worker.job_testbeds)]
     return [
         {"required_testbed_id": [None]},
-        {"on_simulated_device": [False], "required_testbed_id": [worker.testbed_id]},
-        {"on_simulated_device": [True], "required_testbed_id": [worker.cpu_testbed_id]},
+        {"on_simulated_device": [False], **one_of(worker.testbed_id)},
+        {"on_simulated_device": [True], **one_of(worker.cpu_testbed_id)},
     ]
 
 
@@ -86,6 +92,18 @@ def _gpus(worker: Worker, admission: Admission) -> list[Pattern]:
 def _too_few_gpus(run: Run, workers: Sequence[Worker]) -> str:
     needed = "1 GPU" if run.gpus == 1 else f"{run.gpus} GPUs"
     return f"It needs {needed}, and no worker has over {max(len(each.gpus) for each in workers)}."
+
+
+def _no_obstacle(worker: Worker, admission: Admission) -> list[Pattern]:
+    if worker.obstacle is None:
+        return _ANY_RUN
+    free_gpus = worker.obstacle.free_gpus
+    return [] if free_gpus is None else [{"gpus": range(free_gpus + 1)}]
+
+
+def _obstacle(run: Run, workers: Sequence[Worker]) -> str:
+    worker = workers[0]
+    return f"{worker.name} cannot start it now. {worker.obstacle and worker.obstacle.reason}"
 
 
 def _sandbox(worker: Worker, admission: Admission) -> list[Pattern]:
@@ -137,5 +155,6 @@ REQUIREMENTS = [
     Requirement(_labels, _missing_labels),
     Requirement(_not_drained, _saying("Every worker that fits is drained.")),
     Requirement(_daily_budget, _saying("Its project has used its daily GPU-hours.")),
+    Requirement(_no_obstacle, _obstacle),
     Requirement(_not_avoided, _saying("Another run of its project has just met an outage.")),
 ]

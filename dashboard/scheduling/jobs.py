@@ -41,5 +41,6 @@ JOBS: dict[str, Job] = {
     "send-mail": Job("dashboard.notify.delivery.send_mail", every_s=2),
     "send-slack": Job("dashboard.notify.delivery.send_slack", every_s=2),
     "notices": Job("dashboard.notify.notices.review_health", every_s=15),
+    "old-cluster-jobs": Job("dashboard.scheduling.dispatch.forget_old_jobs", every_s=3600),
     "retention": Job("dashboard.storage.retention.prune", every_s=6 * 3600),
 }

@@ -53,15 +53,15 @@ def expire_leases() -> None:
         take_back(Q(lease_ends_at__lt=timezone.now()))
 
 
-def take_back(lost: Q, *, begun: bool = True) -> None:
-    """A run that was never begun loses none of its tries."""
+def take_back(lost: Q, *, costs_a_try: bool = True) -> None:
+    """Queue runs again. It costs no try where the run cannot be why its worker was lost."""
     runs = Run.objects.filter(lost, state=Run.State.RUNNING)
     # There is seldom any, and asking is much cheaper than listing.
     for run in list(runs) if runs.exists() else ():
         with transaction.atomic():
             lock_run(run)
             if runs.filter(pk=run.pk).exists():
-                if begun:
+                if costs_a_try:
                     run.lose_lease()
                 else:
                     run.hand_back()

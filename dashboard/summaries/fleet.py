@@ -1,42 +1,55 @@
-"""The workers, and why each queued run is still waiting."""
+"""The workers and their clusters' jobs, and why each queued run is still waiting."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
+from django.utils import timezone
 
 from dashboard.models import Run, Worker
+from dashboard.models.fleet import ClusterJob
 from dashboard.scheduling.admission import Admission
 from dashboard.scheduling.fit import workers_for
 
-MOST_WORKERS = 200
+MAX_WORKERS_SHOWN = 200
 
 
 @dataclass(frozen=True)
 class WorkerStatus:
     worker: Worker
     run: Run | None
+    # Of a dispatcher: the jobs that are pending or running.
+    jobs: Sequence[ClusterJob] = ()
 
     @property
     def state(self) -> str:
+        is_busy = self.run or self.jobs
         if not self.worker.is_present:
             return "absent"
         if self.worker.drained:
-            return "draining" if self.run else "drained"
-        return "running" if self.run else "idle"
+            return "draining" if is_busy else "drained"
+        return "running" if is_busy else "idle"
 
 
 def worker_statuses() -> list[WorkerStatus]:
-    """Those that are here first. Of the absent, the longest gone are left out."""
-    workers = Worker.objects.select_related("testbed").order_by("-seen_at")[:MOST_WORKERS]
+    """List the present workers first. One that takes a single run shows only while it has it."""
     running = Run.objects.filter(state=Run.State.RUNNING).prefetch_related("project", "commit")
-    held = {run.worker_id: run for run in running}
-    ordered = sorted(workers, key=lambda each: (not each.is_present, each.name))
-    return [WorkerStatus(worker, held.get(worker.pk)) for worker in ordered]
+    held = {run.worker_id: run for run in running.order_by("-pk")}
+    shown = Worker.objects.filter(Q(once=False) | Q(pk__in=held)).select_related("testbed")
+    newest = shown.order_by("-seen_at")[:MAX_WORKERS_SHOWN]
+    jobs = list(open_jobs())
+    return [
+        WorkerStatus(each, held.get(each.pk), [j for j in jobs if j.dispatcher_id == each.pk])
+        for each in sorted(newest, key=lambda each: (not each.is_present, each.name))
+    ]
+
+
+def open_jobs() -> QuerySet[ClusterJob]:
+    return ClusterJob.open().select_related("dispatcher").order_by("pk")
 
 
 def queue() -> QuerySet[Run]:
-    """In the order that workers claim them."""
+    """Return the queued runs in the order in which workers claim them."""
     waiting = Run.objects.filter(state=Run.State.QUEUED).order_by("priority", "id")
     return waiting.prefetch_related("project", "commit", "base")
 
@@ -45,7 +58,25 @@ def reasons_for_waiting(runs: Sequence[Run]) -> list[str]:
     present = list(Worker.present())
     busy = set(Run.objects.filter(state=Run.State.RUNNING).values_list("worker", flat=True))
     admission = Admission.now()
-    return [_reason(run, present, busy, admission) for run in runs]
+    jobs: list[ClusterJob] = []
+    if any(worker.cluster for worker in present):
+        pausing = ClusterJob.holding().filter(retry_at__gt=timezone.now())
+        jobs = [*open_jobs().filter(attempt=None), *pausing.order_by("-retry_at")]
+    return [_job_reason(run, jobs) or _reason(run, present, busy, admission) for run in runs]
+
+
+def _job_reason(run: Run, jobs: list[ClusterJob]) -> str | None:
+    for job in jobs:
+        if job.retry_at:
+            if job.run_id == run.pk or (job.holds == ClusterJob.Hold.SIZE and job.gpus == run.gpus):
+                return f"It gets its next job at {job.retry_at:%H:%M:%S} UTC. {job.outcome}"
+        elif job.run_id == run.pk or (
+            run.launch_key and job.run and job.run.launch_key == run.launch_key
+        ):
+            if job.state in ("pending", "stuck"):
+                return f"{job.title} is pending: {job.detail}"
+            return f"{job.title} is starting."
+    return None
 
 
 def _reason(run: Run, present: list[Worker], busy: set[int], admission: Admission) -> str:
@@ -59,6 +90,9 @@ def _reason(run: Run, present: list[Worker], busy: set[int], admission: Admissio
     workers, why_none = workers_for(run, present, admission)
     if not workers:
         return why_none
-    if all(each.pk in busy for each in workers):
-        return "Every worker that fits is busy."
-    return "A worker that fits is free. If this lasts, look in its log."
+    if any(not each.cluster and each.pk not in busy for each in workers):
+        return "A worker that fits is free. If this lasts, look in its log."
+    for each in workers:
+        if each.cluster:
+            return f"It waits its turn for a job: the limit of {each.name} is {each.max_jobs}."
+    return "Every worker that fits is busy."

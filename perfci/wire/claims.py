@@ -11,26 +11,35 @@ from perfci.wire.results import Count, Progress, Testbed, Trial
 
 MAX_FILE_BYTES = 512 * 2**20
 MAX_ROUND = 10_000
+MAX_WORDS_CHARS = 2000
+
+Words = Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=MAX_WORDS_CHARS)]
 
 
-class Offer(Value):
-    """An idle worker, asking for a run."""
+class Obstacle(Value):
+    """What keeps a worker from starting some runs, or all, for the time being."""
+
+    reason: Words
+    # Runs that need no more GPUs than this can still start. None means that no run can.
+    free_gpus: Count | None = None
+    # False where it may well pass by itself, so that people are told only if it lasts.
+    needs_a_person: bool = False
+
+
+class Greeting(Value):
+    """How a worker or a dispatcher describes itself in each call."""
 
     wire_version: int = Field(WIRE_VERSION, strict=True)
     identity: str = Field(pattern=r"^[0-9a-f]{1,64}$")
     name: str = Field(pattern=r"^[^\x00-\x1f]{1,200}$")
     version: str = Field("", pattern=r"^[!-~]{0,100}$")
-    testbed: Testbed
-    gpus: tuple[Count, ...] = Field((), max_length=4096)
-    sandbox: bool = False
     labels: tuple[Label, ...] = Field((), max_length=MAX_LABELS)
-    # The offer before this one got no answer, so a run that it won was never begun.
-    repeated: bool = False
+    obstacle: Obstacle | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _speaks_our_version(cls, given: object) -> object:
-        """First, since another version's offer may differ in every other field."""
+        """This is checked first, since another version may differ in every other field."""
         theirs = given.get("wire_version") if isinstance(given, dict) else None
         if type(theirs) is int and theirs != WIRE_VERSION:
             remedy = (
@@ -45,6 +54,18 @@ class Offer(Value):
         return given
 
 
+class Offer(Greeting):
+    """An idle worker, asking for a run."""
+
+    testbed: Testbed
+    gpus: tuple[Count, ...] = Field((), max_length=4096)
+    sandbox: bool = False
+    # It takes at most one run and leaves, so nobody is to miss it.
+    once: bool = False
+    # The offer before this one got no answer, so a run that it won was never begun.
+    repeated: bool = False
+
+
 class Claim(Value):
     run: int
     attempt: int
@@ -54,6 +75,8 @@ class Claim(Value):
     # The last attempt that made any trials, and those trials. Its whole rounds may be resumed.
     earlier_attempt: int | None = None
     earlier_trials: tuple[Trial, ...] = ()
+    # The other runs that this one's launches serve. Each has its own attempt and lease.
+    beside: tuple["Claim", ...] = ()
 
 
 class Resumption(Value):

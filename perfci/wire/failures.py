@@ -23,6 +23,11 @@ FailureCause = Literal[
     "worker-lost",
     "disk-full",
     "busy-host",
+    # Another process took the GPUs after the run had been claimed.
+    "busy-gpus",
+    # A Ray cluster has no room for the run, and its autoscaler has made none.
+    "no-room",
+    "node-lost",
     # A git remote, a package index, a model hub or an image registry is out of reach.
     "remote",
     "index",
@@ -68,9 +73,13 @@ FAILURE_POLICIES: dict[FailureCause, FailurePolicy] = {
     "suite": FailurePolicy(),
     "worker": FailurePolicy(),
     "worker-lost": FailurePolicy(retries=3),
-    # Not for ever, since the run may fill the disk itself.
+    # The retries are limited, since the run may fill the disk itself.
     "disk-full": FailurePolicy(retries=3),
     "busy-host": replace(_WAIT_UNTIL_OVER, retries_if_awaited=3),
+    "busy-gpus": _WAIT_UNTIL_OVER,
+    "no-room": _WAIT_UNTIL_OVER,
+    # The retries are limited, since the run may bring nodes down itself.
+    "node-lost": FailurePolicy(retries=3),
     "remote": replace(_WAIT_UNTIL_OVER, outage_of="A git remote"),
     "index": replace(_WAIT_UNTIL_OVER, outage_of="A package index"),
     "hub": replace(_WAIT_UNTIL_OVER, outage_of="The model hub"),

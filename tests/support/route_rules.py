@@ -52,6 +52,10 @@ def takes_json(row):
 
 
 _PROGRESS = Progress(activity="round 1", trials_planned=2, remaining_s=1)
+_DISPATCHER = {
+    **{"identity": "d", "name": "slurm", "cluster": "Slurm", "session": "0" * 32},
+    **{"max_jobs": 1, "max_gpus_per_job": 1},
+}
 
 PROJECT, RUN, API = "/projects/{name}/", "/runs/{pk}/", "/api/v1/"
 API_PROJECT, ATTEMPT = f"{API}projects/{{name}}", f"{API}runs/{{run}}/attempts/{{attempt}}/"
@@ -162,6 +166,7 @@ OPERATIONS = {
     f"POST {API}claims": Rule(
         WORK, 204, lambda site: site.worker.offer.model_dump() | {"identity": "0"}
     ),
+    f"POST {API}dispatch": Rule(WORK, 200, _DISPATCHER),
     f"PUT {ATTEMPT}lease": Rule(HOLDER, 204, {"progress": _PROGRESS.model_dump()}),
     f"PUT {ATTEMPT}files/{{round}}/{{arm}}/{{name}}": Rule(HOLDER, 204, {}),
     f"PUT {ATTEMPT}failure-log": Rule(HOLDER, 204, {}),

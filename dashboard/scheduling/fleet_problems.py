@@ -1,0 +1,128 @@
+"""What is wrong with the workers and clusters just now."""
+
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from dashboard.models import Run, Worker
+from dashboard.models.fleet import ClusterJob
+from dashboard.scheduling.admission import Admission
+from dashboard.scheduling.fit import fits
+
+# Long enough for a restart, or for a neighbour's short job, to pass unremarked.
+PATIENCE = timedelta(minutes=5)
+# On a shared cluster it is ordinary for jobs to wait for hours.
+LONGEST_PENDING = timedelta(hours=12)
+FRUITLESS_JOBS_IN_A_ROW = 3
+
+
+@dataclass(frozen=True)
+class FleetProblem:
+    key: str
+    headline: str
+    detail: str
+    # The sentence that tells of its end.
+    cleared: str
+    # How long it must last before people are told.
+    tell_after: timedelta = timedelta()
+
+
+def fleet_problems() -> list[FleetProblem]:
+    return [*_workers_gone(), *_obstacles(), *_failing_jobs(), *_stuck_jobs()]
+
+
+def unserved(queued: QuerySet[Run]) -> QuerySet[Run]:
+    """Leave out the runs that wait their turn, and those that a fleet problem accounts for."""
+    busy = Worker.objects.filter(runs__state=Run.State.RUNNING, token__cluster_job=None)
+    others = [each for each in Worker.present() if each.cluster or each.obstacle]
+    return _not_fitting(queued, [_unhindered(w) for w in {*busy, *others} if w.is_present])
+
+
+def _not_fitting(runs: QuerySet[Run], workers: list[Worker]) -> QuerySet[Run]:
+    admission = Admission.now()
+    for worker in workers:
+        taken = Run.objects.filter(fits(worker, admission), state=Run.State.QUEUED)
+        runs = runs.exclude(pk__in=taken)
+    return runs
+
+
+def _unhindered(worker: Worker) -> Worker:
+    """Return the worker as it would be without its obstacle."""
+    worker = copy(worker)
+    worker.obstacle_json = None
+    return worker
+
+
+def _workers_gone() -> Iterator[FleetProblem]:
+    # One host may have come back under a new token.
+    for identity, worker in {w.identity: w for w in Worker.expected().order_by("seen_at")}.items():
+        if not worker.is_present:
+            command = f"dispatch {worker.cluster.lower()}" if worker.cluster else "worker"
+            yield FleetProblem(
+                f"worker/{identity}",
+                f"the {worker.role} {worker.name} is gone",
+                f"It was last heard at {worker.seen_at:%Y-%m-%d %H:%M} UTC. Start `perfci "
+                f"{command}` on its host again, or revoke its token if it is retired.",
+                f"The {worker.role} {worker.name} is back, or has been retired.",
+                PATIENCE,
+            )
+
+
+def _obstacles() -> Iterator[FleetProblem]:
+    """GPUs that others use are a problem only while they keep a run from every worker."""
+    present = list(Worker.present())
+    for worker in present:
+        obstacle = worker.obstacle
+        if not obstacle or worker.drained:
+            continue
+        if obstacle.free_gpus is None or _holds_up_a_run(worker, present):
+            yield FleetProblem(
+                f"obstacle/{worker.identity}",
+                f"the {worker.role} {worker.name} cannot start runs",
+                f"{obstacle.reason} Runs wait meanwhile, and no commit is blamed.",
+                f"The {worker.role} {worker.name} no longer holds runs up.",
+                timedelta() if obstacle.needs_a_person else PATIENCE,
+            )
+
+
+def _holds_up_a_run(worker: Worker, present: list[Worker]) -> bool:
+    wanting = Run.objects.filter(fits(_unhindered(worker), Admission.now()), state=Run.State.QUEUED)
+    return _not_fitting(wanting, present).exists()
+
+
+def _failing_jobs() -> Iterator[FleetProblem]:
+    queued = Run.objects.filter(state=Run.State.QUEUED)
+    holding = ClusterJob.holding().filter(dispatcher__in=Worker.expected())
+    of_a_size = holding.filter(holds=ClusterJob.Hold.SIZE, gpus__in=queued.values("gpus"))
+    of_a_run = list(holding.filter(holds=ClusterJob.Hold.RUN, run__state__in=Run.UNFINISHED))
+    run_ids = [job.run_id for job in of_a_run]
+    again_and_again = [j for j in of_a_run if run_ids.count(j.run_id) >= FRUITLESS_JOBS_IN_A_ROW]
+    for dispatcher, job in {j.dispatcher: j for j in (*again_and_again, *of_a_size)}.items():
+        assert dispatcher
+        yield FleetProblem(
+            f"jobs/{dispatcher.identity}",
+            f"jobs of the dispatcher {dispatcher.name} are failing",
+            f"Run {job.run_id}: {job.outcome}\nRuns wait, and no commit is blamed. One job is "
+            "tried after each pause, and at once when the template is edited or the dispatcher "
+            "restarts.",
+            f"Jobs of the dispatcher {dispatcher.name} no longer fail.",
+        )
+
+
+def _stuck_jobs() -> Iterator[FleetProblem]:
+    jobs = ClusterJob.open().filter(dispatcher__in=Worker.present())
+    overdue = jobs.filter(state="pending", ordered_at__lt=timezone.now() - LONGEST_PENDING)
+    stuck = (overdue | jobs.filter(state="stuck")).order_by("-pk")
+    for dispatcher, job in {job.dispatcher: job for job in stuck}.items():
+        assert dispatcher
+        yield FleetProblem(
+            f"stuck-jobs/{dispatcher.identity}",
+            f"jobs of the dispatcher {dispatcher.name} do not start",
+            f"{job.title} has waited since {job.ordered_at:%Y-%m-%d %H:%M} UTC: {job.detail}",
+            f"Jobs of the dispatcher {dispatcher.name} are no longer stuck.",
+            timedelta(minutes=1),
+        )
