@@ -15,6 +15,7 @@ from dashboard.models.projects import Commit, Project
 from perfci.system.home import home_dir
 from perfci.wire.diagnosis import Diagnosis
 from perfci.wire.failures import FAILURE_POLICIES
+from perfci.wire.launches import is_left_out
 from perfci.wire.results import Failure, Plan, Progress, Round, RunResult, Verdict, whole_rounds
 
 RUNS_PER_GROUP = 1000
@@ -125,7 +126,7 @@ class Run(models.Model):
     # Time held, times GPUs held, over the attempts that have ended.
     gpu_s = models.FloatField(default=0)
 
-    # The verdict's, or "failed"; empty where there is neither.
+    # The verdict's, or "failed", or "left-out"; empty where there is none of these.
     outcome = models.CharField(max_length=16, default="")
     verdict_json = models.JSONField(null=True)
     diagnosis_json = models.JSONField(null=True)
@@ -288,6 +289,8 @@ class Run(models.Model):
         self.failure_json = as_json(result.failure)
         judged = result.verdict.outcome if result.verdict else ""
         self.outcome = "failed" if result.state == "failed" else judged
+        if is_left_out(result.failure):
+            self.outcome = "left-out"
         self._end(result.state)
 
     def cancel(self, reason: str) -> None:

@@ -16,6 +16,8 @@ FailureCause = Literal[
     "time-limit",
     # The commit has no image or wheel, as while its own CI still builds one.
     "not-published",
+    # The server cannot take this standard workload, so it is left out.
+    "not-served",
     # No commit could be measured with this suite.
     "suite",
     # The worker's host lacks something, or perfci itself failed.
@@ -70,6 +72,7 @@ FAILURE_POLICIES: dict[FailureCause, FailurePolicy] = {
     "not-published": FailurePolicy(
         blames_commit=True, retries=math.inf, backs_off=True, tries_in_a_search=1
     ),
+    "not-served": FailurePolicy(blames_commit=True, tries_in_a_search=1),
     "suite": FailurePolicy(),
     "worker": FailurePolicy(),
     "worker-lost": FailurePolicy(retries=3),
