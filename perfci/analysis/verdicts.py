@@ -154,7 +154,8 @@ def _criteria(plan: Plan, *, lengths_differ: bool) -> Criteria:
     return Criteria(
         min_effect_pct={metric: scenario.min_effect_pct_of(metric) for metric in judged},
         max_rounds=scenario.max_rounds if plan.kind == "compare" else scenario.track_rounds,
-        tests=len(set(judged) - {ERROR_RATE}),
+        # The false-alarm rate is for all the workloads of a launch together.
+        tests=len(set(judged) - {ERROR_RATE}) * scenario.workloads_in_launch,
         known_noise_pct=plan.known_noise_pct,
         known_outlier_pct=plan.known_outlier_pct,
         offsets={metric: scenario.offset_of(metric) for metric in judged},
