@@ -71,10 +71,15 @@ class Testbed(Value):
     cpu_count: Count
     gpu: PartName | None = None
     gpu_driver: PartName | None = None
+    # What a scheduler or a container allows of the host's CPUs. None where it sets no limit.
+    allowed_cpus: Count | None = None
+    cpu_quota: Figure | None = None
 
     @property
     def name(self) -> str:
-        cpus = f"{self.cpu} ({self.cpu_count} CPUs)"
+        allowed = f"{self.allowed_cpus} of " if self.allowed_cpus else ""
+        quota = f", a quota of {self.cpu_quota:g}" if self.cpu_quota else ""
+        cpus = f"{self.cpu} ({allowed}{self.cpu_count} CPUs{quota})"
         return f"{self.gpu}, driver {self.gpu_driver}, {cpus}" if self.gpu else f"{cpus}, no GPU"
 
 
