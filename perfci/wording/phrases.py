@@ -189,6 +189,7 @@ def _gap_phrase(change_pct: float, values: tuple[float, float] | None, qualifier
     length = _direction(STEP_GAP, change_pct)
     if values:
         before_ms, after_ms = (round(value, 2) for value in values)
-        length = f"{_gap_text(abs(after_ms - before_ms))} {length}"
+        size = "under 0.01 ms" if after_ms == before_ms else _gap_text(abs(after_ms - before_ms))
+        length = f"{size} {length}"
     effect = "slows" if change_pct > 0 else "speeds up"
     return f"{length}{qualifier}, which {effect} each step by {amount(STEP_GAP, change_pct)}"
