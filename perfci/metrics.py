@@ -104,6 +104,18 @@ _TABLE = [
     Metric("joules_per_token", "energy per token", "J", True, "higher", "lower"),
     Metric("server_cpu_ms_per_token", "server CPU per token", "ms", True, "higher", "lower"),
     Metric("server_memory_peak_mib", "peak server memory", "MiB", True, "higher", "lower"),
+    # A healthy server keeps nothing. With this floor, one percent is about one KiB.
+    Metric(
+        "memory_per_request_kib",
+        "memory kept per request",
+        "KiB",
+        True,
+        "higher",
+        "lower",
+        floor=100,
+    ),
+    Metric("capacity_per_s", "capacity", "requests/s", False, "lower", "higher"),
+    Metric("peak_streams", "streams at once", "streams", False, "fewer", "more"),
     Metric(STEP_GAP, "gap between steps", "ms", True, "longer", "shorter", is_gap=True),
     Metric("startup_s", "start-up time", "s", True, "slower", "faster"),
     # From vLLM's own /metrics.
