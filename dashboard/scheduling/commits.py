@@ -10,6 +10,8 @@ from perfci.suite import model as suites
 from perfci.system.git import CommitInfo, Mirror, git, without_credentials
 
 _BATCH = 500
+# GitHub itself puts forks' code on these branches.
+_MERGE_QUEUES = "refs/heads/gh-readonly-queue/"
 
 
 def commit_of(project: Project, sha: str) -> Commit:
@@ -40,8 +42,9 @@ def is_trusted(commit: Commit) -> bool:
     if earlier := set(commit.runs.values_list("trusted", flat=True)):
         return all(earlier)
     # GitHub serves any fork's commit by its SHA. Only those who may push put one on a branch.
-    holding = ("for-each-ref", "--count=1", f"--contains={commit.sha}", "refs/heads", "refs/tags")
-    return bool(git("--git-dir=.", *holding, cwd=commit.project.mirror.path))
+    holding = ("--format=%(refname)", f"--contains={commit.sha}", "refs/heads", "refs/tags")
+    refs = git("--git-dir=.", "for-each-ref", *holding, cwd=commit.project.mirror.path)
+    return any(not ref.startswith(_MERGE_QUEUES) for ref in refs.split())
 
 
 def fetch_commits(project: Project) -> Commit:
@@ -56,6 +59,10 @@ def number_commits(project: Project) -> Commit:
     project.lock()
     mirror, stored_tip = project.mirror, project.tip()
     tip = mirror.commit(_ref(project.options)).sha
+    if _has_been_deepened(project):
+        _renumber(project, mirror.first_parents(tip))
+        review_again(project)
+        return project.commits.get(sha=tip)
     if stored_tip and stored_tip.sha == tip:
         return stored_tip
     grown = stored_tip and mirror.has(stored_tip.sha) and mirror.first_parents(tip, stored_tip.sha)
@@ -68,6 +75,12 @@ def number_commits(project: Project) -> Commit:
     else:
         _renumber(project, mirror.first_parents(tip))
     return project.commits.get(sha=tip)
+
+
+def _has_been_deepened(project: Project) -> bool:
+    """The first commit of a shallow clone seems to have no parent, until more is fetched."""
+    first, mirror = project.commits.filter(position=0).first(), project.mirror
+    return bool(first and mirror.has(f"{first.sha}^"))
 
 
 def _renumber(project: Project, branch: list[CommitInfo]) -> None:
@@ -92,7 +105,7 @@ def _append(project: Project, commits: list[CommitInfo], first_position: int) ->
         batch_size=_BATCH,
         update_conflicts=True,
         unique_fields=["project", "sha"],
-        update_fields=["position"],
+        update_fields=["position", "parent"],
     )
 
 

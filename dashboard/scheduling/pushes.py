@@ -40,6 +40,14 @@ def queue_push(project: Project, before: str | None = None, after: str | None = 
     return queued
 
 
+def follow_new_branch(project: Project, tip: Commit) -> None:
+    """Call it when "repo" or "branch" was edited. What was pushed meanwhile is still queued."""
+    followed = project.followed_sha
+    if not (followed and project.mirror.merge_base(followed, tip.sha)):
+        project.followed_sha = tip.sha
+        project.save(update_fields=["followed_sha"])
+
+
 def _leaves_a_gap(project: Project, before: str) -> bool:
     """The push before this one went unheard, so polling has yet to queue its commits."""
     ends = project.commits.filter(sha__in=[project.followed_sha, before], position__isnull=False)

@@ -34,6 +34,8 @@ class Installation:
     # Those of the wheels that are not the target's own package.
     dependencies: tuple[Wheel, ...]
     notes: tuple[str, ...]
+    # Environments that hold the GPU kernels which were downloaded for the layer.
+    kernel_layers: tuple[Path, ...] = ()
 
     @property
     def own_packages(self) -> tuple[str, ...]:
@@ -42,7 +44,12 @@ class Installation:
     @property
     def code_key(self) -> str:
         """Equal where the same files are installed, whichever commit they come from."""
-        return key_of(self.layer.name, [wheel.contents for wheel in self.wheels], self.published)
+        return key_of(
+            self.layer.name,
+            [wheel.contents for wheel in self.wheels],
+            self.published,
+            *(layer.name for layer in self.kernel_layers),
+        )
 
     def without_own_package(self) -> "Installation":
         vllm = tuple(line for line in self.published if package_name(line) == "vllm")
@@ -100,5 +107,9 @@ class Installer:
         uv = self._uv
         with during("install"):
             return requirements_of(
-                uv.target, checkout, confined=uv.workspace.sandbox, commit=uv.source.commit
+                uv.target,
+                checkout,
+                confined=uv.workspace.sandbox,
+                commit=uv.source.commit,
+                root=uv.source.root_above(checkout),
             )

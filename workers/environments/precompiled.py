@@ -68,16 +68,18 @@ def downloading_kernels(kernels: Kernels) -> Iterator[None]:
 
 def _takes_a_commit(mirror: Mirror, commit: str) -> bool:
     """An old setup.py knows only the other variable."""
-    setup = mirror.read_file(commit, "setup.py") or ""
+    setup = mirror.read_file(commit, str(mirror.subfolder / "setup.py")) or ""
     return COMMIT_VARIABLE in setup or LOCATION_VARIABLE not in setup
 
 
 def _branch_point(mirror: Mirror, commit: str, branch: str) -> str:
     """The newest ancestor of the commit that is on the branch."""
+    # In a user's clone only origin's branch is published, and a CI job's clone has no other.
+    for name in (f"origin/{branch or PUBLISHED_BRANCH}", branch or PUBLISHED_BRANCH):
+        if shared := mirror.merge_base(commit, name):
+            return shared
     if not branch:
-        return mirror.merge_base(commit, PUBLISHED_BRANCH) or commit
-    if shared := mirror.merge_base(commit, branch):
-        return shared
+        return commit
     raise StageFailed(
         "install",
         f'{COMMIT_VARIABLE} in "env" is "{branch}", which shares no history with {commit[:7]}. '

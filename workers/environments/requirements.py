@@ -64,10 +64,13 @@ def package_name(line: str) -> str:
 
 
 def requirements_of(
-    target: Target, checkout: Path, *, confined: bool, commit: str = ""
+    target: Target, checkout: Path, *, confined: bool, commit: str = "", root: Path | None = None
 ) -> Requirements:
-    """Files are read here, so that a lock's key changes when their contents do."""
-    reader = _Reader(checkout, confined)
+    """Files are read here, so that a lock's key changes when their contents do.
+
+    `root` is the top of the repository, where `checkout` is only one of its folders.
+    """
+    reader = _Reader(root or checkout, confined)
     install = (fill_text(line, {"commit": commit}) for line in target.install)
     wanted = list(reader.lines(install, checkout))
     local = {

@@ -22,18 +22,30 @@ class Source:
     mirror: Mirror | None = None
     folder: Path = Path()
     submodules: bool = False
+    trusted: bool = True
 
     @property
-    def key(self) -> tuple[str, str, bool]:
-        return self.commit, self.tree, self.submodules
+    def key(self) -> tuple[str, str, bool, str]:
+        subfolder = str(self.mirror.subfolder) if self.mirror else ""
+        return self.commit, self.tree, self.submodules, subfolder
 
     def path_in(self, entry: Path) -> Path:
-        return entry / "checkout" if self.mirror else self.folder
+        return entry / "checkout" / self.mirror.subfolder if self.mirror else self.folder
+
+    def root_above(self, checkout: Path) -> Path:
+        """Return the top of the repository, of which `checkout` may be one folder."""
+        depth = len(self.mirror.subfolder.parts) if self.mirror else 0
+        return [checkout, *checkout.parents][depth]
 
     def place_in(self, entry: Path) -> Path:
         if self.mirror:
             with during("checkout"):
-                self.mirror.check_out(self.commit, self.path_in(entry), submodules=self.submodules)
+                self.mirror.check_out(
+                    self.commit,
+                    entry / "checkout",
+                    submodules=self.submodules,
+                    trusted=self.trusted,
+                )
         return self.path_in(entry)
 
 
@@ -54,9 +66,8 @@ class Sources:
             with during("checkout"):
                 mirror = Mirror(repo, self._cancelled)
                 self._resolved[repo, rev] = self._resolve(mirror, rev, commit)
-        # A submodule names any address, which git would fetch with the worker's keys.
-        submodules = target.submodules and self._plan.trusted
-        return replace(self._resolved[repo, rev], submodules=submodules)
+        source = self._resolved[repo, rev]
+        return replace(source, submodules=target.submodules, trusted=self._plan.trusted)
 
     def _resolve(self, mirror: Mirror, rev: str, commit: str) -> Source:
         known = mirror.has(rev) and mirror.resolve(rev).startswith(rev)

@@ -12,6 +12,13 @@ def is_clone_of(repo: str, clone: Path) -> bool:
     return _plain_address(repo) in map(_plain_address, remotes)
 
 
+def root_of(folder: Path) -> Path:
+    """Return the repository that a folder lies in, or the folder itself if there is none."""
+    is_bare = (folder / "HEAD").is_file() and (folder / "objects").is_dir()
+    clones = (each for each in (folder, *folder.parents) if (each / ".git").exists())
+    return folder if is_bare else next(clones, folder)
+
+
 def is_shallow(clone: Path) -> bool:
     return git("rev-parse", "--is-shallow-repository", cwd=clone).strip() == "true"
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from perfci.system.git.clones import commit_worktree, is_clone_of, is_shallow
+from perfci.system.git.clones import commit_worktree, is_clone_of, is_shallow, root_of
 from perfci.system.git.command import FULL_SHA, GitError, commit_named, git, without_credentials
 from perfci.system.git.history import History
 from perfci.system.git.remote import RemoteError, RemoteUnreachable, remote_git
@@ -24,6 +24,12 @@ WORKTREE = "WORKTREE"
 
 _BRANCHES_AND_TAGS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
 _HEAD = "+HEAD:refs/perfci/HEAD"
+# A CI job's clone often has a branch only as origin's.
+_ORIGINS_BRANCHES = "+refs/remotes/origin/*:refs/remotes/origin/*"
+# Git LFS would ask the mirror for its files, which has only their pointers.
+_WITHOUT_LFS = (
+    *("-c", "filter.lfs.process=", "-c", "filter.lfs.smudge=", "-c", "filter.lfs.required=false"),
+)
 
 
 class Mirror(History):
@@ -36,15 +42,20 @@ class Mirror(History):
         self._cancelled = cancelled
         self._lock = FileLock(self.path.with_suffix(".lock"))
         # The user's own, where HEAD~2, origin/main and work that was never pushed are found.
-        self._clone = Path(repo) if Path(repo).is_dir() else None
+        self._clone = root_of(Path(repo)) if Path(repo).is_dir() else None
+        self._address = str(self._clone or repo)
+        # In a monorepo, `repo` may name one folder of the clone. Targets install and run there.
+        self.subfolder = Path(repo).relative_to(self._clone) if self._clone else Path()
 
     def fetch(self, refs: Sequence[str] = ()) -> None:
         """Bring branches, tags and any further refs up to date."""
         refspecs = [*_BRANCHES_AND_TAGS, *(f"+{ref}:{ref}" for ref in refs)]
+        if Path(self._address).is_dir():
+            refspecs.append(_ORIGINS_BRANCHES)
         if self._is_shallow:
             # Deepening fails with no ref to fetch, and a CI job's clone may have only its HEAD.
             refspecs.append(_HEAD)
-        self._fetch(self.repo, refspecs, "--prune")
+        self._fetch(self._address, refspecs, "--prune")
 
     def adopt_clone_around(self, folder: Path) -> bool:
         """If the folder lies in a clone of this repository, revisions mean what they mean there."""
@@ -55,7 +66,7 @@ class Mirror(History):
         except GitError:
             return False
         # A suite that names some other clone by its path means that one.
-        names_a_clone = Path(self.repo, ".git").exists()
+        names_a_clone = Path(self._address, ".git").exists()
         if has_the_remote or (not names_a_clone and any(map(self.has, first_commits))):
             self._clone = root
         return self._clone == root
@@ -86,8 +97,14 @@ class Mirror(History):
             with self._locked():
                 self._past_stale_locks(update)
 
-    def check_out(self, sha: str, folder: Path, *, submodules: bool = False) -> None:
-        """Make a clone at one commit. It has history and tags, from which builds take versions."""
+    def check_out(
+        self, sha: str, folder: Path, *, submodules: bool = False, trusted: bool = True
+    ) -> None:
+        """Make a clone at one commit. It has history and tags, from which builds take versions.
+
+        A commit can name any address for its submodules and its Git LFS files, which git would
+        call with this user's keys. So nothing is fetched for a commit that is not `trusted`.
+        """
         try:
             self._clone_at(sha, folder)
         except GitError:
@@ -95,19 +112,19 @@ class Mirror(History):
                 raise
             shutil.rmtree(folder, ignore_errors=True)
             self._clone_at(sha, folder)
-        if submodules:
-            # Relative submodule addresses resolve against origin.
-            git("remote", "set-url", "--", "origin", self.repo, cwd=folder)
-            try:
-                update = ("submodule", "update", "--progress", "--init", "--recursive")
-                remote_git(*update, cwd=folder, cancelled=self._cancelled)
-            except RemoteUnreachable:
-                raise
-            except RemoteError as error:
-                # The commit itself names an address or a commit that is not there.
-                raise GitError(f"cannot check out the submodules: {error}") from None
-            finally:
-                git("remote", "set-url", "origin", str(self.path), cwd=folder)
+        if not (folder / self.subfolder).is_dir():
+            raise GitError(f'{sha[:7]} has no folder {self.subfolder}, which "repo" names')
+        if shutil.which("git-lfs") and git("ls-files", ":(attr:filter=lfs)", cwd=folder):
+            # The mirror keeps the files, so that each is fetched once.
+            git("config", "lfs.storage", str(self.path / "lfs"), cwd=folder)
+            if trusted:
+                fetch = ("-c", "lfs.forceprogress=true", "lfs", "fetch")
+                self._fetch_into(folder, "the Git LFS files", *fetch)
+            git("lfs", "checkout", cwd=folder)
+            git("config", "--unset", "lfs.storage", cwd=folder)
+        if submodules and trusted:
+            update = ("submodule", "update", "--progress", "--init", "--recursive")
+            self._fetch_into(folder, "the submodules", *update)
 
     def repair(self, sha: str) -> bool:
         """If the mirror is damaged, make it again with this commit in it. Say whether it was."""
@@ -150,12 +167,25 @@ class Mirror(History):
                 lock.unlink(missing_ok=True)
             write()
 
+    def _fetch_into(self, folder: Path, what: str, *args: str) -> None:
+        # Relative addresses resolve against origin.
+        git("remote", "set-url", "--", "origin", self._address, cwd=folder)
+        try:
+            remote_git(*args, cwd=folder, cancelled=self._cancelled)
+        except RemoteUnreachable:
+            raise
+        except RemoteError as error:
+            # The commit itself names an address or an object that is not there.
+            raise GitError(f"cannot check out {what}: {error}") from None
+        finally:
+            git("remote", "set-url", "origin", str(self.path), cwd=folder)
+
     def _clone_at(self, sha: str, folder: Path) -> None:
         git("clone", "-q", "--shared", "--no-checkout", str(self.path), str(folder), cwd=self.path)
         if self._is_shallow:
             # Git shares no objects of a shallow repository, and has cloned only its branches.
             git("fetch", "-q", "--update-shallow", "origin", f"{sha}:refs/perfci/head", cwd=folder)
-        git("checkout", "-q", "--detach", sha, cwd=folder)
+        git(*_WITHOUT_LFS, "checkout", "-q", "--detach", sha, cwd=folder)
         # Git may leave out a file that it cannot read, and still succeed.
         if missing := git("ls-files", "--deleted", cwd=folder).splitlines():
             raise GitError(f"cannot check out {missing[0]} at {sha[:7]}")
@@ -187,10 +217,7 @@ class Mirror(History):
         )
 
     def _explained(self, error: RemoteError) -> RemoteError:
-        remedy = 'Check "repo" in the suite, and that this user may read it.'
-        if isinstance(error, RemoteUnreachable):
-            remedy = 'If this lasts, check the network, and "repo" in the suite.'
-        return type(error)(f"cannot fetch the repository {self._shown}: {error}. {remedy}")
+        return type(error)(f"cannot fetch the repository {self._shown}: {error}. {error.remedy}")
 
     def _create(self) -> None:
         if not self.path.exists():
@@ -208,7 +235,7 @@ class Mirror(History):
         try:
             self._git("rev-list", "--all", "--objects", "--quiet")
             if sha:
-                self._git("archive", "--format=tar", f"--output={os.devnull}", sha)
+                self._git(*_WITHOUT_LFS, "archive", "--format=tar", f"--output={os.devnull}", sha)
         except GitError:
             shutil.rmtree(self.path, ignore_errors=True)
             return True
@@ -218,14 +245,14 @@ class Mirror(History):
         return commit_named(rev, self.path, "--git-dir=.") if self.path.exists() else None
 
     def _find_or_fetch(self, rev: str) -> str | None:
-        sources = [self.repo]
+        sources = [self._address]
         if self._clone and (sha := commit_named(rev, self._clone)):
             rev, sources = sha, [str(self._clone)]
             if is_shallow(self._clone):
                 # A CI job's shallow clone would leave the commit without its parents.
-                sources.insert(0, self.repo)
+                sources.insert(0, self._address)
         elif not self._clone and re.match(r"HEAD\b", rev):
-            self._fetch(self.repo, [_HEAD])
+            self._fetch(self._address, [_HEAD])
             rev = f"refs/perfci/{rev}"
         if FULL_SHA.fullmatch(rev) and not self.has(rev):
             self._fetch_commit(rev, sources)

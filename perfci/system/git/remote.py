@@ -30,14 +30,26 @@ NETWORK_FAULT = re.compile(
     re.IGNORECASE,
 )
 _ERROR_LINE = re.compile(r"^(fatal|error|ssh|cannot run)\b.*", re.MULTILINE)
+# ssh prints these with no prefix, and git then adds only "Could not read from remote repository".
+_SSH_REFUSALS = {
+    "Host key verification failed": "Put the host's key in this user's ~/.ssh/known_hosts, as "
+    "`ssh-keyscan HOST` prints it.",
+    "Permission denied (": "Give this user a key that may read the repository, such as a deploy "
+    "key. One with a passphrase must be in an agent.",
+    "Repository not found": 'Check "repo" in the suite, and that this user\'s key may read it.',
+}
 
 
 class RemoteError(GitError):
     """A fetch failed, which says nothing of any commit."""
 
+    remedy = 'Check "repo" in the suite, and that this user may read it.'
+
 
 class RemoteUnreachable(RemoteError):
     """The remote refused or did not answer, so the same call may succeed later."""
+
+    remedy = 'If this lasts, check the network, and "repo" in the suite.'
 
 
 def remote_git(*args: str, cwd: Path, cancelled: threading.Event | None = None) -> None:
@@ -65,10 +77,19 @@ def remote_git(*args: str, cwd: Path, cancelled: threading.Event | None = None) 
         output.seek(max(0, log.stat().st_size - MAX_OUTPUT_BYTES))
         said = without_credentials(output.read().decode(errors="replace").replace("\r", "\n"))
     if status:
-        first_error = _ERROR_LINE.search(said)
-        reason = first_error[0] if first_error else said.strip().rpartition("\n")[2]
-        kind = RemoteUnreachable if NETWORK_FAULT.search(said) else RemoteError
-        raise kind(reason.rstrip(".: ") or f"git ended with status {status}")
+        raise _error_of(said, status)
+
+
+def _error_of(said: str, status: int) -> RemoteError:
+    for words, remedy in _SSH_REFUSALS.items():
+        if line := next((line for line in said.splitlines() if words in line), None):
+            refusal = RemoteError(line.rstrip(". "))
+            refusal.remedy = remedy
+            return refusal
+    first_error = _ERROR_LINE.search(said)
+    reason = first_error[0] if first_error else said.strip().rpartition("\n")[2]
+    kind = RemoteUnreachable if NETWORK_FAULT.search(said) else RemoteError
+    return kind(reason.rstrip(".: ") or f"git ended with status {status}")
 
 
 def remote_timeout_s() -> float:
