@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
 
-from dashboard.github.checks import has_regressed, required_scenarios
+from dashboard.github.checks import PAUSED, has_regressed, required_scenarios
 from dashboard.models import Check, Run
 from perfci.analysis.verdicts import worsening_range
 from perfci.wording import failure_sentence, verdict_headline
@@ -50,9 +50,10 @@ def statuses_of(check: Check, runs: Mapping[str, Run] | None = None) -> list[Sce
     `runs` are the check's latest compare runs, for a caller that has loaded them.
     """
     project = check.pull.project
+    if check.skipped == PAUSED:
+        return [ScenarioStatus(Mark.QUEUED, f"Waiting: {PAUSED}")]
     if check.skipped:
-        mark = Mark.NOT_RUN if project.paused_at else Mark.SKIPPED
-        return [ScenarioStatus(mark, f"Not measured: {check.skipped}")]
+        return [ScenarioStatus(Mark.SKIPPED, f"Not measured: {check.skipped}")]
     if runs is None:
         runs = check.latest_runs(Run.Kind.COMPARE)
     in_suite = [name for name in runs if name in project.suite.scenarios]
@@ -109,7 +110,7 @@ def _judged(check: Check, run: Run | None) -> tuple[Mark, str]:
 
 def _why_it_waits(check: Check, run: Run) -> str:
     if check.pull.project.paused_at:
-        return "Waiting: the project is paused"
+        return f"Waiting: {PAUSED}"
     if run.waiting_for:
         return f"Waiting out an outage: {run.waiting_for.reason.rstrip('.')}"
     return "Waiting for a worker" if run.trusted else "Waiting for a worker with a sandbox"

@@ -12,6 +12,10 @@ from dashboard.scheduling.queue import cancel_run, plan_for, queue_run
 from perfci.analysis.verdicts import fails_pull_request
 from perfci.wire.results import Plan, RunKind
 
+# Two reasons for which a commit is not measured, and yet its check must not pass.
+PAUSED = "the project is paused"
+NOT_ASKED_FOR = "nobody asked for it"
+
 
 def name_of(project: Project) -> str:
     """Of the check run, or the status's context."""
@@ -46,6 +50,7 @@ def queue(check: Check, kind: RunKind, scenarios: Iterable[str]) -> list[Run]:
     busy = {name for name, run in check.latest_runs(kind).items() if run.state in Run.UNFINISHED}
     # A merge group's commit is on a branch, which every worker fetches.
     has_ref = not check.merge_group_ref and project.mirror.has(ref_of(pull.number))
+    is_trusted = check.is_trusted
     plans = [
         plan_for(
             project,
@@ -53,7 +58,7 @@ def queue(check: Check, kind: RunKind, scenarios: Iterable[str]) -> list[Run]:
             kind,
             check.head.sha,
             base=check.base.sha,
-            trusted=check.is_trusted,
+            trusted=is_trusted,
             fetch_refs=(ref_of(pull.number),) if has_ref else (),
             run_shared_reference=False,
             **known_noise(project, project.suite.scenarios[name]),
@@ -61,7 +66,7 @@ def queue(check: Check, kind: RunKind, scenarios: Iterable[str]) -> list[Run]:
         for name in dict.fromkeys(scenarios)
         if name not in busy
     ]
-    return [_queue(pull, plan) for plan in plans]
+    return [_queue(check, plan) for plan in plans]
 
 
 def unfinished_runs(pull: PullRequest) -> QuerySet[Run]:
@@ -74,7 +79,8 @@ def cancel(runs: Iterable[Run], reason: str) -> list[Run]:
 
 
 def report(check: Check) -> None:
-    if settings.GITHUB and (check.merge_group_ref or not check.skipped):
+    # A skipped commit gets a check too, or a branch that requires one could never take it.
+    if settings.GITHUB and check.skipped != NOT_ASKED_FOR:
         what = f"Check of {check.head.short_sha}"
         _post(check.pull, f"check/{check.pk}", "check", what, {"check": check.pk})
     if check.head.sha == check.pull.head_sha:
@@ -100,23 +106,25 @@ def profile_regression(run: Run) -> None:
         return
     profile = check.latest_runs(Run.Kind.PROFILE).get(run.scenario)
     if profile is None or profile.state in (Run.State.FAILED, Run.State.CANCELLED):
-        _queue(check.pull, run.plan.model_copy(update={"kind": "profile"}))
+        _queue(check, run.plan.model_copy(update={"kind": "profile"}))
 
 
 def _check_of(run: Run) -> Check | None:
     if run.pull_request is None:
         return None
-    of_pull = Check.objects.filter(pull__project=run.project_id, pull__number=run.pull_request)
+    of_pull = Check.of_project(run.project).filter(pull__number=run.pull_request)
     return of_pull.filter(head=run.commit_id, base=run.base_id).first()
 
 
-def _queue(pull: PullRequest, plan: Plan) -> Run:
+def _queue(check: Check, plan: Plan) -> Run:
+    # A merge queue drops a group whose check takes too long, and all behind it wait meanwhile.
+    is_urgent = check.merge_group_ref and plan.kind == "compare"
     return queue_run(
-        pull.project,
+        check.pull.project,
         plan,
         trigger=Run.Trigger.PULL_REQUEST,
-        priority=Priority.PULL_REQUEST,
-        pull_request=pull.number,
+        priority=Priority.MERGE_GROUP if is_urgent else Priority.PULL_REQUEST,
+        pull_request=check.pull.number,
     )
 
 

@@ -27,7 +27,7 @@ def follow(project: Project, event: MergeGroupEvent) -> Effect:
     news = pulls.ask_github(project, number) if settings.GITHUB and not is_known else None
 
     def effect() -> Result:
-        columns = pulls.columns_of(project, news) if news else _placeholder(group)
+        columns = pulls.columns_of(project, news) if news else _placeholder(project, group)
         defaults = {**columns, "updated_at": news.updated_at if news else pulls.LONG_AGO}
         pull, _ = project.pull_requests.get_or_create(number=number, defaults=defaults)
         return _start(pull, group, base, head, is_watched)
@@ -56,7 +56,7 @@ def _start(
 
 
 def _end(project: Project, group: MergeGroup) -> Result:
-    of_group = Check.objects.filter(pull__project=project, head__sha=group.head_sha)
+    of_group = Check.of_project(project).filter(head__sha=group.head_sha)
     cancelled = []
     for check in of_group.exclude(merge_group_ref=""):
         check.merge_group_ended = True
@@ -78,12 +78,14 @@ def _has_ended(project: Project, group: MergeGroup) -> bool:
     )
 
 
-def _placeholder(group: MergeGroup) -> dict[str, object]:
+def _placeholder(project: Project, group: MergeGroup) -> dict[str, object]:
     """For a pull request of which nothing else is known. Its first news replaces this."""
     return {
+        "repository": project.github,
         "head_sha": "",
         "base_branch": group.base_ref.removeprefix("refs/heads/"),
-        "from_fork": False,
+        # Until that news comes, its code is not trusted.
+        "from_fork": True,
         "is_open": True,
         "labelled": False,
     }

@@ -43,8 +43,15 @@ def poll_project(pk: int) -> None:
     project = Project.objects.filter(pk=pk).first()
     if project is None:
         return
-    start = {"comments_since": project.created_at.replace(microsecond=0)}
+    start = {
+        "repository": project.github,
+        "comments_since": project.created_at.replace(microsecond=0),
+    }
     poll, _ = GitHubPoll.objects.get_or_create(project=project, defaults=start)
+    if poll.repository != project.github:
+        poll.repository, poll.listed_at = project.github, None
+        poll.comments_since = timezone.now().replace(microsecond=0)
+        poll.save(update_fields=["repository", "listed_at", "comments_since"])
     # Conditional, so that of two schedulers only one polls.
     unclaimed = GitHubPoll.objects.filter(pk=poll.pk, tried_at=poll.tried_at)
     if _is_due(poll.tried_at, project.options.poll_s) and unclaimed.update(tried_at=timezone.now()):
@@ -61,7 +68,7 @@ def _is_due(tried_at: datetime | None, poll_s: float) -> bool:
 def _poll(project: Project, poll: GitHubPoll) -> None:
     repository, problem = Repository(full_name=project.options.github or ""), ""
     try:
-        numbers = _find_pulls(project, repository, is_first=poll.listed_at is None)
+        numbers = _find_pulls(project, repository, poll)
         poll.listed_at = timezone.now()
         poll.comments_since = _find_commands(repository, numbers, poll.comments_since)
     except PerfciError as error:
@@ -75,7 +82,7 @@ def _poll(project: Project, poll: GitHubPoll) -> None:
     )
 
 
-def _find_pulls(project: Project, repository: Repository, *, is_first: bool) -> set[int]:
+def _find_pulls(project: Project, repository: Repository, poll: GitHubPoll) -> set[int]:
     """Return the numbers of the open ones."""
     listed = github().each(repository.full_name, "/pulls", state="open")
     found = sorted(map(Pull.model_validate, listed), key=lambda news: news.updated_at)
@@ -84,8 +91,8 @@ def _find_pulls(project: Project, repository: Repository, *, is_first: bool) -> 
     known = {pull.number: pull for pull in stored.filter(is_open=True)}
     for rank, news in enumerate(found):
         pull = known.get(news.number) or stored.filter(number=news.number).first()
-        is_old = rank < len(found) - FIRST_PULLS and news.updated_at < project.created_at
-        if is_first and is_old:
+        is_old = rank < len(found) - FIRST_PULLS and news.updated_at < poll.comments_since
+        if poll.listed_at is None and is_old:
             columns = {**columns_of(project, news), "updated_at": news.updated_at}
             stored.get_or_create(number=news.number, defaults=columns)
         else:

@@ -8,7 +8,7 @@ from dashboard.github import checks
 from dashboard.github.client import NotFound, github
 from dashboard.github.effects import Effect, Result, counted_runs, ignore
 from dashboard.github.payloads import Pull
-from dashboard.github.skipping import NOT_ASKED_FOR, changes_watched_paths, reason_to_skip
+from dashboard.github.skipping import changes_watched_paths, reason_to_skip
 from dashboard.models import Check, Commit, Project, PullRequest, Run
 from dashboard.outbox.retries import storable
 from dashboard.scheduling.commits import commit_of
@@ -61,6 +61,7 @@ def fetched_commit(project: Project, sha: str) -> Commit:
 def columns_of(project: Project, news: Pull) -> dict[str, object]:
     own = {project.github, news.base.repo and news.base.repo.full_name.lower()}
     return {
+        "repository": project.github,
         "title": storable(news.title or ""),
         "author": news.user.login if news.user else "",
         "is_draft": bool(news.draft),
@@ -157,7 +158,7 @@ def _move(project: Project, news: Pull, action: str, diff: _Diff | None, measure
         checks.report_comment(pull)
         return Result("It has no commits of its own to compare with its base.", ignored=True)
     skipped = reason_to_skip(pull, is_watched=diff.changes_watched_paths)
-    columns = {"base": diff.merge_base, "skipped": skipped if measure else NOT_ASKED_FOR}
+    columns = {"base": diff.merge_base, "skipped": skipped if measure else checks.NOT_ASKED_FOR}
     check, _ = pull.checks.update_or_create(head=diff.head, defaults=columns)
     queued = [] if check.skipped or check.needs_approval else checks.measure(check)
     checks.report(check)

@@ -6,19 +6,32 @@ from contextlib import suppress
 from django.db import transaction
 
 from dashboard.github import checks
-from dashboard.github.skipping import NOT_ASKED_FOR, changes_watched_paths, reason_to_skip
-from dashboard.models import Check, Project
+from dashboard.github.skipping import changes_watched_paths, reason_to_skip
+from dashboard.models import Check, Project, Run
 from dashboard.scheduling.write_turns import taking_turns
 from perfci.system.git import GitError
 
 
 def refresh_checks(project: Project, newly_required: Collection[str] = ()) -> None:
     """One short transaction for each check, so call it outside any."""
+    _cancel_runs_of_other_repositories(project)
     for check in taking_turns(Check.current(project)):
         # A suite edit may name another repository, which lacks the check's commits.
         with suppress(GitError):
             is_watched = changes_watched_paths(check.base, check.head)
             _refresh(project, check.pk, newly_required, is_watched)
+
+
+def _cancel_runs_of_other_repositories(project: Project) -> None:
+    strays = Check.objects.filter(pull__project=project).exclude(pull__repository=project.github)
+    unfinished = project.runs.filter(state__in=Run.UNFINISHED).exclude(pull_request=None)
+    reason = "the suite no longer names its pull request's repository"
+    checks.cancel(
+        unfinished.filter(commit__in=strays.values("head")).exclude(
+            commit__in=Check.current(project).values("head")
+        ),
+        reason,
+    )
 
 
 @transaction.atomic
@@ -29,9 +42,7 @@ def _refresh(project: Project, pk: int, newly_required: Collection[str], is_watc
         return
     # Only these, so that what someone cancelled stays cancelled.
     wanted = newly_required
-    # A merge group that passed as skipped must not turn pending because of a pause.
-    stays_skipped = check.skipped == NOT_ASKED_FOR or (check.merge_group_ref and project.paused_at)
-    if check.skipped and not stays_skipped:
+    if check.skipped and check.skipped != checks.NOT_ASKED_FOR:
         wanted = checks.required_scenarios(project)
         check.skipped = reason_to_skip(
             check.pull, is_watched=is_watched, in_merge_queue=bool(check.merge_group_ref)

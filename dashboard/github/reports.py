@@ -8,7 +8,7 @@ from dashboard.github.check_status import ScenarioStatus, headline_of, statuses_
 from dashboard.github.checks import name_of
 from dashboard.github.client import NotFound, github
 from dashboard.github.markdown import check_text, comment_text, link_of
-from dashboard.models import Check, Outbox, Project, PullRequest
+from dashboard.models import Check, Outbox, PullRequest
 from dashboard.outbox.retries import Undeliverable
 
 MAX_DESCRIPTION_LENGTH = 140
@@ -18,12 +18,12 @@ MAX_TITLE_LENGTH = 250
 def send_check(message: Outbox) -> None:
     check = Check.objects.get(pk=message.payload["check"])
     send = _send_check_run if github().is_app else _send_status
-    send(check, statuses_of(check))
+    send(_repository(message), check, statuses_of(check))
 
 
 def send_comment(message: Outbox) -> None:
+    repository = _repository(message)
     pull = PullRequest.objects.get(pk=message.payload["pull"])
-    repository = _repository(pull.project)
     # Nobody else can write this mark first, so a comment that starts with it is ours.
     secret = salted_hmac("comment", f"{pull.project.name}#{pull.number}", algorithm="sha256")
     mark = f"<!-- perfci {secret.hexdigest()[:16]} -->"
@@ -40,15 +40,14 @@ def send_comment(message: Outbox) -> None:
 
 
 def send_reaction(message: Outbox) -> None:
-    assert message.project
     path = f"/issues/comments/{message.payload['comment']}/reactions"
     # The comment may have been deleted.
     with suppress(NotFound):
         body = {"content": message.payload["content"]}
-        github().call("POST", _repository(message.project), path, body)
+        github().call("POST", _repository(message), path, body)
 
 
-def _send_status(check: Check, statuses: list[ScenarioStatus]) -> None:
+def _send_status(repository: str, check: Check, statuses: list[ScenarioStatus]) -> None:
     # GitHub refuses characters of four bytes here.
     description = "".join(each for each in headline_of(statuses) if ord(each) <= 0xFFFF)
     body = {
@@ -57,11 +56,11 @@ def _send_status(check: Check, statuses: list[ScenarioStatus]) -> None:
         "description": _clipped(description, MAX_DESCRIPTION_LENGTH),
         "target_url": link_of(check, statuses),
     }
-    github().call("POST", _repository(check.pull.project), f"/statuses/{check.head.sha}", body)
+    github().call("POST", repository, f"/statuses/{check.head.sha}", body)
 
 
-def _send_check_run(check: Check, statuses: list[ScenarioStatus]) -> None:
-    repository, state = _repository(check.pull.project), statuses[0].mark.check_run_state
+def _send_check_run(repository: str, check: Check, statuses: list[ScenarioStatus]) -> None:
+    state = statuses[0].mark.check_run_state
     is_completed = state not in ("queued", "in_progress")
     body = {
         "name": name_of(check.pull.project),
@@ -99,10 +98,12 @@ def _comment_with(repository: str, number: int, mark: str) -> int | None:
     return None
 
 
-def _repository(project: Project) -> str:
-    if not project.options.github:
-        raise Undeliverable(f'The suite of {project.name} no longer has "github".')
-    return project.options.github
+def _repository(message: Outbox) -> str:
+    """Return the repository that the message was written for, if the suite still names it."""
+    repository = message.recipient.rpartition("#")[0]
+    if message.project is None or message.project.github != repository.lower():
+        raise Undeliverable(f'The suite no longer has github = "{repository}".')
+    return repository
 
 
 def _clipped(text: str, length: int) -> str:

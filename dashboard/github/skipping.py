@@ -1,10 +1,8 @@
 """Why a commit of a pull request is not measured unless someone asks."""
 
-from dashboard.github.checks import required_scenarios
+from dashboard.github.checks import PAUSED, required_scenarios
 from dashboard.models import Commit, PullRequest
 from dashboard.scheduling.pushes import touches_watched_paths
-
-NOT_ASKED_FOR = "nobody asked for it"
 
 
 def changes_watched_paths(base: Commit, head: Commit) -> bool:
@@ -18,14 +16,12 @@ def changes_watched_paths(base: Commit, head: Commit) -> bool:
 def reason_to_skip(pull: PullRequest, *, is_watched: bool, in_merge_queue: bool = False) -> str:
     """Empty where it is to be measured."""
     options = pull.project.options
-    if pull.project.paused_at:
-        return "the project is paused"
     if not required_scenarios(pull.project):
         return 'no scenario has "pull_request" in its "on"'
     if pull.is_draft and not options.drafts and not in_merge_queue:
         return "it is a draft"
-    if pull.labelled:
-        return ""
-    if options.pull_requests == "requested":
+    if options.pull_requests == "requested" and not pull.labelled:
         return f'it lacks the label "{options.pull_request_label}"'
-    return "" if is_watched else "it changes no watched path"
+    if not (is_watched or pull.labelled):
+        return "it changes no watched path"
+    return PAUSED if pull.project.paused_at else ""

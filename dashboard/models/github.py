@@ -51,6 +51,8 @@ class GitHubPoll(models.Model):
     """How far polling has read a project's pull requests and comments."""
 
     project = models.OneToOneField(Project, models.CASCADE, related_name="github_poll")
+    # The repository that was read, in lower case. Polling starts anew when the suite names another.
+    repository = models.CharField(max_length=200, default="")
     tried_at = models.DateTimeField(null=True)
     # Null until the pull requests that were open before perfci came have been noted.
     listed_at = models.DateTimeField(null=True)
@@ -65,8 +67,17 @@ class GitHubPoll(models.Model):
         return [poll for poll in polls if settings.GITHUB and poll.project.options.poll_s]
 
 
+class _OfTodaysRepository(models.Manager["PullRequest"]):
+    """Hides the pull requests of a repository that the project's suite no longer names."""
+
+    def get_queryset(self) -> "models.QuerySet[PullRequest]":
+        return super().get_queryset().filter(repository=models.F("project__github"))
+
+
 class PullRequest(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="pull_requests")
+    # owner/repository, in lower case. A number means nothing without it.
+    repository = models.CharField(max_length=200, default="")
     number = models.PositiveIntegerField()
     title = models.TextField(default="")
     # A GitHub login.
@@ -85,9 +96,13 @@ class PullRequest(models.Model):
     # Why the last command was refused, as plain text for the comment.
     refusal = models.TextField(default="")
 
+    objects = _OfTodaysRepository()
+
     class Meta:
         constraints = [
-            models.UniqueConstraint(fields=["project", "number"], name="one_pull_per_number")
+            models.UniqueConstraint(
+                fields=["project", "repository", "number"], name="one_pull_per_repository_number"
+            )
         ]
 
     @property
@@ -117,7 +132,7 @@ class Check(models.Model):
     merge_group_ref = models.TextField(default="")
     # The queue has merged the group, or has dropped it.
     merge_group_ended = models.BooleanField(default=False)
-    # Why it is not measured unless someone asks. Only a merge queue gets a check of such a commit.
+    # Why it is not measured unless someone asks.
     skipped = models.TextField(default="")
     # GitHub logins.
     approved_by = models.CharField(max_length=100, default="")
@@ -135,16 +150,28 @@ class Check(models.Model):
         """Those that GitHub still shows: of open pull requests' heads, and in the merge queue."""
         at_head = models.Q(pull__is_open=True, pull__head_sha=models.F("head__sha"))
         queued = models.Q(merge_group_ended=False) & ~models.Q(merge_group_ref="")
-        return cls.objects.filter(at_head | queued, pull__project=project).order_by("pk")
+        return cls.of_project(project).filter(at_head | queued).order_by("pk")
+
+    @classmethod
+    def of_project(cls, project: Project) -> "models.QuerySet[Check]":
+        """Leaves out those of a repository that its suite no longer names."""
+        return cls.objects.filter(pull__in=project.pull_requests.all())
 
     @property
     def is_trusted(self) -> bool:
-        """Only someone who may merge can put a fork's code in a merge queue."""
-        return not self.pull.from_fork or bool(self.merge_group_ref)
+        """A merge group also holds the code of every group ahead of it in the queue."""
+        if self.pull.from_fork or not self.merge_group_ref:
+            return not self.pull.from_fork
+        mirror, base = self.pull.project.mirror, self.base.sha
+        if mirror.merge_base(base, f"refs/heads/{self.pull.base_branch}") == base:
+            return True
+        ahead = Check.objects.filter(head=self.base_id).exclude(merge_group_ref="").first()
+        return ahead is not None and ahead.is_trusted
 
     @property
     def needs_approval(self) -> bool:
-        return not self.is_trusted and not self.approved_by
+        """Only someone who may merge can put a fork's code in a merge queue, which approves it."""
+        return self.pull.from_fork and not (self.approved_by or self.merge_group_ref)
 
     def latest_runs(self, kind: str) -> dict[str, Run]:
         """By scenario."""

@@ -228,6 +228,7 @@ def _pull_requests(project, branch):
     heads = branch[:0:-3][::-1]
     pulls = PullRequest.objects.bulk_create(
         PullRequest(
+            repository=project.github,
             project=project,
             number=number,
             title=head.subject,

@@ -77,7 +77,12 @@ class Stocked(Site):
         self.project.earlier_suites.create(text=f"# Earlier\n{self.suite}")
         self.project.imports.create(result_count=0)
         self.project.pull_requests.create(
-            number=7, from_fork=False, is_open=True, labelled=False, updated_at=timezone.now()
+            repository=self.project.github,
+            number=7,
+            from_fork=False,
+            is_open=True,
+            labelled=False,
+            updated_at=timezone.now(),
         )
 
     def _claim_a_new_commit(self):

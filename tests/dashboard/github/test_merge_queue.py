@@ -33,6 +33,7 @@ def queue(site):
 
 @pytest.mark.parametrize(("slower_pct", "state"), [(0, "success"), (20, "failure")])
 def test_a_group_is_compared_with_its_base_and_answered(site, github, queue, slower_pct, state):
+    github.pulls[7] = webhooks.pull("7" * 40, queue.base, 7)
     queue.tell()
     assert github.status_of(queue.head)["state"] == "pending"
 
@@ -88,3 +89,42 @@ def test_a_paused_project_lets_no_group_through_and_measures_it_on_resuming(site
     resume_project(site.project)
 
     assert [run.commit.sha for run in site.runs()] == [queue.head]
+
+
+def test_a_group_is_measured_before_pull_requests_that_came_earlier(site, github, queue):
+    site.propose(number=8)
+    queue.tell()
+    assert site.claim().commit.sha == queue.head
+
+
+def test_a_forks_code_needs_no_approval_in_the_queue_and_is_still_not_trusted(site, github, queue):
+    site.propose()
+    site.project.pull_requests.update(from_fork=True)
+    queue.tell()
+    assert [run.trusted for run in site.runs(commit__sha=queue.head)] == [False]
+
+
+def test_a_group_behind_an_unknown_one_is_not_trusted(site, github, queue):
+    site.propose()
+    site.repository.git("branch", "-f", "ahead", queue.head)
+    site.repository.git("switch", "-q", "ahead")
+    head = site.repository.commit("Merge #7 behind another")
+    site.repository.git("switch", "-q", "main")
+    queue._group |= {"base_sha": queue.head, "head_sha": head}
+
+    queue.tell()
+
+    assert [run.trusted for run in site.runs(commit__sha=head)] == [False]
+
+
+def test_a_pull_request_that_paths_skips_gets_the_check_that_a_queue_requires(site, github_app):
+    site.configure('paths = ["docs"]')
+    head = site.propose()["head"]["sha"]
+    assert github_app.check_run_of(head)["conclusion"] == "skipped"
+    assert github_app.own_comments() == []
+
+
+def test_a_paused_projects_check_run_stays_open(site, github_app, queue):
+    pause_project(site.project)
+    queue.tell()
+    assert github_app.check_run_of(queue.head)["status"] == "queued"

@@ -86,7 +86,8 @@ def test_a_new_base_branch_is_a_new_comparison(site):
 def test_a_project_may_measure_only_what_is_labelled(site, github):
     site.configure('pull_requests = "requested"')
     pull = site.propose()
-    assert (site.runs(), github.calls) == ([], [])
+    assert (site.runs(), github.own_comments()) == ([], [])
+    assert "lacks the label" in github.statuses[-1]["description"]
 
     labelled = pull | {"labels": [{"name": "PerfCI"}]}
     for _ in range(2):
@@ -102,7 +103,7 @@ def test_a_comment_never_keeps_the_verdict_of_an_earlier_commit(site, github):
 
     (comment,) = github.own_comments()
     assert f"**Not measured** at `{sha_of(newer)[:7]}`" in comment
-    assert github.status_of(sha_of(newer)) is None
+    assert github.status_of(sha_of(newer))["description"].startswith("Not measured")
 
 
 def test_a_change_to_ignored_paths_is_not_measured(site):

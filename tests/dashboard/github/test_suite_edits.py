@@ -3,7 +3,9 @@
 import pytest
 
 from dashboard.actions.projects import save_project
+from dashboard.models import Outbox
 from tests.support import webhooks
+from tests.support.github import REPOSITORY
 
 CODE = '\n[scenarios.code]\nsubject = "toy"\nworkload = { output_tokens = 99 }\n'
 
@@ -76,7 +78,8 @@ def test_a_draft_runs_unless_the_suite_says_otherwise(site, github):
 def test_a_skipped_draft_is_measured_once_it_is_ready(site, github):
     site.configure("drafts = false")
     pull = site.propose(draft=True)
-    assert (site.runs(), github.statuses) == ([], [])
+    assert site.runs() == []
+    assert github.statuses[-1]["description"] == "Not measured: it is a draft"
 
     site.deliver("pull_request", webhooks.pull_event("ready_for_review", pull | {"draft": False}))
 
@@ -95,3 +98,20 @@ def test_allowing_drafts_measures_those_that_were_skipped(site, github, edit):
     site.propose(draft=True)
     edit("drafts = false", "")
     assert len(site.runs()) == 1
+
+
+def test_a_pull_request_belongs_to_its_repository(site, github, edit):
+    site.propose()
+    site.work(slower_pct=20)
+    site.propose(number=8)
+    Outbox.objects.all().delete()
+
+    edit(REPOSITORY, "another/repository")
+
+    assert not Outbox.objects.filter(recipient__startswith="another/").exists()
+    assert not site.project.pull_requests.exists()
+    assert site.runs(pull_request=8, state="queued") == []
+
+    edit("another/repository", REPOSITORY)
+
+    assert site.project.pull_requests.count() == 2
