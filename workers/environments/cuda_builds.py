@@ -1,44 +1,69 @@
-"""Which CUDA an engine is built for, as far as that can be told before it is installed."""
+"""Which CUDA an engine is built for, read from its lock before anything is installed."""
 
+import os
 import re
-from collections.abc import Iterable
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
+from uv import find_uv_bin
 
+from perfci.errors import BadInput
 from perfci.suite.model import Target
+from workers.environments.requirements import requirements_of
 
 # The oldest NVIDIA driver that runs each major version of CUDA.
 MIN_DRIVER_BY_CUDA = {11: 450, 12: 525, 13: 580}
 CURRENT_VLLM_CUDA = 13
-# vLLM's wheels on PyPI are built for CUDA 12 up to here.
-_LAST_MINOR_FOR_CUDA_12 = 32
-# As in +cu128, /whl/cu130 and nvidia-cublas-cu12.
-_CUDA_TAG = re.compile(r"(?<![a-z])cu(1[1-3])\d?(?!\d)")
+RESOLVE_TIMEOUT_S = 60
+
+# torch decides. A lock may also hold other packages' libraries for two versions of CUDA.
+_CUDA_IN_LOCK = (
+    re.compile(r"^torch==\S+\+cu(\d\d)", re.MULTILINE),
+    re.compile(r"^nvidia-cuda-runtime(?:-cu\d+)?==(\d+)\.", re.MULTILINE),
+)
 
 
 def cuda_to_install(target: Target) -> int | None:
-    """The major version. None where it depends on what a commit declares."""
-    lines = [*target.overrides, *target.install, *target.constraints]
-    if tagged := _CUDA_TAG.search(" ".join([*lines, *target.env.values()])):
-        return int(tagged[1])
-    if target.kind == "llumnix":
+    """Return the major version, or None where a commit decides it or no index answers."""
+    lock = _lock_of(target)
+    if not lock and target.kind == "llumnix":
+        # Every vLLM that Llumnix supports is older than CUDA 13.
         return 12
-    vllms = [each for each in _requirements(lines) if each.name.lower() == "vllm"]
-    if not vllms or any(each.url for each in vllms):
-        return None
-    newer = (
-        f"0.{minor}.{patch}"
-        for minor in range(_LAST_MINOR_FOR_CUDA_12 + 1, 100)
-        for patch in range(5)
-    )
-    if not any(all(version in each.specifier for each in vllms) for version in newer):
-        return 12
-    return None if target.exclude_newer else CURRENT_VLLM_CUDA
+    return next((int(found[1]) for each in _CUDA_IN_LOCK if (found := each.search(lock))), None)
 
 
-def _requirements(lines: Iterable[str]) -> Iterable[Requirement]:
-    for line in lines:
+def _lock_of(target: Target) -> str:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
         try:
-            yield Requirement(line)
-        except InvalidRequirement:
-            continue
+            wanted = requirements_of(target, folder, confined=False)
+        except BadInput:
+            # It names a file of the checkout.
+            return ""
+        if wanted.local:
+            return ""
+        files = {
+            "in": wanted.lines,
+            "constraints": wanted.constraints,
+            "overrides": wanted.overrides,
+        }
+        for file, lines in files.items():
+            (folder / f"{file}.txt").write_text("\n".join(lines))
+        version = re.search(r"\d\.\d+", target.python or "") or re.search(r"\d\.\d+", sys.version)
+        argv = [
+            *(find_uv_bin(), "pip", "compile", "in.txt", "--quiet", "--no-annotate"),
+            *("--constraints=constraints.txt", "--overrides=overrides.txt"),
+            # Building a source package would run its code outside any sandbox.
+            *("--no-build", "--python", sys.executable),
+            *([f"--python-version={version[0]}"] if version else []),
+            *([f"--exclude-newer={target.exclude_newer}"] if target.exclude_newer else []),
+        ]
+        env = os.environ | {key: text for key, text in target.env.items() if key.startswith("UV_")}
+        try:
+            return subprocess.run(
+                argv, cwd=folder, env=env, capture_output=True, text=True, timeout=RESOLVE_TIMEOUT_S
+            ).stdout
+        except subprocess.TimeoutExpired:
+            return ""

@@ -9,6 +9,7 @@ from pathlib import Path
 from perfci.suite.model import Target
 from perfci.suite.placeholders import fill_line, fill_text
 from perfci.wire.results import Plan
+from workers.environments.gpu_kernels import with_gpu_kernels
 from workers.environments.installation import Installation, Installer
 from workers.environments.inventory import Inventory, inventory_of
 from workers.environments.locks import LockStore
@@ -17,6 +18,7 @@ from workers.environments.pythons import base_python, existing_python
 from workers.environments.sources import Source, Sources
 from workers.environments.uv import Uv
 from workers.images.image import Image
+from workers.probes.gpus import find_gpus
 from workers.workspace.cache import key_of
 from workers.workspace.env_vars import paths_in
 from workers.workspace.workspace import Workspace
@@ -112,6 +114,8 @@ class Environments:
         is_pinned = installer_name in installers_under_test(self._plan)
         uv = self.uv_for(installer, commit)
         installation = Installer(uv, self._locks).install(pins if is_pinned else {})
+        if self._plan.scenario.device != "simulated" and find_gpus():
+            installation = with_gpu_kernels(installation, uv)
         return installation.without_own_package() if target.installed_by else installation
 
     def _open_sandbox_to(self, source: Source) -> None:

@@ -12,11 +12,14 @@ MAX_SCRIPT_BYTES = 2**16
 
 def build_overlay(folder: Path, installation: Installation, uv: Uv) -> None:
     uv.make_environment(folder, installation.checkout)
-    layer_packages = next(installation.layer.glob("lib/python*/site-packages"))
-    own_packages = folder / layer_packages.relative_to(installation.layer)
-    # addsitedir, unlike a bare path, also runs the layer's own .pth files.
-    (own_packages / "perfci-layer.pth").write_text(
-        f"import site; site.addsitedir({str(layer_packages)!r})\n"
+    # addsitedir, unlike a bare path, also runs a layer's own .pth files. cuda.pathfinder looks for
+    # CUDA's libraries under site.PREFIXES alone, and would otherwise take the host's toolkit.
+    (packages_in(folder) / "perfci-layer.pth").write_text(
+        "".join(
+            f"import site; site.addsitedir({str(packages_in(layer))!r}); "
+            f"site.PREFIXES.append({str(layer)!r})\n"
+            for layer in (installation.layer, *installation.kernel_layers)
+        )
     )
     _copy_scripts(installation.layer, folder)
     lines = [*installation.published, *(wheel.path.as_uri() for wheel in installation.wheels)]
@@ -25,6 +28,10 @@ def build_overlay(folder: Path, installation: Installation, uv: Uv) -> None:
         # No other commit has these files, so they would only fill uv's cache.
         flags = ("--no-cache", "--reinstall")
         install_lines(uv, [*options, *lines], folder, installation.checkout, *flags)
+
+
+def packages_in(environment: Path) -> Path:
+    return next(environment.glob("lib/python*/site-packages"))
 
 
 def _copy_scripts(layer: Path, overlay: Path) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pynvml
@@ -14,7 +14,7 @@ import pynvml
 class Gpu:
     """A card or a MIG slice. One that NVML does not know has no handle."""
 
-    # For CUDA_VISIBLE_DEVICES: a card's index, since older vLLM reads no UUIDs, or a slice's name.
+    # For CUDA_VISIBLE_DEVICES: an index where that is safe, since older vLLM reads no UUIDs.
     cuda_name: str
     uuid: str
     kind: str | None = None
@@ -25,12 +25,18 @@ class Gpu:
 @functools.cache
 def find_gpus() -> dict[int, Gpu]:
     """The cards, by NVML's index."""
-    try:
+    cards = {}
+    with contextlib.suppress(pynvml.NVMLError):
         pynvml.nvmlInit()
-        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-        return {index: _described(handle, index) for index, handle in enumerate(handles)}
-    except pynvml.NVMLError:
-        return {}
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            # NVML refuses a card that has fallen off the bus, or that a cgroup withholds.
+            with contextlib.suppress(pynvml.NVMLError):
+                cards[index] = _described(pynvml.nvmlDeviceGetHandleByIndex(index))
+    # CUDA counts only the cards that it can use, so past a refused one an index would be wrong.
+    return {
+        index: replace(card, cuda_name=str(index)) if index == place else card
+        for place, (index, card) in enumerate(cards.items())
+    }
 
 
 def gpu_named(name: str) -> Gpu | None:
@@ -43,7 +49,8 @@ def gpu_named(name: str) -> Gpu | None:
     matches = [gpu for gpu in candidates if name and gpu.uuid.lower().startswith(name.lower())]
     if is_slice and cards and not matches:
         # NVML lists no slices for a user without the right, and none in the form MIG-GPU-…/1/0.
-        return Gpu(name, name, f"MIG slice of {cards[0].kind}", cards[0].driver)
+        card = next(iter(cards.values()))
+        return Gpu(name, name, f"MIG slice of {card.kind}", card.driver)
     return matches[0] if len(matches) == 1 else None
 
 
@@ -82,10 +89,10 @@ def _mig_slices() -> list[Gpu]:
     return slices
 
 
-def _described(handle: Any, index: int | None = None) -> Gpu:
+def _described(handle: Any) -> Gpu:
     uuid = pynvml.nvmlDeviceGetUUID(handle)
     return Gpu(
-        cuda_name=uuid if index is None else str(index),
+        cuda_name=uuid,
         uuid=uuid,
         kind=pynvml.nvmlDeviceGetName(handle),
         driver=pynvml.nvmlSystemGetDriverVersion(),

@@ -2,10 +2,9 @@ import sys
 
 import pytest
 
-from perfci.suite.model import Target
 from perfci.suite.reader import parse_suite
+from tests.support.packages import write_wheel
 from workers.daemon import suite_checks
-from workers.environments.cuda_builds import cuda_to_install
 from workers.probes.gpus import Gpu
 
 
@@ -29,25 +28,14 @@ def check(monkeypatch, tmp_path):
     return run
 
 
-@pytest.mark.parametrize(
-    ("fields", "cuda"),
-    [
-        ({"install": ["vllm"]}, 13),
-        ({"install": ["vLLM==0.35.0"]}, 13),
-        ({"install": ["vllm==0.6.3.post1"]}, 12),
-        ({"install": ["vllm"], "constraints": ["vllm<0.33"]}, 12),
-        ({"install": ["vllm"], "env": {"UV_TORCH_BACKEND": "cu129"}}, 12),
-        ({"install": ["."]}, None),
-    ],
-)
-def test_the_cuda_of_an_install_follows_its_pins(fields, cuda):
-    assert cuda_to_install(Target(kind="vllm", **fields)) == cuda
-
-
-def test_a_driver_is_held_against_the_engines_build(check):
-    assert check('install = ["vllm"]')["driver"].startswith("ok")
-    assert check('install = ["vllm==0.6.3.post1"]', "550.54.15")["driver"].startswith("ok")
-    said = check('install = ["vllm"]', "550.54.15")["driver"]
+def test_a_driver_is_held_against_the_engines_build(check, tmp_path):
+    for version, cuda in (("0.19", "12.8"), ("0.20", "13.0")):
+        write_wheel(tmp_path, "nvidia_cuda_runtime", cuda, {})
+        write_wheel(tmp_path, "vllm", version, {}, [f"nvidia-cuda-runtime=={cuda}"])
+    install = f'install = ["{{}}", "--no-index", "--find-links {tmp_path}"]'.format
+    assert check(install("vllm"))["driver"].startswith("ok")
+    assert check(install("vllm==0.19"), "550.54.15")["driver"].startswith("ok")
+    said = check(install("vllm"), "550.54.15")["driver"]
     assert said.startswith("failed")
     assert "needs driver 580" in said
 
@@ -71,7 +59,7 @@ def test_an_existing_environment_is_asked_for_its_cuda_and_its_header(check, tmp
 def test_a_compiler_is_needed_on_gpus_and_not_on_the_simulated_device(check, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CC", raising=False)
-    assert "install the package gcc" in check('install = ["vllm"]')["compiler"]
+    assert "install the package gcc" in check('install = ["."]')["compiler"]
     assert check('install = ["vllm"]', "450.1", 'device = "simulated"').keys() == {"python"}
 
 

@@ -44,3 +44,9 @@ def test_only_a_process_that_is_busy_or_large_occupies_a_gpu(tmp_path, mib, is_i
     if is_idle:
         (tmp_path / "idle").touch()
     assert answer(tmp_path, "occupation(['0'])") == expected
+
+
+def test_a_card_that_nvml_refuses_hides_no_other(tmp_path):
+    (tmp_path / "lost").touch()
+    listed = "[(gpu.cuda_name, gpu.kind) for gpu in visible_gpus()]"
+    assert answer(tmp_path, listed) == [["GPU-10ab-simulated", "Simulated GPU"]]

@@ -1,0 +1,64 @@
+"""The kernels that vLLM does not ship: download them once for each lock, or say they are missing.
+
+Without them vLLM compiles FlashInfer's kernels for every commit if the host has nvcc, and runs
+other kernels if it has not.
+"""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from workers.environments.installation import Installation
+from workers.environments.overlays import build_overlay, packages_in
+from workers.environments.uv import Uv
+from workers.failures import StageFailed
+from workers.workspace.cache import key_of
+
+_SUBCOMMAND = "vllm/entrypoints/cli/download_kernels.py"
+_DISABLED = re.compile(r"\b(\w{1,40}) kernels are disabled: ")
+
+
+def with_gpu_kernels(installation: Installation, uv: Uv) -> Installation:
+    """A download that fails stops no run, since a host may never reach the kernels' index."""
+    if not (packages_in(installation.layer) / "flashinfer").is_dir():
+        return installation
+
+    def download(folder: Path) -> None:
+        build_overlay(folder, installation, uv)
+        python, checkout = folder / "bin" / "python", installation.checkout
+        if any((packages_in(each) / _SUBCOMMAND).exists() for each in (folder, installation.layer)):
+            argv = [python, "-m", "vllm.entrypoints.cli.main", "download-kernels"]
+            # It installs with the uv that it finds.
+            path = os.pathsep.join(
+                [str(Path(find_uv_bin()).parent), uv.workspace.variables["PATH"]]
+            )
+            doing, timeout_s = "`vllm download-kernels`", uv.target.build_timeout_s
+            uv.workspace.run("install", doing, argv, folder, {"PATH": path}, timeout_s)
+        # Other commits share this folder, so only the kernels may stay in it.
+        (packages_in(folder) / "perfci-layer.pth").unlink()
+        if own := installation.own_packages:
+            uninstall = ("pip", "uninstall", "--python", python, *own)
+            uv.run("removing the commit's packages", *uninstall, checkout=checkout)
+
+    try:
+        kernels = uv.workspace.layer(f"kernels-{key_of(installation.layer.name)}", download)
+    except StageFailed as error:
+        note = f"vLLM's kernels could not be downloaded: {error.failure.reason.rstrip('.')}."
+        return replace(installation, notes=(*installation.notes, note))
+    return replace(installation, kernel_layers=(kernels,))
+
+
+def missing_kernels(log: str) -> tuple[str, ...]:
+    """Return the kernel libraries, such as FlashInfer, that the engine says it runs without."""
+    return tuple(sorted(set(_DISABLED.findall(log))))
+
+
+def fallback_notes(missing: tuple[str, ...]) -> list[str]:
+    return [
+        f"The engine ran fallback kernels in place of {name}'s, so these are not its usual "
+        "figures. Install the CUDA toolkit's nvcc on the worker."
+        for name in missing
+    ]
