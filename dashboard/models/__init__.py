@@ -2,7 +2,7 @@
 
 from dashboard.models.accounts import Token, User
 from dashboard.models.alerts import Alert, AlertEvent
-from dashboard.models.fleet import Heartbeat, Testbed, Worker
+from dashboard.models.fleet import ClusterJob, Heartbeat, Testbed, Worker
 from dashboard.models.github import Check, Delivery, GitHubPoll, PullRequest
 from dashboard.models.imports import Import, ImportedResult
 from dashboard.models.investigations import Investigation
@@ -21,6 +21,7 @@ __all__ = [
     "Alert",
     "AlertEvent",
     "Check",
+    "ClusterJob",
     "Commit",
     "Delivery",
     "EarlierSuite",

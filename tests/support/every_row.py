@@ -135,6 +135,9 @@ def _live(repository, github):
         elif name == "running":
             progress = Progress(activity="round 1", trials_planned=4, remaining_s=60)
             worker.put(worker.claim(), "lease", Renewal(progress=progress))
+    dispatcher = {"identity": "d", "name": "slurm", "cluster": "Slurm", "session": "0" * 32}
+    dispatcher |= {"max_jobs": 1, "max_gpus_per_job": 8, "labels": ["small"]}
+    worker.http.post("/api/v1/dispatch", dispatcher, "application/json")
     Worker.objects.update(seen_at=project.created_at - timedelta(hours=1))
     review_health()
     # As when the database is busy.

@@ -3,7 +3,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("dashboard", "0011_failure_causes"),
+        ("dashboard", "0014_clusters_and_shared_launches"),
     ]
 
     operations = [

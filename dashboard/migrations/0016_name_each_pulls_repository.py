@@ -15,6 +15,6 @@ def name_repositories(apps: Any, schema_editor: Any) -> None:
 
 
 class Migration(migrations.Migration):
-    dependencies = [("dashboard", "0012_pull_requests_repository")]
+    dependencies = [("dashboard", "0015_pull_requests_repository")]
 
     operations = [migrations.RunPython(name_repositories, migrations.RunPython.noop)]
