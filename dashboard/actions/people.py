@@ -1,5 +1,6 @@
 """Accounts, their roles and their tokens."""
 
+from secrets import token_urlsafe
 from typing import Annotated, Literal
 
 from axes.utils import reset as forget_failed_attempts
@@ -7,6 +8,7 @@ from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.utils import timezone
+from django.utils.crypto import salted_hmac
 from ninja import Field, Schema
 
 from dashboard.models import Token, User
@@ -20,14 +22,14 @@ _Text = Annotated[str, Field(max_length=254, pattern=r"^[^\x00]*$")]
 _LABELS = {"username": "Name", "email": "Address"}
 
 
-class NewUser(Schema):
+class NewUser(Schema, extra="forbid"):
     name: _Text
     email: _Text = Field("", title="Address")
     password: _Text
     role: Role = "viewer"
 
 
-class UserChange(Schema):
+class UserChange(Schema, extra="forbid"):
     role: Role | None = None
     email: _Text | None = Field(None, title="Address")
 
@@ -85,15 +87,29 @@ def change_user(user: User, role: Role | None, email: str | None) -> None:
 
 
 @transaction.atomic
-def issue_named_token(user: User, name: str, scope: str) -> str:
-    """Refused where they have one of that name, so that a form sent twice makes one token."""
+def issue_named_token(user: User, name: str, scope: str, nonce: str = "") -> str:
+    """A form that is sent twice makes one token, and both answers show its secret.
+
+    The secret follows from the service's key and the form's random `nonce`, which is never stored.
+    """
     User.objects.select_for_update().get(pk=user.pk)
-    if user.tokens.filter(name=name, revoked_at=None).exists():
+    namesakes = user.tokens.filter(name=name)
+    # The count keeps an old form from making a revoked secret again.
+    asked = (
+        nonce or token_urlsafe(),
+        user.pk,
+        name,
+        scope,
+        namesakes.exclude(revoked_at=None).count(),
+    )
+    secret = f"perfci_{salted_hmac('token', repr(asked), algorithm='sha256').hexdigest()}"
+    earlier = namesakes.filter(revoked_at=None).first()
+    if earlier and not earlier.has_secret(secret):
         raise BadInput(
             f'you have a token named "{name}" already, whose secret cannot be shown again. '
             "Revoke it, or choose another name."
         )
-    return Token.issue(name, scope, user)
+    return secret if earlier else Token.issue(name, scope, user, secret)
 
 
 def _end_maintainership(user: User) -> None:

@@ -41,11 +41,13 @@ class Token(models.Model):
     revoked_at = models.DateTimeField(null=True)
 
     @classmethod
-    def issue(cls, name: str, scope: str = Scope.FULL, user: User | None = None) -> str:
+    def issue(
+        cls, name: str, scope: str = Scope.FULL, user: User | None = None, secret: str = ""
+    ) -> str:
         """Store a new token and return its secret, which cannot be seen again."""
         if not (name.strip() and name.isprintable() and len(name) <= 100):
             raise BadInput("a token's name must be 1 to 100 printable characters.")
-        return cls(name=name, scope=scope, user=user).rotate()
+        return cls(name=name, scope=scope, user=user).rotate(secret)
 
     @classmethod
     def matching(cls, secret: str) -> "Token | None":
@@ -55,11 +57,14 @@ class Token(models.Model):
             cls.objects.filter(pk=token.pk).update(last_used_at=now)
         return token
 
+    def has_secret(self, secret: str) -> bool:
+        return self.digest == _digest(secret)
+
     def allows(self, scope: str) -> bool:
         return self.scope in (scope, self.Scope.FULL)
 
-    def rotate(self) -> str:
-        secret = f"perfci_{secrets.token_urlsafe(32)}"
+    def rotate(self, secret: str = "") -> str:
+        secret = secret or f"perfci_{secrets.token_urlsafe(32)}"
         self.digest = _digest(secret)
         self.save()
         return secret
