@@ -308,6 +308,7 @@ class Bench:
                     "placement",
                     f"after {GPUS_FREE_TIMEOUT_S // 60} min, {occupations[0]}. "
                     "End it, or leave its GPU out with --gpus.",
+                    cause="busy-gpus",
                 )
             if not has_announced and time.monotonic() - began > GPU_WAIT_ANNOUNCED_S:
                 self.announce(f"waiting, since {occupations[0]}")
