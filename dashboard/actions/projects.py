@@ -19,7 +19,7 @@ from dashboard.models import EarlierSuite, Project, Run, User
 from dashboard.models.fields import as_json
 from dashboard.pipeline.alert_news import announce_pending
 from dashboard.scheduling.commits import fetch_branch, number_commits
-from dashboard.scheduling.pushes import queue_push
+from dashboard.scheduling.pushes import follow_new_branch, queue_push
 from dashboard.scheduling.reviews import review_again
 from dashboard.scheduling.write_turns import taking_turns
 from perfci.errors import BadInput, PerfciError
@@ -86,8 +86,7 @@ def save_project(
         project.refresh_from_db()
         tip = number_commits(project)
         if is_new or _watched(earlier) != _watched(suite):
-            project.followed_sha = tip.sha
-            project.save(update_fields=["followed_sha"])
+            follow_new_branch(project, tip)
         edits = ScenarioEdits.between(earlier, suite)
         for new_name, old_name in edits.renamed.items():
             rename_scenario(project, old_name, new_name)
