@@ -39,6 +39,9 @@ class Placement(Protocol):
     gpus: tuple[int, ...]
     testbed: Testbed
 
+    def occupations(self) -> list[str]:
+        """Say, for each GPU that another process has taken, how it is taken."""
+
     def reserve(
         self, prepared: Prepared, wait: Callable[[], None]
     ) -> AbstractContextManager[list[Share]]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from perfci.errors import BadInput
 from perfci.wire.results import Testbed
 from workers.placement.base import Prepared, Share, gpus_per_instance
+from workers.probes.cpu_limits import allowed_cpus, cpu_quota
 from workers.probes.gpu_contention import occupation
 from workers.probes.gpus import Gpu, find_gpus, gpu_named, visible_gpus
 
@@ -50,12 +51,18 @@ class LocalPlacement:
         kinds = sorted({gpu.kind for gpu in chosen if gpu.kind})
         if len(kinds) > 1:
             raise BadInput(f"the GPUs differ ({', '.join(kinds)}). Choose one kind with --gpus.")
+        cpu_count, allowed, quota = os.cpu_count() or 1, len(allowed_cpus()), cpu_quota()
         self.testbed = Testbed(
             cpu=_cpu_name(),
-            cpu_count=os.cpu_count() or 1,
+            cpu_count=cpu_count,
+            allowed_cpus=allowed if allowed < cpu_count else None,
+            cpu_quota=quota.cpus if quota else None,
             gpu=chosen[0].kind if chosen else None,
             gpu_driver=chosen[0].driver if chosen else None,
         )
+
+    def occupations(self) -> list[str]:
+        return [found for name in self._names if (found := occupation([name]))]
 
     @contextmanager
     def reserve(self, prepared: Prepared, wait: Callable[[], None]) -> Iterator[list[Share]]:
