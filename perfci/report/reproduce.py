@@ -16,17 +16,17 @@ _LEFT_OUT = {"name", "on", "labels", "stands_for"}
 _SHELL_LINES = {"command", "args", "engine_args", "build", "stop"}
 
 
-def command_for(plan: Plan) -> str:
-    """Several lines, for a POSIX shell. Secrets are masked."""
+def command_for(plan: Plan, program: str = "perfci") -> str:
+    """Several lines, for a POSIX shell. Secrets are masked. `program` may be a path."""
     suite = suite_text_of(plan)
     end = _END_OF_SUITE
     while end in suite:
         end += "_"
     if plan.folder is None:
-        return f"{_command_line(plan, '/dev/stdin')} <<'{end}'\n{suite}{end}"
+        return f"{_command_line(plan, program, '/dev/stdin')} <<'{end}'\n{suite}{end}"
     # With no repository, targets run in the folder that holds their suite.
     path = str(PurePath(plan.folder, "perfci-repeat.toml"))
-    return f"cat > {shlex.quote(path)} <<'{end}'\n{suite}{end}\n{_command_line(plan, path)}"
+    return f"cat > {shlex.quote(path)} <<'{end}'\n{suite}{end}\n{_command_line(plan, program, path)}"
 
 
 def suite_text_of(plan: Plan) -> str:
@@ -55,7 +55,7 @@ def suite_text_of(plan: Plan) -> str:
     return text
 
 
-def _command_line(plan: Plan, suite: str) -> str:
+def _command_line(plan: Plan, program: str, suite: str) -> str:
     pins = {name for name in plan.base_pins if name in plan.head_pins}
     moved = sorted(name for name in pins if plan.base_pins[name] != plan.head_pins[name])
     if moved and plan.base == plan.head:
@@ -71,7 +71,7 @@ def _command_line(plan: Plan, suite: str) -> str:
     words.append(f"--scenario={plan.scenario.name}")
     if plan.kind == "profile" and words[0] in ("compare", "versus"):
         words.append("--profile")
-    return shlex.join(["perfci", *words])
+    return shlex.join([program, *words])
 
 
 def _masked(key: str, value: Any, secrets: Secrets) -> Any:
