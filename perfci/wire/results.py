@@ -124,6 +124,8 @@ class Trial(Value):
     packages: dict[str, str] = {}
     # Those of `packages` that were built from the checkout, so that no pin can replace them.
     own_packages: tuple[str, ...] = ()
+    # The kernel libraries that the engine ran without, such as FlashInfer.
+    missing_kernels: tuple[str, ...] = ()
     testbed: Testbed
     gpus: Count = 0
     started_at: Moment
