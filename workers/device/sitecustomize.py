@@ -1,4 +1,7 @@
-"""Python imports this at start-up in every process of a simulated launch, Ray's actors included."""
+"""Python imports this at start-up in every process of a simulated or a counted launch.
+
+Each has a folder with a copy of this file, and one copy runs the next on the path.
+"""
 
 import os
 import sys
@@ -17,9 +20,16 @@ def run_the_shadowed_sitecustomize() -> None:
         spec.loader.exec_module(module)
 
 
-if __name__ == "sitecustomize":
+def attach_the_device() -> None:
     import_module("perfci_device.engines").watch_imports()
     stub_commands = f"{FOLDER}/bin"
     if stub_commands not in os.get_exec_path():
         os.environ["PATH"] = os.pathsep.join([stub_commands, *os.get_exec_path()])
+
+
+if __name__ == "sitecustomize":
+    if os.environ.get("PERFCI_COUNTS") == FOLDER:
+        import_module("perfci_counting").attach()
+    else:
+        attach_the_device()
     run_the_shadowed_sitecustomize()

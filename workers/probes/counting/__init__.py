@@ -1,0 +1,1 @@
+"""Count the instructions that a running server's processes execute: docs/counting.md."""

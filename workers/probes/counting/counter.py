@@ -1,0 +1,113 @@
+"""Run one launch's processes under the counter, and take windows of their counts."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from perfci.diagnose.counts import ProcessCounts
+from workers import device
+from workers.failures import StageFailed
+from workers.probes.counting.build import TOOL_NAME, CannotCount, built_counter
+from workers.probes.counting.pacer import Pacer
+from workers.probes.counting.tables import Table, counts_between, read_table
+
+# A window opens and closes on an idle server, unless it takes longer than this to become idle.
+SETTLING_TIMEOUT_S = 10
+MAX_PROCESSES = 4096
+
+_PAGE_BYTES = 2**16
+# Ray's housekeeping follows the clock, and would start too slowly for Ray's own time limits.
+_SKIPPED_PROGRAMS = "*/gcs_server,*/nvidia-smi"
+_SKIPPED_SCRIPTS = "*/ray/dashboard/*.py,*/ray/autoscaler/*.py,*/ray/_private/log_monitor.py,"
+_SKIPPED_SCRIPTS += "*/ray/_private/runtime_env/agent/main.py"
+_OPTIONS = (
+    *("--tool=perfci", "--quiet", "--command-line-only=yes", "--vgdb=no", "--max-threads=2000"),
+    *("--read-inline-info=no", "--run-libc-freeres=no", "--run-cxx-freeres=no"),
+    "--trace-children=yes",
+    f"--trace-children-skip={_SKIPPED_PROGRAMS}",
+    f"--trace-children-skip-by-arg={_SKIPPED_SCRIPTS}",
+)
+
+
+class Counter:
+    def __init__(self, temp: Path, root_pids: Callable[[], Collection[int]]) -> None:
+        """`temp` is the launch's own folder, which has one path in a sandbox or a container too."""
+        self._folder = temp / "counter"
+        try:
+            shutil.copytree(built_counter(), self._folder)
+        except CannotCount as error:
+            raise StageFailed("placement", str(error), cause="worker") from error
+        for name in ("sitecustomize.py", "perfci_counting.py"):
+            shutil.copy(Path(device.__file__).with_name(name), self._folder)
+        # Valgrind runs this again for each program that the server starts.
+        launcher, folder = self._folder / "launch", shlex.quote(str(self._folder))
+        launcher.write_text(
+            f'#!/bin/sh\nVALGRIND_LAUNCHER="$0" VALGRIND_LIB={folder} '
+            f'exec {folder}/{TOOL_NAME} "$@"\n'
+        )
+        launcher.chmod(0o755)
+        self._held = ExitStack()
+        self._pacer = Pacer(self._folder / "pacer", root_pids)
+        # For each command so far: the folder of its counts, and the file that steers them.
+        self._commands: list[tuple[Path, int]] = []
+        self._before: dict[Path, Table] = {}
+
+    def __enter__(self) -> Self:
+        self._held.enter_context(self._pacer)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._held.close()
+
+    def wrapped(
+        self, argv: Sequence[str], env: Mapping[str, str]
+    ) -> tuple[list[str], dict[str, str]]:
+        """Return the command line and variables that run this command under the counter."""
+        counts = self._folder / str(len(self._commands))
+        counts.mkdir()
+        counts.chmod(0o777)
+        switch = os.open(counts / "follows-python", os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o644)
+        self._held.callback(os.close, switch)
+        os.ftruncate(switch, _PAGE_BYTES)
+        self._commands.append((counts, switch))
+        python_path = os.pathsep.join(filter(None, [str(self._folder), env.get("PYTHONPATH")]))
+        return [str(self._folder / "launch"), *_OPTIONS, f"--counts={counts}", *argv], {
+            # Otherwise each launch has other collisions in its dictionaries.
+            "PYTHONHASHSEED": "0",
+            **env,
+            "PYTHONPATH": python_path,
+            "PERFCI_COUNTS": str(self._folder),
+        }
+
+    def open_window(self) -> None:
+        self._pacer.wait_until_idle(SETTLING_TIMEOUT_S)
+        for _, switch in self._commands:
+            os.pwrite(switch, b"\1", 0)
+        self._before = {
+            path: table for counts, _ in self._commands for path, table in _tables(counts).items()
+        }
+
+    def close_window(self, own_folders: Sequence[str]) -> list[list[ProcessCounts]]:
+        """Return what the processes of each command did, in the order of the commands."""
+        self._pacer.wait_until_idle(SETTLING_TIMEOUT_S)
+        by_command = []
+        for tables in [_tables(counts) for counts, _ in self._commands]:
+            processes = [
+                counts_between(self._before.get(path), table, own_folders)
+                for path, table in tables.items()
+            ]
+            by_command.append([process for process in processes if process.instructions])
+        return by_command
+
+    @property
+    def has_spinning_threads(self) -> bool:
+        return bool(self._pacer.spinning)
+
+
+def _tables(folder: Path) -> dict[Path, Table]:
+    paths = sorted(folder.glob("*.counts"))[:MAX_PROCESSES]
+    return {path: table for path in paths if (table := read_table(path))}

@@ -1,0 +1,134 @@
+"""End the simulated device's steps whenever the whole host has gone idle.
+
+A step that lasts a fixed time collects more requests on a slow host than on a fast one, and each
+batch then costs something else. A step that lasts until the server and the load client have nothing
+left to do collects the same requests on any host, and nobody waits for a clock.
+"""
+
+import os
+import selectors
+import socket
+import threading
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from perfci.system.processes import descendants_of
+
+POLL_S = 0.001
+PROCESS_LIST_MAX_AGE_S = 1
+# A thread that computes for this long without a break is polling, and would never be idle.
+SPINNING_CPU_S = 5
+MAX_DEVICES = 1024
+
+_THREAD_NAME = "pacer"
+
+
+class Pacer:
+    def __init__(self, path: Path, root_pids: Callable[[], Collection[int]]) -> None:
+        """Devices connect to `path`. They send a byte to wait for a step, and get one back."""
+        self._root_pids = root_pids
+        self._listener = socket.create_server(str(path), family=socket.AF_UNIX)
+        path.chmod(0o666)
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._end_steps, name=_THREAD_NAME, daemon=True)
+        self._pids: list[int] = []
+        self._listed_at_s = -float("inf")
+        # The folders in /proc of the threads that are no longer waited for.
+        self.spinning: set[str] = set()
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopped.set()
+        self._thread.join()
+        self._listener.close()
+
+    def wait_until_idle(self, timeout_s: float = float("inf")) -> None:
+        """Idle means that no thread was runnable, and none ran while the others were looked at."""
+        deadline_s = time.monotonic() + timeout_s
+        while not self._stopped.is_set() and time.monotonic() < deadline_s:
+            threads = self._threads()
+            self.spinning = set(filter(_is_runnable, self.spinning))
+            before = [_read(f"{thread}/schedstat") for thread in threads]
+            runnable = [each for each in threads if _is_runnable(each)]
+            if not runnable and before == [_read(f"{thread}/schedstat") for thread in threads]:
+                return
+            for thread in runnable:
+                self._wait_for(thread, deadline_s)
+
+    def _end_steps(self) -> None:
+        with selectors.DefaultSelector() as devices:
+            devices.register(self._listener, selectors.EVENT_READ)
+            while not self._stopped.is_set():
+                if devices.select(0.1):
+                    self.wait_until_idle()
+                    # Steps that are due together end together, as on the ranks of one engine.
+                    for key, _ in devices.select(0):
+                        self._answer(key.fileobj, devices)  # type: ignore[arg-type]
+            for key in devices.get_map().values():
+                key.fileobj.close()  # type: ignore[union-attr]
+
+    def _answer(self, device: socket.socket, devices: selectors.BaseSelector) -> None:
+        with suppress(OSError):
+            if device is self._listener:
+                device = device.accept()[0]
+                device.setblocking(False)
+                devices.register(device, selectors.EVENT_READ)
+                if len(devices.get_map()) <= MAX_DEVICES:
+                    return
+            elif device.recv(1):
+                device.send(b".")
+                return
+        if device is not self._listener:
+            devices.unregister(device)
+            device.close()
+
+    def _threads(self) -> list[str]:
+        """List the server's threads, and this process's own, among which is the load client."""
+        if time.monotonic() - self._listed_at_s > PROCESS_LIST_MAX_AGE_S:
+            self._pids = [os.getpid(), *(each.pid for each in descendants_of(self._root_pids()))]
+            self._listed_at_s = time.monotonic()
+        pacers = [each.native_id for each in threading.enumerate() if each.name == _THREAD_NAME]
+        left_out = {f"/proc/{os.getpid()}/task/{each}" for each in pacers}
+        left_out |= {f"/proc/{os.getpid()}/task/{threading.get_native_id()}", *self.spinning}
+        threads = []
+        for pid in self._pids:
+            with suppress(OSError):
+                names = os.listdir(f"/proc/{pid}/task")  # noqa: PTH208 (this runs in every step)
+                threads += [f"/proc/{pid}/task/{name}" for name in names]
+        return [thread for thread in threads if thread not in left_out]
+
+    def _wait_for(self, thread: str, deadline_s: float) -> None:
+        began_s = _cpu_s(thread)
+        while _is_runnable(thread) and time.monotonic() < deadline_s:
+            if _cpu_s(thread) - began_s > SPINNING_CPU_S:
+                self.spinning = {*self.spinning, thread}
+                return
+            if self._stopped.wait(POLL_S):
+                return
+
+
+def _is_runnable(thread: str) -> bool:
+    """A thread that waits for the disk will go on by itself too."""
+    return _read(f"{thread}/stat").rpartition(b") ")[2][:1] in (b"R", b"D")
+
+
+def _cpu_s(thread: str) -> float:
+    return int(_read(f"{thread}/schedstat").partition(b" ")[0] or 0) / 1e9
+
+
+def _read(path: str) -> bytes:
+    """Return nothing for a thread that has ended."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return os.read(descriptor, 128)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return b""
