@@ -89,6 +89,12 @@ class Workload(Table):
         return not (self.server_chooses_length or self.cancel_after_tokens or self.rate == "max")
 
     @property
+    def samples(self) -> int:
+        """How many answers the server makes for each request."""
+        asked = (self.body.get(name) for name in ("n", "best_of") if name not in self.omit)
+        return max([1, *(count for count in asked if type(count) is int)])
+
+    @property
     def goodput_limits_ms(self) -> dict[str, float]:
         """Those that are set, by the latency that each limits."""
         limits = {
@@ -104,7 +110,7 @@ class Workload(Table):
 
     @property
     def length_fields(self) -> tuple[str, ...]:
-        return self.max_tokens_field, "max_completion_tokens", "max_tokens"
+        return self.max_tokens_field, "max_completion_tokens", "max_output_tokens", "max_tokens"
 
     @property
     def length_in_body(self) -> int | None:

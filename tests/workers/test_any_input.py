@@ -101,7 +101,7 @@ def test_any_data_set_gives_requests_that_can_be_sent(tmp_path_factory, data):
     path = tmp_path_factory.mktemp("data") / "given"
     path.write_bytes(data)
     with or_refused("given"):
-        for row in read_rows(path, 10, None):
+        for row in read_rows(path, 10, None)[0]:
             assert row.prompt_tokens > 0
             assert row.prompt is None or row.prompt.encode()
             assert math.isfinite(row.time_s or 0)
@@ -139,4 +139,4 @@ def test_any_stream_gives_tokens_or_a_failure_wherever_its_reads_end(protocol, d
 
 def test_a_trace_that_pandas_saved_keeps_its_blocks(tmp_path):
     (tmp_path / "trace").write_text('{"input_length": 9.0, "hash_ids": [1.0, 2.0]}')
-    assert repr(read_rows(tmp_path / "trace", 1, None)[0].blocks) == "(1, 2)"
+    assert repr(read_rows(tmp_path / "trace", 1, None)[0][0].blocks) == "(1, 2)"

@@ -14,12 +14,24 @@ if TYPE_CHECKING:
     from perfci.suite.workload import Protocol, Workload
     from workers.load.result import LoadResult
 
-_PROTOCOLS = click.Choice(["openai-completions", "openai-chat", "generate"], case_sensitive=False)
+_PROTOCOLS = click.Choice(
+    ["openai-completions", "openai-chat", "openai-responses", "anthropic-messages", "generate"],
+    case_sensitive=False,
+)
 _DISTRIBUTIONS = click.Choice(["uniform", "lognormal"], case_sensitive=False)
 _JSON_FIELDS = (
     *("metrics", "completed", "failed", "output_tokens", "errors", "notes"),
     *("client_limited", "client_lag_p99_ms"),
 )
+
+
+def _rate(_: click.Context, __: click.Parameter, text: str | None) -> float | str | None:
+    if text is None or text.strip().lower() == "max":
+        return text and "max"
+    try:
+        return float(text)
+    except ValueError:
+        raise click.BadParameter(f"{text!r:.40} is neither a number nor max") from None
 
 
 @click.command("load")
@@ -31,7 +43,12 @@ _JSON_FIELDS = (
 )
 @click.option("--model", help="By default, the first that the server lists.")
 @click.option("--concurrency", type=int, help="Requests in flight.  [default: 8]")
-@click.option("--rate", type=float, help="Requests a second, instead of a concurrency.")
+@click.option(
+    "--rate",
+    metavar="FLOAT|max",
+    callback=_rate,
+    help="Requests a second, instead of a concurrency. max finds the highest within the limits.",
+)
 @click.option("--burstiness", type=float, help="With --rate: 1 is Poisson, less is burstier.")
 @click.option("--requests", type=int, help="Requests measured.  [default: 64]")
 @click.option("--warmup-requests", type=int, default=0, help="Requests sent first, unmeasured.")
@@ -42,6 +59,11 @@ _JSON_FIELDS = (
 @click.option("--output-spread-pct", type=float, help="How much output lengths vary.")
 @click.option("--shared-prefix-tokens", type=int, help="How much of each prompt is shared.")
 @click.option("--shared-prefixes", type=int, help="How many different prefixes there are.")
+@click.option("--history-tokens", type=int, help="Earlier messages, beside the prompt.")
+@click.option("--history-pct", type=float, help="The share of requests that have them.")
+@click.option("--script", type=click.Choice(["latin", "mixed"]), help="The prompts' characters.")
+@click.option("--images", type=int, help="Made-up images in each request.")
+@click.option("--cancel-after-tokens", type=int, help="Drop each stream after so many tokens.")
 @click.option("--dataset", metavar="FILE", help="ShareGPT JSON, or a trace in JSON lines or CSV.")
 @click.option("--turns", type=int, help="Requests in each conversation.  [default: 1]")
 @click.option("--turn-pause-ms", type=float, help="From an answer's end to the next turn.")
@@ -168,5 +190,7 @@ def _lines(result: "LoadResult", seed: int) -> list[str]:
         }
         shown = [f"{metrics[name]:.2f} {unit}" for name, unit in rates.items() if name in metrics]
         lines += ["", ", ".join(shown)]
+    if "capacity_per_s" in metrics:
+        lines.append(f"Capacity: {metrics['capacity_per_s']:.2f} requests/s within the limits")
     lines += [f"{count} failed: {words}" for words, count in result.errors.items()]
     return [*lines, *result.notes]

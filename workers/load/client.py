@@ -4,9 +4,10 @@ import threading
 import time
 from dataclasses import replace
 
+from workers.load.capacity import search_capacity
 from workers.load.endpoint import Endpoint, listed_model, locate
 from workers.load.job import LoadJob
-from workers.load.loop import record
+from workers.load.loop import ramp_streams, record
 from workers.load.protocols import STREAMS
 from workers.load.records import Request, Shard
 from workers.load.result import LoadResult
@@ -21,6 +22,9 @@ FIXED_PROMPTS = (
     "def fibonacci(n):",
 )
 _FIXED_ANSWER_TOKENS = 12
+MOST_STREAMS = 4096
+# The search for a cap holds streams open with the longest of these that the server accepts.
+_HELD_STREAM_TOKENS = (3500, 900, 200)
 # Left out of a workload's `body` for the fixed prompts, which need one answer, always the same.
 _SAMPLING = ("temperature", "n", "best_of")
 
@@ -30,12 +34,31 @@ def warm_up(job: LoadJob, cancelled: threading.Event | None = None) -> LoadResul
     if not job.workload.warmup_requests:
         now_s = time.time()
         return LoadResult({}, 0, 0, 0, {}, 0, (), (0,) * len(job.urls), now_s, now_s, now_s)
+    if job.workload.rate == "max":
+        job = replace(job, workload=job.workload.model_copy(update={"rate": None}))
     return _load(job, cancelled, is_warm_up=True)
 
 
 def measure(job: LoadJob, cancelled: threading.Event | None = None) -> LoadResult:
     """Send the seed's requests. A server's faults are in the result; they raise nothing."""
+    if job.workload.rate == "max":
+        return search_capacity(job, lambda probe: _load(probe, cancelled, is_warm_up=False))
     return _load(job, cancelled, is_warm_up=False)
+
+
+def peak_streams(job: LoadJob, cancelled: threading.Event | None = None) -> int:
+    """Return how many streams the server runs at once, up to MOST_STREAMS; 0 if it runs none."""
+    endpoints, should_stop = _endpoints(job), (cancelled or threading.Event()).is_set
+    workload = job.workload.model_copy(update={"cancel_after_tokens": None})
+    for output_tokens in _HELD_STREAM_TOKENS:
+        requests = tuple(
+            Request(number, f"{number} and so on", output_tokens, conversation=number)
+            for number in range(MOST_STREAMS)
+        )
+        shard = Shard(endpoints, job.protocol, requests, MOST_STREAMS, workload)
+        if streams := ramp_streams(shard, should_stop):
+            return streams
+    return 0
 
 
 def fixed_answers(job: LoadJob, cancelled: threading.Event | None = None) -> tuple[str | None, ...]:
@@ -45,7 +68,7 @@ def fixed_answers(job: LoadJob, cancelled: threading.Event | None = None) -> tup
     """
     body = {name: value for name, value in job.workload.body.items() if name not in _SAMPLING}
     body |= dict.fromkeys(body.keys() & job.workload.length_fields, _FIXED_ANSWER_TOKENS)
-    workload = job.workload.model_copy(update={"body": body})
+    workload = job.workload.model_copy(update={"body": body, "cancel_after_tokens": None})
     requests = tuple(
         Request(number, prompt, _FIXED_ANSWER_TOKENS, conversation=number)
         for number, prompt in enumerate(FIXED_PROMPTS)
@@ -69,7 +92,13 @@ def _load(job: LoadJob, cancelled: threading.Event | None, is_warm_up: bool) -> 
 
 def _endpoints(job: LoadJob) -> tuple[Endpoint, ...]:
     stream = STREAMS[job.protocol]
-    endpoints = [locate(url, stream.route, job.workload, job.api_key) for url in job.urls]
+    own = dict(stream.required_headers)
+    if stream.api_key_header and job.api_key:
+        own[stream.api_key_header] = job.api_key
+    given = {name.lower() for name in job.workload.headers}
+    headers = {name: text for name, text in own.items() if name not in given} | job.workload.headers
+    workload = job.workload.model_copy(update={"headers": headers})
+    endpoints = [locate(url, stream.route, workload, job.api_key) for url in job.urls]
     model = job.model
     if not model and stream.names_a_model:
         model = listed_model(endpoints[0], job.workload.stall_timeout_s)

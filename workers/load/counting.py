@@ -26,6 +26,8 @@ class Tokens:
     arrivals_s: Sequence[float]
     # None where chunks held several tokens and the first one's share is unknown.
     in_first_chunk: int | None
+    # Those of `count` that were never streamed, and came before the first chunk.
+    hidden: int = 0
 
 
 class CutShort(Exception):
@@ -50,9 +52,15 @@ def tokens_of(reply: Reply, tokenizer: Tokenizer | None) -> Tokens:
             reached = chunks.finish_reason == "length" and slack > 0
             count = asked if reached or sum(sizes) + slack >= asked else sum(sizes)
         first = sizes[0] if sum(sizes) == count else None
+    count += chunks.hidden_tokens
     if count < asked and not chunks.finish_reason:
         raise CutShort(f"the stream was cut short: {count} of {asked} tokens came")
-    return Tokens(count, arrivals_s, first)
+    return Tokens(count, arrivals_s, first, chunks.hidden_tokens)
+
+
+def likely_tokens(text: str) -> int:
+    """Estimate a text's tokens with no tokenizer."""
+    return len(_LIKELY_TOKEN.findall(text))
 
 
 def _token_chunks(texts: Sequence[str], expected: int, finished: bool) -> list[bool]:
@@ -87,7 +95,7 @@ def _estimate_sizes(
         return words, 0
     if unit and all(text == unit * (len(text) // len(unit)) for text in texts):
         return [max(1, len(text) // len(unit)) for text in texts], 0
-    sizes = [max(1, len(_LIKELY_TOKEN.findall(text))) for text in texts]
+    sizes = [max(1, likely_tokens(text)) for text in texts]
     return sizes, _slack(sizes, asked, _SLACK_WITHOUT)
 
 

@@ -1,13 +1,15 @@
 """Request traces in CSV, such as Azure's and BurstGPT's, as records like those of JSON traces."""
 
+import math
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import UTC
 from itertools import chain, islice
 from typing import Any
 
+from dateutil.parser import parse as parse_date
+
 from perfci.errors import BadInput
 from perfci.formats.labels import key_of
-from perfci.formats.numbers import Numbers
 from perfci.formats.tables import numbers_in, table_rows
 from workers.load.dataset_rows import OUTPUT_KEYS, PROMPT_KEYS, PROMPT_LENGTH_KEYS
 
@@ -34,6 +36,8 @@ def csv_records(text: str, source: str) -> Iterator[dict[str, Any]]:
     first = list(islice(rows, _ROWS_THAT_SHOW_THE_DECIMAL_MARK))
     figures = [at for at, name in enumerate(names) if name in (*_NUMERIC, "timestamp")]
     numbers = numbers_in([header, *first], figures)
+    at_time = names.index("timestamp") if "timestamp" in names else None
+    day_first = _has_day_first([row.at(at_time) for row in first])
     for row in chain(first, rows):
         if row.cells == header.cells or row.is_sum:
             continue
@@ -42,13 +46,18 @@ def csv_records(text: str, source: str) -> Iterator[dict[str, Any]]:
             raise BadInput(f"{where}: more cells than the header has. Quote any that hold a comma.")
         cells = {name: cell for name, cell in zip(names, row.cells, strict=False) if cell}
         record: dict[str, Any] = dict(cells)
-        for name in cells.keys() & _NUMERIC:
-            record[name] = numbers.read(cells[name], where)
+        for name in {*names} & {*_NUMERIC}:
+            # These traces record a request that failed with no tokens, or with none given.
+            number = numbers.read(cells.get(name, ""), where)
+            record[name] = number if name == "delay" else number or None
         if "timestamp" in cells:
-            record["timestamp"] = _time_ms(cells["timestamp"], ms_per_unit, numbers, where)
-        # These traces record a request that failed with no tokens.
-        if all(record.get(name) != 0 for name in (*PROMPT_LENGTH_KEYS, *OUTPUT_KEYS)):
-            yield record
+            cell = cells["timestamp"]
+            record["timestamp"] = (
+                _moment_ms(cell, day_first, where)
+                if ":" in cell
+                else numbers.read(cell, where, "ms", ms_per_unit)
+            )
+        yield record
 
 
 def _names(header: list[str]) -> list[str]:
@@ -59,13 +68,25 @@ def _is_header(cells: list[str]) -> bool:
     return not {*PROMPT_KEYS, *PROMPT_LENGTH_KEYS}.isdisjoint(_names(cells))
 
 
-def _time_ms(cell: str, ms_per_unit: int, numbers: Numbers, where: str) -> float | None:
-    if ":" not in cell:
-        return numbers.read(cell, where, "ms", ms_per_unit)
+def _has_day_first(cells: list[str]) -> bool:
+    """Of the two readings of a date such as 03/04/2024, take that which keeps a trace together."""
+    dates = {cell.split()[0] for cell in cells if ":" in cell and not cell[:4].isdigit()}
+
+    def span_ms(day_first: bool) -> float:
+        try:
+            times_ms = [_moment_ms(date, day_first, "") for date in dates] or [0]
+        except BadInput:
+            return math.inf
+        return max(times_ms) - min(times_ms)
+
+    return span_ms(True) < span_ms(False)
+
+
+def _moment_ms(cell: str, day_first: bool, where: str) -> float:
     try:
-        moment = datetime.fromisoformat(cell.replace("/", "-"))
-    except ValueError:
+        moment = parse_date(cell, dayfirst=day_first, tzinfos=lambda _, offset_s: offset_s or 0)
+        return 1000 * moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    except (ValueError, OverflowError):
         raise BadInput(
             f"{where}: {cell[:40]!r} is not a time. Write it like 2024-01-31 10:00:00.5."
         ) from None
-    return 1000 * moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

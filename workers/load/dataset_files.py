@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import ijson
-
 from perfci.errors import BadInput
 from perfci.system.text_files import decode_text, without_a_cut_character
 from workers.load.csv_traces import csv_records
@@ -19,8 +17,8 @@ _FORMS = "Give ShareGPT JSON, one JSON object on each line, or a CSV trace."
 # With the marks that joining files leaves.
 _BETWEEN_RECORDS = " \t\n,\ufeff\x1a"
 _AN_OBJECT_ON_ONE_LINE = re.compile(r"\{.*\}[ \t,\x1a]*$", re.M)
-# Half a character, which JSON can spell and ijson refuses.
-_LONE_LOW_SURROGATE = re.compile(r"\\u[dD][c-fC-F]..(?<!\\u[dD][89abAB]..\\u....)")
+# A cut inside one of JSON's words or escapes shows as a fault this close to the end.
+_LONGEST_WORD = len("false")
 
 
 def records_in(path: Path) -> Iterator[Any]:
@@ -57,25 +55,30 @@ def _json_lines(text: str, path: Path, is_whole: bool) -> Iterator[Any]:
 
 
 def _json_values(text: str, path: Path, is_whole: bool) -> Iterator[Any]:
-    """The items of an array, or objects that span lines."""
+    """Yield the items of an array, or objects that span lines, read as JSON lines are."""
     if re.match(r"(\[\s*){100}", text):
         raise BadInput(f"{path}: its lists are nested too deep. {_FORMS}")
-    text = _LONE_LOW_SURROGATE.sub(r"\\ufffd", text)
-    source = io.BytesIO(text.rstrip(_BETWEEN_RECORDS).encode(errors="replace"))
-    prefix = "item" if text.startswith("[") else ""
-    count = 0
-    try:
-        for record in ijson.items(source, prefix, multiple_values=True):
-            count += 1
-            yield record
-    except (ijson.JSONError, ValueError) as error:
-        fault = str(error).partition("\n")[0].strip(". ")[:100]
-        if "premature EOF" not in fault:
-            raise BadInput(f"{path}: after {count} rows: not JSON ({fault}). {_FORMS}") from error
-        if is_whole:
-            raise BadInput(
-                f"{path}: ends before its closing bracket. Copy or download it again."
-            ) from error
+    decoder, text = json.JSONDecoder(strict=False), text.rstrip(_BETWEEN_RECORDS)
+    at, is_in_array, was_cut = 0, False, False
+    while at < len(text) and not was_cut:
+        if text[at] in _BETWEEN_RECORDS:
+            at += 1
+        elif text[at] == ("]" if is_in_array else "["):
+            at, is_in_array = at + 1, not is_in_array
+        else:
+            try:
+                record, at = decoder.raw_decode(text, at)
+            except json.JSONDecodeError as error:
+                was_cut = "Unterminated" in error.msg or error.pos > len(text) - _LONGEST_WORD
+                if not was_cut:
+                    place = f"line {error.lineno}, column {error.colno}"
+                    raise BadInput(f"{path}: {place}: not JSON ({error.msg}). {_FORMS}") from error
+            except (RecursionError, ValueError) as error:
+                raise BadInput(f"{path}: a value is too deep or too long. Remove it.") from error
+            else:
+                yield record
+    if is_whole and (was_cut or is_in_array):
+        raise BadInput(f"{path}: ends before its closing bracket. Copy or download it again.")
 
 
 def _start_of(path: Path) -> tuple[str, bool]:

@@ -4,7 +4,6 @@ import math
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from typing import Any
 
 from perfci.suite.request_parts import check_json
@@ -49,6 +48,20 @@ class DatasetRow:
     pause_s: float | None = None
     # A field that may be the output length, in a record that gives none by a known name.
     unread_length: str | None = None
+
+
+def is_unanswered(record: Any) -> bool:
+    """Whether it is a trace's row whose length is blank, as traces record a request that failed."""
+    if not isinstance(record, dict):
+        return False
+    fields = {key.strip().lower(): item for key, item in record.items()}
+    if any(fields.get(key) for key in (*PROMPT_KEYS, "messages", "conversations")):
+        return False
+    lengths = [
+        [fields[k] for k in keys if k in fields] for keys in (PROMPT_LENGTH_KEYS, OUTPUT_KEYS)
+    ]
+    # NaN, which pandas writes for a blank, is the one value that differs from itself.
+    return any(given and all(n is None or n != n for n in given) for given in lengths)
 
 
 def rows_of(record: Any, number: int, tokenizer: Tokenizer | None, turns: int) -> list[DatasetRow]:
@@ -136,9 +149,7 @@ def _sharegpt_rows(given: Any, tokenizer: Tokenizer | None, turns: int) -> list[
 def _blocks(given: Any) -> tuple[int | str, ...]:
     if isinstance(given, list):
         # pandas writes 1.0 for 1.
-        names = [
-            int(n) if isinstance(n, float | Decimal) and float(n).is_integer() else n for n in given
-        ]
+        names = [int(n) if isinstance(n, float) and n.is_integer() else n for n in given]
         if all(isinstance(name, int | str) for name in names):
             return tuple(names)
     raise ValueError('"hash_ids" must be a list of whole numbers')

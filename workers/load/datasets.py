@@ -6,7 +6,13 @@ from pathlib import Path
 
 from perfci.errors import BadInput
 from workers.load.dataset_files import records_in
-from workers.load.dataset_rows import MAX_QUESTION_TOKENS, MIN_TURN_TOKENS, DatasetRow, rows_of
+from workers.load.dataset_rows import (
+    MAX_QUESTION_TOKENS,
+    MIN_TURN_TOKENS,
+    DatasetRow,
+    is_unanswered,
+    rows_of,
+)
 from workers.load.tokenizer import Tokenizer, version_of
 
 _MAX_TRACE_S = 86_400
@@ -14,18 +20,22 @@ _MAX_TRACE_S = 86_400
 
 def read_rows(
     path: Path, count: int, tokenizer: Tokenizer | None, turns: int = 1
-) -> tuple[DatasetRow, ...]:
-    """The first usable rows, `count` at most."""
+) -> tuple[tuple[DatasetRow, ...], int]:
+    """Return the first usable rows, `count` at most, and how many among them were skipped."""
     return _read_rows(path, count, tokenizer, turns, version_of(path))
 
 
 @lru_cache(maxsize=1)
 def _read_rows(
     path: Path, count: int, tokenizer: Tokenizer | None, turns: int, _version: object
-) -> tuple[DatasetRow, ...]:
+) -> tuple[tuple[DatasetRow, ...], int]:
     rows: list[DatasetRow] = []
+    skipped = 0
     sessions: set[str] = set()
     for number, record in enumerate(records_in(path), start=1):
+        if is_unanswered(record):
+            skipped += 1
+            continue
         try:
             for row in rows_of(record, number, tokenizer, turns):
                 is_later_turn = row.session in sessions
@@ -46,7 +56,7 @@ def _read_rows(
             f"{path}: holds no usable row. Give a trace, or ShareGPT conversations whose "
             f"first two turns have {MIN_TURN_TOKENS} to {MAX_QUESTION_TOKENS} tokens each."
         )
-    return tuple(rows[:count])
+    return tuple(rows[:count]), skipped
 
 
 def _check_time(row: DatasetRow, first: DatasetRow) -> None:

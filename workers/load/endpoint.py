@@ -19,11 +19,15 @@ from perfci.wire.masking import Secrets
 _PROBE_TIMEOUT_S = 2.0
 _LISTING_TIMEOUT_S = 10.0
 _MAX_LISTING_BYTES = 2**20
-_USUAL_ROUTE = re.compile(r"(/v1(/completions|/chat/completions)?|/generate)?/*$")
-_OPENAI_ROUTE = re.compile(r"(/chat)?/completions/*$")
+_USUAL_ROUTE = re.compile(
+    r"(/v1(/completions|/chat/completions|/responses|/messages)?|/generate)?/*$"
+)
+_OPENAI_ROUTE = re.compile(r"((/chat)?/completions|/responses|/messages)/*$")
 _ROUTE_ENDINGS: dict[str, Protocol] = {
     "/chat/completions": "openai-chat",
     "/completions": "openai-completions",
+    "/responses": "openai-responses",
+    "/messages": "anthropic-messages",
     "/generate": "generate",
 }
 _USUAL_HEADERS = {"User-Agent": "perfci", "Accept": "*/*", "Content-Type": "application/json"}

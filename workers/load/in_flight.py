@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from workers.load.connection import Connection
 from workers.load.conversations import Conversations
 from workers.load.exchange import Exchange
-from workers.load.failure_limit import FailureLimit
 from workers.load.pool import Pool
 from workers.load.protocols import STREAMS
 from workers.load.records import Reply, Request, Shard
@@ -17,6 +16,37 @@ _GRACE_S = 0.05
 _OPEN_LOOP_WAVE = 8
 _MIN_STREAMS_TO_PAUSE = 16
 _LONGEST_PAUSE_S = 0.002
+_MIN_FAILURES_IN_A_ROW = 32
+_MAX_WAVES_OF_HANGS = 5
+
+
+class FailureLimit:
+    """When to give up on a server, rather than wait out every request."""
+
+    def __init__(self, wave: int) -> None:
+        """A wave is the number of requests that are expected in flight at once."""
+        self.reached: str | None = None
+        self._wave = wave
+        self._has_succeeded = False
+        self._failures_in_a_row = self._hangs_in_a_row = self._hangs = 0
+
+    def note_success(self) -> None:
+        self._has_succeeded = True
+        self._failures_in_a_row = self._hangs_in_a_row = 0
+
+    def note_failure(self, hung: bool) -> None:
+        """A request hung if it stalled or never ended; each wave of those costs a timeout."""
+        self._failures_in_a_row += 1
+        self._hangs_in_a_row += hung
+        self._hangs += hung
+        # A server that has worked gets one more request to show that it still does.
+        if (
+            self._hangs_in_a_row >= self._wave + self._has_succeeded
+            or self._hangs > _MAX_WAVES_OF_HANGS * self._wave
+        ):
+            self.reached = "too many requests stalled or never ended"
+        elif self._failures_in_a_row >= max(_MIN_FAILURES_IN_A_ROW, 2 * self._wave):
+            self.reached = "too many requests failed in a row"
 
 
 @dataclass(slots=True)
@@ -41,6 +71,9 @@ class InFlight:
 
     def __len__(self) -> int:
         return len(self._sent)
+
+    def chunks_so_far(self) -> list[int]:
+        return [len(sent.exchange.stream.arrivals_s) for sent in self._sent.values()]
 
     def pool_of(self, request: Request) -> Pool:
         endpoints = self._shard.endpoints
@@ -77,6 +110,9 @@ class InFlight:
                 sent.pool.note_answer(connection)
             exchange.feed(data, arrival_s)
         if exchange.complete or exchange.error:
+            self._end(connection, exchange.last_byte_s)
+        elif self._shard.workload.cancel_after_tokens and exchange.stream.is_due_to_drop():
+            exchange.stream.drop()
             self._end(connection, exchange.last_byte_s)
         elif connection.ended and sent.on_idle_connection and not exchange.answered:
             connection.stop_watching()

@@ -23,6 +23,11 @@ _MAX_OPENING_S = 0.3
 _ACCEPT_S = 0.0005
 _SPARE_FILES = 1024
 _MAX_OPEN_LOOP_STREAMS = 20_000
+_RAMP_LEAST_WAITING = 64
+_RAMP_PATIENCE_S = 1.0
+_RAMP_PATIENCE_CHUNKS = 32
+# A server that has streamed this much, and still takes more streams, is slow but has no cap.
+_RAMP_MOST_CHUNKS = 400_000
 
 
 def record(
@@ -39,6 +44,16 @@ def record(
         loop = _Loop(shard, selector, in_flight, should_stop)
         loop.connect_ahead()
         return loop.run(await_start())
+
+
+def ramp_streams(shard: Shard, should_stop: Callable[[], bool]) -> int:
+    """Open more and more of the shard's streams, and return how many the server runs at once.
+
+    Where no cap shows, that is the number of the shard's requests. The streams are then dropped.
+    """
+    _allow_open_files(len(shard.requests) + _SPARE_FILES)
+    with selectors.DefaultSelector() as selector, closing(InFlight(shard, selector)) as in_flight:
+        return _Loop(shard, selector, in_flight, should_stop).ramp()
 
 
 def _allow_open_files(wanted: int) -> None:
@@ -98,6 +113,38 @@ class _Loop:
         return Recording(
             tuple(in_flight.replies), self._lags_s, busy_share, in_flight.resent, gave_up
         )
+
+    def ramp(self) -> int:
+        """A cap shows when no stream begins though those that run go on for a long while.
+
+        That while is counted in chunks as well as in seconds, so a busy host does not pass for one.
+        """
+        in_flight, started_s = self._in_flight, time.monotonic()
+        begun, begun_at_s, chunks_then, patience_s = 0, started_s, 0, 0.0
+        while True:
+            now_s, chunks = time.monotonic(), in_flight.chunks_so_far()
+            ended = [len(reply.chunks.arrivals_s) for reply in in_flight.replies]
+            streaming, refused = sum(map(bool, chunks)), ended.count(0)
+            total, ever_begun = sum(chunks) + sum(ended), streaming + len(ended) - refused
+            if ever_begun > begun:
+                # However slow a server is to a first token, it gets twice that for the next.
+                patience_s = patience_s or _RAMP_PATIENCE_S + 2 * (now_s - started_s)
+                begun, begun_at_s, chunks_then = ever_begun, now_s, total
+            if total > _RAMP_MOST_CHUNKS or begun == len(self._shard.requests):
+                return len(self._shard.requests)
+            went_on = total - chunks_then >= _RAMP_PATIENCE_CHUNKS * streaming
+            if streaming and went_on and now_s - begun_at_s > patience_s:
+                return streaming
+            # A request that was refused keeps its place, or a cap would use them all up.
+            wanted = streaming + max(_RAMP_LEAST_WAITING, streaming // 2) - refused
+            while self._unsent and len(in_flight) < wanted:
+                in_flight.launch(self._unsent.popleft(), None)
+            if not in_flight:
+                return len(self._shard.requests) if begun else 0
+            while time.monotonic() < now_s + _LONGEST_WAIT_S:
+                self._poll(_SHORT_WAIT_S)
+                in_flight.check_timers()
+            in_flight.end_stalled()
 
     def _has_work(self) -> bool:
         return bool(self._unsent or self._in_flight or self._in_flight.conversations.pausing)

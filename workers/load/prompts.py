@@ -1,5 +1,7 @@
-"""Seeded text of an exact length in tokens."""
+"""Seeded text of an exact length in tokens, and made-up images."""
 
+import base64
+import io
 from bisect import bisect_left
 
 import numpy as np
@@ -21,18 +23,51 @@ _WORDS = """
     school grow study still learn plant cover food sun four let keep eye never last door city tree
     cross hard start might story saw far sea draw left late run while press close night real life
 """
+# Chinese, Japanese, Korean, Hindi, Thai, Arabic and emoji. Few tokenizers have these whole.
+_MIXED_WORDS = """
+    河流 山脉 图书馆 蝴蝶 鲸鱼 麒麟 葡萄 翻译 隧道 钥匙 さくら でんしゃ 図書館 カメラ
+    바다 도서관 무지개
+    नदी पुस्तक बादल खिड़की แม่น้ำ หนังสือ ผีเสื้อ مكتبة نافذة سحاب 🦒 🧭 🪁 🫖 🛶
+"""
+_HISTORY_MESSAGE_TOKENS = 500
+_IMAGE_TILES, _IMAGE_PIXELS = 8, 224
 
 
 class PromptWriter:
     """Warm-up prompts and measured ones never start with the same word, so share no prefix."""
 
-    def __init__(self, tokenizer: Tokenizer | None, rng: np.random.Generator, warm_up: bool):
+    def __init__(
+        self,
+        tokenizer: Tokenizer | None,
+        rng: np.random.Generator,
+        warm_up: bool,
+        *,
+        mixed_scripts: bool = False,
+    ) -> None:
         self._tokenizer, self._rng = tokenizer, rng
-        words = _WORDS.split()
+        words = (_MIXED_WORDS if mixed_scripts else _WORDS).split()
         single = _single_token_words(words, tokenizer) if tokenizer else words
-        self._words_are_tokens = len(single) >= 16
+        self._words_are_tokens = len(single) >= 16 and not mixed_scripts
         self._words = np.array(single if self._words_are_tokens else words, dtype=object)
-        self._openers = [word for word in self._words if (word < "d") == warm_up] or words[:1]
+        split = "\u0e00" if mixed_scripts else "d"
+        self._openers = [word for word in self._words if (word < split) == warm_up] or words[:1]
+
+    def history(self, tokens: int) -> list[str]:
+        """Return earlier questions and answers, in turn, that hold so many tokens together."""
+        if not tokens:
+            return []
+        count = 2 * max(1, round(tokens / _HISTORY_MESSAGE_TOKENS / 2))
+        each = max(1, tokens // count)
+        return [self.opening(each), *(self.continuation(each).lstrip() for _ in range(count - 1))]
+
+    def image_url(self) -> str:
+        """Return a picture of coloured tiles, which no cache of images holds."""
+        from PIL import Image  # Few workloads need it.
+
+        tiles = self._rng.integers(256, size=(_IMAGE_TILES, _IMAGE_TILES, 3), dtype=np.uint8)
+        size, file = (_IMAGE_PIXELS, _IMAGE_PIXELS), io.BytesIO()
+        Image.fromarray(tiles).resize(size, Image.Resampling.NEAREST).save(file, "PNG")
+        return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
 
     def opening(self, tokens: int) -> str:
         """The start of a prompt, which counts the tokens that the server adds to it."""

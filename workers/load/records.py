@@ -60,6 +60,8 @@ class Chunks:
     # Known where every chunk carries a running count.
     first_chunk_tokens: int | None = None
     finish_reason: str | None = None
+    # Reasoning that was counted and never streamed. The two counts above leave it out.
+    hidden_tokens: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """A workload and a seed become requests. Every arm of a round gets the same ones."""
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -48,11 +49,16 @@ def _schedule(
     if repeat:
         # Other words at the same lengths and pace, which no prefix cache holds.
         words = words.spawn(repeat)[-1]
-    writer = PromptWriter(tokenizer, words, warm_up)
+    writer = PromptWriter(tokenizer, words, warm_up, mixed_scripts=workload.script == "mixed")
     notes = []
     if workload.dataset:
-        rows = read_rows(Path(workload.dataset), workload.requests, tokenizer, workload.turns)
+        rows, skipped = read_rows(
+            Path(workload.dataset), workload.requests, tokenizer, workload.turns
+        )
         notes = _notes_on(rows, count, workload)
+        if skipped:
+            rows_were = "1 row was" if skipped == 1 else f"{skipped} rows were"
+            notes.append(f"{rows_were} skipped, for lack of a prompt length or an output length.")
         if warm_up:
             rows = _look_alikes(rows, count)
         rows = _with_prompts(rows, writer, workload.dataset)
@@ -153,8 +159,28 @@ def _synthetic_rows(
     for number, (tokens, output_tokens) in enumerate(zip(lengths, asked, strict=True)):
         conversation, turn = divmod(number, workload.turns)
         prompt = writer.continuation(tokens).lstrip() if turn else openings[conversation]
-        rows.append(DatasetRow(prompt, tokens, output_tokens))
+        row = DatasetRow(prompt, tokens, output_tokens)
+        rows.append(row if turn else _with_history_and_images(row, conversation, workload, writer))
     return tuple(rows)
+
+
+def _with_history_and_images(
+    row: DatasetRow, conversation: int, workload: Workload, writer: PromptWriter
+) -> DatasetRow:
+    # Evenly spaced from the first on, so that even a short warm-up holds a long request.
+    share = workload.history_pct / 100
+    has_history = math.ceil((conversation + 1) * share) > math.ceil(conversation * share)
+    earlier = writer.history(workload.history_tokens) if has_history else []
+    if not earlier and not workload.images:
+        return row
+    content: object = row.prompt
+    if workload.images:
+        urls = [writer.image_url() for _ in range(workload.images)]
+        images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+        content = [*images, {"type": "text", "text": row.prompt}]
+    roles = itertools.cycle(("user", "assistant"))
+    messages = tuple({"role": next(roles), "content": each} for each in [*earlier, content])
+    return replace(row, prompt=" ".join([*earlier, row.prompt or ""]), messages=messages)
 
 
 def _openings(
@@ -208,7 +234,7 @@ def _due_times_s(
 ) -> list[float] | None:
     """When each conversation starts. None: as soon as a slot is free."""
     count = len(conversations)
-    if workload.rate:
+    if workload.rate and workload.rate != "max":
         mean_turns = sum(map(len, conversations)) / count
         gaps = rng.gamma(workload.burstiness, size=count - 1) + 1e-12
         # Scaled to the exact rate, so that throughput does not vary with the seed.

@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from perfci.suite.workload import Workload
 from workers.load.counting import CutShort, Tokens, tokens_of
@@ -12,7 +14,6 @@ from workers.load.job import LoadJob
 from workers.load.records import Recording, Reply
 from workers.load.remedies import remedy_for
 from workers.load.result import LoadResult
-from workers.load.samples import Samples, samples_of
 from workers.load.schedule import Schedule
 from workers.load.tokenizer import Tokenizer
 
@@ -25,6 +26,8 @@ _HARMLESS_SHARE = 0.02
 _HELD_MIN_WAIT_S = 0.02
 _HELD_MAX_SHARE_OF_WAIT = 0.05
 _HELD_MAX_GAP_S = 0.0002
+
+Samples = dict[str, NDArray[Any]]
 
 
 def summarise(
@@ -79,6 +82,36 @@ def summarise(
     )
 
 
+def samples_of(replies: Sequence[Reply], counts: Sequence[Tokens | None], servers: int) -> Samples:
+    """A request with no count failed, and its latencies are NaN. `itl_ms` is pooled."""
+    began_s = np.array([reply.began_s for reply in replies])
+    first_s = np.array([tokens.arrivals_s[0] if tokens else np.nan for tokens in counts])
+    last_s = np.array([tokens.arrivals_s[-1] if tokens else np.nan for tokens in counts])
+    decoded = np.array([_tokens_after_first_chunk(tokens) or np.nan for tokens in counts])
+    gaps_s = [np.diff(tokens.arrivals_s) for tokens in counts if tokens]
+    return {
+        "start_s": began_s - began_s.min(),
+        "instance": np.array([reply.conversation % servers for reply in replies]),
+        "completed": np.array([tokens is not None for tokens in counts]),
+        "output_tokens": np.array([tokens.count if tokens else 0 for tokens in counts]),
+        "chunks": np.array([len(tokens.arrivals_s) if tokens else 0 for tokens in counts]),
+        "send_delay_ms": 1000 * (np.array([reply.sent_s for reply in replies]) - began_s),
+        "ttft_ms": 1000 * (first_s - began_s),
+        "tpot_ms": 1000 * (last_s - first_s) / decoded,
+        "e2e_ms": 1000 * (last_s - began_s),
+        "itl_ms": (1000 * np.concatenate([[], *gaps_s])).astype(np.float32),
+    }
+
+
+def _tokens_after_first_chunk(tokens: Tokens | None) -> int:
+    if not tokens or len(tokens.arrivals_s) < 2:
+        return 0
+    # A first chunk that claims every token carried the final count, not a running one.
+    first = tokens.in_first_chunk or 1
+    streamed = tokens.count - tokens.hidden
+    return streamed - (first if first < streamed else 1)
+
+
 def _counted(reply: Reply, tokenizer: Tokenizer | None) -> tuple[Reply, Tokens | None]:
     if reply.error:
         return reply, None
@@ -121,12 +154,7 @@ def _rates(samples: Samples, duration_s: float, workload: Workload) -> dict[str,
         "output_tokens_per_s": samples["output_tokens"],
         "requests_per_s": samples["completed"],
     }
-    limits_ms = {
-        "ttft_ms": workload.goodput_ttft_ms,
-        "tpot_ms": workload.goodput_tpot_ms,
-        "e2e_ms": workload.goodput_e2e_ms,
-    }
-    if late := [samples[name] > limit_ms for name, limit_ms in limits_ms.items() if limit_ms]:
+    if late := [samples[name] > limit_ms for name, limit_ms in workload.goodput_limits_ms.items()]:
         counted["goodput_per_s"] = samples["completed"] & ~np.any(late, axis=0)
     return {name: float(each.sum() / max(duration_s, 1e-6)) for name, each in counted.items()}
 
@@ -159,12 +187,14 @@ def _notes(
             "and cannot be compared with those of a load in which none failed."
         )
     other = sum(tokens.count != reply.asked_tokens for reply, tokens in done)
-    if other and not workload.server_chooses_length:
+    if other and workload.has_fixed_output and workload.samples == 1:
         yield f"The server ended {other} of {planned} requests at another length than was asked."
     if at_once := sum(len(tokens.arrivals_s) == 1 and tokens.count > 1 for _, tokens in done):
         yield f"{at_once} of {planned} answers came in one piece, not streamed, and have no TPOT."
     elif any(tokens.in_first_chunk is None for _, tokens in done):
         yield "Chunks held several tokens and no running count; TPOT takes the first to hold one."
+    if hiding := sum(bool(tokens.hidden) for _, tokens in done):
+        yield f"{hiding} of {planned} answers did not stream their reasoning, so TTFT holds it."
     if resent := sum(each.resent for each in recordings):
         yield f"The server closed idle connections; {resent} requests were sent again on new ones."
 

@@ -55,6 +55,9 @@ def measure(running: Running, job: LoadJob, cancelled: threading.Event) -> Measu
         load = client.measure(job, cancelled)
     probed = [site.stop_probes() for site in running.sites]
     fail_if_broken("measure", load, running)
+    if job.workload.rate == "max":
+        # The probes watched the whole search, and the load is only one step of it.
+        return Measured(load, load.metrics, [], None, [], [None] * len(probed), [])
     readings = _readings_of(probed)
     # The final drain is left out, unless the requests went at once and it is nearly all.
     steady = load.draining_s - load.started_s > (load.ended_s - load.started_s) / 4

@@ -18,6 +18,7 @@ from workers.placement.site import Site
 from workers.probes.gpu_sampler import save_readings
 from workers.runner.busy_host import Observed
 from workers.runner.launch import Running, serving
+from workers.runner.limits import limits_of
 from workers.runner.measurement import Measured, fixed_answers, measure
 from workers.runner.workloads import fit, longest_request_tokens, seed_of, still_serves, warm_up
 from workers.servers.arms import Arm
@@ -147,7 +148,7 @@ class Bench:
             return not (is_first and (times_startup or self.has_compiled(arm)))
 
         served = self.serve(
-            arm, tasks, round_index, lambda warm, _: self.measure(warm) if counts() else None
+            arm, tasks, round_index, lambda warm, _: self._timed(warm) if counts() else None
         )
         if is_first:
             self.mark_warm(arm)
@@ -245,6 +246,14 @@ class Bench:
         measured = measure(warm.running, job, cancelled)
         warm.watch.spent_s["measure"] += measured.load.ended_s - measured.load.started_s
         return measured
+
+    def _timed(self, warm: Warm) -> Measured:
+        measured, began = self.measure(warm), time.monotonic()
+        cancelled = self.prepared.workspace.cancelled
+        limits = limits_of(warm.running, warm.job, warm.plan.scenario, cancelled)
+        if limits:
+            warm.watch.spent_s["measure"] += time.monotonic() - began
+        return replace(measured, metrics=measured.metrics | limits)
 
     def record(
         self, launched: Warm, measured: Measured, round_index: int, folder: Path, trials: int = 1

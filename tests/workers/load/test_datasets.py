@@ -203,4 +203,4 @@ def test_only_the_start_of_a_large_array_is_read(schedule, monkeypatch):
 def test_an_array_may_hold_long_hashes_and_half_a_character(schedule):
     rows = [{"input_length": 3, "hash_ids": [2**64 - 1, 2.0]}, {"prompt": "a \udc00 🙂"}]
     made_up, given = schedule(json.dumps(rows)).requests
-    assert (len(made_up.prompt.split()), given.prompt) == (3, "a \ufffd 🙂")
+    assert (len(made_up.prompt.split()), given.prompt) == (3, "a ? 🙂")

@@ -14,7 +14,7 @@ from workers.load.counting import CutShort, tokens_of
 from workers.load.protocols import STREAMS
 from workers.load.protocols.errors import BrokenStream
 from workers.load.records import Reply, Request
-from workers.load.samples import samples_of
+from workers.load.summary import samples_of
 
 PROMPT = "say this"
 PROSE = [

@@ -9,7 +9,7 @@ from workers.load.protocols.errors import BrokenStream, words_of_body
 from workers.load.protocols.events import Event, EventReader
 from workers.load.protocols.stream import Stream, garbled, parse, reported_error
 from workers.load.records import Message, Request, Turn
-from workers.load.request_body import Fields, body_of
+from workers.load.request_body import Fields
 
 _FAILED_FINISHES = ("abort", "error")
 
@@ -68,13 +68,13 @@ class OpenAIStream(Stream):
             if message.get("error") or (choices is None and _is_a_complaint(message)):
                 raise reported_error(message)
             usage = message.get("usage")
-            count = usage.get("completion_tokens") if usage else None
+            count = self._count(usage.get("completion_tokens")) if usage else None
+            if usage and len(usage) > 1:
+                self._note_reasoning(usage.get("completion_tokens_details") or usage)
             text = self._text_of(choices[0]) if choices else None
             reason = choices[0].get("finish_reason") if choices else None
         except (AttributeError, LookupError, TypeError) as error:
             raise garbled(data) from error
-        if type(count) is not int or not 0 <= count < 2**31:
-            count = None
         # Half a character is a token with no text; a running count tells it from a heartbeat.
         if text or (text == "" and (count is None or count > (self._reported_tokens or 0))):
             if not self._texts and count and not reason:
@@ -87,6 +87,14 @@ class OpenAIStream(Stream):
             if reason in _FAILED_FINISHES:
                 raise BrokenStream(f'the server ended the stream with finish_reason "{reason}"')
             self._finish_reason = str(reason)
+
+    @staticmethod
+    def _count(given: object) -> int | None:
+        return given if type(given) is int and 0 <= given < 2**31 else None
+
+    def _note_reasoning(self, details: object) -> None:
+        if isinstance(details, dict) and (count := details.get("reasoning_tokens")):
+            self._reasoning_tokens = self._count(count) or 0
 
 
 def _is_a_complaint(message: dict[str, Any]) -> bool:
@@ -104,12 +112,9 @@ class CompletionsStream(OpenAIStream):
         return text if isinstance(text, str) else None
 
 
-def _messages_of(prompt: str, messages: tuple[Message, ...]) -> list[Message]:
-    return list(messages) or [{"role": "user", "content": prompt}]
-
-
 class ChatStream(OpenAIStream):
     route = "/v1/chat/completions"
+    messages_field = "messages"
 
     def __init__(self, request: Request, workload: Workload) -> None:
         super().__init__(request, workload)
@@ -117,18 +122,25 @@ class ChatStream(OpenAIStream):
 
     def _prompt_fields(self) -> dict[str, Any]:
         opening = self.request.history[0] if self.request.history else self.request
-        return {"messages": _messages_of(opening.prompt, opening.messages)}
+        return {self.messages_field: self._messages_of(opening)}
+
+    def _messages_of(self, turn: Turn | Request) -> list[Message]:
+        messages = turn.messages or ({"role": "user", "content": turn.prompt},)
+        return [self._spelled(message) for message in messages]
+
+    def _spelled(self, message: Message) -> Message:
+        """Return a chat message as this protocol writes it."""
+        return message
 
     def body(self, model: str | None) -> Fields:
         """The workload's `body` may replace the opening messages; later turns follow them."""
         request, history = self.request, self.request.history
-        prompt = history[0].prompt if history else request.prompt
-        body = body_of(self._own_fields(model), self._workload, prompt, request.output_tokens)
-        if history and isinstance(body.get("messages"), list):
+        body = self._body_with(model, history[0].prompt if history else request.prompt)
+        if history and isinstance(messages := body.get(self.messages_field), list):
             following: list[Turn | Request] = [*history[1:], request]
             for earlier, later in zip(history, following, strict=True):
-                body["messages"].append({"role": "assistant", "content": earlier.answer})
-                body["messages"] += _messages_of(later.prompt, later.messages)
+                messages.append({"role": "assistant", "content": earlier.answer})
+                messages += self._messages_of(later)
         return body
 
     def answer(self) -> str:
@@ -141,6 +153,8 @@ class ChatStream(OpenAIStream):
         if text and isinstance(text, str):
             if delta.get("content"):
                 self._content.append(text)
+            else:
+                self._streams_reasoning = True
             return text
         if calls := delta.get("tool_calls"):
             function = calls[0].get("function") or {}

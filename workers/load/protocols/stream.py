@@ -8,18 +8,25 @@ from typing import Any, ClassVar
 import orjson
 
 from perfci.suite.workload import Workload
+from workers.load.counting import likely_tokens
 from workers.load.protocols.errors import BrokenStream, words_of_body, words_of_message
 from workers.load.records import Chunks, Request
 from workers.load.request_body import Fields, body_of
 
 # Where a request gives no limit, the model's context is the only one.
 _UNLIMITED_TOKENS = 2**17
+# A server may count an end mark, or the rest of a speculative step.
+_OVERSHOOT = 1.1
 
 
 class Stream(ABC):
     route: ClassVar[str]
     marks_its_end: ClassVar[bool]
     names_a_model: ClassVar[bool]
+    length_field: ClassVar[str] = "max_tokens"
+    required_headers: ClassVar[tuple[tuple[str, str], ...]] = ()
+    # A header that carries the API key, beside Authorization.
+    api_key_header: ClassVar[str | None] = None
 
     def __init__(self, request: Request, workload: Workload) -> None:
         self.request, self._workload = request, workload
@@ -30,6 +37,8 @@ class Stream(ABC):
         self._reported_tokens: int | None = None
         self._first_chunk_tokens: int | None = None
         self._finish_reason: str | None = None
+        self._reasoning_tokens = 0
+        self._streams_reasoning = False
 
     @abstractmethod
     def _own_fields(self, model: str | None) -> Fields:
@@ -44,8 +53,23 @@ class Stream(ABC):
         """Take a last message that lacks its delimiter."""
 
     def body(self, model: str | None) -> Fields:
-        fields = self._own_fields(model)
-        return body_of(fields, self._workload, self._whole_prompt(), self.request.output_tokens)
+        return self._body_with(model, self._whole_prompt())
+
+    def _body_with(self, model: str | None, prompt: str) -> Fields:
+        workload = self._workload
+        if workload.max_tokens_field == "max_tokens" != self.length_field:
+            workload = workload.model_copy(update={"max_tokens_field": self.length_field})
+        return body_of(self._own_fields(model), workload, prompt, self.request.output_tokens)
+
+    def is_due_to_drop(self) -> bool:
+        """Whether the workload wants the client to hang up now."""
+        wanted = self._workload.cancel_after_tokens
+        if not wanted or self._finish_reason or not self._texts:
+            return False
+        return max(len(self._texts), self._reported_tokens or 0) >= wanted
+
+    def drop(self) -> None:
+        self._finish_reason, self.over = "dropped", True
 
     def _whole_prompt(self) -> str:
         earlier = [turn.prompt + turn.answer for turn in self.request.history]
@@ -53,9 +77,8 @@ class Stream(ABC):
 
     def most_tokens(self) -> int:
         """How many tokens a sound server may send."""
-        choices = self._workload.body.get("n")
         each = self.request.output_tokens if self._workload.limits_length else _UNLIMITED_TOKENS
-        return each * choices if isinstance(choices, int) and choices > 1 else each
+        return each * self._workload.samples
 
     def text(self) -> str:
         """All that the server wrote."""
@@ -68,21 +91,40 @@ class Stream(ABC):
 
     def finish(self) -> Chunks:
         """The body has ended. Raises BrokenStream."""
-        self._flush()
+        if self._finish_reason != "dropped":
+            self._flush()
         count = len(self._texts)
         if count == 0 or (count == 1 and not self._texts[0] and not self._reported_tokens):
             raise BrokenStream("the stream held no tokens; is the prompt too long for the model?")
         ended_properly = self.over or not self.marks_its_end
         if not self._finish_reason and ended_properly and self._workload.server_chooses_length:
             self._finish_reason = "stop"
-        one_token_each = count == (self._reported_tokens or self.request.output_tokens)
+        reported, first, hidden = self._reported_tokens, self._first_chunk_tokens, 0
+        if reported and not self._streams_reasoning:
+            hidden = max(0, min(self._reasoning_tokens, reported - count))
+            reported -= hidden
+            first = first - hidden if first and first > hidden else first
+        if reported:
+            self._check_claim(reported)
+        one_token_each = count == (reported or self.request.output_tokens)
         return Chunks(
             self.arrivals_s,
             () if one_token_each and self._texts[0] and self._texts[-1] else self._texts,
-            self._reported_tokens,
-            self._first_chunk_tokens,
+            reported,
+            first,
             self._finish_reason,
+            hidden,
         )
+
+    def _check_claim(self, reported: int) -> None:
+        """A count that neither the request nor the text allows would inflate the throughput."""
+        allowed = self.most_tokens()
+        if reported > allowed:
+            shown = max(len(self._texts), likely_tokens(self.text()))
+            if reported > max(allowed, shown) * _OVERSHOOT + 1:
+                raise BrokenStream(
+                    f"the server's usage claims {reported} output tokens, of {allowed} allowed"
+                )
 
 
 def parse(data: bytes) -> Any:
