@@ -15,6 +15,7 @@ from typing import Self
 
 import psutil
 
+from perfci.system.firewall.guard import Firewall
 from perfci.system.home import home_dir
 
 CLEANUP_TIMEOUT_S = 60
@@ -31,6 +32,7 @@ class ProcessTree:
 
     `stop_argv` runs before the tree is signalled. `cleanup_argv` ends what the command started
     outside the tree, such as a container; it runs even if the supervisor is killed.
+    `in_sandbox` says that the command is bubblewrap, whose own command is the one to be signalled.
     """
 
     def __init__(
@@ -44,6 +46,8 @@ class ProcessTree:
         stop_argv: Sequence[str] = (),
         cleanup_argv: Sequence[str] = (),
         cores: Collection[int] = (),
+        firewall: Firewall | None = None,
+        in_sandbox: bool = False,
     ) -> None:
         # Once stopped: the processes that could not be ended, as under sudo.
         self.left_running: list[int] = []
@@ -75,6 +79,8 @@ class ProcessTree:
                 "stop_argv": list(stop_argv),
                 "cleanup_argv": list(cleanup_argv),
                 "cores": list(cores),
+                "firewall": firewall,
+                "in_sandbox": in_sandbox,
             }
             self._supervisor = subprocess.Popen(
                 [sys.executable, "-I", "-S", _SUPERVISOR, json.dumps(orders), *argv],

@@ -15,6 +15,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 PR_SET_CHILD_SUBREAPER = 36
 EXIT_CANNOT_RUN = 127
@@ -43,10 +44,12 @@ class Tree:
             return True
         return False
 
-    def ask_to_end(self, grace_s: float) -> None:
+    def ask_to_end(self, grace_s: float, in_sandbox: bool) -> None:
         if self.status is None:
+            # Bubblewrap would die of the signal, and kill the command. Its child leads the group.
+            inside = living_descendants(self.root.pid) if in_sandbox else []
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.root.pid, signal.SIGTERM)
+                os.killpg(inside[0] if inside else self.root.pid, signal.SIGTERM)
                 wait_until(lambda: self.reap() or self.status is not None, grace_s)
 
     def end(self, grace_s: float) -> list[int]:
@@ -70,7 +73,8 @@ def wait_until(condition: Callable[[], bool], timeout_s: float) -> None:
         time.sleep(POLL_S)
 
 
-def living_descendants() -> list[int]:
+def living_descendants(ancestor: int | None = None) -> list[int]:
+    """Return them with parents before their children."""
     children: dict[int, list[int]] = {}
     zombies = set()
     for stat in Path("/proc").glob("[0-9]*/stat"):
@@ -80,7 +84,7 @@ def living_descendants() -> list[int]:
             # A process whose first thread has ended shows as a zombie while its others run.
             if state == b"Z" and fields[THREAD_COUNT_FIELD] == b"1":
                 zombies.add(int(stat.parent.name))
-    descendants = children.pop(os.getpid(), [])
+    descendants = children.pop(ancestor or os.getpid(), [])
     for pid in descendants:
         descendants += children.pop(pid, [])
     return [pid for pid in descendants if pid not in zombies]
@@ -108,6 +112,14 @@ def run_briefly(argv: list[str], what: str, output: int | None = None) -> None:
             os.write(sys.stderr.fileno(), f"{what} failed: {error}\n".encode())
 
 
+def put_behind(firewall: list[Any]) -> None:
+    """Import the firewall only for a tree that has one, since that takes a few milliseconds."""
+    sys.path.append(str(Path(__file__).parents[2]))
+    from perfci.system.firewall.guard import Firewall, raise_firewall
+
+    raise_firewall(Firewall(*firewall))
+
+
 def supervise(
     lifeline: int,
     report: int,
@@ -116,6 +128,8 @@ def supervise(
     stop_argv: list[str],
     cleanup_argv: list[str],
     cores: list[int],
+    firewall: list[Any] | None,
+    in_sandbox: bool,
 ) -> int:
     """Writes the ids of the processes that it has to leave to the pipe `report`."""
     if cores:
@@ -129,6 +143,8 @@ def supervise(
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
     try:
+        if firewall:
+            put_behind(firewall)
         tree = Tree(subprocess.Popen(argv, process_group=0))
     except OSError as error:
         print(f"cannot run {argv[0]}: {error.strerror}", file=sys.stderr)
@@ -142,7 +158,7 @@ def supervise(
         # The owner's last word may be another grace.
         grace_s = float(os.read(lifeline, 64) or grace_s)
     run_briefly(stop_argv, "the stop command")
-    tree.ask_to_end(grace_s)
+    tree.ask_to_end(grace_s, in_sandbox)
     run_briefly(cleanup_argv, "the clean-up", subprocess.DEVNULL)
     if left := tree.end(grace_s):
         with contextlib.suppress(OSError):

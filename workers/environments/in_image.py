@@ -10,15 +10,18 @@ from perfci.system.watchdog import TimedOut, exit_status
 from workers.environments.environment import Environment
 from workers.environments.inventory import INVENTORY_SCRIPT, Inventory, read_inventory
 from workers.failures import StageFailed, clipped_log
-from workers.images.container import runtime_failed, start_container
+from workers.images.container import runtime_error, start_container
 from workers.images.image import Image
 from workers.images.pulling import fetch_image
-from workers.images.runtime import last_line
 from workers.workspace.cache import key_of
 from workers.workspace.workspace import Workspace
 
 LISTING_TIMEOUT_S = 300
 
+_NO_FIREWALL = (
+    " Guarding its ports takes Docker 23 or Podman 4, with runc 1.1 or crun. Upgrade, or set "
+    "PERFCI_PORTS=open to accept that other hosts can reach them."
+)
 _USUAL_PYTHONS = ("python3", "python")
 _NOTHING = Inventory({}, frozenset(), frozenset(), frozenset(), frozenset())
 
@@ -80,7 +83,7 @@ def _pythons_to_try(interpreter: str | None) -> Sequence[str]:
 def _output_of(argv: list[str], image: Image, cwd: Path, workspace: Workspace) -> str:
     log = workspace.new_records_folder() / "listing.log"
     try:
-        with start_container(image, workspace, argv, {}, cwd, log).tree as tree:
+        with start_container(image, workspace, argv, {}, cwd, log, peers=()).tree as tree:
             status = exit_status(
                 tree,
                 log,
@@ -92,10 +95,11 @@ def _output_of(argv: list[str], image: Image, cwd: Path, workspace: Workspace) -
         raise StageFailed("placement", f"starting a {image.runtime} container {error}") from None
     workspace.fail_if_tampered_with("install")
     output = clipped_log(log, workspace.secrets).decode(errors="replace")
-    if runtime_failed(status, output):
+    if error := runtime_error(status, output):
         raise StageFailed(
             "placement",
-            f"{image.runtime} cannot start a container: {last_line(output)}. Give it the options "
-            "that it needs in PERFCI_CONTAINER_RUNTIME or PERFCI_CONTAINER_OPTIONS.",
+            f"{image.runtime} cannot start a container: {error}. Give it the options "
+            "that it needs in PERFCI_CONTAINER_RUNTIME or PERFCI_CONTAINER_OPTIONS."
+            + (_NO_FIREWALL if "seccomp" in error.lower() else ""),
         )
     return output

@@ -1,25 +1,27 @@
 """One process of a launch, in a container that is removed however its owner ends."""
 
+import json
 import os
 import re
 import resource
 import time
 import uuid
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import psutil
 
+from perfci.system.firewall.guard import Firewall
+from perfci.system.firewall.seccomp import container_profile
 from perfci.system.processes import ProcessTree
 from workers.images.image import Image
-from workers.images.runtime import ANSWER_TIMEOUT_S, last_line, setting_words
-from workers.workspace.env_vars import NO_USAGE_REPORTS, hugging_face_paths
+from workers.images.runtime import ANSWER_TIMEOUT_S, setting_words
+from workers.workspace.env_vars import NO_USAGE_REPORTS, hugging_face_paths, made_hugging_face_paths
 from workers.workspace.workspace import Workspace
 
-# Of the host's variables. The others describe its own files, which an image does not have.
+# The host's variables that a container gets. The others name files that an image does not have.
 _PASSED_IN = ("HF_", "HUGGING_FACE_HUB_TOKEN", "NCCL_", "TZ", "TMPDIR", *NO_USAGE_REPORTS)
 _LIMITS = {
     "nofile": resource.RLIMIT_NOFILE,
@@ -27,10 +29,18 @@ _LIMITS = {
     "memlock": resource.RLIMIT_MEMLOCK,
 }
 _PID_MAX = Path("/proc/sys/kernel/pid_max")
-# Exit statuses of `run`. Podman gives the second for a refused device or limit too.
-_RUNTIME_FAILED_STATUS, _CANNOT_INVOKE_STATUS = 125, 126
-_RUNTIME_ERROR = re.compile(r"^Error: .*(OCI|CDI|runc|crun)", re.MULTILINE)
-_COMMAND_ERROR = re.compile(r"exec: |exec failed|executable")
+# `run` exits with these where it fails itself. It chooses among them by words in the error, so a
+# missing library of the driver's gets the same status as a missing command.
+_RUNTIME_STATUSES = (125, 126, 127)
+# Docker's client starts its own errors with its name, and Podman's with "Error:".
+_RUNTIME_ERROR = re.compile(
+    r"^(?:docker: (?:Error response from daemon: )?|Error: |(?=unknown (?:shorthand )?flag))(.+)",
+    re.MULTILINE | re.DOTALL,
+)
+_HELP_HINT = re.compile(r"^(Usage: |(See|Run) '\w+ run --help').*", re.MULTILINE | re.DOTALL)
+_FROM_THE_RUNTIME = re.compile(r"^docker: |OCI|CDI|runc|crun")
+_COMMAND_ERROR = re.compile(r'exec: "|exec failed|executable file')
+MAX_ERROR_CHARS = 600
 # The first process of a PID namespace ignores SIGTERM unless it handles it.
 CONFINED_STOP_GRACE_S = 0.3
 STOP_GRACE_S = 10
@@ -41,7 +51,7 @@ START_POLL_S = 0.05
 class Container:
     image: Image
     name: str
-    # Of the runtime's client, which passes on the container's output, signals and exit status.
+    # The runtime's client, which passes on the container's output, signals and exit status.
     tree: ProcessTree
 
     @cached_property
@@ -73,18 +83,21 @@ def start_container(
     log: Path,
     stop_argv: Sequence[str] = (),
     cores: Collection[int] = (),
+    peers: Sequence[str] | None = None,
 ) -> Container:
-    """As Workspace.start. Every folder has the same path inside as outside."""
+    """Do as Workspace.start does. Every folder has the same path inside as outside."""
     runtime, name = image.runtime, f"perfci-{uuid.uuid4().hex[:16]}"
     variables = _variables(image, workspace, env)
+    firewall, network_options = _network(workspace, peers)
     workspace.secrets.learn([*argv, *stop_argv], variables)
     gpu_options, gpu_variables = _gpus(image, variables.get("CUDA_VISIBLE_DEVICES", ""))
     options = [
         *("--rm", "--name", name, "--pull", "never", "--stop-timeout", "0", "--no-healthcheck"),
-        *("--log-driver", "none", "--network", "host", "--workdir", str(cwd)),
+        *("--log-driver", "none", "--workdir", str(cwd)),
+        *network_options,
         # So that the worker may remove what the server writes.
         *("--user", "0:0" if runtime.is_rootless else f"{os.getuid()}:{os.getgid()}"),
-        *_isolation(confined=workspace.sandbox),
+        *_isolation(confined=workspace.sandbox, trusted=workspace.trusted),
         *_limits(),
         *_mounts(workspace),
         *gpu_options,
@@ -101,16 +114,35 @@ def start_container(
         stop_argv=[*runtime.argv, "exec", name, *stop_argv] if stop_argv else (),
         cleanup_argv=[*runtime.argv, "rm", "--force", "--volumes", name],
         cores=cores,
+        firewall=firewall,
     )
     return Container(image, name, tree)
 
 
-def runtime_failed(status: int, log: str) -> bool:
-    """Whether the runtime could not make the container, so that its command never ran."""
-    if status == _CANNOT_INVOKE_STATUS:
-        last = last_line(log)
-        return bool(_RUNTIME_ERROR.search(last)) and not _COMMAND_ERROR.search(last)
-    return status == _RUNTIME_FAILED_STATUS
+def runtime_error(status: int, log: str) -> str | None:
+    """Return the runtime's own words, where it could not start a sound image."""
+    said = _RUNTIME_ERROR.search("\n".join(log.splitlines()[-20:]))
+    if status not in _RUNTIME_STATUSES or said is None or _COMMAND_ERROR.search(said[0]):
+        return None
+    # A shell inside the container exits with 126 or 127 too.
+    if status != _RUNTIME_STATUSES[0] and not _FROM_THE_RUNTIME.search(said[0]):
+        return None
+    return " ".join(_HELP_HINT.sub("", said[1]).split()).rstrip(".")[-MAX_ERROR_CHARS:]
+
+
+def _network(
+    workspace: Workspace, peers: Sequence[str] | None
+) -> tuple[Firewall | None, list[str]]:
+    """Return the firewall for a container, and the options that put it behind that."""
+    firewall = workspace.firewall(peers)
+    if firewall is None:
+        return None, ["--network", "host"]
+    folder = workspace.new_socket_folder()
+    firewall = firewall._replace(runtime_socket=str(folder / "calls"))
+    profile = container_profile(firewall.rules, str(folder / "calls"))
+    (folder / "seccomp.json").write_text(json.dumps(profile))
+    network = "none" if firewall.is_for_untrusted_code else "host"
+    return firewall, ["--network", network, "--security-opt", f"seccomp={folder}/seccomp.json"]
 
 
 def _variables(image: Image, workspace: Workspace, own: Mapping[str, str]) -> dict[str, str]:
@@ -130,7 +162,7 @@ def _variables(image: Image, workspace: Workspace, own: Mapping[str, str]) -> di
 
 
 def _variable_options(variables: Mapping[str, str], workspace: Workspace) -> list[str]:
-    """In a file, since every user of the host can read a command line."""
+    """Pass them in a file, since every user of the host can read a command line."""
     lines, options = [], []
     for name, value in variables.items():
         if "\n" in value or "\r" in value:
@@ -143,23 +175,22 @@ def _variable_options(variables: Mapping[str, str], workspace: Workspace) -> lis
     return ["--env-file", str(file), *options]
 
 
-def _isolation(*, confined: bool) -> list[str]:
+def _isolation(*, confined: bool, trusted: bool) -> list[str]:
     # SELinux would refuse the mounts, unless they were relabelled on the host.
     options = ["--security-opt", "label=disable"]
     if not confined:
         # As an installed server has them: NCCL and KV transfer reach other processes' memory.
         return [*options, "--ipc", "host", "--pid", "host"]
+    options += ["--cap-drop", "ALL", "--security-opt", "no-new-privileges"]
+    if trusted:
+        return [*options, "--ipc", "host"]
     # The kernel's own default for /dev/shm. A runtime's is 64 MB, too little for NCCL and Ray.
     shared_bytes = psutil.virtual_memory().total // 2
-    return [
-        *options,
-        *("--ipc", "private", "--shm-size", str(shared_bytes)),
-        *("--cap-drop", "ALL", "--security-opt", "no-new-privileges"),
-    ]
+    return [*options, "--ipc", "private", "--shm-size", str(shared_bytes)]
 
 
 def _limits() -> list[str]:
-    """The worker's own. A runtime's defaults may be too low for Ray, or above what it may set."""
+    """Pass on the worker's. A runtime's may be too low for Ray, or above what it may set."""
     options = ["--pids-limit", "-1"]
     for name, limit in _LIMITS.items():
         _, hard = resource.getrlimit(limit)
@@ -175,10 +206,12 @@ def _mounts(workspace: Workspace) -> list[str]:
     modes = dict.fromkeys(workspace.model_paths, "ro")
     modes |= dict.fromkeys(workspace.writable_folders, "rw")
     if workspace.trusted:
-        # Or what the server downloads would be lost with its container.
-        with suppress(OSError):
-            hugging_face_paths()[0].mkdir(parents=True, exist_ok=True)
-        modes |= dict.fromkeys(hugging_face_paths(), "rw")
+        # A command downloads its own weights, beside the tokenizer that perfci has fetched.
+        caches = made_hugging_face_paths()
+        modes = {
+            path: mode for path, mode in modes.items() if not any(map(path.is_relative_to, caches))
+        }
+        modes |= dict.fromkeys(caches, "rw")
     mounted = (f"{path}:{path}:{mode}" for path, mode in sorted(modes.items()) if path.exists())
     return [word for volume in mounted for word in ("--volume", volume)]
 

@@ -26,8 +26,10 @@ _REGISTRY_TROUBLE = re.compile(
     r"|service unavailable|(status|code):? (429|5\d\d)\b",
     re.IGNORECASE,
 )
+# Docker takes a name with no registry for Docker Hub's. Podman wants an alias, or a list to search.
+_SHORT_NAME = re.compile(r"short-name")
 _NO_SUCH_IMAGE = re.compile(
-    r"manifest unknown|name unknown|not found|not known|does not exist|did not resolve"
+    r"manifest unknown|name unknown|not found|not known|does not exist"
     r"|resource is denied|(status|code):? 404\b",
     re.IGNORECASE,
 )
@@ -75,6 +77,12 @@ def _pull(runtime: Runtime, name: str, key: str, workspace: Workspace, per_commi
         said = "the pull timed out" if status is None else said
         reason = f"the registry of {name} ({key}) is out of reach: {said}"
         raise StageFailed("install", reason, log, cause="registry")
+    if _SHORT_NAME.search(why):
+        reason = (
+            f"{runtime} does not know which registry has {name}. Write the registry into {key}, "
+            f'as in "docker.io/{name}".'
+        )
+        raise StageFailed("install", reason, log, cause="suite")
     if _NO_SUCH_IMAGE.search(why):
         _fail_as_missing(name, key, said, per_commit)
     reason = f"{name} cannot be pulled: {said}. Correct {key}, or log in to its registry."

@@ -14,7 +14,7 @@ from perfci.system.processes import ProcessTree, free_port, process_label
 from perfci.wire.results import ArmName, Command, Plan
 from workers.environments.environment import Environment
 from workers.failures import StageFailed, clipped_log
-from workers.images.container import Container, runtime_failed, start_container
+from workers.images.container import Container, runtime_error, start_container
 from workers.placement.compile_cache import cache_variables, holds_compiled_code
 from workers.placement.cores import host_cores
 from workers.probes.device_steps import Steps, read_steps
@@ -29,6 +29,7 @@ from workers.servers.readiness import Readiness
 from workers.servers.simulated import copy_device_to, step_logs_in
 from workers.workspace.cache import key_of
 from workers.workspace.env_vars import NO_USAGE_REPORTS
+from workers.workspace.ports import host_addresses
 from workers.workspace.workspace import Workspace
 
 LOOPBACK = "127.0.0.1"
@@ -55,8 +56,8 @@ class Profiled:
 class Exit(NamedTuple):
     name: str
     status: int
-    # Docker or Podman could not start it, which is no fault of the commit.
-    runtime_failed: bool
+    # Why Docker or Podman could not start it, which is no fault of the commit.
+    runtime_error: str | None
 
 
 class _Started(NamedTuple):
@@ -89,11 +90,15 @@ class Site:
     def address(self) -> str:
         return self._address
 
+    def all_addresses(self) -> list[str]:
+        """Return every address from which this host may call another."""
+        return [self._address, *host_addresses()]
+
     def free_port(self) -> int:
         return free_port()
 
     def engine_environment(self, arm: ArmName) -> Environment:
-        """Of the engine behind an arm that fronts one."""
+        """Return the environment of the engine that an arm fronts."""
         engine = self._arms[arm].engine
         assert engine
         return engine.environment
@@ -110,7 +115,9 @@ class Site:
     def mark_warm(self, arm: ArmName) -> None:
         self._workspace.store.finish(self._cache_name(arm))
 
-    def begin(self, arm: ArmName, temp: Path) -> Environment:
+    def begin(self, arm: ArmName, temp: Path, peers: Sequence[str]) -> Environment:
+        """`peers` are the addresses of the other hosts that may reach this launch."""
+        self._peers = peers
         self._environment = self._arms[arm].environment
         self._cache = self._workspace.open_up(self._workspace.store.hold(self._cache_name(arm)))
         self._temp = temp
@@ -138,7 +145,7 @@ class Site:
         stop_argv: Sequence[str],
         environment: Environment | None = None,
     ) -> Command:
-        """In the arm's own environment, unless another of this host's is given."""
+        """Start a process in the arm's own environment, unless another of this host's is given."""
         environment = environment or self._environment
         workspace, cwd = self._workspace, environment.cwd
         own = {**NO_USAGE_REPORTS, **cache_variables(self._cache), **env}
@@ -146,7 +153,7 @@ class Site:
         every = {**environment.variables, "PYTHONUNBUFFERED": "1", **own}
         if self._profilers:
             every = self._profilers.hooked(every)
-        arguments = (argv, every, cwd, self._log, stop_argv, host_cores().servers)
+        arguments = (argv, every, cwd, self._log, stop_argv, host_cores().servers, self._peers)
         if environment.image:
             container = start_container(environment.image, workspace, *arguments)
             tree = container.tree
@@ -167,7 +174,7 @@ class Site:
         for name, tree, container in self._started:
             if (status := tree.poll()) is not None:
                 log = self.log().decode(errors="replace")
-                return Exit(name, status, container is not None and runtime_failed(status, log))
+                return Exit(name, status, runtime_error(status, log) if container else None)
         return None
 
     def log(self) -> bytes:

@@ -13,17 +13,23 @@ from perfci.wire.failures import Stage
 from perfci.wire.results import Command
 from workers.failures import StageFailed, last_error
 from workers.placement.base import Share
-from workers.placement.site import Site
-from workers.runner.instances import check_instances, wait_for_every_instance
+from workers.placement.site import LOOPBACK, Site
 from workers.servers.arms import Arm
 from workers.servers.kinds import KINDS, launch_of
 from workers.servers.launch import Host, Process, Setting, Slot
 from workers.servers.simulated import with_simulated_device
+from workers.workspace.ports import host_addresses
 from workers.workspace.workspace import Workspace
 
 KILLED_STATUS = 128 + 9
 # However small max_minutes is, the first round runs.
 LEAST_READY_TIMEOUT_S = 20
+# Llumnix opens its port before it has registered every instance, and Ray forwards its log late.
+REGISTERING_TIMEOUT_S = 60
+NOT_CHECKED = (
+    "The server's log does not say how many instances serve, so that was not checked. "
+    "Leave its log level at INFO."
+)
 
 _OUT_OF_MEMORY = ("out of memory", "OutOfMemoryError", "No available memory", "KV cache")
 _FIT_ADVICE = (
@@ -33,8 +39,10 @@ _FIT_ADVICE = (
 
 
 class Running:
-    def __init__(self, sites: dict[Host, Site], setting: Setting, log: Path) -> None:
-        self._sites, self.setting, self._log = sites, setting, log
+    def __init__(
+        self, sites: dict[Host, Site], setting: Setting, workspace: Workspace, log: Path
+    ) -> None:
+        self._sites, self.setting, self._workspace, self._log = sites, setting, workspace, log
         self.processes: list[Process] = []
         self.commands: list[Command] = []
         self.notes: list[str] = []
@@ -51,6 +59,9 @@ class Running:
         env = process.env | {
             name: fill_text(text, process.values) for name, text in process.suite_env.items()
         }
+        if len(self.sites) > 1:
+            # Any process may start Ray, whose ports are then open to the launch's other hosts.
+            env = self.setting.ray_variables | env
         if self.setting.scenario.device == "simulated":
             env = with_simulated_device(env, self.setting.scenario.step_ms, self.setting.temp)
         stop_argv = fill_line(process.stop or "", process.values)
@@ -63,23 +74,23 @@ class Running:
         return process.readiness is None or self._sites[process.host].is_ready(process.readiness)
 
     def failure(self, stage: Stage, reason: str, host: Host | None = None) -> StageFailed:
-        """With the log of the host at fault, or else of the first."""
+        """Return a failure with the log of the host at fault, or else of the first."""
         self._log.write_bytes((self._sites[host] if host else self.sites[0]).log())
         return StageFailed(stage, reason, self._log)
 
     def fail_if_exited(self, stage: Stage) -> None:
         for site in self.sites:
             if ended := site.exited():
-                name, status, runtime_failed = ended
+                name, status, runtime_error = ended
                 self._log.write_bytes(site.log())
                 error = last_error(self._log)
-                if runtime_failed:
-                    reason = f"the container of {name} could not be started{error}"
+                if runtime_error:
+                    reason = f"the container of {name} could not be started: {runtime_error}"
                     raise StageFailed("placement", reason, self._log)
                 reason = f"{name} exited with status {status}"
                 if status == KILLED_STATUS:
                     reason += " (killed, perhaps for lack of memory)"
-                reason += error
+                reason += error + self._workspace.advice_on(error)
                 if any(words in error for words in _OUT_OF_MEMORY):
                     reason += _FIT_ADVICE
                 raise StageFailed(stage, reason, self._log)
@@ -104,8 +115,10 @@ def serving(
 
     with ExitStack() as begun:
         hosts: dict[Site, Host] = {}
-        for site in dict.fromkeys(share.site for share in shares):
-            hosts[site] = Host(site.address(), site.begin(arm.name, temp), site.free_port)
+        own_sites = list(dict.fromkeys(share.site for share in shares))
+        peers = _peers(own_sites)
+        for site in own_sites:
+            hosts[site] = Host(site.address(), site.begin(arm.name, temp, peers), site.free_port)
             begun.callback(end, site, hosts[site].address)
         slots = [Slot(hosts[share.site], share.gpus) for share in shares]
         traces = temp / "traces" if traced else None
@@ -118,18 +131,19 @@ def serving(
             }
             sites |= {host: site for site, host in behind.items()}
             slots = [Slot(behind[share.site], share.gpus) for share in shares]
-            engine = Setting(arm.engine.target, scenario, arm.engine.protocol, slots, temp, traces)
+            target, protocol = arm.engine.target, arm.engine.protocol
+            engine = replace(setting, target=target, protocol=protocol, slots=slots)
             setting = replace(setting, engine=engine)
-        running = Running(sites, setting, log)
+        running = Running(sites, setting, workspace, log)
         began = time.monotonic()
         for step in launch_of(setting):
             for process in step:
                 running.start(process)
             for process in step:
                 _wait_until_ready(process, running, workspace, began)
-        wait_for_every_instance(running, workspace)
+        _wait_for_every_instance(running, workspace)
         yield running
-        check_instances(running, "measure")
+        _check_instances(running, "measure")
     log.write_bytes(
         b"".join(
             f"==== {address} ====\n".encode() + text if len(logs) > 1 else text
@@ -138,8 +152,15 @@ def serving(
     )
 
 
+def _peers(sites: Sequence[Site]) -> list[str]:
+    """Return the addresses that may reach a launch: its own hosts', and the load client's."""
+    if all(site.address() == LOOPBACK for site in sites):
+        return []
+    return sorted({*host_addresses(), *(each for site in sites for each in site.all_addresses())})
+
+
 def _ready_timeout_s(setting: Setting) -> float:
-    """From the launch's start, so a layer has its engine's time as well as its own."""
+    """It counts from the launch's start, so a layer has its engine's time as well as its own."""
     behind_s = _ready_timeout_s(setting.engine) if setting.engine else 0
     usual_s, minutes = KINDS[setting.target.kind].ready_timeout_s, setting.scenario.max_minutes
     limit_s = max(minutes * 60, LEAST_READY_TIMEOUT_S) if minutes else usual_s
@@ -162,3 +183,33 @@ def _wait_until_ready(
         # Polling more slowly as time passes keeps startup_s within 2% at any scale.
         workspace.cancelled.wait(min(max(waited_s / 50, 0.01), 0.5))
         workspace.stop_if_cancelled()
+
+
+def _wait_for_every_instance(running: Running, workspace: Workspace) -> None:
+    """One server may hide its instances from perfci, and be ready before they all are."""
+    deadline = time.monotonic() + REGISTERING_TIMEOUT_S
+    wanted = running.setting.scenario.instances
+    while (serving := _serving(running)) is not None and serving < wanted:
+        running.fail_if_exited("launch")
+        if time.monotonic() > deadline:
+            _check_instances(running, "launch")
+        workspace.cancelled.wait(0.5)
+        workspace.stop_if_cancelled()
+
+
+def _check_instances(running: Running, stage: Stage) -> None:
+    serving, wanted = _serving(running), running.setting.scenario.instances
+    if serving is None:
+        running.notes.append(NOT_CHECKED)
+    elif serving < wanted:
+        reason = (
+            f"only {serving} of {wanted} instances serve. The log says what became of the others; "
+            'if they do not fit, lower "instances".'
+        )
+        raise running.failure(stage, reason)
+
+
+def _serving(running: Running) -> int | None:
+    setting = running.setting.engine or running.setting
+    count_in = KINDS[setting.target.kind].instances_serving
+    return count_in(running.sites[0].log()) if count_in else setting.scenario.instances

@@ -1,5 +1,6 @@
 """What a target kind is told, and what it answers: the processes of one launch."""
 
+import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -52,11 +53,17 @@ class Setting:
     temp: Path
     # Where to leave torch traces, when one is wanted.
     trace_folder: Path | None = None
-    # Of the target that this one fronts: the same slots, in that target's environment.
+    # The setting of the target that this one fronts: the same slots, in that target's environment.
     engine: "Setting | None" = None
+    ray_token: str = field(default_factory=secrets.token_hex, repr=False)
+
+    @property
+    def ray_variables(self) -> dict[str, str]:
+        """Without these, whoever reaches a Ray port can run code. Older versions ignore them."""
+        return {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": self.ray_token}
 
     def whole_hosts(self) -> list[Slot]:
-        """Each host with all its instances' GPUs. What runs only once runs on the first."""
+        """Return each host with all its instances' GPUs. What runs only once runs on the first."""
         gpus: dict[Host, tuple[str, ...]] = {}
         for slot in self.slots:
             gpus[slot.host] = gpus.get(slot.host, ()) + slot.gpus

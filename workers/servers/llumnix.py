@@ -4,8 +4,6 @@ A new cluster for each launch is the only clean slate, since Llumnix leaves deta
 """
 
 import re
-import secrets
-from dataclasses import replace
 
 from perfci.suite.placeholders import fill_line
 from workers.servers.launch import Launch, Process, Setting, Slot
@@ -30,14 +28,11 @@ _QUEUE_PORT_FLAG = "--request-output-queue-port"
 def launch(setting: Setting) -> Launch:
     lead, *others = setting.whole_hosts()
     ray_port = lead.host.free_port()
-    steps = [
+    return [
         [_ray_node(setting, lead, lead, ray_port)],
         [_ray_node(setting, slot, lead, ray_port) for slot in others],
         [_server(setting, lead, ray_port)],
     ]
-    # Whoever reaches a Ray port can run code. Older versions of Ray ignore these.
-    token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
-    return [[replace(process, env=process.env | token) for process in step] for step in steps]
 
 
 def instances_serving(log: bytes) -> int | None:
@@ -47,7 +42,7 @@ def instances_serving(log: bytes) -> int | None:
 
 def _variables(setting: Setting, slot: Slot, lead: Slot) -> dict[str, str]:
     # Ray would fold similar lines of the log into one, the instances' count among them.
-    variables = {"HEAD_NODE_IP": lead.host.address, "RAY_DEDUP_LOGS": "0"}
+    variables = {"HEAD_NODE_IP": lead.host.address, "RAY_DEDUP_LOGS": "0", **setting.ray_variables}
     # Llumnix has no CPU mode. With no GPUs given, as on a simulated device, Ray's are logical.
     if slot.gpus:
         return variables | slot.device_variables

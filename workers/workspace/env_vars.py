@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -19,7 +20,7 @@ NO_USAGE_REPORTS = {"VLLM_NO_USAGE_STATS": "1", "RAY_USAGE_STATS_ENABLED": "0", 
 
 
 def host_variables(*, trusted: bool) -> dict[str, str]:
-    """What the host passes through: never perfci's settings, and no secret to untrusted code."""
+    """The host never passes perfci's settings through, nor a secret to untrusted code."""
     return {
         name: value
         for name, value in os.environ.items()
@@ -30,20 +31,33 @@ def host_variables(*, trusted: bool) -> dict[str, str]:
 
 
 def paths_in(variables: Mapping[str, str]) -> list[Path]:
-    """Of the XDG folders, which hold all of a user's programs' files, there is no need."""
+    """Return the paths that they name, but for the folders that hold all of a user's files."""
     values = (value for name, value in variables.items() if not name.startswith("XDG_"))
     return [Path(word) for value in values for word in value.split(":") if word.startswith("/")]
 
 
 def hugging_face_paths() -> list[Path]:
-    """Where models are cached, and where `hf auth login` keeps its token."""
+    """Return where models are cached, and where `hf auth login` keeps its token."""
     home = os.environ.get("HF_HOME") or _xdg_folder("CACHE") / "huggingface"
     more = (os.environ.get(name) for name in ("HF_HUB_CACHE", "HF_TOKEN_PATH"))
     return [Path(path).expanduser().absolute() for path in (home, *more) if path]
 
 
+def made_hugging_face_paths() -> list[Path]:
+    """Make the cache's folder first, or a confined server's downloads would end with it."""
+    with suppress(OSError):
+        hugging_face_paths()[0].mkdir(parents=True, exist_ok=True)
+    return hugging_face_paths()
+
+
+def shared_folders() -> list[Path]:
+    """Return the folders that this host lets confined code read, and trusted code write to."""
+    folders = os.environ.get("PERFCI_SHARED_FOLDERS", "").split(os.pathsep)
+    return [Path(folder).expanduser().absolute() for folder in folders if folder]
+
+
 def index_settings() -> list[Path]:
-    """They may hold an index's password."""
+    """Return the folders of uv's and pip's settings, which may hold an index's password."""
     return [_xdg_folder("CONFIG") / name for name in ("uv", "pip")]
 
 

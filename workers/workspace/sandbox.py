@@ -4,20 +4,25 @@ import functools
 import os
 import shutil
 import subprocess
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from perfci.errors import BadInput
 from perfci.system.home import home_dir
 
 _ISOLATED = (
-    *("--die-with-parent", "--new-session", "--unshare-pid", "--unshare-ipc"),
+    *("--die-with-parent", "--new-session", "--unshare-pid"),
     *("--cap-drop", "ALL", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"),
 )
+_APART = ("--unshare-ipc", "--unshare-net")
 # Nothing in these is ever shown. /run holds the sockets of Docker and databases.
 SEALED = (Path("/run"), Path("/etc/perfci"))
 _HIDDEN = ("/home", "/root", "/tmp", "/var/tmp", "/var/lib/perfci")
-_GPU_DEVICES = ("nvidia*", "kfd", "dri")
+SHARED_MEMORY = Path("/dev/shm")
+_GPU_DEVICES = ("nvidia*", "kfd", "dri", "dxg", "gdrdrv")
+# These reach the network past the firewall, so untrusted code does not get them.
+_FABRIC_DEVICES = ("infiniband",)
+_BESIDE_PROGRAMS = ("lib", "lib64", "libexec", "pyvenv.cfg")
 _HIDE = "--tmpfs"
 
 
@@ -25,24 +30,50 @@ _HIDE = "--tmpfs"
 def sandbox_available() -> bool:
     """Installed is not enough: many containers forbid the namespaces that it needs."""
     return bool(_bwrap()) and (
-        subprocess.run([_bwrap(), *_ISOLATED, "true"], capture_output=True).returncode == 0
+        subprocess.run([_bwrap(), *_ISOLATED, *_APART, "true"], capture_output=True).returncode == 0
     )
+
+
+def how_to_enable_sandbox() -> str:
+    if not _bwrap():
+        return "Install the package bubblewrap."
+    return (
+        "bubblewrap may not make namespaces: allow this user to, in AppArmor, the container's "
+        "options or `sysctl user.max_user_namespaces`."
+    )
+
+
+def sandbox_all_code_by_default() -> None:
+    """Call when a worker starts. The commands with no service run what their user gives them."""
+    if not os.environ.get("PERFCI_SANDBOX", "").strip():
+        os.environ["PERFCI_SANDBOX"] = "all"
 
 
 def sandboxes_all_code() -> bool:
     setting = os.environ.get("PERFCI_SANDBOX", "").strip().lower() or "untrusted"
-    if setting not in ("all", "untrusted"):
-        raise BadInput(f'PERFCI_SANDBOX must be "all" or "untrusted", not "{setting}".')
+    if setting not in ("all", "untrusted", "auto"):
+        raise BadInput(f'PERFCI_SANDBOX must be "all" or "untrusted", or "auto", not "{setting}".')
     if setting == "all" and not sandbox_available():
         raise BadInput(
-            "PERFCI_SANDBOX is all, but bubblewrap cannot run here. Install it, and let this user "
-            "make user namespaces."
+            f"code cannot be confined, since bubblewrap cannot run here. {how_to_enable_sandbox()} "
+            "Or set PERFCI_SANDBOX=untrusted, to accept that the code of every branch can read "
+            "all that this user can, perfci's secrets included."
         )
-    return setting == "all"
+    return setting != "untrusted" and sandbox_available()
+
+
+def with_libraries(path: Path) -> list[Path]:
+    """Return the path and, for a program or a `bin` folder, the rest of its installation."""
+    programs = path if path.name == "bin" else path.parent
+    if programs.name != "bin":
+        return [path]
+    # A virtual environment's Python links to the one that it was made from.
+    prefixes = {programs.parent, _real(programs / "python").parent.parent}
+    return [path, *(prefix / name for prefix in prefixes for name in ("bin", *_BESIDE_PROGRAMS))]
 
 
 def may_be_read(path: Path) -> bool:
-    """Of PERFCI_HOME, only caches. One that starts with a dot is there if it is also HOME."""
+    """In PERFCI_HOME only caches may be, and the user's dot folders if it is also HOME."""
     real, home = _real(path), _real(home_dir())
     if real.is_relative_to(home):
         top = "".join(real.relative_to(home).parts[:1])
@@ -51,38 +82,57 @@ def may_be_read(path: Path) -> bool:
     return is_plain and not any(real.is_relative_to(_real(folder)) for folder in SEALED)
 
 
-def sandboxed(
-    argv: Sequence[str],
+def sandbox_argv(
     *,
     cwd: Path,
     readable: Iterable[Path],
     writable: Iterable[Path],
     hidden: Iterable[Path],
     variables: Mapping[str, str],
+    shared_memory: Path,
+    trusted: bool,
+    own_network: bool,
 ) -> list[str]:
-    """`variables` are set inside alone. They are in the command line, so give it no secret."""
+    """Return the words that go before a command to confine it.
+
+    `variables` are set inside alone. They are in the command line, so give it no secret.
+    """
     key = os.environ.get("PERFCI_GITHUB_APP_KEY_FILE", "").strip()
     hidden = [*hidden, *SEALED, *map(Path, _HIDDEN), Path.home(), home_dir()]
     hidden += [Path(key).expanduser()] if key else []
-    options = _mounts([*readable, Path("/etc/resolv.conf")], writable, hidden)
-    for device in (each for pattern in _GPU_DEVICES for each in Path("/dev").glob(pattern)):
+    # The processes of a launch have a sandbox each, and may pass tensors through this memory.
+    options = ["--bind", str(shared_memory), str(SHARED_MEMORY)]
+    options += _mounts([*readable, Path("/etc/resolv.conf")], writable, hidden)
+    options += [] if trusted else ["--unshare-ipc"]
+    options += ["--unshare-net"] if own_network else []
+    _make_gpu_devices()
+    patterns = (*_GPU_DEVICES, *(_FABRIC_DEVICES if trusted else ()))
+    for device in (each for pattern in patterns for each in Path("/dev").glob(pattern)):
         options += ["--dev-bind", str(device), str(device)]
     options += [word for name, value in variables.items() for word in ("--setenv", name, value)]
-    return [_bwrap(), *_ISOLATED, *options, "--chdir", str(cwd), "--", *argv]
+    return [_bwrap(), *_ISOLATED, *options, "--chdir", str(cwd), "--"]
+
+
+@functools.cache
+def _make_gpu_devices() -> None:
+    """CUDA makes /dev/nvidia-uvm on first use, by a setuid program that no sandbox may run."""
+    if (program := shutil.which("nvidia-modprobe")) and not Path("/dev/nvidia-uvm").exists():
+        subprocess.run([program, "--unified-memory", "-c", "0"], capture_output=True)
 
 
 def _mounts(
     readable: Iterable[Path], writable: Iterable[Path], hidden: Iterable[Path]
 ) -> list[str]:
-    """From the root down, so that what is hidden stays so inside a folder that is shown."""
+    """Mount from the root down, so that what is hidden stays so inside a folder that is shown."""
     wanted: dict[Path, str] = {}
     for option, paths in (("--ro-bind", readable), ("--bind", writable), (_HIDE, hidden)):
         for path in filter(os.path.exists, paths):
             wanted[_real(path)] = option
             if option != _HIDE and (written := Path(os.path.normpath(path))) != _real(path):
                 wanted[written] = "--symlink"
-    wanted.pop(Path("/"), None)
-    made = {Path("/"): "--ro-bind"}
+    made = {Path("/"): "--ro-bind", SHARED_MEMORY: _HIDE}
+    for path in made:
+        wanted.pop(path, None)
     options: list[str] = []
     for path, option in sorted(wanted.items()):
         above = next(made[parent] for parent in path.parents if parent in made)
@@ -103,5 +153,5 @@ def _real(path: Path) -> Path:
 
 
 def _bwrap() -> str:
-    """By its full path: a run's own PATH starts with a folder that its packages install into."""
+    """Return its full path, since a run's own packages can put a program first on its PATH."""
     return shutil.which("bwrap") or ""

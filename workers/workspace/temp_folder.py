@@ -1,4 +1,4 @@
-"""A run's TMPDIR. It is in /tmp, since the paths of engines' sockets have a limit on length."""
+"""A run's folders outside PERFCI_HOME: its TMPDIR, and its sandboxes' shared memory."""
 
 import fcntl
 import os
@@ -8,15 +8,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+# The paths of engines' sockets have a limit on length, so TMPDIR is here.
 ROOT = Path("/tmp")
 # Locked while the run lasts. It also tells our folders from others of a like name.
 _MARK = ".perfci-run"
 
 
 @contextmanager
-def temp_folder(path: Path | None = None) -> Iterator[Path]:
-    _remove_abandoned()
-    path = path or Path(tempfile.mkdtemp(prefix="perfci", dir=ROOT))
+def temp_folder(path: Path | None = None, root: Path | None = None) -> Iterator[Path]:
+    root = root or ROOT
+    _remove_abandoned(root)
+    path = path or Path(tempfile.mkdtemp(prefix="perfci", dir=root))
     path.mkdir(mode=0o700, exist_ok=True)
     try:
         with tempfile.NamedTemporaryFile(dir=path, delete=False) as mark:
@@ -28,9 +30,9 @@ def temp_folder(path: Path | None = None) -> Iterator[Path]:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def _remove_abandoned() -> None:
-    """Those of killed workers, which may hold gigabytes of Ray's logs."""
-    for folder in ROOT.glob("perfci" + "?" * 8):
+def _remove_abandoned(root: Path) -> None:
+    """Remove the folders of killed workers, which may hold gigabytes of Ray's logs."""
+    for folder in root.glob("perfci" + "?" * 8):
         with suppress(OSError):
             mark = os.open(folder / _MARK, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
             try:

@@ -1,6 +1,7 @@
 """What one run may touch: its scratch folders, the caches, and the sandbox around them."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,11 +15,13 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from perfci.errors import BadInput
+from perfci.system.firewall.guard import Firewall
 from perfci.system.home import home_dir
 from perfci.system.processes import ProcessTree
 from perfci.system.watchdog import TimedOut, exit_status, stop_if_set
 from perfci.wire.failures import Stage
 from perfci.wire.masking import Secrets
+from perfci.wire.results import Plan
 from workers.failures import MAX_LOG_BYTES, StageFailed, clipped_log, last_error
 from workers.workspace.cache import Store
 from workers.workspace.env_vars import (
@@ -26,9 +29,19 @@ from workers.workspace.env_vars import (
     host_variables,
     hugging_face_paths,
     index_settings,
+    made_hugging_face_paths,
     paths_in,
+    shared_folders,
 )
-from workers.workspace.sandbox import may_be_read, sandbox_available, sandboxed, sandboxes_all_code
+from workers.workspace.ports import firewall_available, guards_ports, host_addresses, own_ports_in
+from workers.workspace.sandbox import (
+    SHARED_MEMORY,
+    may_be_read,
+    sandbox_argv,
+    sandbox_available,
+    sandboxes_all_code,
+    with_libraries,
+)
 from workers.workspace.temp_folder import temp_folder
 
 DEFAULT_CACHE_GIB = 60
@@ -39,6 +52,12 @@ IDLE_STEP_TIMEOUT_S = 15 * 60
 MAX_STEP_LOG_BYTES = 64 * 2**20
 # With these, what starts the sandbox would load a library of the checkout's while still outside.
 _LOADER_VARIABLES = ("LD_", "GCONV_PATH", "LOCPATH")
+_ABSOLUTE_PATH = re.compile(r"""(?:^|[\s=:,'"])(/[^/\s][^\s:,;'"]*)""")
+_KEPT_OUT = re.compile("Read-only file system|No such file or directory|[Dd]ocker daemon")
+_SANDBOX_ADVICE = (
+    ". It ran in a sandbox, which shows the paths that the suite names, read-only. "
+    "PERFCI_SHARED_FOLDERS on the worker opens others."
+)
 
 
 class Workspace:
@@ -52,7 +71,7 @@ class Workspace:
         temp: Path | None,
     ) -> None:
         self.trusted, self.sandbox = trusted, sandbox
-        self.cancelled = cancelled
+        self.cancelled, self._held = cancelled, held
         self.shared = Store(home_dir("environments"), held, cancelled)
         root = self.shared.hold(f"run-{uuid.uuid4().hex[:12]}")
         held.callback(shutil.rmtree, root, ignore_errors=True)
@@ -62,6 +81,9 @@ class Workspace:
         self.scratch.mkdir()
         self.store = self.shared if trusted else Store(self.scratch, held)
         self.temp = held.enter_context(temp_folder(temp))
+        if sandbox:
+            self._shared_memory = held.enter_context(temp_folder(root=SHARED_MEMORY)) / "shm"
+            self._shared_memory.mkdir()
         self._readable = {Path(sys.prefix), Path(sys.base_prefix), Path(find_uv_bin())}
         # The entries of the shared store that trusted code may write to in a sandbox.
         self._opened: set[Path] = set()
@@ -70,6 +92,10 @@ class Workspace:
         self.variables = host_variables(trusted=trusted) | NO_USAGE_REPORTS
         if trusted and sandbox:
             self.allow_reading(*paths_in(self.variables), *index_settings())
+        for folder in shared_folders():
+            self.allow_reading(self.open_up(folder))
+        # The texts whose URLs name the ports of this host that untrusted code may reach.
+        self._settings = list(self.variables.values())
         self.secrets = Secrets()
         self.secrets.learn((), self.variables)
         self.variables["TMPDIR"] = str(self.temp)
@@ -81,16 +107,47 @@ class Workspace:
     def writable_folders(self) -> list[Path]:
         return [self.scratch, self.temp, *self._opened]
 
+    def admit(self, plan: Plan) -> None:
+        """Learn the suite's secrets, and open the sandbox to the files and ports that it names."""
+        self.secrets.learn_plan(plan)
+        lines = [plan.scenario.engine_args]
+        for target in plan.targets.values():
+            lines += filter(None, [target.args, target.build])
+            for process in (target, *target.processes):
+                lines += filter(None, [process.command, process.stop, *process.env.values()])
+            self._settings += [*target.install, *target.build_requires]
+        self._settings += lines
+        self.allow_reading(*(Path(path) for line in lines for path in _ABSOLUTE_PATH.findall(line)))
+
+    def firewall(self, peers: Sequence[str] | None) -> Firewall | None:
+        """`peers` are the addresses of a launch's other hosts. A build has None."""
+        addresses = tuple({*host_addresses(), *(peers or ())})
+        if self.trusted:
+            return Firewall(addresses) if peers is not None and guards_ports() else None
+        if not (guards_ports() or firewall_available()):
+            return None
+        (listeners := self.records / "listeners").mkdir(exist_ok=True)
+        return Firewall(addresses, str(listeners), own_ports_in(tuple(self._settings)))
+
+    def advice_on(self, error: str) -> str:
+        """Return a sentence to follow an error that the sandbox may have caused, or nothing."""
+        return _SANDBOX_ADVICE if self.sandbox and _KEPT_OUT.search(error) else ""
+
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
     def new_records_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.records))
 
+    def new_socket_folder(self) -> Path:
+        """Make a folder that confined code cannot see, with a path short enough for a socket."""
+        return self._held.enter_context(temp_folder())
+
     def allow_reading(self, *paths: Path) -> None:
         """Let sandboxed code read these, unless they are perfci's own."""
         outside = (path for path in paths if not path.is_relative_to(self.scratch))
-        self._readable.update(filter(may_be_read, outside) if self.sandbox else ())
+        whole = (each for path in outside for each in with_libraries(path))
+        self._readable.update(filter(may_be_read, whole) if self.sandbox else ())
 
     def open_up(self, folder: Path) -> Path:
         """Let trusted code write here, as it could with no sandbox."""
@@ -106,27 +163,50 @@ class Workspace:
         log: Path,
         stop_argv: Sequence[str] = (),
         cores: Collection[int] = (),
+        peers: Sequence[str] | None = None,
     ) -> ProcessTree:
-        """Every build and server starts here."""
-        env = {**self.variables, **env}
+        """Every build and server starts here. A server is given `peers`, as for `firewall`."""
+        env, firewall = {**self.variables, **env}, self.firewall(peers)
+        own_network = bool(firewall and firewall.is_for_untrusted_code)
+        if own_network:
+            # Its datagrams go nowhere, so it must ask for names over TCP.
+            env["RES_OPTIONS"] = "use-vc"
         self.secrets.learn([*argv, *stop_argv], env)
         if self.sandbox:
             loader = {name: env.pop(name) for name in [*env] if name.startswith(_LOADER_VARIABLES)}
             env |= {name: self.variables[name] for name in loader.keys() & self.variables.keys()}
-            argv = self._confined(argv, cwd, loader)
-            stop_argv, cwd = stop_argv and self._confined(stop_argv, cwd, loader), Path("/")
-        return ProcessTree(argv, env=env, cwd=cwd, log_path=log, stop_argv=stop_argv, cores=cores)
+            sandbox = self._sandbox(cwd, loader, own_network)
+            argv, cwd = [*sandbox, *argv], Path("/")
+            stop_argv = stop_argv and [*sandbox, *stop_argv]
+        return ProcessTree(
+            argv,
+            env=env,
+            cwd=cwd,
+            log_path=log,
+            stop_argv=stop_argv,
+            cores=cores,
+            firewall=firewall,
+            in_sandbox=self.sandbox,
+        )
 
-    def _confined(self, argv: Sequence[str], cwd: Path, variables: dict[str, str]) -> list[str]:
+    def _sandbox(self, cwd: Path, variables: dict[str, str], own_network: bool) -> list[str]:
         writable, hidden = self.writable_folders, []
         if self.trusted:
             uv_cache = Path(self.variables["UV_CACHE_DIR"]).absolute()
             uv_cache.mkdir(parents=True, exist_ok=True)
-            writable += [uv_cache, *hugging_face_paths()]
+            writable += [uv_cache, *made_hugging_face_paths()]
         else:
             hidden = [*hugging_face_paths(), *index_settings()]
-        paths = {"readable": self._readable, "writable": writable, "hidden": hidden}
-        return sandboxed(argv, cwd=cwd, variables=variables, **paths)
+        return sandbox_argv(
+            cwd=cwd,
+            readable=self._readable,
+            writable=writable,
+            hidden=hidden,
+            variables=variables,
+            shared_memory=self._shared_memory,
+            trusted=self.trusted,
+            own_network=own_network,
+        )
 
     def fail_if_tampered_with(self, stage: Stage) -> None:
         """Call when sandboxed code has ended: perfci reads and writes here with its own rights."""
@@ -174,7 +254,9 @@ class Workspace:
             self._clip(log, MAX_LOG_BYTES)
             return log.read_text(errors="replace")
         self._clip(log)
-        raise StageFailed(stage, f"{doing} failed with status {status}{last_error(log)}", log)
+        error_line = last_error(log)
+        reason = f"{doing} failed with status {status}{error_line}{self.advice_on(error_line)}"
+        raise StageFailed(stage, reason, log)
 
     def _clip(self, log: Path, above_bytes: int = 0) -> None:
         if log.stat().st_size > above_bytes:
@@ -204,6 +286,8 @@ def open_workspace(
         raise StageFailed(
             "placement", "this code runs only in a sandbox; install bubblewrap on this worker"
         )
+    # On a cluster's node, nothing has yet asked whether this host has a firewall.
+    guards_ports()
     with ExitStack() as held:
         workspace = Workspace(
             held, trusted=trusted, sandbox=sandbox, cancelled=cancelled, temp=temp
