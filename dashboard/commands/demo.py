@@ -18,6 +18,9 @@ def command(no_serve: bool, port: int | None, as_json: bool) -> None:
     from dashboard.server.up import running_service
 
     os.environ.setdefault("PERFCI_LOG_LEVEL", "warning")
+    # The demo's code is perfci's own, so a host that cannot confine it may still run it.
+    os.environ.setdefault("PERFCI_SANDBOX", "auto")
+    os.environ.setdefault("PERFCI_PORTS", "auto")
     with running_service("127.0.0.1", port or demo_port(), ["--gpus", "none"]) as service:
         alerts = fill_dashboard(service, open_browser=not no_serve)
         if as_json:

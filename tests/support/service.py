@@ -181,4 +181,6 @@ def _succeeds(argv):
 
 
 def _no_settings():
-    return {k: v for k, v in os.environ.items() if not k.startswith(("PERFCI_", "DJANGO_"))}
+    """Workers confine all code as by default, but still start on a host that cannot."""
+    others = {k: v for k, v in os.environ.items() if not k.startswith(("PERFCI_", "DJANGO_"))}
+    return others | {"PERFCI_SANDBOX": "auto", "PERFCI_PORTS": "auto"}
