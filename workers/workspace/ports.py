@@ -25,7 +25,9 @@ def firewall_available() -> bool:
     """A new kernel is not enough: a process may have only one filter that notifies."""
     if not kernel_notifies():
         return False
-    with ProcessTree(["true"], firewall=Firewall(), log_path=Path(os.devnull)) as probe:
+    with ProcessTree(
+        ["/bin/sh", "-c", ""], firewall=Firewall(), log_path=Path(os.devnull)
+    ) as probe:
         return probe.wait(PROBE_TIMEOUT_S) == 0
 
 
