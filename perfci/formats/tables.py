@@ -4,7 +4,8 @@ import csv
 import io
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, tee
+from typing import Any
 
 from perfci.errors import BadInput
 from perfci.formats.numbers import Numbers
@@ -61,13 +62,23 @@ def numbers_in(rows: Sequence[TableRow], columns: Sequence[int | None] | None = 
 
 
 def _rows(text: str, source: str, separator: str) -> Iterator[TableRow]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    # The default limit would take a long prompt for a fault. Callers limit the text's size.
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": True}
+    lines, again = tee(io.StringIO(text))
+    reader, start = csv.reader(lines, **dialect), 1
     try:
         for cells in reader:
+            own = list(islice(again, reader.line_num - start + 1))
+            if len(own) > 1 or any("\n" in cell for cell in cells[-1:]):
+                # A quote that is left open swallows the lines up to the next quote, or all of them.
+                list(csv.reader(own, strict=True, **dialect))
             stripped = [cell.strip() for cell in cells]
             if any(stripped):
                 yield TableRow(reader.line_num, stripped, separator)
+            start = reader.line_num + 1
     except csv.Error as error:
         raise BadInput(
-            f"{source}: line {reader.line_num}: {error}. Look for a quote that is never closed."
+            f"{source}: line {start}: a quote is opened and never closed. Close it, and write a "
+            'quote inside a cell as "".'
         ) from error
