@@ -12,6 +12,7 @@ from django.utils.crypto import salted_hmac
 from ninja import Field, Schema
 
 from dashboard.models import Token, User
+from dashboard.notify.alerts import announce_missed_assignments
 from dashboard.notify.passwords import post_password_reset
 from perfci.errors import BadInput
 
@@ -72,11 +73,14 @@ def mail_password_reset(user: User) -> None:
 
 @transaction.atomic
 def change_user(user: User, role: Role | None, email: str | None) -> None:
-    """What is None stays as it is stored, whatever `user` says."""
+    """A role or an address that is None is left as the database has it."""
     changed = []
     if role:
         if role != "maintainer":
             _end_maintainership(user)
+        if role == "disabled":
+            user.disabled_at = timezone.now()
+            changed.append("disabled_at")
         user.is_maintainer, user.is_active = role == "maintainer", role != "disabled"
         changed += ["is_maintainer", "is_active"]
     if email is not None:
@@ -84,6 +88,8 @@ def change_user(user: User, role: Role | None, email: str | None) -> None:
         changed.append("email")
     _check(user)
     user.save(update_fields=changed)
+    if email:
+        announce_missed_assignments(user)
 
 
 @transaction.atomic
@@ -116,8 +122,8 @@ def _end_maintainership(user: User) -> None:
     maintainers = User.objects.select_for_update().filter(is_maintainer=True, is_active=True)
     if list(maintainers.order_by("pk")) == [user]:
         raise BadInput(f"{user.username} is the only maintainer. Make another one first.")
-    powerful = user.tokens.filter(revoked_at=None).exclude(scope=Token.Scope.READ)
-    powerful.update(revoked_at=timezone.now())
+    # Even a token that only reads shows addresses, which viewers may not see.
+    user.tokens.filter(revoked_at=None).update(revoked_at=timezone.now())
 
 
 def _check_password(user: User, password: str) -> None:

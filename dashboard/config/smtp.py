@@ -1,11 +1,14 @@
-"""The SMTP server, as the environment names it. The settings read this, so it needs none."""
+"""Read the SMTP server and the sender from the environment."""
 
 import os
 import re
 from dataclasses import dataclass, field
 from email.utils import parseaddr
 from typing import Literal
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
+
+import environ
+from django.core.exceptions import ImproperlyConfigured
 
 from dashboard.config.environment import is_loopback
 from perfci.errors import BadInput
@@ -36,20 +39,21 @@ def server_from_environment() -> Server | None:
         "smtps://user:password@host:465, with the password %-encoded."
     )
     try:
-        url = urlsplit(given)
-        security, default_port = _SCHEMES[url.scheme]
-        port = url.port or default_port
+        url = environ.Env.email_url_config(given)
+        # django-environ reads smtps as STARTTLS, where perfci has always meant TLS from the start.
+        security, default_port = _SCHEMES[urlsplit(given).scheme]
+        host, user = url["EMAIL_HOST"] or "", url["EMAIL_HOST_USER"] or ""
         # Connecting would fail on an empty or overlong label, and not with an OSError.
-        (url.hostname or "").encode("idna")
-    except (KeyError, ValueError):
+        host.encode("idna")
+    except (ImproperlyConfigured, KeyError, ValueError):
         raise bad from None
-    if not url.hostname or url.path.strip("/") or url.fragment:
+    if not host or url["EMAIL_FILE_PATH"].strip("/") or "#" in given:
         raise bad
     # A password never crosses a network in the clear.
-    if security == "none" and url.username and not is_loopback(url.hostname):
+    if security == "none" and user and not is_loopback(host):
         security = "starttls"
-    user, password = unquote(url.username or ""), unquote(url.password or "")
-    return Server(url.hostname, port, security, user, password)
+    port = url["EMAIL_PORT"] or default_port
+    return Server(host, port, security, user, url["EMAIL_HOST_PASSWORD"] or "")
 
 
 def sender_from_environment(public_url: str) -> str:

@@ -9,12 +9,13 @@ from django.conf import settings
 from dashboard.github.client import github
 from dashboard.models import Delivery, Outbox, Project
 from dashboard.notify import slack
-from dashboard.notify.email import connection_to, send
+from dashboard.notify.email import send, try_sender
 from perfci.errors import BadInput, PerfciError
 from perfci.system.checks import Check, Outcome, tried
 from perfci.system.home import home_dir
 
 _APP_PERMISSIONS = ("checks", "pull_requests")
+_MAIL_SETTINGS = "PERFCI_EMAIL_URL and PERFCI_EMAIL_FROM"
 _GREETING = "This is a test of perfci's settings. Alerts will arrive the same way."
 
 
@@ -43,18 +44,17 @@ def _mail(address: str | None) -> Outcome:
         if "@" not in address or not address.isprintable():
             raise BadInput(f"--mail-to: {address!r} is not an address.")
         message = Outbox(key="test", recipient=address, subject="[perfci] test of the settings")
-        told = {"headline": "mail works", "detail": _GREETING, "url": _home_url()}
-        with _naming("PERFCI_EMAIL_URL"):
-            send(message, "notice", told)
+        context = {"headline": "mail works", "detail": _GREETING, "url": _home_url()}
+        with _naming(_MAIL_SETTINGS):
+            send(message, "notice", context)
     if server is None:
         return "off", f"PERFCI_EMAIL_URL is not set, so mail is written to {home_dir('mail')}."
     if address:
         return "ok", f"{server.host}:{server.port} took a mail for {address}."
-    with _naming("PERFCI_EMAIL_URL"), connection_to(server):
-        return (
-            "ok",
-            f"{server.host}:{server.port} lets us in. Add --mail-to ADDRESS to send a mail.",
-        )
+    with _naming(_MAIL_SETTINGS):
+        try_sender(server)
+    accepted = f"{server.host}:{server.port} accepts the sender {settings.MAIL_FROM}"
+    return "ok", f"{accepted}. Add --mail-to ADDRESS to send a mail."
 
 
 def _slack(is_wanted: bool) -> Outcome:

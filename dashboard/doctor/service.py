@@ -32,7 +32,7 @@ def check_service(mail_to: str | None, to_slack: bool) -> Iterator[Check]:
     from dashboard.doctor.channels import check_github, check_messages
 
     if database.state == "ok":
-        yield from tried({"accounts": _accounts, "repositories": _repositories})
+        yield from tried({"accounts": _accounts, "repositories": _repositories, "outbox": _outbox})
     yield from check_messages(mail_to, to_slack)
     yield from check_github(has_database=database.state == "ok")
 
@@ -64,6 +64,17 @@ def _accounts() -> Outcome:
         f"there are none, so pages are open on loopback, which a proxy reaches too. Before others "
         f"use {settings.PUBLIC_URL}, run `perfci user add NAME`."
     )
+
+
+def _outbox() -> Outcome:
+    from dashboard.models import Outbox
+    from dashboard.summaries.problems import undeliverable_mail
+
+    for problem in undeliverable_mail():
+        return "failed", f"{problem.headline}. {problem.detail}"
+    if stuck := Outbox.stuck().order_by("id").first():
+        return "warning", f"a message is stuck: {stuck.last_error}"
+    return "ok", "no message is stuck."
 
 
 def _repositories() -> Outcome:

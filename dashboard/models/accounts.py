@@ -7,9 +7,12 @@ from datetime import timedelta
 from django.contrib.auth.models import AbstractUser
 from django.db import models
 from django.utils import timezone
+from django.utils.crypto import salted_hmac
 
 from perfci.errors import BadInput
 
+# Django's own, so that the sessions of an account that was never disabled are signed as by Django.
+_SESSION_SALT = "django.contrib.auth.models.AbstractBaseUser.get_session_auth_hash"
 # Recording every use would make every read a write.
 _LAST_USE_PRECISION = timedelta(minutes=5)
 # In SQL, since every call of every worker asks it, and the ORM is slower to build it than to run.
@@ -22,6 +25,13 @@ _VALID_TOKEN = """
 class User(AbstractUser):
     # Everyone else is a viewer.
     is_maintainer = models.BooleanField(default=False)
+    # When it was last disabled. Sessions and reset links are signed with this, so none outlives it.
+    disabled_at = models.DateTimeField(null=True, blank=True)
+
+    def _get_session_auth_hash(self, secret: str | None = None) -> str:
+        """Django compares this with the session's copy on every request."""
+        signed = f"{self.password}{self.disabled_at or ''}"
+        return salted_hmac(_SESSION_SALT, signed, secret, algorithm="sha256").hexdigest()
 
 
 class Token(models.Model):

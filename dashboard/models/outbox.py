@@ -20,6 +20,14 @@ class Outbox(models.Model):
         GITHUB = "github", "GitHub"
         SLACK = "slack"
 
+    class Fault(models.TextChoices):
+        # The server is out of reach or failing, which may pass by itself.
+        OUTAGE = "outage"
+        # It turns down perfci's sender, sign-in or message, which somebody must correct.
+        REFUSED = "refused"
+        # Only this recipient's mailbox cannot take mail just now.
+        MAILBOX = "mailbox"
+
     # Says what is reported, and to whom, so that nothing is sent twice.
     key = models.CharField(max_length=500, unique=True)
     channel = models.CharField(max_length=32, choices=Channel)
@@ -27,6 +35,9 @@ class Outbox(models.Model):
     kind = models.CharField(max_length=32, default="")
     project = models.ForeignKey(Project, models.CASCADE, null=True, related_name="+")
     recipient = models.TextField(default="")
+    # Why a mail goes to that address; see dashboard.notify.addressing.
+    roles = models.JSONField(default=list)
+    # It is written again as the message leaves.
     subject = models.TextField(default="")
     payload = models.JSONField()
     # A reply waits for the message that it follows.
@@ -39,6 +50,7 @@ class Outbox(models.Model):
     # One sender has it until then.
     held_until = models.DateTimeField(default=timezone.now)
     last_error = models.TextField(default="")
+    fault = models.CharField(max_length=16, choices=Fault, default="")
     # When it left the outbox: delivered, unless `dropped_because` says why not.
     sent_at = models.DateTimeField(null=True)
     dropped_because = models.TextField(default="")
@@ -67,7 +79,7 @@ class Outbox(models.Model):
 
     @classmethod
     def about_alert(cls, pk: int) -> "models.QuerySet[Outbox]":
-        """By the topics of dashboard.notify.alerts."""
+        """The pattern matches the topics of dashboard.notify.alerts."""
         return cls.objects.filter(key__regex=rf"^(alert|assignment|(relapse/)?recovery)/{pk}/")
 
     @classmethod

@@ -25,11 +25,12 @@ class Subscription(models.Model):
         project.unsubscribed.filter(address=user.email.lower()).delete()
 
     @classmethod
+    @transaction.atomic
     def stop(cls, user: User, project: Project) -> None:
-        """It holds where the suite names the address too."""
-        cls.objects.filter(user=user, project=project).delete()
+        """Stop the project's mail to this user, even if the suite names their address."""
         if user.email:
             Unsubscribed.add(project, user.email)
+        cls.objects.filter(user=user, project=project).delete()
 
 
 class Unsubscribed(models.Model):
@@ -38,6 +39,8 @@ class Unsubscribed(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="unsubscribed")
     # In lower case.
     address = models.CharField(max_length=320)
+    # The ids of the accounts whose subscriptions this ended.
+    former_subscribers = models.JSONField(default=list)
     at = models.DateTimeField(default=timezone.now)
 
     class Meta:
@@ -48,13 +51,16 @@ class Unsubscribed(models.Model):
     @classmethod
     @transaction.atomic
     def add(cls, project: Project, address: str) -> None:
-        cls.objects.get_or_create(project=project, address=address.lower())
-        project.subscriptions.filter(user__email__iexact=address).delete()
+        ending = project.subscriptions.filter(user__email__iexact=address)
+        users = {"former_subscribers": list(ending.values_list("user", flat=True))}
+        cls.objects.get_or_create(project=project, address=address.lower(), defaults=users)
+        ending.delete()
 
     @classmethod
     @transaction.atomic
     def remove(cls, project: Project, address: str) -> None:
-        """Undo `add`, for an account with this address too."""
-        if project.unsubscribed.filter(address=address.lower()).delete()[0]:
-            for user in User.objects.filter(email__iexact=address):
-                Subscription.start(user, project)
+        """Undo `add`: the address gets what it got before, and no more."""
+        for row in project.unsubscribed.filter(address=address.lower()):
+            for user in User.objects.filter(pk__in=row.former_subscribers, email__iexact=address):
+                Subscription.objects.get_or_create(user=user, project=project)
+            row.delete()

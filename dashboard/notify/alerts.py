@@ -1,11 +1,16 @@
-"""Tell people of an alert once, and of what becomes of it in the same thread."""
+"""Announce an alert once, and what becomes of it in the same thread.
+
+The outbox holds only the alert's id. Subject and body are written together as the message leaves,
+so they agree with each other and with the alert's page.
+"""
 
 from dashboard.github.links import commit_url
 from dashboard.models import Alert, Commit, Outbox, User
-from dashboard.notify.addressing import post_mails, post_replies, readdress, require_recipient
+from dashboard.notify import slack
+from dashboard.notify.addressing import post_mails, post_replies, require_recipient
 from dashboard.notify.email import send, subject_line
 from dashboard.notify.evidence import (
-    Evidence,
+    ScenarioEvidence,
     chart_of,
     evidence_of,
     evidence_of_recovery,
@@ -15,56 +20,51 @@ from dashboard.notify.evidence import (
     simulated_in,
 )
 from dashboard.notify.recipients import assignee_of, audience_of_alert
-from dashboard.notify.slack import post_to_slack
+from dashboard.outbox.retries import Undeliverable
 from dashboard.summaries.alerts import with_place_of
 
 # A message in a channel is read at a glance.
 MAX_FIGURES_IN_SLACK = 6
 
+_SINCE_THEN: dict[str, str] = {
+    Alert.State.ACCEPTED: "This alert was accepted while the message was waiting to be sent.",
+    Alert.State.FALSE_ALARM: "This alert has been marked a false alarm, so no fix is needed.",
+    Alert.State.RESOLVED: "This alert is resolved already, so no fix is needed.",
+}
+
 
 def announce_alert(alert: Alert) -> None:
-    doubt = "unconfirmed: " if alert.kind == Alert.Kind.UNCONFIRMED else ""
-    cause = f": {alert.causes[0].headline}" if alert.causes else ""
-    topic, subject = _topic_of(alert), _subject(alert, f"{doubt}{_what_and_where(alert)}{cause}")
-    post_mails(topic, "alert", audience_of_alert(alert), subject, {"id": alert.pk})
-    lines = [
-        _commit_line(alert.bad),
-        *_figure_lines(evidence_of(alert)),
-        pin_of(alert),
-        *(f"{label}: {each.summary}" for label, each in labelled_causes(alert)[:1]),
-    ]
-    post_to_slack(topic, alert.project, subject, lines, alert.url)
+    topic = _first_topic(alert)
+    post_mails(topic, "alert", audience_of_alert(alert), _subject(alert, "alert"), {"id": alert.pk})
+    _post_to_slack(alert, topic, "alert")
 
 
 def announce_recovery(alert: Alert) -> None:
-    topic, first = _recovery_topic(alert), _topic_of(alert)
-    subject = _subject(alert, f"{_ending_of(alert)}; it was {_what_and_where(alert)}")
-    post_replies(topic, "recovery", audience_of_alert(alert), subject, {"id": alert.pk}, first)
-    lines = [_resolution_note(alert)]
-    if alert.resolved_by:
-        figures = _figure_lines(evidence_of_recovery(alert))
-        lines = [_commit_line(alert.resolved_by), *figures, *lines]
-    post_to_slack(topic, alert.project, subject, lines, alert.url, follows=first)
+    _post_reply(alert, _recovery_topic(alert), "recovery", follows=_first_topic(alert))
 
 
 def announce_relapse(alert: Alert) -> None:
-    """It is told only where the recovery was, which may yet be called back."""
+    """A recovery that has not been sent yet is withdrawn, and then needs no correction."""
     recovery = _recovery_topic(alert)
     Outbox.objects.filter(key__startswith=f"{recovery}/", sent_at=None).delete()
-    topic, note = f"relapse/{recovery}", alert.history.filter(event="reopened").latest("id").note
-    subject = _subject(alert, f"Open again: {_what_and_where(alert)}")
-    payload = {"id": alert.pk, "note": note}
-    post_replies(topic, "relapse", audience_of_alert(alert), subject, payload, recovery)
-    post_to_slack(topic, alert.project, subject, [note], alert.url, follows=recovery)
+    _post_reply(alert, f"relapse/{recovery}", "relapse", follows=recovery)
 
 
 def announce_assignment(alert: Alert, by: User | None) -> None:
     if alert.assignee == by:
         return
-    topic = f"assignment/{alert.pk}/{alert.history.count()}"
-    subject = _subject(alert, f"Assigned to you: {_what_and_where(alert)}")
+    topic, subject = f"assignment/{alert.pk}/{alert.history.count()}", _subject(alert, "assignment")
     payload = {"id": alert.pk, "by": by.username if by else ""}
-    post_mails(topic, "assignment", assignee_of(alert), subject, payload, _topic_of(alert))
+    post_mails(topic, "assignment", assignee_of(alert), subject, payload, _first_topic(alert))
+
+
+def announce_missed_assignments(user: User) -> None:
+    """Call it when the account gets a new address, since its old one may have reached nobody."""
+    for alert in Alert.objects.filter(assignee=user, state__in=Alert.ACTIVE):
+        if event := alert.history.filter(event="assigned").last():
+            mails = Outbox.about_alert(alert.pk).filter(kind="assignment", dropped_because="")
+            if not mails.filter(created_at__gte=event.at).exists():
+                announce_assignment(alert, event.user)
 
 
 def send_alert(message: Outbox) -> None:
@@ -82,7 +82,8 @@ def send_alert(message: Outbox) -> None:
 
 def send_recovery(message: Outbox) -> None:
     alert = _alert_to_mail(message)
-    context = {**_context_of(alert, _ending_of(alert)), "note": _resolution_note(alert)}
+    note = _last_note(alert, "resolved")
+    context = {**_context_of(alert, _ending_of(alert)), "note": note, "since_then": ""}
     if alert.resolved_by is None:
         send(message, "recovery", context)
         return
@@ -92,25 +93,65 @@ def send_recovery(message: Outbox) -> None:
 
 
 def send_relapse(message: Outbox) -> None:
-    context = _context_of(_alert_to_mail(message), "Open again")
-    send(message, "update", {**context, "note": message.payload["note"]})
+    alert = _alert_to_mail(message)
+    context = {**_context_of(alert, "Open again"), "note": _last_note(alert, "reopened")}
+    send(message, "update", context)
 
 
 def send_assignment(message: Outbox) -> None:
-    alert = Alert.objects.get(pk=message.payload["id"])
-    require_recipient(message, assignee_of(alert))
-    by = message.payload["by"]
+    alert, by = _alert_to_mail(message), message.payload["by"]
     note = f"{by} assigned it to you." if by else ""
     send(message, "update", {**_context_of(alert, "Assigned to you"), "note": note})
 
 
+def send_to_slack(message: Outbox) -> None:
+    kind = message.payload["kind"]
+    alert = _alert_now(message, kind)
+    if kind == "alert":
+        lines = [
+            _SINCE_THEN.get(alert.state, ""),
+            _commit_line(alert.bad),
+            *_figure_lines(evidence_of(alert)),
+            pin_of(alert),
+            *(f"{label}: {each.summary}" for label, each in labelled_causes(alert)[:1]),
+        ]
+    elif kind == "relapse":
+        lines = [_SINCE_THEN.get(alert.state, ""), _last_note(alert, "reopened")]
+    else:
+        fix = [_commit_line(alert.resolved_by)] if alert.resolved_by else []
+        figures = _figure_lines(evidence_of_recovery(alert)) if fix else []
+        lines = [*fix, *figures, _last_note(alert, "resolved")]
+    slack.send_text(slack.slack_text(message.subject, lines, alert.url))
+
+
+def _post_reply(alert: Alert, topic: str, kind: str, follows: str) -> None:
+    subject = _subject(alert, kind)
+    post_replies(topic, kind, audience_of_alert(alert), subject, {"id": alert.pk}, follows)
+    _post_to_slack(alert, topic, kind, follows)
+
+
+def _post_to_slack(alert: Alert, topic: str, kind: str, follows: str = "") -> None:
+    subject, payload = _subject(alert, kind), {"id": alert.pk, "kind": kind}
+    slack.post_to_slack(topic, "slack-alert", alert.project, subject, payload, follows)
+
+
 def _alert_to_mail(message: Outbox) -> Alert:
-    alert = Alert.objects.get(pk=message.payload["id"])
-    readdress(message, audience_of_alert(alert))
+    alert = _alert_now(message, message.kind)
+    is_personal = message.kind == "assignment"
+    require_recipient(message, assignee_of(alert) if is_personal else audience_of_alert(alert))
     return alert
 
 
-def _topic_of(alert: Alert) -> str:
+def _alert_now(message: Outbox, kind: str) -> Alert:
+    """Read the message's alert, and bring the message's subject up to date with it."""
+    alert = Alert.objects.get(pk=message.payload["id"])
+    if kind == "recovery" and alert.resolved_at is None:
+        raise Undeliverable("The alert has been opened again.")
+    message.subject = _subject(alert, kind)
+    return alert
+
+
+def _first_topic(alert: Alert) -> str:
     return f"alert/{alert.pk}"
 
 
@@ -118,7 +159,18 @@ def _recovery_topic(alert: Alert) -> str:
     return f"recovery/{alert.pk}/{alert.history.filter(event='resolved').count()}"
 
 
-def _subject(alert: Alert, text: str) -> str:
+def _subject(alert: Alert, kind: str) -> str:
+    what = _what_and_where(alert)
+    doubt = "unconfirmed: " if alert.kind == Alert.Kind.UNCONFIRMED else ""
+    cause = f": {alert.causes[0].headline}" if alert.causes else ""
+    text = {
+        "alert": f"{doubt}{what}{cause}",
+        "recovery": f"{_ending_of(alert)}; it was {what}",
+        "relapse": f"Open again: {what}",
+        "assignment": f"Assigned to you: {what}",
+    }[kind]
+    if alert.state == Alert.State.FALSE_ALARM:
+        text = f"false alarm: {text}"
     ending = " (simulated)" if simulated_in(alert) else ""
     return subject_line(f"[{alert.project.name}] {text}", ending)
 
@@ -133,15 +185,16 @@ def _ending_of(alert: Alert) -> str:
     return "Closed without a measured recovery"
 
 
-def _resolution_note(alert: Alert) -> str:
-    resolved = alert.history.filter(event="resolved").last()
-    return resolved.note if resolved else ""
+def _last_note(alert: Alert, event: str) -> str:
+    last = alert.history.filter(event=event).last()
+    return last.note if last else ""
 
 
 def _context_of(alert: Alert, headline: str) -> dict[str, object]:
     return {
         "alert": alert,
         "headline": headline,
+        "since_then": _SINCE_THEN.get(alert.state, ""),
         "what_and_where": _what_and_where(alert),
         "url": alert.url,
         "simulated": simulated_in(alert),
@@ -152,8 +205,8 @@ def _commit_line(commit: Commit) -> str:
     return f"{commit.short_sha} {commit.subject} ({commit.author_name})"
 
 
-def _figure_lines(evidence: list[Evidence]) -> list[str]:
-    """What changed in each scenario, or all that was judged where nothing did."""
+def _figure_lines(evidence: list[ScenarioEvidence]) -> list[str]:
+    """List what changed in each scenario or, where nothing did, all that was judged."""
     lines = []
     for each in evidence:
         judged = [row for row in each.summary.rows if row.outcome] if each.summary else []

@@ -16,7 +16,7 @@ from dashboard.github import reports
 from dashboard.models import Outbox
 from dashboard.notify import alerts, passwords, slack
 from dashboard.notify.notices import send_notice
-from dashboard.outbox.retries import Undeliverable, is_due, next_try_at, reason_for
+from dashboard.outbox.retries import Unavailable, Undeliverable, is_due, next_try_at, reason_for
 from perfci.errors import PerfciError
 from perfci.system.periodic import every
 
@@ -28,6 +28,7 @@ SENDERS: dict[str, Callable[[Outbox], None]] = {
     "password-reset": passwords.send_password_reset,
     "notice": send_notice,
     "slack": slack.send,
+    "slack-alert": alerts.send_to_slack,
     "check": reports.send_check,
     "comment": reports.send_comment,
     "reaction": reports.send_reaction,
@@ -55,7 +56,7 @@ def send_due(channel: str) -> None:
     due = Outbox.objects.filter(is_due(), channel=channel, sent_at=None)
     in_turn = due.filter(_is_free(), Q(follows=None) | Q(follows__sent_at__isnull=False))
     timed_out: set[int | None] = set()
-    # Those that have failed before go last, so that they delay no news.
+    # Those that have failed before go last, so that they delay no new message.
     for pk, project in list(in_turn.order_by("attempts", "id").values_list("pk", "project")):
         # Conditional, so that of two schedulers only one sends it.
         if project in timed_out or not _hold(due.filter(_is_free(), pk=pk)):
@@ -66,10 +67,7 @@ def send_due(channel: str) -> None:
 
 
 def _is_free() -> Q:
-    """A hold that ends after two leases was taken before the clock was set back."""
-    now = timezone.now()
-    too_late = now + timedelta(seconds=2 * settings.LEASE_S)
-    return Q(held_until__lte=now) | Q(held_until__gt=too_late)
+    return Q(held_until__lte=timezone.now())
 
 
 def _hold(row: QuerySet[Outbox]) -> int:
@@ -83,7 +81,7 @@ def _hold_longer(row: QuerySet[Outbox]) -> None:
 
 
 def _send(message: Outbox) -> bool:
-    """False if it is to be tried again."""
+    """Return False if the message is to be tried again."""
     row = Outbox.objects.filter(pk=message.pk)
     # A report that changed while it was being sent stays in the outbox.
     unchanged = row.filter(revision=message.revision)
@@ -98,10 +96,16 @@ def _send(message: Outbox) -> bool:
         if reason != message.last_error:
             is_bug = not isinstance(error, PerfciError)
             log.warning("%s will be tried again: %s", message.key, reason, exc_info=is_bug)
-        row.update(attempts=failures, last_error=reason, next_try_at=next_try_at(failures, error))
+        row.update(
+            attempts=failures,
+            last_error=reason,
+            fault=error.fault if isinstance(error, Unavailable) else Outbox.Fault.OUTAGE,
+            next_try_at=next_try_at(failures, error),
+        )
         return False
     else:
-        unchanged.update(sent_at=timezone.now(), attempts=0, last_error="", dropped_because="")
+        cleared = {"attempts": 0, "last_error": "", "dropped_because": ""}
+        unchanged.update(sent_at=timezone.now(), subject=message.subject, **cleared)
     finally:
         row.update(held_until=timezone.now())
     return True

@@ -1,7 +1,9 @@
 """Turn an outbox row and a template into a mail, and hand it to Django's SMTP back end."""
 
 import hashlib
+import re
 import smtplib
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from email import charset, policy
@@ -12,25 +14,25 @@ from typing import Any
 from django.conf import settings
 from django.core.mail import EmailMultiAlternatives
 from django.core.mail.backends.smtp import EmailBackend
+from django.core.mail.message import sanitize_address
 from django.template.loader import render_to_string
 
 from dashboard.config.smtp import Server
 from dashboard.models import Outbox
 from dashboard.notify.recipients import unsubscribe_url
 from dashboard.outbox.retries import Unavailable, Undeliverable
+from perfci.errors import PerfciError
 from perfci.system.atomic_write import write_durably
 from perfci.system.home import home_dir
 
 MAX_SUBJECT_LENGTH = 250
 TIMEOUT_S = 20
 
-# These are about perfci's sign-in, which an operator can correct, and not about the mail.
-_SIGN_IN_CODES = (530, 534, 535, 538)
-_REFUSALS_OF_A_MAIL = (
-    smtplib.SMTPRecipientsRefused,
-    smtplib.SMTPSenderRefused,
-    smtplib.SMTPDataError,
-)
+# Postfix and others turn down the sender, or relaying, only once they are given a recipient. The
+# reply then has a status code of RFC 3463 outside these, or says so in words.
+_MAILBOX_STATUS = re.compile(r"\b[45]\.(1\.[0-6]|1\.10|2\.[0-3])\b")
+_ANY_STATUS = re.compile(r"\b[45]\.\d{1,3}\.\d{1,3}\b")
+_ABOUT_THE_SENDER = re.compile(r"sender|relay|auth|\bfrom\b|\bspf\b|client|blocked", re.I)
 # Seven bits, which every server relays.
 _QUOTED_PRINTABLE = charset.Charset("utf-8")
 _QUOTED_PRINTABLE.body_encoding = charset.QP
@@ -77,16 +79,27 @@ def send(
         image.add_header("Content-Disposition", "inline", filename="chart.png")
         mail.attach(image)
     if settings.MAIL_SERVER:
-        with connection_to(settings.MAIL_SERVER) as backend:
+        with _connection_to(settings.MAIL_SERVER) as backend:
             backend.send_messages([mail])
     else:
         name = f"{message.created_at:%Y%m%d-%H%M%S}-{_digest_of(message)[:8]}.eml"
         write_durably(home_dir("mail") / name, [mail.message().as_bytes(linesep="\r\n")])
 
 
+def try_sender(server: Server) -> None:
+    """Sign in and name the sender, but send nothing."""
+    sender = sanitize_address(parseaddr(settings.MAIL_FROM)[1], "utf-8")
+    with _connection_to(server) as backend:
+        assert backend.connection
+        backend.connection.ehlo_or_helo_if_needed()
+        code, reply = backend.connection.mail(sender)
+        if code != 250:
+            raise smtplib.SMTPSenderRefused(code, reply, sender)
+
+
 @contextmanager
-def connection_to(server: Server) -> Iterator[EmailBackend]:
-    """Open and signed in. A failure is Undeliverable if it is for good, and else Unavailable."""
+def _connection_to(server: Server) -> Iterator[EmailBackend]:
+    """Connect and sign in. A failure is raised as Unavailable or Undeliverable."""
     backend = EmailBackend(
         host=server.host,
         port=server.port,
@@ -100,10 +113,7 @@ def connection_to(server: Server) -> Iterator[EmailBackend]:
         backend.open()
         yield backend
     except OSError as error:
-        code, words = _reply_of(error)
-        is_about_the_mail = isinstance(error, _REFUSALS_OF_A_MAIL) and code not in _SIGN_IN_CODES
-        failure = Undeliverable if is_about_the_mail and code >= 500 else Unavailable
-        raise failure(f"SMTP at {server.host}:{server.port}: {words}") from error
+        raise _failure_of(error, server) from error
     finally:
         # A mail that was accepted must not be sent again because the goodbye failed.
         with suppress(OSError):
@@ -130,8 +140,26 @@ def _id_of(message: Outbox) -> str:
 
 
 def _digest_of(message: Outbox) -> str:
-    """The same at every try, so that a mailbox can drop a second copy."""
+    """It is the same at every try, so that a mailbox can drop a second copy."""
     return hashlib.sha256(f"{message.key} {message.created_at}".encode()).hexdigest()[:24]
+
+
+def _failure_of(error: OSError, server: Server) -> PerfciError:
+    """A mail is dropped only if its own mailbox is refused for good. Any other mail waits."""
+    code, words = _reply_of(error)
+    reason = f"SMTP at {server.host}:{server.port}: {words}"
+    if isinstance(error, smtplib.SMTPRecipientsRefused) and _is_about_the_mailbox(code, words):
+        return Undeliverable(reason) if code >= 500 else Unavailable(reason, fault="mailbox")
+    is_refusal = code >= 500 or isinstance(error, smtplib.SMTPNotSupportedError | ssl.SSLError)
+    return Unavailable(reason, fault="refused" if is_refusal else "outage")
+
+
+def _is_about_the_mailbox(code: int, words: str) -> bool:
+    if _ANY_STATUS.search(words):
+        return bool(_MAILBOX_STATUS.search(words)) and "sender address" not in words.lower()
+    # A reply often quotes the address, which may itself hold one of the words.
+    is_about_the_sender = _ABOUT_THE_SENDER.search(re.sub(r"\S+@\S+", "", words))
+    return code in (450, 452, 501, 550, 551, 552) and not is_about_the_sender
 
 
 def _reply_of(error: OSError) -> tuple[int, str]:

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ScenarioEvidence:
     """What fresh rounds showed in one scenario."""
 
     scenario: str
@@ -30,9 +30,9 @@ class Evidence:
     command: str = ""
 
 
-def evidence_of(alert: Alert) -> list[Evidence]:
+def evidence_of(alert: Alert) -> list[ScenarioEvidence]:
     return [
-        Evidence(
+        ScenarioEvidence(
             scenario=run.scenario,
             caption=f"Confirmed on {run.testbed.name}" if run.testbed else "Confirmed",
             summary=RunDetails(run).summary,
@@ -43,8 +43,8 @@ def evidence_of(alert: Alert) -> list[Evidence]:
     ]
 
 
-def evidence_of_recovery(alert: Alert) -> list[Evidence]:
-    """The latest of each scenario and testbed."""
+def evidence_of_recovery(alert: Alert) -> list[ScenarioEvidence]:
+    """Only the latest recovery of each scenario and testbed counts."""
     recoveries = alert.investigations.filter(
         kind=Investigation.Kind.RECOVERY, state=Investigation.State.CONFIRMED
     )
@@ -71,7 +71,7 @@ def pin_of(alert: Alert) -> str:
 
 
 def simulated_in(alert: Alert) -> str:
-    """What was not real, in the scenarios' own words. Empty if all was."""
+    """Say what was simulated, in the scenarios' own words. It is empty if nothing was."""
     said = [run.plan.scenario.simulated for run in confirming_runs(alert)]
     if alert.kind == Alert.Kind.UNCONFIRMED:
         for scope in alert.investigations.values("scenario", "fingerprint", "testbed"):
@@ -90,7 +90,7 @@ def chart_of(alert: Alert) -> bytes | None:
         return None
 
 
-def _recovery_in(alert: Alert, recovery: Investigation) -> Evidence:
+def _recovery_in(alert: Alert, recovery: Investigation) -> ScenarioEvidence:
     finding = Finding.model_validate(recovery.findings_json[-1])
     plan = finding.plan
     caption = plan.head[:7]
@@ -99,4 +99,4 @@ def _recovery_in(alert: Alert, recovery: Investigation) -> Evidence:
         when = "from before the regression" if is_baseline else "which still had the regression"
         caption += f" against {plan.base[:7]}, {when},"
     summary = summary_of(plan, RunResult(state="done", verdict=finding.verdict))
-    return Evidence(recovery.scenario, f"{caption} on {recovery.testbed.name}", summary)
+    return ScenarioEvidence(recovery.scenario, f"{caption} on {recovery.testbed.name}", summary)

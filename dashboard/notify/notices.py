@@ -1,35 +1,47 @@
-"""Tell of each problem once, and again when it clears."""
+"""Send a notice of each problem once, and another when it clears."""
 
 from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
 from dashboard.models import Notice, Outbox, Project
-from dashboard.notify.addressing import post_mails, post_replies, readdress
+from dashboard.notify.addressing import post_mails, post_replies, require_recipient, topic_of
 from dashboard.notify.email import send, subject_line
-from dashboard.notify.problems import Problem, current_problems
 from dashboard.notify.recipients import Audience, audience_of
-from dashboard.notify.slack import post_to_slack
+from dashboard.notify.slack import post_to_slack, slack_text
 from dashboard.outbox.retries import storable
+from dashboard.scheduling.isolation import for_each_alone
+from dashboard.summaries.problems import Problem, problems_for_notices
 
 
 def review_health() -> None:
     began = timezone.now()
-    found, faults = current_problems()
-    for problem in found:
-        _note(problem)
+    found, faults = problems_for_notices()
+    gone = Notice.objects.filter(cleared_at=None, seen_at__lte=began).exclude(
+        key__in=[problem.key for problem in found]
+    )
+    # A problem that could not be looked for must not pass for cleared.
+    for project, _ in faults:
+        gone = gone.exclude(project=project) if project else gone.none()
+    try:
+        for_each_alone(found, _note)
+    finally:
+        for_each_alone(list(gone), _clear)
     if faults:
-        # A problem that was not looked for must not pass for cleared.
-        raise ExceptionGroup("some problems could not be looked for", faults)
-    over = Notice.objects.filter(cleared_at=None, seen_at__lte=began)
-    for notice in list(over.exclude(key__in=[problem.key for problem in found])):
-        _clear(notice)
+        raise ExceptionGroup("some checks failed", [error for _, error in faults])
 
 
 def send_notice(message: Outbox) -> None:
-    is_of_the_service = message.payload.get("is_of_the_service")
-    readdress(message, _audience(None if is_of_the_service else message.project))
-    send(message, "notice", message.payload)
+    stage, _, pk = topic_of(message).partition("/")
+    notice = Notice.objects.get(pk=int(pk))
+    require_recipient(message, _audience(notice.project))
+    context = {"headline": notice.headline, "detail": notice.detail, "url": _url(notice)}
+    if stage == "cleared":
+        context |= {"headline": _cleared_headline(notice), "detail": _duration(notice)}
+    elif notice.cleared_at:
+        context["since_then"] = "This problem cleared while the mail was waiting to be sent."
+    message.subject = _subject(notice, context["headline"])
+    send(message, "notice", context)
 
 
 @transaction.atomic
@@ -43,31 +55,40 @@ def _note(problem: Problem) -> None:
     }
     notice = Notice.objects.update_or_create(key=problem.key, cleared_at=None, defaults=columns)[0]
     now = timezone.now()
-    if notice.announced_at or now - notice.seen_at < problem.tell_after:
+    if notice.announced_at or now - (problem.since or notice.seen_at) < problem.notice_after:
         return
     notice.announced_at = now
     notice.save(update_fields=["announced_at"])
-    key, subject = f"notice/{notice.pk}", _subject(notice, notice.headline)
-    payload = _payload(notice, notice.headline, notice.detail)
-    post_mails(key, "notice", _audience(notice.project), subject, payload)
-    post_to_slack(key, notice.project, subject, [notice.detail], _url(notice))
+    topic, subject = f"notice/{notice.pk}", _subject(notice, notice.headline)
+    post_mails(topic, "notice", _audience(notice.project), subject, {})
+    text = slack_text(subject, [notice.detail], _url(notice))
+    post_to_slack(topic, "slack", notice.project, subject, {"text": text})
 
 
 @transaction.atomic
 def _clear(notice: Notice) -> None:
-    now = timezone.now()
+    notice.cleared_at = timezone.now()
     row = Notice.objects.filter(pk=notice.pk, cleared_at=None)
-    if row.filter(announced_at=None).delete()[0] or not row.update(cleared_at=now):
+    if row.filter(announced_at=None).delete()[0]:
         return
-    key, first_key = f"cleared/{notice.pk}", f"notice/{notice.pk}"
-    ending = notice.cleared_headline.rstrip(".") or notice.headline
     if notice.project and notice.project.paused_at:
-        ending = f"{notice.headline}, but the project is now paused"
-    headline = f"Cleared: {ending}"
-    detail = f"It lasted from {notice.seen_at:%Y-%m-%d %H:%M} to {now:%Y-%m-%d %H:%M} UTC."
-    subject, payload = _subject(notice, headline), _payload(notice, headline, detail)
-    post_replies(key, "notice", _audience(notice.project), subject, payload, first_key)
-    post_to_slack(key, notice.project, subject, [], _url(notice), follows=first_key)
+        notice.cleared_headline = f"{notice.headline}, but the project is now paused"
+    if not row.update(cleared_at=notice.cleared_at, cleared_headline=notice.cleared_headline):
+        return
+    topic, first = f"cleared/{notice.pk}", f"notice/{notice.pk}"
+    subject = _subject(notice, _cleared_headline(notice))
+    post_replies(topic, "notice", _audience(notice.project), subject, {}, first)
+    text = slack_text(subject, [], _url(notice))
+    post_to_slack(topic, "slack", notice.project, subject, {"text": text}, follows=first)
+
+
+def _cleared_headline(notice: Notice) -> str:
+    return f"Cleared: {notice.cleared_headline.rstrip('.') or notice.headline}"
+
+
+def _duration(notice: Notice) -> str:
+    began, ended = (f"{at:%Y-%m-%d %H:%M}" for at in (notice.seen_at, notice.cleared_at))
+    return f"It lasted from {began} to {ended} UTC."
 
 
 def _audience(project: Project | None) -> Audience:
@@ -81,12 +102,3 @@ def _subject(notice: Notice, headline: str) -> str:
 
 def _url(notice: Notice) -> str:
     return settings.PUBLIC_URL + notice.path
-
-
-def _payload(notice: Notice, headline: str, detail: str) -> dict[str, object]:
-    return {
-        "headline": headline,
-        "detail": detail,
-        "url": _url(notice),
-        "is_of_the_service": notice.project is None,
-    }

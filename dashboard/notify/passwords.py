@@ -1,7 +1,7 @@
 """The mail with which someone resets their password."""
 
 from django.conf import settings
-from django.contrib.auth.tokens import default_token_generator
+from django.contrib.auth.tokens import PasswordResetTokenGenerator
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 from django.utils.http import urlsafe_base64_encode
@@ -11,15 +11,25 @@ from dashboard.notify.email import send
 from dashboard.outbox.posting import post
 from dashboard.outbox.retries import Undeliverable
 
-# Anyone may ask for it, so nobody gets it more often, unless the last one was used.
+# Anyone may ask for a link, so an account gets at most one unused link in this time.
 MIN_INTERVAL_S = 300
+
+
+class _ResetTokens(PasswordResetTokenGenerator):
+    """Disabling an account voids its links, and enabling it does not bring them back."""
+
+    def _make_hash_value(self, user: User, timestamp: int) -> str:  # type: ignore[override]
+        return f"{super()._make_hash_value(user, timestamp)}{user.disabled_at or ''}"
+
+
+reset_tokens = _ResetTokens()
 
 
 def post_password_reset(user: User) -> None:
     """The link is made as the mail leaves, so that the database never holds one."""
     period = int(timezone.now().timestamp()) // MIN_INTERVAL_S
     # A change in any of these voids the last link.
-    state = f"{user.password} {user.last_login} {user.email}"
+    state = f"{user.password} {user.last_login} {user.email} {user.disabled_at}"
     digest = salted_hmac("password-reset", state, algorithm="sha256").hexdigest()[:16]
     post(
         f"password-reset/{user.pk}/{period}/{digest}",
@@ -37,7 +47,7 @@ def send_password_reset(message: Outbox) -> None:
     if user is None:
         raise Undeliverable("The account was disabled, or its address has changed.")
     uid = urlsafe_base64_encode(str(user.pk).encode())
-    token = default_token_generator.make_token(user)
+    token = reset_tokens.make_token(user)
     context = {
         "headline": "Reset your password",
         "name": user.username,

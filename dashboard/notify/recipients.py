@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 from django.conf import settings
 from django.core import signing
+from django.db.models import QuerySet
+from django.db.models.functions import Lower
 
 from dashboard.models import Alert, Project, Subscription, User
-
-# Each address, with the project whose mail it gets.
-Audience = dict[str, Project]
 
 _PLAIN_ADDRESS = re.compile(r"(?!.*=\?)[\w!#$%&'*+/=?^`{|}~.-]{1,64}@[A-Za-z0-9.-]{1,255}", re.A)
 _SALT = "unsubscribe"
@@ -17,34 +16,51 @@ _SALT = "unsubscribe"
 
 @dataclass
 class Recipient:
+    """An address that a project knows of, as its settings page lists it."""
+
     address: str
     # The suite's `notify` names it.
     in_suite: bool = False
     # The names of the accounts that subscribed with it.
     subscribers: tuple[str, ...] = ()
-    # It gets nothing, whoever names it.
+    # It gets no mail if it has unsubscribed, or if its account is disabled.
     unsubscribed: bool = False
+    disabled: bool = False
+
+
+@dataclass
+class Addressee:
+    address: str
+    # The project that its unsubscribe link is for.
+    project: Project
+    # Why it gets the mail: "notify", "author" or "account/ID".
+    roles: set[str]
+
+
+# By address, in lower case.
+Audience = dict[str, Addressee]
 
 
 def recipients_of(project: Project) -> list[Recipient]:
-    """With those who unsubscribed, so that a page can say why they get nothing."""
+    """Those who get no mail are listed too, so that a page can say why."""
     found: dict[str, Recipient] = {}
+    disabled = _disabled_addresses()
 
     def entry(address: str) -> Recipient:
-        return found.setdefault(address.lower(), Recipient(address))
+        key = address.lower()
+        return found.setdefault(key, Recipient(address, disabled=key in disabled))
 
     for address in project.options.notify:
         entry(address).in_suite = True
-    subscriptions = project.subscriptions.filter(user__is_active=True).exclude(user__email="")
-    for address, name in subscriptions.order_by("pk").values_list("user__email", "user__username"):
-        entry(address).subscribers += (name,)
+    for user in _subscribers(project):
+        entry(user.email).subscribers += (user.username,)
     for address in project.unsubscribed.values_list("address", flat=True):
         entry(address).unsubscribed = True
     return list(found.values())
 
 
 def mail_reaching(user: User) -> dict[int, Recipient]:
-    """By project: those whose mail reaches this user's address, whoever asked for that."""
+    """Find the projects whose mail reaches this user's address, whoever asked for that."""
     address, reached = user.email.lower(), {}
     subscriptions = Subscription.objects.filter(user__is_active=True, user__email__iexact=address)
     subscribers = list(subscriptions.order_by("pk").values_list("project", "user__username"))
@@ -57,38 +73,57 @@ def mail_reaching(user: User) -> dict[int, Recipient]:
 
 
 def audience_of(*projects: Project) -> Audience:
-    """An address is in it once, whatever its letter case."""
-    found: dict[str, tuple[str, Project]] = {}
-    for project in projects:
-        for each in recipients_of(project):
-            if not each.unsubscribed:
-                found.setdefault(each.address.lower(), (each.address, project))
-    return dict(found.values())
+    return _reachable({project: _regulars(project) for project in projects})
 
 
 def audience_of_alert(alert: Alert) -> Audience:
-    """The project's own, the alert's assignee, and its culprit's author where the suite says so."""
+    """Add the assignee to the project's audience, and the culprit's author if the suite says so."""
     project = alert.project
-    audience = audience_of(project)
-    addresses = [*assignee_of(alert)]
+    named = [*_regulars(project), *_assignee(alert)]
     is_blamed = alert.kind == Alert.Kind.REGRESSION and project.options.notify_author
     if is_blamed and alert.culprit and _is_a_mailbox(alert.culprit.author_email):
-        addresses.append(alert.culprit.author_email)
-    for address in addresses:
-        if not includes(audience, address) and not has_unsubscribed(project, address):
-            audience[address] = project
-    return audience
+        named.append((alert.culprit.author_email, "author"))
+    return _reachable({project: named})
 
 
 def assignee_of(alert: Alert) -> Audience:
+    return _reachable({alert.project: _assignee(alert)})
+
+
+def _regulars(project: Project) -> list[tuple[str, str]]:
+    # The suite is not parsed, so that one unreadable suite cannot hold up the service's notices.
+    notify = project.suite_json["project"].get("notify", [])
+    subscribers = [(user.email, f"account/{user.pk}") for user in _subscribers(project)]
+    return [*((address, "notify") for address in notify), *subscribers]
+
+
+def _subscribers(project: Project) -> QuerySet[User]:
+    subscribed = User.objects.filter(is_active=True, subscriptions__project=project)
+    return subscribed.exclude(email="").order_by("subscriptions__pk")
+
+
+def _assignee(alert: Alert) -> list[tuple[str, str]]:
     user = alert.assignee
-    if user and user.is_active and user.email and not has_unsubscribed(alert.project, user.email):
-        return {user.email: alert.project}
-    return {}
+    return [(user.email, f"account/{user.pk}")] if user and user.is_active and user.email else []
 
 
-def includes(audience: Audience, address: str) -> bool:
-    return address.lower() in map(str.lower, audience)
+def _reachable(named: dict[Project, list[tuple[str, str]]]) -> Audience:
+    """Every audience passes through here, so no role gets past an opt-out or a disabled account."""
+    audience: Audience = {}
+    disabled = _disabled_addresses()
+    for project, addresses_and_roles in named.items():
+        barred = disabled | set(project.unsubscribed.values_list("address", flat=True))
+        for address, role in addresses_and_roles:
+            if address.lower() not in barred:
+                new = Addressee(address, project, set())
+                audience.setdefault(address.lower(), new).roles.add(role)
+    return audience
+
+
+def _disabled_addresses() -> set[str]:
+    """An address that an enabled account shares, such as a team's, is not among them."""
+    accounts = User.objects.values_list(Lower("email"), flat=True)
+    return set(accounts.filter(is_active=False).difference(accounts.filter(is_active=True)))
 
 
 def has_unsubscribed(project: Project, address: str) -> bool:

@@ -17,31 +17,18 @@ _REFUSED_FOR_GOOD = (400, 410)
 
 
 def post_to_slack(
-    key: str,
-    project: Project | None,
-    subject: str,
-    lines: Sequence[str],
-    url: str,
-    follows: str = "",
+    topic: str, kind: str, project: Project | None, subject: str, payload: object, follows: str = ""
 ) -> None:
-    if not settings.SLACK_URL:
-        return
-    first = Outbox.objects.filter(key=f"{follows}/slack").first()
-    if follows and not first:
-        # Nobody there heard of what has now ended.
-        return
-    text = "\n".join(
-        [f"*{_escaped(subject)}*", *map(_escaped, filter(None, lines)), f"<{url}|Open in perfci>"]
-    )
-    post(
-        f"{key}/slack",
-        Outbox.Channel.SLACK,
-        "slack",
-        project=project,
-        subject=subject,
-        payload={"text": text},
-        follows=first,
-    )
+    """A reply is posted only if the message on the topic `follows` was."""
+    first = Outbox.objects.filter(key=f"{follows}/slack").first() if follows else None
+    if settings.SLACK_URL and (first or not follows):
+        columns = {"project": project, "subject": subject, "payload": payload, "follows": first}
+        post(f"{topic}/slack", Outbox.Channel.SLACK, kind, **columns)
+
+
+def slack_text(subject: str, lines: Sequence[str], url: str) -> str:
+    body = map(_escaped, filter(None, lines))
+    return "\n".join([f"*{_escaped(subject)}*", *body, f"<{url}|Open in perfci>"])
 
 
 def send(message: Outbox) -> None:

@@ -13,9 +13,10 @@ LONGEST_PAUSE_S = 600
 class Unavailable(PerfciError):
     """An outside system did not do what was asked. The message holds no secret."""
 
-    def __init__(self, message: str, retry_after_s: float = 0) -> None:
+    def __init__(self, message: str, retry_after_s: float = 0, fault: str = "outage") -> None:
+        """`fault` is an Outbox.Fault."""
         super().__init__(message)
-        self.retry_after_s = retry_after_s
+        self.retry_after_s, self.fault = retry_after_s, fault
 
 
 class Undeliverable(PerfciError):

@@ -1,12 +1,12 @@
 """Nightly scenarios, and a tip that is measured daily whatever else wants the GPUs."""
 
-from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 
-from django.db import transaction
 from django.utils import timezone
 
 from dashboard.models import Commit, Priority, Project, Run
+from dashboard.scheduling.isolation import for_each_alone
 from dashboard.scheduling.tracking import queue_track, track_runs
 from dashboard.scheduling.write_turns import taking_turns
 from perfci.suite.model import Scenario
@@ -23,15 +23,20 @@ def queue_first_tip(project: Project) -> None:
 
 
 def queue_daily_runs() -> None:
-    for project in Project.objects.filter(paused_at=None):
-        for scenario in taking_turns(project.suite.scenarios.values()):
-            with suppress(Project.DoesNotExist), transaction.atomic():
-                project.lock()
-                tip = project.tip()
-                if tip and "nightly" in scenario.on:
-                    _queue_nightly(project, scenario, tip)
-                if tip and {"push", "nightly"} & set(scenario.on):
-                    _hurry_overdue_tip(project, scenario, tip)
+    for_each_alone(Project.objects.filter(paused_at=None), _queue_daily_runs_of)
+
+
+def _queue_daily_runs_of(project: Project) -> None:
+    for_each_alone(project.suite.scenarios.values(), partial(_queue_daily_run, project))
+
+
+def _queue_daily_run(project: Project, scenario: Scenario) -> None:
+    with project.locked():
+        tip = project.tip()
+        if tip and "nightly" in scenario.on:
+            _queue_nightly(project, scenario, tip)
+        if tip and {"push", "nightly"} & set(scenario.on):
+            _hurry_overdue_tip(project, scenario, tip)
 
 
 def _queue_nightly(project: Project, scenario: Scenario, tip: Commit) -> None:

@@ -6,7 +6,7 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods
 
 from dashboard.models import Unsubscribed
-from dashboard.notify.recipients import audience_of, has_unsubscribed, includes, named_by
+from dashboard.notify.recipients import audience_of, has_unsubscribed, named_by
 
 
 # The signed token is the proof, and a mail program's one click (RFC 8058) carries no other.
@@ -25,7 +25,7 @@ def unsubscribe(request: HttpRequest, token: str) -> HttpResponse:
         "name": project.name,
         "address": address,
         "is_unsubscribed": has_unsubscribed(project, address),
-        "is_recipient": includes(audience_of(project), address),
+        "is_recipient": address.lower() in audience_of(project),
         "notifies_authors": project.options.notify_author,
     }
     return render(request, "mail/unsubscribe_page.html", context)

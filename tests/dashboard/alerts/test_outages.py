@@ -329,4 +329,4 @@ def test_an_old_polling_error_does_not_hide_webhooks_that_cannot_be_handled(watc
 
     review_health()
 
-    assert project.notices.get().headline == "news from GitHub cannot be handled"
+    assert project.notices.get().headline == "GitHub webhook deliveries are failing"
