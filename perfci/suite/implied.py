@@ -6,7 +6,7 @@ from perfci.metrics import STEP_GAP
 from perfci.suite.model import Scenario, Target
 from perfci.suite.parallelism import with_derived_parallelism
 
-_USUAL_INSTALL = {"vllm": ("vllm",), "llumnix": (".[vllm]",), "command": ()}
+_USUAL_INSTALL = {"vllm": ("vllm",), "sglang": ("sglang",), "llumnix": (".[vllm]",), "command": ()}
 
 
 def completed_scenario(scenario: Scenario, targets: Mapping[str, Target]) -> Scenario:

@@ -15,6 +15,7 @@ from perfci.suite.model import Scenario, Target
 from perfci.system.git.remote import remote_timeout_s
 from perfci.system.processes import ProcessTree
 from perfci.system.watchdog import TimedOut, exit_status
+from workers.environments import simulated_chat
 from workers.environments.hub_download import ANSWER_MARK, Answer, Download
 from workers.failures import StageFailed, during, last_error
 from workers.workspace.workspace import Workspace
@@ -39,7 +40,7 @@ def fetch_model(scenario: Scenario, target: Target, cwd: Path, workspace: Worksp
     is_engine = target.kind != "command"
     flags = _flags(f"{scenario.engine_args} {target.args}") if is_engine else {}
     weights: tuple[str, ...] = ()
-    if is_engine and scenario.device != "simulated":
+    if is_engine and not scenario.is_simulated:
         weights = _WEIGHTS_BY_FORMAT.get(flags.get("--load-format", "").lower(), _ANY_WEIGHTS)
     revision = flags.get("--revision")
     model = Download(scenario.model, revision, weights, flags.get("--download-dir"))
@@ -64,7 +65,9 @@ def _tokenizer_in(folder: Path | None) -> Path | None:
 def _folder_of(download: Download, target: Target, cwd: Path, workspace: Workspace) -> Path | None:
     """None where only the server may know what the name means."""
     name, is_engine = download.name, target.kind != "command"
-    if Path(name).is_absolute():
+    if name == simulated_chat.NAME:
+        folders = [_simulated_chat(target, workspace)]
+    elif Path(name).is_absolute():
         if is_engine and not target.image and not Path(name).exists():
             raise StageFailed("model", f'{name} is not on this host. Correct "model" in the suite.')
         folders = [Path(name)]
@@ -79,6 +82,18 @@ def _folder_of(download: Download, target: Target, cwd: Path, workspace: Workspa
         workspace.model_paths += [path for path in paths if path not in workspace.model_paths]
         workspace.allow_reading(*paths)
     return folders[0] if folders else None
+
+
+def _simulated_chat(target: Target, workspace: Workspace) -> Path:
+    source = Download(simulated_chat.TOKENIZER_SOURCE)
+    answer = _ask(source, target, workspace, _OFFLINE)
+    if not answer.folders:
+        answer = _ask(source, target, workspace, {})
+    if not answer.folders:
+        raise _failure(source, answer)
+    cache = workspace.temp / "hub"
+    workspace.variables |= _OFFLINE | {"HF_HUB_CACHE": str(cache)}
+    return simulated_chat.write_to_hub_cache(Path(answer.folders[0]) / "tokenizer.json", cache)
 
 
 def _for_an_engine(download: Download, target: Target, workspace: Workspace) -> list[Path]:

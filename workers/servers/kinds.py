@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from perfci.suite.workload import Protocol
 from workers.environments.environment import Environment
-from workers.servers import command, llumnix, vllm
+from workers.servers import command, llumnix, sglang, vllm
 from workers.servers.launch import Launch, Setting
 
 
@@ -21,6 +21,7 @@ class Kind:
 
 KINDS = {
     "vllm": Kind(vllm.launch, vllm.speaks, "openai-completions", 900),
+    "sglang": Kind(sglang.launch, sglang.speaks, "openai-completions", 900),
     "llumnix": Kind(
         llumnix.launch,
         lambda _, protocol: protocol == "generate",

@@ -14,8 +14,8 @@ from vllm.model_executor.layers.sampler import SamplerOutput
 from vllm.sequence import CompletionSequenceGroupOutput, Logprob, SequenceOutput
 from vllm.transformers_utils.tokenizer import get_tokenizer
 
-from .device import Device
-from .model import SENTENCE, cache_tokens, refuse_unless_simulated
+from .answers import Model
+from .device import Batch, Device, StepModel, refuse_flags
 
 
 def install(worker_class: type) -> None:
@@ -33,10 +33,10 @@ def install(worker_class: type) -> None:
 
 def init_device(worker: Any) -> None:
     scheduler = worker.scheduler_config
-    refuse_unless_simulated(
+    refuse_flags(
         {
-            "multi-step scheduling": scheduler.is_multi_step,
-            "speculative decoding": scheduler.num_lookahead_slots > 0,
+            "--num-scheduler-steps": scheduler.is_multi_step,
+            "--speculative-model on vLLM 0.6": scheduler.num_lookahead_slots > 0,
         }
     )
     worker.device = torch.device("cpu")
@@ -56,12 +56,14 @@ def load_model(worker: Any) -> None:
         trust_remote_code=config.trust_remote_code,
         revision=config.tokenizer_revision,
     )
-    worker.sentence_token_ids = tokenizer.encode(SENTENCE, add_special_tokens=False)
+    worker.sentence_token_ids = Model(tokenizer).sentence
 
 
 def determine_num_available_blocks(worker: Any) -> tuple[int, int]:
     cache = worker.cache_config
-    tokens = cache_tokens(worker.model_config.max_model_len, cache.gpu_memory_utilization)
+    tokens = StepModel.of_this_launch().cache_size_tokens(
+        worker.model_config.max_model_len, cache.gpu_memory_utilization
+    )
     return tokens // cache.block_size, 0
 
 
@@ -87,7 +89,7 @@ def execute_model(worker: Any, execute_model_req: Any = None) -> list[Any] | Non
     groups = execute_model_req.seq_group_metadata_list
     if not groups:
         return []
-    worker.simulated_device.launch()
+    worker.simulated_device.launch(_batch_of(groups, worker.cache_config.block_size))
     # The model runner does the same between launching the forward pass and sampling, so the time
     # that the previous step's outputs take is hidden inside this step.
     if execute_model_req.async_callback:
@@ -95,6 +97,19 @@ def execute_model(worker: Any, execute_model_req: Any = None) -> list[Any] | Non
     outputs = [_sample(group, worker.sentence_token_ids) for group in groups]
     worker.simulated_device.wait()
     return [SamplerOutput(outputs=outputs)]
+
+
+def _batch_of(groups: list[Any], block_size: int) -> Batch:
+    sequences = prompt_tokens = context_tokens = 0
+    for group in groups:
+        cached_tokens = len(group.computed_block_nums or ()) * block_size
+        for sequence in group.seq_data.values():
+            computed_tokens = sequence.get_num_computed_tokens()
+            end = computed_tokens + group.token_chunk_size
+            sequences += 1
+            prompt_tokens += max(0, end - max(computed_tokens, cached_tokens) - 1)
+            context_tokens += end
+    return Batch(sequences, prompt_tokens, context_tokens)
 
 
 def _sample(group: Any, token_ids: list[int]) -> Any:
@@ -108,4 +123,4 @@ def _sample(group: Any, token_ids: list[int]) -> Any:
 
 
 def _refuse_spmd(worker: Any, *args: Any) -> None:
-    refuse_unless_simulated({"SPMD worker (VLLM_USE_RAY_SPMD_WORKER)": True})
+    refuse_flags({"VLLM_USE_RAY_SPMD_WORKER": True})
