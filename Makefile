@@ -18,11 +18,11 @@ test-slow: .venv/ready
 
 test-all: test test-slow
 
-# vLLM listens on every interface and Ray calls out, so both run with nothing but loopback.
+# Engines run confined, as on a worker. Ray calls out, so they have nothing but loopback.
 test-engines: .venv/ready
 	tests/engines/setup.sh
 	unshare --net $$([ "$$(id -u)" = 0 ] || echo --map-root-user) \
-		sh -c 'ip link set lo up && exec $(BIN)/pytest -m engines tests/engines'
+		sh -c 'ip link set lo up && PERFCI_SANDBOX=all exec $(BIN)/pytest -m engines tests/engines'
 
 lint: .venv/ready
 	$(BIN)/ruff check .

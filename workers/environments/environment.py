@@ -50,7 +50,7 @@ class Environments:
     def __init__(self, plan: Plan, workspace: Workspace, locks: LockStore) -> None:
         self._plan, self._workspace, self._locks = plan, workspace, locks
         self.sources = Sources(plan, workspace.cancelled)
-        workspace.secrets.learn_plan(plan)
+        workspace.admit(plan)
 
     def of(self, name: str, commit: str, pins: Mapping[str, str] | None = None) -> Environment:
         """`pins` reach the subject's install and that of the engine behind it, and no other."""
