@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from perfci.diagnose.causes.case import Case
+from perfci.diagnose.causes.counted import counted_causes
 from perfci.diagnose.causes.kernels import DEVICE_SYNC, kernel_causes
 from perfci.diagnose.causes.ranking import causes_of
 from perfci.diagnose.engines.facts import facts_of
@@ -21,7 +22,7 @@ from perfci.diagnose.traces.kernel_changes import changes_of, table_of
 from perfci.diagnose.traces.like_steps import like_steps
 from perfci.diagnose.traces.side import Traced, read_traces
 from perfci.errors import BadInput
-from perfci.wire.diagnosis import Diagnosis, Side
+from perfci.wire.diagnosis import Cause, Diagnosis, Side
 
 FEW_SAMPLES = 200
 # Of the time in which the GPU is busy.
@@ -58,10 +59,11 @@ def diagnose(
     kernel_changes = [changes_of(rank) for rank in ranks]
     kernel_tables = tuple(map(table_of, kernel_changes))
     of_kernels = kernel_causes(kernel_changes, sides)
+    touched = touched_test(diff, read_at_head)
     profiles, findings = _compare(
         *readings,
         tokens if all(tokens) else None,
-        touched_test(diff, read_at_head),
+        touched,
         device_is_at_fault=any(cause.kind != DEVICE_SYNC for cause in of_kernels),
     )
     for_each_request = request_parts(base, head)
@@ -83,11 +85,16 @@ def diagnose(
     base_stacks, head_stacks = (reading.stacks for reading in readings)
     if base_stacks and head_stacks and includes_idle(base_stacks) != includes_idle(head_stacks):
         notes.append("Only one profile seems to include idle time. Take both with py-spy --idle.")
-    if profiles is None and not (notes or ranks or (base.native_stacks and head.native_stacks)):
+    has_other = ranks or (base.native_stacks and head.native_stacks) or head.counts
+    if profiles is None and not (notes or has_other):
         notes.append(_why_nothing_compares(base, head))
     causes = causes_of(case, of_kernels)
     rank = {cause.function: index for index, cause in enumerate(causes)}
     findings.sort(key=lambda finding: rank.get(finding.function.name, len(causes)))
+    differences = [finding.difference for finding in findings]
+    if base.counts and head.counts:
+        exact, differences = counted_causes(base.counts, head.counts, touched, sides)
+        causes = _after_exact_causes(exact, causes)
     return Diagnosis(
         slower=slower,
         time_parts=tuple(case.time_parts),
@@ -97,13 +104,26 @@ def diagnose(
         notes=tuple(dict.fromkeys(notes)),
         base=readings[0].side,
         head=readings[1].side,
-        differences=tuple(finding.difference for finding in findings),
+        counted=bool(base.counts and head.counts),
+        differences=tuple(differences),
         kernels=kernel_tables,
         settings=listed_differences(base, head),
         engine=value_differences(facts[0].in_words(), facts[1].in_words()),
         packages=tuple(case.packages),
         flame=flame_nodes(profiles) if profiles else (),
     )
+
+
+def _after_exact_causes(exact: list[Cause], guesses: tuple[Cause, ...]) -> tuple[Cause, ...]:
+    """Counts say where the work is. Settings, logs and packages can only add why it is there."""
+    if not exact:
+        return ()
+    reasons = {guess.kind: guess for guess in guesses if guess.known}
+    causes = []
+    for cause in exact:
+        reason = reasons.pop(cause.kind, None)
+        causes.append(cause.model_copy(update={"setting": reason.setting}) if reason else cause)
+    return (*causes, *reasons.values())
 
 
 def _why_nothing_compares(base: Evidence, head: Evidence) -> str:

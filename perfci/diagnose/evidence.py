@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from perfci.diagnose.counts import WindowCounts
 from perfci.diagnose.profile_files import kind_of
 from perfci.diagnose.stacks.profile import read_stacks
 from perfci.diagnose.traces.events import trace_events
@@ -55,6 +56,7 @@ class EngineMetrics:
 class Evidence:
     # py-spy profiles, raw or speedscope, taken at the same time: one for each process tree.
     stacks: Sequence[Path] = ()
+    counts: WindowCounts | None = None
     torch_trace: Path | None = None
     other_ranks_traces: Sequence[Path] = ()
     # Generated while the stacks were being sampled.

@@ -30,8 +30,9 @@ def diagnosis_lines(diagnosis: Diagnosis) -> list[str]:
         lines += [f"  {line}" for line in cause.evidence]
         if cause.advice:
             lines.append(f"  Try: {cause.advice}")
+    whole = "a process's instructions" if diagnosis.counted else "a thread's time"
     lines += _section(
-        f"Top differences, as shares of a thread's time ({base.name} -> {head.name})",
+        f"Top differences, as shares of {whole} ({base.name} -> {head.name})",
         [_difference(difference) for difference in diagnosis.differences],
     )
     for rank in diagnosis.kernels:

@@ -12,6 +12,10 @@ class Cause(Value):
     headline: str
     summary: str
     function: str | None = None
+    # From instruction counts: where the function starts, and its calls in base and in head.
+    file: str | None = None
+    line: int | None = None
+    calls: tuple[int, int] | None = None
     setting: str | None = None
     # Its whole name in head's trace.
     kernel: str | None = None
@@ -99,6 +103,8 @@ class Diagnosis(Value):
     time_per: Literal["request", "step"] = "request"
     # Whether the device's work was a timer's.
     simulated: bool = False
+    # Whether the differences are shares of a process's instructions, and not of a thread's time.
+    counted: bool = False
     # The likeliest first; empty when no known cause fits and nothing clearly changed.
     causes: tuple[Cause, ...] = ()
     # What could not be looked at, and how to allow it.

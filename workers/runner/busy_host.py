@@ -51,7 +51,7 @@ def _slowed(scenario: Scenario, suspect: Observed, other: Observed) -> str | Non
     if not worse_in:
         return None
     effect_pct = min(scenario.min_effect_pct_of(metric) for metric in worse_in)
-    for busy, calm in zip(suspect.contention, other.contention, strict=True):
+    for busy, calm in zip(suspect.contention, other.contention, strict=False):
         if busy and calm and _could_explain(effect_pct, busy, calm):
             return (
                 f"the host was busy: other processes kept {suspect.trial.arm}'s server waiting "
@@ -67,7 +67,7 @@ def _load(contention: CpuContention) -> float:
 
 
 def _is_worse(scenario: Scenario, metric: str, trial: Trial, other: Trial) -> bool:
-    if metric not in trial.metrics or metric not in other.metrics:
+    if METRICS[metric].is_counted or metric not in trial.metrics.keys() & other.metrics.keys():
         return False
     worsening_pct = METRICS[metric].worsening_pct(
         other.metrics[metric], trial.metrics[metric], scenario.offset_of(metric)

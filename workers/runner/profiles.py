@@ -1,26 +1,30 @@
 """Profile runs: one trial of each side under the profilers, then the diagnosis."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 
+from perfci.diagnose.counts import COUNTS_NAME, WindowCounts
 from perfci.diagnose.diagnosis import diagnose
 from perfci.diagnose.evidence import Evidence, Request
 from perfci.diagnose.requests import loaded_s
 from perfci.errors import BadInput
+from perfci.metrics import is_counted, is_timed
 from perfci.system.git import Mirror
 from perfci.wire.diagnosis import Diagnosis
-from perfci.wire.results import ArmName, Plan, Trial
+from perfci.wire.results import ArmName, Plan, RunResult, Trial
 from workers.load.result import LoadResult
 from workers.placement.site import Profiled
 from workers.probes.engine import metrics_between, scrape
+from workers.runner.counting import latest_counts
 from workers.runner.launch import Running
 from workers.runner.measurement import Measured
-from workers.runner.trials import LOG_NAME, Bench
+from workers.runner.progress import Clock
+from workers.runner.trials import LOG_NAME, Bench, Task
 from workers.servers.arms import Arm
 from workers.servers.readiness import HttpAnswer
 from workers.servers.tracing import runs_an_engine
@@ -36,6 +40,61 @@ _CHOSEN = ("port", "checkout", "python", "commit")
 class ProfiledTrial:
     trial: Trial
     evidence: Evidence
+    folder: Path
+
+
+def profile(bench: Bench, clock: Clock, keep: Callable[[Trial, Path], None]) -> RunResult:
+    """Counts are asked first, since they are exact and are often there already."""
+    plan = bench.prepared.plan
+    profiles = _counted_profiles(bench) if is_counted(plan.scenario.watch) else {}
+    diagnosis = diagnosis_of(plan, profiles) if profiles else None
+    if diagnosis and (diagnosis.causes or not is_timed(plan.scenario.watch)):
+        for each in profiles.values():
+            keep(each.trial, each.folder)
+    else:
+        profiles = _timed_profiles(bench, clock, keep)
+        clock.announce("looking for the cause")
+        diagnosis = diagnosis_of(plan, profiles)
+    trials = tuple(each.trial for each in profiles.values())
+    return RunResult(state="done", trials=trials, diagnosis=diagnosis)
+
+
+def _counted_profiles(bench: Bench) -> dict[ArmName, ProfiledTrial]:
+    plan, workspace = bench.prepared.plan, bench.prepared.workspace
+    tasks = {arm.name: Task(plan, workspace.new_records_folder()) for arm in bench.prepared.arms}
+    profiles = {}
+    for name, trial in latest_counts(bench, tasks).items():
+        folder = tasks[name].folder
+        evidence = Evidence(
+            counts=WindowCounts.load(folder / COUNTS_NAME),
+            simulated=plan.scenario.is_simulated,
+            log=(folder / LOG_NAME).read_text(errors="replace"),
+            packages=trial.packages,
+        )
+        profiles[name] = ProfiledTrial(trial, evidence, folder)
+    return profiles
+
+
+def _timed_profiles(
+    bench: Bench, clock: Clock, keep: Callable[[Trial, Path], None]
+) -> dict[ArmName, ProfiledTrial]:
+    arms = bench.prepared.arms
+    # Compiling is over before the profilers start, so sides that are both cold need no launch
+    # beforehand. A cold side beside a warm one would differ in its log and its free memory.
+    if any(bench.has_compiled(arm) for arm in arms):
+        for arm in filter(bench.is_cold, arms):
+            clock.announce(f"first launch of {arm}, which is not counted")
+            bench.launch_cold(arm)
+    clock.trials_begin(len(arms))
+    profiles = {}
+    for arm in arms:
+        clock.announce(f"profiling {arm}")
+        folder = bench.prepared.workspace.new_records_folder()
+        profiles[arm.name] = profile_trial(bench, arm, folder)
+        bench.mark_warm(arm)
+        clock.trial_ended()
+        keep(profiles[arm.name].trial, folder)
+    return profiles
 
 
 def profile_trial(bench: Bench, arm: Arm, folder: Path) -> ProfiledTrial:
@@ -89,7 +148,7 @@ def profile_trial(bench: Bench, arm: Arm, folder: Path) -> ProfiledTrial:
         packages=trial.packages,
         notes=[*(note for each in sampled for note in each.notes), *trace.notes],
     )
-    return ProfiledTrial(trial, evidence)
+    return ProfiledTrial(trial, evidence, folder)
 
 
 def diagnosis_of(plan: Plan, profiles: dict[ArmName, ProfiledTrial]) -> Diagnosis:

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from perfci.diagnose.counts import ProcessCounts
 from workers import device
@@ -31,6 +31,13 @@ _OPTIONS = (
     f"--trace-children-skip={_SKIPPED_PROGRAMS}",
     f"--trace-children-skip-by-arg={_SKIPPED_SCRIPTS}",
 )
+
+
+class Window(NamedTuple):
+    # What the processes of each command did, in the order in which the commands started.
+    by_command: list[list[ProcessCounts]]
+    # Whether some thread never went idle.
+    spins: bool
 
 
 class Counter:
@@ -91,8 +98,7 @@ class Counter:
             path: table for counts, _ in self._commands for path, table in _tables(counts).items()
         }
 
-    def close_window(self, own_folders: Sequence[str]) -> list[list[ProcessCounts]]:
-        """Return what the processes of each command did, in the order of the commands."""
+    def close_window(self, own_folders: Sequence[str]) -> Window:
         self._pacer.wait_until_idle(SETTLING_TIMEOUT_S)
         by_command = []
         for tables in [_tables(counts) for counts, _ in self._commands]:
@@ -101,11 +107,7 @@ class Counter:
                 for path, table in tables.items()
             ]
             by_command.append([process for process in processes if process.instructions])
-        return by_command
-
-    @property
-    def has_spinning_threads(self) -> bool:
-        return bool(self._pacer.spinning)
+        return Window(by_command, bool(self._pacer.spinning))
 
 
 def _tables(folder: Path) -> dict[Path, Table]:
