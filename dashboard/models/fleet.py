@@ -29,9 +29,21 @@ class Testbed(models.Model):
     hardware = ParsedOrNone(results.Testbed)
 
     @classmethod
-    def of(cls, hardware: results.Testbed) -> "Testbed":
-        defaults = {"hardware_json": as_json(hardware)}
-        return cls.objects.get_or_create(name=hardware.name[:500], defaults=defaults)[0]
+    def of(cls, hardware: results.Testbed, formerly: "Testbed | None" = None) -> "Testbed":
+        """`formerly` is the testbed that the worker with this hardware had until now."""
+        name, defaults = hardware.name[:500], {"hardware_json": as_json(hardware)}
+        if formerly and formerly._lacks_only_limits_of(hardware):
+            # Only a worker can tell the limits under which it measured the stored series.
+            is_free = not cls.objects.filter(name=name).exclude(pk=formerly.pk).exists()
+            if is_free:
+                cls.objects.filter(pk=formerly.pk).update(name=name, **defaults)
+        return cls.objects.get_or_create(name=name, defaults=defaults)[0]
+
+    def _lacks_only_limits_of(self, hardware: results.Testbed) -> bool:
+        """Releases before 0.3 stored a testbed without its CPU affinity and quota."""
+        stored = self.hardware_json or {}
+        is_same = stored.items() <= as_json(hardware).items()
+        return bool(stored) and "cpu_quota" not in stored and is_same
 
     def without_kernels(self, names: Sequence[str]) -> "Testbed":
         """Return the testbed for runs on this hardware whose engine lacked those kernels."""

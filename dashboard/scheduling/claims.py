@@ -12,6 +12,7 @@ from dashboard.scheduling.admission import Admission
 from dashboard.scheduling.fit import fits, workers_for
 from dashboard.scheduling.leases import take_back
 from perfci.wire.claims import Greeting, Offer
+from perfci.wire.testbeds import without_gpus
 
 # The most runs that one claim takes, all of which share their launches.
 MAX_SHARERS = 64
@@ -20,6 +21,9 @@ MAX_SHARERS = 64
 def claim_runs(token: Token, offer: Offer) -> list[Run]:
     """Return the best run that fits and then those that share its launches, or no run."""
     job = ClusterJob.objects.filter(token=token).first()
+    if job:
+        labels = job.dispatcher.labels if job.dispatcher else ()
+        offer = offer.model_copy(update={"once": True, "labels": labels})
     worker = _register(token, offer)
     # A worker asks only when idle, so it has lost whatever it held.
     take_back(Q(worker=worker), costs_a_try=not offer.repeated)
@@ -92,10 +96,11 @@ def _register(token: Token, offer: Offer) -> Worker:
         if abs(now - worker.seen_at) > SEEN_PRECISION:
             known.update(seen_at=now)
         return worker
-    cpu_alone = offer.testbed.model_copy(update={"gpu": None, "gpu_driver": None})
     described |= {
-        "testbed": Testbed.of(offer.testbed),
-        "cpu_testbed": Testbed.of(cpu_alone),
+        "testbed": Testbed.of(offer.testbed, formerly=worker and worker.testbed),
+        "cpu_testbed": Testbed.of(
+            without_gpus(offer.testbed), formerly=worker and worker.cpu_testbed
+        ),
         "seen_at": now,
     }
     return token.workers.update_or_create(identity=offer.identity, defaults=described)[0]

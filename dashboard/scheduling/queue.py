@@ -10,6 +10,7 @@ from dashboard.models.fields import as_json
 from dashboard.scheduling.commits import commit_of
 from perfci.suite.fingerprint import fingerprint
 from perfci.suite.model import Scenario
+from perfci.wire.launches import launch_key
 from perfci.wire.results import Plan, RunKind
 
 
@@ -27,11 +28,7 @@ def plan_again(run: Run, **changes: Any) -> Plan:
 
 
 def gpus_of(scenario: Scenario) -> int:
-    """How many it takes on a host that has GPUs."""
-    if scenario.device == "simulated":
-        return 0
-    each = scenario.gpus_per_instance
-    return scenario.instances * (1 if each is None else each)
+    return scenario.gpus
 
 
 @transaction.atomic
@@ -79,10 +76,11 @@ def new_run(plan: Plan, head: Commit, **columns: Any) -> Run:
         kind=plan.kind,
         scenario=scenario.name,
         fingerprint=fingerprint(scenario, plan.targets),
+        launch_key=launch_key(plan),
         trusted=plan.trusted,
-        gpus=gpus_of(scenario),
+        gpus=scenario.gpus,
         gpus_optional=scenario.gpus_per_instance is None,
-        on_simulated_device=scenario.device == "simulated",
+        on_simulated_device=scenario.is_simulated,
         labels=",".join(sorted(set(scenario.labels))),
         **columns,
     )

@@ -6,6 +6,7 @@ from django.utils import timezone
 
 from dashboard.models import Run
 from perfci.suite.fingerprint import fingerprint
+from perfci.wire.launches import launch_key
 from perfci.wire.results import Failure
 
 # People get a notice once a run has waited for this long.
@@ -52,7 +53,8 @@ def _apply_suite_edits(run: Run) -> None:
     project = run.project
     if run.plan.repo != project.options.repo:
         run.plan_json = {**run.plan_json, "repo": project.options.repo}
-        run.save(update_fields=["plan_json"])
+        run.launch_key = launch_key(run.plan)
+        run.save(update_fields=["plan_json", "launch_key"])
         return
     scenario = project.suite.scenarios.get(run.scenario)
     is_current = scenario and fingerprint(scenario, project.suite.targets) == run.fingerprint

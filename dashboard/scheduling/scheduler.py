@@ -109,7 +109,7 @@ def start_scheduler() -> None:
     jobs = [RepeatingJob(name, _function_of(job), job.every_s) for name, job in JOBS.items()]
     for job in jobs:
         job.start()
-    broker().listen(SCHEDULER_QUEUE, {job.name: job.nudge for job in jobs})
+    broker().listen([SCHEDULER_QUEUE], {job.name: job.nudge for job in jobs})
     RepeatingJob(
         "heartbeat", lambda: report_on(jobs, time.monotonic()), heartbeats.interval_s()
     ).start()

@@ -19,7 +19,13 @@ from dashboard.config.checks import log_risky_settings, refuse_unsafe_settings
 from dashboard.config.environment import last_address_file
 from perfci.errors import EXIT_BAD_INPUT, BadInput, PerfciError
 from perfci.system.atomic_write import write_durably
-from perfci.system.daemons import PERFCI, PYTHON, first_free_slot, stop_on_signals
+from perfci.system.daemons import (
+    PERFCI,
+    PYTHON,
+    first_free_slot,
+    stop_on_signals,
+    worker_environment,
+)
 from perfci.system.home import home_dir
 from perfci.system.processes import ProcessTree, reap_leftovers
 
@@ -28,14 +34,6 @@ WORKER_STOP_S = 18
 WEB_STOP_S = 4
 START_TIMEOUT_S = 120
 RESTART_AFTER_S = 2
-
-# The rest of perfci's settings are secrets that a worker must not hold.
-_WORKER_SETTINGS = (
-    *("PERFCI_HOME", "PERFCI_BROKER_URL", "PERFCI_LOG_LEVEL", "PERFCI_LOG_FORMAT"),
-    *("PERFCI_CACHE_GIB", "PERFCI_REMOTE_TIMEOUT_S"),
-    # The key's path alone, so that the sandbox hides the file.
-    *("PERFCI_SANDBOX", "PERFCI_GITHUB_APP_KEY_FILE"),
-)
 
 log = logging.getLogger(__name__)
 
@@ -169,13 +167,8 @@ def _local_worker(url: str, number: int, args: Sequence[str]) -> Child:
     token = Token.objects.filter(**own, pk=int(earlier or 0)).first() or Token(**own)
     secret = token.rotate()
     write_durably(kept_id, [b"%d" % token.pk])
-    env = {
-        key: value
-        for key, value in os.environ.items()
-        if key in _WORKER_SETTINGS or not key.startswith(("PERFCI_", "DJANGO_", "PG"))
-    }
     argv = [*PERFCI, "worker", "--name", name, *args]
-    env |= {"PERFCI_SERVICE_URL": url, "PERFCI_TOKEN": secret}
+    env = worker_environment() | {"PERFCI_SERVICE_URL": url, "PERFCI_TOKEN": secret}
 
     def is_revoked() -> bool:
         # This thread may not have used its connection for days.

@@ -1,4 +1,4 @@
-"""Celery as both sides use it. Messages carry no arguments, so losing one only costs a wait."""
+"""Celery as both sides use it. No task acts on a message's content, so none can be forged."""
 
 import contextlib
 import json
@@ -7,7 +7,7 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from queue import Empty
 from typing import Any
@@ -22,7 +22,7 @@ WORKERS_QUEUE = "perfci-workers"
 SCHEDULER_QUEUE = "perfci-scheduler"
 CLAIM_WORK = "claim-work"
 
-# More would say nothing new, and would pile up while nobody listens.
+# More messages would say nothing new, and would pile up while nobody listens.
 MAX_WAITING_MESSAGES = 32
 RETRY_AFTER_S = 10
 
@@ -33,6 +33,7 @@ class Broker:
     """Redis where PERFCI_BROKER_URL names it, and otherwise files under PERFCI_HOME."""
 
     def __init__(self, name: str) -> None:
+        self.is_shared = bool(os.environ.get("PERFCI_BROKER_URL"))
         self._app = Celery(name, set_as_current=False, fixups=[])
         self._app.conf.update(
             **transport_settings(),
@@ -41,35 +42,61 @@ class Broker:
             broker_connection_timeout=2,
             broker_connection_max_retries=None,
             worker_prefetch_multiplier=1,
+            # Or whoever reaches the broker could stop workers and revoke their runs.
             worker_enable_remote_control=False,
         )
         self._down_until = 0.0
-        # Kept open, since connecting takes longer than sending, and every claim sends.
+        # It is kept open, since connecting takes longer than sending, and every claim sends.
         self._connection = self._app.connection_for_write()
         self._sending = threading.Lock()
 
-    def send(self, task: str, queue: str) -> None:
-        """Never fails: whoever listens also looks for work unprompted."""
+    def task(self, name: str, function: Callable[..., object], **options: object) -> Any:
+        return self._app.task(name=name, shared=False, lazy=False, **options)(function)
+
+    def send(
+        self, task: str, queue: str, args: Sequence[object] = (), task_id: str | None = None
+    ) -> bool:
+        """Return whether it was sent. It never raises, since all work goes on without a broker."""
         with self._sending:
             if time.monotonic() < self._down_until:
-                return
+                return False
             connection = self._connection
             try:
                 connection.ensure_connection(max_retries=0)
                 waiting = connection.default_channel.queue_declare(queue).message_count
-                if waiting < MAX_WAITING_MESSAGES:
-                    self._app.send_task(task, queue=queue, connection=connection, retry=False)
+                if waiting >= MAX_WAITING_MESSAGES:
+                    return False
+                options = {"queue": queue, "connection": connection, "retry": False}
+                self._app.send_task(task, args, task_id=task_id, **options)
+                return True
             except Exception as error:
                 self._down_until = time.monotonic() + RETRY_AFTER_S
                 self._connection = self._app.connection_for_write()
                 with contextlib.suppress(Exception):
                     connection.release()
                 log.warning("cannot reach the broker, so work will start a little later: %s", error)
+                return False
 
-    def listen(self, queue: str, tasks: Mapping[str, Callable[[], object]]) -> None:
-        """Run a Celery worker, one task at a time, in a thread that ends with the process."""
-        for name, function in tasks.items():
-            self._app.task(name=name, shared=False)(_without_arguments(function))
+    def delete_queue(self, queue: str) -> None:
+        with self._sending:
+            bound = self._app.amqp.queues[queue](self._connection.default_channel)
+            bound.declare()
+            bound.delete()
+
+    def listen(
+        self,
+        queues: Sequence[str],
+        signals: Mapping[str, Callable[[], object]],
+        shown_as: str | None = None,
+    ) -> None:
+        """Run a Celery worker, one task at a time, in a thread that ends with the process.
+
+        `signals` are tasks that only wake something, and that Celery's tools do not show. With
+        `shown_as`, those tools show this worker and its other tasks, if the broker is Redis.
+        """
+        for name, function in signals.items():
+            self.task(name, _without_arguments(function), send_events=False)
+        is_shown = self.is_shared and shown_as is not None
 
         def work() -> None:
             # Celery looks tasks up in the thread's current app.
@@ -77,11 +104,13 @@ class Broker:
             while True:
                 try:
                     self._app.WorkController(
-                        queues=[queue],
+                        queues=list(queues),
+                        hostname=f"perfci@{shown_as}" if shown_as else None,
+                        task_events=is_shown,
                         pool_cls="solo",
                         concurrency=1,
                         use_eventloop=False,
-                        without_heartbeat=True,
+                        without_heartbeat=not is_shown,
                         without_mingle=True,
                         without_gossip=True,
                     ).start()
@@ -89,7 +118,7 @@ class Broker:
                     log.exception("the Celery worker stopped, and will start again")
                 time.sleep(RETRY_AFTER_S)
 
-        threading.Thread(target=work, name=queue, daemon=True).start()
+        threading.Thread(target=work, name=queues[0], daemon=True).start()
 
 
 def _without_arguments(function: Callable[[], object]) -> Callable[[], None]:

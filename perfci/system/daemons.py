@@ -1,6 +1,7 @@
-"""What `perfci up` and `perfci worker`, which run until they are stopped, share."""
+"""What the commands that run until they are stopped have in common."""
 
 import itertools
+import os
 import signal
 import sys
 import threading
@@ -13,6 +14,22 @@ from filelock import FileLock, Timeout
 # -P: a `dashboard` or `workers` folder where the user stands must not be taken for ours.
 PYTHON = (sys.executable, "-P")
 PERFCI = (*PYTHON, "-c", "from perfci.cli import main; main(prog_name='perfci')")
+# The rest of perfci's settings are secrets that a worker must not hold.
+_WORKER_SETTINGS = (
+    *("PERFCI_HOME", "PERFCI_BROKER_URL", "PERFCI_LOG_LEVEL", "PERFCI_LOG_FORMAT"),
+    *("PERFCI_SERVICE_URL", "PERFCI_CACHE_GIB", "PERFCI_REMOTE_TIMEOUT_S"),
+    # The key's path alone, so that the sandbox hides the file.
+    *("PERFCI_SANDBOX", "PERFCI_GITHUB_APP_KEY_FILE"),
+)
+
+
+def worker_environment() -> dict[str, str]:
+    """Return this process's environment, less what a worker that it starts must not know."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name in _WORKER_SETTINGS or not name.startswith(("PERFCI_", "DJANGO_", "PG"))
+    }
 
 
 @contextmanager

@@ -6,6 +6,8 @@ from perfci.wire.results import Testbed
 
 def testbed_for(scenario: Scenario, host: Testbed) -> Testbed:
     """The simulated device uses the host's CPU alone, whatever GPUs the host has."""
-    if scenario.device == "simulated":
-        return Testbed(cpu=host.cpu, cpu_count=host.cpu_count)
-    return host
+    return without_gpus(host) if scenario.is_simulated else host
+
+
+def without_gpus(host: Testbed) -> Testbed:
+    return host.model_copy(update={"gpu": None, "gpu_driver": None})

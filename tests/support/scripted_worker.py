@@ -69,6 +69,8 @@ class ScriptedWorker:
         for trial in result.trials:
             assert self.put(held, "trial", trial).status_code == 204
         assert self.put(held, "result", result).status_code == 204
+        for other in held.beside:
+            self.carry_out(other)
 
     def drain(self):
         """Work until no run fits, and return the plans in the order in which they came."""

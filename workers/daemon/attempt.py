@@ -25,7 +25,7 @@ def ask_for_run(remote: Remote, offer: Offer) -> Claim | None:
 
 
 class Attempt:
-    """One claim of one run. It is also that run's LockStore."""
+    """One claim of one run."""
 
     def __init__(self, remote: Remote, spool: Spool, claim: Claim) -> None:
         self._remote, self._spool = remote, spool
@@ -38,7 +38,7 @@ class Attempt:
         self.cancelled = threading.Event()
 
     def abandon(self) -> None:
-        """The worker is stopping, and can wait for nothing."""
+        """Stop the run and every wait for the service, since the worker is stopping."""
         self.cancelled.set()
         self._abandoned.set()
 
@@ -82,7 +82,7 @@ class Attempt:
         self._keep("failure-log", text)
 
     def hand_back_now(self) -> None:
-        """For a run that will not stop. If this is lost, its lease runs out."""
+        """Hand back a run that will not stop. If this call is lost, its lease runs out."""
         content = RunResult(state="cancelled").model_dump_json()
         with suppress(PerfciError):
             self._remote.call("PUT", f"{self._path}/result", content=content, timeout=2)
@@ -90,16 +90,6 @@ class Attempt:
     def report_result(self, result: RunResult) -> None:
         self._has_result = True
         self._keep("result", result.model_dump_json(exclude={"trials"}))
-
-    def get(self, key: str) -> str | None:
-        return _text_of(self._call_when_back("GET", f"locks/{key}"))
-
-    def latest(self, family: str) -> str | None:
-        return _text_of(self._call_when_back("GET", f"lock-families/{family}"))
-
-    def put(self, key: str, family: str, text: str) -> str:
-        content = LockText(family=family, text=text).model_dump_json()
-        return LockText(**self._call_when_back("PUT", f"locks/{key}", content=content)).text
 
     def _keep(self, name: str, body: Body) -> None:
         """Wait until either this disk or the service has it."""
@@ -112,12 +102,18 @@ class Attempt:
                 return self._spool.send_unspooled(self._remote, path, body)
             except Away as error:
                 if not has_warned:
-                    log.warning("run %d: the disk takes no %s, and %s", self._run, name, error)
+                    log.warning(
+                        "run %d: cannot save %s to disk, and cannot upload it: %s",
+                        self._run,
+                        name,
+                        error,
+                    )
                 has_warned = True
                 if self._abandoned.wait(RETRY_S):
                     raise Cancelled from error
 
-    def _call_when_back(self, method: str, path: str, **options: Any) -> Any:
+    def call(self, method: str, path: str, **options: Any) -> Any:
+        """Call a route of this attempt, waiting for as long as the service is away."""
         while True:
             try:
                 return self._remote.call(method, f"{self._path}/{path}", **options)
@@ -130,6 +126,29 @@ class Attempt:
                     raise
             if self.cancelled.is_set():
                 raise Cancelled
+
+
+class SharedLocks:
+    """The project's LockStore, reached through any attempt of a claim that is still wanted."""
+
+    def __init__(self, attempts: Sequence[Attempt]) -> None:
+        self._attempts = attempts
+
+    def get(self, key: str) -> str | None:
+        return _text_of(self._call("GET", f"locks/{key}"))
+
+    def latest(self, family: str) -> str | None:
+        return _text_of(self._call("GET", f"lock-families/{family}"))
+
+    def put(self, key: str, family: str, text: str) -> str:
+        content = LockText(family=family, text=text).model_dump_json()
+        return LockText(**self._call("PUT", f"locks/{key}", content=content)).text
+
+    def _call(self, method: str, path: str, **options: Any) -> Any:
+        for attempt in self._attempts:
+            with suppress(Cancelled):
+                return attempt.call(method, path, **options)
+        raise Cancelled
 
 
 def _text_of(answer: Any) -> str | None:

@@ -4,6 +4,7 @@ import logging
 import threading
 import traceback
 from contextlib import ExitStack
+from functools import partial
 
 from pydantic import ValidationError
 
@@ -11,10 +12,11 @@ from perfci.errors import Cancelled
 from perfci.system.api_client import Away, NotAdmitted, Remote
 from perfci.system.home import home_dir
 from perfci.system.periodic import every
-from perfci.wire.claims import Claim, Offer
-from perfci.wire.results import Failure, Plan, RunResult
-from workers.daemon.attempt import RETRY_S, Attempt, ask_for_run
+from perfci.wire.claims import MAX_WORDS_CHARS, Claim, Obstacle, Offer
+from perfci.wire.results import Failure, Plan, Progress, RunResult
+from workers.daemon.attempt import RETRY_S, Attempt, SharedLocks, ask_for_run
 from workers.daemon.spool import Spool
+from workers.daemon.tasks import Results, RunTasks
 from workers.failures import MIN_FREE_BYTES, MIN_FREE_INODES, failed_result, is_disk_full
 from workers.placement.base import Placement
 
@@ -26,125 +28,176 @@ log = logging.getLogger(__name__)
 
 
 class WorkLoop:
-    def __init__(self, remote: Remote, offer: Offer, spool: Spool, placement: Placement) -> None:
+    def __init__(
+        self, remote: Remote, offer: Offer, spool: Spool, placement: Placement, tasks: RunTasks
+    ) -> None:
         self._remote, self._offer, self._spool, self._placement = remote, offer, spool, placement
+        self._tasks = tasks
         self._busy = threading.Lock()
-        self._attempt: Attempt | None = None
-        self._last_problem = ""
+        self._attempts: list[Attempt] = []
+        self._is_cut_off = False
+        self._had_obstacle = False
         self._fault: Exception | None = None
         self._offer_unanswered = False
         self.stopping = threading.Event()
 
-    def claim_work(self) -> None:
-        """Carry out runs until none fits. Callers in other threads wait their turn."""
+    def claim_work(self) -> Exception | None:
+        """Carry out runs until none fits. Return the error that kept it from asking, if any."""
         with self._busy:
             try:
                 while not self.stopping.is_set() and (claim := self._claim()):
-                    self._carry_out(claim)
+                    results = self._tasks.carry_out(claim, partial(self._carry_out, claim))
+                    if self._offer.once:
+                        self.stopping.set()
+                    if any(r.failure and r.failure.cause == "disk-full" for r in results.values()):
+                        # A quota, or another disk, shows nowhere else. Let other workers try.
+                        self.stopping.wait(claim.lease_s)
             except (Away, OSError) as error:
-                self._log_problem(error)
+                self._note_cut_off(error)
+                return error
             except Cancelled:
                 log.warning("stopping with a result that neither the disk nor the service took")
             except Exception as error:
-                self._fault = error
-                self.stopping.set()
+                self.fail(error)
+        return None
 
-    def end(self) -> None:
-        """Hand back the run in progress, and raise whatever made working impossible."""
+    def fail(self, error: Exception) -> None:
+        """Stop the worker, whose `end` then raises the error."""
+        self._fault = error
         self.stopping.set()
-        if attempt := self._attempt:
+
+    def end(self) -> bool:
+        """Hand back the runs in progress, and return whether they stopped."""
+        self.stopping.set()
+        for attempt in self._attempts:
             attempt.abandon()
-        if self._busy.acquire(timeout=STOP_WITHIN_S):
+        if has_stopped := self._busy.acquire(timeout=STOP_WITHIN_S):
             self._busy.release()
-        elif self._attempt:
+        elif self._attempts:
             # Whatever the run started dies with this process.
             log.warning("the run did not stop within %d s, and is left behind", STOP_WITHIN_S)
-            self._attempt.hand_back_now()
+            for attempt in self._attempts:
+                attempt.hand_back_now()
         if self._fault:
             raise self._fault
+        return has_stopped
 
     def _claim(self) -> Claim | None:
-        # First, since claiming tells the service that any run we held is lost.
+        # This comes first, since claiming tells the service that any run we held is lost.
         self._spool.send(self._remote)
-        if is_disk_full():
-            # Every run would fail here, one after another, until the queue was empty.
-            least = f"{MIN_FREE_BYTES >> 20} MiB or {MIN_FREE_INODES} inodes"
-            raise OSError(f"{home_dir()} has under {least} free; make room.")
-        offer = self._offer.model_copy(update={"repeated": self._offer_unanswered})
+        obstacle = self._obstacle()
+        if obstacle and not self._had_obstacle:
+            log.warning("%s", obstacle.reason)
+        self._had_obstacle = obstacle is not None
+        changes = {"repeated": self._offer_unanswered, "obstacle": obstacle}
         self._offer_unanswered = True
-        claim = ask_for_run(self._remote, offer)
+        claim = ask_for_run(self._remote, self._offer.model_copy(update=changes))
         self._offer_unanswered = False
-        if self._last_problem:
+        if self._is_cut_off:
             log.info("working again")
-        self._last_problem = ""
+        self._is_cut_off = False
+        if self._offer.once and not claim:
+            log.info("no run that waits fits this worker")
         return claim
 
-    def _carry_out(self, claim: Claim) -> None:
-        log.info("run %d: attempt %d started", claim.run, claim.attempt)
-        self._attempt = attempt = Attempt(self._remote, self._spool, claim)
-        if self.stopping.is_set():
-            attempt.abandon()
-        # Until the result is sent: a slow upload must not give the run to another worker.
-        with ExitStack() as renewing:
-            renewal_s = min(RENEW_EVERY_S, claim.lease_s / 4)
-            renewing.enter_context(every(renewal_s, attempt.renew_lease))
-            with every(0.5, self._send_meanwhile):
-                result = self._result_of(claim, attempt)
-            if result.state == "cancelled":
-                # A renewal would take back the run that this hands in.
-                renewing.close()
-            attempt.report_result(result)
-            reason = f": {result.failure.reason}" if result.failure else ""
-            log.info("run %d: %s%s", claim.run, result.state, reason)
-            self._send_all()
-        if result.failure and result.failure.cause == "disk-full":
-            # A quota, or another disk, shows nowhere else. Leave the run to other workers a while.
-            self.stopping.wait(claim.lease_s)
+    def _obstacle(self) -> Obstacle | None:
+        """Without this, runs would fail here one after another until the queue was empty."""
+        if is_disk_full():
+            least = f"{MIN_FREE_BYTES >> 20} MiB or {MIN_FREE_INODES} inodes"
+            reason = f"Its disk has under {least} free; make room in {home_dir()}."
+            return Obstacle(reason=reason[:MAX_WORDS_CHARS])
+        if taken := self._placement.occupations():
+            reason = (
+                f"Its GPUs are in use: {'; '.join(taken[:8])}. End what uses them, or leave them "
+                "out with --gpus."
+            )
+            return Obstacle(reason=reason, free_gpus=len(self._placement.gpus) - len(taken))
+        return None
 
-    def _result_of(self, claim: Claim, attempt: Attempt) -> RunResult:
+    def _carry_out(self, lead: Claim) -> Results:
+        claims = (lead, *lead.beside)
+        self._attempts = attempts = [Attempt(self._remote, self._spool, each) for each in claims]
+        # Leases are renewed until the results are sent, or a slow upload would lose the run.
+        with ExitStack() as held:
+            renewals = [held.enter_context(ExitStack()) for _ in claims]
+            for claim, attempt, renewing in zip(claims, attempts, renewals, strict=True):
+                log.info("run %d: attempt %d started", claim.run, claim.attempt)
+                if self.stopping.is_set():
+                    attempt.abandon()
+                renewal_s = min(RENEW_EVERY_S, claim.lease_s / 4)
+                renewing.enter_context(every(renewal_s, attempt.renew_lease))
+            with every(0.5, self._send_meanwhile):
+                results = self._results_of(claims, attempts)
+            if self.stopping.is_set():
+                # A cluster signals every process of a job, so its servers die with the worker.
+                cancelled = RunResult(state="cancelled")
+                results = [cancelled if each.state == "failed" else each for each in results]
+            for claim, attempt, renewing, result in zip(
+                claims, attempts, renewals, results, strict=True
+            ):
+                if result.state == "cancelled" or (
+                    result.trouble and result.trouble.policy.retries
+                ):
+                    # This result queues the run again, and a renewal would take it back.
+                    renewing.close()
+                attempt.report_result(result)
+                reason = f": {result.failure.reason}" if result.failure else ""
+                log.info("run %d: %s%s", claim.run, result.state, reason)
+            self._send_all()
+        return {claim.run: result for claim, result in zip(claims, results, strict=True)}
+
+    def _results_of(self, claims: tuple[Claim, ...], attempts: list[Attempt]) -> list[RunResult]:
         try:
-            plan = Plan.model_validate(claim.plan)
+            plans = [Plan.model_validate(claim.plan) for claim in claims]
         except ValidationError as error:
             reason = f"perfci {self._offer.version} cannot read this plan. Upgrade the worker."
-            return _failed(reason, str(error))
-        try:
-            # Not before there is work, which keeps an idle worker small.
-            from workers.runner.rounds import run_rounds
+            return [_failed(reason, str(error))] * len(claims)
 
-            return run_rounds(
-                plan,
-                self._placement,
-                attempt.report_trial,
-                on_progress=attempt.note_progress,
-                cancelled=attempt.cancelled,
-                locks=attempt,
-                earlier=claim.earlier_trials,
-                on_resume=attempt.report_resumed,
-                on_failure_log=attempt.report_failure_log,
-            )
+        def note_progress(progress: Progress) -> None:
+            for attempt in attempts:
+                attempt.note_progress(progress)
+
+        try:
+            # This is not imported before there is work, which keeps an idle worker small.
+            from workers.runner.rounds import Order, run_together
+
+            orders = [
+                Order(
+                    plan,
+                    attempt.report_trial,
+                    attempt.cancelled,
+                    claim.earlier_trials,
+                    attempt.report_resumed,
+                    attempt.report_failure_log,
+                )
+                for plan, claim, attempt in zip(plans, claims, attempts, strict=True)
+            ]
+            locks = SharedLocks(attempts)
+            return run_together(orders, self._placement, on_progress=note_progress, locks=locks)
         except Exception as error:
-            log.exception("run %d: perfci itself failed", claim.run)
-            return _failed(f"perfci itself failed: {error!r}", traceback.format_exc())
+            log.exception("run %d: perfci itself failed", claims[0].run)
+            failed = _failed(f"perfci itself failed: {error!r}", traceback.format_exc())
+            return [failed] * len(claims)
 
     def _send_meanwhile(self) -> None:
         try:
             self._spool.send(self._remote)
         except (Away, NotAdmitted, OSError) as error:
-            self._log_problem(error)
+            self._note_cut_off(error)
 
     def _send_all(self) -> None:
         while True:
             try:
                 return self._spool.send(self._remote)
             except Away as error:
-                self._log_problem(error)
+                self._note_cut_off(error)
                 if self.stopping.wait(RETRY_S):
                     return None
 
-    def _log_problem(self, error: Exception) -> None:
-        if str(error) != self._last_problem:
-            log.warning("%s Results wait on disk meanwhile.", error)
-        self._last_problem = str(error)
+    def _note_cut_off(self, error: Exception) -> None:
+        if not self._is_cut_off:
+            log.warning("%s Any results wait on disk meanwhile.", error)
+        self._is_cut_off = True
 
 
 def _failed(reason: str, log_tail: str) -> RunResult:

@@ -40,6 +40,10 @@ class ClusterPlacement:
         self.gpus = tuple(range(sum(nodes.values())))
         self.testbed = _common_testbed(list(nodes))
 
+    def occupations(self) -> list[str]:
+        """Ray chooses the GPUs, so whether they are free shows only once a run holds them."""
+        return []
+
     @contextmanager
     def reserve(self, prepared: Prepared, wait: Callable[[], None]) -> Iterator[list[Share]]:
         scenario = prepared.plan.scenario

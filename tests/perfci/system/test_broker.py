@@ -12,7 +12,7 @@ LISTEN = """
 import sys, threading
 from perfci.system.broker import Broker
 heard = threading.Event()
-Broker("listener").listen("queue", {"wake": heard.set})
+Broker("listener").listen(["queue"], {"wake": heard.set})
 sys.exit(not heard.wait(90))
 """
 

@@ -5,22 +5,28 @@ import json
 import os
 import shutil
 import threading
+from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
+from django.utils import timezone
 
 from dashboard.actions.projects import save_project
-from dashboard.models import Run, Token
+from dashboard.models import Run, Token, Worker
+from dashboard.scheduling.fleet_problems import fleet_problems
 from dashboard.scheduling.tracking import track
+from dashboard.summaries.fleet import reasons_for_waiting, worker_statuses
 from perfci.system.api_client import Away, NotAdmitted, Remote
+from perfci.system.broker import Broker
 from perfci.wire.claims import Offer
 from perfci.wire.results import Failure, RunResult
 from tests.support.processes import eventually
 from tests.support.stored import suite_text
 from workers.daemon import loop
-from workers.daemon.attempt import Attempt, ask_for_run
+from workers.daemon.attempt import Attempt, SharedLocks, ask_for_run
 from workers.daemon.loop import WorkLoop
 from workers.daemon.spool import Spool
+from workers.daemon.tasks import RunTasks
 from workers.failures import failed_result
 from workers.placement.local import LocalPlacement
 from workers.runner import rounds
@@ -48,8 +54,10 @@ def worker(live_server, toy_repository, tmp_path):
         version="0.1",
         testbed=placement.testbed,
     )
-    working = WorkLoop(remote, offer, spool, placement)
-    return SimpleNamespace(remote=remote, offer=offer, spool=spool, loop=working)
+    working = WorkLoop(remote, offer, spool, placement, RunTasks(Broker("tests")))
+    return SimpleNamespace(
+        remote=remote, offer=offer, spool=spool, placement=placement, loop=working
+    )
 
 
 def test_a_plan_that_the_worker_cannot_read_fails_its_run_and_says_to_upgrade(worker):
@@ -99,7 +107,7 @@ def test_a_run_that_meets_a_full_disk_is_tried_again_and_blames_no_commit(
 ):
     settings.LEASE_S = 0.1
     failure = Failure(stage="build", reason="it failed", arm="head", log_tail=str(NO_ROOM))
-    monkeypatch.setattr(rounds, "run_rounds", lambda *_, **__: failed_result(failure))
+    monkeypatch.setattr(rounds, "run_together", lambda *_, **__: [failed_result(failure)])
 
     worker.loop.claim_work()
 
@@ -139,7 +147,7 @@ def test_the_lease_is_renewed_until_the_result_is_sent(worker, monkeypatch, sett
         return call(method, path, **options)
 
     monkeypatch.setattr(worker.remote, "call", send_slowly)
-    monkeypatch.setattr(rounds, "run_rounds", lambda *_, **__: RunResult(state="done"))
+    monkeypatch.setattr(rounds, "run_together", lambda *_, **__: [RunResult(state="done")])
 
     worker.loop.claim_work()
 
@@ -158,11 +166,12 @@ def test_a_revoked_token_stops_the_worker(worker):
 
 def test_an_attempt_shares_locks_and_learns_that_it_was_cancelled(worker):
     attempt = Attempt(worker.remote, worker.spool, ask_for_run(worker.remote, worker.offer))
-    assert attempt.get("aa") is None
+    locks = SharedLocks([attempt])
+    assert locks.get("aa") is None
 
-    attempt.put("aa", "ff", "numpy==2.0")
+    locks.put("aa", "ff", "numpy==2.0")
 
-    assert attempt.put("aa", "ff", "numpy==2.1") == attempt.latest("ff") == "numpy==2.0"
+    assert locks.put("aa", "ff", "numpy==2.1") == locks.latest("ff") == "numpy==2.0"
     attempt.renew_lease()
     assert not attempt.cancelled.is_set()
     Run.objects.get(state="running").cancel("superseded")
@@ -197,9 +206,9 @@ def test_a_run_that_will_not_stop_is_handed_back_and_holds_up_no_exit(worker, mo
     def hang(*_, **__):
         began.set()
         may_end.wait()
-        return RunResult(state="cancelled")
+        return [RunResult(state="cancelled")]
 
-    monkeypatch.setattr(rounds, "run_rounds", hang)
+    monkeypatch.setattr(rounds, "run_together", hang)
     monkeypatch.setattr(loop, "STOP_WITHIN_S", 0)
     working = threading.Thread(target=worker.loop.claim_work, daemon=True)
     working.start()
@@ -210,3 +219,69 @@ def test_a_run_that_will_not_stop_is_handed_back_and_holds_up_no_exit(worker, mo
     eventually(lambda: set(Run.objects.values_list("state", flat=True)) == {"queued"})
     may_end.set()
     working.join()
+
+
+def test_a_server_that_dies_of_the_signal_that_stops_its_worker_blames_no_commit(
+    worker, monkeypatch
+):
+    def be_preempted(*_, **__):
+        worker.loop.stopping.set()
+        return [failed_result(Failure(stage="measure", reason="exited with 143", arm="head"))]
+
+    monkeypatch.setattr(rounds, "run_together", be_preempted)
+
+    worker.loop.claim_work()
+
+    assert list(Run.objects.values_list("state", "lost_leases")) == [("queued", 0)] * 2
+
+
+def test_the_workloads_of_one_launch_are_claimed_and_carried_out_together(worker, monkeypatch):
+    Run.objects.update(launch_key="same")
+    together = []
+
+    def run_together(orders, *_, **__):
+        together.append(len(orders))
+        return [RunResult(state="done")] * len(orders)
+
+    monkeypatch.setattr(rounds, "run_together", run_together)
+
+    worker.loop.claim_work()
+
+    assert together == [2]
+    assert list(Run.objects.values_list("state", "sharers")) == [("done", 2)] * 2
+
+
+def test_runs_wait_while_another_process_holds_the_gpus_and_people_are_told(worker, monkeypatch):
+    taken = ["process 7 holds 90% of the memory of GPU 0"]
+    placement = LocalPlacement(["0"])
+    monkeypatch.setattr(placement, "occupations", lambda: taken)
+    monkeypatch.setattr(rounds, "run_together", lambda *_, **__: [RunResult(state="done")])
+    offer = worker.offer.model_copy(update={"gpus": (0,)})
+    working = WorkLoop(worker.remote, offer, worker.spool, placement, RunTasks(Broker("tests")))
+    Run.objects.filter(pk=Run.objects.latest("id").pk).update(gpus=0)
+
+    working.claim_work()
+
+    on_gpus, on_the_cpu = Run.objects.order_by("id")
+    assert (on_gpus.attempt, on_the_cpu.state) == (0, "done")
+    assert taken[0] in reasons_for_waiting([on_gpus])[0]
+    assert [taken[0] in problem.detail for problem in fleet_problems()] == [True]
+
+    taken.clear()
+    working.claim_work()
+
+    assert (set(Run.objects.values_list("state", flat=True)), fleet_problems()) == ({"done"}, [])
+
+
+def test_a_worker_for_one_run_takes_one_and_is_not_missed(worker, monkeypatch):
+    monkeypatch.setattr(rounds, "run_together", lambda *_, **__: [RunResult(state="done")])
+    offer = worker.offer.model_copy(update={"once": True})
+
+    WorkLoop(
+        worker.remote, offer, worker.spool, worker.placement, RunTasks(Broker("tests"))
+    ).claim_work()
+
+    assert [run.state for run in Run.objects.order_by("id")] == ["done", "queued"]
+    assert (worker_statuses(), Worker.present().exists()) == ([], False)
+    Worker.objects.update(seen_at=timezone.now() - timedelta(hours=1))
+    assert fleet_problems() == []

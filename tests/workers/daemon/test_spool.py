@@ -1,7 +1,7 @@
 import pytest
 
 from perfci.system.api_client import Away, Refused
-from workers.daemon.identity import take_slot
+from workers.daemon.main import take_slot
 
 
 class Service:
