@@ -11,8 +11,7 @@ from ninja.errors import HttpError
 from pydantic import Field
 
 from dashboard.api.auth import TokenRequest, may_work
-from dashboard.models import Lock, Run, Trial
-from dashboard.models.fleet import ClusterJob
+from dashboard.models import ClusterJob, Lock, Run, Trial
 from dashboard.pipeline import attempts, uploads
 from dashboard.scheduling import leases
 from dashboard.scheduling.dispatch import orders_for

@@ -7,6 +7,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from dashboard.models import (
+    ClusterJob,
     Delivery,
     GitHubPoll,
     Investigation,
@@ -15,7 +16,6 @@ from dashboard.models import (
     Run,
     Worker,
 )
-from dashboard.models.fleet import ClusterJob
 
 log = logging.getLogger(__name__)
 

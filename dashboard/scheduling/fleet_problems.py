@@ -8,8 +8,7 @@ from datetime import timedelta
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from dashboard.models import Run, Worker
-from dashboard.models.fleet import ClusterJob
+from dashboard.models import ClusterJob, Run, Worker
 from dashboard.scheduling.admission import Admission
 from dashboard.scheduling.fit import fits
 

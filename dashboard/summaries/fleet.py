@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from dashboard.models import Run, Worker
-from dashboard.models.fleet import ClusterJob
+from dashboard.models import ClusterJob, Run, Worker
 from dashboard.scheduling.admission import Admission
 from dashboard.scheduling.fit import workers_for
 

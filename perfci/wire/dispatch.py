@@ -14,7 +14,7 @@ from perfci.wire.claims import Greeting, Words
 MAX_JOBS = 1000
 MAX_GPUS_PER_JOB = 256
 
-Cluster = Literal["Slurm", "Kubernetes"]
+ClusterKind = Literal["Slurm", "Kubernetes"]
 JobState = Literal[
     "pending",
     # It is pending for a reason that will not pass by itself, such as an image that is missing.
@@ -42,7 +42,7 @@ class JobStatus(Value):
 
 
 class DispatchReport(Greeting):
-    cluster: Cluster
+    cluster: ClusterKind
     max_jobs: int = Field(ge=1, le=MAX_JOBS)
     max_gpus_per_job: int = Field(ge=0, le=MAX_GPUS_PER_JOB)
     # A dispatcher begins a session when it starts, and when its template is edited. That ends

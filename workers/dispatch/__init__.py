@@ -1,0 +1,1 @@
+"""Submit a job to Slurm or Kubernetes for each run that waits."""
