@@ -18,6 +18,8 @@ PERFCI = (*PYTHON, "-c", "from perfci.cli import main; main(prog_name='perfci')"
 _WORKER_SETTINGS = (
     *("PERFCI_HOME", "PERFCI_BROKER_URL", "PERFCI_LOG_LEVEL", "PERFCI_LOG_FORMAT"),
     *("PERFCI_SERVICE_URL", "PERFCI_CACHE_GIB", "PERFCI_REMOTE_TIMEOUT_S"),
+    *("PERFCI_PORTS", "PERFCI_SHARED_FOLDERS", "PERFCI_IMAGES_KEPT"),
+    *("PERFCI_CONTAINER_RUNTIME", "PERFCI_CONTAINER_OPTIONS"),
     # The key's path alone, so that the sandbox hides the file.
     *("PERFCI_SANDBOX", "PERFCI_GITHUB_APP_KEY_FILE"),
 )

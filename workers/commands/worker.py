@@ -26,9 +26,11 @@ def command(
     from perfci.system.logs import log_config
     from workers.daemon.main import work_until_stopped
     from workers.placement.choice import placement_for
+    from workers.workspace.sandbox import sandbox_all_code_by_default
 
     name, labels = checked_name(name or socket.gethostname()), checked_labels(labels)
     remote = Remote.from_environment()
+    sandbox_all_code_by_default()
     placement = placement_for(gpus, ray)
     logging.config.dictConfig(log_config())
     logging.getLogger("workers").info("working for %s on %s", remote.shown, placement.testbed.name)

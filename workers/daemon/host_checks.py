@@ -1,5 +1,6 @@
 """Whether this host can measure, profile and contain a server."""
 
+import os
 import sys
 import tempfile
 import time
@@ -15,14 +16,16 @@ from workers.probes.gpu_contention import occupation
 from workers.probes.gpus import find_gpus
 from workers.probes.native_profiler import NativeSampler
 from workers.probes.profiler import StackSampler
-from workers.workspace.sandbox import sandbox_available, sandboxes_all_code
+from workers.workspace.ports import guards_ports
+from workers.workspace.sandbox import how_to_enable_sandbox, sandbox_available, sandboxes_all_code
 
 START_TIMEOUT_S = 30
 SAMPLE_S = 0.3
 
 
 def check_host() -> Iterator[Check]:
-    return tried({"gpus": _gpus, "ptrace": _ptrace, "perf": _perf, "sandbox": _sandbox})
+    profilers = {"ptrace": _ptrace, "perf": _perf}
+    return tried({"gpus": _gpus, **profilers, "sandbox": _sandbox, "ports": _ports})
 
 
 def _gpus() -> Outcome:
@@ -75,14 +78,16 @@ def _sampled_python() -> Iterator[tuple[list[int], Path]]:
 
 
 def _sandbox() -> Outcome:
-    if sandboxes_all_code():
-        return "ok", "bubblewrap works, and all code runs in it."
+    is_chosen = bool(os.environ.get("PERFCI_SANDBOX", "").strip())
+    if sandboxes_all_code() or (sandbox_available() and not is_chosen):
+        return "ok", "bubblewrap works, and a worker runs all code in it."
     if sandbox_available():
-        return "ok", "bubblewrap works, so this host can run code from forks."
-    remedy = (
-        "bubblewrap may not make namespaces: allow this user to, in AppArmor, the container's "
-        "options or `sysctl user.max_user_namespaces`."
-        if which("bwrap")
-        else "Install the package bubblewrap."
-    )
-    return "warning", f"this host will take no code from forks. {remedy}"
+        return "warning", "only forks' code is confined. A branch's can read all that a worker can."
+    lacks = "will take no code from forks" if is_chosen else "cannot run a worker"
+    return "warning", f"this host {lacks}. {how_to_enable_sandbox()}"
+
+
+def _ports() -> Outcome:
+    if guards_ports():
+        return "ok", "no other host can reach the ports of a server under test."
+    return "warning", "other hosts can reach the ports of a server under test. See PERFCI_PORTS."

@@ -8,9 +8,13 @@ spec:
       # nodeSelector: { nvidia.com/gpu.product: NVIDIA-H100-80GB-HBM3 }
       tolerations:
         - { key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }
-      securityContext: { runAsNonRoot: true, runAsUser: 10001, fsGroup: 10001, fsGroupChangePolicy: OnRootMismatch }
-      # perfci's sandbox makes namespaces of its own, and mounts /proc in them.
-      hostUsers: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: { type: RuntimeDefault }
+      # hostUsers: false
       containers:
         - name: worker
           # EDIT: docker build -f deploy/Dockerfile --target worker .
@@ -18,12 +22,16 @@ spec:
           args: [worker, --once{{ "" if gpus else ", --gpus, none" }}]
           env:
             - { name: PERFCI_HOME, value: /var/lib/perfci/home }
+            # The pod confines the project's own code, and holds no secret but this job's token.
+            # Forks' code needs perfci's sandbox: remove this variable, and uncomment hostUsers,
+            # procMount and the two profiles.
+            - { name: PERFCI_SANDBOX, value: untrusted }
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }
-            procMount: Unmasked
-            seccompProfile: { type: Unconfined }
-            appArmorProfile: { type: Unconfined }
+            # procMount: Unmasked
+            # seccompProfile: { type: Unconfined }
+            # appArmorProfile: { type: Unconfined }
           resources:
             # Whole CPUs that equal their limits get cores of their own under the static policy.
             limits:
