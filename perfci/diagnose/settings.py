@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from perfci.diagnose.engines import ENGINES
 from perfci.diagnose.evidence import Evidence
-from perfci.suite.secret_names import is_secret_name
+from perfci.suite.secret_names import MASK, is_secret_name
 from perfci.wire.diagnosis import ValueDifference
 from perfci.wire.results import Command
 
@@ -54,11 +54,13 @@ def logged_settings(log: str) -> dict[str, str]:
         name: value
         for name, value in settings.items()
         if _is_worth_comparing(name) and not (_MADE_UP.search(name) or value.startswith("/"))
+        # Two masked values would look alike, and hide the difference between the flags.
+        if MASK not in value
     }
 
 
 def given_settings(side: Evidence) -> dict[str, str]:
-    """Flags and variables. Where a name is given several values, they are all listed."""
+    """Return its flags and variables. Where a name is given several values, they are all listed."""
     values: defaultdict[str, list[str]] = defaultdict(list)
     for command in side.commands:
         # The flags of a Ray node are perfci's own, and not the engine's.
@@ -78,7 +80,7 @@ def effective_settings(side: Evidence) -> dict[str, str]:
 
 
 def listed_differences(base: Evidence, head: Evidence) -> tuple[ValueDifference, ...]:
-    """Every flag and variable that differs, even to no effect, and then what the engines logged."""
+    """List each flag and variable that differs, even to no effect, then what engines logged."""
     given = value_differences(given_settings(base), given_settings(head))
     effective = value_differences(effective_settings(base), effective_settings(head))
     return tuple({each.name: each for each in (*given, *effective)}.values())[:MAX_LISTED]
@@ -91,7 +93,7 @@ def starts_ray(command: Command) -> bool:
 def value_differences(
     base: Mapping[str, str], head: Mapping[str, str]
 ) -> tuple[ValueDifference, ...]:
-    """Those that both sides have come first."""
+    """The settings that both sides have come first."""
     names = [name for name in base.keys() | head.keys() if base.get(name) != head.get(name)]
     names.sort(key=lambda name: (name not in base or name not in head, name))
     return tuple(_shortened(name, base.get(name), head.get(name)) for name in names[:MAX_LISTED])
@@ -118,7 +120,7 @@ def _as_one_value(given: Sequence[str]) -> str:
 
 
 def _with_placeholders(word: str, side: Evidence) -> str:
-    """With a placeholder in place of each port and path that perfci chose."""
+    """Put a placeholder in place of each port and path that perfci chose."""
     names = {**dict.fromkeys(side.own_folders, _OWN_FOLDER), **side.placeholders}
     # The longest first: a checkout may lie in perfci's folder, or that folder in a checkout.
     for chosen in sorted(names, key=len, reverse=True):
@@ -127,7 +129,7 @@ def _with_placeholders(word: str, side: Evidence) -> str:
 
 
 def _users_part(word: str) -> str | None:
-    """None where perfci chose all of it."""
+    """Return what the user chose of this word, or None where perfci chose all of it."""
     # A search path may hold the user's folders beside perfci's.
     parts = word.split(":") if word.startswith(("/", "{checkout}", _OWN_FOLDER)) else [word]
     kept = [part for part in parts if _OWN_FOLDER not in part]
@@ -137,7 +139,7 @@ def _users_part(word: str) -> str | None:
 
 
 def _arguments(words: Sequence[str]) -> list[tuple[str, list[str]]]:
-    """Each NAME=value that no flag takes, each flag with its values, and the remaining words."""
+    """Split into each NAME=value that no flag takes, each flag with its values, and the rest."""
     variables = []
     flags: list[tuple[str, list[str]]] = []
     remaining: list[str] = []

@@ -6,19 +6,22 @@ from typing import Any
 
 import tomli_w
 
-from perfci.suite.secret_names import MASK, is_secret_name
-from perfci.wire.masking import Secrets, masked_plan
-from perfci.wire.results import Command, Plan
+from perfci.suite.model import DERIVED_KEYS, Scenario
+from perfci.suite.secret_names import MASK
+from perfci.suite.standard import SHARED_KEYS
+from perfci.suite.table import Table
+from perfci.wire.harmless import shown_table
+from perfci.wire.masking import Secrets, own_body
+from perfci.wire.results import Plan
 
 _END_OF_SUITE = "END_OF_SUITE"
 # They say when a scenario runs, or name others, and nothing of what it measures.
-_LEFT_OUT = {"name", "on", "labels", "stands_for"}
-_SHELL_LINES = {"command", "args", "engine_args", "build", "stop"}
+_LEFT_OUT = {*DERIVED_KEYS, "on", "labels", "stands_for"}
 
 
-def command_for(plan: Plan, program: str = "perfci") -> str:
-    """Several lines, for a POSIX shell. Secrets are masked. `program` may be a path."""
-    suite = suite_text_of(plan)
+def command_for(plan: Plan, program: str = "perfci", *, may_read_suite: bool = False) -> str:
+    """Return several lines for a POSIX shell, with secrets masked. `program` may be a path."""
+    suite = suite_text_of(plan, may_read_suite=may_read_suite)
     end = _END_OF_SUITE
     while end in suite:
         end += "_"
@@ -26,33 +29,48 @@ def command_for(plan: Plan, program: str = "perfci") -> str:
         return f"{_command_line(plan, program, '/dev/stdin')} <<'{end}'\n{suite}{end}"
     # With no repository, targets run in the folder that holds their suite.
     path = str(PurePath(plan.folder, "perfci-repeat.toml"))
-    return f"cat > {shlex.quote(path)} <<'{end}'\n{suite}{end}\n{_command_line(plan, program, path)}"
+    return (
+        f"cat > {shlex.quote(path)} <<'{end}'\n{suite}{end}\n{_command_line(plan, program, path)}"
+    )
 
 
-def suite_text_of(plan: Plan) -> str:
-    """A suite with the plan's scenario alone."""
-    scenario = masked_plan(plan).scenario
-    tables: dict[str, Any] = {
-        "targets": {
-            name: target.model_dump(mode="json", exclude_defaults=True)
-            for name, target in plan.targets.items()
-        },
-        "scenarios": {
-            scenario.name: scenario.model_dump(
-                mode="json", exclude_defaults=True, exclude=_LEFT_OUT
-            )
-        },
-    }
-    if plan.repo:
-        tables = {"project": {"name": "repeat", "repo": plan.repo}, **tables}
+def suite_text_of(plan: Plan, *, may_read_suite: bool = False) -> str:
+    """Return a suite with the plan's scenario alone."""
+    targets = {name: _keys_of(target) for name, target in plan.targets.items()}
+    name, scenario = _scenario_table(plan.scenario)
+    project = {"name": "repeat", "repo": plan.repo}
+    if not may_read_suite:
+        targets = {name: shown_table(target, _mask) for name, target in targets.items()}
+        scenario, project = shown_table(scenario, _mask), shown_table(project, _mask)
+    tables = {"targets": targets, "scenarios": {name: scenario}}
     secrets = Secrets()
     secrets.learn_plan(plan)
-    text = tomli_w.dumps(_masked("", tables, secrets))
+    text = secrets.without_named(
+        tomli_w.dumps({"project": project, **tables} if plan.repo else tables)
+    )
     if MASK in text:
-        text = f"# Put your own secret in place of each {MASK}.\n{text}"
+        text = f"# Put your own secret, or the suite's value, in place of each {MASK}.\n{text}"
     if not plan.trusted:
         text = f"# This runs code from a fork with no sandbox. Read that code first.\n{text}"
     return text
+
+
+def _mask(_: str) -> str:
+    return MASK
+
+
+def _keys_of(table: Table) -> dict[str, Any]:
+    return table.model_dump(mode="json", exclude_defaults=True, exclude=_LEFT_OUT)
+
+
+def _scenario_table(scenario: Scenario) -> tuple[str, dict[str, Any]]:
+    """Return its name and its keys. A standard workload is given by name, as a suite does."""
+    keys = _keys_of(scenario)
+    if not (scenario.standard_workload and scenario.launch):
+        return scenario.name, keys
+    written = keys.pop("workload", {}) | {"body": own_body(scenario)}
+    workload = {key: value for key, value in written.items() if key in SHARED_KEYS and value}
+    return scenario.launch, keys | {"workloads": [scenario.standard_workload], "workload": workload}
 
 
 def _command_line(plan: Plan, program: str, suite: str) -> str:
@@ -72,29 +90,3 @@ def _command_line(plan: Plan, program: str, suite: str) -> str:
     if plan.kind == "profile" and words[0] in ("compare", "versus"):
         words.append("--profile")
     return shlex.join([program, *words])
-
-
-def _masked(key: str, value: Any, secrets: Secrets) -> Any:
-    if isinstance(value, dict):
-        return {name: _masked(name, item, secrets) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_masked(key, item, secrets) for item in value]
-    if not isinstance(value, str):
-        return value
-    if is_secret_name(key):
-        return MASK
-    if key in _SHELL_LINES and _splits(value):
-        argv = tuple(shlex.split(value))
-        shown = secrets.masked_command(Command(argv=argv)).argv
-        return value if shown == argv else shlex.join(shown)
-    secrets.learn([value], {})
-    return secrets.masked(value)
-
-
-def _splits(line: str) -> bool:
-    """A variable or a request's field may have such a name too, and hold anything."""
-    try:
-        shlex.split(line)
-    except ValueError:
-        return False
-    return True

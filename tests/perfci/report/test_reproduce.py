@@ -37,7 +37,7 @@ def plan_in(text, **more):
 
 def test_pasted_into_a_shell_it_gives_perfci_the_runs_own_scenario():
     plan = plan_in(SUITE)
-    script = f'perfci() {{ echo "$@"; cat "$2"; }}\n{command_for(plan)}'
+    script = f'perfci() {{ echo "$@"; cat "$2"; }}\n{command_for(plan, may_read_suite=True)}'
 
     done = subprocess.run(["sh", "-c", script], capture_output=True, text=True, check=True)
 
@@ -51,7 +51,7 @@ def test_pasted_into_a_shell_it_gives_perfci_the_runs_own_scenario():
 
 def test_with_no_repository_the_suite_is_written_where_its_targets_run(tmp_path):
     plan = plan_in(SUITE, repo=None, folder=str(tmp_path), base=None, head="")
-    script = f'perfci() {{ echo "$2"; }}\n{command_for(plan)}'
+    script = f'perfci() {{ echo "$2"; }}\n{command_for(plan, may_read_suite=True)}'
 
     done = subprocess.run(["sh", "-c", script], capture_output=True, text=True, check=True)
 
@@ -82,3 +82,13 @@ def test_it_holds_no_secret_and_says_where_one_belongs(written, secret):
 
 def test_it_warns_of_a_forks_code():
     assert "fork with no sandbox" in command_for(plan_in(SUITE, trusted=False))
+
+
+@pytest.mark.parametrize("name", ["schema", "tools", "stop-strings"])
+def test_a_standard_workload_is_repeated_by_its_name(name):
+    own = f'workloads = ["{name}"]\nworkload = {{ body = {{ top_k = 5 }} }}'
+    plan = plan_in(SUITE[: SUITE.index("workload = ")].replace("args =", "#") + own)
+
+    text = suite_text_of(plan)
+
+    assert plan_in(text).scenario == plan.scenario
