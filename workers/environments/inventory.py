@@ -18,7 +18,7 @@ import json, pathlib, platform, re
 from importlib import metadata, util
 
 packages = [(each.metadata["Name"], each.version) for each in metadata.distributions()]
-specs = filter(None, map(util.find_spec, ["vllm", "llumnix"]))
+specs = filter(None, map(util.find_spec, ["vllm", "sglang", "llumnix"]))
 roots = {s.name: pathlib.Path(*list(s.submodule_search_locations or [])[:1]) for s in specs}
 
 def files(engine, *patterns):
@@ -46,7 +46,7 @@ print("MARK" + json.dumps(found))
 class Inventory:
     # By canonical name, with "python" among them.
     packages: dict[str, str]
-    # Which of vllm and llumnix can be imported.
+    # Which of vllm, sglang and llumnix can be imported.
     engines: frozenset[str]
     # What differs between versions and forks, read from their source.
     vllm_entry_points: frozenset[str]
