@@ -4,7 +4,7 @@ PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 # uv compiles nothing, so with this set every process would compile Django and numpy anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-all test-engines lint lock
+.PHONY: demo test test-slow test-all test-engines test-gpu gpu-wheels lint lock
 
 demo: .venv/ready
 	PERFCI_HOME="$${PERFCI_HOME:-$(CURDIR)/.demo}" $(BIN)/perfci demo
@@ -13,7 +13,7 @@ test: .venv/ready
 	$(PYTEST) -m 'not engines and not slow'
 
 # End to end, the drill and fuzzing.
-test-slow: .venv/ready
+test-slow: .venv/ready build/torch/ready
 	$(PYTEST) -m 'not engines and slow'
 
 test-all: test test-slow
@@ -23,6 +23,20 @@ test-engines: .venv/ready
 	tests/engines/setup.sh
 	unshare --net $$([ "$$(id -u)" = 0 ] || echo --map-root-user) \
 		sh -c 'ip link set lo up && PERFCI_SANDBOX=all exec $(BIN)/pytest -m engines tests/engines'
+
+# On a host with an NVIDIA GPU and PyTorch. It needs no network once it has `make gpu-wheels`.
+test-gpu:
+	@tests/gpu/run.sh test $(PYTHON)
+
+GPU_PYTHON_VERSION ?= 3.12
+gpu-wheels: .venv/ready
+	tests/gpu/run.sh wheels $(GPU_PYTHON_VERSION)
+
+# For the GPU tests' server, which then runs on the CPU.
+build/torch/ready:
+	$(PYTHON) -m venv build/torch
+	build/torch/bin/python -m pip install -q --disable-pip-version-check torch==2.13.0
+	touch $@
 
 lint: .venv/ready
 	$(BIN)/ruff check .
