@@ -38,6 +38,10 @@ def store_trial(run: Run, attempt: int, trial: results.Trial) -> None:
     run.trials.get_or_create(attempt=attempt, **place, defaults={"result_json": as_json(trial)})
     if attempt == run.attempt:
         run.count_rounds()
+        if trial.missing_kernels and trial.arm.startswith("head") and run.testbed:
+            # Fallback kernels have figures of their own, which must not join the usual series.
+            run.testbed = run.testbed.without_kernels(trial.missing_kernels)
+            run.save(update_fields=["testbed"])
 
 
 @transaction.atomic
