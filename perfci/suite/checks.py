@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from perfci.metrics import METRICS
 from perfci.suite.model import INSTALL_KEYS, Companion, Project, Scenario, Suite, Target
-from perfci.suite.parallelism import ranks_by_engine
 from perfci.suite.placeholders import (
     PLACEHOLDER,
     PLACEHOLDERS,
@@ -164,13 +163,12 @@ def _scenario_problems(where: str, scenario: Scenario, suite: Suite) -> Iterator
 
 def _device_problems(where: str, scenario: Scenario, suite: Suite) -> Iterator[SuiteProblem]:
     if scenario.device is None:
-        for key in ("step_ms", "stands_for"):
+        for key in ("step_ms", "step_model", "draft_acceptance_pct", "stands_for"):
             if key in scenario.model_fields_set:
                 yield SuiteProblem(f"{where}.{key}", 'needs device = "simulated"')
         return
-    if any(ranks and ranks > 1 for ranks in ranks_by_engine(scenario, suite.targets).values()):
-        what = "the simulated device is one device; remove --tensor-parallel-size and its like"
-        yield SuiteProblem(f"{where}.engine_args", what)
+    if scenario.step_model and "step_ms" in scenario.model_fields_set:
+        yield SuiteProblem(where, '"step_model" takes the place of "step_ms"; keep one')
     real = [each for each in suite.scenarios.values() if not each.is_simulated]
     if scenario.stands_for is not None and not any(e.answers_to(scenario.stands_for) for e in real):
         names = dict.fromkeys(each.launch or each.name for each in real)

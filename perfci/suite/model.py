@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, StrictInt
 from perfci.errors import BadInput
 from perfci.metrics import metric_named
 from perfci.suite.problems import unknown
+from perfci.suite.step_models import SHIPPED, StepModel, StepModelChoice
 from perfci.suite.table import Table
 from perfci.suite.workload import Protocol, Workload
 
@@ -80,7 +81,7 @@ class Companion(Table):
 
 
 class Target(Table):
-    kind: Literal["vllm", "llumnix", "command"]
+    kind: Literal["vllm", "sglang", "llumnix", "command"]
     python: str | None = None
     interpreter: str | None = None
     install: tuple[str, ...] = ()
@@ -127,6 +128,10 @@ class Scenario(Table):
     device: Literal["simulated"] | None = None
     # How long the simulated device takes for one step.
     step_ms: float = Field(20, ge=1, le=10_000, strict=True)
+    # In place of `step_ms`: a step whose length follows its batch.
+    step_model: StepModelChoice = None
+    # The share of speculative drafts that the simulated device accepts.
+    draft_acceptance_pct: float = Field(70, ge=0, le=100, strict=True)
     # The GPU scenario whose faults may be searched for in this simulated one.
     stands_for: str | None = None
     on: tuple[Trigger, ...] = ("push", "pull_request")
@@ -147,6 +152,13 @@ class Scenario(Table):
     def is_simulated(self) -> bool:
         """Whether it runs on the simulated device."""
         return self.device == "simulated"
+
+    @property
+    def step(self) -> StepModel:
+        """What a step of the simulated device costs."""
+        if isinstance(self.step_model, str):
+            return SHIPPED[self.step_model]
+        return self.step_model or StepModel(base_ms=self.step_ms)
 
     @property
     def gpus(self) -> int:
@@ -172,7 +184,7 @@ class Scenario(Table):
 
     def offset_of(self, metric: str, figures: Mapping[str, float] | None = None) -> float:
         """Return what is added to both values of a metric before a percentage is taken of them."""
-        return metric_named(metric).offset(self.step_ms, figures)
+        return metric_named(metric).offset(self.step.base_ms, figures)
 
     def min_effect_pct_of(self, metric: str) -> float:
         """Return the smallest change of this metric that matters."""
