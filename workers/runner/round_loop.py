@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from perfci.analysis.circumstances import is_host_too_busy
+from perfci.analysis.counts import wants_counts, wants_timing
 from perfci.analysis.verdicts import verdict_of, wants_another_round
 from perfci.suite.model import Scenario
 from perfci.wire.results import ArmName, Failure, Plan, RunResult, Testbed, Trial, whole_rounds
 from workers.failures import StageFailed, failed_result
 from workers.runner.busy_host import uneven_load
+from workers.runner.counting import count_round, with_counts
 from workers.runner.progress import Clock
 from workers.runner.trials import Bench, Completed, Served, Task
 from workers.runner.workloads import halved, longest_request_tokens
@@ -73,6 +75,8 @@ class Tally:
     def is_settled(self) -> bool:
         if self.rounds >= self.most_rounds or is_host_too_busy(self.trials):
             return True
+        if not (wants_counts(self.plan, self.trials) or wants_timing(self.plan, self.trials)):
+            return True
         is_judged = self.plan.kind == "compare" and self.rounds > 0
         return is_judged and not wants_another_round(self.plan, self.trials)
 
@@ -121,20 +125,40 @@ def _run_round(
     refusals: dict[Tally, dict[ArmName, StageFailed]] = {tally: {} for tally in tallies}
     going = list(tallies)
     order = balanced_order(bench.prepared.arms, bench.prepared.plan.seed + whole)
-    for launches, arm in enumerate(order, start=1):
-        clock.announce(f"round {whole + 1} of {bound}: {arm}")
-        with ExitStack() as folders:
-            tasks = [
-                Task(tally.plan, folders.enter_context(bench.folder()), tally.halvings)
+    to_count = [tally for tally in tallies if wants_counts(tally.plan, tally.trials)]
+    to_time = [tally for tally in tallies if wants_timing(tally.plan, tally.trials)]
+    with ExitStack() as folders:
+        tasks = {
+            (arm.name, tally): Task(
+                tally.plan, folders.enter_context(bench.folder()), tally.halvings
+            )
+            for arm in order
+            for tally in tallies
+        }
+        counted: dict[ArmName, list[Served]] = {}
+        if to_count:
+            clock.announce(f"round {whole + 1} of {bound}")
+            by_arm = {arm.name: [tasks[arm.name, tally] for tally in to_count] for arm in order}
+            counted = count_round(bench, by_arm, index, is_first=index == 0)
+        for launches, arm in enumerate(order, start=1):
+            outcomes = dict(zip(to_count, counted.get(arm.name, ()), strict=True))
+            timed = [
+                tally
                 for tally in going
+                if tally in to_time and not isinstance(outcomes.get(tally), StageFailed)
             ]
-            served = _warm_launch(bench, clock, arm, tasks, index)
+            if timed:
+                clock.announce(f"round {whole + 1} of {bound}: {arm}")
+                served = _warm_launch(bench, clock, arm, [tasks[arm.name, t] for t in timed], index)
+                for tally, outcome in zip(timed, served, strict=True):
+                    outcomes[tally] = with_counts(outcome, outcomes.get(tally))
             clock.trial_ended()
-            for tally, task, outcome in list(zip(going, tasks, served, strict=True)):
+            for tally in list(going):
+                outcome = outcomes[tally]
                 if isinstance(outcome, Completed):
                     trial = _marked_if_void(tally.plan.scenario, outcome, observed[tally])
                     observed[tally].append(outcome)
-                    tally.keep(trial, task.folder)
+                    tally.keep(trial, tasks[arm.name, tally].folder)
                     if trial.void:
                         going.remove(tally)
                 elif _may_be_left_out(tally, arm, outcome):
@@ -142,9 +166,9 @@ def _run_round(
                 else:
                     _fail(tally, outcome)
                     going.remove(tally)
-        if not going:
-            clock.round_is_repeated(launches)
-            break
+            if not going:
+                clock.round_is_repeated(launches)
+                break
     for tally in _unfinished(tallies):
         _end_round(tally, observed[tally], refusals[tally])
 

@@ -14,7 +14,7 @@ from perfci.wire.testbeds import testbed_for
 from workers.environments.locks import KnownLocks, LocalLocks, LockStore
 from workers.failures import StageFailed, failed_result
 from workers.placement.base import Placement, Prepared, gpus_per_instance
-from workers.runner.profiles import diagnosis_of, profile_trial
+from workers.runner.profiles import profile
 from workers.runner.progress import Clock
 from workers.runner.round_loop import OnTrial, Order, Tally, measure_rounds
 from workers.runner.trials import Bench
@@ -67,7 +67,7 @@ def run_together(
             open_bench(served[0].plan, placement, cancelled, locks, clock) as bench,
         ):
             if served[0].plan.kind == "profile":
-                _profile(bench, clock, served[0])
+                served[0].result = profile(bench, clock, served[0].keep)
             else:
                 measure_rounds(bench, clock, served)
     except Cancelled:
@@ -133,25 +133,3 @@ def open_bench(
             clock.gpus_taken(plan.scenario.max_minutes)
             testbed = testbed_for(plan.scenario, placement.testbed)
             yield Bench(prepared, shares, testbed, tokenizer, clock.announce)
-
-
-def _profile(bench: Bench, clock: Clock, tally: Tally) -> None:
-    plan, arms = bench.prepared.plan, bench.prepared.arms
-    # Compiling is over before the profilers start, so sides that are both cold need no launch
-    # beforehand. A cold side beside a warm one would differ in its log and its free memory.
-    if any(bench.has_compiled(arm) for arm in arms):
-        for arm in filter(bench.is_cold, arms):
-            clock.announce(f"first launch of {arm}, which is not counted")
-            bench.launch_cold(arm)
-    clock.trials_begin(len(arms))
-    profiles = {}
-    for arm in arms:
-        clock.announce(f"profiling {arm}")
-        folder = bench.prepared.workspace.new_records_folder()
-        profiles[arm.name] = profile_trial(bench, arm, folder)
-        bench.mark_warm(arm)
-        clock.trial_ended()
-        tally.keep(profiles[arm.name].trial, folder)
-    clock.announce("looking for the cause")
-    trials = tuple(profile.trial for profile in profiles.values())
-    tally.result = RunResult(state="done", trials=trials, diagnosis=diagnosis_of(plan, profiles))
