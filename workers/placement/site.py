@@ -17,6 +17,7 @@ from workers.failures import StageFailed, clipped_log
 from workers.images.container import Container, runtime_error, start_container
 from workers.placement.compile_cache import cache_variables, holds_compiled_code
 from workers.placement.cores import host_cores
+from workers.probes.counting.counter import Counter, Window
 from workers.probes.device_steps import Steps, read_steps
 from workers.probes.gpu_contention import contention, occupation, throttling
 from workers.probes.gpu_sampler import GpuSampler, Reading
@@ -86,6 +87,16 @@ class Site:
         self._arms = {arm.name: arm for arm in arms}
         self._started: list[_Started] = []
         self._launch = ExitStack()
+        self._counts = False
+
+    def twin(self) -> "Site":
+        """Return a second site on this host, for a launch at the same time."""
+        arms = list(self._arms.values())
+        return Site(self._plan, self._workspace, arms, self._gpus, self._address)
+
+    def count_launches(self, counts: bool) -> None:
+        """Say whether the next launches run under the instruction counter."""
+        self._counts = counts
 
     def address(self) -> str:
         return self._address
@@ -130,8 +141,10 @@ class Site:
         self._launch.callback(shutil.rmtree, temp, ignore_errors=True)
         if self._plan.scenario.device == "simulated":
             copy_device_to(temp)
-        self._profilers = None
-        if self._plan.kind == "profile":
+        self._profilers = self._counter = None
+        if self._counts:
+            self._counter = self._launch.enter_context(Counter(temp, self._roots))
+        elif self._plan.kind == "profile":
             times_startup = "startup_s" in self._plan.scenario.watch
             profilers = Profilers(temp, self._folder, samples_startup=times_startup)
             self._profilers = self._launch.enter_context(profilers)
@@ -153,7 +166,10 @@ class Site:
         every = {**environment.variables, "PYTHONUNBUFFERED": "1", **own}
         if self._profilers:
             every = self._profilers.hooked(every)
-        arguments = (argv, every, cwd, self._log, stop_argv, host_cores().servers, self._peers)
+        line = argv
+        if self._counter:
+            line, every = self._counter.wrapped(argv, every)
+        arguments = (line, every, cwd, self._log, stop_argv, host_cores().servers, self._peers)
         if environment.image:
             container = start_container(environment.image, workspace, *arguments)
             tree = container.tree
@@ -223,6 +239,14 @@ class Site:
     def device_steps(self) -> list[Steps]:
         """What the simulated devices have logged in this launch, in seconds from now."""
         return read_steps(step_logs_in(self._temp))
+
+    def open_count(self) -> None:
+        assert self._counter
+        self._counter.open_window()
+
+    def close_count(self, own_folders: Sequence[str]) -> Window:
+        assert self._counter
+        return self._counter.close_window(own_folders)
 
     def start_stacks(self) -> None:
         assert self._profilers
