@@ -12,6 +12,7 @@ from dashboard.models import Run, Token
 from dashboard.models.fields import as_json
 from dashboard.models.fleet import SEEN_PRECISION
 from dashboard.scheduling.heartbeats import has_been_up_for
+from dashboard.scheduling.isolation import for_each_alone
 from dashboard.scheduling.queue import lock_run
 from perfci.wire.results import Progress
 
@@ -56,14 +57,18 @@ def expire_leases() -> None:
 def take_back(lost: Q, *, costs_a_try: bool = True) -> None:
     """Queue runs again. It costs no try where the run cannot be why its worker was lost."""
     runs = Run.objects.filter(lost, state=Run.State.RUNNING)
+
+    @transaction.atomic
+    def queue_again(run: Run) -> None:
+        lock_run(run)
+        if runs.filter(pk=run.pk).exists():
+            if costs_a_try:
+                run.lose_lease()
+            else:
+                run.hand_back()
+            wake_workers()
+            nudge("follow-up")
+
     # There is seldom any, and asking is much cheaper than listing.
-    for run in list(runs) if runs.exists() else ():
-        with transaction.atomic():
-            lock_run(run)
-            if runs.filter(pk=run.pk).exists():
-                if costs_a_try:
-                    run.lose_lease()
-                else:
-                    run.hand_back()
-                wake_workers()
-                nudge("follow-up")
+    if runs.exists():
+        for_each_alone(list(runs), queue_again)

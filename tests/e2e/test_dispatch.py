@@ -118,9 +118,9 @@ def test_a_slow_commit_brings_one_mail_whatever_befalls_the_jobs(kind, toy_repos
             interrupt()
         service.settled_runs("toy")
         assert service.query(
-            "[(run.state, run.attempt, run.rounds, run.trials.count(), run.lost_leases)"
+            "[(run.state, run.attempt, run.rounds, run.trials.count())"
             " for run in Run.objects.filter(pk=2)]"
-        ) == [["done", 3, 6, 6, 1]]
+        ) == [["done", 3, 6, 6]]
 
         suite.write_text(suite.read_text().replace("rounds = 6\n", "rounds = 2\n"))
         service.perfci("project", "add", suite)

@@ -89,7 +89,11 @@ class WorkLoop:
         if obstacle and not self._had_obstacle:
             log.warning("%s", obstacle.reason)
         self._had_obstacle = obstacle is not None
-        changes = {"repeated": self._offer_unanswered, "obstacle": obstacle}
+        changes = {
+            "repeated": self._offer_unanswered,
+            "obstacle": obstacle,
+            "gpus": self._placement.gpus,
+        }
         self._offer_unanswered = True
         claim = ask_for_run(self._remote, self._offer.model_copy(update=changes))
         self._offer_unanswered = False

@@ -3,12 +3,14 @@
 import logging
 import os
 import socket
-from collections.abc import Callable, Iterator
+import threading
+import time
+from collections.abc import Callable, Iterator, Set
 from contextlib import ExitStack, contextmanager
 from typing import Any, cast
 
 import ray
-from ray.exceptions import RayError
+from ray.exceptions import RayError, RayTaskError
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 from ray.util.scheduling_strategies import (
     NodeAffinitySchedulingStrategy,
@@ -16,8 +18,9 @@ from ray.util.scheduling_strategies import (
 )
 
 from perfci.errors import BadInput
+from perfci.system.logs import announce
 from perfci.wire.results import Testbed
-from workers.failures import StageFailed
+from workers.failures import StageFailed, during
 from workers.placement.agent import Agent, node_testbed
 from workers.placement.base import Prepared, Share, gpus_per_instance
 from workers.placement.site import Site
@@ -27,6 +30,11 @@ CONNECT_TIMEOUT_S = 10
 SURVEY_TIMEOUT_S = 300
 POLL_S = 0.5
 CLOSE_TIMEOUT_S = 10
+# A cloud takes some minutes to start a node with GPUs.
+AUTOSCALER_TIMEOUT_S = 15 * 60
+# Ray does not tell how far its autoscaler may go, so a run of up to this size may ask it.
+EXPECTED_MAX_GPUS = 64
+EXPECT_GROWTH_AFTER_S = 3600
 
 
 class ClusterPlacement:
@@ -34,11 +42,11 @@ class ClusterPlacement:
 
     def __init__(self, address: str) -> None:
         _connect(address)
-        nodes = _gpu_nodes()
-        if not nodes:
-            raise BadInput(f"--ray: the cluster at {address} has no GPUs. Start nodes that have.")
-        self.gpus = tuple(range(sum(nodes.values())))
-        self.testbed = _common_testbed(list(nodes))
+        if not _gpu_nodes():
+            _wait_for_a_gpu_node(address)
+        self._surveyed = set(_gpu_nodes())
+        self.testbed = _common_testbed(self._surveyed)
+        self._expect_growth()
 
     def occupations(self) -> list[str]:
         """Ray chooses the GPUs, so whether they are free shows only once a run holds them."""
@@ -53,14 +61,48 @@ class ClusterPlacement:
             bundle = {"GPU": float(each)} if each else {"CPU": 1.0}
             group = placement_group([bundle] * scenario.instances, strategy="PACK")
             held.callback(remove_placement_group, group)
-            while not group.wait(POLL_S * 4):
-                _fail_unless_it_fits(scenario.instances, each)
-                wait()
+            self._wait_for(group, scenario.instances, each, wait)
             agents = [_agent_in(group, index, each) for index in range(scenario.instances)]
             held.callback(_dismiss, agents)
             check = prepared.workspace.stop_if_cancelled
             places = [_answer(agent.whereabouts.remote(), check) for agent in agents]
+            if each:
+                self._check_new_nodes({node for node, _ in places})
             yield _shares(prepared, agents, places)
+
+    def _expect_growth(self) -> None:
+        self.gpus = tuple(range(max(EXPECTED_MAX_GPUS, sum(_gpu_nodes().values()))))
+
+    def _wait_for(
+        self, group: PlacementGroup, instances: int, each: int, wait: Callable[[], None]
+    ) -> None:
+        """A group that is pending is what makes the autoscaler add nodes."""
+        deadline = time.monotonic() + AUTOSCALER_TIMEOUT_S
+        while not group.wait(POLL_S * 4):
+            room = _room_for_instances(each)
+            if room >= instances:
+                # The nodes are there, and others are using them.
+                deadline = time.monotonic() + AUTOSCALER_TIMEOUT_S
+            elif time.monotonic() > deadline:
+                # For a while this worker leaves such runs to others, and does those that fit.
+                self.gpus = tuple(range(max(1, sum(_gpu_nodes().values()))))
+                timer = threading.Timer(EXPECT_GROWTH_AFTER_S, self._expect_growth)
+                timer.daemon = True
+                timer.start()
+                raise StageFailed(
+                    "placement",
+                    f"after {AUTOSCALER_TIMEOUT_S // 60} min the cluster has room for {room} of "
+                    f"the {instances} instances, and an instance cannot span hosts. Add nodes, "
+                    "raise the autoscaler's max_workers, or lower instances.",
+                    cause="no-room",
+                )
+            wait()
+
+    def _check_new_nodes(self, nodes: set[str]) -> None:
+        if new := nodes - self._surveyed:
+            with during("placement"):
+                _common_testbed(new, {self.testbed})
+            self._surveyed |= new
 
 
 class _RemoteSite:
@@ -112,7 +154,9 @@ def _answer(reference: Any, check: Callable[[], None]) -> Any:
         return ray.get(reference)
     except RayError as error:
         said = str(error).strip().splitlines()[-1]
-        raise StageFailed("worker", f"a Ray node was lost or failed: {said}") from error
+        if isinstance(error, RayTaskError):
+            raise StageFailed("worker", f"a Ray node failed: {said}") from error
+        raise StageFailed("worker", f"a Ray node was lost: {said}", cause="node-lost") from error
 
 
 def _dismiss(agents: list[Any]) -> None:
@@ -141,21 +185,27 @@ def _gpu_nodes() -> dict[str, int]:
     return {n["NodeID"]: int(gpus) for n in alive if (gpus := n["Resources"].get("GPU", 0)) >= 1}
 
 
-def _fail_unless_it_fits(instances: int, each: int) -> None:
-    room = (
-        sum(gpus // each for gpus in _gpu_nodes().values())
-        if each
-        else ray.cluster_resources().get("CPU", 0)
-    )
-    if room < instances:
-        raise StageFailed(
-            "placement",
-            f"the cluster's living nodes have room for {room:g} of the {instances} instances, "
-            "and an instance cannot span hosts. Bring nodes back, or lower instances.",
-        )
+def _room_for_instances(gpus_each: int) -> int:
+    if not gpus_each:
+        return int(ray.cluster_resources().get("CPU", 0))  # type: ignore[no-untyped-call]
+    return sum(gpus // gpus_each for gpus in _gpu_nodes().values())
 
 
-def _common_testbed(nodes: list[str]) -> Testbed:
+def _wait_for_a_gpu_node(address: str) -> None:
+    """Only a node can tell its testbed, so the autoscaler is asked for one."""
+    announce(f"the cluster at {address} has no GPUs yet, so waiting for its autoscaler")
+    group = placement_group([{"GPU": 1.0}])
+    try:
+        if not group.wait(AUTOSCALER_TIMEOUT_S):
+            raise BadInput(
+                f"--ray: the cluster at {address} got no GPUs within "
+                f"{AUTOSCALER_TIMEOUT_S // 60} min. Start nodes that have some."
+            )
+    finally:
+        remove_placement_group(group)
+
+
+def _common_testbed(nodes: Set[str], known: Set[Testbed] = frozenset()) -> Testbed:
     ask = ray.remote(node_testbed).options
     asked = [
         ask(
@@ -166,7 +216,7 @@ def _common_testbed(nodes: list[str]) -> Testbed:
         for node in nodes
     ]
     try:
-        testbeds: set[Testbed] = set(ray.get(asked, timeout=SURVEY_TIMEOUT_S))
+        testbeds: set[Testbed] = {*known, *ray.get(asked, timeout=SURVEY_TIMEOUT_S)}
     except RayError as error:
         said = str(error).strip().splitlines()[-1]
         raise BadInput(f"--ray: a node cannot run perfci: {said}. Install it there.") from error

@@ -1,12 +1,16 @@
 """Keep the load client and the servers on separate cores, where a host has enough."""
 
 import functools
+import itertools
 import os
+import socket
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
+
+from workers.probes.cpu_limits import allowed_cpus, cpu_quota
 
 MIN_CORES_TO_SPLIT = 8
 CLIENT_SHARE = 1 / 8
@@ -19,25 +23,44 @@ class Cores(NamedTuple):
     client: frozenset[int] = frozenset()
 
 
-def split_cores(core_of_cpu: Mapping[int, str]) -> Cores:
-    """By whole cores: two threads of one core slow each other down."""
+def split_cores(core_of_cpu: Mapping[int, str], take: Callable[[str], bool] = bool) -> Cores:
+    """Split by whole cores, since two threads of one core slow each other down.
+
+    The client gets the last cores that `take` grants, so that two workers' clients get others.
+    """
     cores = list(dict.fromkeys(core_of_cpu.values()))
     if len(cores) < MIN_CORES_TO_SPLIT:
         return Cores()
-    last = cores[-max(2, round(len(cores) * CLIENT_SHARE)) :]
-    client = frozenset(cpu for cpu, core in core_of_cpu.items() if core in last)
+    count = max(2, round(len(cores) * CLIENT_SHARE))
+    taken = list(itertools.islice(filter(take, reversed(cores)), count))
+    if len(taken) < count:
+        return Cores()
+    client = frozenset(cpu for cpu, core in core_of_cpu.items() if core in taken)
     return Cores(frozenset(core_of_cpu) - client, client)
 
 
 @functools.cache
 def host_cores() -> Cores:
-    cpus = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
-    return split_cores({cpu: _core_of(cpu) for cpu in cpus})
+    """Under a quota the cores are other containers' too, whose clients cannot be seen from here."""
+    cpus = allowed_cpus() if sys.platform == "linux" and not cpu_quota() else []
+    return split_cores({cpu: _core_of(cpu) for cpu in cpus}, take_core)
+
+
+def take_core(core: str) -> bool:
+    """Reserve a core among this host's workers, for as long as this process lives."""
+    reservation = socket.socket(socket.AF_UNIX)
+    try:
+        reservation.bind(f"\0perfci-client-core-{core}")
+    except OSError:
+        reservation.close()
+        return False
+    reservation.detach()
+    return True
 
 
 @contextmanager
 def on_client_cores() -> Iterator[None]:
-    """Pins this thread, and what it starts."""
+    """Pin this thread, and what it starts, to the client's cores."""
     if not host_cores().client:
         yield
         return

@@ -5,14 +5,16 @@ import threading
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple, Self
 
 import psutil
 
+from perfci.diagnose.throttling import Throttling
 from perfci.system.processes import descendants_of
+from workers.probes.cpu_limits import QuotaPeriods, cpu_quota, periods_so_far
 
 MIN_SAMPLE_PERIOD_S = 0.1
 # A server with hundreds of threads is read less often, to keep to this share of one core.
@@ -41,6 +43,8 @@ class CpuContention:
     other_threads: float
     # Their part of the time that the server's threads were ready to run and had no CPU.
     wait_s: float
+    # None where no quota limits the server.
+    throttling: Throttling | None = None
 
 
 class _ThreadTimes(NamedTuple):
@@ -69,6 +73,8 @@ class HostSampler:
         # By thread id. A thread's counters go when it ends, so its last reading stands.
         self._threads: dict[str, _ThreadTimes] = {}
         self._runnable_counts: list[int] = []
+        self._quota = cpu_quota()
+        self._most_threads = 0
         self.readings: list[HostReading] = []
         self.pids: set[int] = set()
 
@@ -76,7 +82,7 @@ class HostSampler:
         self._find_processes()
         self._read()
         self._threads_before = dict(self._threads)
-        self._before = self._totals()
+        self._before, self._periods_before = self._totals(), self._periods()
         self._thread.start()
         return self
 
@@ -84,7 +90,7 @@ class HostSampler:
         self._done.set()
         self._thread.join()
         self._find_processes()
-        self._after = self._totals()
+        self._after, self._periods_after = self._totals(), self._periods()
         self._read()
 
     @property
@@ -103,7 +109,7 @@ class HostSampler:
         used = _CpuTotals(*(b - a for a, b in zip(self._before, self._after, strict=True)))
         # Threads that ended between two readings are taken to have waited like the others.
         wait_s *= max(1, used.server_s / run_s)
-        return contention_of(
+        contention = contention_of(
             window_s=used.at_s,
             server_s=max(used.server_s, run_s),
             wait_s=wait_s,
@@ -112,6 +118,17 @@ class HostSampler:
             stolen_s=used.stolen_s,
             runnable_threads=fmean(self._runnable_counts or [0]),
         )
+        return replace(contention, throttling=self._throttling())
+
+    def _periods(self) -> QuotaPeriods:
+        return periods_so_far(self._quota) if self._quota else QuotaPeriods()
+
+    def _throttling(self) -> Throttling | None:
+        before, after = self._periods_before, self._periods_after
+        if self._quota is None or after.active <= before.active:
+            return None
+        share = (after.throttled - before.throttled) / (after.active - before.active)
+        return Throttling(self._quota.cpus, share, self._most_threads)
 
     def _sample(self) -> None:
         period_s = MIN_SAMPLE_PERIOD_S
@@ -129,11 +146,14 @@ class HostSampler:
         self.pids |= {process.pid for process in self._processes}
 
     def _read(self) -> None:
-        resident_bytes = 0
+        resident_bytes = threads = 0
         for process in self._processes:
             with suppress(psutil.Error, OSError):
                 resident_bytes += process.memory_info().rss
-                self._threads |= _thread_times(process.pid)
+                times = _thread_times(process.pid)
+                self._threads |= times
+                threads += len(times)
+        self._most_threads = max(self._most_threads, threads)
         if resident_bytes:
             self.readings.append(HostReading(time.time(), resident_bytes / 2**20))
 

@@ -11,6 +11,9 @@ services:
     environment:
       PERFCI_SERVICE_URL: ${PERFCI_SERVICE_URL:?set it in .env}
       PERFCI_TOKEN: ${PERFCI_TOKEN:?set it in .env}
+      # Docker forbids perfci's sandbox. The container confines the project's own code, and
+      # this worker takes none from forks.
+      PERFCI_SANDBOX: untrusted
     volumes: [home:/var/lib/perfci]
     deploy:
       resources:

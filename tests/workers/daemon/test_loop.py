@@ -256,8 +256,9 @@ def test_runs_wait_while_another_process_holds_the_gpus_and_people_are_told(work
     placement = LocalPlacement(["0"])
     monkeypatch.setattr(placement, "occupations", lambda: taken)
     monkeypatch.setattr(rounds, "run_together", lambda *_, **__: [RunResult(state="done")])
-    offer = worker.offer.model_copy(update={"gpus": (0,)})
-    working = WorkLoop(worker.remote, offer, worker.spool, placement, RunTasks(Broker("tests")))
+    working = WorkLoop(
+        worker.remote, worker.offer, worker.spool, placement, RunTasks(Broker("tests"))
+    )
     Run.objects.filter(pk=Run.objects.latest("id").pk).update(gpus=0)
 
     working.claim_work()
