@@ -9,7 +9,7 @@ from perfci.commands.output import json_option, print_json
 @click.argument("folder", default=".", type=click.Path(path_type=Path))
 @json_option
 def command(folder: Path, as_json: bool) -> None:
-    """Write a perfci.toml for the clone in FOLDER, to edit."""
+    """Write a perfci.toml for the clone in FOLDER."""
     import shlex
 
     from perfci.suite.starters import write_starter
@@ -19,9 +19,9 @@ def command(folder: Path, as_json: bool) -> None:
         print_json({"path": str(starter.path), "project": starter.project, "kind": starter.kind})
         return
     shown = shlex.quote(str(starter.path))
+    first = "Check the lines marked EDIT, then" if starter.has_guesses else "Next"
     click.echo(
-        f"Wrote {starter.path} ({starter.kind}). Edit the lines marked EDIT, then:\n"
-        f"  perfci plan {shown}         # check it, and see what it costs\n"
-        f"  perfci calibrate {shown}    # launch it, and measure the noise\n"
+        f"Wrote {starter.path} ({starter.kind}). {first}:\n"
+        f"  perfci run {shown}          # launch it once, and see its figures\n"
         f"  perfci project add {shown}  # watch every commit"
     )

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from perfci.analysis.verdicts import outcome_with_budget
 from perfci.errors import EXIT_NO_VERDICT, EXIT_OK, EXIT_REGRESSION
+from perfci.report.grid import WorkloadResult, left_out_reason
 from perfci.wire.diagnosis import Diagnosis
-from perfci.wire.results import Outcome, Plan, RunResult, Verdict, whole_rounds, worst
+from perfci.wire.results import Outcome, RunResult, Verdict, whole_rounds, worst
 
+MOST_WORKLOADS_IN_DETAIL = 3
 EXIT_STATUS: dict[Outcome, int] = {
     "regressed": EXIT_REGRESSION,
     "failed": EXIT_NO_VERDICT,
@@ -18,18 +19,11 @@ EXIT_STATUS: dict[Outcome, int] = {
 
 
 @dataclass(frozen=True)
-class ScenarioResult:
-    plan: Plan
-    result: RunResult
+class ScenarioResult(WorkloadResult):
     # Holds a folder ROUND-ARM for each trial.
     files: Path
     profile: RunResult | None = None
     profile_files: Path | None = None
-
-    @property
-    def outcome(self) -> Outcome:
-        verdict = self.result.verdict
-        return outcome_with_budget(self.plan, verdict) if verdict else "failed"
 
     @property
     def diagnosis(self) -> Diagnosis | None:
@@ -55,12 +49,61 @@ class ScenarioResult:
 
 
 @dataclass(frozen=True)
+class Section:
+    """One scenario of the suite as it was written, with all its workloads."""
+
+    found: tuple[ScenarioResult, ...]
+
+    @property
+    def is_launch(self) -> bool:
+        return self.found[0].plan.scenario.launch is not None
+
+    @property
+    def name(self) -> str:
+        scenario = self.found[0].plan.scenario
+        return scenario.launch or scenario.name
+
+    @property
+    def outcome(self) -> Outcome:
+        return worst(each.outcome for each in self.found if not each.is_left_out)
+
+    @property
+    def in_detail(self) -> list[ScenarioResult]:
+        """Those that a grid does not say enough of: the diagnosed, and the first that failed."""
+        if not self.is_launch:
+            return list(self.found)
+        diagnosed = sorted((e for e in self.found if e.diagnosis), key=lambda each: -each.loss)
+        failed = [each for each in self.found if each.result.failure and not each.is_left_out]
+        return [*diagnosed[:MOST_WORKLOADS_IN_DETAIL], *failed[:1]]
+
+
+@dataclass(frozen=True)
 class Comparison:
     scenarios: tuple[ScenarioResult, ...]
 
     @property
+    def served(self) -> list[ScenarioResult]:
+        return [each for each in self.scenarios if not each.is_left_out]
+
+    @property
+    def left_out(self) -> list[dict[str, str]]:
+        return [
+            {"name": each.plan.scenario.name, "reason": left_out_reason(each)}
+            for each in self.scenarios
+            if each.is_left_out
+        ]
+
+    @property
+    def sections(self) -> list[Section]:
+        by_name: dict[str, list[ScenarioResult]] = {}
+        for each in self.scenarios:
+            scenario = each.plan.scenario
+            by_name.setdefault(scenario.launch or scenario.name, []).append(each)
+        return [Section(tuple(found)) for found in by_name.values()]
+
+    @property
     def outcome(self) -> Outcome:
-        return worst(each.outcome for each in self.scenarios)
+        return worst(each.outcome for each in self.served)
 
     def as_json(self) -> dict[str, object]:
         plan = self.scenarios[0].plan
@@ -68,5 +111,6 @@ class Comparison:
             "outcome": self.outcome,
             "base": plan.base,
             "head": plan.head or None,
-            "scenarios": [each.as_json() for each in self.scenarios],
+            "scenarios": [each.as_json() for each in self.served],
+            **({"left_out": self.left_out} if self.left_out else {}),
         }

@@ -12,6 +12,7 @@ from perfci.charts.render import to_svg
 from perfci.charts.rounds import rounds_figure
 from perfci.diagnose.html import DIAGNOSIS_CSS, render_diagnosis
 from perfci.report.comparison import Comparison, ScenarioResult
+from perfci.report.grid import grid_summary
 from perfci.report.reproduce import command_for
 from perfci.report.summary import summary_of
 from perfci.wire.results import Command, whole_rounds
@@ -41,6 +42,7 @@ def render_report(comparison: Comparison) -> str:
         charts_of=_charts,
         downloads_of=_downloads,
         summary_of=summary_of,
+        grid_summary=grid_summary,
         arm_label=arm_label,
         figure_text=figure_text,
         metric_label=metric_label,

@@ -3,6 +3,8 @@
 import re
 
 from perfci.diagnose.text import account_summary, no_cause
+from perfci.report.comparison import Comparison
+from perfci.report.grid import grid_summary
 from perfci.report.reproduce import command_for
 from perfci.report.summary import Summary, summary_of
 from perfci.wire.diagnosis import Diagnosis
@@ -28,7 +30,13 @@ def verdict_blocks(summary: Summary) -> list[str]:
     """What follows the headline: a narrow table, and the notes."""
     blocks = []
     if summary.table:
-        header, *rows = (" | ".join(map(escape, row)) for row in summary.table)
+        cells = [[escape(cell) for cell in row] for row in summary.table]
+        for row, outcomes in zip(cells[1:], summary.cell_outcomes, strict=False):
+            row[:] = [
+                f"**{cell}**" if cell and outcome in ("regressed", "failed") else cell
+                for cell, outcome in zip(row, outcomes, strict=False)
+            ]
+        header, *rows = map(" | ".join, cells)
         rule = " | ".join(["---"] * len(summary.header))
         blocks.append("\n".join(f"| {line} |" for line in (header, rule, *rows)))
     if summary.notes:
@@ -38,6 +46,17 @@ def verdict_blocks(summary: Summary) -> list[str]:
 
 def repeat_blocks(plan: Plan) -> list[str]:
     return ["<details><summary>To repeat it</summary>", code_block(command_for(plan)), "</details>"]
+
+
+def comparison_report(comparison: Comparison) -> str:
+    reports = []
+    for section in comparison.sections:
+        if section.is_launch:
+            grid = grid_summary(section.found)
+            blocks = [f"### {escape(section.name)}", f"**{escape(grid.headline)}**"]
+            reports.append("\n\n".join([*blocks, *verdict_blocks(grid)]) + "\n")
+        reports += [scenario_report(e.plan, e.result, e.diagnosis) for e in section.in_detail]
+    return "\n".join(reports)
 
 
 def scenario_report(plan: Plan, result: RunResult, diagnosis: Diagnosis | None = None) -> str:

@@ -37,6 +37,8 @@ class Summary:
     caption: str = ""
     # A sentence, which pages and mail show as a banner. Empty where all was real.
     simulated: str = ""
+    # In a grid of workloads: the outcome of each cell under the header, or "".
+    cell_outcomes: tuple[tuple[str, ...], ...] = ()
 
     @property
     def header(self) -> tuple[str, ...]:

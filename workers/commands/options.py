@@ -27,10 +27,16 @@ def _in_an_existing_folder(_: click.Context, __: click.Parameter, path: Path | N
     return path
 
 
-def _output_file(flag: str, metavar: str, about: str) -> Decorator:
+def output_file(flag: str, metavar: str, about: str, default: str | None = None) -> Decorator:
     kind = click.Path(dir_okay=False, writable=True, path_type=Path)
     return click.option(
-        flag, type=kind, metavar=metavar, callback=_in_an_existing_folder, help=about
+        flag,
+        type=kind,
+        metavar=metavar,
+        default=default,
+        show_default=True,
+        callback=_in_an_existing_folder,
+        help=about,
     )
 
 
@@ -47,11 +53,14 @@ measuring_options = _stacked(
     placement_options,
     json_option,
 )
+summary_option = output_file(
+    "--summary", "FILE.md", "Append a Markdown report, as for a CI job's summary."
+)
 comparison_options = _stacked(
     measuring_options,
     click.option("--profile", is_flag=True, help="Look for a cause even without a regression."),
-    _output_file("--report", "FILE.html", "Write a one-file HTML report."),
-    _output_file("--summary", "FILE.md", "Append a Markdown report, as for a CI job's summary."),
+    output_file("--report", "FILE.html", "Write a one-file HTML report."),
+    summary_option,
 )
 commit_option = click.option(
     "--commit", metavar="REV", help="A revision, or WORKTREE. Default: the branch's tip."

@@ -1,5 +1,6 @@
-"""Show a comparison in the terminal, and write its reports."""
+"""Show results in the terminal, and write their reports."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -7,17 +8,23 @@ import click
 from perfci.commands.output import print_json
 from perfci.commands.terminal import print_lines, print_summary, quoted_lines
 from perfci.diagnose.text import diagnosis_lines
+from perfci.errors import EXIT_NO_VERDICT, EXIT_OK
 from perfci.report.comparison import EXIT_STATUS, Comparison, ScenarioResult
-from perfci.report.markdown import scenario_report
+from perfci.report.grid import figures_summary, grid_summary
+from perfci.report.markdown import comparison_report
 from perfci.report.summary import summary_of
 
 
 def present(
     comparison: Comparison, as_json: bool, report: Path | None, summary: Path | None
 ) -> None:
-    """Ends the command, with the comparison's exit status."""
-    for found in comparison.scenarios:
-        _print_scenario(found, to_stderr=as_json)
+    """End the command, with the comparison's exit status."""
+    for section in comparison.sections:
+        if section.is_launch:
+            print_summary(section.name, grid_summary(section.found), to_stderr=as_json)
+        for found in section.in_detail:
+            _print_scenario(found, to_stderr=as_json)
+        _print_files(section.found, to_stderr=as_json)
     if as_json:
         print_json(comparison.as_json())
     if report:
@@ -27,9 +34,27 @@ def present(
         click.echo(f"Wrote {report}", err=True)
     if summary:
         with summary.open("a", encoding="utf-8") as file:
-            for found in comparison.scenarios:
-                print(scenario_report(found.plan, found.result, found.diagnosis), file=file)
+            print(comparison_report(comparison), file=file)
     raise click.exceptions.Exit(EXIT_STATUS[comparison.outcome])
+
+
+def present_figures(found: Sequence[ScenarioResult], as_json: bool) -> None:
+    """End the command, which passes if every scenario that could be served was."""
+    results = Comparison(tuple(found))
+    for section in results.sections:
+        if section.is_launch:
+            print_summary(section.name, figures_summary(section.found), to_stderr=as_json)
+        for each in section.in_detail:
+            if not section.is_launch or each.result.failure:
+                _print_scenario(each, to_stderr=as_json)
+        _print_files(section.found, to_stderr=as_json)
+    if as_json:
+        shown = ("name", "failure", "trials", "simulated", "files")
+        scenarios = [{key: each.as_json()[key] for key in shown} for each in results.served]
+        commit = found[0].plan.head or None
+        print_json({"commit": commit, "scenarios": scenarios, "left_out": results.left_out})
+    has_failed = not results.served or any(each.outcome == "failed" for each in results.served)
+    raise click.exceptions.Exit(EXIT_NO_VERDICT if has_failed else EXIT_OK)
 
 
 def _print_scenario(found: ScenarioResult, *, to_stderr: bool) -> None:
@@ -39,7 +64,17 @@ def _print_scenario(found: ScenarioResult, *, to_stderr: bool) -> None:
     if failure and failure.log_tail:
         lines += ["The log ends:", *quoted_lines(failure.log_tail)]
     if found.diagnosis:
-        lines += ["", *diagnosis_lines(found.diagnosis), f"Profiles: {found.profile_files}"]
-    if found.result.trials or (failure and failure.log_tail):
-        lines.append(f"Logs, samples and commands: {found.files}")
+        lines += ["", *diagnosis_lines(found.diagnosis)]
+    if found.profile_files:
+        lines.append(f"Profiles: {found.profile_files}")
     print_lines(lines, to_stderr=to_stderr)
+
+
+def _print_files(found: Sequence[ScenarioResult], *, to_stderr: bool) -> None:
+    if any(
+        each.result.trials or (each.result.failure and each.result.failure.log_tail)
+        for each in found
+    ):
+        first = found[0]
+        folder = first.files.parent if first.plan.scenario.launch else first.files
+        print_lines([f"Logs, samples and commands: {folder}"], to_stderr=to_stderr)

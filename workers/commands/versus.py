@@ -26,7 +26,7 @@ def command(
 
     host = Standalone(suite, names, gpus, ray)
     scenarios = [each for each in host.scenarios if each.reference]
-    for name in [each.name for each in host.scenarios if not each.reference]:
+    for name in dict.fromkeys(e.launch or e.name for e in host.scenarios if not e.reference):
         if names or not scenarios:
             raise BadInput(f'{suite}: scenarios.{name}: versus needs a "reference"; name a target.')
         click.echo(f'{name}: left out, since it has no "reference"', err=True)

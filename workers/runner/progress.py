@@ -10,7 +10,7 @@ class Clock:
     def __init__(self, report: Callable[[Progress], None] | None) -> None:
         self._report = report
         self._planned = self._done = 0
-        self._first_trial_at = self._gpus_taken_at = time.monotonic()
+        self._first_trial_at = self._last_trial_at = self._gpus_taken_at = time.monotonic()
         self._limit_s: float | None = None
 
     def gpus_taken(self, max_minutes: float | None) -> None:
@@ -22,14 +22,17 @@ class Clock:
         resumed_s = sum(sum(trial.spent_s.values()) for trial in resumed)
         self._planned, self._done = planned, len(resumed)
         self._first_trial_at = time.monotonic() - resumed_s
+        self._last_trial_at = time.monotonic()
         self._gpus_taken_at -= resumed_s
 
     def launch_not_counted(self, took_s: float) -> None:
         """It says nothing of how long a trial takes."""
         self._first_trial_at += took_s
+        self._last_trial_at += took_s
 
     def trial_ended(self) -> None:
         self._done += 1
+        self._last_trial_at = time.monotonic()
 
     def round_is_repeated(self, trials: int) -> None:
         self._planned += trials
@@ -56,7 +59,7 @@ class Clock:
         )
 
     def _trial_s(self) -> float:
-        return (time.monotonic() - self._first_trial_at) / self._done
+        return (self._last_trial_at - self._first_trial_at) / self._done
 
     def _left_s(self) -> float | None:
         if self._limit_s is None:

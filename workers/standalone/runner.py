@@ -1,5 +1,6 @@
 """Run a suite on this host with no service: make its plans, show progress, keep the files."""
 
+import itertools
 import shutil
 import sys
 from collections.abc import Sequence
@@ -10,20 +11,20 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from perfci.errors import BadInput
-from perfci.report.comparison import Comparison, ScenarioResult
+from perfci.report.comparison import MOST_WORKLOADS_IN_DETAIL, Comparison, ScenarioResult
 from perfci.suite.model import Scenario
-from perfci.suite.problems import unknown
 from perfci.suite.reader import read_suite
 from perfci.system.git import GitError, Mirror
 from perfci.system.home import home_dir
+from perfci.wire.launches import launch_key
 from perfci.wire.masking import masked_plan
-from perfci.wire.results import Plan, Progress, RunKind, RunResult, Trial
+from perfci.wire.results import Failure, Plan, Progress, RunKind, RunResult, Trial
 from workers.environments.pythons import existing_python
 from workers.failures import StageFailed
 from workers.load.datasets import read_rows
 from workers.placement.choice import placement_for
 from workers.probes.gpus import find_gpus
-from workers.runner.rounds import run_rounds
+from workers.runner.rounds import Order, run_together
 from workers.standalone.outages import OutageRetries, retrying_remote
 
 RESULTS_KEPT = 100
@@ -41,12 +42,10 @@ class Standalone:
         only_prepares: bool = False,
     ) -> None:
         self.path, self.suite = path, read_suite(path)
-        for name in names:
-            if name not in self.suite.scenarios:
-                raise BadInput(f"--scenario: {unknown('scenario', name, self.suite.scenarios)}")
-        self.scenarios = [
-            self.suite.scenarios[name] for name in dict.fromkeys(names or self.suite.scenarios)
-        ]
+        try:
+            self.scenarios = self.suite.scenarios_named(names)
+        except BadInput as error:
+            raise BadInput(f"--scenario: {error}") from None
         self.placement = placement_for(gpus, ray_address)
         if not names:
             self._leave_out_for_stand_ins(
@@ -57,16 +56,19 @@ class Standalone:
 
     def _leave_out_for_stand_ins(self, gpus_offered: int) -> None:
         """So that a suite with both kinds of scenario runs as it is on a host without the GPUs."""
+        notes = {}
         for scenario in list(self.scenarios):
-            each = 1 if scenario.gpus_per_instance is None else scenario.gpus_per_instance
-            needed, stand_in = scenario.instances * each, self.suite.stand_in_for(scenario)
-            if stand_in and needed > gpus_offered:
+            stand_in = self.suite.stand_in_for(scenario)
+            if stand_in and scenario.gpus > gpus_offered:
                 self.scenarios.remove(scenario)
-                print(
-                    f"{scenario.name}: left out, since this host has {gpus_offered} of the GPUs "
-                    f"that it needs ({needed}); {stand_in.name} stands in for it",
-                    file=sys.stderr,
+                notes[scenario.launch or scenario.name] = (
+                    f"left out, since this host has {gpus_offered} of the GPUs that it needs "
+                    f"({scenario.gpus}); {stand_in.launch or stand_in.name} stands in for it"
                 )
+        # The workloads that have no like among those of the stand-in need the same GPUs.
+        self.scenarios = [each for each in self.scenarios if each.launch not in notes]
+        for name, note in notes.items():
+            print(f"{name}: {note}", file=sys.stderr)
 
     def _check_what_it_names(self, scenario: Scenario) -> None:
         """Here these are bad input; in a run they would fail a commit, after its build."""
@@ -145,47 +147,83 @@ class Standalone:
 
     def run(self, plan: Plan) -> tuple[RunResult, Path]:
         """Return the result, and the folder that keeps each trial's log, samples and profiles."""
-        kept = _new_results_folder(plan)
+        (found,) = self.run_all([plan])
+        return found.result, found.files
 
-        def keep(trial: Trial, files: dict[str, Path]) -> None:
-            folder = kept / f"{trial.round}-{trial.arm}"
-            folder.mkdir()
-            for name, path in files.items():
-                shutil.copyfile(path, folder / name)
+    def run_all(self, plans: Sequence[Plan]) -> list[ScenarioResult]:
+        """Return the results in the plans' order. Plans share their launches where they can."""
+        together: dict[object, list[Plan]] = {}
+        for plan in plans:
+            together.setdefault(launch_key(plan) or id(plan), []).append(plan)
+        found = {id(e.plan): e for group in together.values() for e in self._run_together(group)}
+        return [found[id(plan)] for plan in plans]
 
-        def keep_failure_log(log: bytes) -> None:
-            (kept / FAILURE_LOG_NAME).write_bytes(log)
-
-        outage = OutageRetries()
-        while True:
-            result = run_rounds(
-                plan,
+    def _run_together(self, plans: Sequence[Plan]) -> list[ScenarioResult]:
+        kept, first = _new_results_folder(plans[0]), plans[0].scenario
+        folders = [
+            kept / (plan.scenario.standard_workload or str(index)) if first.launch else kept
+            for index, plan in enumerate(plans)
+        ]
+        orders = [_order_kept_in(folder, plan) for folder, plan in zip(folders, plans, strict=True)]
+        results: dict[int, RunResult] = {}
+        waiting, outage = list(range(len(plans))), OutageRetries()
+        for attempt in itertools.count():
+            ended = run_together(
+                [orders[index] for index in waiting],
                 self.placement,
-                keep,
-                on_progress=lambda each: show_progress(plan, each),
-                on_failure_log=keep_failure_log,
+                on_progress=partial(show_progress, plans[0]),
             )
-            if not (result.failure and result.failure.policy.outage_of):
+            results |= zip(waiting, ended, strict=True)
+            failures = {i: each for i in waiting if (each := results[i].failure)}
+            waiting = [i for i, failure in failures.items() if _may_pass(failure, attempt)]
+            if not waiting:
                 break
-            if not outage.wait_to_retry(result.failure.reason):
+            failure = failures[waiting[0]]
+            if failure.policy.outage_of and not outage.wait_to_retry(failure.reason):
                 break
-        if result.failure and (kept / FAILURE_LOG_NAME).exists():
-            said = f"failed; the whole log is {kept / FAILURE_LOG_NAME}"
-            print(f"{plan.scenario.name}: {said}", file=sys.stderr)
-        (kept / "plan.json").write_text(masked_plan(plan).model_dump_json(indent=2))
-        (kept / "result.json").write_text(result.model_dump_json(indent=2))
-        return result, kept
+            for index in waiting:
+                earlier = (*orders[index].earlier, *results[index].trials)
+                orders[index] = replace(orders[index], earlier=earlier)
+        found = [ScenarioResult(plans[i], results[i], folders[i]) for i in range(len(plans))]
+        for each in found:
+            (each.files / "plan.json").write_text(masked_plan(each.plan).model_dump_json(indent=2))
+            (each.files / "result.json").write_text(each.result.model_dump_json(indent=2))
+        logs = (e.files / FAILURE_LOG_NAME for e in found if e.result.failure and not e.is_left_out)
+        if log := next(filter(Path.exists, logs), None):
+            print(f"{first.launch or first.name}: failed; the whole log is {log}", file=sys.stderr)
+        return found
 
     def compare(self, plans: Sequence[Plan], *, always_profile: bool) -> Comparison:
-        results = []
-        for plan in plans:
-            found = ScenarioResult(plan, *self.run(plan))
-            if found.result.verdict and (always_profile or found.outcome == "regressed"):
+        """Of one launch's workloads, only those that show a loss best are profiled."""
+        results = {id(found.plan): found for found in self.run_all(plans)}
+        for section in Comparison(tuple(results.values())).sections:
+            judged = sorted((e for e in section.found if e.result.verdict), key=lambda e: -e.loss)
+            worse = [found for found in judged if found.outcome == "regressed"]
+            for found in worse[:MOST_WORKLOADS_IN_DETAIL] or judged[: int(always_profile)]:
                 as_profile = {"kind": "profile", "known_slower": found.outcome == "regressed"}
-                profile, files = self.run(plan.model_copy(update=as_profile))
-                found = replace(found, profile=profile, profile_files=files)
-            results.append(found)
-        return Comparison(tuple(results))
+                profile, files = self.run(found.plan.model_copy(update=as_profile))
+                results[id(found.plan)] = replace(found, profile=profile, profile_files=files)
+        return Comparison(tuple(results.values()))
+
+
+def _order_kept_in(kept: Path, plan: Plan) -> Order:
+    def keep(trial: Trial, files: dict[str, Path]) -> None:
+        folder = kept / f"{trial.round}-{trial.arm}"
+        folder.mkdir()
+        for name, path in files.items():
+            shutil.copyfile(path, folder / name)
+
+    def keep_failure_log(log: bytes) -> None:
+        (kept / FAILURE_LOG_NAME).write_bytes(log)
+
+    kept.mkdir(exist_ok=True)
+    return Order(plan, keep, on_failure_log=keep_failure_log)
+
+
+def _may_pass(failure: Failure, attempt: int) -> bool:
+    """Whether a command tries again, which it does only for what is over soon."""
+    lost_a_node = failure.cause == "node-lost" and attempt < failure.policy.retries
+    return lost_a_node or failure.policy.outage_of is not None
 
 
 def show_progress(plan: Plan, progress: Progress) -> None:
@@ -195,7 +233,8 @@ def show_progress(plan: Plan, progress: Progress) -> None:
         left = (
             f" ({bound} {f'{seconds / 60:.0f} min' if seconds >= 90 else f'{seconds:.0f} s'} left)"
         )
-    print(f"{plan.scenario.name}: {progress.activity}{left}", file=sys.stderr, flush=True)
+    name = plan.scenario.launch if launch_key(plan) else plan.scenario.name
+    print(f"{name}: {progress.activity}{left}", file=sys.stderr, flush=True)
 
 
 def _new_results_folder(plan: Plan) -> Path:

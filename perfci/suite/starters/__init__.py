@@ -2,33 +2,84 @@
 
 import json
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from string import Template
 
 from perfci.errors import BadInput
 from perfci.suite.reader import parse_suite
+from perfci.suite.starters.clone import packaging_of
 from perfci.system.git import GitError, git
 
-# A kind is known by a file that only it has. Anything else is a "command".
+GPU_MODEL = "Qwen/Qwen3-0.6B"
+SIMULATED_MODEL = "perfci/simulated-chat"
+STEP_MODEL = "32b-2xh100"
+# Both models above reason, and call tools, in these formats.
+PARSER_FLAGS = {
+    "vllm": "--reasoning-parser qwen3 --enable-auto-tool-choice --tool-call-parser hermes",
+    "sglang": "--reasoning-parser qwen3 --tool-call-parser qwen",
+}
+
+# A kind is known by files that only it has. Anything else is a "router" or a "command".
 _MARKS = {
     "llumnix": "llumnix/entrypoints/vllm/api_server.py",
     "llumnix-gateway": "cmd/gateway/main.go python/llumnix",
     "vllm": "vllm/engine/arg_utils.py",
-}
-_SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-# The simulated scenario's subject, reference and model. The gateway reads a model's folder.
-_SIMULATED = {
-    "llumnix": ("llumnix", "vllm", _SMALL_MODEL),
-    "llumnix-gateway": ("llumnix-simulated", None, "/models/Qwen2-7B"),
-    "vllm": ("vllm", None, _SMALL_MODEL),
-    "command": ("server", None, _SMALL_MODEL),
+    "sglang": "python/sglang/launch_server.py",
 }
 _ONLY_FOR_ENGINES = (
-    "# EDIT: uncomment this if your server runs vLLM, fronts it or uses perfci_device.Device.\n"
+    "# Uncomment these if your server runs vLLM or SGLang, or uses perfci_device.Device.\n"
 )
-_INSTALLS = {"pyproject.toml": ".", "setup.py": ".", "requirements.txt": "-r requirements.txt"}
 _GITHUB = re.compile(r"(?:^|[/@])github\.com(?::[0-9]+/|[:/])([\w.-]+/[\w.-]+?)(?:\.git)?/*$", re.A)
+
+
+@dataclass(frozen=True)
+class Serving:
+    """The keys of one kind's scenarios."""
+
+    targets: dict[str, object]
+    on_gpus: dict[str, object]
+    simulated: dict[str, object]
+    # What replaces `targets` in the two scenarios on the simulated device, and in the timed one.
+    simulated_targets: dict[str, object] = field(default_factory=dict)
+    timed_targets: dict[str, object] = field(default_factory=dict)
+
+
+def _engine(kind: str, subject: str, /, **timed_targets: object) -> Serving:
+    flags = {"engine_args": PARSER_FLAGS[kind]}
+    return Serving(
+        targets={"subject": subject},
+        on_gpus={"model": GPU_MODEL, **flags},
+        simulated={"step_model": STEP_MODEL, "model": SIMULATED_MODEL, **flags},
+        timed_targets=timed_targets,
+    )
+
+
+_SERVING = {
+    "vllm": _engine("vllm", "vllm"),
+    "sglang": _engine("sglang", "sglang"),
+    "router": _engine("vllm", "router", subject="router-of-two", instances=2),
+    # This Llumnix has only /generate, and so no parser.
+    "llumnix": Serving(
+        targets={"subject": "llumnix", "reference": "vllm"},
+        on_gpus={
+            "model": "Qwen/Qwen2-7B",
+            "engine_args": "--max-model-len 8192",
+            "instances": 1,
+            "max_overhead_pct": 5,
+        },
+        simulated={"model": "HuggingFaceTB/SmolLM2-135M-Instruct"},
+    ),
+    # The gateway reads a model's folder.
+    "llumnix-gateway": Serving(
+        targets={"subject": "llumnix"},
+        on_gpus={"model": "/models/Qwen3-8B", "engine_args": PARSER_FLAGS["vllm"]},
+        simulated={"model": "/models/Qwen3-8B", "engine_args": PARSER_FLAGS["vllm"]},
+        simulated_targets={"subject": "llumnix-simulated"},
+    ),
+    "command": Serving({"subject": "server"}, {}, {"model": SIMULATED_MODEL}),
+}
 
 
 @dataclass(frozen=True)
@@ -36,25 +87,36 @@ class Starter:
     path: Path
     project: str
     kind: str
+    # Whether it has lines marked EDIT, which are guesses.
+    has_guesses: bool
 
 
 def write_starter(folder: Path) -> Starter:
     root = _root_of(folder)
     path = root / "perfci.toml"
     marked = (k for k, marks in _MARKS.items() if all((root / m).exists() for m in marks.split()))
-    kind = next(marked, "command")
+    kind = next(marked, "")
+    found = packaging_of(root, "python" if kind == "sglang" else ".")
+    kind = kind or ("router" if found.is_router else "command")
     remote, url = _remote(root)
     name = _name(url or root.name)
     github = _GITHUB.search(url)
-    install = next((each for file, each in _INSTALLS.items() if (root / file).is_file()), None)
-    text = Template(f"{_template('project')}\n{_template(kind)}\n").substitute(
+    for_two = {"args": "--static-models {model},{model}"} if found.names_each_model else {}
+    template = f"{_template('project')}\n{_template(kind)}\n"
+    if not found.has_submodules:
+        template = template.replace("$submodules\n", "")
+    text = Template(template).substitute(
         name=_quoted(name),
         repo=_quoted(url or "."),
         branch=_quoted(_branch(root, remote)),
         github=f"github = {_quoted(github[1])}" if github else '# github = "your-org/repository"',
-        install=f"install = [{_quoted(install)}]" if install else '# install = ["."]',
+        install=_lines({"install": [found.install]}) if found.install else '# install = ["."]',
+        python=_quoted(found.python),
+        submodules="submodules = true",
+        command=_quoted(found.command),
+        args_for_two=_lines(for_two),
     )
-    text += _simulated_scenario(kind)
+    text = re.sub(r"\n{3,}", "\n\n", text + _scenarios(kind))
     parse_suite(text, f"the suite for {root}", root)
     try:
         with path.open("x", encoding="utf-8") as file:
@@ -63,23 +125,41 @@ def write_starter(folder: Path) -> Starter:
         raise BadInput(f"{path} exists already. Edit it, or move it away first.") from None
     except OSError as error:
         raise BadInput(f"cannot write {path}: {error.strerror}. Use a clone of yours.") from error
-    return Starter(path, name, kind)
+    return Starter(path, name, kind, "# EDIT" in text)
 
 
 def _template(name: str) -> str:
     return Path(__file__).with_name(f"{name}.toml").read_text(encoding="utf-8")
 
 
-def _simulated_scenario(kind: str) -> str:
-    subject, reference, model = _SIMULATED[kind]
-    targets = f"subject = {_quoted(subject)}"
-    if reference:
-        targets += f"\nreference = {_quoted(reference)}"
-    text = Template(_template("simulated")).substitute(targets=targets, model=_quoted(model))
-    if kind != "command":
-        return text
-    # Nothing says that this server has an engine which the device can drive.
-    return _ONLY_FOR_ENGINES + re.sub(r"^(?=[^#\n])", "# ", text, flags=re.MULTILINE)
+def _scenarios(kind: str) -> str:
+    serving = _SERVING[kind]
+    model = (
+        '# The model\'s name in requests, and {model} in the command.\n# model = "Qwen/Qwen3-8B"'
+    )
+    on_gpus = Template(_template("chat")).substitute(
+        targets=_lines(serving.targets),
+        engine=f"# The model and flags that you serve.\n{_lines(serving.on_gpus)}"
+        if serving.on_gpus
+        else model,
+        policy="# 0 runs on the CPU.\n# gpus_per_instance = 1"
+        if kind == "command"
+        else 'on = ["push"]',
+    )
+    targets = serving.targets | serving.simulated_targets
+    simulated = Template(_template("simulated")).substitute(
+        targets=_lines(targets),
+        timed_targets=_lines(targets | serving.timed_targets),
+        engine=_lines(serving.simulated),
+    )
+    if kind == "command":
+        # Nothing says that this server has an engine which the device can drive.
+        simulated = _ONLY_FOR_ENGINES + re.sub(r"^(?=[^#\n])", "# ", simulated, flags=re.MULTILINE)
+    return f"{on_gpus}\n{simulated}"
+
+
+def _lines(keys: Mapping[str, object]) -> str:
+    return "\n".join(f"{key} = {json.dumps(value)}" for key, value in keys.items())
 
 
 def _root_of(folder: Path) -> Path:

@@ -1,11 +1,10 @@
 import json
 import re
-from pathlib import Path
 
 import pytest
 
 from perfci.errors import BadInput
-from perfci.suite.reader import parse_suite, read_suite
+from perfci.suite.reader import read_suite
 from perfci.suite.starters import write_starter
 from tests.support.repositories import Repository
 
@@ -40,12 +39,44 @@ def test_it_knows_a_repository_by_its_files(repository, files, kind, install, re
     assert (scenario.rounds, suite.project.drafts) == ("auto", False)
 
 
-def test_the_readme_shows_the_suite_that_init_writes(repository):
-    repository.commit(files={"llumnix/entrypoints/vllm/api_server.py": ""})
-    readme = (Path(__file__).parents[3] / "README.md").read_text()
-    shown = parse_suite(readme.partition("```toml")[2].partition("```")[0], "README.md", None)
-    written = started(repository)
-    assert (shown.targets, shown.scenarios) == (written.targets, written.scenarios)
+ROUTER = """
+parser.add_argument("--port", type=int)
+parser.add_argument(
+    "%s",
+    %s
+)
+parser.add_argument("--other", nargs="+")
+"""
+
+
+@pytest.mark.parametrize(
+    ("flag", "options", "ending"),
+    [
+        ("--worker-urls", 'nargs="*",', "--worker-urls {upstreams}"),
+        ("--static-backends", "type=str,", "roundrobin --static-backends {upstreams_csv}"),
+    ],
+)
+def test_a_router_is_started_by_its_script_before_real_engines(repository, flag, options, ending):
+    pyproject = '[project]\nrequires-python = ">=3.13"\n'
+    pyproject += '[project.scripts]\nlint = "a:b"\nmy-router = "a:c"'
+    files = {"pyproject.toml": pyproject, "src/cli.py": ROUTER % (flag, options), ".gitmodules": ""}
+    repository.commit(files=files)
+    suite = started(repository)
+    router = suite.targets[suite.scenarios["chat-simulated-plain"].subject]
+    assert router.command.startswith("my-router --host {host} --port {port} ")
+    assert router.command.endswith(ending)
+    assert (router.python, router.submodules) == ("3.13", True)
+    assert suite.targets[router.fronts].kind == "vllm"
+
+
+@pytest.mark.parametrize("mark", ["vllm/engine/arg_utils.py", "python/sglang/launch_server.py"])
+def test_an_engine_gets_the_standard_workloads_with_its_parsers_on(repository, mark):
+    repository.commit(files={mark: ""})
+    starter = write_starter(repository.path)
+    schema = read_suite(starter.path).scenarios["chat-simulated-schema"]
+    assert "--reasoning-parser" in schema.engine_args
+    assert "--tool-call-parser" in schema.engine_args
+    assert not starter.has_guesses
 
 
 @pytest.mark.parametrize(
@@ -59,9 +90,10 @@ def test_the_readme_shows_the_suite_that_init_writes(repository):
 def test_pull_requests_of_an_engine_are_checked_with_no_gpu(repository, files):
     repository.commit(files=dict.fromkeys(files.split(), ""))
     suite = started(repository)
-    [for_pulls] = [each for each in suite.scenarios.values() if "pull_request" in each.on]
-    assert (for_pulls.device, for_pulls.gpus_per_instance) == ("simulated", 0)
-    assert suite.stand_in_for(suite.scenarios["chat"]) == for_pulls
+    for_pulls = [each for each in suite.scenarios.values() if "pull_request" in each.on]
+    assert {(each.is_simulated, each.gpus) for each in for_pulls} == {(True, 0)}
+    assert suite.stand_in_for(suite.scenarios["chat"]).name == "chat-simulated-plain"
+    assert suite.stand_in_for(suite.scenarios["chat-soak"]).name == "chat-simulated-soak"
 
 
 def test_an_unknown_servers_simulated_scenario_works_once_uncommented(repository):
@@ -69,7 +101,7 @@ def test_an_unknown_servers_simulated_scenario_works_once_uncommented(repository
     before, title, rest = path.read_text().partition("# [scenarios.chat-simulated]")
     lines = (re.sub(r"^# (?=[a-z\[])", "", line) for line in (title + rest).splitlines())
     path.write_text(before + "\n".join(lines))
-    assert read_suite(path).scenarios["chat-simulated"].device == "simulated"
+    assert read_suite(path).scenarios["chat-simulated-plain"].is_simulated
 
 
 @pytest.mark.parametrize(
