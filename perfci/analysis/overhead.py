@@ -56,7 +56,9 @@ def _typical_changes_pct(verdict: Verdict, scenario: Scenario) -> dict[str, floa
     subject, reference = verdict.typical["head"], verdict.typical["head-reference"]
     changes_pct = {}
     for metric in subject.keys() & reference.keys() - {ERROR_RATE}:
-        ours, theirs = (side[metric] + scenario.offset_of(metric) for side in (subject, reference))
+        ours, theirs = (
+            side[metric] + scenario.offset_of(metric, reference) for side in (subject, reference)
+        )
         if ours == theirs:
             changes_pct[metric] = 0.0
         elif ours >= 0 and theirs > ours / 1000:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from perfci.analysis import circumstances
 from perfci.analysis.overhead import OVERHEAD_CHANGE, REFERENCE_CHANGE, with_overhead
 from perfci.analysis.sides import medians, sides_of
-from perfci.metrics import worse_sign
+from perfci.metrics import metric_named, with_parts, worse_sign
 from perfci.stats.changes import Criteria, changes_of
 from perfci.stats.failed_requests import ERROR_RATE
 from perfci.stats.samples import Sample, Side
@@ -109,7 +109,9 @@ def _judged(plan: Plan, rounds: Sequence[Round]) -> tuple[Verdict, bool]:
             outcome="inconclusive", rounds=len(rounds), typical=_typical(sides, {})
         ), False
     output_tokens = circumstances.unequal_output_tokens(rounds)
-    criteria = _criteria(plan, lengths_differ=bool(output_tokens))
+    criteria = _criteria(
+        plan, medians(sides[base]), sides["head"], lengths_differ=bool(output_tokens)
+    )
     if "base-reference" in sides:
         criteria = replace(criteria, tests=2 * criteria.tests)
     judgement = compare_sides(dict(sides.items()), base, "head", criteria)
@@ -121,6 +123,9 @@ def _judged(plan: Plan, rounds: Sequence[Round]) -> tuple[Verdict, bool]:
     ]
     is_open = judgement.outcome == "continue" or "inconclusive" in outcomes
     outcomes.append("inconclusive" if judgement.outcome == "continue" else judgement.outcome)
+    # A count that could not be made must not pass for one that did not change.
+    if any(metric_named(metric).is_counted for metric in judgement.unmeasured):
+        outcomes.append("failed")
     replaced = [metric for metric in plan.scenario.watch if metric not in criteria.min_effect_pct]
     verdict = Verdict(
         outcome=worst(outcomes),
@@ -146,9 +151,15 @@ def _judged(plan: Plan, rounds: Sequence[Round]) -> tuple[Verdict, bool]:
     return verdict, is_open
 
 
-def _criteria(plan: Plan, *, lengths_differ: bool) -> Criteria:
+def _criteria(
+    plan: Plan, base: Mapping[str, float], head: Side, *, lengths_differ: bool
+) -> Criteria:
     scenario = plan.scenario
-    judged = list(scenario.watch)
+    judged = [
+        metric
+        for metric in with_parts(scenario.watch)
+        if metric in scenario.watch or (metric in base and metric in head)
+    ]
     if lengths_differ:
         judged = [_PER_TOKEN.get(metric, metric) for metric in judged]
     return Criteria(
@@ -158,7 +169,7 @@ def _criteria(plan: Plan, *, lengths_differ: bool) -> Criteria:
         tests=len(set(judged) - {ERROR_RATE}) * scenario.workloads_in_launch,
         known_noise_pct=plan.known_noise_pct,
         known_outlier_pct=plan.known_outlier_pct,
-        offsets={metric: scenario.offset_of(metric) for metric in judged},
+        offsets={metric: scenario.offset_of(metric, base) for metric in judged},
     )
 
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
-from perfci.metrics import STEP_GAP, worse_sign
+from perfci.metrics import STEP_GAP, metric_named, worse_sign
+from perfci.stats.counts import count_margins
 from perfci.stats.samples import UNBOUNDED, Contrast, Estimate, Sample
 from perfci.stats.spending import FIRST_LOOK, USUAL_HORIZON, Spending, critical_value
 from perfci.wire.results import Change, Outcome
@@ -95,14 +96,16 @@ def changes_of(
     known = {
         metric: len(contrast) * noise**2
         for metric in estimates
-        if (noise := criteria.known_noise(metric))
+        if (noise := criteria.known_noise(metric)) and not metric_named(metric).is_counted
     }
     # A machine that is noisier today than in its history shows it in every metric.
     excess = fmean([estimates[metric].variance / known[metric] for metric in known] or [1])
     changes = {}
     for metric, estimate in estimates.items():
         is_quieter = excess < QUIETER_SHARE and estimate.look > 4
-        if metric in known and not is_quieter:
+        if steady := _steady_count_margins(metric, estimate, contrast, criteria):
+            margins = steady
+        elif metric in known and not is_quieter:
             margins = _known_margins(metric, estimate, criteria, known, excess)
         else:
             margins = _own_margins(metric, estimate, criteria)
@@ -130,6 +133,16 @@ def miss_spendings(max_rounds: int, horizon: int = USUAL_HORIZON) -> tuple[Spend
 
 def percent(log_ratio: float) -> float:
     return math.expm1(log_ratio) * 100 if log_ratio < 0.99 * UNBOUNDED else math.inf
+
+
+def _steady_count_margins(
+    metric: str, estimate: Estimate, contrast: Contrast, criteria: Criteria
+) -> Margins | None:
+    if not metric_named(metric).is_counted:
+        return None
+    alpha = alarm_spending(metric, criteria).alpha
+    found = count_margins(estimate, len(contrast), criteria.known_noise(metric), alpha)
+    return Margins(found[0], found[1], found[1]) if found else None
 
 
 def _own_margins(metric: str, estimate: Estimate, criteria: Criteria) -> Margins:
