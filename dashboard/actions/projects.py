@@ -5,23 +5,15 @@ from pathlib import Path
 
 from django.db import transaction
 
-from dashboard.actions.scenario_edits import (
-    ScenarioEdits,
-    rename_scenario,
-    start_added_scenario,
-    start_new_series,
-    stop_removed_scenarios,
-)
+from dashboard.actions.scenario_edits import ScenarioEdits, follow_scenario_edits, rename_scenarios
 from dashboard.alerts.findings import resolve_outdated
 from dashboard.celery import wake_workers
 from dashboard.github.refreshing import refresh_checks
-from dashboard.models import EarlierSuite, Project, Run, User
+from dashboard.models import EarlierSuite, Project, User
 from dashboard.models.fields import as_json
 from dashboard.pipeline.alert_news import announce_pending
 from dashboard.scheduling.commits import fetch_branch, number_commits
 from dashboard.scheduling.pushes import follow_new_branch, queue_push
-from dashboard.scheduling.reviews import review_again
-from dashboard.scheduling.write_turns import taking_turns
 from perfci.errors import BadInput, PerfciError
 from perfci.suite import model as suites
 from perfci.suite.problems import unknown
@@ -44,7 +36,7 @@ def project_named(name: str) -> Project:
 
 
 def name_in(text: str, source: str) -> str:
-    """Of the project that a suite describes. Where its relative paths start is no matter here."""
+    """Return the name of the project that a suite describes."""
     return _options_of(parse_suite(text, source, Path("/")), source).name
 
 
@@ -87,18 +79,19 @@ def save_project(
         tip = number_commits(project)
         if is_new or _watched(earlier) != _watched(suite):
             follow_new_branch(project, tip)
-        edits = ScenarioEdits.between(earlier, suite)
-        for new_name, old_name in edits.renamed.items():
-            rename_scenario(project, old_name, new_name)
+        edits = ScenarioEdits.of(project, earlier)
+        rename_scenarios(project, edits.renames)
         resolve_outdated(project)
         announce_pending(project)
+    if (earlier.scenarios, earlier.targets) != (suite.scenarios, suite.targets):
+        follow_scenario_edits(project, edits)
     if earlier != suite:
-        _follow_edit(project, edits, scenarios_differ=earlier.scenarios != suite.scenarios)
+        refresh_checks(project, edits.newly_required)
     return project, is_new
 
 
 def restore_suite(earlier: EarlierSuite, user: User | None, based_on: str | None = None) -> Project:
-    """An edit like any other, so the suite that it replaces can be restored in turn."""
+    """This is an edit like any other, so the suite that it replaces can be restored in turn."""
     folder = Path(earlier.folder) if earlier.folder else None
     return save_project(earlier.text, "perfci.toml", folder, user=user, based_on=based_on)[0]
 
@@ -139,19 +132,3 @@ def _keep_earlier_suite(project: Project, user: User | None, based_on: str | Non
 
 def _watched(suite: suites.Suite) -> tuple[str, str] | None:
     return (suite.project.repo, suite.project.branch) if suite.project else None
-
-
-def _follow_edit(project: Project, edits: ScenarioEdits, *, scenarios_differ: bool) -> None:
-    """In short transactions, since a suite may have hundreds of scenarios."""
-    if edits.removed:
-        stop_removed_scenarios(project)
-    for name, old_fingerprint in taking_turns(edits.changed.items()):
-        with project.locked():
-            start_new_series(project, name, old_fingerprint)
-    if edits.added and project.runs.filter(kind=Run.Kind.TRACK).exists():
-        for name in taking_turns(edits.added):
-            start_added_scenario(project, name)
-    if scenarios_differ:
-        # A budget or a threshold may have moved.
-        review_again(project)
-    refresh_checks(project, edits.newly_required)

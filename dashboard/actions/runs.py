@@ -4,24 +4,22 @@ from collections.abc import Sequence
 
 from django.db import transaction
 
+from dashboard.github.checks import report_run
 from dashboard.models import Priority, Project, Run
 from dashboard.scheduling.commits import commit_of, fetch_commits, is_trusted
 from dashboard.scheduling.noise import known_noise
 from dashboard.scheduling.profiles import lacks_profile, profile_of, queue_profile
-from dashboard.scheduling.queue import cancel_run, plan_again, plan_for, queue_run
+from dashboard.scheduling.queue import cancel_run, plan_for, queue_run
 from dashboard.scheduling.tracking import queue_track, track_runs
 from dashboard.scheduling.write_turns import taking_turns
 from perfci.errors import BadInput
-from perfci.suite.problems import unknown
+from perfci.suite.model import Scenario
 from perfci.system.git import WORKTREE
 
 
 def queue_comparison(project: Project, base: str, head: str, names: Sequence[str]) -> list[Run]:
-    """One run for each scenario named, or for all. One that already waits or runs is reused."""
-    scenarios = project.suite.scenarios
-    for name in names:
-        if name not in scenarios:
-            raise BadInput(f"{project.name}: {unknown('scenario', name, scenarios)}")
+    """Queue a run for each scenario named, or for all. One that waits or runs is reused."""
+    scenarios = project.suite.scenarios_named(names)
     if WORKTREE in (base, head):
         raise BadInput(f"{WORKTREE} is for `perfci compare`. Name a commit, branch or tag.")
     fetch_commits(project)
@@ -36,15 +34,16 @@ def queue_comparison(project: Project, base: str, head: str, names: Sequence[str
     pending = sides[1].runs.filter(base=sides[0], kind="compare", state__in=Run.UNFINISHED)
 
     @transaction.atomic
-    def compare(name: str) -> Run:
+    def compare(scenario: Scenario) -> Run:
         project.lock()
-        noise = known_noise(project, scenarios[name])
-        plan = plan_for(project, scenarios[name], "compare", sides[1].sha, **more, **noise)
-        return pending.filter(scenario=name, investigation=None).first() or queue_run(
+        noise = known_noise(project, scenario)
+        plan = plan_for(project, scenario, "compare", sides[1].sha, **more, **noise)
+        same = {"scenario": scenario.name, "fingerprint": project.fingerprint_of(scenario.name)}
+        return pending.filter(**same, investigation=None).first() or queue_run(
             project, plan, trigger=Run.Trigger.MANUAL, priority=Priority.PULL_REQUEST
         )
 
-    return [compare(name) for name in taking_turns(dict.fromkeys(names or scenarios))]
+    return [compare(scenario) for scenario in taking_turns(scenarios)]
 
 
 def cancel(run: Run, by: str) -> None:
@@ -53,34 +52,53 @@ def cancel(run: Run, by: str) -> None:
 
 
 def can_retry(run: Run) -> bool:
-    undecided = run.kind == Run.Kind.COMPARE and run.outcome == "inconclusive"
-    return undecided or run.outcome == "failed" or run.state == Run.State.CANCELLED
+    if run.outcome == "failed" or run.state == Run.State.CANCELLED:
+        return True
+    if run.kind != Run.Kind.COMPARE or run.state in Run.UNFINISHED:
+        return False
+    has_changed = run.project.fingerprint_of(run.scenario) not in (None, run.fingerprint)
+    return run.outcome == "inconclusive" or has_changed
 
 
 def retry(run: Run) -> Run:
-    """Return the new run; or an earlier retry, if that is under way or has succeeded."""
+    """Run it again with the suite as it is now, which may be what was fixed.
+
+    Return the new run; or an earlier retry, if that is under way or has succeeded.
+    """
     if not can_retry(run):
         raise BadInput(f"run {run.pk} neither failed nor was cancelled, so there is no retry.")
     project, manual = run.project, Run.Trigger.MANUAL
     scenario = project.suite.scenarios.get(run.scenario)
     if scenario is None:
         raise BadInput(f'the suite no longer has the scenario "{run.scenario}".')
-    if run.kind == Run.Kind.TRACK and run.trusted and run.trigger != Run.Trigger.MORE_ROUNDS:
-        # It follows the suite as it is now, which may be what was fixed.
+    is_current = project.fingerprint_of(run.scenario) == run.fingerprint
+    adds_rounds = run.trigger == Run.Trigger.MORE_ROUNDS and is_current
+    if run.kind == Run.Kind.TRACK and run.trusted and not adds_rounds:
         again = queue_track(run.commit, scenario, manual, Priority.TRACK, retry=True)
         earlier = track_runs(project, scenario).filter(commit=run.commit)
         return again or earlier.exclude(state="cancelled").exclude(outcome="failed").latest("pk")
+    if adds_rounds:
+        scenario = scenario.model_copy(update={"rounds": run.plan.scenario.rounds})
+    if run.plan.base is None and run.kind != Run.Kind.TRACK and not scenario.reference:
+        raise BadInput(f'"{run.scenario}" no longer has a reference to compare its subject with.')
+    todays = {
+        "repo": project.options.repo,
+        "scenario": scenario,
+        "targets": project.suite.targets_of(scenario),
+        **({} if is_current else known_noise(project, scenario)),
+    }
     last = run
     while can_retry(last):
         last = queue_run(
             project,
-            plan_again(run),
-            trigger=run.trigger if run.trigger == Run.Trigger.MORE_ROUNDS else manual,
+            run.plan.model_copy(update=todays),
+            trigger=run.trigger if adds_rounds else manual,
             priority=run.priority,
             key=f"retry:{last.pk}",
-            testbed=run.required_testbed,
+            testbed=run.required_testbed if is_current else None,
             pull_request=run.pull_request,
         )
+    report_run(last)
     return last
 
 

@@ -1,13 +1,19 @@
-"""What follows when a suite edit adds, renames, changes or removes scenarios."""
+"""What follows when a suite edit adds, renames, changes or removes scenarios.
+
+History belongs to what a scenario measures, which is its fingerprint, and not to its name. So a
+scenario finds its history under any name that this has had, however many edits ago.
+"""
 
 from dataclasses import dataclass
 
 from django.db.models import Q
 from django.utils import timezone
 
-from dashboard.alerts.retries import SCENARIO_REMOVED
-from dashboard.github.refreshing import rename_accepted
+from dashboard.actions.runs import retry
+from dashboard.alerts.findings import unrecovered_places
 from dashboard.models import (
+    Alert,
+    Check,
     ImportedResult,
     Investigation,
     Priority,
@@ -15,101 +21,182 @@ from dashboard.models import (
     ReferenceVersion,
     Run,
 )
-from dashboard.scheduling.queue import cancel_run, gpus_of
+from dashboard.scheduling.queue import cancel_run
+from dashboard.scheduling.reviews import review_again
 from dashboard.scheduling.tracking import queue_track
 from dashboard.scheduling.write_turns import taking_turns
 from perfci.suite.fingerprint import fingerprint
 from perfci.suite.model import Suite
 
-_REMOVED = "its scenario was removed from the suite"
+
+@dataclass(frozen=True)
+class Rename:
+    old_name: str
+    new_name: str
+    # The one version that moves, where the old name stays in use. None moves all of them.
+    fingerprint: str | None
 
 
 @dataclass(frozen=True)
 class ScenarioEdits:
-    # The old name, by the new one. A scenario was renamed if another measures what it did.
-    renamed: dict[str, str]
+    renames: list[Rename]
     added: list[str]
-    removed: list[str]
-    # Those that now measure something else, each with the fingerprint that it had.
+    # Each scenario that now measures something else, with the fingerprint that it had.
     changed: dict[str, str]
-    # Those that pull requests now need, and did not before.
+    # The scenarios that pull requests now need, and did not before.
     newly_required: list[str]
 
     @classmethod
-    def between(cls, earlier: Suite, later: Suite) -> "ScenarioEdits":
-        before, after = _fingerprints(earlier), _fingerprints(later)
-        removed = [name for name in before if name not in after]
-        renamed, added = {}, []
-        for name in (name for name in after if name not in before):
-            old_name = next((each for each in removed if before[each] == after[name]), None)
-            if old_name is None:
-                added.append(name)
-            else:
-                removed.remove(old_name)
-                renamed[name] = old_name
-        changed = {name: was for name, was in before.items() if after.get(name, was) != was}
+    def of(cls, project: Project, earlier: Suite) -> "ScenarioEdits":
+        before, after = _fingerprints(earlier), _fingerprints(project.suite)
+        renames = _renames(project, before, after)
+        moved_away = {
+            each.old_name for each in renames if each.fingerprint == before.get(each.old_name, "")
+        }
+        # Each name's forerunner in the earlier suite.
+        was = {name: name for name in before if name not in moved_away}
+        was |= {
+            each.new_name: each.old_name
+            for each in renames
+            if each.old_name in before and each.fingerprint in (None, before[each.old_name])
+        }
         was_required = _for_pull_requests(earlier)
-        newly_required = [
-            name
-            for name in _for_pull_requests(later)
-            if renamed.get(name, name) not in was_required
+        return cls(
+            renames=renames,
+            added=[name for name in after if name not in was],
+            changed={
+                name: before[was[name]]
+                for name in after
+                if name in was and before[was[name]] != after[name]
+            },
+            newly_required=[
+                name
+                for name in _for_pull_requests(project.suite)
+                if was.get(name) not in was_required
+            ],
+        )
+
+
+def rename_scenarios(project: Project, renames: list[Rename]) -> None:
+    """Call it holding the project's lock."""
+    if not renames:
+        return
+    # An acceptance follows the run that was accepted, even after its pull request is merged.
+    accepted = {
+        check: check.latest_runs(Run.Kind.COMPARE)
+        for check in Check.objects.filter(pull__project=project).exclude(accepted_by="")
+    }
+    for each in sorted(renames, key=lambda each: each.fingerprint is None):
+        _move_history(project, each)
+    new_names = {(each.old_name, each.fingerprint): each.new_name for each in renames}
+    for check, runs in accepted.items():
+        check.accepted_scenarios = [
+            new_names.get((name, runs[name].fingerprint if name in runs else None))
+            or new_names.get((name, None), name)
+            for name in check.accepted_scenarios
         ]
-        return cls(renamed, added, removed, changed, newly_required)
+        check.save(update_fields=["accepted_scenarios"])
 
 
-def rename_scenario(project: Project, old_name: str, new_name: str) -> None:
-    """With all its series, imported and earlier ones too. Call it holding the project's lock."""
+def follow_scenario_edits(project: Project, edits: ScenarioEdits) -> None:
+    """Call it outside a transaction. It uses short ones, as a suite may have many scenarios."""
+    _stop_removed_scenarios(project)
+    for name, old_fingerprint in taking_turns(edits.changed.items()):
+        with project.locked():
+            _start_new_series(project, name, old_fingerprint)
+            _replan_comparisons(project, name)
+    is_tracked = project.runs.filter(kind=Run.Kind.TRACK).exists()
+    for name in taking_turns(edits.added if is_tracked else []):
+        _start_added_scenario(project, name)
+    with project.locked():
+        _restore_settled_alerts(project)
+    # A budget or a threshold may have moved.
+    review_again(project)
+
+
+def _renames(project: Project, before: dict[str, str], after: dict[str, str]) -> list[Rename]:
+    new = {name: measured for name, measured in after.items() if before.get(name) != measured}
+    stored = {
+        pair
+        for rows in (project.series, project.runs)
+        for pair in rows.filter(fingerprint__in=new.values())
+        .values_list("scenario", "fingerprint")
+        .distinct()
+    }
+    # Histories that no scenario continues under their name. Those of the last suite come first.
+    unclaimed = [
+        pair
+        for pair in dict.fromkeys([*before.items(), *sorted(stored)])
+        if after.get(pair[0]) != pair[1]
+    ]
+    renames: list[Rename] = []
+    for name, measured in new.items():
+        old_name = next((old for old, same in unclaimed if same == measured), None)
+        if old_name is None or ((name, measured) in stored and before.get(old_name) != measured):
+            continue
+        unclaimed.remove((old_name, measured))
+        is_in_use = old_name in after or any(each.old_name == old_name for each in renames)
+        renames.append(Rename(old_name, name, measured if is_in_use else None))
+    return renames
+
+
+def _move_history(project: Project, rename: Rename) -> None:
+    old_name, new_name = rename.old_name, rename.new_name
+    moving = Q(scenario=old_name)
+    if rename.fingerprint:
+        moving &= Q(fingerprint=rename.fingerprint)
     # The new name may have had a history of its own, which is not mixed with this one.
     taken = set(project.series.filter(scenario=new_name).values_list("fingerprint", "testbed"))
     clashes = Q(pk__in=[])
     for measured, testbed in taken:
         clashes |= Q(fingerprint=measured, testbed=testbed)
-    runs = project.runs.filter(scenario=old_name)
+    runs = project.runs.filter(moving)
+    versions = ReferenceVersion.objects.filter(commit__project=project)
+    known = versions.filter(scenario=new_name).values("commit")
+    versions.filter(scenario=old_name, commit__in=runs.values("commit")).exclude(
+        commit__in=known
+    ).update(scenario=new_name)
     open_pulls = project.pull_requests.filter(is_open=True).values("number")
     for run in runs.filter(Q(state__in=Run.UNFINISHED) | Q(pull_request__in=open_pulls)):
         run.plan_json["scenario"]["name"] = new_name
         run.save(update_fields=["plan_json"])
     runs.filter(~clashes | Q(pull_request__isnull=False)).update(scenario=new_name)
+    for origin in project.imports.all():
+        if old_name in origin.scenarios and origin.results.filter(moving).exclude(clashes).exists():
+            origin.scenarios = [new_name if name == old_name else name for name in origin.scenarios]
+            origin.save(update_fields=["scenarios"])
     imported = ImportedResult.objects.filter(origin__project=project)
     for rows in (project.series.all(), project.investigations.all(), imported):
-        rows.filter(scenario=old_name).exclude(clashes).update(scenario=new_name)
-    versions = ReferenceVersion.objects.filter(commit__project=project)
-    known = versions.filter(scenario=new_name).values("commit")
-    versions.filter(scenario=old_name).exclude(commit__in=known).update(scenario=new_name)
-    rename_accepted(project, old_name, new_name)
+        rows.filter(moving).exclude(clashes).update(scenario=new_name)
 
 
-def stop_removed_scenarios(project: Project) -> None:
-    """Their history stays. Call it outside a transaction, since they may have many runs."""
+def _stop_removed_scenarios(project: Project) -> None:
+    """Cancel their work. Their history stays."""
     kept = list(project.suite.scenarios)
     pursued = project.investigations.filter(state=Investigation.State.OPEN)
     with project.locked():
-        pursued.exclude(scenario__in=kept).update(
-            state=Investigation.State.CANCELLED,
-            note=SCENARIO_REMOVED,
-            closed_at=timezone.now(),
-        )
+        for investigation in pursued.exclude(scenario__in=kept):
+            investigation.shelve()
     unfinished = project.runs.filter(state__in=Run.UNFINISHED).exclude(scenario__in=kept)
     for run in taking_turns(list(unfinished)):
-        cancel_run(run, _REMOVED)
+        cancel_run(run, "its scenario was removed from the suite")
 
 
-def start_added_scenario(project: Project, name: str) -> None:
+def _start_added_scenario(project: Project, name: str) -> None:
     """Measure the tip. One that is back after its removal also resumes the searches cut short."""
     scenario, tip = project.suite.scenarios[name], project.tip()
     if tip and "push" in scenario.on:
         queue_track(tip, scenario, Run.Trigger.PUSH, Priority.TRACK)
     project.investigations.filter(
         kind=Investigation.Kind.REGRESSION,
-        state=Investigation.State.CANCELLED,
         scenario=name,
-        fingerprint=fingerprint(scenario, project.suite.targets),
-        note=SCENARIO_REMOVED,
-    ).update(retry_at=timezone.now())
+        fingerprint=project.fingerprint_of(name),
+        is_shelved=True,
+    ).update(is_shelved=False, retry_at=timezone.now())
 
 
-def start_new_series(project: Project, name: str, old_fingerprint: str) -> None:
-    """Where the old one ends, so that no commit falls between the two."""
+def _start_new_series(project: Project, name: str, old_fingerprint: str) -> None:
+    """Start it where the old one ends, so that no commit falls between the two."""
     old = project.runs.filter(
         kind=Run.Kind.TRACK, scenario=name, fingerprint=old_fingerprint, commit__position__gte=0
     ).order_by("commit__position")
@@ -121,8 +208,46 @@ def start_new_series(project: Project, name: str, old_fingerprint: str) -> None:
     scenario = project.suite.scenarios[name]
     for end in filter(None, ends):
         # An edit that changes the count of GPUs may not fit the old testbed.
-        testbed = end.testbed if end.gpus == gpus_of(scenario) else None
+        testbed = end.testbed if end.gpus == scenario.gpus else None
         queue_track(end.commit, scenario, Run.Trigger.SUITE_EDIT, Priority.TRACK, testbed=testbed)
+
+
+def _replan_comparisons(project: Project, name: str) -> None:
+    """A comparison that still waits would otherwise judge its commits by the old suite."""
+    waiting = project.runs.filter(
+        state=Run.State.QUEUED, kind=Run.Kind.COMPARE, scenario=name, investigation=None
+    )
+    for run in waiting.exclude(fingerprint=project.fingerprint_of(name)):
+        if cancel_run(run, "the suite changed while it waited"):
+            retry(run)
+
+
+def _restore_settled_alerts(project: Project) -> None:
+    """Take back the closing of accepted alerts and false alarms whose scenario is back.
+
+    An alert that still waited for its fix returns only when fresh trials confirm it.
+    """
+    closed_by_an_edit = project.alerts.filter(
+        state__in=[Alert.State.ACCEPTED, Alert.State.FALSE_ALARM],
+        resolved_at__isnull=False,
+        resolved_by=None,
+        bad__position__isnull=False,
+    )
+    for alert in closed_by_an_edit:
+        places = unrecovered_places(alert)
+        runs = [run for run in alert.confirming_runs if (run.scenario, run.testbed_id) in places]
+        if any(_is_judged_as_before(project, alert, run) for run in runs):
+            alert.undo_resolution("The suite again has its scenario as it was.")
+
+
+def _is_judged_as_before(project: Project, alert: Alert, run: Run) -> bool:
+    if project.fingerprint_of(run.scenario) != run.fingerprint:
+        return False
+    if alert.kind != Alert.Kind.BUDGET:
+        return True
+    later = project.alerts.filter(kind=alert.kind, pk__gt=alert.pk, run__scenario=run.scenario)
+    budget_pct = project.suite.scenarios[run.scenario].max_overhead_pct
+    return budget_pct == run.plan.scenario.max_overhead_pct and not later.exists()
 
 
 def _fingerprints(suite: Suite) -> dict[str, str]:

@@ -2,14 +2,15 @@
 
 from typing import Annotated, Literal
 
-from django.core.exceptions import ValidationError
-from django.core.validators import URLValidator
 from django.db import transaction
 from ninja import Field, Schema
+from pydantic import HttpUrl, ValidationError
 
 from dashboard.alerts.budgets import accept_breaches_behind
 from dashboard.models import Alert, Commit, User
 from dashboard.notify.alerts import announce_assignment
+from dashboard.scheduling.reviews import review_again
+from dashboard.summaries.names import stored_name
 from perfci.errors import BadInput
 
 _MOVES = {
@@ -21,7 +22,7 @@ _MOVES = {
 _Text = Annotated[str, Field(max_length=500, pattern=r"^[^\x00]*$")]
 
 
-class Triage(Schema):
+class Triage(Schema, extra="forbid"):
     """What is left out stays as it is."""
 
     state: Literal["open", "acknowledged", "accepted", "false_alarm"] | None = None
@@ -33,7 +34,7 @@ class Triage(Schema):
 
 @transaction.atomic
 def triage(alert: Alert, user: User | None, given: Triage) -> None:
-    """All of it, or nothing."""
+    """Store the whole decision, or none of it."""
     note = given.note.strip()
     if not note and not given.model_dump(exclude={"note"}, exclude_none=True):
         raise BadInput("there is nothing to save. Choose a state, write a note or change a field.")
@@ -46,26 +47,41 @@ def triage(alert: Alert, user: User | None, given: Triage) -> None:
     if given.assignee is not None:
         _assign(alert, user, given.assignee)
     if given.state:
-        _MOVES[given.state](alert, user, note)
+        _move(alert, user, given.state, note)
     elif note:
         alert.add_note(user, note)
-    if given.state == "accepted":
-        accept_breaches_behind(alert)
+
+
+def _move(alert: Alert, user: User | None, state: str, note: str) -> None:
+    was_settled = alert.state not in Alert.ACTIVE
+    _MOVES[state](alert, user, note)
+    accept_breaches_behind(alert)
+    if was_settled and state != Alert.State.FALSE_ALARM:
+        # Nobody looked for its fix while it was settled, and history may hold one already.
+        review_again(alert.project)
 
 
 def _link_issue(alert: Alert, user: User | None, url: str) -> None:
     if url == alert.issue_url:
         return
-    if url:
-        try:
-            URLValidator(["http", "https"])(url)
-        except ValidationError:
-            raise BadInput("the link to an issue must start with https://.") from None
+    if url and not _is_web_address(url):
+        raise BadInput(
+            "the link to an issue must be a web address, such as https://jira/browse/X-1."
+        )
     alert.link_issue(user, url)
 
 
+def _is_web_address(url: str) -> bool:
+    """Unlike Django's validator, this accepts an intranet host, whose name has no dot."""
+    try:
+        HttpUrl(url)
+    except ValidationError:
+        return False
+    return url.lower().startswith(("http://", "https://")) and len(url.split()) == 1
+
+
 def _assign(alert: Alert, user: User | None, name: str) -> None:
-    assignee = User.objects.filter(username=name, is_active=True).first()
+    assignee = User.objects.filter(username=stored_name(name), is_active=True).first()
     if name and assignee is None:
         raise BadInput(f'there is no account named "{name}" to assign it to, or it is disabled.')
     if assignee != alert.assignee:

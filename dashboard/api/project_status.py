@@ -37,7 +37,7 @@ class ProjectInFull(ProjectOut):
     record: Record
 
 
-class ProjectChange(Schema):
+class ProjectChange(Schema, extra="forbid"):
     public: bool
 
 

@@ -19,7 +19,7 @@ from perfci.errors import BadInput
 router = Router(tags=["projects"])
 
 
-class SuiteIn(Schema):
+class SuiteIn(Schema, extra="forbid"):
     suite: str = Field(description="The text of perfci.toml.")
     source: str = Field("perfci.toml", max_length=4096, description="Names it in errors.")
     folder: str | None = Field(
@@ -31,7 +31,7 @@ class SuiteIn(Schema):
     )
 
 
-class TrackIn(Schema):
+class TrackIn(Schema, extra="forbid"):
     revisions: str = Field(max_length=1000, description="A commit, or a range such as v1.0..main.")
     scenarios: list[str] = []
     retry: bool = False
@@ -88,4 +88,4 @@ def list_runs(
 def list_alerts(request: HttpRequest, name: str) -> QuerySet[Alert]:
     """Newest first."""
     alerts = project_or_404(name).alerts.order_by("-id")
-    return alerts.select_related("culprit", "good", "bad", "resolved_by", "run")
+    return alerts.select_related("culprit", "good", "bad", "resolved_by", "run", "assignee")

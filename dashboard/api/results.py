@@ -102,7 +102,7 @@ class CommitOut(Schema):
     figures: list[Figures]
 
 
-class CompareIn(Schema):
+class CompareIn(Schema, extra="forbid"):
     base: Name
     head: Name
     scenarios: list[str] = Field([], description="All, where there are none.")

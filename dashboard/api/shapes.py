@@ -52,6 +52,7 @@ class AlertOut(Schema):
     causes: list[Cause]
     simulated: str | None
     resolved_by: str | None = Field(None, validation_alias="resolved_by.sha")
+    assignee: str | None = Field(None, validation_alias="assignee.username")
     package: str = Field(description='A guilty pin, such as "ray==2.40.0". Empty if there is none.')
     package_before: str
     opened_at: datetime

@@ -6,7 +6,7 @@ from dashboard.models import Token
 router = Router(tags=["tokens"])
 
 
-class TokenIn(Schema):
+class TokenIn(Schema, extra="forbid"):
     name: str
     scope: Token.Scope = Token.Scope.FULL
 

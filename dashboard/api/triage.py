@@ -28,7 +28,6 @@ class EventOut(Schema):
 
 class AlertInFull(AlertOut):
     issue_url: str
-    assignee: str | None = Field(None, validation_alias="assignee.username")
     history: list[EventOut]
     evidence: list[int] = Field(description="The ids of its runs.")
     markdown: str = Field(description="A report to paste into an issue.")

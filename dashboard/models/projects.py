@@ -12,6 +12,7 @@ from dashboard.config.github import web_url_of
 from dashboard.models.accounts import User
 from dashboard.models.fields import Parsed
 from perfci.suite import model as suites
+from perfci.suite.fingerprint import fingerprint
 from perfci.system.git import Mirror
 
 
@@ -60,6 +61,15 @@ class Project(models.Model):
 
     def get_absolute_url(self) -> str:
         return f"/projects/{self.name}/"
+
+    def fingerprint_of(self, scenario: str) -> str | None:
+        """Return the fingerprint of what that scenario measures today, or None if it is gone."""
+        known = self.suite.scenarios.get(scenario)
+        if self.__dict__.get("_fingerprinted") is not self.suite:
+            self._fingerprinted, self._fingerprints = self.suite, dict[str, str]()
+        if known and scenario not in self._fingerprints:
+            self._fingerprints[scenario] = fingerprint(known, self.suite.targets)
+        return self._fingerprints.get(scenario)
 
     def tip(self) -> "Commit | None":
         return self.commits.filter(position__isnull=False).order_by("-position").first()

@@ -9,13 +9,16 @@ from dashboard.config.environment import is_loopback
 from dashboard.models import Project, Token, User
 
 
-def readable_without_signing_in(request: HttpRequest) -> bool:
-    """True on one person's own machine: bound to loopback, with no account created yet."""
+def is_from_this_machine(request: HttpRequest) -> bool:
     # A proxy or a tunnel reaches loopback too, as does a web page that rebinds its own name.
     relayed = "X-Forwarded-For" in request.headers or "Forwarded" in request.headers
     asked_for_loopback = is_loopback(split_domain_port(request.get_host())[0])
-    local = settings.LOOPBACK_ONLY and asked_for_loopback and not relayed
-    return local and not User.objects.exists()
+    return settings.LOOPBACK_ONLY and asked_for_loopback and not relayed
+
+
+def readable_without_signing_in(request: HttpRequest) -> bool:
+    """One person's own machine needs no account until the first is created."""
+    return is_from_this_machine(request) and not User.objects.exists()
 
 
 def token_of(request: HttpRequest) -> Token | None:

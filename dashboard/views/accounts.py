@@ -1,13 +1,13 @@
 """Signing in, and one's own subscriptions and tokens."""
 
-import sys
-from pathlib import Path
-from shlex import quote
+from secrets import token_urlsafe
 from typing import Any
+from urllib.parse import urlsplit
 
 from django.contrib import messages
 from django.contrib.auth import views as auth
 from django.contrib.auth.decorators import login_required
+from django.contrib.auth.forms import AuthenticationForm
 from django.core.exceptions import PermissionDenied
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -18,30 +18,36 @@ from ninja import Schema
 from dashboard.actions.people import issue_named_token
 from dashboard.models import Project, Subscription, Token, User
 from dashboard.notify.recipients import mail_reaching
-from dashboard.views.access import readable_without_signing_in
+from dashboard.summaries.names import stored_name
 from dashboard.views.forms import confirmation
 from dashboard.views.guards import UserRequest, for_maintainers, visible_project
 from dashboard.views.refusals import asked, reported
 from perfci.errors import BadInput
-from perfci.system.home import home_dir
 
 
 class NewToken(Schema):
     name: str
     scope: Token.Scope
+    nonce: str = ""
+
+
+class _SignInForm(AuthenticationForm):
+    def clean_username(self) -> str:
+        """Phones capitalize a name. Failed attempts are counted under its stored spelling too."""
+        return stored_name(self.cleaned_data["username"])
 
 
 class SignIn(auth.LoginView):
     template_name = "accounts/sign_in.html"
+    form_class = _SignInForm
+
+    def get_redirect_url(self) -> str:
+        url = super().get_redirect_url()
+        is_for_the_signed_out = urlsplit(url).path.startswith(("/sign-in/", "/password-reset/"))
+        return "" if is_for_the_signed_out else url
 
     def get_context_data(self, **given: Any) -> dict[str, Any]:
-        command = "perfci user add NAME"
-        if readable_without_signing_in(self.request):
-            # `make demo` has a home of its own, and activates no environment.
-            program = Path(sys.executable).with_name("perfci")
-            command = f"PERFCI_HOME={quote(str(home_dir()))} {quote(str(program))} user add NAME"
-        first_account = "" if User.objects.exists() else command
-        return super().get_context_data(**given, first_account=first_account)
+        return super().get_context_data(**given, has_accounts=User.objects.exists())
 
 
 @require_safe
@@ -73,7 +79,7 @@ def create_token(request: UserRequest) -> HttpResponse:
     with reported(request):
         given = asked(NewToken, request.POST)
         # Not through a redirect, which would put the secret in a cookie or the database.
-        return _account(request, issue_named_token(request.user, given.name, given.scope))
+        return _account(request, issue_named_token(request.user, **given.model_dump()))
     return redirect("/account/")
 
 
@@ -99,5 +105,6 @@ def _account(request: UserRequest, secret: str = "") -> HttpResponse:
         "projects": [(each, reached.get(each.pk)) for each in projects],
         "tokens": Token.objects.filter(revoked_at=None).select_related("user").order_by("-id"),
         "secret": secret,
+        "nonce": token_urlsafe(),
     }
     return render(request, "accounts/account.html", context)

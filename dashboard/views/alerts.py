@@ -46,10 +46,13 @@ def alert_list(request: HttpRequest, name: str | None = None) -> HttpResponse:
     alerts = Alert.objects.filter(project__in=projects).defer("finding_json")
     if query.state:
         alerts = alerts.filter(state=query.state)
-    # A confirmed one is told by its alert.
-    others = Investigation.objects.filter(project__in=projects).exclude(state="confirmed")
+    # One that has an alert is listed on that alert's page.
+    others = Investigation.objects.filter(project__in=projects, alerts=None)
+    others = others.exclude(state=Investigation.State.CONFIRMED)
     investigations = light_investigations(others).prefetch_related("project")
-    page = query.page_of(alerts.prefetch_related("project", "bad", "good", "resolved_by"))
+    page = query.page_of(
+        alerts.prefetch_related("project", "bad", "good", "resolved_by", "assignee")
+    )
     prefetch_plans(page.rows)
     context = {
         "project": project,

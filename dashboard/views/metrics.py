@@ -82,7 +82,7 @@ def _of_projects(projects: QuerySet[Project]) -> Iterator[Metric]:
 def _of_the_service() -> Iterator[Metric]:
     held = Run.objects.filter(state=Run.State.RUNNING).only("worker")
     run_of = {run.worker_id: run for run in held}
-    workers = Worker.objects.filter(token__revoked_at=None)
+    workers = Worker.expected()
     states = Counter(WorkerStatus(worker, run_of.get(worker.pk)).state for worker in workers)
     yield _family(
         "workers", "Workers, by state.", "state", {(s,): states[s] for s in _WORKER_STATES}

@@ -1,6 +1,7 @@
 """Maintainers add accounts and set their roles."""
 
-from typing import get_args
+from collections.abc import Mapping
+from typing import Any, get_args
 
 from django.contrib import messages
 from django.db import transaction
@@ -10,45 +11,60 @@ from django.views.decorators.http import require_http_methods, require_POST
 
 from dashboard.actions.people import NewUser, Role, UserChange, add_user, change_user, role_of
 from dashboard.models import User
-from dashboard.views.forms import edited, validated
+from dashboard.views.forms import Edit
 from dashboard.views.guards import for_maintainers
-from dashboard.views.refusals import asked, reported
+from dashboard.views.refusals import asked
 from perfci.errors import BadInput
 
 
 @require_http_methods(["GET", "HEAD", "POST"])
 @for_maintainers
 def people(request: HttpRequest) -> HttpResponse:
-    error = None
-    if request.method == "POST":
-        try:
-            user = add_user(**asked(NewUser, request.POST).model_dump())
-        except BadInput as refused:
-            error = refused
-        else:
-            messages.success(request, f"Added {user.username}.")
-            return redirect("/people/")
-    context = {
-        "people": [(each, role_of(each)) for each in User.objects.order_by("username")],
-        "roles": get_args(Role),
-        "error": error,
-    }
-    return render(request, "accounts/people.html", context, status=400 if error else 200)
+    if request.method != "POST":
+        return _people_page(request)
+    try:
+        user = add_user(**asked(NewUser, request.POST).model_dump())
+    except BadInput as error:
+        return _people_page(request, error)
+    messages.success(request, f"Added {user.username}.")
+    return redirect("/people/")
 
 
 @require_POST
 @for_maintainers
 def change_person(request: HttpRequest, pk: int) -> HttpResponse:
-    with reported(request), transaction.atomic():
-        user = get_object_or_404(User.objects.select_for_update(), pk=pk)
-        fields = {
-            "role": edited(request.POST, "role", role_of(user), f"the role of {user.username}"),
-            "email": edited(request.POST, "email", user.email, f"the address of {user.username}"),
-        }
-        given = validated(UserChange, fields)
-        change_user(user, given.role, given.email)
-        messages.success(request, f"Saved {user.username}.")
-    has_stepped_down = not User.objects.filter(
-        pk__in=[request.user.pk], is_maintainer=True
-    ).exists()
+    try:
+        with transaction.atomic():
+            user = get_object_or_404(User.objects.select_for_update(), pk=pk)
+            labels = {
+                "role": f"the role of {user.username}",
+                "email": f"the address of {user.username}",
+            }
+            given = _edit_of(user, request.POST).read(UserChange, labels)
+            change_user(user, given.role, given.email)
+    except BadInput as error:
+        return _people_page(request, error, refused_pk=pk)
+    messages.success(request, f"Saved {user.username}.")
+    has_stepped_down = user == request.user and not user.is_maintainer
     return redirect("/" if has_stepped_down else "/people/")
+
+
+def _people_page(
+    request: HttpRequest, error: BadInput | None = None, refused_pk: int | None = None
+) -> HttpResponse:
+    """The error is of the account `refused_pk`, or else of the form that adds one."""
+    context = {
+        "people": [
+            (each, _edit_of(each, request.POST if each.pk == refused_pk else {}))
+            for each in User.objects.order_by("username")
+        ],
+        "roles": get_args(Role),
+        "error": error,
+        "refused_pk": refused_pk,
+        "new": {} if refused_pk else request.POST.dict(),
+    }
+    return render(request, "accounts/people.html", context, status=400 if error else 200)
+
+
+def _edit_of(user: User, sent: Mapping[str, Any]) -> Edit:
+    return Edit(sent, {"role": role_of(user), "email": user.email})

@@ -41,8 +41,13 @@ def tone(state: str) -> str:
 
 
 @register.filter
+def in_words(state: str) -> str:
+    return state.replace("_", " ")
+
+
+@register.filter
 def badge(state: str) -> str:
-    return format_html('<span class="badge {}">{}</span>', tone(state), state.replace("_", " "))
+    return format_html('<span class="badge {}">{}</span>', tone(state), in_words(state))
 
 
 @register.filter

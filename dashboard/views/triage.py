@@ -9,7 +9,7 @@ from django.http import HttpRequest
 
 from dashboard.actions.triage import Triage, triage
 from dashboard.models import Alert, User
-from dashboard.views.forms import edited, validated
+from dashboard.views.forms import Edit
 from dashboard.views.guards import require_maintainer
 
 register = template.Library()
@@ -27,30 +27,28 @@ def triage_from_form(request: HttpRequest, alert: Alert) -> None:
     user = require_maintainer(request)
     alert.project.lock()
     alert.refresh_from_db()
-    stored = _stored(alert)
-    given = {name: edited(request.POST, name, stored[name], _LABELS[name]) for name in _LABELS}
-    # A culprit can be corrected, but not taken away.
-    given["culprit"] = given["culprit"] or None
-    given["note"] = request.POST.get("note", "")
-    triage(alert, user, validated(Triage, given))
+    note = request.POST.get("note", "")
+    triage(alert, user, _edit_of(request, alert).read(Triage, _LABELS, note=note))
 
 
 @register.simple_tag
 def triage_fields(request: HttpRequest, alert: Alert) -> dict[str, Any]:
-    """After a refusal, what was edited is kept, and the rest is as it is stored now."""
-    stored, form = _stored(alert), request.POST
-    kept = {
-        name: form[name] for name in stored if form.get(name) not in (None, form.get(f"was_{name}"))
-    }
+    edit = _edit_of(request, alert)
     people = User.objects.filter(Q(is_active=True) | Q(pk=alert.assignee_id))
     names = people.order_by("username").values_list("username", flat=True)
-    return {"stored": stored, "shown": stored | kept, "people": names}
+    return {"stored": edit.stored, "shown": edit.shown, "people": names}
 
 
-def _stored(alert: Alert) -> dict[str, str]:
-    return {
+def _edit_of(request: HttpRequest, alert: Alert) -> Edit:
+    sha = alert.culprit.sha if alert.culprit else ""
+    stored = {
         "issue_url": alert.issue_url,
         "assignee": alert.assignee.username if alert.assignee else "",
-        "culprit": alert.culprit.sha[:12] if alert.culprit else "",
+        "culprit": sha[:12],
         "state": alert.state,
     }
+    sent = request.POST.dict()
+    # A culprit cannot be taken away, and any start of its SHA names the same commit.
+    if sha.startswith(str(sent.get("culprit", "")).strip().lower()):
+        sent["culprit"] = sent.get("was_culprit", stored["culprit"])
+    return Edit(sent, stored)
