@@ -18,7 +18,7 @@ from dashboard.models import Point, Run, Series
 from dashboard.summaries.commits import (
     Difference,
     Figures,
-    any_commit,
+    current_commits,
     differences,
     figures_at,
     neighbours_of,
@@ -174,7 +174,7 @@ def list_moves(request: HttpRequest, name: str, query: Query[TrendQuery]) -> lis
 
 @router.get("/projects/{name}/commits/{sha}")
 def get_commit(request: HttpRequest, name: str, sha: str) -> CommitOut:
-    """What track runs measured at a commit."""
+    """What was measured or imported at a commit."""
     project = project_or_404(name)
     commit = stored_commit(project, sha)
     child = neighbours_of(commit)[1]
@@ -186,7 +186,7 @@ def get_commit(request: HttpRequest, name: str, sha: str) -> CommitOut:
         parent=commit.parent or None,
         next=child.sha if child else None,
         diff_url=commit_url(commit) or None,
-        figures=list(figures_at(project, commit).values()),
+        figures=figures_at(project, commit),
     )
 
 
@@ -202,7 +202,7 @@ def get_chart(
 def get_comparison(request: HttpRequest, name: str, base: str, head: str) -> dict[str, Any]:
     """What is known of two commits, branches or tags."""
     project = project_or_404(name)
-    older, newer = any_commit(project, base), any_commit(project, head)
+    older, newer = current_commits(project, base, head)
     compared = newer.runs.filter(base=older).prefetch_related("base", "testbed").order_by("-id")
     return {"runs": list(compared), "history": differences(project, older, newer)}
 

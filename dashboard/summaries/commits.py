@@ -4,22 +4,28 @@ import re
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from django.http import Http404
 
 from dashboard.models import Commit, Point, Project, Series
 from dashboard.scheduling.commits import commit_of, fetch_commits
-from dashboard.summaries.metrics import scenario_named, shown_metrics
-from dashboard.summaries.names import natural_key
+from dashboard.summaries.metrics import scenario_named, scenario_order, shown_metrics
 from perfci.analysis.overhead import agreeing_reference
 from perfci.errors import BadInput
 from perfci.metrics import METRICS
 from perfci.system.git import WORKTREE, GitError, RemoteError
 from perfci.wording import difference_phrase, overhead_phrase
-from perfci.wording.phrases import change_pct_between
 
 # Not git's searches by message, such as :/fix, which read the whole history.
 _REVISION = re.compile(r"(?!-)(?!.*\^\{/)[^\s:\x00]+")
+
+
+class _Scope(NamedTuple):
+    scenario: str
+    fingerprint: str
+    testbed: str
+    simulated: str
 
 
 @dataclass(frozen=True)
@@ -34,9 +40,10 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Figures:
-    """Of one commit, in one version of one scenario on one testbed."""
+    """What was measured at one commit, in one version of one scenario on one testbed."""
 
     scenario: str
+    fingerprint: str
     testbed: str
     simulated: str
     # The watched metrics, then GPU utilization and the gap between steps.
@@ -45,9 +52,10 @@ class Figures:
 
 @dataclass(frozen=True)
 class Difference:
-    """Between two track runs, which were not paired, so it is no verdict."""
+    """A change between two figures that were not measured in pairs, so it is no verdict."""
 
     scenario: str
+    fingerprint: str
     testbed: str
     metric: str
     base: float
@@ -59,13 +67,10 @@ class Difference:
 
 
 def stored_commit(project: Project, name: str) -> Commit:
-    """By the start of its SHA, or by any revision as of the last fetch. Nothing is written."""
+    """Find a commit by the start of its SHA, or by any revision as of the last fetch."""
     if name == project.options.branch and (tip := project.tip()):
         return tip
-    start = name.lower()
-    # A range, since LIKE would not use the index.
-    matches = project.commits.filter(sha__gte=start, sha__lt=f"{start}g")
-    found = list(matches[:2]) if re.fullmatch("[0-9a-f]{4,64}", start) else []
+    found = _with_sha(project, name)
     if not found and _REVISION.fullmatch(name) and project.mirror.has(name):
         found = list(project.commits.filter(sha=project.mirror.commit(name).sha))
     if not found:
@@ -75,26 +80,43 @@ def stored_commit(project: Project, name: str) -> Commit:
     return found[0]
 
 
-def any_commit(project: Project, name: str) -> Commit:
-    """It fetches what is not known yet, so it is for those who are signed in."""
+def current_commits(project: Project, *names: str) -> list[Commit]:
+    """Return the commits that the names mean now. It may fetch, so it is not for visitors."""
+    for name in names:
+        if name == WORKTREE or not _REVISION.fullmatch(name):
+            raise _unknown(project, name)
+    # A branch or a tag may have moved since the last fetch, but a SHA cannot.
+    if not all(_with_sha(project, name) for name in names):
+        fetch_commits(project)
+    return [_fetched_commit(project, name) for name in names]
+
+
+def _fetched_commit(project: Project, name: str) -> Commit:
     with suppress(Http404):
         return stored_commit(project, name)
-    unknown = Http404(f'{project.name} has no commit, branch or tag "{name}".')
-    if name == WORKTREE or not _REVISION.fullmatch(name):
-        raise unknown
     try:
-        if not project.mirror.has(name):
-            fetch_commits(project)
         return commit_of(project, project.mirror.resolve(name))
     except RemoteError:
         # The revision may well exist, so the outage is what must be told.
         raise
     except GitError as error:
-        raise unknown from error
+        raise _unknown(project, name) from error
+
+
+def _with_sha(project: Project, name: str) -> list[Commit]:
+    """Return up to two commits whose SHAs start with the name."""
+    start = name.lower()
+    # A range, since LIKE would not use the index.
+    matches = project.commits.filter(sha__gte=start, sha__lt=f"{start}g")
+    return list(matches[:2]) if re.fullmatch("[0-9a-f]{4,64}", start) else []
+
+
+def _unknown(project: Project, name: str) -> Http404:
+    return Http404(f'{project.name} has no commit, branch or tag "{name}".')
 
 
 def neighbours_of(commit: Commit) -> tuple[Commit | None, Commit | None]:
-    """Its first parent, and the next commit on the branch."""
+    """Return its first parent, and the next commit on the branch."""
     commits = Commit.objects.filter(project=commit.project_id)
     parent = commits.filter(sha=commit.parent).first()
     if commit.position is None:
@@ -102,41 +124,56 @@ def neighbours_of(commit: Commit) -> tuple[Commit | None, Commit | None]:
     return parent, commits.filter(position=commit.position + 1).first()
 
 
-def figures_at(project: Project, commit: Commit) -> dict[tuple[str, str, str], Figures]:
-    """By scenario, testbed and fingerprint."""
-    rows = Point.objects.filter(commit=commit).values_list(
-        *("series__scenario", "series__testbed__name", "series__fingerprint"),
-        *("series__simulated", "series__metric", "series__role", "value"),
-    )
-    values: dict[tuple[str, str, str], dict[str, dict[str, float]]] = defaultdict(dict)
-    simulated = {}
-    for scenario, testbed, fingerprint, words, metric, role, value in rows:
-        values[scenario, testbed, fingerprint].setdefault(metric, {})[role] = value
-        simulated[scenario, testbed, fingerprint] = words
-    figures = {}
-    for scope in sorted(values, key=lambda scope: (natural_key(scope[0]), scope)):
-        by_metric = values[scope]
-        scenario, testbed, _ = scope
-        known = project.suite.scenarios.get(scenario)
+def figures_at(project: Project, commit: Commit) -> list[Figures]:
+    figures = []
+    for scope, by_metric in _values_at(project, commit).items():
+        known = project.suite.scenarios.get(scope.scenario)
+        references = _of_role(by_metric, Series.Role.REFERENCE)
         measurements = [
-            measurement_of(project, scenario, metric, by_metric[metric])
+            measurement_of(project, scope.scenario, metric, by_metric[metric], references)
             for metric in shown_metrics(known.watch if known else tuple(METRICS))
             if Series.Role.SUBJECT in by_metric.get(metric, {})
         ]
-        figures[scope] = Figures(scenario, testbed, simulated[scope], measurements)
+        figures.append(Figures(**scope._asdict(), measurements=measurements))
     return figures
 
 
+def _values_at(project: Project, commit: Commit) -> dict[_Scope, dict[str, dict[str, float]]]:
+    """Return the commit's points by scope, metric and role, with the scenarios in order."""
+    rows = Point.objects.filter(commit=commit).values_list(
+        *("series__scenario", "series__fingerprint", "series__testbed__name"),
+        *("series__simulated", "series__metric", "series__role", "value"),
+    )
+    values: dict[tuple[str, str, str], dict[str, dict[str, float]]] = defaultdict(dict)
+    simulated: dict[tuple[str, str, str], str] = {}
+    for scenario, measured, testbed, words, metric, role, value in rows:
+        key = (scenario, measured, testbed)
+        values[key].setdefault(metric, {})[role] = value
+        simulated[key] = simulated.get(key) or words
+    order = scenario_order(project)
+    keys = sorted(values, key=lambda key: (order(key[0]), key))
+    return {_Scope(*key, simulated[key]): values[key] for key in keys}
+
+
+def _of_role(by_metric: dict[str, dict[str, float]], role: str) -> dict[str, float]:
+    return {metric: values[role] for metric, values in by_metric.items() if role in values}
+
+
 def measurement_of(
-    project: Project, scenario_name: str, metric: str, by_role: dict[str, float]
+    project: Project,
+    scenario_name: str,
+    metric: str,
+    by_role: dict[str, float],
+    references: dict[str, float] | None = None,
 ) -> Measurement:
+    """`references` are the reference's other figures, which give a counted gap its scale."""
     subject, reference = by_role[Series.Role.SUBJECT], by_role.get(Series.Role.REFERENCE)
     overhead_pct = by_role.get(Series.Role.OVERHEAD)
     if overhead_pct is None:
         return Measurement(metric, subject, reference, None, "")
     scenario, values = scenario_named(project, scenario_name), None
     if reference is not None:
-        offset = scenario.offset_of(metric)
+        offset = scenario.offset_of(metric, references)
         reference = agreeing_reference(metric, reference, subject, overhead_pct, offset)
         values = (reference, subject)
     against = scenario.reference or "the reference"
@@ -145,24 +182,23 @@ def measurement_of(
 
 
 def differences(project: Project, base: Commit, head: Commit) -> list[Difference]:
-    """Of the subject's figures, wherever both commits were measured alike."""
-    at_base, found = figures_at(project, base), []
-    for scope, figures in figures_at(project, head).items():
-        if scope not in at_base:
-            continue
-        before = {each.metric: each.subject for each in at_base[scope].measurements}
-        scenario = scenario_named(project, figures.scenario)
-        for each in figures.measurements:
-            if each.metric in before:
-                sides = (each.metric, before[each.metric], each.subject)
-                offset = scenario.offset_of(each.metric)
+    """Compare the subject's figures, wherever both commits were measured alike."""
+    at_base, found = _values_at(project, base), []
+    for scope, by_metric in _values_at(project, head).items():
+        before = _of_role(at_base.get(scope, {}), Series.Role.SUBJECT)
+        after = _of_role(by_metric, Series.Role.SUBJECT)
+        known = project.suite.scenarios.get(scope.scenario)
+        for metric in shown_metrics(known.watch if known else tuple(METRICS)):
+            if metric in before and metric in after:
+                offset = scenario_named(project, scope.scenario).offset_of(metric, before)
+                sides = (metric, before[metric], after[metric], offset)
                 difference = Difference(
-                    figures.scenario,
-                    figures.testbed,
-                    *sides,
-                    change_pct=change_pct_between(*sides, offset),
-                    change=difference_phrase(*sides, offset),
-                    simulated=figures.simulated,
+                    **scope._asdict(),
+                    metric=metric,
+                    base=before[metric],
+                    head=after[metric],
+                    change_pct=METRICS[metric].change_pct(*sides[1:]),
+                    change=difference_phrase(*sides),
                 )
                 found.append(difference)
     return found

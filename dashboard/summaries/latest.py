@@ -23,7 +23,7 @@ class Latest:
 
 
 def latest_figures(series: Collection[Series]) -> dict[int, Latest]:
-    """By the subject's series. Its reference and overhead are those of the same commit."""
+    """Return each subject series' newest figure, with the reference's at the same commit."""
     subjects = [each for each in series if each.role == Series.Role.SUBJECT]
     # As a subquery, not a join, it makes any planner walk back from the tip and stop at once.
     point = Point.objects.filter(series=OuterRef(OuterRef("pk")), commit=OuterRef("pk"))

@@ -11,10 +11,9 @@ from django.utils import timezone
 
 from dashboard.models import Alert, Commit, Investigation, Project, Run, Series
 from dashboard.summaries.latest import Latest, latest_figures
-from dashboard.summaries.names import natural_key
+from dashboard.summaries.metrics import scenario_named, scenario_order, source_of
 from dashboard.summaries.stalls import stalls_of
 from perfci.formats.placing import IMPORTED
-from perfci.suite.fingerprint import fingerprint
 from perfci.suite.model import DEFAULT_WATCH
 
 Health = Literal[
@@ -93,36 +92,53 @@ def light_investigations(rows: QuerySet[Investigation]) -> QuerySet[Investigatio
     return light.select_related("good", "bad").order_by("-id")
 
 
-def watched_figures(projects: Sequence[Project]) -> dict[int, list[Latest]]:
-    """By project: the watched metrics of the scenarios that its suite now has, and of imports."""
-    watches = {
-        (project.pk, name, fingerprint(scenario, project.suite.targets)): scenario.watch
+def watched_figures(
+    projects: Sequence[Project], *, one_per_launch: bool = False
+) -> dict[int, list[Latest]]:
+    """Return, by project, the watched metrics of today's scenarios and of imports.
+
+    With `one_per_launch`, the first measured workload of a launch stands for the others.
+    """
+    by_pk = {project.pk: project for project in projects}
+    orders = {project.pk: scenario_order(project) for project in projects}
+    watched = {
+        metric
         for project in projects
-        for name, scenario in project.suite.scenarios.items()
+        for each in project.suite.scenarios.values()
+        for metric in each.watch
     }
-    candidates = Series.objects.filter(
-        project__in=projects,
-        fingerprint__in={IMPORTED, *(measured for *_, measured in watches)},
-        metric__in={metric for watch in (DEFAULT_WATCH, *watches.values()) for metric in watch},
-    )
-    ranks = {}
-    for each in candidates.defer("change_points", "updated_at"):
-        is_imported = each.fingerprint == IMPORTED
-        key = (each.project_id, each.scenario, each.fingerprint)
-        watch = DEFAULT_WATCH if is_imported else watches.get(key, ())
-        if each.metric in watch:
-            row = (is_imported, natural_key(each.scenario), each.testbed_id)
-            ranks[each] = (*row, watch.index(each.metric))
-    latest = latest_figures(ranks)
+    candidates = Series.objects.filter(project__in=projects, metric__in={*DEFAULT_WATCH, *watched})
+    # Rows, not models: with the standard workloads there are thousands, and few are wanted.
+    rows = candidates.values_list("pk", "project", "scenario", "fingerprint", "testbed", "metric")
+    ranks: dict[int, tuple[object, ...]] = {}
+    leaders: dict[tuple[int, str, int], str] = {}
+    for pk, project, name, measured, testbed, metric in sorted(
+        rows, key=lambda row: orders[row[1]](row[2])
+    ):
+        scenario = None if measured == IMPORTED else scenario_named(by_pk[project], name)
+        watch = scenario.watch if scenario else DEFAULT_WATCH
+        launch = (
+            (project, scenario.launch, testbed)
+            if scenario and scenario.launch and one_per_launch
+            else None
+        )
+        if metric not in watch or (launch and leaders.get(launch, name) != name):
+            continue
+        if source_of(by_pk[project], name, measured) != "earlier_suite":
+            ranks[pk] = (scenario is None, orders[project](name), testbed, watch.index(metric))
+            leaders |= {launch: name} if launch else {}
+    wanted = Series.objects.filter(pk__in=ranks).defer("change_points", "updated_at")
+    series = sorted(wanted, key=lambda each: ranks[each.pk])
+    latest = latest_figures(series)
     figures: dict[int, list[Latest]] = {project.pk: [] for project in projects}
-    for each in sorted(ranks, key=ranks.__getitem__):
+    for each in series:
         if each.pk in latest:
             figures[each.project_id].append(latest[each.pk])
     return figures
 
 
 def _newest_track_runs(projects: Sequence[Project]) -> list[Run]:
-    ended = Run.objects.filter(kind=Run.Kind.TRACK).exclude(outcome="")
+    ended = Run.objects.filter(kind=Run.Kind.TRACK).exclude(outcome__in=["", "left-out"])
     newest = (
         Commit.objects.filter(project=OuterRef("pk"), position__isnull=False)
         .alias(run=Subquery(ended.filter(commit=OuterRef("pk")).values("pk")[:1]))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from django.db.models import F, QuerySet
+from django.db.models import F, Q, QuerySet
 
 from dashboard.github.check_status import Mark, ScenarioStatus, headline_of, statuses_of
 from dashboard.github.links import pull_url
@@ -31,7 +31,7 @@ class CheckSummary:
 
     @property
     def outcome(self) -> str | None:
-        """That of the verdict which decides the check. None until there is one."""
+        """The outcome of the verdict that decides the check, or None until there is one."""
         first = self.statuses[0]
         if first.mark in (Mark.REGRESSED, Mark.ACCEPTED):
             return "regressed"
@@ -49,7 +49,7 @@ class CheckSummary:
 @dataclass(frozen=True)
 class PullSummary:
     pull: PullRequest
-    # None where its head was never compared with a merge base.
+    # The check that decides it: its head's, or a merge queue's that found worse. None if neither.
     latest: CheckSummary | None
 
     @property
@@ -62,7 +62,10 @@ class PullSummary:
 
     @property
     def headline(self) -> str:
-        return self.latest.headline if self.latest else "Not measured"
+        if self.latest is None:
+            return "Not measured"
+        where = "In the merge queue: " if self.latest.check.merge_group_ref else ""
+        return where + self.latest.headline
 
     @cached_property
     def history(self) -> list[CheckSummary]:
@@ -72,7 +75,7 @@ class PullSummary:
 
 
 def pulls_of(project: Project, state: PullState | None = None) -> QuerySet[PullRequest]:
-    """The highest number first."""
+    """The highest number comes first."""
     pulls = project.pull_requests.order_by("-number")
     if state is None:
         return pulls
@@ -83,14 +86,28 @@ def pulls_of(project: Project, state: PullState | None = None) -> QuerySet[PullR
 
 
 def summarize_pulls(pulls: Sequence[PullRequest]) -> list[PullSummary]:
-    """In two queries, however many they are."""
+    """This takes two queries, however many they are."""
     by_id = {pull.pk: pull for pull in pulls}
-    at_head = Check.objects.filter(pull__in=by_id, head__sha=F("pull__head_sha"))
-    checks = list(at_head.select_related("head", "base"))
-    for check in checks:
+    relevant = Q(head__sha=F("pull__head_sha")) | ~Q(merge_group_ref="")
+    rows = Check.objects.filter(relevant, pull__in=by_id).select_related("head", "base")
+    # For each pull request: its head's check, and its newest merge group's.
+    checks = {(each.pull_id, bool(each.merge_group_ref)): each for each in rows.order_by("pk")}
+    for check in checks.values():
         check.pull = by_id[check.pull_id]
-    latest = {each.check.pull_id: each for each in _summarize_checks(checks)}
-    return [PullSummary(pull, latest.get(pull.pk)) for pull in pulls]
+    found = dict(zip(checks, _summarize_checks(list(checks.values())), strict=True))
+    return [
+        PullSummary(pull, _deciding(found.get((pull.pk, False)), found.get((pull.pk, True))))
+        for pull in pulls
+    ]
+
+
+def _deciding(own: CheckSummary | None, queued: CheckSummary | None) -> CheckSummary | None:
+    if own is None or queued is None:
+        return own or queued
+    mark = queued.statuses[0].mark
+    # A group from before the last push, or one that left the queue unjudged, says nothing of it.
+    is_void = queued.check.pk < own.check.pk or mark is Mark.CANCELLED
+    return queued if not is_void and mark.rank < own.statuses[0].mark.rank else own
 
 
 def _summarize_checks(checks: list[Check]) -> list[CheckSummary]:

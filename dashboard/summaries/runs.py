@@ -9,6 +9,7 @@ from typing import get_args
 from django.utils.text import Truncator
 
 from dashboard.models import Run, Trial
+from dashboard.summaries.metrics import scenario_named
 from perfci.report.summary import Summary, summary_of
 from perfci.wire import results
 from perfci.wire.masking import Secrets
@@ -24,6 +25,7 @@ from perfci.wording.phrases import capitalized
 from perfci.wording.rows import values_of
 
 MAX_SETTING_LENGTH = 200
+_GRAVEST_FIRST = ("regressed", "failed", "inconclusive", "improved", "", "unchanged", "left-out")
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class RunDetails:
 
     @cached_property
     def trials(self) -> list[Trial]:
-        """Of the current attempt, in the order that they ran."""
+        """The current attempt's trials, in the order in which they ran."""
         return list(self.run.trials.filter(attempt=self.run.attempt).order_by("pk"))
 
     @cached_property
@@ -66,6 +68,31 @@ class RunDetails:
         profiles = reversed(runs_beside(run, Run.Kind.PROFILE, [run.scenario]))
         return next((each for each in profiles if each.fingerprint == run.fingerprint), None)
 
+    @cached_property
+    def retry(self) -> Run | None:
+        """The next run of the same work, if someone asked for one."""
+        run = self.run
+        later = run.commit.runs.filter(pk__gt=run.pk).order_by("pk")
+        rows = later.values_list("pk", "scenario", "kind", "base", "pull_request", "investigation")
+        wanted = [run.scenario, run.kind, run.base_id, run.pull_request, None]
+        pk = next((pk for pk, *rest in rows if rest == wanted), None)
+        return Run.objects.get(pk=pk) if pk else None
+
+    @cached_property
+    def other_workloads(self) -> list[Run]:
+        """The newest run of each other workload of its launch, at the same commits."""
+        run, suite = self.run, self.run.project.suite
+        launch = scenario_named(run.project, run.scenario).launch
+        if launch is None:
+            return []
+        rows = run.commit.runs.order_by("pk").values_list("pk", "scenario", "kind", "base")
+        newest = {name: pk for pk, name, *rest in rows if rest == [run.kind, run.base_id]}
+        names = [name for name, each in suite.scenarios.items() if each.launch == launch]
+        found = Run.objects.only("scenario", "kind", "state", "outcome").in_bulk(
+            [newest[name] for name in names if name in newest and name != run.scenario]
+        )
+        return sorted(found.values(), key=lambda each: names.index(each.scenario))
+
     @property
     def workload(self) -> str:
         workload = self.run.plan.scenario.workload.masked()
@@ -88,7 +115,7 @@ def _clipped(text: str) -> str:
 
 
 def runs_beside(run: Run, kind: str, scenarios: Collection[str]) -> list[Run]:
-    """Those that are done, of the same commits on the same testbed, oldest first."""
+    """Return the finished runs of the same commits on the same testbed, oldest first."""
     # Given the other conditions too, SQLite picks an index that holds nearly every run.
     rows = run.commit.runs.values_list("pk", "scenario", "kind", "state", "base", "testbed")
     wanted = [kind, Run.State.DONE, run.base_id, run.testbed_id]
@@ -98,8 +125,13 @@ def runs_beside(run: Run, kind: str, scenarios: Collection[str]) -> list[Run]:
 
 def status_of(run: Run) -> str:
     """A track run's outcome only says whether there is overhead, which is no regression."""
-    is_judged = run.kind == Run.Kind.COMPARE or run.outcome == "failed"
+    is_judged = run.kind == Run.Kind.COMPARE or run.outcome in ("failed", "left-out")
     return run.outcome if is_judged and run.outcome else run.state
+
+
+def gravity_of(run: Run) -> int:
+    """Return a key that sorts the runs that need a look before those that do not."""
+    return _GRAVEST_FIRST.index(run.outcome if run.outcome in _GRAVEST_FIRST else "")
 
 
 def result_phrase(run: Run) -> str:

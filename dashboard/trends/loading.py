@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from django.db.models import Exists, OuterRef, QuerySet, Subquery
+from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
 
 from dashboard.models import Alert, Commit, Point, Project, ReferenceVersion, Run, Series
 from perfci.charts.style import OVERLAY_PENS, PENS, Pen
@@ -35,6 +35,8 @@ class Chart:
     scenario: str
     testbed: str
     is_overlay: bool = False
+    # Sentences on what an overlay leaves out.
+    omissions: Sequence[str] = ()
 
     @property
     def is_overhead(self) -> bool:
@@ -44,7 +46,8 @@ class Chart:
 def load_trend(project: Project, chart: Chart, window: Window) -> Trend:
     one = chart.series[0]
     scenario = project.suite.scenarios.get(one.scenario)
-    has_budget = chart.is_overhead and scenario and one.metric in scenario.watch
+    is_judged = chart.is_overhead and project.fingerprint_of(one.scenario) == one.fingerprint
+    has_budget = is_judged and scenario and one.metric in scenario.watch
     stepped = commits_in(project, window).filter(
         sha__in=[sha for each in chart.series for sha in each.change_points]
     )
@@ -70,7 +73,7 @@ def load_trend(project: Project, chart: Chart, window: Window) -> Trend:
 
 
 def value_before(series: Series, window: Window) -> float | None:
-    """Its last point before the window, against which the window's first is a change."""
+    """Return the last value before the window, against which the window's first is a change."""
     value = Point.objects.filter(series=series, commit=OuterRef("pk")).values("value")
     earlier = Commit.objects.filter(project=series.project_id, position__lt=window.first)
     measured = earlier.annotate(value=Subquery(value)).filter(value__isnull=False)
@@ -124,6 +127,7 @@ def _failures(project: Project, series: Series, window: Window) -> list[Mark]:
     )
     failed = project.runs.filter(
         ~Exists(measured),
+        ~Q(outcome="left-out"),
         state=Run.State.FAILED,
         fingerprint=series.fingerprint,
         testbed=series.testbed_id,

@@ -36,7 +36,7 @@ class RunChart:
 def charts_of(details: RunDetails) -> dict[str, RunChart]:
     """Those that there is something to draw for, by their name in a URL."""
     run, charts = details.run, {}
-    if run.kind == Run.Kind.PROFILE or not run.rounds or run.outcome == "failed":
+    if run.kind == Run.Kind.PROFILE or not run.rounds or run.outcome in ("failed", "left-out"):
         return {}
     sampled = [arm.trial for arm in details.arms if (arm.trial.folder / "samples.npz").exists()]
     for name, label in LATENCIES.items():

@@ -3,21 +3,22 @@
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, time
+from itertools import chain, pairwise
 from typing import Annotated, Literal
 
-from django.db.models import Exists, Max, Min, OuterRef, Q
+from django.db.models import Exists, Max, OuterRef, Q
 from django.http import Http404
 from ninja import Field, Schema
 from pydantic import AfterValidator
 
 from dashboard.models import Point, Project, Series
 from dashboard.summaries.commits import stored_commit
+from dashboard.summaries.metrics import scenario_order
 from dashboard.summaries.names import natural_key
 from dashboard.trends.loading import LAST_POSITION, Window
 from perfci.errors import BadInput
 from perfci.formats.placing import IMPORTED
 from perfci.metrics import METRICS
-from perfci.suite.fingerprint import fingerprint
 from perfci.suite.model import DEFAULT_WATCH
 from perfci.suite.problems import unknown
 
@@ -74,18 +75,23 @@ class Selection:
         return {"scenario": one.scenario, "testbed": one.testbed_id, "fingerprint": one.fingerprint}
 
     @property
+    def measured(self) -> set[str]:
+        return {each.metric for each in self.series}
+
+    @property
     def metrics(self) -> list[str]:
-        measured = {each.metric for each in self.series}
+        """The metrics to choose from. The chosen one is among them, even if it has no series."""
+        measured = {*self.measured, self.metric}
         return [name for name in dict.fromkeys([*self.watched, *METRICS]) if name in measured]
 
     def of(self, metric: str, *, overhead: bool = False) -> list[Series]:
-        """Subject and reference, or the overhead."""
+        """Return the series of the subject and the reference, or that of the overhead."""
         own = [each for each in self.series if each.metric == metric]
         return [each for each in own if (each.role == Series.Role.OVERHEAD) == overhead]
 
 
 def select(project: Project, query: TrendQuery) -> Selection | None:
-    """None until the scenario has a point. What is not asked for is the latest that fits."""
+    """Return None until the scenario has a point. What is left open is the latest that fits."""
     scopes = list(
         project.series.values("scenario", "fingerprint", "testbed", "testbed__name")
         .annotate(moved_at=Max("updated_at"))
@@ -95,7 +101,7 @@ def select(project: Project, query: TrendQuery) -> Selection | None:
     measured = {each["scenario"] for each in scopes}
     suite = project.suite
     scenarios = [
-        *sorted(suite.scenarios, key=natural_key),
+        *sorted(suite.scenarios, key=scenario_order(project)),
         *sorted(measured - suite.scenarios.keys(), key=natural_key),
     ]
     if query.scenario and query.scenario not in scenarios:
@@ -105,7 +111,7 @@ def select(project: Project, query: TrendQuery) -> Selection | None:
     if not scopes:
         return None
     scenario = suite.scenarios.get(name or "")
-    current = fingerprint(scenario, suite.targets) if scenario else None
+    current = project.fingerprint_of(name or "")
     testbeds = {each["testbed"]: each["testbed__name"] for each in scopes}
     if query.testbed is not None and not project.series.filter(testbed=query.testbed).exists():
         raise Http404(f"{project.name} has no results on testbed {query.testbed}.")
@@ -121,7 +127,7 @@ def select(project: Project, query: TrendQuery) -> Selection | None:
     chosen = project.series.filter(
         scenario=name, testbed=testbed, fingerprint=scopes[0]["fingerprint"], metric__in=METRICS
     )
-    series = list(chosen.order_by("-role"))
+    series = list(chosen.order_by("-role").prefetch_related("testbed"))
     if not series:
         return None
     watched = scenario.watch if scenario else DEFAULT_WATCH
@@ -155,7 +161,7 @@ def window_for(project: Project, selection: Selection, query: TrendQuery) -> Win
 
 
 def _positions_of(project: Project, end: str) -> Window:
-    """A commit's, or a day's. A day with no commit is an empty window between its neighbours."""
+    """`end` is a commit or a day. A day with no commit is an empty window."""
     end = end.strip()
     if _DATE.fullmatch(end):
         return _positions_on(project, end)
@@ -172,8 +178,19 @@ def _positions_on(project: Project, date: str) -> Window:
     except ValueError:
         raise BadInput(f"{date} is not a date. Write one as 2026-01-31.") from None
     day_end = datetime.combine(midnight, time.max, UTC)
-    ends = project.commits.aggregate(
-        first=Min("position", filter=Q(committed_at__gte=midnight), default=LAST_POSITION),
-        last=Max("position", filter=Q(committed_at__lte=day_end)),
-    )
-    return Window(ends["first"], -1 if ends["last"] is None else ends["last"])
+    first = _first_position(project, Q(committed_at__gte=midnight))
+    return Window(first, _first_position(project, Q(committed_at__gt=day_end)) - 1)
+
+
+def _first_position(project: Project, is_dated_later: Q) -> int:
+    """Return where the branch passes a moment. Its commits' dates need not be in order.
+
+    A commit lands no earlier than its parent, whatever its date, so the first later one counts.
+    The exception is a lone commit that is dated ahead of the next two: its clock was wrong.
+    """
+    tip = project.tip()
+    end = (tip.position or 0) + 1 if tip else 0
+    later = project.commits.filter(is_dated_later, position__isnull=False).order_by("position")
+    positions = (each or 0 for each in later.values_list("position", flat=True).iterator(100))
+    confirmed = (one for one, other in pairwise(chain(positions, [end])) if other - one <= 2)
+    return next(confirmed, end)

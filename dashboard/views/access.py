@@ -1,5 +1,8 @@
 """Who may see and change what."""
 
+import sys
+from pathlib import Path
+
 from django.conf import settings
 from django.db.models import QuerySet
 from django.http import HttpRequest
@@ -19,6 +22,12 @@ def is_from_this_machine(request: HttpRequest) -> bool:
 def readable_without_signing_in(request: HttpRequest) -> bool:
     """One person's own machine needs no account until the first is created."""
     return is_from_this_machine(request) and not User.objects.exists()
+
+
+def program_for(request: HttpRequest) -> str:
+    """On the service's own machine, give perfci's path: `make demo` puts nothing on the PATH."""
+    path = Path(sys.executable).with_name("perfci")
+    return str(path) if is_from_this_machine(request) and path.exists() else "perfci"
 
 
 def token_of(request: HttpRequest) -> Token | None:

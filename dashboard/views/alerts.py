@@ -9,14 +9,14 @@ from django.views.decorators.http import require_http_methods, require_safe
 
 from dashboard.alerts.overheads import tracked_overheads
 from dashboard.github.links import commit_url, compare_url
-from dashboard.models import Alert, Investigation, Run
-from dashboard.summaries.alerts import confirming_runs, prefetch_plans, record_of
+from dashboard.models import Alert, Investigation, Run, Series
+from dashboard.summaries.alerts import confirming_runs, prefetch_plans, record_of, simulated_of
 from dashboard.summaries.markdown import alert_markdown
 from dashboard.summaries.project_status import light_investigations
 from dashboard.summaries.runs import RunDetails
 from dashboard.trends.alerts import series_of, window_of
 from dashboard.trends.loading import commits_in
-from dashboard.views.access import visible_projects
+from dashboard.views.access import program_for, visible_projects
 from dashboard.views.guards import visible_project, visible_row
 from dashboard.views.paging import PAGE_SIZE, Paged
 from dashboard.views.refusals import asked
@@ -37,7 +37,7 @@ class AlertQuery(Paged):
 
 @require_safe
 def alert_list(request: HttpRequest, name: str | None = None) -> HttpResponse:
-    """Of one project, or of all."""
+    """List one project's alerts, or those of all."""
     project, query = (
         visible_project(request, name) if name else None,
         asked(AlertQuery, request.GET),
@@ -59,6 +59,7 @@ def alert_list(request: HttpRequest, name: str | None = None) -> HttpResponse:
         "query": query,
         "states": Alert.State.choices,
         "page": page,
+        "is_any_simulated": any(map(simulated_of, page.rows)),
         "investigations": investigations[:INVESTIGATIONS_SHOWN],
         "record": record_of(project) if project else None,
     }
@@ -77,22 +78,23 @@ def alert_page(request: HttpRequest, pk: int) -> HttpResponse:
             messages.success(request, "Saved.")
             return redirect(alert)
     evidence = list(alert.evidence.prefetch_related("commit", "base").order_by("id")[:PAGE_SIZE])
-    confirmed = confirming_runs(alert)
+    confirmed, series = confirming_runs(alert), series_of(alert)
     context = {
         "project": alert.project,
         "alert": alert,
         "error": error,
+        "sources": confirmed or series,
         "verdicts": [
             (RunDetails(run), tracked_overheads(run)) for run in confirmed[:VERDICTS_SHOWN]
         ],
         "package": package_sentence(alert.package, alert.package_before),
         "diff_url": _diff_url(alert),
-        "command": command_for(alert.run.plan) if alert.run else "",
+        "command": command_for(alert.run.plan, program_for(request)) if alert.run else "",
         "evidence": evidence,
         "profile": next((run for run in evidence if run.diagnosis_json), None),
         "investigations": light_investigations(alert.investigations.all())[:PAGE_SIZE],
         "history": reversed(alert.history.select_related("user").order_by("-id")[:PAGE_SIZE]),
-        **_charts(alert),
+        **_charts(alert, series),
     }
     return render(request, "alert/alert.html", context, status=400 if error else 200)
 
@@ -121,18 +123,21 @@ def _visible_alert(request: HttpRequest, pk: int) -> Alert:
     return visible_row(request, Alert.objects.select_related(*related), pk)
 
 
-def _charts(alert: Alert) -> dict[str, object]:
-    series, window = series_of(alert), window_of(alert)
+def _charts(alert: Alert, series: list[Series]) -> dict[str, object]:
+    window = window_of(alert)
     if not (series and window):
         return {}
     one, commits = series[0], commits_in(alert.project, window).order_by("position")
     shas = commits.values_list("sha", flat=True)
     scope = {"scenario": one.scenario, "testbed": one.testbed_id, "fingerprint": one.fingerprint}
     query = urlencode({**scope, "metric": one.metric, "from": shas.first(), "to": shas.last()})
-    panels = [Panel(one.metric, query=query)]
+    caption = f"{one.scenario} on {one.testbed.name}"
+    panels = [Panel(one.metric, query=query, caption=caption)]
     if alert.project.series.filter(**scope, metric=one.metric, role="overhead").exists():
-        panels.append(Panel(one.metric, is_overhead=True, query=f"{query}&overhead=1"))
-    return {"panels": panels, "page_query": query, "scope": f"{one.scenario} on {one.testbed.name}"}
+        panels.append(
+            Panel(one.metric, is_overhead=True, query=f"{query}&overhead=1", caption=caption)
+        )
+    return {"panels": panels, "page_query": query}
 
 
 def _diff_url(alert: Alert) -> str:

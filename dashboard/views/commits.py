@@ -11,13 +11,13 @@ from dashboard.github.links import commit_url, compare_url
 from dashboard.models import Project, Run
 from dashboard.scheduling.tracking import track
 from dashboard.summaries.commits import (
-    any_commit,
+    current_commits,
     differences,
     figures_at,
     neighbours_of,
     stored_commit,
 )
-from dashboard.summaries.runs import RunDetails
+from dashboard.summaries.runs import RunDetails, gravity_of
 from dashboard.trends.selection import Name
 from dashboard.views.guards import (
     NotVisible,
@@ -29,6 +29,7 @@ from dashboard.views.guards import (
 from dashboard.views.paging import PAGE_SIZE
 from dashboard.views.refusals import asked, reported
 from perfci.errors import BadInput, PerfciError
+from perfci.system.git import RemoteError
 
 COMMITS_SUGGESTED = 30
 VERDICTS_SHOWN = 6
@@ -56,16 +57,16 @@ def commit(request: HttpRequest, name: str, sha: str) -> HttpResponse:
         "child": child,
         "diff_url": commit_url(found),
         "shows_diff": found.parent and is_insider(request),
-        "figures": figures_at(project, found).values(),
+        "figures": figures_at(project, found),
         "alerts": project.alerts.filter(bad=found).select_related("bad", "good"),
-        "runs": found.runs.prefetch_related("base").order_by("-id")[:PAGE_SIZE],
+        "runs": list(found.runs.prefetch_related("base").order_by("-id")[:PAGE_SIZE]),
     }
     return render(request, "project/commit.html", context)
 
 
 @require_safe
 def diff(request: HttpRequest, name: str, sha: str) -> HttpResponse:
-    """For a repository that is not on GitHub. Making a project public does not publish its code."""
+    """Show a diff that is not on GitHub. Making a project public does not publish its code."""
     project = visible_project(request, name)
     if not is_insider(request):
         raise NotVisible("Sign in to see a diff.")
@@ -118,16 +119,24 @@ def _queue(project: Project, pair: Pair) -> HttpResponse:
 
 
 def _sides(request: HttpRequest, project: Project, pair: Pair) -> dict[str, object]:
-    find = any_commit if is_insider(request) else stored_commit
-    base, head = find(project, pair.base.strip()), find(project, pair.head.strip())
+    names, outage = (pair.base.strip(), pair.head.strip()), None
+    try:
+        sides = current_commits(project, *names) if is_insider(request) else []
+    except RemoteError as error:
+        if not all(map(project.mirror.has, names)):
+            raise
+        sides, outage = [], error
+    base, head = sides or [stored_commit(project, name) for name in names]
     runs = list(head.runs.filter(base=base).prefetch_related("base").order_by("-id")[:PAGE_SIZE])
     judged = [run for run in runs if run.kind == Run.Kind.COMPARE and run.verdict_json]
     newest = {run.scenario: run for run in reversed(judged)}
+    gravest = sorted(newest.values(), key=gravity_of)
     return {
         "base": base,
         "head": head,
+        "outage": outage,
         "diff_url": compare_url(base, head),
         "runs": runs,
-        "verdicts": [RunDetails(run) for run in list(newest.values())[:VERDICTS_SHOWN]],
+        "verdicts": [RunDetails(run) for run in gravest[:VERDICTS_SHOWN]],
         "differences": differences(project, base, head),
     }

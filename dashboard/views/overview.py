@@ -1,3 +1,5 @@
+"""Every project at a glance."""
+
 from itertools import groupby
 from operator import attrgetter
 
@@ -5,11 +7,13 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_safe
 
-from dashboard.models.notices import Notice
+from dashboard.models import Notice, Project
 from dashboard.summaries.alerts import prefetch_plans
+from dashboard.summaries.latest import Latest
 from dashboard.summaries.project_status import project_statuses, watched_figures
 from dashboard.views.access import visible_projects
 from dashboard.views.guards import is_insider
+from perfci.formats.placing import IMPORTED
 
 SCENARIOS_SHOWN = 12
 # As in parts/troubles.html.
@@ -22,7 +26,7 @@ def overview(request: HttpRequest) -> HttpResponse:
     insider = is_insider(request)
     if not projects and not insider:
         return redirect("/sign-in/")
-    figures = watched_figures(projects)
+    figures = watched_figures(projects, one_per_launch=True)
     cards = []
     statuses = project_statuses(projects)
     prefetch_plans([alert for status in statuses for alert in status.alerts[:ALERTS_SHOWN]])
@@ -34,10 +38,19 @@ def overview(request: HttpRequest) -> HttpResponse:
         cards.append(
             {
                 "status": status,
-                "rows": rows[:SCENARIOS_SHOWN],
+                "rows": [
+                    (row, _other_workloads(status.project, row[0]))
+                    for row in rows[:SCENARIOS_SHOWN]
+                ],
                 "more": len(rows[SCENARIOS_SHOWN:]),
                 "several_testbeds": len({each.testbed for each in own}) > 1,
             }
         )
     notices = Notice.unresolved().order_by("-id")[:10] if insider else []
     return render(request, "overview.html", {"cards": cards, "notices": notices})
+
+
+def _other_workloads(project: Project, latest: Latest) -> int:
+    if latest.fingerprint == IMPORTED:
+        return 0
+    return project.suite.scenarios[latest.scenario].workloads_in_launch - 1

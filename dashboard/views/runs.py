@@ -16,10 +16,12 @@ from dashboard.models import Run, Trial
 from dashboard.scheduling.profiles import profile_of
 from dashboard.summaries.fleet import reasons_for_waiting
 from dashboard.summaries.markdown import run_markdown
+from dashboard.summaries.metrics import source_of
 from dashboard.summaries.runs import RunDetails
 from dashboard.trends.files import KEPT_S, Width, digest, download
 from dashboard.trends.run_charts import captions_of, charts_of
 from dashboard.trends.selection import Name
+from dashboard.views.access import program_for
 from dashboard.views.guards import require_maintainer, visible_project, visible_row
 from dashboard.views.paging import Paged
 from dashboard.views.refusals import asked, reported
@@ -48,6 +50,8 @@ class ChartQuery(Schema):
 def run_list(request: HttpRequest, name: str) -> HttpResponse:
     project, query = visible_project(request, name), asked(RunQuery, request.GET)
     runs = project.runs.filter(**query.model_dump(exclude={"before"}, exclude_none=True))
+    if query.state == Run.State.FAILED:
+        runs = runs.exclude(outcome="left-out")
     context = {
         "project": project,
         "query": query,
@@ -68,6 +72,7 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
     columns = run.plan.scenario.watch[:METRICS_PER_TRIAL]
     profile = profile_of(run) if run.kind == Run.Kind.COMPARE else None
     pending_profile = profile if profile and profile.state != Run.State.DONE else None
+    can_retry = actions.can_retry(run)
     context = {
         "project": run.project,
         "run": run,
@@ -80,7 +85,10 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
         "is_live": unfinished or (profile and profile.state in Run.UNFINISHED),
         "can_diagnose": actions.can_diagnose(run),
         "pending_profile": pending_profile,
-        "can_retry": actions.can_retry(run),
+        "can_retry": can_retry and not details.retry,
+        "retry": details.retry if can_retry else None,
+        "sources": [run],
+        "is_outdated": source_of(run.project, run.scenario, run.fingerprint) == "earlier_suite",
         "waiting": reasons_for_waiting([run])[0] if run.state == Run.State.QUEUED else "",
         "typical": {
             metric: [(arm.label, typical.get(arm.name, {}).get(metric)) for arm in details.arms]
@@ -90,7 +98,7 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
         "charts": charts_of(details),
         "log": log_tail(newest, LIVE_LOG_BYTES) if newest and unfinished else "",
         "alerts": run.alerts.select_related("good", "bad").order_by("-id")[:3],
-        "command": command_for(run.plan),
+        "command": command_for(run.plan, program_for(request)),
     }
     return render(request, "run/run.html", context)
 

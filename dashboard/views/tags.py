@@ -1,22 +1,38 @@
 """The tags and filters that every template has."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from datetime import datetime
+from shlex import quote
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
 from django import template
 from django.template import Context
 from django.utils import timezone
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
+from django.utils.safestring import mark_safe
 from django.utils.timesince import timesince
 
-from dashboard.models import Project, Run
-from dashboard.views.access import visible_projects
+from dashboard.models import Import, Project, Run, Series
+from dashboard.summaries.commits import Difference, Figures
+from dashboard.summaries.latest import Latest
+from dashboard.summaries.metrics import source_of
+from dashboard.summaries.names import first_few
+from dashboard.trends.grid import ScenarioMoves
+from dashboard.views.access import is_from_this_machine, program_for, visible_projects
+from perfci.system.home import home_path
 
 register = template.Library()
 
-_SCENARIOS_NAMED = 3
+Shown = Run | Series | Latest | Figures | Difference | ScenarioMoves
+
+_SOURCES = {
+    "imported": mark_safe('<span class="badge quiet">imported</span>'),
+    "earlier_suite": mark_safe(
+        '<span class="badge warn" title="The suite no longer measures this">earlier suite</span>'
+    ),
+}
 _TONES = {
     "bad": ("regressed", "failed", "open", "confirmed", "breached", "worse"),
     "warn": (
@@ -42,7 +58,7 @@ def tone(state: str) -> str:
 
 @register.filter
 def in_words(state: str) -> str:
-    return state.replace("_", " ")
+    return state.replace("_", " ").replace("-", " ")
 
 
 @register.filter
@@ -52,7 +68,7 @@ def badge(state: str) -> str:
 
 @register.filter
 def simulated_badge(words: str | None) -> str:
-    """Beside a figure: `words` say what was not real, and are empty where all was."""
+    """`words` say what was not real, and are empty where all was."""
     if not words:
         return ""
     return format_html('<span class="badge simulated" title="{}">simulated</span>', words)
@@ -60,7 +76,7 @@ def simulated_badge(words: str | None) -> str:
 
 @register.simple_tag
 def changed_query(query: str, **changes: object) -> str:
-    """Like Django's `querystring`, from any query. None takes a key out."""
+    """This is Django's `querystring`, for any query. None takes a key out."""
     keys = dict(parse_qsl(query)) | changes
     return f"?{urlencode({key: value for key, value in keys.items() if value is not None})}"
 
@@ -84,34 +100,68 @@ def nav_link(context: Context, path: str, label: str) -> str:
     return format_html('<a href="{}">{}</a>', path, label)
 
 
+@register.simple_tag
+def source_badges(shown: Shown, project: Project) -> str:
+    """Beside a figure, say whatever sets it apart from a real measurement of today's suite."""
+    badges = [
+        _SOURCES.get(source_of(project, shown.scenario, shown.fingerprint), ""),
+        simulated_badge(_simulated_in(shown)),
+    ]
+    return format_html_join(" ", "{}", ([each] for each in badges if each))
+
+
+@register.inclusion_tag("parts/simulated.html")
+def simulated_notice(*lists: Iterable[Shown]) -> dict[str, Any]:
+    """Say what is not real in the runs and figures that a page shows."""
+    shown = [(each.scenario, _simulated_in(each)) for some in lists for each in some]
+    return {"simulated": _by_words(shown), "is_mixed": not all(words for _, words in shown)}
+
+
 @register.inclusion_tag("parts/simulated.html", takes_context=True)
-def simulated_notice(context: Context, run: Run | None = None) -> dict[str, Any]:
-    """What is not real in this run, or in the page's project, or in any that can be seen."""
+def simulated_in_suites(context: Context) -> dict[str, Any]:
+    """Say what is not real in the page's project, or else in any project that can be seen."""
     request, project = context.get("request"), context.get("project")
-    if run:
-        # Its plan, since the suite may have changed since.
-        words = run.plan.scenario.simulated
-        return {"simulated": [(run.scenario, words.rstrip("."))] if words else []}
     projects = [project] if project else []
     if not project and hasattr(request, "user") and request:
         projects = list(visible_projects(request).order_by("name"))
-    return {"simulated": [notice for each in projects for notice in _simulated_in(each)]}
+    notices, is_mixed = [], False
+    for each in projects:
+        scenarios = each.suite_json.get("scenarios", {}).items()
+        shown = [
+            (keys.get("launch") or name, keys.get("simulated") or "") for name, keys in scenarios
+        ]
+        is_partly_real = not all(words for _, words in shown)
+        is_mixed |= is_partly_real
+        notices += [
+            (f"{each.name} ({names})" if is_partly_real else each.name, words)
+            for names, words in _by_words(shown)
+        ]
+    if notices and not is_mixed:
+        is_mixed = Import.objects.filter(project__in=projects).exists()
+    return {"simulated": notices, "is_mixed": is_mixed}
 
 
-def _simulated_in(project: Project) -> list[tuple[str, str]]:
-    """What is simulated, under the project's name, or the scenarios' where others are real."""
-    scenarios = project.suite_json.get("scenarios", {})
-    names_by_words = defaultdict(list)
-    for name, scenario in scenarios.items():
-        if scenario.get("simulated"):
-            names_by_words[scenario["simulated"].rstrip(".")].append(name)
-    return [
-        (project.name if len(names) == len(scenarios) else _some_of(project, names), words)
-        for words, names in names_by_words.items()
-    ]
+def _simulated_in(shown: Shown) -> str:
+    # A run's plan has the words, since the suite may have changed since.
+    words = (
+        shown.plan_json["scenario"].get("simulated") if isinstance(shown, Run) else shown.simulated
+    )
+    return words or ""
 
 
-def _some_of(project: Project, names: list[str]) -> str:
-    more = len(names) - _SCENARIOS_NAMED
-    named = ", ".join(names[:_SCENARIOS_NAMED])
-    return f"{project.name} ({named} and {more} more)" if more > 0 else f"{project.name} ({named})"
+def _by_words(shown: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Gather the names of the scenarios under the words for what they simulate."""
+    names = defaultdict(list)
+    for name, words in dict.fromkeys(shown):
+        if words:
+            names[words.rstrip(".")].append(name)
+    return [(first_few(some), words) for words, some in names.items()]
+
+
+@register.simple_tag(takes_context=True)
+def perfci(context: Context) -> str:
+    """Return how a command that uses the service's data starts, for the reader to paste."""
+    request = context.get("request")
+    if not (request and is_from_this_machine(request)):
+        return "perfci"
+    return f"PERFCI_HOME={quote(str(home_path()))} {quote(program_for(request))}"

@@ -1,5 +1,7 @@
 """A project's own page, and its charts."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 from urllib.parse import urlencode
@@ -11,11 +13,10 @@ from django.views.decorators.http import require_safe
 from dashboard.models import Project
 from dashboard.summaries.latest import latest_figures
 from dashboard.summaries.metrics import THROUGHPUT, shown_metrics
-from dashboard.summaries.names import natural_key
 from dashboard.summaries.project_status import project_statuses
-from dashboard.trends.charts import percentiles_of, title_of
+from dashboard.trends.charts import chart_of, percentiles_of, title_of
 from dashboard.trends.files import ChartQuery, Format, revision_of, trend_file
-from dashboard.trends.grid import Move, moves_in
+from dashboard.trends.grid import ScenarioMoves, moves_in
 from dashboard.trends.loading import Window
 from dashboard.trends.selection import (
     DEFAULT_LAST,
@@ -29,10 +30,12 @@ from dashboard.trends.selection import (
 from dashboard.views.guards import visible_project
 from dashboard.views.refusals import asked
 from perfci.errors import BadInput
-from perfci.metrics import GPU_UTILIZATION, STEP_GAP
+from perfci.metrics import GPU_UTILIZATION, METRICS, STEP_GAP, is_timed, with_parts
 from perfci.report.summary import NO_TELEMETRY
 
 RANGES = (30, DEFAULT_LAST, 500, "all")
+# In a grid with more rows than this, the steady ones are folded away.
+ROWS_IN_FULL = 8
 
 
 class PageQuery(TrendQuery):
@@ -48,6 +51,9 @@ class Panel:
     query: str = ""
     absence: str = ""
     overlay: Overlay | None = None
+    # Its scenario and testbed, and sentences on what an overlay leaves out.
+    caption: str = ""
+    omissions: Sequence[str] = ()
 
     @property
     def key(self) -> str:
@@ -66,12 +72,18 @@ def trends(request: HttpRequest, name: str) -> HttpResponse:
         "project": project,
         "status": project_statuses([project])[0],
         "query": query,
-        "scenarios": sorted(project.suite.scenarios, key=natural_key),
+        "scenarios": project.suite.scenarios,
+        "scenario": query.scenario,
+        "first_commits": _first_commits(project),
         "ranges": dict.fromkeys([*RANGES, query.last]),
         "overlays": get_args(Overlay),
     }
     if selection:
-        context |= {"selection": selection, "scenarios": selection.scenarios}
+        context |= {
+            "selection": selection,
+            "scenarios": selection.scenarios,
+            "scenario": selection.series[0].scenario,
+        }
         try:
             window = window_for(project, selection, query)
         except (BadInput, Http404) as error:
@@ -88,30 +100,66 @@ def chart(request: HttpRequest, name: str, format: Format) -> HttpResponse:
     return trend_file(visible_project(request, name), asked(ChartQuery, request.GET), format)
 
 
+def _first_commits(project: Project) -> str:
+    """Return a range that holds the branch's last ten commits, or all of a shorter one."""
+    tip, branch = project.tip(), project.options.branch
+    return f"{branch}~10..{branch}" if tip and (tip.position or 0) >= 10 else f"..{branch}"
+
+
 def _shown(
     project: Project, selection: Selection, query: PageQuery, window: Window
 ) -> dict[str, Any]:
     metrics = shown_metrics(selection.watched)
     latest = latest_figures([each for each in selection.series if each.metric in metrics])
-    choices = query.model_dump(by_alias=True, exclude_defaults=True)
-    grid = moves_in(project, window)
-    columns = list(dict.fromkeys(move.metric for row in grid for move in row.moves))
-    testbed = selection.testbeds[selection.series[0].testbed_id]
-    scenario = "each scenario" if query.overlay == "scenarios" else selection.series[0].scenario
+    panels = _panels(project, selection, query)
+    large = query.large
+    if large and large not in [panel.key for panel in panels]:
+        # Another metric was chosen, whose chart takes the enlarged one's place.
+        alike = (each for each in panels if each.is_overhead == large.endswith("-overhead"))
+        large = next(alike, panels[0]).key
+    choices = query.model_copy(update={"large": large}).model_dump(
+        by_alias=True, exclude_defaults=True
+    )
     return {
         "latest": sorted(latest.values(), key=lambda each: metrics.index(each.metric)),
-        "panels": _panels(project, selection, query),
-        "scope": f"{scenario} on {'each testbed' if query.overlay == 'testbeds' else testbed}",
+        "panels": panels,
+        "large": large,
         # This page's query, with what was left to defaults settled.
         "page_query": urlencode({**choices, **selection.scope, "metric": selection.metric}),
-        "grid_columns": columns,
-        "grid": [(row, [_move_of(row.moves, metric) for metric in columns]) for row in grid],
-        "grid_has_testbeds": len({row.testbed_id for row in grid}) > 1,
+        "grid": _grid(moves_in(project, window)),
     }
 
 
-def _move_of(moves: list[Move], metric: str) -> Move | None:
-    return next((move for move in moves if move.metric == metric), None)
+def _grid(rows: list[ScenarioMoves]) -> dict[str, Any]:
+    """A metric that half of the rows have gets a column. The rest share the last one.
+
+    That one also names each process whose share of a count has moved.
+    """
+    counts = Counter(move.metric for row in rows for move in row.moves)
+    wholes = [metric for metric in counts if not METRICS[metric].part_of]
+    columns = [metric for metric in wholes if 2 * counts[metric] >= len(rows)]
+    shown: list[object] = []
+    folded: list[object] = []
+    has_others = False
+    for row in rows:
+        by_metric = {move.metric: move for move in row.moves}
+        others = [
+            move
+            for move in row.moves
+            if move.metric not in columns and (move.metric in wholes or move.direction != "steady")
+        ]
+        has_others |= bool(others)
+        is_folded = len(rows) > ROWS_IN_FULL and row.is_steady
+        (folded if is_folded else shown).append(
+            (row, [by_metric.get(each) for each in columns], others)
+        )
+    return {
+        "columns": columns,
+        "has_others": has_others,
+        "has_testbeds": len({row.testbed_id for row in rows}) > 1,
+        "shown": shown,
+        "folded": folded,
+    }
 
 
 def _panels(project: Project, selection: Selection, query: PageQuery) -> list[Panel]:
@@ -120,22 +168,35 @@ def _panels(project: Project, selection: Selection, query: PageQuery) -> list[Pa
     shared = {**selection.scope, **choices, "revision": revision_of(project, selection)}
 
     def panel(metric: str, *, overhead: bool = False) -> Panel:
-        if not selection.of(metric, overhead=overhead):
+        series = selection.of(metric, overhead=overhead)
+        if not series:
             return Panel(metric, overhead, absence=_absence(metric, overhead=overhead))
         keys = {**shared, "metric": metric, "overhead": int(overhead)}
         given = urlencode({key: each for key, each in keys.items() if each})
-        return Panel(metric, overhead, given, overlay=query.overlay)
+        drawn = chart_of(project, series, query.overlay)
+        caption = f"{drawn.scenario.removeprefix(f'{project.name}, ')} on {drawn.testbed}"
+        return Panel(metric, overhead, given, "", query.overlay, caption, drawn.omissions)
 
-    latencies = (each for each in selection.metrics if percentiles_of(each))
-    usual = [next(latencies, THROUGHPUT), THROUGHPUT, GPU_UTILIZATION]
-    if selection.of(STEP_GAP):
-        usual.append(STEP_GAP)
-    others = [panel(each) for each in dict.fromkeys(usual) if each != selection.metric]
-    return [panel(selection.metric), panel(selection.metric, overhead=True), *others]
+    chosen = [panel(selection.metric)]
+    if selection.metric in selection.measured:
+        chosen.append(panel(selection.metric, overhead=True))
+    if is_timed(selection.watched):
+        latencies = (
+            each
+            for each in selection.metrics
+            if percentiles_of(each) and each in selection.measured
+        )
+        usual = [next(latencies, THROUGHPUT), THROUGHPUT, GPU_UTILIZATION]
+    else:
+        usual = []
+    # Each process's share of a count, and the device's wait, are charted wherever they exist.
+    counted = (each for each in with_parts(selection.watched) if METRICS[each].is_counted)
+    usual += [each for each in (*counted, STEP_GAP) if each in selection.measured]
+    return chosen + [panel(each) for each in dict.fromkeys(usual) if each != selection.metric]
 
 
 def _absence(metric: str, *, overhead: bool) -> str:
     if overhead:
         return "No overhead: there is no reference to measure it against."
     is_of_gpus = metric.startswith(("gpu_", "joules_"))
-    return NO_TELEMETRY if is_of_gpus else "This has not been measured."
+    return NO_TELEMETRY if is_of_gpus else "This has not been measured in this scenario."

@@ -28,6 +28,7 @@ def trial_page(request: HttpRequest, run: int, pk: int) -> HttpResponse:
     context = {
         "project": trial.run.project,
         "run": trial.run,
+        "sources": [trial.run],
         "trial": trial,
         "label": arm_label(trial.run.plan, result.arm),
         "metrics": {name: result.metrics[name] for name in METRICS if name in result.metrics},

@@ -1,15 +1,19 @@
 """Filters that put figures and changes into perfci's own words."""
 
 from collections.abc import Iterable
+from itertools import groupby
 
 from django import template
+from django.utils.html import format_html
 
 from dashboard.models import Investigation, Project, Series
 from dashboard.summaries.alerts import first_cause_label, place_of, simulated_of
 from dashboard.summaries.commits import measurement_of
 from dashboard.summaries.latest import Latest
-from dashboard.summaries.names import natural_key
+from dashboard.summaries.metrics import scenario_named, scenario_order, source_of
 from dashboard.summaries.runs import result_phrase, shell_line, status_of
+from dashboard.trends.grid import Move, ScenarioMoves
+from perfci.formats.placing import IMPORTED
 from perfci.wording import figure_text, metric_label
 
 register = template.Library()
@@ -42,15 +46,47 @@ def overhead_of(latest: Latest, project: Project) -> str:
 
 
 @register.simple_tag
+def commit_shared_by(figures: Iterable[Latest]) -> str:
+    commits = {each.commit for each in figures}
+    return commits.pop() if len(commits) == 1 else ""
+
+
+@register.simple_tag
 def budget_of(latest: Latest, project: Project) -> str:
-    scenario = project.suite.scenarios.get(latest.scenario)
-    budget_pct = scenario.max_overhead_pct if scenario else None
+    is_judged = source_of(project, latest.scenario, latest.fingerprint) == "suite"
+    budget_pct = project.suite.scenarios[latest.scenario].max_overhead_pct if is_judged else None
     return "" if budget_pct is None else f", budget {budget_pct:g}%"
 
 
-@register.filter
-def in_order(names: Iterable[str]) -> list[str]:
-    return sorted(names, key=natural_key)
+@register.inclusion_tag("parts/scenario_options.html")
+def scenario_options(
+    project: Project, names: Iterable[str], chosen: str | None = None, *, launches: bool = False
+) -> dict[str, object]:
+    """A launch's workloads stand in a group. With `launches`, the whole group is a choice too."""
+    ordered = sorted(names, key=scenario_order(project))
+    groups = groupby(ordered, lambda name: scenario_named(project, name).launch)
+    return {
+        "groups": [(key, list(own)) for key, own in groups],
+        "chosen": chosen,
+        "launches": launches,
+    }
+
+
+@register.simple_tag
+def move_in(row: ScenarioMoves, move: Move, row_link: str) -> str:
+    """This is no template, since a grid has hundreds of cells."""
+    values = f"{figure_text(move.metric, move.before)} → {figure_text(move.metric, move.after)}"
+    cell = format_html(
+        '<a href="{}&amp;metric={}">{}</a> <small>{}</small>',
+        row_link,
+        move.metric,
+        move.change,
+        values,
+    )
+    if (move.first_commit, move.last_commit) == (row.first_commit, row.last_commit):
+        return cell
+    commits = (move.first_commit[:7], move.last_commit[:7])
+    return format_html("{} <small><code>{} → {}</code></small>", cell, *commits)
 
 
 @register.filter
@@ -75,5 +111,7 @@ def question(investigation: Investigation) -> str:
 @register.filter
 def progress_of(investigation: Investigation) -> str:
     """An open alert is bad news, but an open investigation is no news yet."""
+    if investigation.fingerprint == IMPORTED:
+        return "imported"
     is_open = investigation.state == Investigation.State.OPEN
     return "investigating" if is_open else investigation.state

@@ -6,14 +6,18 @@ import { fetchSignedIn } from "./session.js";
 const WIDTHS = [340, 440, 540, 720, 920, 1120];
 const LEAST_DRAG_PX = 12;
 
-// `earlier` is the element that `root` replaces: its drawings stay until the new ones arrive.
-export function drawCharts(root, earlier) {
-  const drawings = earlier?.querySelectorAll(".chart > svg") ?? [];
-  root.querySelectorAll(".chart[data-src]").forEach((chart, index) => {
-    if (drawings[index]) chart.append(drawings[index]);
-    listen(chart);
-    sizes.observe(chart);
-  });
+// What each chart shows or is fetching, as an address.
+const sources = new WeakMap();
+
+// Call it again whenever charts may have been added or changed.
+export function drawCharts(root) {
+  for (const chart of root.querySelectorAll(".chart[data-src]")) {
+    if (!sources.has(chart)) {
+      listen(chart);
+      sizes.observe(chart);
+    }
+    draw(chart);
+  }
 }
 
 const sizes = new ResizeObserver((entries) => {
@@ -25,22 +29,25 @@ const sizes = new ResizeObserver((entries) => {
 
 async function draw(chart) {
   const width = String(WIDTHS.findLast((each) => each <= chart.clientWidth + 30) ?? WIDTHS[0]);
-  if (chart.dataset.width === width) return;
-  chart.dataset.width = width;
   const url = new URL(chart.dataset.src, location.href);
   url.searchParams.set("width", width);
+  if (sources.get(chart) === url.href) return;
+  sources.set(chart, url.href);
   try {
     const response = await fetchSignedIn(url);
     const svg = new DOMParser().parseFromString(await response.text(), "image/svg+xml").documentElement;
-    if (chart.dataset.width !== width) return;
+    if (sources.get(chart) !== url.href) return;
     const spots = [...svg.querySelectorAll(".spots a")];
+    const focused = chart.contains(document.activeElement) && document.activeElement;
+    const stop = spots.find((spot) => focused && spot.dataset.key === focused.dataset.key) ?? spots.at(-1);
     for (const spot of spots) {
       const title = spot.querySelector("title");
       spot.setAttribute("aria-label", title.textContent);
-      spot.setAttribute("tabindex", spot === spots.at(-1) ? "0" : "-1");
+      spot.setAttribute("tabindex", spot === stop ? "0" : "-1");
       title.remove();
     }
     chart.replaceChildren(svg);
+    if (focused) stop?.focus({ preventScroll: true });
   } catch {
     chart.textContent = "This chart could not be loaded. Reload the page to try again.";
   }

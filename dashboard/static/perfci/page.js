@@ -5,45 +5,80 @@ import { SignedOut, fetchSignedIn, keepFormsThroughSignIn } from "./session.js";
 
 const REFRESH_MS = 3000;
 const ANSWER_MS = 3000;
+const sending = new WeakSet();
 
-// An element with data-live and an id is replaced whenever the server's copy of it changes.
-async function keepLive(shown = new Map()) {
+// An element with data-live and an id follows the server's copy of it. The attribute's value is
+// the address to ask, where that is not the page's own.
+function keepLive() {
   const parts = [...document.querySelectorAll("[data-live]")];
   if (!parts.length) return;
-  for (const part of parts) {
-    if (!shown.has(part.id)) shown.set(part.id, signature(part));
-  }
   setTimeout(async () => {
     try {
-      if (!document.hidden) await refresh(parts, shown);
+      if (!document.hidden) await refresh(parts);
     } catch {
       // The service is restarting, or the session has ended. The next turn will tell.
     }
-    keepLive(shown);
+    keepLive();
   }, REFRESH_MS);
 }
 
-async function refresh(parts, shown) {
-  const response = await fetchSignedIn(location.href);
+async function refresh(parts) {
+  const response = await fetchSignedIn(parts[0].dataset.live || location.href);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   for (const part of parts) {
     const fresh = page.getElementById(part.id);
-    if (!fresh || signature(fresh) === shown.get(part.id) || isInUse(part)) continue;
-    shown.set(part.id, signature(fresh));
-    for (const open of part.querySelectorAll("details[open][id]")) {
-      page.getElementById(open.id)?.setAttribute("open", "");
+    if (!fresh || isInUse(part)) continue;
+    const focused = part.contains(document.activeElement) && document.activeElement;
+    update(part, fresh);
+    drawCharts(part);
+    if (focused && !focused.isConnected) {
+      part.tabIndex = -1;
+      part.focus({ preventScroll: true });
     }
-    const focused = part.contains(document.activeElement) && signature(document.activeElement);
-    part.replaceWith(fresh);
-    drawCharts(fresh, part);
-    const stops = focused ? [...fresh.querySelectorAll("a, button, summary")] : [];
-    stops.find((stop) => signature(stop) === focused)?.focus({ preventScroll: true });
   }
 }
 
-// The CSRF token is masked afresh in every response.
-function signature(element) {
-  return element.outerHTML.replace(/name="csrfmiddlewaretoken" value="\w+"|<noscript>.*?<\/noscript>/gs, "");
+// Elements are changed in place and never moved, so focus, scrolling and typing all survive.
+function update(shown, fresh) {
+  if (shown.nodeType !== Node.ELEMENT_NODE) {
+    if (shown.nodeValue !== fresh.nodeValue) shown.nodeValue = fresh.nodeValue;
+    return;
+  }
+  for (const name of new Set([...shown.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (name === "open" || name === "tabindex" || value === shown.getAttribute(name)) continue;
+    if (value === null) shown.removeAttribute(name);
+    else shown.setAttribute(name, value);
+  }
+  if (shown.matches(".chart")) return;
+  const rest = [...shown.childNodes];
+  for (const child of [...fresh.childNodes]) {
+    const key = keyOf(child);
+    const candidates = child.nodeType === Node.ELEMENT_NODE ? rest : rest.slice(0, 1);
+    const at = candidates.findIndex((each) => keyOf(each) === key);
+    if (at < 0) {
+      shown.insertBefore(child, rest[0] ?? null);
+    } else {
+      rest.splice(0, at).forEach((gone) => gone.remove());
+      update(rest.shift(), child);
+    }
+  }
+  rest.forEach((gone) => gone.remove());
+}
+
+// What an element is about. A row that is pushed down must not turn into its neighbour.
+function keyOf(node) {
+  if (node.nodeType !== Node.ELEMENT_NODE) return node.nodeName;
+  const about = {
+    SECTION: () => node.querySelector("h2")?.firstChild?.textContent,
+    FORM: () => node.getAttribute("action"),
+    OPTION: () => node.value,
+    INPUT: () => node.name,
+    LABEL: () => node.querySelector("[name]")?.name,
+    DIV: () => node.className,
+  }[node.nodeName];
+  const link = node.matches("tr, li, p") && node.querySelector("a")?.getAttribute("href");
+  return `${node.nodeName} ${node.id || about?.() || link || ""}`;
 }
 
 function isInUse(part) {
@@ -83,6 +118,14 @@ function answer(button, words) {
 document.addEventListener("click", (event) => {
   const button = event.target.closest("[data-copy]");
   if (button) copy(button);
+});
+
+// A double click sends a form once. The pause ends by itself, in case the answer never comes.
+document.addEventListener("submit", (event) => {
+  if (event.target.method !== "post") return;
+  if (sending.has(event.target)) return event.preventDefault();
+  sending.add(event.target);
+  setTimeout(() => sending.delete(event.target), ANSWER_MS);
 });
 
 // Arrow keys change a list's value at every step, so the keyboard submits with the button.
