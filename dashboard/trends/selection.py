@@ -127,7 +127,7 @@ def select(project: Project, query: TrendQuery) -> Selection | None:
     chosen = project.series.filter(
         scenario=name, testbed=testbed, fingerprint=scopes[0]["fingerprint"], metric__in=METRICS
     )
-    series = list(chosen.order_by("-role").prefetch_related("testbed"))
+    series = list(chosen.order_by("-role").select_related("testbed"))
     if not series:
         return None
     watched = scenario.watch if scenario else DEFAULT_WATCH
