@@ -12,7 +12,7 @@ from dashboard.models import Run, Trial
 from dashboard.summaries.metrics import scenario_named
 from perfci.report.summary import Summary, summary_of
 from perfci.wire import results
-from perfci.wire.masking import Secrets
+from perfci.wire.masking import masked_plan, shown_command
 from perfci.wire.results import ArmName, Command
 from perfci.wording import (
     arm_label,
@@ -95,7 +95,7 @@ class RunDetails:
 
     @property
     def workload(self) -> str:
-        workload = self.run.plan.scenario.workload.masked()
+        workload = masked_plan(self.run.plan).scenario.workload
         keys = workload.model_dump(include={"requests", "prompt_tokens", "output_tokens"})
         keys |= workload.model_dump(exclude_defaults=True)
         return ", ".join(f"{key} = {_clipped(str(value))}" for key, value in keys.items())
@@ -159,13 +159,13 @@ def result_phrase(run: Run) -> str:
 
 
 def shell_line(command: Command) -> str:
-    shown = Secrets().masked_command(command)
+    shown = shown_command(command)
     variables = [f"{name}={shlex.quote(value)}" for name, value in shown.env.items()]
     line = " \\\n".join([*variables, shlex.join(shown.argv)])
     return f"cd {shlex.quote(shown.cwd)}\n{line}" if shown.cwd else line
 
 
 def shown_trial(trial: results.Trial) -> results.Trial:
-    """Workers mask before they upload, but an older one masks less."""
-    commands = tuple(map(Secrets().masked_command, trial.commands))
+    """A worker masks what it found in the suite. This leaves only what is known to be harmless."""
+    commands = tuple(map(shown_command, trial.commands))
     return trial.model_copy(update={"commands": commands})

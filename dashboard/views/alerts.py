@@ -16,14 +16,14 @@ from dashboard.summaries.project_status import light_investigations
 from dashboard.summaries.runs import RunDetails
 from dashboard.trends.alerts import series_of, window_of
 from dashboard.trends.loading import commits_in
-from dashboard.views.access import program_for, visible_projects
+from dashboard.views.access import visible_projects
 from dashboard.views.guards import visible_project, visible_row
 from dashboard.views.paging import PAGE_SIZE, Paged
 from dashboard.views.refusals import asked
+from dashboard.views.runs import command_for_reader
 from dashboard.views.trends import Panel
 from dashboard.views.triage import triage_from_form
 from perfci.errors import BadInput
-from perfci.report.reproduce import command_for
 from perfci.wording.findings import package_sentence
 
 INVESTIGATIONS_SHOWN = 20
@@ -89,7 +89,7 @@ def alert_page(request: HttpRequest, pk: int) -> HttpResponse:
         ],
         "package": package_sentence(alert.package, alert.package_before),
         "diff_url": _diff_url(alert),
-        "command": command_for(alert.run.plan, program_for(request)) if alert.run else "",
+        "command": command_for_reader(request, alert.run) if alert.run else "",
         "evidence": evidence,
         "profile": next((run for run in evidence if run.diagnosis_json), None),
         "investigations": light_investigations(alert.investigations.all())[:PAGE_SIZE],

@@ -25,7 +25,7 @@ from dashboard.views.access import program_for
 from dashboard.views.guards import require_maintainer, visible_project, visible_row
 from dashboard.views.paging import Paged
 from dashboard.views.refusals import asked, reported
-from dashboard.views.trials import log_tail
+from dashboard.views.trials import log_response, log_tail
 from perfci.charts.render import to_png, to_svg
 from perfci.charts.style import DEFAULT_WIDTH
 from perfci.metrics import METRICS
@@ -98,7 +98,7 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
         "charts": charts_of(details),
         "log": log_tail(newest, LIVE_LOG_BYTES) if newest and unfinished else "",
         "alerts": run.alerts.select_related("good", "bad").order_by("-id")[:3],
-        "command": command_for(run.plan, program_for(request)),
+        "command": command_for_reader(request, run),
     }
     return render(request, "run/run.html", context)
 
@@ -162,10 +162,17 @@ def diagnose(request: HttpRequest, pk: int) -> HttpResponse:
 
 @require_safe
 def failure_log(request: HttpRequest, pk: int) -> FileResponse:
-    path = visible_run(request, pk).failure_log
+    run = visible_run(request, pk)
+    path = run.failure_log
     if path is None:
         raise Http404(f"Run {pk} has no log of a failure.")
-    return FileResponse(path.open("rb"), content_type="text/plain; charset=utf-8")
+    return log_response(run, path)
+
+
+def command_for_reader(request: HttpRequest, run: Run) -> str:
+    """Return the command that repeats the run, masked as far as its reader calls for."""
+    is_maintainer = getattr(request.user, "is_maintainer", False)
+    return command_for(run.plan, program_for(request), may_read_suite=is_maintainer)
 
 
 def visible_run(request: HttpRequest, pk: int) -> Run:

@@ -1,22 +1,27 @@
 """One trial, and its files. What a worker uploaded is only ever text or a download."""
 
+import io
 import re
 from datetime import timedelta
+from pathlib import Path
 
 from django.http import FileResponse, Http404, HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
-from dashboard.models import Trial
+from dashboard.models import Run, Trial
 from dashboard.views.access import visible_projects
 from dashboard.views.guards import NotVisible
 from perfci.metrics import METRICS
+from perfci.wire.masking import Secrets
 from perfci.wording import arm_label
 
 LOG_NAME = "server.log"
 # Escaping can make each byte six.
 LOG_BYTES_SHOWN = 48 * 2**10
+# Four times what a worker keeps.
+MAX_LOG_BYTES_SERVED = 16 * 2**20
 _SHORTEST_RETENTION = timedelta(days=1)
 _TERMINAL_COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
@@ -41,12 +46,28 @@ def trial_page(request: HttpRequest, run: int, pk: int) -> HttpResponse:
 
 @require_safe
 def trial_file(request: HttpRequest, run: int, pk: int, name: str) -> FileResponse:
-    path = _visible_trial(request, run, pk).files().get(name)
+    trial = _visible_trial(request, run, pk)
+    path = trial.files().get(name)
     if path is None:
         raise Http404(f'This trial has no file "{name}".')
-    is_log = name.endswith(".log")
-    content_type = "text/plain; charset=utf-8" if is_log else "application/octet-stream"
-    return FileResponse(path.open("rb"), content_type=content_type, as_attachment=not is_log)
+    if name.endswith(".log"):
+        return log_response(trial.run, path)
+    return FileResponse(
+        path.open("rb"), content_type="application/octet-stream", as_attachment=True
+    )
+
+
+def log_response(run: Run, path: Path) -> FileResponse:
+    with path.open("rb") as file:
+        log = _masked(run, file.read(MAX_LOG_BYTES_SERVED))
+    return FileResponse(io.BytesIO(log), content_type="text/plain; charset=utf-8")
+
+
+def _masked(run: Run, log: bytes) -> bytes:
+    """The log may be from a release whose workers masked only what had a secret's name."""
+    secrets = Secrets()
+    secrets.learn_plan(run.plan)
+    return secrets.masked_bytes(log)
 
 
 def log_tail(trial: Trial, most_bytes: int) -> str:
@@ -54,7 +75,9 @@ def log_tail(trial: Trial, most_bytes: int) -> str:
         with (trial.folder / LOG_NAME).open("rb") as file:
             skipped = max(0, file.seek(0, 2) - most_bytes)
             file.seek(skipped)
-            text = _TERMINAL_COLOURS.sub("", file.read().decode(errors="replace"))
+            text = _TERMINAL_COLOURS.sub(
+                "", _masked(trial.run, file.read()).decode(errors="replace")
+            )
             return f"…{text}" if skipped else text
     except FileNotFoundError:
         return ""
