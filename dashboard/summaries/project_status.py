@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Literal, TypeVar
 
 from django.db.models import Count, OuterRef, Q, QuerySet, Subquery
@@ -12,15 +11,13 @@ from django.utils import timezone
 from dashboard.models import Alert, Commit, Investigation, Project, Run, Series
 from dashboard.summaries.latest import Latest, latest_figures
 from dashboard.summaries.metrics import scenario_named, scenario_order, source_of
-from dashboard.summaries.stalls import stalls_of
+from dashboard.summaries.problems import UNRESOLVED_FOR, Problem, problems_of
 from perfci.formats.placing import IMPORTED
 from perfci.suite.model import DEFAULT_WATCH
 
 Health = Literal[
     "regressed", "paused", "failed", "unresolved", "investigating", "unmeasured", "healthy"
 ]
-# An investigation may stay unresolved through all its tries, so it stops counting by age.
-UNRESOLVED_FOR = timedelta(days=14)
 
 Row = TypeVar("Row", Alert, Investigation, Run)
 Work = TypeVar("Work", Investigation, Run)
@@ -38,8 +35,8 @@ class ProjectStatus:
     failures: list[Run]
     running: list[Run]
     queued: int
-    # A sentence on what keeps its commits from being measured or judged; empty if nothing does.
-    stuck: str
+    # What keeps its commits from being measured or judged, gravest first.
+    problems: list[Problem]
 
     @property
     def health(self) -> Health:
@@ -48,7 +45,7 @@ class ProjectStatus:
             return "regressed"
         if self.project.paused_at:
             return "paused"
-        if self.failures or self.stuck:
+        if self.failures or self.problems:
             return "failed"
         if any(each.is_unresolved for each in self.investigations):
             return "unresolved"
@@ -70,7 +67,7 @@ def project_statuses(projects: Sequence[Project]) -> list[ProjectStatus]:
     waiting = runs.filter(state=Run.State.QUEUED).values_list("project").annotate(Count("pk"))
     queued = Counter(dict(waiting))
     ended = _by_project(_newest_track_runs(projects))
-    stalls = stalls_of(projects)
+    problems = problems_of(projects)
     return [
         ProjectStatus(
             project=project,
@@ -80,7 +77,7 @@ def project_statuses(projects: Sequence[Project]) -> list[ProjectStatus]:
             failures=_never_measured(_in_suite(project, ended[project.pk])),
             running=running[project.pk],
             queued=queued[project.pk],
-            stuck=stalls[project.pk],
+            problems=problems[project.pk],
         )
         for project in projects
     ]

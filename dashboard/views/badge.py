@@ -2,12 +2,12 @@
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.template.defaultfilters import pluralize
 from django.views.decorators.cache import cache_control
 from django.views.decorators.http import require_safe
 
-from dashboard.models import Notice, Project, Worker
-from dashboard.scheduling import heartbeats
-from dashboard.scheduling.health import job_problems
+from dashboard.models import Project, Worker
+from dashboard.summaries.problems import service_problems
 from dashboard.summaries.project_status import project_statuses
 from dashboard.views.guards import visible_project
 
@@ -32,21 +32,16 @@ def badge(request: HttpRequest, name: str) -> HttpResponse:
 
 def _state_of(project: Project) -> tuple[str, str]:
     status = project_statuses([project])[0]
-    if status.alerts:
-        return "1 open alert" if len(
-            status.alerts
-        ) == 1 else f"{len(status.alerts)} open alerts", RED
+    if count := len(status.alerts):
+        return f"{count} open alert{pluralize(count)}", RED
     if status.health == "paused":
         return "paused", GREY
-    if status.stuck or status.health == "unresolved":
-        return "needs attention", AMBER
-    if Notice.unresolved().filter(project=project).exists():
+    if status.problems or status.health == "unresolved":
         return "needs attention", AMBER
     if status.failures:
         return "last run failed", AMBER
     if not status.newest:
         return "not measured", GREY
-    is_unserved = status.queued and not Worker.present().exists()
-    if is_unserved or heartbeats.has_stopped("scheduler") or job_problems():
+    if service_problems() or (status.queued and not Worker.present().exists()):
         return "needs attention", AMBER
     return "no regressions", GREEN

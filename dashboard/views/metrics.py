@@ -16,8 +16,8 @@ from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.registry import Collector
 
 from dashboard.models import Alert, Delivery, Notice, Outbox, Project, Run, Token, Worker
-from dashboard.scheduling.health import service_problem
 from dashboard.summaries.fleet import WorkerStatus
+from dashboard.summaries.problems import why_unhealthy
 from dashboard.views.access import token_of, visible_projects
 from dashboard.views.guards import is_insider
 from perfci.system.home import home_dir
@@ -50,7 +50,7 @@ class _Scrape(Collector):
         self._projects, self._is_insider = projects, is_insider
 
     def collect(self) -> Iterator[Metric]:
-        is_healthy = service_problem() is None
+        is_healthy = why_unhealthy() is None
         yield _family("healthy", "1 while /healthz answers 200.", "", {(): is_healthy})
         yield from _of_projects(self._projects)
         if self._is_insider:

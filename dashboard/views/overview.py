@@ -46,7 +46,7 @@ def overview(request: HttpRequest) -> HttpResponse:
                 "several_testbeds": len({each.testbed for each in own}) > 1,
             }
         )
-    notices = Notice.unresolved().order_by("-id")[:10] if insider else []
+    notices = Notice.unresolved().filter(project=None).order_by("-id")[:10] if insider else []
     return render(request, "overview.html", {"cards": cards, "notices": notices})
 
 

@@ -9,6 +9,7 @@ from django.contrib.messages.views import SuccessMessageMixin
 from django.http import HttpResponse
 
 from dashboard.actions.people import end_lockout, mail_password_reset
+from dashboard.notify.passwords import reset_tokens
 
 
 class ChangePassword(SuccessMessageMixin, auth.PasswordChangeView):  # type: ignore[type-arg]
@@ -40,6 +41,7 @@ class ResetSent(auth.PasswordResetDoneView):
 
 class ConfirmReset(SuccessMessageMixin, auth.PasswordResetConfirmView):  # type: ignore[type-arg]
     template_name = "accounts/reset_password.html"
+    token_generator = reset_tokens
     success_url = "/sign-in/"
     success_message = "Your password is set. Sign in with it."
 
