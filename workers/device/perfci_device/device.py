@@ -8,6 +8,7 @@ import os
 import sys
 import time
 from collections import deque
+from importlib import import_module
 from typing import NamedTuple
 
 DEFAULT_STEP_MS = 20
@@ -74,6 +75,8 @@ class Device:
         self._free_at_s = [0.0] * stages
         self._running_s: deque[tuple[float, float]] = deque()
         self._log = _open_step_log()
+        is_counted = "PERFCI_COUNTS" in os.environ
+        self._lockstep = import_module("perfci_counting").Lockstep() if is_counted else None
         more = " and more for its batch" if "PERFCI_STEP_MODEL" in os.environ else ""
         length = f"{self._model.base_ms:g} ms{more}"
         print(f"The device is simulated: each step takes {length}.", file=sys.stderr)
@@ -88,10 +91,16 @@ class Device:
         for stage, free_at_s in enumerate(self._free_at_s):
             end_s = self._free_at_s[stage] = max(end_s, free_at_s) + stage_s
         self._running_s.append((end_s - stage_s, end_s))
+        if self._lockstep:
+            self._lockstep.launch(stage_s)
 
     def wait(self) -> None:
         """Block until the oldest step that has not been waited for ends."""
         start_s, end_s = self._running_s.popleft()
+        if self._lockstep:
+            # Under the instruction counter, a step ends when the host is idle.
+            self._lockstep.wait()
+            return
         seen_s = end_s
         left_s = end_s - time.monotonic()
         if left_s > 0:
