@@ -64,10 +64,7 @@ def statuses_of(check: Check, runs: Mapping[str, Run] | None = None) -> list[Sce
     if check.needs_approval:
         headline = "Not run: code from a fork needs a maintainer's approval"
         return [ScenarioStatus(Mark.NOT_RUN, headline)]
-    statuses = [
-        ScenarioStatus(*_judged(check, runs.get(name)), name, runs.get(name))
-        for name in dict.fromkeys(names)
-    ]
+    statuses = [_status_of(check, name, runs.get(name)) for name in dict.fromkeys(names)]
     return sorted(statuses, key=lambda each: each.mark.rank)
 
 
@@ -76,6 +73,13 @@ def headline_of(statuses: list[ScenarioStatus]) -> str:
     is_simulated = any(each.run and each.run.plan.scenario.simulated for each in statuses)
     where = f", in {first.scenario}" if len(statuses) > 1 else ""
     return f"{'[simulated] ' if is_simulated else ''}{first.headline}{where}"
+
+
+def _status_of(check: Check, scenario: str, run: Run | None) -> ScenarioStatus:
+    mark, headline = _judged(check, run)
+    if run and run.fingerprint != check.pull.project.fingerprint_of(scenario):
+        headline += " (with an earlier suite)"
+    return ScenarioStatus(mark, headline, scenario, run)
 
 
 def _judged(check: Check, run: Run | None) -> tuple[Mark, str]:

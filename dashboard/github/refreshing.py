@@ -51,12 +51,3 @@ def _refresh(project: Project, pk: int, newly_required: Collection[str], is_watc
     if not (check.skipped or check.needs_approval):
         checks.measure(check, wanted)
     checks.report(check)
-
-
-def rename_accepted(project: Project, old_name: str, new_name: str) -> None:
-    """Merged pull requests too: their acceptance is read when the alert opens."""
-    for check in Check.objects.filter(pull__project=project).exclude(accepted_by=""):
-        if old_name in check.accepted_scenarios:
-            check.accepted_scenarios.remove(old_name)
-            check.accepted_scenarios.append(new_name)
-            check.save(update_fields=["accepted_scenarios"])
