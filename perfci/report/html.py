@@ -15,6 +15,7 @@ from perfci.report.comparison import Comparison, ScenarioResult
 from perfci.report.grid import grid_summary
 from perfci.report.reproduce import command_for
 from perfci.report.summary import summary_of
+from perfci.wire.masking import shown_command
 from perfci.wire.results import Command, whole_rounds
 from perfci.wording import arm_label, figure_text, metric_label
 
@@ -50,6 +51,7 @@ def render_report(comparison: Comparison) -> str:
 
 
 def _shell_line(command: Command) -> str:
+    command = shown_command(command)
     variables = [f"{name}={shlex.quote(value)}" for name, value in command.env.items()]
     return f"cd {shlex.quote(command.cwd)}\n" + " \\\n".join([*variables, shlex.join(command.argv)])
 
