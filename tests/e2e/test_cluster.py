@@ -86,6 +86,7 @@ def test_five_instances_span_both_nodes_and_a_lost_node_frees_the_other(
             *(("192.0.2.2", gpu) for gpu in "34"),
         ]
         assert (trial["completed"], trial["failed"], trial["gpus"]) == (10, 0, 5)
+        assert {each["env"]["RAY_AUTH_MODE"] for each in trial["commands"]} == {"token"}
     assert running_under(tmp_path / "nodes") == []
 
     toy_repository.commit(files=speeds(never_ready=True))

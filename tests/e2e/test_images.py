@@ -3,6 +3,7 @@
 import gzip
 import json
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -17,6 +18,7 @@ from perfci.system.processes import reap_leftovers
 from tests.support.images import can_run_podman, private_podman
 from tests.support.plans import TOY_SUITE, plan_for, speeds
 from tests.support.processes import eventually
+from tests.support.remotes import Hub, serving
 from workers.placement.local import LocalPlacement
 from workers.runner.rounds import run_rounds
 from workers.workspace.sandbox import sandbox_available
@@ -24,6 +26,7 @@ from workers.workspace.sandbox import sandbox_available
 pytestmark = pytest.mark.skipif(not can_run_podman(), reason="needs Podman and runc, as root")
 
 SERVER = Path(__file__).parents[1] / "support" / "toy_server.py"
+PROBER = SERVER.with_name("port_prober.py").read_text()
 PYTHON_IMAGE = "localhost/python:1"
 
 
@@ -50,8 +53,8 @@ def podman(store, monkeypatch):
 def run(podman, toy_repository):
     """Each trial's files are kept in `run.files`."""
 
-    def run_plan(text, before_server="", head=None, **fields):
-        files = {**speeds(), "server.py": before_server + SERVER.read_text()}
+    def run_plan(text, before_server="", head=None, more_files=None, **fields):
+        files = {**speeds(), "server.py": before_server + SERVER.read_text(), **(more_files or {})}
         plan = plan_for(toy_repository, head or toy_repository.commit(files=files), text, **fields)
 
         def keep(_, paths):
@@ -185,3 +188,47 @@ def test_a_missing_tag_is_told_from_a_failing_registry(
         failure = run(suite_with(f"{address}/toy:{{commit}}")).failure
     assert failure.cause == cause, failure.reason
     assert "targets.mine.image" in failure.reason
+
+
+def test_a_short_name_is_the_suites_fault_and_is_not_waited_for(run, tmp_path, monkeypatch):
+    (tmp_path / "registries.conf").touch()
+    monkeypatch.setenv("CONTAINERS_REGISTRIES_CONF", str(tmp_path / "registries.conf"))
+
+    failure = run(suite_with("your-org/toy:{commit}")).failure
+
+    assert failure.cause == "suite"
+    assert '"docker.io/your-org/toy:' in failure.reason
+
+
+DOWNLOADS = """
+import glob, os
+(snapshot,) = glob.glob(os.environ["HF_HOME"] + "/hub/models--org--model/snapshots/*")
+open(snapshot + "/model.safetensors", "w")
+"""
+
+
+def test_a_command_can_download_its_weights_beside_the_tokenizer(run, tmp_path, monkeypatch):
+    for name in ("HF_HUB_OFFLINE", "HF_HUB_CACHE", "HF_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+    hub = Hub()
+    hub.revisions["main"] = {"config.json": "{}"}
+    text = suite_with(PYTHON_IMAGE).replace("rounds = 1", 'rounds = 1\nmodel = "org/model"', 1)
+    with serving(hub) as url:
+        monkeypatch.setenv("HF_ENDPOINT", url)
+        result = run(text, DOWNLOADS)
+
+    assert result.state == "done", result.failure
+    assert list(tmp_path.glob("hf/hub/*/snapshots/*/model.safetensors"))
+
+
+@pytest.mark.skipif(not sandbox_available(), reason="needs bubblewrap")
+def test_a_forks_container_does_not_reach_the_hosts_ports(run):
+    with socket.create_server(("127.0.0.1", 0)) as own:
+        files = {"ports.json": json.dumps({"own": own.getsockname()})}
+        for trusted in (True, False):
+            result = run(suite_with(PYTHON_IMAGE), PROBER, more_files=files, trusted=trusted)
+            assert result.state == "done", result.failure
+
+    said = [files["server.log"].splitlines()[0] for files in run.files]
+    assert said == [b'reached: ["own"]', b"reached: []"]

@@ -31,7 +31,8 @@ def test_the_local_workers_code_reads_none_of_the_services_secrets(
     (shown / "app.pem").write_text(f"{MARK}\n{an_app_key()}")
     (shown / "notes").write_text(MARK)
     settings = {
-        "PERFCI_SANDBOX": "all",
+        # As if it were not set.
+        "PERFCI_SANDBOX": "",
         "PERFCI_GITHUB_WEBHOOK_SECRET": MARK,
         "PERFCI_GITHUB_APP_ID": "1",
         "PERFCI_GITHUB_APP_KEY_FILE": str(shown / "app.pem"),

@@ -203,15 +203,13 @@ def _limits() -> list[str]:
 
 
 def _mounts(workspace: Workspace) -> list[str]:
-    modes = dict.fromkeys(workspace.model_paths, "ro")
-    modes |= dict.fromkeys(workspace.writable_folders, "rw")
-    if workspace.trusted:
-        # A command downloads its own weights, beside the tokenizer that perfci has fetched.
-        caches = made_hugging_face_paths()
-        modes = {
-            path: mode for path, mode in modes.items() if not any(map(path.is_relative_to, caches))
-        }
-        modes |= dict.fromkeys(caches, "rw")
+    writable = [
+        *workspace.writable_folders,
+        *(made_hugging_face_paths() if workspace.trusted else ()),
+    ]
+    # A command downloads its own weights, beside the tokenizer that perfci has fetched.
+    models = (each for each in workspace.model_paths if not any(map(each.is_relative_to, writable)))
+    modes = dict.fromkeys(models, "ro") | dict.fromkeys(writable, "rw")
     mounted = (f"{path}:{path}:{mode}" for path, mode in sorted(modes.items()) if path.exists())
     return [word for volume in mounted for word in ("--volume", volume)]
 

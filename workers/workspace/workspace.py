@@ -9,7 +9,7 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from uv import find_uv_bin
@@ -53,6 +53,10 @@ MAX_STEP_LOG_BYTES = 64 * 2**20
 # With these, what starts the sandbox would load a library of the checkout's while still outside.
 _LOADER_VARIABLES = ("LD_", "GCONV_PATH", "LOCPATH")
 _ABSOLUTE_PATH = re.compile(r"""(?:^|[\s=:,'"])(/[^/\s][^\s:,;'"]*)""")
+# A suite may say where its servers keep what they download or compile.
+_NAMED_CACHE = re.compile(
+    r"(?:\bHF_HOME|_CACHE(?:_DIR|_ROOT)?|--download[-_]dir)[= ]+(/[^\s{'\"]+)(?!\S)"
+)
 _KEPT_OUT = re.compile("Read-only file system|No such file or directory|[Dd]ocker daemon")
 _SANDBOX_ADVICE = (
     ". It ran in a sandbox, which shows the paths that the suite names, read-only. "
@@ -92,7 +96,7 @@ class Workspace:
         self.variables = host_variables(trusted=trusted) | NO_USAGE_REPORTS
         if trusted and sandbox:
             self.allow_reading(*paths_in(self.variables), *index_settings())
-        for folder in shared_folders():
+        for folder in filter(may_be_read, shared_folders()):
             self.allow_reading(self.open_up(folder))
         # The texts whose URLs name the ports of this host that untrusted code may reach.
         self._settings = list(self.variables.values())
@@ -116,7 +120,13 @@ class Workspace:
             for process in (target, *target.processes):
                 lines += filter(None, [process.command, process.stop, *process.env.values()])
             self._settings += [*target.install, *target.build_requires]
+            lines += (f"{name}={value}" for name, value in target.env.items())
         self._settings += lines
+        for cache in (Path(path) for line in lines for path in _NAMED_CACHE.findall(line)):
+            with suppress(OSError):
+                cache.mkdir(parents=True, exist_ok=True)
+            if may_be_read(cache):
+                self.open_up(cache)
         self.allow_reading(*(Path(path) for line in lines for path in _ABSOLUTE_PATH.findall(line)))
 
     def firewall(self, peers: Sequence[str] | None) -> Firewall | None:

@@ -1,6 +1,7 @@
 """A real server, run as a worker runs it, looks for secrets that these tests planted."""
 
 import json
+import socket
 import subprocess
 import sys
 import uuid
@@ -14,12 +15,13 @@ from tests.support.plans import TOY_SUITE, plan_for, speeds
 from workers.placement.choice import placement_for
 from workers.runner import profiles
 from workers.runner.rounds import run_rounds
-from workers.workspace import sandbox
+from workers.workspace import ports, sandbox
 
 pytestmark = pytest.mark.skipif(not sandbox.sandbox_available(), reason="needs bubblewrap")
 
 SEEKER = (Path(__file__).parents[2] / "support" / "secret_seeker.py").read_text()
 SUITE = TOY_SUITE.replace('reference = "plain"\n', "").replace("rounds = 2", "rounds = 1")
+PROBER = (Path(__file__).parents[2] / "support" / "port_prober.py").read_text()
 MARK = f"planted-{uuid.uuid4().hex}"
 
 
@@ -186,3 +188,68 @@ def test_a_sandboxed_server_can_be_profiled(run, monkeypatch):
     if any("ptrace" in note for note in diagnosis.notes):
         pytest.skip("needs ptrace")
     assert diagnosis.head.samples
+
+
+@pytest.mark.parametrize(("trusted", "expected"), [(True, ["index", "own"]), (False, ["index"])])
+def test_a_fork_reaches_only_the_hosts_ports_that_are_named_in_a_url(run, trusted, expected):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as index,
+        socket.create_server(("127.0.0.1", 0)) as own,
+    ):
+        places = {"index": index.getsockname(), "own": own.getsockname()}
+        lines = f"""build = "sh -c '{{python}} prober.py > built.txt'"
+env = {{ UV_INDEX = "http://localhost:{places["index"][1]}/simple" }}"""
+        first = f"print(open('built.txt').read(), end='')\n{PROBER}"
+        files = {"ports.json": json.dumps(places), "prober.py": PROBER}
+        result, log = run(first, suite_with(lines), files, trusted=trusted)
+
+    assert result.state == "done", result.failure
+    assert log.splitlines()[:2] == [f"reached: {json.dumps(expected)}"] * 2
+
+
+def test_a_confined_launch_has_what_its_suite_names_and_is_asked_before_it_is_killed(
+    run, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("PERFCI_SANDBOX", "all")
+    monkeypatch.setenv("PERFCI_SHARED_FOLDERS", str(tmp_path / "shared"))
+    for name in ("tool/bin/tool", "tool/lib/library", "template", "shared/file"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    lines = f"""args = "speed.json --tool {tmp_path}/tool/bin/tool --template={tmp_path}/template"
+env = {{ VLLM_CACHE_ROOT = "{tmp_path}/cache" }}
+processes = [{{ name = "store", command = "{{python}} store.py {{port}}" }}]"""
+    store = "open('/dev/shm/tensor', 'w')\nexec(open('plain.py').read())"
+    first = f"""
+import os, signal
+assert all(map(os.path.exists, ["{tmp_path}/tool/lib/library", "/dev/shm/tensor"]))
+assert os.access("{tmp_path}/template", os.R_OK) and not os.access("{tmp_path}/template", os.W_OK)
+open("{tmp_path}/cache/kernel", "w")
+signal.signal(signal.SIGTERM, lambda *_: open("{tmp_path}/shared/asked", "w") and os._exit(0))
+"""
+    plain = (Path(__file__).parents[2] / "support" / "toy_server.py").read_text()
+
+    result, _ = run(first, suite_with(lines), {"store.py": store, "plain.py": plain})
+
+    assert result.state == "done", result.failure
+    assert (tmp_path / "cache/kernel").exists()
+    assert (tmp_path / "shared/asked").exists()
+    assert not Path("/dev/shm/tensor").exists()
+
+
+def test_a_failure_that_the_sandbox_may_have_caused_says_how_to_open_it(run, monkeypatch, tmp_path):
+    monkeypatch.setenv("PERFCI_SANDBOX", "all")
+    (tmp_path / "weights").touch()
+
+    result, _ = run(f"open('{tmp_path}/weights')\n")
+
+    assert "PERFCI_SHARED_FOLDERS" in result.failure.reason
+
+
+def test_a_host_with_no_firewall_refuses_unless_the_risk_is_accepted(run, monkeypatch):
+    monkeypatch.setattr(ports, "firewall_available", lambda: False)
+    monkeypatch.delenv("PERFCI_PORTS", raising=False)
+    with pytest.raises(BadInput, match="PERFCI_PORTS=open"):
+        placement_for("none", None)
+
+    monkeypatch.setenv("PERFCI_PORTS", "open")
+    assert run()[0].state == "done"
