@@ -13,9 +13,9 @@ def completed_scenario(scenario: Scenario, targets: Mapping[str, Target]) -> Sce
     subject = targets.get(scenario.subject)
     if scenario.reference is None and subject and subject.fronts in targets:
         scenario = scenario.model_copy(update={"reference": subject.fronts})
-    if scenario.device != "simulated":
+    if not scenario.is_simulated:
         return with_derived_parallelism(scenario, targets)
-    words = f"the device is a timer with steps of {scenario.step_ms:g} ms, and no model runs"
+    words = f"the device is a timer with steps {_step_length(scenario)}, and no model runs"
     watches_gap = "watch" not in scenario.model_fields_set
     return scenario.model_copy(
         update={
@@ -24,6 +24,12 @@ def completed_scenario(scenario: Scenario, targets: Mapping[str, Target]) -> Sce
             "watch": (*scenario.watch, STEP_GAP) if watches_gap else scenario.watch,
         }
     )
+
+
+def _step_length(scenario: Scenario) -> str:
+    if isinstance(scenario.step_model, str):
+        return f'that follow their batch as in "{scenario.step_model}"'
+    return "that follow their batch" if scenario.step_model else f"of {scenario.step_ms:g} ms"
 
 
 def completed_target(

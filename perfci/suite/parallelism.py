@@ -9,23 +9,26 @@ from perfci.suite.model import Scenario, Target
 
 TENSOR_PARALLEL = "--tensor-parallel-size"
 
-# vLLM runs one rank for each combination of these.
+# An engine runs one rank for each combination of these. Each has vLLM's and SGLang's spellings.
 _SIZE_FLAGS = {
-    TENSOR_PARALLEL: "-tp",
-    "--pipeline-parallel-size": "-pp",
-    "--data-parallel-size": "-dp",
-    "--prefill-context-parallel-size": "-pcp",
+    "tensor": (TENSOR_PARALLEL, "-tp", "--tp-size", "--tp"),
+    "pipeline": ("--pipeline-parallel-size", "-pp", "--pp-size", "--pp"),
+    "data": ("--data-parallel-size", "-dp", "--dp-size", "--dp"),
+    "prefill context": ("--prefill-context-parallel-size", "-pcp"),
 }
 
 
 def ranks_asked_for(flags: str) -> int | None:
-    """None where no flag says. As in vLLM, the last of a repeated flag counts."""
-    words = [part for word in shlex.split(flags) for part in word.split("=", 1)]
+    """Return None where no flag says. As in the engines, the last of a repeated flag counts."""
+    words = [part.replace("_", "-") for word in shlex.split(flags) for part in word.split("=", 1)]
     sizes = {}
     for word, value in pairwise(words):
-        for flag, short in _SIZE_FLAGS.items():
-            if word.replace("_", "-") in (flag, short) and value.isdecimal() and len(value) < 5:
-                sizes[flag] = int(value)
+        for kind, spellings in _SIZE_FLAGS.items():
+            if word in spellings and value.isdecimal() and len(value) < 5:
+                sizes[kind] = int(value)
+    if "--enable-dp-attention" in words:
+        # SGLang then shares out the tensor-parallel ranks, and starts no more.
+        sizes.pop("data", None)
     return math.prod(sizes.values()) if sizes else None
 
 

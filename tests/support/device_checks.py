@@ -72,7 +72,7 @@ def serving(environment, engine, flags, temp, model=None, **scenario_keys):
     argv = [f"{environment}/bin/python", *shlex.split(line), "--port", str(port)]
     own = {"PATH": os.defpath, "HOME": str(temp), "HF_HUB_OFFLINE": "1", "DO_NOT_TRACK": "1"}
     scenario = Scenario(name="check", subject=engine, device="simulated", **scenario_keys)
-    env = with_simulated_device(own | {"VLLM_NO_USAGE_STATS": "1"}, scenario.step_ms, temp)
+    env = with_simulated_device(own | {"VLLM_NO_USAGE_STATS": "1"}, scenario, temp)
     server = Server(f"http://127.0.0.1:{port}", temp / "server.log")
     with ProcessTree(argv, env=env, cwd=temp, log_path=server.log, stop_grace_s=1) as tree:
         deadline = time.monotonic() + READY_TIMEOUT_S

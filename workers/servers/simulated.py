@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from perfci.suite.model import Scenario
 from workers import device
 
 DEVICE_FOLDER = Path(device.__file__).parent
@@ -19,17 +20,28 @@ def step_logs_in(temp: Path) -> Path:
     return temp / "steps"
 
 
-def with_simulated_device(env: Mapping[str, str], step_ms: float, temp: Path) -> dict[str, str]:
+def with_simulated_device(
+    env: Mapping[str, str], scenario: Scenario | float, temp: Path
+) -> dict[str, str]:
     """A process's variables. The suite's own win, but its PYTHONPATH comes after the device."""
+    if not isinstance(scenario, Scenario):
+        scenario = Scenario(name="", subject="", step_ms=scenario)
+    step_model = (
+        {"PERFCI_STEP_MODEL": scenario.step.model_dump_json()} if scenario.step_model else {}
+    )
     return {
         # One host, which may have no address but loopback.
         "VLLM_HOST_IP": "127.0.0.1",
+        "SGLANG_HOST_IP": "127.0.0.1",
+        "GLOO_SOCKET_IFNAME": "lo",
         # vLLM spawns its core, and imports itself again, only for CUDA's sake.
         "VLLM_WORKER_MULTIPROC_METHOD": "fork",
         # Ray's workers would yield to every other process of a shared host.
         "RAY_worker_niceness": "0",
         **env,
         "PYTHONPATH": os.pathsep.join(filter(None, [str(temp / "device"), env.get("PYTHONPATH")])),
-        "PERFCI_STEP_MS": f"{step_ms:g}",
+        "PERFCI_STEP_MS": f"{scenario.step.base_ms:g}",
+        **step_model,
+        "PERFCI_DRAFT_ACCEPTANCE_PCT": f"{scenario.draft_acceptance_pct:g}",
         "PERFCI_STEP_LOGS": str(step_logs_in(temp)),
     }
