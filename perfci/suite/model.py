@@ -199,6 +199,14 @@ class Scenario(Table):
         return _COARSE_MIN_EFFECT_PCT.get(metric, DEFAULT_MIN_EFFECT_PCT)
 
 
+def by_launch(scenarios: Iterable[Scenario]) -> list[list[Scenario]]:
+    """Group the scenarios that share their launches. Any other is a group by itself."""
+    groups: dict[str, list[Scenario]] = {}
+    for each in scenarios:
+        groups.setdefault(each.launch or each.name, []).append(each)
+    return list(groups.values())
+
+
 class Suite(Table):
     """Paths are absolute and `extends` is resolved, so a suite means the same anywhere."""
 

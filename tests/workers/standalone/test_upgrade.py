@@ -23,7 +23,11 @@ def test_images_run_on_gpus_with_the_model_and_flags_that_were_given():
     old, new = Version("lmsysorg/sglang:v0.5.1"), Version("registry.example:5000/sglang@sha256:ab")
     suite = suite_of(old, new, model="org/big", args="--tensor-parallel-size 2", is_simulated=False)
     plain = suite.scenarios["upgrade-plain"]
-    assert (plain.model, plain.engine_args, plain.gpus) == ("org/big", "--tensor-parallel-size 2", 2)
+    assert (plain.model, plain.engine_args, plain.gpus) == (
+        "org/big",
+        "--tensor-parallel-size 2",
+        2,
+    )
     assert [(t.kind, t.image) for t in suite.targets.values()] == [
         ("sglang", old.source),
         ("sglang", new.source),
