@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from enum import Enum
 
 from dashboard.github.checks import PAUSED, has_regressed, required_scenarios
+from dashboard.github.workloads import grid_of, launch_of
 from dashboard.models import Check, Run
 from perfci.analysis.verdicts import worsening_range
+from perfci.wire.launches import is_left_out
 from perfci.wording import failure_sentence, verdict_headline
 
 
@@ -27,6 +29,8 @@ class Mark(Enum):
     PASSED = (10, "success", "success")
     # The suite asks for no run of this commit.
     SKIPPED = (11, "skipped", "success")
+    # The server cannot take this standard workload.
+    LEFT_OUT = (12, "skipped", "success")
 
     def __init__(self, rank: int, check_run_state: str, status_state: str) -> None:
         self.rank = rank
@@ -72,7 +76,13 @@ def headline_of(statuses: list[ScenarioStatus]) -> str:
     first = statuses[0]
     is_simulated = any(each.run and each.run.plan.scenario.simulated for each in statuses)
     where = f", in {first.scenario}" if len(statuses) > 1 else ""
-    return f"{'[simulated] ' if is_simulated else ''}{first.headline}{where}"
+    headline = first.headline + where
+    if launch := launch_of(first.run):
+        grid = grid_of(each.run for each in statuses if each.run and launch_of(each.run) == launch)
+        is_judged = first.mark in (Mark.REGRESSED, Mark.INCONCLUSIVE, Mark.PASSED)
+        if grid and is_judged:
+            headline = grid.headline
+    return f"{'[simulated] ' if is_simulated else ''}{headline}"
 
 
 def _status_of(check: Check, scenario: str, run: Run | None) -> ScenarioStatus:
@@ -91,6 +101,8 @@ def _judged(check: Check, run: Run | None) -> tuple[Mark, str]:
         return Mark.RUNNING, "Measuring"
     if run.state == Run.State.CANCELLED:
         return Mark.CANCELLED, f"Cancelled: {run.cancel_reason or 'its worker stopped it'}"
+    if is_left_out(run.failure):
+        return Mark.LEFT_OUT, "Left out: the server cannot take this workload"
     verdict = run.verdict
     if run.state == Run.State.FAILED or verdict is None:
         why = failure_sentence(run.plan, run.failure) if run.failure else "no verdict"

@@ -116,8 +116,8 @@ def _run(kind: RunKind, check: Check, request: _Request) -> Result:
     except ValueError as error:
         raise BadInput("a quote is not closed") from error
     scenarios = check.pull.project.suite.scenarios
-    names = [word for word in words if word in scenarios]
-    commits = [word.lower() for word in words if word not in scenarios]
+    names = [name for word in words for name, each in scenarios.items() if each.answers_to(word)]
+    commits = [w.lower() for w in words if not any(e.answers_to(w) for e in scenarios.values())]
     for word in commits:
         if not re.fullmatch(r"[0-9a-f]{7,40}", word):
             raise BadInput(unknown("scenario", word, scenarios))

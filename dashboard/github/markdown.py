@@ -4,6 +4,7 @@ from django.conf import settings
 
 from dashboard.alerts.overheads import tracked_overheads
 from dashboard.github.check_status import Mark, ScenarioStatus, headline_of, statuses_of
+from dashboard.github.workloads import grid_of, launch_of
 from dashboard.models import Check, PullRequest, Run
 from perfci.report.markdown import cause_blocks, code_block, escape, repeat_blocks, verdict_blocks
 from perfci.report.summary import summary_of
@@ -37,9 +38,14 @@ def check_text(check: Check, remarks: list[str] | None = None) -> str:
         return "\n\n".join([*opening, _how_to_run(check)])
     statuses = [each for each in statuses if each.scenario]
     profiles = check.latest_runs(Run.Kind.PROFILE)
+    by_launch: dict[str, list[ScenarioStatus]] = {}
+    for each in statuses:
+        by_launch.setdefault(launch_of(each.run) or each.scenario, []).append(each)
     sections = [
-        _section(each, profiles.pop(each.scenario, None), says_headline=rank > 0)
-        for rank, each in enumerate(statuses)
+        _launch_section(name, own, profiles, says_headline=rank > 0)
+        if launch_of(own[0].run)
+        else _section(own[0], profiles.pop(name, None), says_headline=rank > 0)
+        for rank, (name, own) in enumerate(by_launch.items())
     ]
     for name, profile in profiles.items():
         sections.append(
@@ -64,11 +70,7 @@ def _section(
 ) -> tuple[str, str]:
     """In full, and in one line. The first scenario's headline is the comment's own."""
     run, name = status.run, escape(status.scenario)
-    links = " · ".join(
-        f"[{words}]({settings.PUBLIC_URL}{each.get_absolute_url()})"
-        for words, each in (("Trials and logs", run), ("Profiles", profile))
-        if each
-    )
+    links = _links(run, profile)
     simulated = " (simulated)" if run and run.plan.scenario.simulated else ""
     brief = f"- **{name}**: {_line(status.headline)}{simulated}. {links}"
     has_ended = run is not None and run.state in (Run.State.DONE, Run.State.FAILED)
@@ -86,6 +88,36 @@ def _section(
     if is_folded:
         return f"{brief}\n\n<details><summary>Figures</summary>\n\n{body}\n\n</details>", brief
     return f"{body}\n\n{links}", brief
+
+
+def _launch_section(
+    name: str, statuses: list[ScenarioStatus], profiles: dict[str, Run], *, says_headline: bool
+) -> tuple[str, str]:
+    """One grid for all the workloads, and under it the cause. It takes their `profiles` out."""
+    first, runs = statuses[0], [each.run for each in statuses if each.run]
+    own = [profiles.pop(each.scenario) for each in statuses if each.scenario in profiles]
+    grid = grid_of(runs)
+    headline = _line(grid.headline if grid and first.mark is not Mark.ACCEPTED else first.headline)
+    shown = next((run for run in runs if own and run.scenario == own[0].scenario), runs[0])
+    links = _links(shown, own[0] if own else None)
+    brief = f"- **{escape(name)}**: {headline}. {links}"
+    if grid is None:
+        return brief, brief
+    blocks = [f"### {escape(name)}", *([f"**{headline}**"] if says_headline else [])]
+    blocks += verdict_blocks(grid)
+    for profile in own:
+        blocks += [f"#### {escape(profile.scenario)}", *_causes(profile)]
+    if first.mark is Mark.FAILED and first.run and first.run.failure:
+        blocks += _figures(first.run)
+    return "\n\n".join([*blocks, *repeat_blocks(shown.plan), links]), brief
+
+
+def _links(run: Run | None, profile: Run | None) -> str:
+    return " · ".join(
+        f"[{words}]({settings.PUBLIC_URL}{each.get_absolute_url()})"
+        for words, each in (("Trials and logs", run), ("Profiles", profile))
+        if each
+    )
 
 
 def _figures(run: Run) -> list[str]:

@@ -10,6 +10,7 @@ from dashboard.scheduling.commits import fetch_commits
 from dashboard.scheduling.tracking import queue_tracks, track_runs
 from dashboard.scheduling.write_turns import taking_turns
 from perfci.suite import model as suites
+from perfci.suite.model import by_launch
 
 # Per scenario. Commits beyond it are skipped, and bisection visits them if something changed.
 MAX_BACKLOG = 50
@@ -30,11 +31,13 @@ def queue_push(project: Project, before: str | None = None, after: str | None = 
     on_push = [each for each in project.suite.scenarios.values() if "push" in each.on]
     queued = []
     # If this is cut short, followed_sha has not moved, and the next call queues the rest.
-    for scenario in taking_turns(on_push if relevant else []):
-        wanted = [(commit, scenario) for commit in relevant]
+    for together in taking_turns(by_launch(on_push) if relevant else []):
+        wanted = [(commit, scenario) for commit in relevant for scenario in together]
+        # One transaction, or a worker would claim a launch before all its workloads are queued.
         with transaction.atomic():
             queued += queue_tracks(project, wanted, Run.Trigger.PUSH, Priority.TRACK)
-            _put_newest_first(project, scenario)
+            for scenario in together:
+                _put_newest_first(project, scenario)
     if not before or (newest == tip and not _leaves_a_gap(project, before)):
         Project.objects.filter(pk=project.pk).update(followed_sha=tip.sha)
     return queued
