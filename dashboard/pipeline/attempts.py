@@ -11,6 +11,7 @@ from dashboard.pipeline.run_ended import follow_up
 from dashboard.scheduling.claims import claim_runs
 from dashboard.scheduling.queue import lock_run
 from dashboard.scheduling.retries import deserves_retry, retry
+from dashboard.scheduling.workloads import failed_if_once_served
 from perfci.wire.claims import Claim, Offer
 from perfci.wire.results import RunResult
 
@@ -61,5 +62,5 @@ def end_attempt(run: Run, attempt: int, result: RunResult) -> None:
             retry(run, result.trouble)
             report_run(run)
     else:
-        run.finish(result)
+        run.finish(failed_if_once_served(run, result))
         follow_up(run)

@@ -13,7 +13,6 @@ from dashboard.scheduling.write_turns import taking_turns
 from perfci.errors import BadInput
 from perfci.suite.fingerprint import fingerprint
 from perfci.suite.model import Scenario
-from perfci.suite.problems import unknown
 from perfci.system.git import WORKTREE
 
 MAX_RUNS_AT_ONCE = 10_000
@@ -117,12 +116,12 @@ def _split_by_known(runs: list[Run], earlier: QuerySet[Run]) -> tuple[list[Run],
 
 
 def _scenarios_named(project: Project, names: Sequence[str]) -> list[Scenario]:
-    scenarios = project.suite.scenarios
-    for name in names:
-        if name not in scenarios:
-            raise BadInput(f"{project.name}: {unknown('scenario', name, scenarios)}")
-    charted = [name for name, each in scenarios.items() if set(each.on) != {"pull_request"}]
-    return [scenarios[name] for name in dict.fromkeys(names or charted or scenarios)]
+    try:
+        named = project.suite.scenarios_named(names)
+    except BadInput as error:
+        raise BadInput(f"{project.name}: {error}") from None
+    charted = [each for each in named if set(each.on) != {"pull_request"}]
+    return named if names else charted or named
 
 
 def _shas_of(project: Project, revisions: str) -> list[str]:
