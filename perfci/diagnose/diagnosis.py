@@ -17,6 +17,7 @@ from perfci.diagnose.stacks.flame import flame_nodes
 from perfci.diagnose.stacks.idle import includes_idle
 from perfci.diagnose.stacks.profile import Profile, read_stacks
 from perfci.diagnose.stacks.touched import ReadFile, touched_test
+from perfci.diagnose.throttling import throttling_causes, throttling_notes
 from perfci.diagnose.time_account import request_parts, step_parts
 from perfci.diagnose.traces.kernel_changes import changes_of, table_of
 from perfci.diagnose.traces.like_steps import like_steps
@@ -88,7 +89,10 @@ def diagnose(
     has_other = ranks or (base.native_stacks and head.native_stacks) or head.counts
     if profiles is None and not (notes or has_other):
         notes.append(_why_nothing_compares(base, head))
-    causes = causes_of(case, of_kernels)
+    notes += throttling_notes(base.throttling, head.throttling, sides)
+    # Throttling stops every thread, so it makes any function look slower.
+    throttled = throttling_causes(base.throttling, head.throttling, sides)
+    causes = (*throttled, *causes_of(case, of_kernels))
     rank = {cause.function: index for index, cause in enumerate(causes)}
     findings.sort(key=lambda finding: rank.get(finding.function.name, len(causes)))
     differences = [finding.difference for finding in findings]

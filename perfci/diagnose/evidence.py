@@ -8,6 +8,7 @@ from typing import NamedTuple
 from perfci.diagnose.counts import WindowCounts
 from perfci.diagnose.profile_files import kind_of
 from perfci.diagnose.stacks.profile import read_stacks
+from perfci.diagnose.throttling import Throttling
 from perfci.diagnose.traces.events import trace_events
 from perfci.errors import BadInput
 from perfci.wire.results import Command
@@ -75,6 +76,8 @@ class Evidence:
     memory_mib: Sequence[tuple[float, float]] = ()
     # Of the time in which any request was in flight.
     device_busy_pct: float | None = None
+    # Of the host and the pass that a CPU quota held back most; None where there is no quota.
+    throttling: Throttling | None = None
     simulated: bool = False
     # Only where the scenario watches start-up time.
     startup_s: float | None = None

@@ -12,6 +12,7 @@ from perfci.diagnose.counts import COUNTS_NAME, WindowCounts
 from perfci.diagnose.diagnosis import diagnose
 from perfci.diagnose.evidence import Evidence, Request
 from perfci.diagnose.requests import loaded_s
+from perfci.diagnose.throttling import Throttling
 from perfci.errors import BadInput
 from perfci.metrics import is_counted, is_timed
 from perfci.system.git import Mirror
@@ -135,6 +136,7 @@ def profile_trial(bench: Bench, arm: Arm, folder: Path) -> ProfiledTrial:
         gc_pauses=[pauses for each in sampled for pauses in each.gc_pauses],
         memory_mib=[reading for each in passes for reading in each.memory_mib],
         device_busy_pct=_device_busy_pct(passes),
+        throttling=_worst_throttling(passes),
         simulated=scenario.device == "simulated",
         log=(folder / LOG_NAME).read_text(errors="replace"),
         commands=trial.commands,
@@ -199,6 +201,11 @@ def _requests(load: LoadResult) -> list[Request]:
     ended_s = sent_s + load.samples["e2e_ms"][done] / 1000
     columns = (sent_s, first_token_s, ended_s, load.samples["output_tokens"][done])
     return [Request(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
+
+
+def _worst_throttling(passes: Sequence[Measured]) -> Throttling | None:
+    found = (host.throttling for each in passes for host in each.contention if host)
+    return max(filter(None, found), key=lambda each: each.share, default=None)
 
 
 def _device_busy_pct(passes: Sequence[Measured]) -> float | None:
