@@ -88,7 +88,8 @@ def fit(
 
 def still_serves(job: LoadJob, cancelled: threading.Event) -> bool:
     """Whether the server answers one more request of a workload that it has served."""
-    one = job.workload.model_copy(update={"warmup_requests": 1, "output_tokens": 4})
+    tokens = min(job.workload.output_tokens, SHORTEST_TOKENS)
+    one = job.workload.model_copy(update={"warmup_requests": 1, "output_tokens": tokens})
     return not client.warm_up(replace(job, workload=one), cancelled).failed
 
 
