@@ -20,8 +20,8 @@ ENTRYPOINT ["perfci"]
 
 FROM service AS worker
 USER root
-# Triton compiles as a server starts.
+# Triton compiles as a server starts, and Valgrind counts instructions.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends build-essential bubblewrap \
+    && apt-get install -y --no-install-recommends build-essential bubblewrap valgrind \
     && rm -rf /var/lib/apt/lists/*
 USER perfci
