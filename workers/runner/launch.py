@@ -63,7 +63,7 @@ class Running:
             # Any process may start Ray, whose ports are then open to the launch's other hosts.
             env = self.setting.ray_variables | env
         if self.setting.scenario.device == "simulated":
-            env = with_simulated_device(env, self.setting.scenario.step_ms, self.setting.temp)
+            env = with_simulated_device(env, self.setting.scenario, self.setting.temp)
         stop_argv = fill_line(process.stop or "", process.values)
         site, environment = self._sites[process.host], process.host.environment
         command = site.start(process.name, process.argv, env, stop_argv, environment)
