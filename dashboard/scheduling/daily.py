@@ -7,9 +7,9 @@ from django.utils import timezone
 
 from dashboard.models import Commit, Priority, Project, Run
 from dashboard.scheduling.isolation import for_each_alone
-from dashboard.scheduling.tracking import queue_track, track_runs
+from dashboard.scheduling.tracking import queue_track, queue_tracks, track_runs
 from dashboard.scheduling.write_turns import taking_turns
-from perfci.suite.model import Scenario
+from perfci.suite.model import Scenario, by_launch
 
 DAY = timedelta(days=1)
 
@@ -17,9 +17,10 @@ DAY = timedelta(days=1)
 def queue_first_tip(project: Project) -> None:
     """Give a scenario that has never been tracked a point to compare the next push with."""
     tip = project.tip()
-    for scenario in taking_turns(project.suite.scenarios.values()):
-        if tip and "push" in scenario.on and not track_runs(project, scenario).exists():
-            queue_track(tip, scenario, Run.Trigger.PUSH, Priority.TRACK)
+    for together in taking_turns(by_launch(project.suite.scenarios.values())):
+        new = [e for e in together if "push" in e.on and not track_runs(project, e).exists()]
+        if tip and new:
+            queue_tracks(project, [(tip, each) for each in new], Run.Trigger.PUSH, Priority.TRACK)
 
 
 def queue_daily_runs() -> None:
@@ -27,16 +28,18 @@ def queue_daily_runs() -> None:
 
 
 def _queue_daily_runs_of(project: Project) -> None:
-    for_each_alone(project.suite.scenarios.values(), partial(_queue_daily_run, project))
+    launches = by_launch(project.suite.scenarios.values())
+    for_each_alone(launches, partial(_queue_daily_runs_for, project))
 
 
-def _queue_daily_run(project: Project, scenario: Scenario) -> None:
+def _queue_daily_runs_for(project: Project, together: list[Scenario]) -> None:
     with project.locked():
         tip = project.tip()
-        if tip and "nightly" in scenario.on:
-            _queue_nightly(project, scenario, tip)
-        if tip and {"push", "nightly"} & set(scenario.on):
-            _hurry_overdue_tip(project, scenario, tip)
+        for scenario in together:
+            if tip and "nightly" in scenario.on:
+                _queue_nightly(project, scenario, tip)
+            if tip and {"push", "nightly"} & set(scenario.on):
+                _hurry_overdue_tip(project, scenario, tip)
 
 
 def _queue_nightly(project: Project, scenario: Scenario, tip: Commit) -> None:
