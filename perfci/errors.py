@@ -18,5 +18,9 @@ class BadInput(PerfciError):
     exit_status = EXIT_BAD_INPUT
 
 
+class Conflict(BadInput):
+    """The request would undo something else, so the user must confirm it. The API answers 409."""
+
+
 class Cancelled(PerfciError):
     """The caller asked for the work to stop."""

@@ -64,8 +64,7 @@ def _store(
     if os.environ.get("PERFCI_SERVICE_URL"):
         return _send(project, results, replace, dry_run)
     from dashboard.bootstrap import start_django
-    from dashboard.config.environment import SQLITE_NAME
-    from perfci.system.home import home_path
+    from perfci.system.home import SQLITE_NAME, home_path
 
     # With no service's data here, a dry run only reads the files, and leaves no database behind.
     has_data = os.environ.get("PERFCI_DATABASE_URL") or (home_path() / SQLITE_NAME).exists()

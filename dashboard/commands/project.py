@@ -6,7 +6,7 @@ import click
 
 from dashboard.commands.where import call_or_run, post_or_run
 from perfci.commands.output import json_option, print_json
-from perfci.errors import BadInput
+from perfci.errors import BadInput, Conflict
 
 
 @click.group()
@@ -19,8 +19,9 @@ def command() -> None:
 @click.option(
     "--public/--private", default=None, help="Whether anyone may read it.  [at first: private]"
 )
+@click.option("--yes", is_flag=True, help="Switch to an unrelated repository without asking.")
 @json_option
-def add(suite: Path, public: bool | None, as_json: bool) -> None:
+def add(suite: Path, public: bool | None, yes: bool, as_json: bool) -> None:
     """Add the project that SUITE describes, or update its suite."""
     from perfci.suite.reader import MAX_SUITE_BYTES
     from perfci.system.text_files import read_text
@@ -28,14 +29,26 @@ def add(suite: Path, public: bool | None, as_json: bool) -> None:
     path = suite / "perfci.toml" if suite.is_dir() else suite
     text, folder = read_text(path, MAX_SUITE_BYTES), path.absolute().parent
 
-    def locally() -> dict[str, Any]:
-        from dashboard.actions.projects import save_project
-        from dashboard.actions.responses import ProjectSaved
+    def save(may_switch: bool) -> Any:
+        def locally() -> dict[str, Any]:
+            from dashboard.actions.projects import save_project
+            from dashboard.actions.repository_switch import refuse_unrelated_repository
+            from dashboard.actions.responses import ProjectSaved
 
-        return ProjectSaved.of(*save_project(text, str(path), folder, public=public)).model_dump()
+            if not may_switch:
+                refuse_unrelated_repository(text, str(path), folder)
+            project, is_new = save_project(text, str(path), folder, public=public)
+            return ProjectSaved.of(project, is_new).model_dump()
 
-    body = {"suite": text, "source": str(path), "folder": str(folder), "public": public}
-    saved = post_or_run("projects", body, locally)
+        body = {"suite": text, "source": str(path), "folder": str(folder), "public": public}
+        consent = {"switch_repository": True} if may_switch else {}
+        return post_or_run("projects", body | consent, locally)
+
+    try:
+        saved = save(may_switch=yes)
+    except Conflict as conflict:
+        _confirm(f"Warning: {conflict}\nSwitch all the same?", "nothing was changed")
+        saved = save(may_switch=True)
     if as_json:
         print_json(saved)
         return
@@ -113,12 +126,16 @@ def remove(name: str, yes: bool) -> None:
     if not yes:
         call_or_run("GET", _path_of(name), find_locally)
         question = f"Remove {name}, with its history, runs and alerts? This cannot be undone."
-        try:
-            click.confirm(question, abort=True, err=True)
-        except click.Abort:
-            raise BadInput(f"{name} was not removed. Answer y, or add --yes.") from None
+        _confirm(question, f"{name} was not removed")
     call_or_run("DELETE", _path_of(name), remove_locally)
     click.echo(f"Removed {name}.")
+
+
+def _confirm(question: str, otherwise: str) -> None:
+    try:
+        click.confirm(question, abort=True, err=True)
+    except click.Abort:
+        raise BadInput(f"{otherwise}. Answer y, or add --yes.") from None
 
 
 def _path_of(name: str) -> str:

@@ -11,12 +11,12 @@ import environ
 from filelock import FileLock
 
 from perfci.errors import BadInput
-from perfci.system.home import home_dir
+from perfci.system.home import SQLITE_NAME, home_dir, home_path
 
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8000
 
-SQLITE_NAME = "perfci.sqlite3"
+_ADDRESS_FILE = Path("services/address")
 
 
 def is_loopback(host: str) -> bool:
@@ -57,10 +57,13 @@ def _sqlite(path: str) -> dict[str, Any]:
 
 
 def secret_key() -> str:
-    """Made on first use, and readable by this user alone."""
+    """The key is made on first use, and only this user can read it."""
     if given := os.environ.get("PERFCI_SECRET_KEY"):
         return given
     path = secret_key_path()
+    # Reading it takes no lock, so that a backup can run while the disk is full.
+    if path.exists() and (key := path.read_text()):
+        return key
     with FileLock(path.with_suffix(".lock")):
         path.touch(mode=0o600)
         if not path.read_text():
@@ -73,7 +76,7 @@ def secret_key_path() -> Path:
 
 
 def http_url(name: str) -> str:
-    """Empty if it is not set. It may hold a secret, so the error does not quote it."""
+    """Return "" if the variable is not set. The error does not quote it, since it may be secret."""
     url = os.environ.get(name, "").strip()
     try:
         parts = urlsplit(url)
@@ -93,13 +96,13 @@ def whole_number(name: str, *, default: int, most: int) -> int:
 
 
 def last_address_file() -> Path:
-    """Where `perfci up` leaves its address, so that other commands' links reach it."""
-    return home_dir("services") / "address"
+    """`perfci up` leaves its address here, so that other commands' links reach it."""
+    return home_dir(_ADDRESS_FILE.parent.name) / _ADDRESS_FILE.name
 
 
 def public_url(listen: str) -> str:
-    if not listen and last_address_file().is_file():
-        listen = last_address_file().read_text()
+    if not listen and (home_path() / _ADDRESS_FILE).is_file():
+        listen = (home_path() / _ADDRESS_FILE).read_text()
     listen = listen or f"{DEFAULT_HOST}:{DEFAULT_PORT}"
     url = (os.environ.get("PERFCI_PUBLIC_URL") or f"http://{listen}").rstrip("/")
     if urlsplit(url).scheme not in ("http", "https") or not urlsplit(url).hostname:

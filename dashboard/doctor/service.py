@@ -7,7 +7,12 @@ from django.conf import settings
 from django.core.checks import run_checks
 from django.db import connection
 
-from dashboard.bootstrap import explaining_database_errors, needs_migrating, read_settings
+from dashboard.bootstrap import (
+    explaining_database_errors,
+    needs_migrating,
+    read_settings,
+    refuse_stale_database,
+)
 from dashboard.config.checks import TAG, in_words
 from perfci.errors import PerfciError
 from perfci.suite.model import Suite
@@ -45,6 +50,8 @@ def project_suites() -> dict[str, Suite]:
 
 def _database() -> Outcome:
     name = connection.settings_dict["NAME"]
+    with explaining_database_errors():
+        refuse_stale_database()
     if connection.vendor == "sqlite" and not Path(name).exists():
         if not Path(name).parent.is_dir():
             return "failed", f"{name} has no folder. Create it, or correct PERFCI_DATABASE_URL."

@@ -1,18 +1,48 @@
-"""After a forced push, points follow the code that they measured and alerts follow their patch.
+"""Tell a forced push from an ordinary one, and carry points and alerts over it.
 
+Points follow the code that they measured, and alerts follow their patch.
 A commit that was forced away keeps its row, its runs and its points; it loses only its position.
 """
 
+from bisect import bisect_left
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
 
 from django.db.models import Q
 
 from dashboard.models import Alert, Commit, Point, Project, Run
 from dashboard.scheduling.reviews import review_again
-from perfci.system.git import GitError
+from perfci.system.git import CommitInfo, GitError, Mirror
 
 # Each costs a few calls to git.
 MAX_COMMITS_SEARCHED = 200
+
+
+def continuation(project: Project, tip: str) -> tuple[int, list[CommitInfo]]:
+    """Return how many positions stay as they are, and the commits that lead from there to `tip`.
+
+    A commit keeps its position for as long as it is an ancestor of the tip. `git pull` makes a
+    merge whose second parent is the branch's old tip, so first parents alone would drop it.
+    """
+    mirror, newest = project.mirror, project.tip()
+    kept = (newest.position or 0) + 1 if newest else 0
+
+    def sha_at(position: int) -> str:
+        return project.commits.get(position=position).sha
+
+    if newest and not _is_ancestor(mirror, newest.sha, tip):
+        kept = bisect_left(
+            range(kept), True, key=lambda at: not _is_ancestor(mirror, sha_at(at), tip)
+        )
+    if not kept:
+        return 0, mirror.first_parents(tip)
+    line = mirror.lineage(sha_at(kept - 1), tip)
+    commits: dict[str, CommitInfo] = {}
+    for sha in reversed(line[1:]):
+        if sha not in commits:
+            commits |= {each.sha: each for each in mirror.first_parents(sha, after=line[0])}
+    return kept, [replace(commits[sha], parent=parent) for parent, sha in pairwise(line)]
 
 
 def carry_over(project: Project, dropped: Sequence[Commit], added: Sequence[Commit]) -> None:
@@ -25,8 +55,10 @@ def carry_over(project: Project, dropped: Sequence[Commit], added: Sequence[Comm
 
 
 def successor_of(commit: Commit, candidates: Sequence[Commit]) -> Commit | None:
-    """The candidate that makes the same change."""
-    mirror = commit.project.mirror
+    """Find the candidate that makes the same change. A commit that was merged in has none."""
+    mirror, tip = commit.project.mirror, commit.project.tip()
+    if tip and _is_ancestor(mirror, commit.sha, tip.sha):
+        return None
     likeliest_last = sorted(candidates, key=lambda each: each.subject == commit.subject)
     try:
         patch = mirror.patch_id(commit.sha)
@@ -40,11 +72,11 @@ def successor_of(commit: Commit, candidates: Sequence[Commit]) -> Commit | None:
 
 
 def is_rewritten_as(old: Commit, new: Commit) -> bool:
-    """Whether `new` is no ancestor of the dropped `old`, and changes one of its files."""
+    """Say whether `new` changes one of `old`'s files, and neither descends from the other."""
     mirror = old.project.mirror
     if not (old.parent and new.parent and mirror.has(old.sha)):
         return False
-    if not mirror.first_parents(new.sha, old.sha, limit=1):
+    if mirror.merge_base(old.sha, new.sha) in (old.sha, new.sha):
         return False
     changed = [set(mirror.changed_paths(each.parent, each.sha)) for each in (old, new)]
     return not changed[0].isdisjoint(changed[1])
@@ -60,6 +92,10 @@ def move(alert: Alert, new: Commit) -> None:
     alert.history.create(event="moved", note=note)
 
 
+def _is_ancestor(mirror: Mirror, sha: str, tip: str) -> bool:
+    return mirror.merge_base(sha, tip) == sha
+
+
 def _copy_points(project: Project, dropped: Sequence[Commit], added: Sequence[Commit]) -> None:
     mirror = project.mirror
     measured = [each for each in dropped if each.points.exists() and mirror.has(each.sha)]
@@ -73,7 +109,7 @@ def _copy_points(project: Project, dropped: Sequence[Commit], added: Sequence[Co
 
 
 def _follow_fixes(project: Project, added: Sequence[Commit]) -> None:
-    """A fix that was only rebased still stands."""
+    """A fix that was only rebased still resolves its alert."""
     for alert in project.alerts.filter(resolved_by__isnull=False, resolved_by__position=None):
         if alert.resolved_by and (fix := successor_of(alert.resolved_by, added)):
             alert.resolved_by = fix

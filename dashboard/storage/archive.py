@@ -30,7 +30,11 @@ _TRUNCATED = "the backup is cut short. Copy it again, or use an earlier one."
 
 
 class Unreadable(BadInput):
-    """What is wrong with an archive, without its name."""
+    """An archive cannot be read. The message leaves its name for the caller to add."""
+
+
+class _StreamCut(Unreadable):
+    """The gzip stream stops before its end, so even its first bytes may be a backup's."""
 
 
 def damaged(what: str) -> Unreadable:
@@ -95,13 +99,14 @@ class Member:
 
 
 def read_archive(file: IO[bytes]) -> tuple[Manifest, Iterator[Member]]:
-    """Only the members' end shows that all was whole, since the checksum comes last."""
+    """The checksum comes last, so the archive is known to be whole only once all is read."""
     members = _members(gzip.GzipFile("", "rb", fileobj=file))
     try:
         first = next(members, None)
-    except Unreadable as error:
-        is_cut = str(error) == _TRUNCATED and isinstance(error.__cause__, EOFError)
-        raise (error if is_cut else Unreadable(_FOREIGN)) from None
+    except _StreamCut:
+        raise
+    except Unreadable:
+        raise Unreadable(_FOREIGN) from None
     if first is None or first.name != MANIFEST:
         raise Unreadable(_FOREIGN)
     text = first.read(_MAX_MANIFEST_BYTES)
@@ -141,7 +146,7 @@ def _read(stream: gzip.GzipFile, size_bytes: int, *, whole: bool = True) -> byte
     try:
         data = stream.read(size_bytes)
     except EOFError as error:
-        raise Unreadable(_TRUNCATED) from error
+        raise _StreamCut(_TRUNCATED) from error
     except (gzip.BadGzipFile, zlib.error) as error:
         raise damaged(str(error)) from error
     if whole and len(data) < size_bytes:

@@ -8,29 +8,39 @@ from filelock import FileLock
 from dashboard.storage.archive import Writer, damaged
 from perfci.errors import PerfciError
 from perfci.system.git import GitError, git
-from perfci.system.home import home_dir
+from perfci.system.home import home_path
 
 _KEPT = "refs/perfci/kept/*"
 
 
-def add_mirrors(archive: Writer) -> None:
-    """Whole, so that restoring needs no origin, which may have lost what these refs keep."""
-    for mirror in sorted(home_dir("mirrors").glob("*.git")):
-        with tempfile.TemporaryDirectory(prefix=".bundle-", dir=mirror.parent) as scratch:
+def add_mirrors(archive: Writer, scratch_in: Path) -> None:
+    """Add each mirror whole, since its origin may be gone, or have lost commits that it keeps."""
+    for mirror in sorted(home_path().glob("mirrors/*.git")):
+        with tempfile.TemporaryDirectory(prefix=".perfci-bundle-", dir=scratch_in) as scratch:
             bundle = Path(scratch, "bundle")
             try:
                 if not _git(mirror, "for-each-ref", "--count=1"):
                     continue
                 _git(mirror, "bundle", "create", "-q", str(bundle), "--all")
             except GitError as error:
+                _refuse_if_damaged(mirror)
                 raise PerfciError(
-                    f"cannot read the mirror {mirror}: {error}. Repair it, or move it away: it is "
-                    "fetched again, without the commits that were forced off its branches."
+                    f"cannot write in {scratch_in}: {error}. Make room there, or back up elsewhere."
                 ) from error
             for path in (mirror / "shallow", bundle):
                 if path.exists():
                     with path.open("rb") as file:
                         archive.add(f"mirrors/{mirror.stem}.{path.name}", file)
+
+
+def _refuse_if_damaged(mirror: Path) -> None:
+    try:
+        _git(mirror, "fsck", "--no-dangling", "--no-progress")
+    except GitError as error:
+        raise PerfciError(
+            f"cannot read the mirror {mirror}: {error}. Repair it, or move it away: it is "
+            "fetched again, without the commits that were forced off its branches."
+        ) from error
 
 
 def unbundle_all(folder: Path) -> None:
@@ -49,7 +59,7 @@ def unbundle_all(folder: Path) -> None:
 
 
 def add_kept_commits(source: Path, mirror: Path) -> None:
-    """To a mirror that is there already, whose branches may be newer."""
+    """Add them to a mirror that exists already, and leave its branches, which may be newer."""
     with FileLock(mirror.with_suffix(".lock")):
         _git(mirror, "fetch", "-q", "--update-shallow", str(source), f"{_KEPT}:{_KEPT}")
 

@@ -12,9 +12,8 @@ from filelock import FileLock
 
 from dashboard.storage import archive, rows, schema
 from dashboard.storage.staging import Staging, in_the_way, staging
-from dashboard.storage.trial_folders import run_folders
 from perfci.errors import BadInput
-from perfci.system.home import home_dir
+from perfci.system.home import home_dir, run_folders
 
 _PART_NAME = re.compile(r"rows/(\w+)\.\d+\.jsonl")
 

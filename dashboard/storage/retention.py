@@ -15,9 +15,8 @@ from django.utils import timezone
 
 from dashboard.models import Alert, AlertEvent, Investigation, Notice, Outbox, Run
 from dashboard.models.runs import RUNS_PER_GROUP
-from dashboard.storage.trial_folders import numbered
 from perfci.errors import BadInput
-from perfci.system.home import home_dir
+from perfci.system.home import home_dir, numbered
 
 DEFAULT_DAYS = 90
 MAX_DAYS = 36_500

@@ -6,7 +6,7 @@ from typing import Any
 
 import httpx
 
-from perfci.errors import BadInput, PerfciError
+from perfci.errors import BadInput, Conflict, PerfciError
 from perfci.system.git import without_credentials
 
 _TRY_AGAIN = (httpx.codes.REQUEST_TIMEOUT, httpx.codes.TOO_MANY_REQUESTS)
@@ -23,6 +23,10 @@ class NotAdmitted(BadInput):
 
 class Refused(BadInput):
     """The service understood this call, and will never accept it."""
+
+
+class _Conflicting(Refused, Conflict):
+    """The service answered 409."""
 
 
 class Remote:
@@ -87,4 +91,6 @@ class Remote:
         if response.status_code == httpx.codes.UNAUTHORIZED:
             raise NotAdmitted(f"{self.shown} does not accept PERFCI_TOKEN. Create a new token.")
         detail = str(answer.get("detail", answer) if isinstance(answer, dict) else answer)
+        if response.status_code == httpx.codes.CONFLICT:
+            raise _Conflicting(detail)
         raise (NotAdmitted if response.status_code == httpx.codes.FORBIDDEN else Refused)(detail)
