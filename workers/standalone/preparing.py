@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 from perfci.errors import PerfciError
+from perfci.suite.model import by_launch
 from perfci.wire.results import Plan
 from perfci.wording import failure_sentence
 from workers.environments.locks import LocalLocks
@@ -19,7 +20,7 @@ def prepare_commits(host: Standalone, revs: Sequence[str], announce: Callable[[s
     """With no revision: the branch's tip."""
     commits = [host.commit(rev) for rev in revs] or [host.commit(None)]
     for commit in commits:
-        for scenario in host.scenarios:
+        for scenario, *_ in by_launch(host.scenarios):
             arms = _prepared_arms(host.plan("track", scenario, commit), announce)
             for note in dict.fromkeys(note for arm in arms for note in arm.notes):
                 announce(note)
