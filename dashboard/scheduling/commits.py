@@ -3,7 +3,7 @@
 from django.db import transaction
 
 from dashboard.models import Commit, Project
-from dashboard.scheduling.forced_pushes import carry_over
+from dashboard.scheduling.forced_pushes import carry_over, continuation
 from dashboard.scheduling.reviews import review_again
 from perfci.errors import BadInput
 from perfci.suite import model as suites
@@ -60,20 +60,9 @@ def number_commits(project: Project) -> Commit:
     mirror, stored_tip = project.mirror, project.tip()
     tip = mirror.commit(_ref(project.options)).sha
     if _has_been_deepened(project):
-        _renumber(project, mirror.first_parents(tip))
-        review_again(project)
-        return project.commits.get(sha=tip)
-    if stored_tip and stored_tip.sha == tip:
-        return stored_tip
-    grown = stored_tip and mirror.has(stored_tip.sha) and mirror.first_parents(tip, stored_tip.sha)
-    if stored_tip and grown and grown[0].parent == stored_tip.sha:
-        first = (stored_tip.position or 0) + 1
-        _append(project, grown, first)
-        # Commits that a forced push once dropped come back with their points.
-        if project.commits.filter(position__gte=first, points__isnull=False).exists():
-            review_again(project)
-    else:
-        _renumber(project, mirror.first_parents(tip))
+        _renumber(project, 0, mirror.first_parents(tip))
+    elif stored_tip is None or stored_tip.sha != tip:
+        _renumber(project, *continuation(project, tip))
     return project.commits.get(sha=tip)
 
 
@@ -83,17 +72,17 @@ def _has_been_deepened(project: Project) -> bool:
     return bool(first and mirror.has(f"{first.sha}^"))
 
 
-def _renumber(project: Project, branch: list[CommitInfo]) -> None:
-    on_branch = project.commits.filter(position__isnull=False).order_by("position")
-    pairs = zip(on_branch.values_list("sha", flat=True), branch, strict=False)
-    shared = sum(stored == info.sha for stored, info in pairs)
-    rewritten = on_branch.filter(position__gte=shared)
-    before = list(rewritten)
-    rewritten.update(position=None)
-    _append(project, branch[shared:], shared)
-    staying = {info.sha for info in branch[shared:]}
+def _renumber(project: Project, first_position: int, commits: list[CommitInfo]) -> None:
+    later = project.commits.filter(position__gte=first_position).order_by("position")
+    before = list(later.all())
+    later.update(position=None)
+    _append(project, commits, first_position)
+    staying = {info.sha for info in commits}
     if dropped := [commit for commit in before if commit.sha not in staying]:
-        carry_over(project, dropped, list(on_branch.filter(position__gte=shared)))
+        carry_over(project, dropped, list(later))
+    elif later.filter(points__isnull=False).exists():
+        # Commits that a forced push once dropped come back with their points.
+        review_again(project)
 
 
 def _append(project: Project, commits: list[CommitInfo], first_position: int) -> None:

@@ -87,10 +87,12 @@ def _pushed(project: Project, before: str, newest: Commit) -> list[Commit]:
     mirror = project.mirror
     if not before or not mirror.has(before):
         return [newest]
+    line = project.commits.filter(position__lte=newest.position).order_by("-position")
+    if start := line.filter(sha=before).first():
+        return list(line.filter(position__gt=start.position)[: MAX_BACKLOG + 1])
     shas = [info.sha for info in mirror.first_parents(newest.sha, before, limit=MAX_BACKLOG + 1)]
     # A forced push that only removes commits brings none, yet it makes a new tip.
-    wanted = shas or ([] if before == newest.sha else [newest.sha])
-    return list(project.commits.filter(sha__in=wanted).order_by("-position"))
+    return list(line.filter(sha__in=shas)) or [newest]
 
 
 def _put_newest_first(project: Project, scenario: suites.Scenario) -> None:
