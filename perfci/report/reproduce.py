@@ -84,8 +84,7 @@ def _command_line(plan: Plan, program: str, suite: str) -> str:
     elif plan.scenario.reference is not None:
         words = ["versus", suite, *(["--commit", plan.head] if plan.head else [])]
     else:
-        # A lone subject has no other side; calibration is what measures it with no service.
-        words = ["calibrate", suite, "--commit", plan.head]
+        words = ["run", suite, "--commit", plan.head]
     words.append(f"--scenario={plan.scenario.name}")
     if plan.kind == "profile" and words[0] in ("compare", "versus"):
         words.append("--profile")
