@@ -1,4 +1,4 @@
-"""`perfci versus` on one host, whose server listens on every address, as seen from a second host."""
+"""A launch whose server listens on every address, as a second host sees it."""
 
 import json
 import os

@@ -177,14 +177,11 @@ class Workspace:
     ) -> ProcessTree:
         """Every build and server starts here. A server is given `peers`, as for `firewall`."""
         env, firewall = {**self.variables, **env}, self.firewall(peers)
-        own_network = bool(firewall and firewall.is_for_untrusted_code)
-        if own_network:
-            # Its datagrams go nowhere, so it must ask for names over TCP.
-            env["RES_OPTIONS"] = "use-vc"
         self.secrets.learn([*argv, *stop_argv], env)
         if self.sandbox:
             loader = {name: env.pop(name) for name in [*env] if name.startswith(_LOADER_VARIABLES)}
             env |= {name: self.variables[name] for name in loader.keys() & self.variables.keys()}
+            own_network = bool(firewall and firewall.is_for_untrusted_code)
             sandbox = self._sandbox(cwd, loader, own_network)
             argv, cwd = [*sandbox, *argv], Path("/")
             stop_argv = stop_argv and [*sandbox, *stop_argv]

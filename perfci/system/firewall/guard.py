@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from perfci.system.firewall.incoming import Gate, may_filter_tcp
+from perfci.system.firewall.name_service import answer_lookups_in
 from perfci.system.firewall.outgoing import connect_for
 from perfci.system.firewall.seccomp import Call, Rule, calls_at, intercept
 
@@ -74,6 +75,7 @@ class _Guard:
         self._firewall, self._gate = firewall, Gate(firewall.addresses)
         # By inode: the TCP sockets that have no filter, until it shows whether they will listen.
         self._unused: dict[int, socket.socket] = {}
+        self._with_name_service: set[Path] = set()
 
     def serve_runtime(self, server: socket.socket) -> None:
         """The runtime sends a listener for the container, and for each command that it adds."""
@@ -95,6 +97,8 @@ class _Guard:
         family, kind, protocol = (each & _INTEGER for each in call.arguments[:3])
         plain_kind = kind & ~(socket.SOCK_CLOEXEC | socket.SOCK_NONBLOCK)
         is_udp = plain_kind == socket.SOCK_DGRAM and not self._firewall.is_for_untrusted_code
+        if plain_kind == socket.SOCK_DGRAM and not is_udp:
+            self._provide_name_service(Path(f"/proc/{call.thread_id}/ns/net"))
         if plain_kind != socket.SOCK_STREAM and not is_udp:
             call.let_go_on()
             return
@@ -108,6 +112,11 @@ class _Guard:
             else:
                 self._keep_until_used(made)
             call.end_with(made.fileno(), kind & socket.SOCK_CLOEXEC)
+
+    def _provide_name_service(self, namespace: Path) -> None:
+        if (name := namespace.readlink()) not in self._with_name_service:
+            self._with_name_service.add(name)
+            answer_lookups_in(namespace)
 
     def _keep_until_used(self, made: socket.socket) -> None:
         if len(self._unused) >= MAX_UNUSED_SOCKETS:

@@ -2,14 +2,13 @@
 
 import functools
 import os
-import re
 import socket
 import struct
 from collections.abc import Iterator, Sequence
 from ipaddress import IPv4Network, IPv6Network, ip_network
-from pathlib import Path
 
 from perfci.system.firewall.bpf import LOAD_BYTE, LOAD_HALF, LOAD_WORD, Equals, Program, when
+from perfci.system.firewall.name_service import name_servers
 
 # From linux/filter.h. Offsets count from the TCP or UDP header, but for the negative ones.
 _SO_ATTACH_FILTER, _ACCEPT, _DROP = 26, 0xFFFFFFFF, 0
@@ -80,12 +79,6 @@ def may_filter_tcp() -> bool:
         except PermissionError:
             return False
     return True
-
-
-def name_servers() -> list[str]:
-    settings = Path("/etc/resolv.conf")
-    text = settings.read_text(errors="replace") if settings.exists() else ""
-    return re.findall(r"^nameserver\s+([\da-fA-F]*[.:][\da-fA-F.:]+)", text, re.MULTILINE)
 
 
 def _comes_from(address: str) -> list[Equals]:

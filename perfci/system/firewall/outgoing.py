@@ -11,11 +11,10 @@ import struct
 from collections.abc import Callable, Iterator
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
-from perfci.system.firewall.incoming import name_servers
+from perfci.system.firewall import name_service
 from perfci.system.firewall.seccomp import Call, checked, libc
 
 _MAX_ADDRESS_BYTES = 128
-_NAME_SERVICE_PORT = 53
 # A cloud's metadata service, which hands out the host's credentials, is here or link-local.
 _METADATA_NETWORK = ip_network("fd00:ec2::/32")
 # From linux/sock_diag.h and linux/inet_diag.h.
@@ -70,7 +69,7 @@ def _destination(family: int, where: bytes) -> tuple[_Address, int]:
 
 
 def _is_allowed(address: _Address, port: int, may_reach: Callable[[int, int], bool]) -> bool:
-    if port == _NAME_SERVICE_PORT and str(address) in name_servers():
+    if port == name_service.PORT and str(address) in name_service.name_servers():
         return True
     if address.is_link_local or address in _METADATA_NETWORK:
         return False

@@ -152,6 +152,34 @@ def test_the_processes_of_an_untrusted_run_reach_each_other(hosts, tmp_path):
         assert reached(other, [(own.address, 7001)]) == [False]
 
 
+# It gives 192.0.2.7 for every name, and speaks no TCP.
+NAME_SERVER = r"""
+import socket, subprocess, sys, threading
+server = socket.socket(type=socket.SOCK_DGRAM)
+server.bind(("192.0.2.1", 53))
+def answer():
+    while True:
+        asked, asker = server.recvfrom(512)
+        record = bytes.fromhex("c00c 0001 0001 00000001 0004 c0000207")
+        header = asked[:2] + bytes.fromhex("8180 0001 0001 0000 0000")
+        server.sendto(header + asked[12:] + record, asker)
+threading.Thread(target=answer, daemon=True).start()
+subprocess.run(sys.argv[1:])
+"""
+
+
+@pytest.mark.skipif(not sandbox_available(), reason="needs bubblewrap")
+def test_untrusted_code_can_look_up_names(hosts, tmp_path):
+    (tmp_path / "resolv.conf").write_text("nameserver 192.0.2.1\n")
+    settings = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/resolv.conf && exec "$@"']
+    ask = python("import socket; print(socket.gethostbyname('index.example'))")
+    confined = guarded({"listeners_folder": str(tmp_path)}, *EMPTY_NETWORK, *ask)
+
+    argv = hosts[0].argv(*settings, tmp_path / "resolv.conf", *python(NAME_SERVER, *confined))
+
+    assert subprocess.check_output(argv, text=True) == "192.0.2.7\n"
+
+
 UNIX_SOCKETS = """
 import os, socket, sys
 os.chdir(sys.argv[1])
