@@ -67,6 +67,7 @@ class Worker(models.Model):
     # The indices of the GPUs that it offers.
     gpus = models.JSONField(default=list)
     sandbox = models.BooleanField(default=False)
+    missing_tools = models.JSONField(default=list)
     labels = models.JSONField(default=list)
     # It finishes the run that it holds, and is given no more.
     drained = models.BooleanField(default=False)

@@ -93,7 +93,8 @@ class Run(models.Model):
     gpus_optional = models.BooleanField(default=False)
     # Its testbed is then its worker's CPU, whatever GPUs that has.
     on_simulated_device = models.BooleanField(default=False)
-    # Those that its worker must have: sorted, with commas.
+    # The tools and the labels that its worker must have, in order and with commas.
+    tools = models.CharField(max_length=100, default="")
     labels = models.CharField(max_length=400, default="")
     # Queued runs of one project that have the same key are claimed together, and share launches.
     launch_key = models.CharField(max_length=64, null=True)

@@ -8,8 +8,7 @@ from dashboard.celery import wake_workers
 from dashboard.models import Run, Testbed, Token, Worker
 from dashboard.models.fields import as_json
 from dashboard.models.fleet import SEEN_PRECISION, ClusterJob
-from dashboard.scheduling.admission import Admission
-from dashboard.scheduling.fit import fits, workers_for
+from dashboard.scheduling.fit import Admission, fits, workers_for
 from dashboard.scheduling.leases import take_back
 from perfci.wire.claims import Greeting, Offer
 from perfci.wire.testbeds import without_gpus
@@ -85,6 +84,7 @@ def _register(token: Token, offer: Offer) -> Worker:
     described = columns_of(offer) | {
         "gpus": list(offer.gpus),
         "sandbox": offer.sandbox,
+        "missing_tools": list(offer.missing_tools),
         "once": offer.once,
     }
     now = timezone.now()

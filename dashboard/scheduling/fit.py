@@ -2,17 +2,55 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from itertools import combinations
+from typing import Self
 
-from django.db.models import Q
+from django.db.models import Q, Sum
 from django.utils import timezone
 
-from dashboard.models import Priority, Run, Worker
-from dashboard.scheduling.admission import Admission
+from dashboard.models import Priority, Project, Run, Testbed, Worker
+from perfci.wire.claims import TOOLS
 
 # A run matches if each column named has one of the values given.
 Pattern = Mapping[str, Collection[object]]
 _ANY_RUN: list[Pattern] = [{}]
+
+
+@dataclass(frozen=True)
+class Admission:
+    """What a claim must know beside the run and the worker. Projects are given by id."""
+
+    projects: frozenset[int]
+    paused: frozenset[int]
+    # Those that have used their `daily_gpu_hours` in the last 24 hours.
+    over_budget: frozenset[int]
+    # The ids of the testbeds that are variants of another, each with that one's id.
+    testbed_variants: tuple[tuple[int, int | None], ...]
+
+    @classmethod
+    def now(cls) -> Self:
+        rows = Project.objects.values_list(
+            "pk", "paused_at", "suite_json__project__daily_gpu_hours"
+        )
+        return cls(
+            projects=frozenset(pk for pk, _, _ in rows),
+            paused=frozenset(pk for pk, paused_at, _ in rows if paused_at),
+            over_budget=frozenset(
+                pk for pk, _, hours in rows if hours and _gpu_s_in_a_day(pk) >= hours * 3600
+            ),
+            testbed_variants=tuple(
+                Testbed.objects.exclude(variant_of=None).values_list("pk", "variant_of")
+            ),
+        )
+
+
+def _gpu_s_in_a_day(project_id: int) -> float:
+    now = timezone.now()
+    runs = Run.objects.filter(project=project_id)
+    ended = runs.filter(ended_at__gte=now - timedelta(days=1)).aggregate(s=Sum("gpu_s"))["s"]
+    running = runs.filter(state=Run.State.RUNNING).select_related("worker")
+    return (ended or 0) + sum(run.gpu_s + run.attempt_gpu_s() for run in running)
 
 
 @dataclass(frozen=True)
@@ -110,10 +148,23 @@ def _sandbox(worker: Worker, admission: Admission) -> list[Pattern]:
     return _ANY_RUN if worker.sandbox else [{"trusted": [True]}]
 
 
+def _tools(worker: Worker, admission: Admission) -> list[Pattern]:
+    at_hand = [tool for tool in TOOLS if tool not in worker.missing_tools]
+    return [{"tools": _subsets(at_hand)}] if worker.missing_tools else _ANY_RUN
+
+
+def _missing_tools(run: Run, workers: Sequence[Worker]) -> str:
+    needed = " and ".join(words for tool, words in TOOLS.items() if tool in run.tools.split(","))
+    return f"It needs {needed}, and no worker that fits has that."
+
+
 def _labels(worker: Worker, admission: Admission) -> list[Pattern]:
-    # A worker has few labels, so every set of them can be listed, which any database can match.
-    sizes = range(len(worker.labels) + 1)
-    return [{"labels": [",".join(some) for n in sizes for some in combinations(worker.labels, n)]}]
+    return [{"labels": _subsets(worker.labels)}]
+
+
+def _subsets(names: Sequence[str]) -> list[str]:
+    """There are few names, so every set of them can be listed, which any database can match."""
+    return [",".join(some) for size in range(len(names) + 1) for some in combinations(names, size)]
 
 
 def _missing_labels(run: Run, workers: Sequence[Worker]) -> str:
@@ -152,6 +203,7 @@ REQUIREMENTS = [
     ),
     Requirement(_gpus, _too_few_gpus),
     Requirement(_sandbox, _saying("Its code is untrusted, and no worker that fits has a sandbox.")),
+    Requirement(_tools, _missing_tools),
     Requirement(_labels, _missing_labels),
     Requirement(_not_drained, _saying("Every worker that fits is drained.")),
     Requirement(_daily_budget, _saying("Its project has used its daily GPU-hours.")),

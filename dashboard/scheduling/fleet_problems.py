@@ -9,8 +9,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from dashboard.models import ClusterJob, Run, Worker
-from dashboard.scheduling.admission import Admission
-from dashboard.scheduling.fit import fits
+from dashboard.scheduling.fit import Admission, fits
 
 # Long enough for a restart, or for a neighbour's short job, to pass unremarked.
 PATIENCE = timedelta(minutes=5)

@@ -17,13 +17,13 @@ log = logging.getLogger(__name__)
 def projects_due() -> list[int]:
     active = Project.objects.filter(paused_at=None)
     rows = active.values_list("pk", "polled_at", "suite_json__project__poll_s")
-    return [pk for pk, polled_at, poll_s in rows if _is_due(polled_at, poll_s)]
+    return [pk for pk, polled_at, poll_s in rows if is_poll_due(polled_at, poll_s)]
 
 
 def poll_project(pk: int) -> None:
     row = Project.objects.filter(pk=pk)
     project = row.first()
-    if project is None or not _is_due(project.polled_at, project.options.poll_s):
+    if project is None or not is_poll_due(project.polled_at, project.options.poll_s):
         return
     # Conditional, so that of two schedulers only one polls.
     if not row.filter(polled_at=project.polled_at).update(polled_at=timezone.now()):
@@ -40,8 +40,7 @@ def poll_project(pk: int) -> None:
     row.exclude(poll_error=problem).update(poll_error=problem)
 
 
-def _is_due(polled_at: datetime | None, poll_s: float) -> bool:
-    """A last poll that lies in the future means that the clock was set back."""
+def is_poll_due(polled_at: datetime | None, poll_s: float) -> bool:
     if not poll_s:
         return False
-    return polled_at is None or not 0 <= (timezone.now() - polled_at).total_seconds() < poll_s
+    return polled_at is None or (timezone.now() - polled_at).total_seconds() >= poll_s

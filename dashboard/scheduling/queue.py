@@ -10,6 +10,7 @@ from dashboard.models.fields import as_json
 from dashboard.scheduling.commits import commit_of
 from perfci.suite.fingerprint import fingerprint
 from perfci.suite.model import Scenario
+from perfci.wire.claims import tools_for
 from perfci.wire.launches import launch_key
 from perfci.wire.results import Plan, RunKind
 
@@ -25,10 +26,6 @@ def plan_again(run: Run, **changes: Any) -> Plan:
     """A run's frozen plan, under the name that its scenario has today."""
     scenario = run.plan.scenario.model_copy(update={"name": run.scenario})
     return run.plan.model_copy(update={"scenario": scenario, **changes})
-
-
-def gpus_of(scenario: Scenario) -> int:
-    return scenario.gpus
 
 
 @transaction.atomic
@@ -81,6 +78,7 @@ def new_run(plan: Plan, head: Commit, **columns: Any) -> Run:
         gpus=scenario.gpus,
         gpus_optional=scenario.gpus_per_instance is None,
         on_simulated_device=scenario.is_simulated,
+        tools=",".join(tools_for(plan)),
         labels=",".join(sorted(set(scenario.labels))),
         **columns,
     )

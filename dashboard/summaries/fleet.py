@@ -7,8 +7,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from dashboard.models import ClusterJob, Run, Worker
-from dashboard.scheduling.admission import Admission
-from dashboard.scheduling.fit import workers_for
+from dashboard.scheduling.fit import Admission, workers_for
 
 MAX_WORKERS_SHOWN = 200
 

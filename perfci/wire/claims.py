@@ -1,19 +1,35 @@
 """What a worker and the service say to each other about who holds a run."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
 from perfci.errors import BadInput
+from perfci.metrics import is_counted
 from perfci.suite.model import MAX_LABELS, Label
 from perfci.wire.base import WIRE_VERSION, Value
-from perfci.wire.results import Count, Progress, Testbed, Trial
+from perfci.wire.results import Count, Plan, Progress, Testbed, Trial
 
 MAX_FILE_BYTES = 512 * 2**20
 MAX_ROUND = 10_000
 MAX_WORDS_CHARS = 2000
 
 Words = Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=MAX_WORDS_CHARS)]
+
+# What only some runs need of a host, each with the words for it.
+Tool = Literal["containers", "counter"]
+TOOLS: dict[Tool, str] = {
+    "containers": "Docker or Podman, for its image",
+    "counter": "Valgrind and a C compiler, to count instructions (`apt install valgrind gcc`)",
+}
+
+
+def tools_for(plan: Plan) -> list[Tool]:
+    needed: dict[Tool, bool] = {
+        "containers": any(target.image for target in plan.targets.values()),
+        "counter": is_counted(plan.scenario.watch),
+    }
+    return [tool for tool in TOOLS if needed[tool]]
 
 
 class Obstacle(Value):
@@ -60,6 +76,7 @@ class Offer(Greeting):
     testbed: Testbed
     gpus: tuple[Count, ...] = Field((), max_length=4096)
     sandbox: bool = False
+    missing_tools: tuple[Tool, ...] = Field((), max_length=len(TOOLS))
     # It takes at most one run and leaves, so nobody is to miss it.
     once: bool = False
     # The offer before this one got no answer, so a run that it won was never begun.

@@ -4,15 +4,100 @@ It reads {"given": SUITE or null, "projects": {NAME: SUITE}} and prints the chec
 """
 
 import json
+import os
 import sys
+import tempfile
+import time
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
+from pathlib import Path
+from shutil import which
 
 from perfci.suite.model import Suite
-from perfci.system.checks import Check
-from workers.daemon.host_checks import check_host
+from perfci.system.checks import Check, Outcome, State, tried
+from perfci.system.processes import ProcessTree
 from workers.daemon.suite_checks import check_for_current_vllm, check_suite
+from workers.probes.gpu_contention import occupation
 from workers.probes.gpus import find_gpus
+from workers.probes.native_profiler import NativeSampler
+from workers.probes.profiler import StackSampler
+from workers.workspace.ports import guards_ports
+from workers.workspace.sandbox import how_to_enable_sandbox, sandbox_available, sandboxes_all_code
+
+START_TIMEOUT_S = 30
+SAMPLE_S = 0.3
+
+
+def check_host() -> Iterator[Check]:
+    profilers = {"ptrace": _ptrace, "perf": _perf}
+    return tried({"gpus": _gpus, **profilers, "sandbox": _sandbox, "ports": _ports})
+
+
+def _gpus() -> Outcome:
+    gpus = find_gpus()
+    if not gpus:
+        return "off", (
+            "NVML finds none, so runs here use the CPU. If there are some, get `nvidia-smi` "
+            "working for this user; a container needs `--gpus all`."
+        )
+    kinds = Counter(gpu.kind for gpu in gpus.values())
+    found = ", ".join(f"{count} x {name}" for name, count in kinds.items())
+    if len(kinds) > 1:
+        return "warning", f"{found}. A worker takes one kind: choose it with --gpus."
+    if busy := [str(index) for index in gpus if occupation([str(index)])]:
+        return "warning", (
+            f"{found}; in use now: {', '.join(busy)}. Unless that is perfci, stop it or leave "
+            "those out of --gpus."
+        )
+    return "ok", f"{found}, driver {next(iter(gpus.values())).driver}."
+
+
+def _ptrace() -> Outcome:
+    with _sampled_python() as (pids, folder), StackSampler(pids, folder) as sampler:
+        time.sleep(SAMPLE_S)
+    if sampler.files:
+        return "ok", "py-spy can sample a server's stacks."
+    return "warning", f"alerts will not name a function. {' '.join(sampler.notes)}"
+
+
+def _perf() -> Outcome:
+    with _sampled_python() as (pids, folder), NativeSampler(pids, folder) as sampler:
+        time.sleep(SAMPLE_S)
+    if not sampler.notes:
+        return "ok", "perf can sample a server's native code."
+    state: State = "warning" if which("perf") else "off"
+    return state, f"alerts will name Python functions only. {' '.join(sampler.notes)}"
+
+
+@contextmanager
+def _sampled_python() -> Iterator[tuple[list[int], Path]]:
+    """Start a process to profile just as a run would, since no setting tells the whole story."""
+    with tempfile.TemporaryDirectory() as scratch:
+        said = Path(scratch, "log")
+        argv = [sys.executable, "-Ic", "print(flush=True)\nwhile True: pass"]
+        with ProcessTree(argv, log_path=said) as tree:
+            deadline = time.monotonic() + START_TIMEOUT_S
+            while not said.stat().st_size and time.monotonic() < deadline:
+                time.sleep(0.02)
+            yield [tree.pid], Path(scratch)
+
+
+def _sandbox() -> Outcome:
+    is_chosen = bool(os.environ.get("PERFCI_SANDBOX", "").strip())
+    if sandboxes_all_code() or (sandbox_available() and not is_chosen):
+        return "ok", "bubblewrap works, and a worker runs all code in it."
+    if sandbox_available():
+        return "warning", "only forks' code is confined. A branch's can read all that a worker can."
+    lacks = "will take no code from forks" if is_chosen else "cannot run a worker"
+    return "warning", f"this host {lacks}. {how_to_enable_sandbox()}"
+
+
+def _ports() -> Outcome:
+    if guards_ports():
+        return "ok", "no other host can reach the ports of a server under test."
+    return "warning", "other hosts can reach the ports of a server under test. See PERFCI_PORTS."
 
 
 def _checks(given: Suite | None, projects: dict[str, Suite]) -> Iterator[Check]:
@@ -29,7 +114,7 @@ def _checks(given: Suite | None, projects: dict[str, Suite]) -> Iterator[Check]:
 
 
 def _as_warning(check: Check, name: str) -> Check:
-    """This host may never be asked to run that."""
+    """A project's needs only warn, since this host may never be given its runs."""
     return Check(name, "warning" if check.state == "failed" else check.state, check.detail)
 
 

@@ -1,10 +1,12 @@
 """A worker's working life: claim a run, carry it out, report, and claim again."""
 
 import logging
+import os
 import threading
 import traceback
 from contextlib import ExitStack
 from functools import partial
+from shutil import which
 
 from pydantic import ValidationError
 
@@ -12,7 +14,7 @@ from perfci.errors import Cancelled
 from perfci.system.api_client import Away, NotAdmitted, Remote
 from perfci.system.home import home_dir
 from perfci.system.periodic import every
-from perfci.wire.claims import MAX_WORDS_CHARS, Claim, Obstacle, Offer
+from perfci.wire.claims import MAX_WORDS_CHARS, Claim, Obstacle, Offer, Tool
 from perfci.wire.results import Failure, Plan, Progress, RunResult
 from workers.daemon.attempt import RETRY_S, Attempt, SharedLocks, ask_for_run
 from workers.daemon.spool import Spool
@@ -93,6 +95,7 @@ class WorkLoop:
             "repeated": self._offer_unanswered,
             "obstacle": obstacle,
             "gpus": self._placement.gpus,
+            "missing_tools": _missing_tools(),
         }
         self._offer_unanswered = True
         claim = ask_for_run(self._remote, self._offer.model_copy(update=changes))
@@ -202,6 +205,16 @@ class WorkLoop:
         if not self._is_cut_off:
             log.warning("%s Any results wait on disk meanwhile.", error)
         self._is_cut_off = True
+
+
+def _missing_tools() -> tuple[Tool, ...]:
+    """Look again for each offer, so that installing a tool needs no restart."""
+    runtime = os.environ.get("PERFCI_CONTAINER_RUNTIME") or which("docker") or which("podman")
+    found: dict[Tool, object] = {
+        "containers": runtime,
+        "counter": which("valgrind") and (which("gcc") or which("cc")),
+    }
+    return tuple(tool for tool, path in found.items() if not path)
 
 
 def _failed(reason: str, log_tail: str) -> RunResult:

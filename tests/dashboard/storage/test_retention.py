@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from dashboard.models import Alert, Outbox, Run, Trial, User
 from dashboard.pipeline.alert_news import announce_pending
-from dashboard.scheduling.jobs import JOBS
+from dashboard.scheduling.scheduler import JOBS
 from dashboard.storage import retention
 from dashboard.storage.retention import days_from_environment, prune
 from perfci.errors import BadInput

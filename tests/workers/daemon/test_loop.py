@@ -286,3 +286,20 @@ def test_a_worker_for_one_run_takes_one_and_is_not_missed(worker, monkeypatch):
     assert (worker_statuses(), Worker.present().exists()) == ([], False)
     Worker.objects.update(seen_at=timezone.now() - timedelta(hours=1))
     assert fleet_problems() == []
+
+
+def test_a_run_waits_until_a_worker_has_the_tools_that_it_needs(worker, monkeypatch):
+    monkeypatch.setattr(rounds, "run_together", lambda *_, **__: [RunResult(state="done")])
+    monkeypatch.setattr(loop, "which", lambda name: name != "valgrind")
+    Run.objects.filter(pk=Run.objects.earliest("id").pk).update(tools="containers,counter")
+
+    worker.loop.claim_work()
+
+    counted, timed = Run.objects.order_by("id")
+    assert (counted.attempt, timed.state) == (0, "done")
+    assert "apt install valgrind" in reasons_for_waiting([counted])[0]
+
+    monkeypatch.setattr(loop, "which", lambda name: True)
+    worker.loop.claim_work()
+
+    assert set(Run.objects.values_list("state", flat=True)) == {"done"}
