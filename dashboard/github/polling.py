@@ -14,6 +14,7 @@ from dashboard.github.payloads import Comment, CommentEvent, Issue, Pull, PullEv
 from dashboard.github.pulls import ask_github, columns_of
 from dashboard.models import GitHubPoll, Project, PullRequest
 from dashboard.outbox.retries import storable
+from dashboard.scheduling.polling import is_poll_due
 from perfci.errors import PerfciError
 from perfci.wire.base import Value
 
@@ -36,7 +37,7 @@ def projects_to_poll() -> list[int]:
         return []
     projects = Project.objects.exclude(github="").filter(paused_at=None)
     rows = projects.values_list("pk", "github_poll__tried_at", "suite_json__project__poll_s")
-    return [pk for pk, tried_at, poll_s in rows if _is_due(tried_at, poll_s)]
+    return [pk for pk, tried_at, poll_s in rows if is_poll_due(tried_at, poll_s)]
 
 
 def poll_project(pk: int) -> None:
@@ -54,15 +55,10 @@ def poll_project(pk: int) -> None:
         poll.save(update_fields=["repository", "listed_at", "comments_since"])
     # Conditional, so that of two schedulers only one polls.
     unclaimed = GitHubPoll.objects.filter(pk=poll.pk, tried_at=poll.tried_at)
-    if _is_due(poll.tried_at, project.options.poll_s) and unclaimed.update(tried_at=timezone.now()):
+    if is_poll_due(poll.tried_at, project.options.poll_s) and unclaimed.update(
+        tried_at=timezone.now()
+    ):
         _poll(project, poll)
-
-
-def _is_due(tried_at: datetime | None, poll_s: float) -> bool:
-    if not poll_s:
-        return False
-    # A time in the future means that the clock was set back.
-    return tried_at is None or not 0 <= (timezone.now() - tried_at).total_seconds() < poll_s
 
 
 def _poll(project: Project, poll: GitHubPoll) -> None:
