@@ -1,4 +1,8 @@
-"""The validated values of a suite."""
+"""The validated values of a suite.
+
+The comment above a key, or above several, is its row in docs/suites.md. After an edit, run
+`python -m tests.support.suite_keys`.
+"""
 
 import re
 import shlex
@@ -52,20 +56,28 @@ Percent = Annotated[float, Field(gt=0, lt=100, strict=True)]
 
 
 class Project(Table):
+    # Up to 64 letters, digits, dots, dashes or underscores.
     name: str
+    # A git URL, or the path of a clone.
     repo: str
+    # Its first-parent commits are tracked.
     branch: str = "main"
+    # `OWNER/REPO`, whose pull requests are checked.
     github: str | None = None
+    # Who gets alert mail, and whether the culprit's author does.
     notify: tuple[str, ...] = ()
     notify_author: bool = False
+    # How often to look for commits; 0 is never.
     poll_s: float = Field(60, ge=0)
+    # With `"requested"`, only those with this label, or a `/perfci run`.
     pull_requests: Literal["all", "requested"] = "all"
     pull_request_label: str = "perfci"
     # Whether draft pull requests are checked.
     drafts: bool = True
-    # Globs. A commit that touches none of `paths`, or only `ignore_paths`, is not measured.
+    # Globs. A commit that touches none of the first, or only the second, is not measured.
     paths: tuple[str, ...] = ()
     ignore_paths: tuple[str, ...] = ()
+    # The project's budget.
     daily_gpu_hours: float | None = Field(None, gt=0)
 
 
@@ -81,67 +93,96 @@ class Companion(Table):
 
 
 class Target(Table):
+    # See above.
     kind: Literal["vllm", "sglang", "llumnix", "command"]
+    # A version or a path to install for. uv downloads one that is missing.
     python: str | None = None
+    # An existing environment, in place of an install. A subject then runs from the checkout.
     interpreter: str | None = None
+    # Requirements, resolved in the checkout. Engines have a default; with none, `{python}` is the
+    # worker's.
     install: tuple[str, ...] = ()
+    # Use that target's dependencies, without its own package, as a vLLM reference of Llumnix does.
     installed_by: str | None = None
+    # As in uv. An item ending in `.txt` is a file in the checkout.
     constraints: tuple[str, ...] = ()
     overrides: tuple[str, ...] = ()
     exclude_newer: str | None = None
-    # For building the checkout's own packages, where they do not declare it themselves.
+    # What building the checkout needs and does not declare.
     build_requires: tuple[str, ...] = ()
-    # The longest that one step of an install or a build may take.
+    # The limit of each step of an install or a build.
     build_timeout_s: float | None = Field(None, gt=0)
-    # A container image, in place of an install. It may hold {commit}.
+    # A container image, in place of an install. It may hold `{commit}`.
     image: str | None = Field(None, min_length=1)
-    # Another target, before all of whose instances this command runs once.
+    # The target before whose instances this command runs.
     fronts: str | None = None
+    # Take the code from elsewhere. A branch is resolved once for each run.
     repo: str | None = None
     rev: str | None = None
+    # Check out git submodules too.
     submodules: bool = False
+    # Run in the checkout once for each commit, after the install.
     build: ShellLine | None = None
+    # Split as by a shell, and run without one.
     command: ShellLine | None = None
+    # Stops a server outside the process tree, even when the worker is killed.
     stop: ShellLine | None = None
-    # Started in this order, each once the one before is ready; `command` comes last.
+    # Others that `command` needs; see below.
     processes: tuple[Companion, ...] = Field((), max_length=32)
+    # More flags, after `engine_args` or `command`.
     args: ShellLine = ""
+    # Variables for the install, the build and the server.
     env: dict[str, str] = {}
+    # By default `openai-completions`, or Llumnix's `generate`. A reference follows its subject.
     protocol: Protocol | None = None
+    # The readiness route, and its deadline: 900 s, 300 s for commands, or `max_minutes` if less (at
+    # least 20 s).
     ready: str | None = None
     ready_timeout_s: float | None = Field(None, gt=0)
 
 
 class Scenario(Table):
     name: str
+    # The target under test, and the one to hold it against.
     subject: str
     reference: str | None = None
+    # A Hugging Face name, or a folder (`./`, `~/` or `/`). Engines need one.
     model: str | None = None
+    # Flags for both targets. A command gets them at `{engine_args}`.
     engine_args: ShellLine = ""
+    # Servers that share the load.
     instances: StrictInt = Field(1, ge=1, le=256)
-    # None, for `command` subjects only: one each where the host has GPUs, and the CPU elsewhere.
+    # By default 1, or what the parallel sizes ask. 0 is the CPU, as is a command's default with no
+    # GPU.
     gpus_per_instance: StrictInt | None = Field(None, ge=0, le=64)
     # Only a worker with all of these takes its runs.
     labels: tuple[Label, ...] = Field((), max_length=MAX_LABELS)
-    # What is not real here, in words; shown wherever this scenario's results are.
+    # What is not real here, in words shown with every result.
     simulated: str | None = None
+    # `"simulated"` runs the engine over a timer, with no GPU.
     device: Literal["simulated"] | None = None
-    # How long the simulated device takes for one step.
+    # The simulated step: a constant, or a model that follows the batch.
     step_ms: float = Field(20, ge=1, le=10_000, strict=True)
-    # In place of `step_ms`: a step whose length follows its batch.
     step_model: StepModelChoice = None
-    # The share of speculative drafts that the simulated device accepts.
+    # The share of speculative drafts that the device accepts.
     draft_acceptance_pct: float = Field(70, ge=0, le=100, strict=True)
-    # The GPU scenario whose faults may be searched for in this simulated one.
+    # The GPU scenario whose faults may be searched for in this one.
     stands_for: str | None = None
+    # Also `nightly` and `manual`.
     on: tuple[Trigger, ...] = ("push", "pull_request")
-    # Of a track run. With "auto", as few as the series' noise allows.
+    # Of a track run; `"auto"` is one, and more in doubt.
     rounds: Annotated[StrictInt, Field(ge=1, le=200)] | Literal["auto"] = 3
+    # Limits of a comparison. No round but the first starts that would end too late.
     max_rounds: StrictInt = Field(30, ge=1, le=200)
     max_minutes: float | None = Field(None, gt=0)
+    # The smallest change that matters, or a table by metric with a `default`. It is 2, but 10 for
+    # TTFT and capacity, and 5 for leaks.
     min_effect_pct: Percent | dict[str, Percent] | None = None
+    # A budget against the reference.
     max_overhead_pct: float | None = Field(None, ge=0)
+    # The metrics that decide a verdict. The simulated device adds `step_gap_ms` to the default.
     watch: tuple[str, ...] = Field(DEFAULT_WATCH, min_length=1)
+    # The requests to send.
     workload: Workload = Workload()
     # `workloads` sets the next three. Scenarios with one `launch` are served by the same launches.
     launch: str | None = None

@@ -1,4 +1,4 @@
-"""The requests that a trial sends."""
+"""The requests that a trial sends. As in model.py, keys' comments become the manual's rows."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -32,44 +32,57 @@ _STOPPING_FIELDS = (
 
 
 class Workload(Table):
+    # Requests in flight over all instances: 8, or up to 20,000.
     concurrency: StrictInt | None = Field(None, ge=1, le=20_000)
+    # Requests a second, in place of `concurrency`, or `"max"`.
     rate: Annotated[Positive, Field(le=100_000)] | Literal["max"] | None = None
-    # The shape of the gamma distribution of gaps: 1 is Poisson, less is burstier.
+    # The gamma shape of the gaps: 1 is Poisson, less is burstier.
     burstiness: float = Field(1, ge=0.01, le=1e6, strict=True)
+    # Up to a million, and 100 million prompt tokens.
     requests: StrictInt = Field(64, ge=1, le=1_000_000)
+    # Sent first, unmeasured, and sharing no prefix with the rest.
     warmup_requests: StrictInt = Field(8, ge=0, le=1_000_000)
+    # Exact, but for a chat template. Output is fixed with `ignore_eos`, at temperature 0.
     prompt_tokens: StrictInt = Field(128, ge=1, le=1_000_000)
     output_tokens: StrictInt = Field(64, ge=1, le=1_000_000)
+    # Spreads are half the range, or with `lognormal` the deviation, capped at four times the mean.
     length_distribution: Literal["uniform", "lognormal"] = "uniform"
-    # Of the mean: half the range when uniform, the standard deviation when lognormal.
     prompt_spread_pct: Spread = 0
     output_spread_pct: Spread = 0
-    # Part of prompt_tokens.
+    # How much of a prompt is shared, and how many such prefixes there are.
     shared_prefix_tokens: StrictInt = Field(0, ge=0)
     shared_prefixes: StrictInt = Field(1, ge=1, le=1_000_000)
-    # Earlier messages, beside prompt_tokens, and the share of requests that have them.
+    # Earlier messages, and the share of requests that have them.
     history_tokens: StrictInt = Field(0, ge=0, le=1_000_000)
     history_pct: float = Field(100, gt=0, le=100, strict=True)
-    # With "mixed", prompts are in scripts whose characters span tokens.
+    # With `"mixed"`, characters span tokens.
     script: Literal["latin", "mixed"] = "latin"
     # Made-up images in each request.
     images: StrictInt = Field(0, ge=0, le=16)
-    # The client drops each stream once it has this many tokens.
+    # Drop each stream after so many.
     cancel_after_tokens: StrictInt | None = Field(None, ge=1, le=1_000_000)
+    # A file of requests.
     dataset: str | None = Field(None, min_length=1)
+    # Limits for goodput and capacity.
     goodput_ttft_ms: Positive | None = None
     goodput_tpot_ms: Positive | None = None
     goodput_e2e_ms: Positive | None = None
+    # The longest wait for a token, unless others are streaming.
     stall_timeout_s: Positive = 60
     # In place of the target's.
     protocol: Protocol | None = None
+    # Merged into each request, up to 1 MiB and 32 levels. `{prompt}` stands for the prompt.
     body: Annotated[dict[str, Any], AfterValidator(checked_body)] = {}
+    # Fields to leave out, such as `a.b`.
     omit: FieldNames = Field((), max_length=100)
+    # Up to 64, of 8,192 characters each.
     headers: Annotated[dict[str, str], BeforeValidator(checked_headers)] = Field({}, repr=False)
+    # In place of the protocol's route.
     path: Annotated[str, AfterValidator(checked_path)] | None = None
+    # The output length's name.
     max_tokens_field: FieldName = "max_tokens"
+    # Requests in each conversation, and the pause after each answer.
     turns: StrictInt = Field(1, ge=1, le=1000)
-    # From the end of an answer to the next turn.
     turn_pause_ms: float = Field(0, ge=0, le=3_600_000, strict=True)
 
     def __hash__(self) -> int:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from workers.load.capacity import search_capacity
 from workers.load.endpoint import Endpoint, listed_model, locate
 from workers.load.job import LoadJob
-from workers.load.loop import ramp_streams, record
+from workers.load.loop import hold_streams, record
 from workers.load.protocols import STREAMS
 from workers.load.records import Request, Shard
 from workers.load.result import LoadResult
@@ -22,7 +22,7 @@ FIXED_PROMPTS = (
     "def fibonacci(n):",
 )
 _FIXED_ANSWER_TOKENS = 12
-MOST_STREAMS = 4096
+MOST_STREAMS = 1500
 # The search for a cap holds streams open with the longest of these that the server accepts.
 _HELD_STREAM_TOKENS = (3500, 900, 200)
 # Left out of a workload's `body` for the fixed prompts, which need one answer, always the same.
@@ -56,7 +56,7 @@ def peak_streams(job: LoadJob, cancelled: threading.Event | None = None) -> int:
             for number in range(MOST_STREAMS)
         )
         shard = Shard(endpoints, job.protocol, requests, MOST_STREAMS, workload)
-        if streams := ramp_streams(shard, should_stop):
+        if streams := hold_streams(shard, should_stop):
             return streams
     return 0
 

@@ -23,11 +23,11 @@ _MAX_OPENING_S = 0.3
 _ACCEPT_S = 0.0005
 _SPARE_FILES = 1024
 _MAX_OPEN_LOOP_STREAMS = 20_000
-_RAMP_LEAST_WAITING = 64
-_RAMP_PATIENCE_S = 1.0
-_RAMP_PATIENCE_CHUNKS = 32
-# A server that has streamed this much, and still takes more streams, is slow but has no cap.
-_RAMP_MOST_CHUNKS = 400_000
+# Within the time for which a pool keeps an idle connection.
+_LONGEST_OPENING_S = 1.2
+_HOLD_LEAST_CHUNKS = 32
+# A server that has streamed this much, and still begins more streams, is slow but has no cap.
+_HOLD_MOST_CHUNKS = 300_000
 
 
 def record(
@@ -37,7 +37,7 @@ def record(
 ) -> Recording:
     """Connect, call await_start for the moment at which the load begins, and send it."""
     streams = shard.concurrency or _MAX_OPEN_LOOP_STREAMS
-    _allow_open_files(streams * len(shard.endpoints) + _SPARE_FILES)
+    allow_open_files(streams * len(shard.endpoints) + _SPARE_FILES)
     if any(endpoint.tls for endpoint in shard.endpoints):
         tls_context()
     with selectors.DefaultSelector() as selector, closing(InFlight(shard, selector)) as in_flight:
@@ -46,17 +46,20 @@ def record(
         return loop.run(await_start())
 
 
-def ramp_streams(shard: Shard, should_stop: Callable[[], bool]) -> int:
-    """Open more and more of the shard's streams, and return how many the server runs at once.
+def hold_streams(shard: Shard, should_stop: Callable[[], bool]) -> int:
+    """Send all the shard's requests at once, and return how many the server streams together.
 
-    Where no cap shows, that is the number of the shard's requests. The streams are then dropped.
+    Where no cap shows, that is the number of requests. The streams are then dropped.
     """
-    _allow_open_files(len(shard.requests) + _SPARE_FILES)
+    allow_open_files(len(shard.requests) + _SPARE_FILES)
     with selectors.DefaultSelector() as selector, closing(InFlight(shard, selector)) as in_flight:
-        return _Loop(shard, selector, in_flight, should_stop).ramp()
+        loop = _Loop(shard, selector, in_flight, should_stop)
+        # A server that is busy streaming accepts connections so slowly that it would seem capped.
+        loop.connect_ahead(_LONGEST_OPENING_S)
+        return loop.hold()
 
 
-def _allow_open_files(wanted: int) -> None:
+def allow_open_files(wanted: int) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < wanted:
         with suppress(ValueError, OSError):
@@ -77,14 +80,14 @@ class _Loop:
         self._unsent = deque(each for each in shard.requests if not each.turn)
         self._lags_s = array("f")
 
-    def connect_ahead(self) -> None:
+    def connect_ahead(self, longest_s: float = _MAX_OPENING_S) -> None:
         """Open the first wave's connections, and let the server accept them off the clock."""
         first_wave = list(islice(self._unsent, self._shard.concurrency or 1))
         began_s = time.monotonic()
         for request in first_wave:
             self._in_flight.pool_of(request).open_ahead()
         accepted_s = began_s + _SHORT_WAIT_S + _ACCEPT_S * len(first_wave)
-        while (now_s := time.monotonic()) < began_s + _MAX_OPENING_S:
+        while (now_s := time.monotonic()) < began_s + longest_s:
             self._poll(_SHORT_WAIT_S)
             if not self._in_flight.check_timers() and now_s > accepted_s:
                 break
@@ -114,33 +117,27 @@ class _Loop:
             tuple(in_flight.replies), self._lags_s, busy_share, in_flight.resent, gave_up
         )
 
-    def ramp(self) -> int:
-        """A cap shows when no stream begins though those that run go on for a long while.
+    def hold(self) -> int:
+        """A cap shows when no stream begins for as long as it took the others to begin.
 
-        That while is counted in chunks as well as in seconds, so a busy host does not pass for one.
+        Those must go on meanwhile, so neither a slow server nor a busy host passes for a cap.
         """
-        in_flight, started_s = self._in_flight, time.monotonic()
-        begun, begun_at_s, chunks_then, patience_s = 0, started_s, 0, 0.0
+        in_flight, sent = self._in_flight, len(self._unsent)
+        started_s = begun_at_s = time.monotonic()
+        begun = chunks_then = 0
+        while self._unsent:
+            in_flight.launch(self._unsent.popleft(), None)
         while True:
             now_s, chunks = time.monotonic(), in_flight.chunks_so_far()
             ended = [len(reply.chunks.arrivals_s) for reply in in_flight.replies]
-            streaming, refused = sum(map(bool, chunks)), ended.count(0)
-            total, ever_begun = sum(chunks) + sum(ended), streaming + len(ended) - refused
-            if ever_begun > begun:
-                # However slow a server is to a first token, it gets twice that for the next.
-                patience_s = patience_s or _RAMP_PATIENCE_S + 2 * (now_s - started_s)
+            streaming, total = sum(map(bool, chunks)), sum(chunks) + sum(ended)
+            if (ever_begun := streaming + sum(map(bool, ended))) > begun:
                 begun, begun_at_s, chunks_then = ever_begun, now_s, total
-            if total > _RAMP_MOST_CHUNKS or begun == len(self._shard.requests):
-                return len(self._shard.requests)
-            went_on = total - chunks_then >= _RAMP_PATIENCE_CHUNKS * streaming
-            if streaming and went_on and now_s - begun_at_s > patience_s:
+            if not in_flight or begun == sent or total > _HOLD_MOST_CHUNKS:
+                return sent if begun else 0
+            went_on = total - chunks_then >= _HOLD_LEAST_CHUNKS * streaming
+            if streaming and went_on and now_s - begun_at_s > begun_at_s - started_s:
                 return streaming
-            # A request that was refused keeps its place, or a cap would use them all up.
-            wanted = streaming + max(_RAMP_LEAST_WAITING, streaming // 2) - refused
-            while self._unsent and len(in_flight) < wanted:
-                in_flight.launch(self._unsent.popleft(), None)
-            if not in_flight:
-                return len(self._shard.requests) if begun else 0
             while time.monotonic() < now_s + _LONGEST_WAIT_S:
                 self._poll(_SHORT_WAIT_S)
                 in_flight.check_timers()

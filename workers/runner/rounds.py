@@ -13,6 +13,7 @@ from perfci.wire.results import Failure, Plan, Progress, RunResult, Trial
 from perfci.wire.testbeds import testbed_for
 from workers.environments.locks import KnownLocks, LocalLocks, LockStore
 from workers.failures import StageFailed, failed_result
+from workers.load.loop import allow_open_files
 from workers.placement.base import Placement, Prepared, gpus_per_instance
 from workers.runner.profiles import profile
 from workers.runner.progress import Clock
@@ -25,6 +26,7 @@ __all__ = ["Order", "open_bench", "run_rounds", "run_together"]
 
 GPU_WAIT_POLL_S = 2
 CANCEL_POLL_S = 0.02
+OPEN_FILES = 8192
 
 
 def run_rounds(
@@ -117,6 +119,9 @@ def open_bench(
     clock: Clock,
 ) -> Iterator[Bench]:
     reap_leftovers()
+    if plan.scenario.launch:
+        # Servers inherit this limit, so the client must not raise it between two arms' launches.
+        allow_open_files(OPEN_FILES)
     # Too few GPUs is found out before an hour of building.
     gpus_per_instance(plan.scenario, len(placement.gpus))
     with open_workspace(trusted=plan.trusted, cancelled=cancelled) as workspace:
