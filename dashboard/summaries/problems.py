@@ -24,7 +24,7 @@ from dashboard.models import (
     Run,
 )
 from dashboard.scheduling import heartbeats
-from dashboard.scheduling.admission import Admission
+from dashboard.scheduling.fit import Admission
 from dashboard.scheduling.fleet_problems import fleet_problems, unserved
 from dashboard.scheduling.retries import LONG_OUTAGE
 from dashboard.summaries.fleet import reasons_for_waiting
