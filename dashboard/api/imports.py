@@ -14,11 +14,13 @@ from dashboard.api.projects import project_or_404
 from dashboard.imports.exporting import Format, download
 from dashboard.imports.revising import replace_earlier_imports, withdraw_import
 from dashboard.imports.storing import store
-from dashboard.imports.summary import ImportSummary
 from dashboard.imports.uploads import read_uploads
 from dashboard.models import Import
 from perfci.formats.placing import Place
 from perfci.formats.result import Result
+from perfci.formats.summary import ImportSummary
+
+RESULTS_LISTED = 1000
 
 router = Router(tags=["imports"])
 
@@ -29,12 +31,13 @@ class ImportIn(Schema):
     testbed: str = ""
     role: Literal["", "subject", "reference"] = ""
     columns: str = Field("", description="The header of a CSV that has none.")
-    replace: bool = Field(False, description="Drop what earlier imports said of these points.")
+    replace: bool = Field(False, description="Replace what earlier imports said of these points.")
     dry_run: bool = False
 
 
 class Imported(Schema):
-    results: list[Result]
+    results: list[Result] = Field(description=f"The first {RESULTS_LISTED:,} that were read.")
+    result_count: int
     stored: ImportSummary | None
     preview: ImportSummary | None = Field(None, description="What a dry run would have stored.")
 
@@ -64,9 +67,9 @@ def import_files(
     results, summary = store(
         project, read, replace=given.replace, dry_run=given.dry_run, user=request.auth.user
     )
-    if given.dry_run:
-        return Imported(results=results, stored=None, preview=summary)
-    return Imported(results=results, stored=summary, preview=None)
+    stored, preview = (None, summary) if given.dry_run else (summary, None)
+    listed = results[:RESULTS_LISTED]
+    return Imported(results=listed, result_count=len(results), stored=stored, preview=preview)
 
 
 @router.get("/projects/{name}/imports", response=list[ImportOut])

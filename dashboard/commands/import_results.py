@@ -1,3 +1,4 @@
+import dataclasses
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,8 +10,8 @@ from dashboard.commands.where import REMOTE_TIMEOUT_S
 from perfci.commands.output import json_option, print_json
 
 if TYPE_CHECKING:
-    from dashboard.imports.summary import ImportSummary
     from perfci.formats.result import Result
+    from perfci.formats.summary import ImportSummary
 
 
 @click.command()
@@ -43,15 +44,18 @@ def command(
     """
     from perfci.formats.placing import Place, placed
     from perfci.formats.reader import read_file
+    from perfci.formats.result import fields_of, within_limits
 
-    read = [result for path in files for result in read_file(path, columns)]
+    read = within_limits(one for path in files for one in read_file(path, columns, blank_rows=True))
     results = placed(read, Place(**{name: given or "" for name, given in place.items()}))
+    del read
     summary = None
     if project is not None:
         results, summary = _store(project, results, replace, dry_run)
+    results = [result for result in results if not result.is_blank_row]
     stored = None if dry_run else summary
     if as_json:
-        listed = [result.model_dump(exclude_defaults=True) for result in results]
+        listed = [fields_of(result) for result in results]
         preview = {"preview": summary.model_dump()} if summary and dry_run else {}
         print_json({"results": listed, "stored": stored and stored.model_dump(), **preview})
     else:
@@ -83,11 +87,13 @@ def _send(
     """Only the figures travel, as one file, so any number of large files is one import."""
     import httpx
 
-    from dashboard.imports.summary import ImportSummary
     from perfci.formats.export import as_json
+    from perfci.formats.summary import ImportSummary
     from perfci.system.api_client import Remote
 
-    file = ("results.json", "".join(as_json(results)).encode())
+    # In parts, so that the service never has more than one of them parsed.
+    parts = (results[at : at + 1000] for at in range(0, len(results), 1000))
+    file = ("results.json", b"".join("".join(as_json(part)).encode() for part in parts))
     options = {"replace": replace, "dry_run": dry_run}
     form = httpx.Request("POST", "/", data=options, files={"files": file})
     answer = Remote.from_environment().call(
@@ -97,13 +103,13 @@ def _send(
         headers={"Content-Type": form.headers["Content-Type"]},
         timeout=REMOTE_TIMEOUT_S,
     )
+    summary = ImportSummary.model_validate(answer["stored"] or answer["preview"])
     # The service may have kept some apart from earlier imports, under another scenario.
-    named = [
-        result.model_copy(update={"scenario": stored["scenario"]})
-        for result, stored in zip(results, answer["results"], strict=True)
-    ]
-    summary = answer["stored"] or answer.get("preview")
-    return named, summary and ImportSummary.model_validate(summary)
+    names = summary.renamed
+    return [
+        dataclasses.replace(it, scenario=names[it.scenario]) if it.scenario in names else it
+        for it in results
+    ], summary
 
 
 def _print(results: list["Result"], summary: "ImportSummary | None", dry_run: bool) -> None:

@@ -44,7 +44,7 @@ def download(
 
 
 def _results(series: QuerySet[Series]) -> Iterator[Result]:
-    """One role of one scenario is in memory at a time."""
+    """Only one role of one scenario is in memory at a time."""
     ordered = series.select_related("testbed").order_by(
         "scenario", "testbed__name", "fingerprint", "-role", "pk"
     )
@@ -56,7 +56,7 @@ def _results(series: QuerySet[Series]) -> Iterator[Result]:
         rows = points.values_list("commit__sha", "series", "value", "rounds")
         for sha, of_commit in groupby(rows, lambda row: row[0]):
             figures = [(metrics[pk], value, rounds) for _, pk, value, rounds in of_commit]
-            yield Result.model_construct(
+            yield Result(
                 format=export.FORMAT,
                 commit=sha,
                 metrics={name: value for name, value, _ in figures},

@@ -1,22 +1,29 @@
 """Imported points are derived: each is what the stored imports say of it, merged in order."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, islice
+from operator import itemgetter
+from statistics import median
 from typing import NamedTuple, TypeVar
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
-from dashboard.imports.merging import Figure, merged
-from dashboard.models import ImportedResult, Point, Project, Series, Testbed
+from dashboard.models import Import, ImportedResult, Point, Project, Series, Testbed
+from dashboard.scheduling.write_turns import taking_turns
+from perfci.formats import export
 from perfci.formats.placing import IMPORTED
 from perfci.metrics import METRICS
 
-_BATCH = 500
+# The first bounds memory. The second keeps a transaction to about a tenth of a second.
+COMMITS_PER_STEP = 500
+ROWS_PER_WRITE = 500
+# A table says what it covers by its columns. A tool's file covers all that the tool reports.
+_TABLES = ("", "csv", export.FORMAT)
 
-Row = TypeVar("Row", Point, ImportedResult)
+T = TypeVar("T")
 
 
 class Destination(NamedTuple):
@@ -41,10 +48,27 @@ class PointKey(NamedTuple):
     metric: str
 
 
+class Figure(NamedTuple):
+    value: float
+    # Empty where the value was measured once.
+    rounds: list[float]
+
+
+class Figures(NamedTuple):
+    """The columns of an ImportedResult that its points are made from."""
+
+    commit_id: int
+    role: str
+    format: str
+    metrics: Mapping[str, float]
+    rounds: Mapping[str, list[float]]
+    blank: Sequence[str]
+
+
 class Contribution(NamedTuple):
     """What one import says of a destination."""
 
-    results: Sequence[ImportedResult]
+    results: Sequence[Figures]
     replaces: bool
 
 
@@ -54,9 +78,8 @@ class Changes:
 
     added: dict[PointKey, Figure] = field(default_factory=dict)
     changed: dict[PointKey, Figure] = field(default_factory=dict)
-    unchanged: int = 0
+    unchanged: set[PointKey] = field(default_factory=set)
     removed_ids: list[int] = field(default_factory=list)
-    simulated: str = ""
 
 
 def changes_in(
@@ -65,107 +88,128 @@ def changes_in(
     commit_ids: Collection[int],
     arriving: Contribution | None = None,
 ) -> Changes:
-    """At these commits, or with `arriving` only at its points. What a worker measured stands."""
+    """Compare the points at a few commits with the stored imports, and with `arriving` last.
+
+    A point that a worker measured never changes.
+    """
     contributions = _stored_contributions(project, destination, commit_ids)
-    if arriving:
-        contributions.append(arriving)
-    wanted = _figures_from(contributions, destination)
-    stored = _stored_points(project, destination, commit_ids)
-    changes = Changes(simulated=contributions[-1].results[0].simulated if contributions else "")
-    if arriving:
-        given = _figures_from([arriving], destination)
-        derived = {key for key in wanted if key.role == Series.Role.OVERHEAD}
-        wanted = {key: figure for key, figure in wanted.items() if key in given or key in derived}
-    else:
-        unsupported = (point for key, point in stored.items() if key not in wanted)
-        changes.removed_ids = [point.pk for point in unsupported if not point.is_measured]
-    for key, figure in wanted.items():
-        if key not in stored:
-            changes.added[key] = figure
-        elif stored[key].is_measured or stored[key].figure == figure:
-            changes.unchanged += 1
+    wanted = _figures_from([*contributions, *filter(None, [arriving])], destination)
+    points = Point.objects.filter(
+        series__in=project.series.filter(**destination.filters), commit__in=commit_ids
+    )
+    columns = ("commit", "series__role", "series__metric", "pk", "value", "rounds", "run")
+    changes = Changes()
+    for commit, role, metric, pk, value, rounds, run in points.values_list(*columns):
+        key = PointKey(commit, role, metric)
+        figure = wanted.pop(key, None)
+        if run is not None or figure == (value, rounds):
+            changes.unchanged.add(key)
+        elif figure is None:
+            changes.removed_ids.append(pk)
         else:
             changes.changed[key] = figure
+    changes.added = wanted
     return changes
 
 
-def apply_changes(project: Project, destination: Destination, changes: Changes) -> None:
-    """Call it holding the project's lock."""
-    all_series = project.series.filter(**destination.filters)
-    series = {(each.role, each.metric): each for each in all_series}
-    points = []
-    for key, figure in (changes.added | changes.changed).items():
-        if (key.role, key.metric) not in series:
-            series[key.role, key.metric] = project.series.create(
-                scenario=destination.scenario,
-                fingerprint=destination.fingerprint,
-                testbed=Testbed.objects.get(name=destination.testbed),
-                role=key.role,
-                metric=key.metric,
-                simulated=changes.simulated,
-            )
-        points.append(_point(series[key.role, key.metric], key.commit_id, figure))
-    Point.objects.bulk_create(
-        points,
-        batch_size=_BATCH,
-        update_conflicts=True,
-        unique_fields=["series", "commit"],
-        update_fields=["value", "rounds", "low", "high"],
-    )
-    Point.objects.filter(pk__in=changes.removed_ids).delete()
-    if points or changes.removed_ids:
-        all_series.update(updated_at=timezone.now())
+def rebuild_points(project: Project, commits: Mapping[Destination, Collection[int]]) -> None:
+    """Make the points at these commits what the stored imports say. Hold `imports_locked`."""
+    for destination, changes in taking_turns(_small_changes(project, commits)):
+        with project.locked():
+            series = project.series.filter(**destination.filters)
+            _save_points(project, destination, changes.changed)
+            if Point.objects.filter(pk__in=changes.removed_ids).delete()[0]:
+                series.filter(~Exists(Point.objects.filter(series=OuterRef("pk")))).delete()
+            series.update(updated_at=timezone.now())
 
 
-class _StoredPoint(NamedTuple):
-    pk: int
-    figure: Figure
-    is_measured: bool
+def in_batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(items)
+    while batch := list(islice(rest, size)):
+        yield batch
 
 
-def _stored_points(
-    project: Project, destination: Destination, commit_ids: Collection[int]
-) -> dict[PointKey, _StoredPoint]:
-    points = Point.objects.filter(series__in=project.series.filter(**destination.filters))
-    columns = ("commit", "series__role", "series__metric", "pk", "value", "rounds", "run")
-    rows = _near(points, commit_ids).values_list(*columns)
-    return {
-        PointKey(commit, role, metric): _StoredPoint(pk, Figure(value, rounds), run is not None)
-        for commit, role, metric, pk, value, rounds, run in rows
-        if commit in commit_ids
-    }
+def _small_changes(
+    project: Project, commits: Mapping[Destination, Collection[int]]
+) -> Iterator[tuple[Destination, Changes]]:
+    """Work the changes out while no lock is held, and cut them to the size of a transaction."""
+    for destination, commit_ids in commits.items():
+        for some in in_batches(sorted(commit_ids), COMMITS_PER_STEP):
+            changes = changes_in(project, destination, some)
+            for figures in in_batches((changes.added | changes.changed).items(), ROWS_PER_WRITE):
+                yield destination, Changes(changed=dict(figures))
+            for ids in in_batches(changes.removed_ids, ROWS_PER_WRITE):
+                yield destination, Changes(removed_ids=ids)
 
 
 def _stored_contributions(
     project: Project, destination: Destination, commit_ids: Collection[int]
 ) -> list[Contribution]:
-    rows = ImportedResult.objects.filter(origin__project=project, **destination.filters)
-    ordered = _near(rows, commit_ids).select_related("origin").order_by("origin", "pk")
-    results = (each for each in ordered if each.commit_id in commit_ids)
+    rows = ImportedResult.objects.filter(
+        origin__project=project, commit__in=commit_ids, **destination.filters
+    ).exclude(origin__state=Import.State.WITHDRAWING)
+    ordered = rows.order_by("origin", "pk").values_list(
+        "origin", "origin__replaces", *Figures._fields
+    )
     return [
-        Contribution(list(own), origin.replaces)
-        for origin, own in groupby(results, lambda each: each.origin)
+        Contribution([Figures(*row[2:]) for row in own], replaces)
+        for (_, replaces), own in groupby(ordered, itemgetter(0, 1))
     ]
 
 
-def _near(rows: QuerySet[Row], commit_ids: Collection[int]) -> QuerySet[Row]:
-    """Those at the commits, and maybe more: a query takes only so many parameters."""
-    return rows.filter(commit__in=commit_ids) if len(commit_ids) <= _BATCH else rows
+class _Rounds:
+    """The values that imports have given each metric, for one role at one commit."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, list[float]] = {}
+        # A result's own value is kept for as long as no other joins it.
+        self._sole: dict[str, Figure] = {}
+        self._given_by: defaultdict[str, set[str]] = defaultdict(set)
+
+    def add(self, results: Sequence[Figures], *, replaces: bool) -> None:
+        """A result that was not seen before is a new round, so a repeated import adds nothing."""
+        for result in results if replaces else ():
+            by_same_tool = () if result.format in _TABLES else self._given_by[result.format]
+            for name in (*result.metrics, *result.blank, *by_same_tool):
+                self._values.pop(name, None)
+        unmatched = {name: Counter(values) for name, values in self._values.items()}
+        for result in results:
+            self._given_by[result.format].update(result.metrics)
+            given = {name: result.rounds.get(name) or [v] for name, v in result.metrics.items()}
+            counts = {name: Counter(given[name]) for name in given.keys() & unmatched.keys()}
+            # All its metrics are matched at once: two runs may agree on one, such as 0% failed.
+            is_known = all(unmatched[n][v] >= k for n in counts for v, k in counts[n].items())
+            for name, values in given.items():
+                if is_known and name in counts:
+                    unmatched[name].subtract(counts[name])
+                elif name in self._values:
+                    self._values[name] += values
+                    self._sole.pop(name, None)
+                else:
+                    self._values[name] = list(values)
+                    self._sole[name] = Figure(result.metrics[name], result.rounds.get(name, []))
+
+    def figures(self) -> dict[str, Figure]:
+        return {
+            name: self._sole.get(name) or Figure(median(values), values)
+            for name, values in sorted(self._values.items())
+        }
 
 
 def _figures_from(
     contributions: Iterable[Contribution], destination: Destination
 ) -> dict[PointKey, Figure]:
-    figures: defaultdict[tuple[int, str], dict[str, Figure]] = defaultdict(dict)
+    rounds: defaultdict[tuple[int, str], _Rounds] = defaultdict(_Rounds)
     for results, replaces in contributions:
         by_commit_and_role = defaultdict(list)
         for result in results:
             by_commit_and_role[result.commit_id, result.role].append(result)
         for place, own in by_commit_and_role.items():
-            figures[place] |= merged({} if replaces else figures[place], own)
+            rounds[place].add(own, replaces=replaces)
+    figures = defaultdict(dict, {place: each.figures() for place, each in rounds.items()})
     # An export of a worker's series brings its own overheads, which pair their rounds.
     if destination.fingerprint == IMPORTED:
-        for commit in {commit for commit, _ in figures}:
+        for commit in {commit for commit, role in rounds if role == Series.Role.REFERENCE}:
             figures[commit, Series.Role.OVERHEAD] |= _overheads(
                 figures[commit, Series.Role.SUBJECT], figures[commit, Series.Role.REFERENCE]
             )
@@ -184,9 +228,37 @@ def _overheads(subject: dict[str, Figure], reference: dict[str, Figure]) -> dict
     return {name: Figure(pct, []) for name, pct in overheads_pct.items() if pct is not None}
 
 
+def _save_points(
+    project: Project, destination: Destination, figures: dict[PointKey, Figure]
+) -> None:
+    series = {(it.role, it.metric): it for it in project.series.filter(**destination.filters)}
+    for commit, role, metric in figures:
+        if (role, metric) not in series:
+            results = ImportedResult.objects.filter(
+                origin__project=project, commit=commit, **destination.filters
+            )
+            series[role, metric] = project.series.create(
+                scenario=destination.scenario,
+                fingerprint=destination.fingerprint,
+                testbed=Testbed.objects.get(name=destination.testbed),
+                role=role,
+                metric=metric,
+                simulated=results.latest("pk").simulated,
+            )
+    Point.objects.bulk_create(
+        [
+            _point(series[key.role, key.metric], key.commit_id, figure)
+            for key, figure in figures.items()
+        ],
+        update_conflicts=True,
+        unique_fields=["series", "commit"],
+        update_fields=["value", "rounds", "low", "high"],
+    )
+
+
 def _point(series: Series, commit: int, figure: Figure) -> Point:
     return Point(
-        series=series,
+        series_id=series.pk,
         commit_id=commit,
         value=figure.value,
         rounds=figure.rounds,

@@ -1,69 +1,79 @@
 """Withdraw an import, or let it replace the earlier ones. Both are safe to repeat."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from contextlib import suppress
 
-from django.db.models import Exists, OuterRef, ProtectedError
+from django.db.models import ProtectedError
+from filelock import BaseFileLock, FileLock, Timeout
 
-from dashboard.imports.points import Destination, apply_changes, changes_in
+from dashboard.imports.points import ROWS_PER_WRITE, Destination, in_batches, rebuild_points
 from dashboard.imports.unconfirmed import review_imported, withdraw_unfounded_alerts
-from dashboard.models import Import, Point, Testbed
+from dashboard.models import Import, ImportedResult, Project, Testbed
+from dashboard.scheduling.isolation import for_each_alone
 from dashboard.scheduling.write_turns import taking_turns
-from perfci.formats.placing import IMPORTED
+from perfci.system.home import home_dir
 
-_COMMITS_PER_TRANSACTION = 100
+
+def imports_locked(project: Project, timeout_s: float = -1) -> BaseFileLock:
+    """An import takes many short transactions. This lock keeps other imports out between them."""
+    return FileLock(home_dir("imports") / f"{project.pk}.lock", timeout_s)
 
 
 def withdraw_import(origin: Import) -> list[int]:
     """Points become what the other imports say. Return the ids of the alerts that went with it."""
-    project = origin.project
-    destinations = _rebuild_points(origin, withdrawing=True)
-    for destination in taking_turns(destinations):
-        with project.locked():
-            has_points = Exists(Point.objects.filter(series=OuterRef("pk")))
-            project.series.filter(~has_points, **destination.filters).delete()
-    withdrawn = withdraw_unfounded_alerts(project, destinations)
-    review_imported(project, destinations, is_correction=True)
-    origin.delete()
+    with imports_locked(origin.project):
+        return withdraw_while_locked(origin)
+
+
+def withdraw_while_locked(origin: Import) -> list[int]:
+    project, commits = origin.project, _commits_of(origin)
+    # From here on it counts for no point. If this is cut short, the scheduler finishes it.
+    Import.objects.filter(pk=origin.pk).update(state=Import.State.WITHDRAWING)
+    rebuild_points(project, commits)
+    withdrawn = withdraw_unfounded_alerts(project, list(commits))
+    review_imported(project, commits, is_correction=True)
+    for ids in taking_turns(in_batches(list(origin.results.values_list("pk")), ROWS_PER_WRITE)):
+        ImportedResult.objects.filter(pk__in=[pk for (pk,) in ids]).delete()
+    Import.objects.filter(pk=origin.pk).delete()
     forget_unused_testbeds()
     return withdrawn
 
 
+def withdraw_unfinished_imports() -> None:
+    """An import is stored whole or not at all, even if its process is killed half-way."""
+
+    def withdraw_unless_at_work(project: Project) -> None:
+        with suppress(Timeout), imports_locked(project, timeout_s=0):
+            withdraw_unfinished(project)
+
+    unfinished = Import.objects.exclude(state=Import.State.STORED).values("project")
+    for_each_alone(Project.objects.filter(pk__in=unfinished), withdraw_unless_at_work)
+
+
+def withdraw_unfinished(project: Project) -> None:
+    """Call it holding `imports_locked`, so that none of them can still be at work."""
+    for origin in project.imports.exclude(state=Import.State.STORED):
+        withdraw_while_locked(origin)
+
+
 def replace_earlier_imports(origin: Import) -> None:
-    origin.replaces = True
-    origin.save(update_fields=["replaces"])
-    destinations = _rebuild_points(origin, withdrawing=False)
-    review_imported(origin.project, destinations, is_correction=True)
+    with imports_locked(origin.project):
+        Import.objects.filter(pk=origin.pk).update(replaces=True)
+        commits = _commits_of(origin)
+        rebuild_points(origin.project, commits)
+        review_imported(origin.project, commits, is_correction=True)
 
 
 def forget_unused_testbeds() -> None:
-    """Those that imports named. A worker's stays, for its next run."""
+    """Only testbeds that imports named are deleted. A worker's stays, for its next run."""
     for testbed in Testbed.objects.filter(hardware_json__isnull=True, series=None):
         with suppress(ProtectedError):
             testbed.delete()
 
 
-def _rebuild_points(origin: Import, *, withdrawing: bool) -> list[Destination]:
-    project = origin.project
+def _commits_of(origin: Import) -> dict[Destination, set[int]]:
     commits: defaultdict[Destination, set[int]] = defaultdict(set)
     rows = origin.results.values_list("scenario", "fingerprint", "testbed__name", "commit")
-    for scenario, fingerprint, testbed, commit in rows:
+    for scenario, fingerprint, testbed, commit in rows.iterator():
         commits[Destination(scenario, fingerprint, testbed)].add(commit)
-    for destination, some in taking_turns(_in_parts(commits)):
-        with project.locked():
-            if withdrawing:
-                origin.results.filter(commit__in=some, **destination.filters).delete()
-            apply_changes(project, destination, changes_in(project, destination, some))
-    # After an interruption, some may have no results left to name them.
-    series = project.series.filter(scenario__in=origin.scenarios)
-    named = series.values_list("scenario", "fingerprint", "testbed__name").distinct()
-    imported = (Destination(*each) for each in named.filter(fingerprint=IMPORTED))
-    return list(dict.fromkeys([*commits, *imported]))
-
-
-def _in_parts(commits: dict[Destination, set[int]]) -> Iterator[tuple[Destination, set[int]]]:
-    for destination, own in commits.items():
-        ordered = sorted(own)
-        for start in range(0, len(ordered), _COMMITS_PER_TRANSACTION):
-            yield destination, set(ordered[start : start + _COMMITS_PER_TRANSACTION])
+    return commits

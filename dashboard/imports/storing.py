@@ -1,26 +1,49 @@
-"""Store results whole or not at all, or tell what storing them would do."""
+"""Store results whole or not at all, or say what storing them would do."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import re
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from dataclasses import replace as changed
 from typing import NamedTuple
 
-from dashboard.imports.points import Changes, Contribution, Destination, apply_changes, changes_in
-from dashboard.imports.revisions import commit_ids
-from dashboard.imports.summary import ImportSummary
+from django.db.models import QuerySet
+
+from dashboard.imports.points import (
+    COMMITS_PER_STEP,
+    ROWS_PER_WRITE,
+    Contribution,
+    Destination,
+    Figures,
+    changes_in,
+    in_batches,
+    rebuild_points,
+)
+from dashboard.imports.revising import imports_locked, withdraw_unfinished, withdraw_while_locked
 from dashboard.imports.unconfirmed import review_imported
 from dashboard.models import Import, ImportedResult, Project, Series, Testbed, User
+from dashboard.scheduling.commits import commit_of, fetch_commits
+from dashboard.scheduling.write_turns import taking_turns
 from perfci.errors import BadInput
 from perfci.formats.placing import IMPORTED
 from perfci.formats.result import Result, Settings
 from perfci.formats.settings import kept_apart
+from perfci.formats.summary import ImportSummary
+from perfci.system.git import WORKTREE, GitError
 
 MAX_SCENARIOS = 500
 FILES_NAMED = 5
 COMMITS_NAMED = 5
 
+_SHA = re.compile(r"[0-9a-f]{7,64}", re.I)
 
-class Outcome(NamedTuple):
+# The results of each destination, by the id of their commit.
+_Grouped = dict[Destination, dict[int, list[Result]]]
+
+
+class ImportOutcome(NamedTuple):
     # Under the scenarios that they were, or would be, stored in.
     results: list[Result]
     summary: ImportSummary
@@ -33,132 +56,206 @@ def store(
     replace: bool = False,
     dry_run: bool = False,
     user: User | None = None,
-) -> Outcome:
-    """`results` are placed. With `replace`, they take the place of earlier imports' figures.
+) -> ImportOutcome:
+    """Store results that are placed. With `replace`, they take the place of earlier figures.
 
     A dry run is refused, and warns, wherever the import would.
     """
-    ids = commit_ids(project, results)
-    if dry_run:
-        plan = _Plan.of(project, results, ids, replace)
-        return Outcome(plan.results, plan.summary())
-    with project.locked():
-        plan = _Plan.of(project, results, ids, replace)
-        origin = plan.carry_out(user) if plan.changes_anything else None
-    # Also where nothing changed, which finishes an import that was interrupted here.
-    alerts = review_imported(project, plan.changes.keys(), is_correction=replace)
-    done = {"alerts": tuple(alert.url for alert in alerts), "import_id": origin and origin.pk}
-    return Outcome(plan.results, plan.summary().model_copy(update=done))
+    ids = _commit_ids(project, results)
+    given = [each for each in results if each.commit in ids]
+    with imports_locked(project):
+        withdraw_unfinished(project)
+        named = _apart_from_earlier(project, given, ids, replace)
+        grouped = _grouped(project, named, ids)
+        summary = _preview(project, grouped, replace)
+        renamed = {a.scenario: b.scenario for a, b in zip(given, named, strict=True) if a is not b}
+        notes = (*summary.notes, *_notes_on_names(renamed), *_notes_on_commits(project, ids))
+        done: dict[str, object] = {"notes": notes, "renamed": renamed}
+        shown = [each for each in named if not each.is_blank_row]
+        if not dry_run:
+            if summary.added or summary.changed or summary.removed:
+                done["import_id"] = _save(project, grouped, shown, replace, user).pk
+            # Also where nothing changed, which finishes an import that was interrupted here.
+            alerts = review_imported(project, grouped, is_correction=replace)
+            done["alerts"] = tuple(alert.url for alert in alerts)
+    return ImportOutcome(shown, summary.model_copy(update=done))
 
 
-@dataclass(frozen=True)
-class _Plan:
-    project: Project
-    results: list[Result]
-    replaces: bool
-    # Not yet saved.
-    rows: dict[Destination, list[ImportedResult]]
-    changes: dict[Destination, Changes]
-    notes: list[str]
-
-    @classmethod
-    def of(
-        cls, project: Project, given: Sequence[Result], ids: Mapping[str, int], replaces: bool
-    ) -> "_Plan":
-        results = _apart_from_earlier(project, given, ids)
-        rows, changes = {}, {}
-        for destination, own in _destinations_of(results).items():
-            rows[destination] = [_row_of(each, ids[each.commit]) for each in own]
-            commits = {row.commit_id for row in rows[destination]}
-            arriving = Contribution(rows[destination], replaces)
-            changes[destination] = changes_in(project, destination, commits, arriving)
-        notes = [*_notes_on_names(given, results), *_notes_on_commits(project, set(ids.values()))]
-        return cls(project, results, replaces, rows, changes, notes)
-
-    @property
-    def changes_anything(self) -> bool:
-        return any(each.added or each.changed for each in self.changes.values())
-
-    def carry_out(self, user: User | None) -> Import:
-        origin = self.project.imports.create(
-            files=list(dict.fromkeys(each.source for each in self.results))[:FILES_NAMED],
-            scenarios=list(dict.fromkeys(each.scenario for each in self.rows)),
-            result_count=sum(map(len, self.rows.values())),
-            replaces=self.replaces,
-            user=user,
-        )
-        for destination, rows in self.rows.items():
-            testbed, _ = Testbed.objects.get_or_create(name=destination.testbed)
-            for row in rows:
-                row.origin, row.testbed = origin, testbed
-            ImportedResult.objects.bulk_create(rows, batch_size=500)
-            apply_changes(self.project, destination, self.changes[destination])
-        return origin
-
-    def summary(self) -> ImportSummary:
-        changes = self.changes.values()
-        changed = [key for each in changes for key in each.changed]
-        pooled = 0 if self.replaces else sum(key.role != Series.Role.OVERHEAD for key in changed)
-        return ImportSummary(
-            added=sum(len(each.added) for each in changes),
-            changed=len(changed),
-            unchanged=sum(each.unchanged for each in changes),
-            pooled=pooled,
-            notes=(*_notes_on_pooling(pooled), *self.notes),
-        )
+def _preview(project: Project, grouped: _Grouped, replaces: bool) -> ImportSummary:
+    counts: Counter[str] = Counter()
+    for destination, by_commit in grouped.items():
+        for commits in in_batches(by_commit, COMMITS_PER_STEP):
+            arriving = [_figures(each, commit) for commit in commits for each in by_commit[commit]]
+            given = {(it.commit_id, it.role, name) for it in arriving for name in it.metrics}
+            changes = changes_in(project, destination, commits, Contribution(arriving, replaces))
+            counts.update(
+                added=len(changes.added),
+                changed=len(changes.changed),
+                removed=len(changes.removed_ids),
+                unchanged=sum(key in given or key.role == "overhead" for key in changes.unchanged),
+                pooled=0 if replaces else sum(key.role != "overhead" for key in changes.changed),
+            )
+    return ImportSummary.model_validate({**counts, "notes": _notes_on_pooling(counts["pooled"])})
 
 
-def _destinations_of(results: Sequence[Result]) -> dict[Destination, list[Result]]:
-    found: defaultdict[Destination, list[Result]] = defaultdict(list)
-    # A file that is given twice counts once.
-    for result in {each.model_dump_json(): each for each in results}.values():
-        fingerprint = result.fingerprint or IMPORTED
-        found[Destination(result.scenario, fingerprint, result.testbed)].append(result)
-    if len(found) > MAX_SCENARIOS:
+def _save(
+    project: Project, grouped: _Grouped, results: list[Result], replaces: bool, user: User | None
+) -> Import:
+    """Save in short transactions, so that other writers get their turn, and undo it on a fault."""
+    origin = project.imports.create(
+        state=Import.State.STORING,
+        files=list(dict.fromkeys(each.source for each in results))[:FILES_NAMED],
+        scenarios=list(dict.fromkeys(each.scenario for each in grouped)),
+        result_count=len(results),
+        replaces=replaces,
+        user=user,
+    )
+    try:
+        for rows in taking_turns(in_batches(_rows(origin, grouped), ROWS_PER_WRITE)):
+            ImportedResult.objects.bulk_create(rows)
+        rebuild_points(project, grouped)
+    except BaseException:
+        withdraw_while_locked(origin)
+        raise
+    origin.state = Import.State.STORED
+    origin.save(update_fields=["state"])
+    return origin
+
+
+def _rows(origin: Import, grouped: _Grouped) -> Iterator[ImportedResult]:
+    for destination, by_commit in grouped.items():
+        testbed, _ = Testbed.objects.get_or_create(name=destination.testbed)
+        for commit, results in by_commit.items():
+            for each in results:
+                yield ImportedResult(
+                    origin_id=origin.pk,
+                    scenario=destination.scenario,
+                    fingerprint=destination.fingerprint,
+                    testbed_id=testbed.pk,
+                    simulated=each.simulated,
+                    settings={key: value for key, value in asdict(each.settings).items() if value},
+                    **_figures(each, commit)._asdict(),
+                )
+
+
+def _figures(result: Result, commit_id: int) -> Figures:
+    role = result.role or Series.Role.SUBJECT
+    return Figures(commit_id, role, result.format, result.metrics, result.rounds, result.blank)
+
+
+def _grouped(project: Project, results: Sequence[Result], ids: Mapping[str, int]) -> _Grouped:
+    grouped: _Grouped = defaultdict(lambda: defaultdict(list))
+    seen: dict[str, list[Result]] = {}
+    for each in results:
+        # A file that is given twice counts once.
+        if each not in seen.setdefault(each.source, []):
+            seen[each.source].append(each)
+            destination = Destination(each.scenario, each.fingerprint or IMPORTED, each.testbed)
+            grouped[destination][ids[each.commit]].append(each)
+    if len(grouped) > MAX_SCENARIOS:
         raise BadInput(
-            f"these results name {len(found):,} scenarios and testbeds, and one import takes "
+            f"these results name {len(grouped):,} scenarios and testbeds, and one import takes "
             f"{MAX_SCENARIOS}. Check the scenario column, or import them in parts."
         )
-    return found
+    # Blank rows alone matter only where there is a series to take figures from.
+    return {
+        destination: by_commit
+        for destination, by_commit in grouped.items()
+        if not all(each.is_blank_row for own in by_commit.values() for each in own)
+        or project.series.filter(**destination.filters).exists()
+    }
 
 
 def _apart_from_earlier(
-    project: Project, results: Sequence[Result], ids: Mapping[str, int]
+    project: Project, results: Sequence[Result], ids: Mapping[str, int], replaces: bool
 ) -> list[Result]:
     """A run whose settings differ from those of earlier imports gets a scenario of its own."""
-    names = {each.settings.scenario for each in results}
-    stored = ImportedResult.objects.filter(origin__project=project, settings__scenario__in=names)
-    columns = ("scenario", "commit", "testbed__name", "role", "settings")
-    earlier = (
-        Result.model_construct(
+    of_scenario = defaultdict(list)
+    for index, each in enumerate(results):
+        if each.settings.scenario:
+            of_scenario[each.settings.scenario].append(index)
+    stored = ImportedResult.objects.filter(origin__project=project)
+    known = set(stored.values_list("settings__scenario", flat=True).distinct())
+    named = list(results)
+    for scenario, indices in of_scenario.items():
+        arriving = [changed(results[at], commit=str(ids[results[at].commit])) for at in indices]
+        rows = stored.filter(settings__scenario=scenario) if scenario in known else stored.none()
+        earlier = _earlier_runs(rows, arriving if replaces else [])
+        for at, apart in zip(indices, kept_apart(arriving, earlier), strict=True):
+            if apart.scenario != results[at].scenario:
+                named[at] = changed(results[at], scenario=apart.scenario)
+    return named
+
+
+def _earlier_runs(rows: QuerySet[ImportedResult], replacements: list[Result]) -> list[Result]:
+    """List the kinds of run that each point holds. One that has been replaced no longer counts."""
+    runs: defaultdict[tuple[str, ...], dict[str, list[Result]]] = defaultdict(dict)
+    last_origin: dict[tuple[str, ...], int] = {}
+    columns = ("origin", "origin__replaces", "scenario", "commit", "testbed__name", "role")
+    for origin, replaces, scenario, commit, testbed, role, settings in (
+        rows.order_by("pk").values_list(*columns, "settings").iterator()
+    ):
+        place = (str(commit), testbed, role)
+        if replaces and last_origin.get((*place, scenario)) != origin:
+            runs[place][scenario] = []
+        last_origin[*place, scenario] = origin
+        run = Result(
             format="",
             metrics={},
             scenario=scenario,
             commit=str(commit),
             testbed=testbed,
             role=role,
-            settings=Settings.model_construct(**settings),
+            settings=Settings(**settings),
         )
-        for scenario, commit, testbed, role, settings in stored.order_by("pk").values_list(*columns)
-    )
-    by_id = [each.model_copy(update={"commit": str(ids[each.commit])}) for each in results]
-    return [
-        result.model_copy(update={"scenario": apart.scenario})
-        for result, apart in zip(results, kept_apart(by_id, earlier), strict=True)
-    ]
+        if run not in runs[place].setdefault(scenario, []):
+            runs[place][scenario].append(run)
+    # A replacement takes the place of a commit's only kind of run, however unlike the two are.
+    for each in reversed(replacements):
+        by_scenario = runs.get((each.commit, each.testbed, each.role or ""), {})
+        if len(by_scenario) == 1:
+            [scenario] = by_scenario
+            by_scenario[scenario] = [changed(each, scenario=scenario)]
+    return [run for by_scenario in runs.values() for own in by_scenario.values() for run in own]
 
 
-def _row_of(result: Result, commit_id: int) -> ImportedResult:
-    return ImportedResult(
-        commit_id=commit_id,
-        scenario=result.scenario,
-        fingerprint=result.fingerprint or IMPORTED,
-        role=result.role or Series.Role.SUBJECT,
-        simulated=result.simulated,
-        metrics=result.metrics,
-        rounds=result.rounds,
-        settings=result.settings.model_dump(exclude_defaults=True),
-    )
+def _commit_ids(project: Project, results: Sequence[Result]) -> dict[str, int]:
+    """Find the commit of each revision. It may fetch, so call it outside a transaction."""
+    sources = {each.commit: each.source for each in reversed(results) if not each.is_blank_row}
+    for unusable in {"", WORKTREE} & sources.keys():
+        raise BadInput(
+            f"{sources[unusable]}: which commit did it measure? Name one with the import, "
+            "or add a commit column."
+        )
+    found = _stored_commits(project, list(sources))
+    if len(found) < len(sources):
+        fetch_commits(project)
+        found = _stored_commits(project, list(sources))
+    for revision in reversed(sources):
+        try:
+            if revision not in found:
+                found[revision] = commit_of(project, revision).pk
+        except GitError as error:
+            raise BadInput(f"{sources[revision]}: {error} Nothing was imported.") from error
+    # A blank row may be a spreadsheet's footnote, so one that names no commit is not refused.
+    of_blank_rows = {each.commit for each in results} - found.keys() - {WORKTREE}
+    found |= _stored_commits(project, list(of_blank_rows))
+    for revision in of_blank_rows - found.keys():
+        with suppress(GitError):
+            found[revision] = commit_of(project, revision).pk
+    return found
+
+
+def _stored_commits(project: Project, revisions: list[str]) -> dict[str, int]:
+    """Asking git about each commit of a long history would take minutes."""
+    ids = dict(project.commits.values_list("sha", "pk"))
+    shas, found = sorted(ids), {}
+    for revision in filter(_SHA.fullmatch, revisions):
+        at = bisect_left(shas, prefix := revision.lower())
+        matches = [sha for sha in shas[at : at + 2] if sha.startswith(prefix)]
+        if len(matches) == 1:
+            found[revision] = ids[matches[0]]
+    return found
 
 
 def _notes_on_pooling(pooled: int) -> list[str]:
@@ -171,18 +268,17 @@ def _notes_on_pooling(pooled: int) -> list[str]:
     ]
 
 
-def _notes_on_names(given: Sequence[Result], stored: Sequence[Result]) -> list[str]:
-    pairs = ((a.scenario, b.scenario) for a, b in zip(given, stored, strict=True))
+def _notes_on_names(renamed: Mapping[str, str]) -> list[str]:
     return [
-        f'Earlier imports of "{name}" had other settings, so these go to "{new_name}".'
-        for name, new_name in dict.fromkeys(pairs)
-        if name != new_name
+        f'Earlier imports of "{name}" had other settings, so these go to "{new_name}". If the '
+        "earlier ones were wrong, withdraw them."
+        for name, new_name in renamed.items()
     ]
 
 
-def _notes_on_commits(project: Project, ids: set[int]) -> list[str]:
-    rows = project.commits.filter(position=None).values_list("pk", "sha")
-    shas = [sha[:7] for pk, sha in rows if pk in ids]
+def _notes_on_commits(project: Project, ids: Mapping[str, int]) -> list[str]:
+    rows, imported = project.commits.filter(position=None), set(ids.values())
+    shas = [sha[:7] for pk, sha in rows.values_list("pk", "sha") if pk in imported]
     if not shas:
         return []
     listed = ", ".join(shas[:COMMITS_NAMED])

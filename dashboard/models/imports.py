@@ -1,4 +1,4 @@
-"""What each import brought, so that one can be withdrawn and the others still stand."""
+"""What each import brought, so that one can be withdrawn without losing the others."""
 
 from django.db import models
 from django.utils import timezone
@@ -9,6 +9,13 @@ from dashboard.models.projects import Commit, Project
 
 
 class Import(models.Model):
+    class State(models.TextChoices):
+        # Each of the first two takes many transactions.
+        STORING = "storing"
+        WITHDRAWING = "withdrawing"
+        STORED = "stored"
+
+    state = models.CharField(max_length=16, choices=State, default=State.STORED)
     project = models.ForeignKey(Project, models.CASCADE, related_name="imports")
     # Where its first results came from, and the scenarios that they were stored under.
     files = models.JSONField(default=list)
@@ -30,9 +37,13 @@ class ImportedResult(models.Model):
     fingerprint = models.CharField(max_length=64)
     testbed = models.ForeignKey(Testbed, models.PROTECT, related_name="+")
     role = models.CharField(max_length=16)
+    # Such as "vllm-json". Empty where a release that did not record it stored the row.
+    format = models.CharField(max_length=200, default="")
     simulated = models.TextField(default="")
     # Both by metric, as in perfci.formats.result.Result.
     metrics = models.JSONField()
     rounds = models.JSONField(default=dict)
+    # The metrics that its file left empty.
+    blank = models.JSONField(default=list)
     # A perfci.formats.result.Settings, which keeps later imports of other runs apart from it.
     settings = models.JSONField(default=dict)

@@ -29,6 +29,9 @@ def import_page(request: UserRequest, name: str) -> HttpResponse:
     if request.method == "POST":
         try:
             context |= _take(request, project)
+            if not context["is_preview"]:
+                # The next upload is seldom a correction too.
+                context["given"] = {**request.POST.dict(), "replace": ""}
         except PerfciError as error:
             context["error"] = str(error)
     known = project.series.values_list("scenario", flat=True).distinct()

@@ -1,7 +1,8 @@
 """The JSON and CSV summaries of AIPerf, and of GenAI-Perf, which it succeeds."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from perfci.errors import BadInput
 from perfci.formats.documents import Document, dig, number_of
@@ -54,12 +55,12 @@ def read_json(document: Document, source: str) -> list[Result]:
     notes = ("The benchmark was cancelled early.",) if document.get("was_cancelled") else ()
     given = [key for key, record in records.items() if dig(record, "unit")]
     config = document.get("input_config")
-    described = {
+    described: dict[str, Any] = {
         "workload": _workload(config),
         "settings": _settings(config, records),
         "notes": result.notes + notes + unread_note(key for key in given if key not in _READ),
     }
-    return [result.model_copy(update=described)]
+    return [replace(result, **described)]
 
 
 def read_csv(text: str, source: str) -> list[Result]:
@@ -91,7 +92,7 @@ def read_csv(text: str, source: str) -> list[Result]:
     if not figures:
         return []
     result = _result(figures, keys, "csv", source)
-    return [result.model_copy(update={"notes": result.notes + unread_note(sorted(keys - _READ))})]
+    return [replace(result, notes=result.notes + unread_note(sorted(keys - _READ)))]
 
 
 def _is_header(cells: list[str]) -> bool:

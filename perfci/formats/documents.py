@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from perfci.errors import BadInput
@@ -12,10 +13,9 @@ Document = dict[str, Any]
 _SPACE = re.compile(r"\s*")
 
 
-def documents_in(text: str, source: str) -> list[Any]:
+def documents_in(text: str, source: str) -> Iterator[Any]:
     """Bare Infinity and NaN are accepted, since Python's json writes them."""
     decoder = json.JSONDecoder(parse_int=float)
-    documents: list[Any] = []
     at = 0
     while (space := _SPACE.match(text, at)) and space.end() < len(text):
         try:
@@ -27,8 +27,7 @@ def documents_in(text: str, source: str) -> list[Any]:
             ) from error
         except RecursionError:
             raise BadInput(f"{source}: nested hundreds of levels deep, as no result is.") from None
-        documents += value if isinstance(value, list) else [value]
-    return documents
+        yield from value if isinstance(value, list) else [value]
 
 
 def dig(value: Any, *path: str | int) -> Any:

@@ -5,11 +5,9 @@ import io
 import json
 from collections.abc import Iterable, Iterator
 
-from pydantic import ValidationError
-
 from perfci.errors import BadInput
 from perfci.formats.documents import Document, number_of
-from perfci.formats.result import Result
+from perfci.formats.result import Result, fields_of, validated
 from perfci.metrics import METRICS
 
 FORMAT = "perfci-json"
@@ -21,10 +19,11 @@ _GUARDED = (*"=+-@'", *"\uff1d\uff0b\uff0d\uff20")
 
 
 def as_json(results: Iterable[Result]) -> Iterator[str]:
-    """One JSON value, with a result on each line."""
+    """Write one JSON value, with a result on each line."""
     yield f'{{"perfci_export": {_VERSION}, "results": ['
     for index, result in enumerate(results):
-        yield ("," if index else "") + "\n" + result.model_dump_json(exclude_defaults=True)
+        line = json.dumps(fields_of(result), ensure_ascii=False, separators=(",", ":"))
+        yield f"{',' if index else ''}\n{line}"
     yield "\n]}\n"
 
 
@@ -45,25 +44,14 @@ def read(document: Document, source: str) -> list[Result]:
     if not isinstance(results, list) or not results:
         raise BadInput(f"{source}: this export holds no results.")
     return [
-        exported_result(fields, f"{source}, result {number}")
+        _exported_result(fields, f"{source}, result {number}")
         for number, fields in enumerate(results, 1)
     ]
 
 
-def exported_result(fields: object, source: str) -> Result:
+def _exported_result(fields: object, source: str) -> Result:
     given = {"format": FORMAT, "source": source, **fields} if isinstance(fields, dict) else fields
-    try:
-        return Result.model_validate(given)
-    except ValidationError as error:
-        raise refusal(error, source) from None
-
-
-def refusal(error: ValidationError, source: str) -> BadInput:
-    problem = error.errors()[0]
-    field = ".".join(map(str, problem["loc"]))[:80] or "result"
-    is_text = problem["type"] in ("string_pattern_mismatch", "string_unicode")
-    reason = "holds characters that it cannot have" if is_text else problem["msg"]
-    return BadInput(f"{source}: {field}: {reason}. Correct it.")
+    return validated(given, source)
 
 
 def unguarded(cell: str) -> str:

@@ -1,12 +1,15 @@
 """A table of commits and metrics: a column for each metric, or `metric` and `value` columns."""
 
 import json
+import re
+from dataclasses import replace
 
 from perfci.errors import BadInput
-from perfci.formats.export import PLACE_FIELDS, exported_result, unguarded
+from perfci.formats.export import PLACE_FIELDS, unguarded
 from perfci.formats.labels import COMMIT_KEYS, key_of, metric_of
 from perfci.formats.numbers import Numbers, scale_of
-from perfci.formats.result import Result, listing_note, workload_of
+from perfci.formats.result import MAX_RESULTS, Result, listing_note, validated, workload_of
+from perfci.formats.serving_json import SWEEP_KEYS, settings_in
 from perfci.formats.tables import TableRow, find_table, numbers_in
 from perfci.metrics import METRICS
 
@@ -22,10 +25,13 @@ def read(text: str, source: str) -> list[Result]:
     if not rows:
         return []
     header = rows[0].cells
+    _refuse_if_transposed(rows, source)
+    if len(rows) > MAX_RESULTS + 1:
+        raise BadInput(f"{source}: one import takes {MAX_RESULTS:,} results. Import it in parts.")
     columns = _columns(header, source)
     figures = [at for name, at in columns.items() if name in METRICS or name == "value"]
     numbers = numbers_in(rows, figures)
-    results, skipped = [], []
+    results, blank_rows, skipped = [], [], []
     for row in rows[1:]:
         if row.cells == header or _holds_units(row, columns):
             continue
@@ -33,15 +39,35 @@ def read(text: str, source: str) -> list[Result]:
         result = None if is_aside else _result(row, header, columns, numbers, source)
         if result and result.metrics:
             results.append(result)
-        else:
-            skipped.append(str(row.line))
+            continue
+        skipped.append(str(row.line))
+        if result and result.commit and result.blank:
+            blank_rows.append(result)
     if not results:
         raise BadInput(
             f"{source}: no row under the header has a figure of one of perfci's metrics."
         )
-    unused = [cell for at, cell in enumerate(header) if cell and at not in columns.values()]
+    settings = {key for each in results for key in each.settings.load | each.settings.labels}
+    unused = [
+        cell
+        for at, cell in enumerate(header)
+        if cell and at not in columns.values() and key_of(cell) not in settings
+    ]
     notes = listing_note("Columns not read", unused) + listing_note("Lines with no result", skipped)
-    return [results[0].model_copy(update={"notes": notes}), *results[1:]]
+    return [replace(results[0], notes=notes), *results[1:], *blank_rows]
+
+
+def _refuse_if_transposed(rows: list[TableRow], source: str) -> None:
+    """The first row of such a table names a metric, and so passes for the header."""
+    label, *others = filter(None, rows[0].cells)
+    at = rows[0].cells.index(label)
+    below = [row.at(at) for row in rows[1:10] if row.at(at) != label]
+    has_figures = all(re.fullmatch(r"[-+]?[\d.,' ]+ ?\S*", cell) for cell in others)
+    if metric_of(label) and (has_figures or any(map(metric_of, below))):
+        raise BadInput(
+            f"{source}, line {rows[0].line}: this table has its metrics in rows. Transpose it, so "
+            "that each metric is a column, or write one figure a row under commit,metric,value."
+        )
 
 
 def _name_of(label: str) -> str:
@@ -84,11 +110,14 @@ def _result(
     cells = {name: row.at(at) for name, at in columns.items()}
     labelled = [(header[at], row.at(at)) for name, at in columns.items() if name in METRICS]
     metrics: dict[str, float] = {}
+    blank = []
     for label, cell in (*labelled, (cells.get("metric", ""), cells.get("value", ""))):
         if metric := metric_of(label):
             name, scale = metric
             value = numbers.read(cell, f"{where}: {label}", METRICS[name].unit, scale)
-            if value is not None:
+            if value is None:
+                blank.append(name)
+            else:
                 metrics[name] = value
     fields: dict[str, object] = {
         name: cells[name].lower() if name == "role" else unguarded(cells[name])
@@ -103,4 +132,22 @@ def _result(
             raise BadInput(f"{where}: rounds is not as it was exported. Empty it.") from None
     load = {name: cells.get(name, "").replace(",", ".") for name in ("concurrency", "rate")}
     fields["workload"] = workload_of(cells.get("model"), **load)
-    return exported_result({**fields, "format": "csv", "source": where, "metrics": metrics}, where)
+    if SWEEP_KEYS.issubset(header):
+        fields["settings"] = settings_in(_as_document(header, row))
+    fields |= {"format": "csv", "source": where, "metrics": metrics, "blank": blank}
+    return validated(fields, where)
+
+
+def _as_document(header: list[str], row: TableRow) -> dict[str, object]:
+    """Undo what `vllm bench sweep` did when it wrote its JSON results as summary.csv."""
+
+    def value_of(cell: str) -> object:
+        if cell.startswith("{"):
+            return {"": cell}
+        if cell.startswith("["):
+            return [cell]
+        return float(cell.replace(",", ".")) if re.fullmatch(r"-?\d+([.,]\d+)?", cell) else cell
+
+    named = zip(header, row.cells, strict=False)
+    # The first column is pandas's index, which has no name until it is read and saved again.
+    return {key: value_of(cell) for key, cell in named if cell and key and key != "Unnamed: 0"}

@@ -2,10 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from pathlib import Path
-
-from pydantic import ValidationError
 
 from perfci.errors import BadInput
 from perfci.formats import (
@@ -22,7 +21,7 @@ from perfci.formats import (
     serving_json,
 )
 from perfci.formats.documents import Document, documents_in
-from perfci.formats.result import Result, checked
+from perfci.formats.result import Result, checked, within_limits
 from perfci.system.text_files import read_text
 
 MAX_BYTES = 128 * 2**20
@@ -59,47 +58,56 @@ _STARTS_AS_JSON = re.compile(r'\s*(\[\s*[\[\]{]|\{\s*["}])')
 _STARTS_WITH_A_SAMPLE = re.compile(r"\s*\d[^\n]*, *\d|\s*\d+ ?(%|MiB|\n)")
 
 
-def read_file(path: Path, columns: str = "") -> list[Result]:
-    return read_results(read_text(path, MAX_BYTES), str(path), columns)
+def read_file(path: Path, columns: str = "", *, blank_rows: bool = False) -> list[Result]:
+    return read_results(read_text(path, MAX_BYTES), str(path), columns, blank_rows=blank_rows)
 
 
-def read_results(text: str, source: str, columns: str = "") -> list[Result]:
-    """All of a file's results, or BadInput. `columns` is the header of a CSV that has none."""
+def read_results(
+    text: str, source: str, columns: str = "", *, blank_rows: bool = False
+) -> list[Result]:
+    """Return all of a file's results, or raise BadInput.
+
+    `columns` is the header of a CSV that has none. With `blank_rows`, a row that names a commit and
+    has no figure is returned too, since it may be the correction of an earlier import.
+    """
     source = "".join(letter if letter.isprintable() else "?" for letter in source)
     text = _DECORATION.sub("", text)
-    try:
-        if _STARTS_AS_JSON.match(text):
-            results = _read_json(text, source)
-        else:
-            results = _read_text(text, source)
-            if columns and not results:
-                results = _read_text(f"{columns}\n{text}", source)
-    except ValidationError as error:
-        raise export.refusal(error, source) from None
+    if _STARTS_AS_JSON.match(text):
+        results = _read_json(text, source)
+    else:
+        results = _read_text(text, source)
+        if columns and not results:
+            results = _read_text(f"{columns}\n{text}", source)
     if not results:
         raise _not_understood(source, _text_seen(text))
-    return [checked(result) for result in results]
+    # In place, so that a long table is not in memory twice.
+    for index, result in enumerate(results):
+        results[index] = checked(result)
+    return results if blank_rows else [each for each in results if not each.is_blank_row]
 
 
 def _read_json(text: str, source: str) -> list[Result]:
     try:
-        documents = documents_in(text, source)
+        return within_limits(_json_results(text, source))
     except BadInput:
         # A log may start with a line of JSON.
         if in_log := serving_console.read(text, source) or llumnix.read_log(text, source):
             return in_log
         raise
-    results = []
-    for number, document in enumerate(documents, 1):
-        where = f"{source}, result {number}" if len(documents) > 1 else source
+
+
+def _json_results(text: str, source: str) -> Iterator[Result]:
+    documents = documents_in(text, source)
+    first_two = list(islice(documents, 2))
+    for number, document in enumerate(chain(first_two, documents), 1):
+        where = f"{source}, result {number}" if len(first_two) > 1 else source
         if not isinstance(document, dict):
             raise _not_understood(where, "JSON that is not an object")
         found = next(filter(None, (read(document, where) for read in _JSON_READERS)), None)
         if found is None:
             keys = ", ".join(repr(key[:40]) for key in list(document)[:8])
             raise _not_understood(where, f"JSON with the keys {keys}" if keys else "empty JSON")
-        results += found
-    return results
+        yield from found
 
 
 def _read_text(text: str, source: str) -> list[Result]:

@@ -1,13 +1,13 @@
-"""What every reader gives."""
+"""The result that every reader gives, and the checks that every result passes."""
 
 from collections.abc import Iterable
-from typing import Annotated, Literal
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
 
 from perfci.errors import BadInput
 from perfci.metrics import METRICS
-from perfci.wire.base import Value
 
 Role = Literal["subject", "reference", "overhead"]
 # A pattern also makes pydantic refuse lone surrogates, which no database or JSON can hold.
@@ -16,30 +16,47 @@ MAX_NAME_CHARACTERS = 200
 Name = Annotated[str, Field(max_length=MAX_NAME_CHARACTERS, pattern=r"^[^\x00-\x1f]*$")]
 # No real figure comes near it, and sums and squares of smaller ones stay finite.
 MAX_VALUE = 1e15
+# Of one import, whose results are all held in memory.
+MAX_RESULTS = 250_000
+MAX_FIGURES = 2_000_000
+# A mean of ratios is not the ratio of the means, so only a large disagreement is noted.
+_TPOT_AGREES_WITHIN = 1.5
+
+# These are plain dataclasses with slots, since a pydantic model takes ten times the memory.
+_VALIDATION = ConfigDict(allow_inf_nan=False, revalidate_instances="always")
 
 
-class Settings(Value):
+@with_config(_VALIDATION)
+@dataclass(frozen=True, slots=True)
+class Settings:
     """What tells a run from others of the same name; see `settings.kept_apart`."""
 
     # The scenario, before any setting joined its name. Empty until the result is placed.
     scenario: Name = ""
     # Of the load, such as a prompt length or a cap on concurrency.
-    load: dict[Name, Name] = {}
+    load: dict[Name, Name] = field(default_factory=dict)
     # Whatever else the file says, such as vLLM's --metadata.
-    labels: dict[Name, Name] = {}
+    labels: dict[Name, Name] = field(default_factory=dict)
 
 
-class Result(Value):
+_NO_SETTINGS = Settings()
+
+
+@with_config(_VALIDATION)
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Result:
     """One benchmark's figures, under perfci's names."""
 
     format: Name
     # The file, and the place in it where it holds several results.
     source: Text = ""
     metrics: dict[str, float]
+    # Metrics that the file has a place for and leaves empty. A correction removes their figures.
+    blank: tuple[Name, ...] = ()
     notes: tuple[Text, ...] = ()
     # What the file says was run, such as "Qwen2-7B concurrency=32". Unlike ones are never pooled.
     workload: Name = ""
-    settings: Settings = Settings()
+    settings: Settings = field(default_factory=lambda: _NO_SETTINGS)
     # Where it belongs. Empty where the file does not say.
     commit: Name = ""
     scenario: Name = ""
@@ -48,11 +65,52 @@ class Result(Value):
     # Only perfci's own export has these. Rounds are given where a value sums up several.
     fingerprint: Annotated[str, Field(pattern=r"^[0-9a-z]{0,64}$")] = ""
     simulated: Text = ""
-    rounds: dict[Name, list[float]] = {}
+    rounds: dict[Name, list[float]] = field(default_factory=dict)
+
+    @property
+    def is_blank_row(self) -> bool:
+        """A table's row with no figure can only take figures away, and is not shown."""
+        return bool(self.blank) and not (self.metrics or self.notes)
+
+
+_RESULT = TypeAdapter(Result)
+
+
+def validated(given: object, source: str) -> Result:
+    """Make a result of a mapping, or check the fields of one that a reader has made."""
+    try:
+        return _RESULT.validate_python(given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = ".".join(map(str, problem["loc"]))[:80] or "result"
+        is_text = problem["type"] in ("string_pattern_mismatch", "string_unicode")
+        reason = "holds characters that it cannot have" if is_text else problem["msg"]
+        raise BadInput(f"{source}: {name}: {reason}. Correct it.") from None
+
+
+def fields_of(result: Result) -> dict[str, Any]:
+    """Return the result as JSON values, without the fields that have their defaults."""
+    fields: dict[str, Any] = _RESULT.dump_python(result, mode="json", exclude_defaults=True)
+    return fields
+
+
+def within_limits(results: Iterable[Result]) -> list[Result]:
+    """Collect the results of one import, and stop reading as soon as there are too many."""
+    collected, figures = [], 0
+    for result in results:
+        collected.append(result)
+        figures += len(result.metrics)
+        if len(collected) > MAX_RESULTS or figures > MAX_FIGURES:
+            raise BadInput(
+                f"{result.source}: one import takes {MAX_RESULTS:,} results and {MAX_FIGURES:,} "
+                "figures. Import these in parts."
+            )
+    return collected
 
 
 def checked(result: Result) -> Result:
     """Refuse impossible figures, and drop the zeros that tools write for "not measured"."""
+    result = validated(result, result.source)
     for name, value in result.metrics.items():
         if name not in METRICS:
             raise BadInput(f"{result.source}: {name[:60]!r} is not one of perfci's metrics.")
@@ -72,9 +130,28 @@ def checked(result: Result) -> Result:
     notes = list(result.notes)
     if zeros:
         notes.append(f"Read as not measured, since the file says 0: {', '.join(zeros)}.")
-    if not kept:
+    if not kept and (zeros or not result.blank):
         notes.append("It holds no figure that perfci tracks.")
-    return result.model_copy(update={"metrics": kept, "notes": tuple(notes)})
+    notes += _note_on_tpot(kept, result.settings)
+    blank = (*result.blank, *zeros) if zeros else result.blank
+    # Most rows of a table have no settings, and share one empty value.
+    settings = _NO_SETTINGS if result.settings == _NO_SETTINGS else result.settings
+    return replace(result, metrics=kept, blank=blank, notes=tuple(notes), settings=settings)
+
+
+def _note_on_tpot(metrics: dict[str, float], settings: Settings) -> list[str]:
+    """Some tools count chunks or guess at tokens, and then contradict their own latencies."""
+    tokens = settings.labels.get("mean_output_len", "")
+    tpot_ms, ttft_ms, e2e_ms = (metrics.get(f"{name}_mean_ms") for name in ("tpot", "ttft", "e2e"))
+    if not (tpot_ms and ttft_ms and e2e_ms and tokens.isdecimal() and int(tokens) > 1):
+        return []
+    implied_ms = (e2e_ms - ttft_ms) / (int(tokens) - 1)
+    if 1 / _TPOT_AGREES_WITHIN < implied_ms / tpot_ms < _TPOT_AGREES_WITHIN:
+        return []
+    return [
+        f"Its mean TPOT is {tpot_ms:.4g} ms, but its own latencies and output lengths give "
+        f"{implied_ms:.4g} ms. The file's figure is kept; check how the tool counted tokens."
+    ]
 
 
 def workload_of(model: object = None, **load: object) -> str:

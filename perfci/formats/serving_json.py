@@ -1,5 +1,7 @@
 """The JSON of `vllm bench serve`, benchmark_serving.py, and SGLang's descendant of it."""
 
+import hashlib
+import json
 import re
 
 from perfci.formats.documents import Document, number_of
@@ -13,7 +15,10 @@ _FIGURE = re.compile(r"(^|_)(ttft|tpot|itl|e2el?|latency|throughput|goodput|tput
 _OWN_KEY = re.compile(
     r"total_.*|max_(concurren|output_tokens_per).*|num_prompts|completed|failed|duration"
     r"|request_rate|burstiness|concurrency|accept.*|rtfx|endpoint_type|dataset_name"
+    r"|(mean|median|std|p[\d.]+)_.*|(spec_decode|diffusion|probe)_.*|run_number"
 )
+# `vllm bench sweep` adds the run's number to each result, and then the parameters that it swept.
+SWEEP_KEYS = frozenset({"run_number", "num_prompts", "completed"})
 _LOAD_KEYS = ("burstiness", "dataset_name", "sharegpt_output_len", "ramp_up_strategy")
 _RANDOM_LOAD_KEYS = ("random_input_len", "random_output_len", "random_range_ratio")
 # A typical time per token above this is not in seconds.
@@ -41,7 +46,7 @@ def read(document: Document, source: str) -> list[Result]:
             concurrency=document.get("max_concurrency"),
             rate=document.get("request_rate"),
         ),
-        settings=_settings(document),
+        settings=settings_in(document),
         # From vLLM's --metadata commit=SHA.
         commit=commit if isinstance(commit, str) else "",
     )
@@ -74,20 +79,39 @@ def _bare_latencies_are_seconds(document: Document, source: str) -> bool:
     return max(per_token) <= _MAX_S_PER_TOKEN
 
 
-def _settings(document: Document) -> Settings:
+def settings_in(document: Document) -> Settings:
     # SGLang writes its random lengths whatever the data set.
     is_random = str(document.get("dataset_name", "random")).startswith("random")
     load_keys = _LOAD_KEYS + _RANDOM_LOAD_KEYS if is_random else _LOAD_KEYS
     labels = {
-        key: value
-        for key, value in document.items()
-        if isinstance(value, str)
-        and not (metric_of(key) or _FIGURE.search(key_of(key)) or _OWN_KEY.fullmatch(key))
+        key: value for key, value in document.items() if isinstance(value, str) and _is_given(key)
     }
     totals = map(document.get, ("total_input_tokens", "total_output_tokens", "completed"))
-    return settings_of(
-        {key: document.get(key) for key in load_keys}, mean_lengths(*totals) | labels
-    )
+    load = {key: document.get(key) for key in load_keys} | _swept(document)
+    return settings_of(load, mean_lengths(*totals) | labels)
+
+
+def _is_given(key: str) -> bool:
+    """Say whether the key came from the user, and is none of the tool's own."""
+    return not (metric_of(key) or _FIGURE.search(key_of(key)) or _OWN_KEY.fullmatch(key))
+
+
+def _swept(document: Document) -> dict[str, object]:
+    """A swept parameter may be of any type. Each of its values makes a scenario."""
+    if "run_number" not in document:
+        return {}
+    keys = list(document)
+    added_last = keys[keys.index("run_number") + 1 :]
+    swept: dict[str, object] = {"num_prompts": document.get("num_prompts")}
+    for key in filter(_is_given, keys):
+        value = document[key]
+        # Text is a label already, and the tool's own lists hold a value for each request.
+        if isinstance(value, bool | float):
+            swept[key] = value
+        elif isinstance(value, dict) or (isinstance(value, list) and key in added_last):
+            # A digest tells values apart without showing them, since they may hold secrets.
+            swept[key] = hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]
+    return swept
 
 
 def _counts(document: Document, source: str) -> tuple[float | None, float | None]:

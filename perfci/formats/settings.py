@@ -9,6 +9,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from perfci.formats.labels import COMMIT_KEYS, key_of
 from perfci.formats.result import MAX_NAME_CHARACTERS, Result, Settings
@@ -49,7 +50,7 @@ def mean_lengths(input_tokens: object, output_tokens: object, requests: object =
 
 
 def kept_apart(results: Sequence[Result], earlier: Iterable[Result] = ()) -> list[Result]:
-    """The placed results, each under the scenario of its kind of run.
+    """Return the placed results, each under the scenario of its kind of run.
 
     `earlier` are those that are stored already, oldest first, and spell commits as `results` do.
     """
@@ -73,7 +74,9 @@ def kept_apart(results: Sequence[Result], earlier: Iterable[Result] = ()) -> lis
             if kind not in names:
                 name = _name(scenario, kind)
                 names[kind] = _name(name, ("default",)) if name in names.values() else name
-            everything[index] = run.model_copy(update={"scenario": names[kind]})
+            everything[index] = (
+                run if run.scenario == names[kind] else replace(run, scenario=names[kind])
+            )
     return everything[first_new:]
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from pydantic import Field
+
 from perfci.formats.result import Result
 from perfci.metrics import METRICS
 from perfci.wire.base import Value
@@ -10,25 +12,30 @@ from perfci.wire.base import Value
 RESULTS_SHOWN = 20
 
 
-class Stored(Value):
+class ImportSummary(Value):
     """Counts of points, and the addresses of the alerts that were opened."""
 
     added: int = 0
     changed: int = 0
     unchanged: int = 0
+    removed: int = Field(0, description="Points that a replacement has no figure for.")
+    pooled: int = Field(0, description="Points that had an import already, and now show both.")
     alerts: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    renamed: dict[str, str] = Field({}, description="Scenarios kept apart from earlier imports'.")
+    import_id: int | None = Field(None, description="Null where nothing was stored.")
 
     @property
     def sentence(self) -> str:
-        if not self.added and not self.changed:
+        if not (self.added or self.changed or self.removed):
             return f"Nothing changed: {_points(self.unchanged)} already there."
-        others = f"{self.changed:,} changed, {self.unchanged:,} already there"
+        removed = f"{self.removed:,} removed, " if self.removed else ""
+        others = f"{self.changed:,} changed, {removed}{self.unchanged:,} already there"
         return f"{_points(self.added)} added, {others}."
 
 
 def figures_of(result: Result) -> list[tuple[str, str]]:
-    """Each metric's label, and its value with its unit."""
+    """List each metric's label, and its value with its unit."""
     return [
         (metric.label, f"{value:,.2f} {'%' if result.role == 'overhead' else metric.unit}")
         for name, value in result.metrics.items()
@@ -42,15 +49,17 @@ def place_of(result: Result) -> str:
 
 
 def notes_of(results: Sequence[Result]) -> list[str]:
-    """Each note once, with the first result that it is about."""
+    """Give each note once, with the first result that it is about."""
     sources: dict[str, list[str]] = {}
     for result in results:
         for note in result.notes:
             sources.setdefault(note, []).append(result.source)
-    return [
+    notes = [
         f"{first}{f' and {len(others):,} more' if others else ''}: {note}"
         for note, (first, *others) in sources.items()
     ]
+    left_out = len(notes) - RESULTS_SHOWN
+    return [*notes[:RESULTS_SHOWN], f"And {left_out:,} more notes."] if left_out > 1 else notes
 
 
 def _points(count: int) -> str:

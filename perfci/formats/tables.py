@@ -12,10 +12,11 @@ from perfci.formats.numbers import Numbers
 
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_ROWS = 100
+MAX_ROWS = 1_000_000
 _SUMS = {"total", "totals", "grand total", "sum", "average"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class TableRow:
     line: int
     cells: list[str]
@@ -31,14 +32,17 @@ class TableRow:
 
 
 def find_table(text: str, source: str, is_header: Callable[[list[str]], bool]) -> list[TableRow]:
-    """The header, then every later row that is not blank. Empty if there is no such header."""
-    return list(table_rows(text, source, is_header))
+    """Return the header and every later row that is not blank, or [] if there is no header."""
+    rows = list(islice(table_rows(text, source, is_header), MAX_ROWS + 2))
+    if len(rows) > MAX_ROWS + 1:
+        raise BadInput(f"{source}: a table may have {MAX_ROWS:,} rows. Import it in parts.")
+    return rows
 
 
 def table_rows(
     text: str, source: str, is_header: Callable[[list[str]], bool]
 ) -> Iterator[TableRow]:
-    """As `find_table`, read only as far as they are taken."""
+    """Yield the rows that `find_table` returns, reading no further than the caller does."""
     found = []
     for separator in _SEPARATORS:
         try:

@@ -4,6 +4,7 @@ import gzip
 import json
 import math
 import unicodedata
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -19,7 +20,7 @@ from perfci.diagnose.traces import read_trace
 from perfci.errors import BadInput
 from perfci.formats import export
 from perfci.formats.reader import read_file, read_results
-from perfci.formats.result import Result
+from perfci.formats.result import Result, fields_of, validated
 from perfci.formats.series import read_series
 from perfci.metrics import METRICS
 from perfci.suite.fingerprint import fingerprint
@@ -163,7 +164,7 @@ def test_a_result_that_is_accepted_can_be_stored(saved, name, data):
     with or_refused("given"):
         for result in read_file(saved(data.draw(any_bytes(RESULTS[name])))):
             assert all(map(math.isfinite, result.metrics.values()))
-            assert Result.model_validate_json(result.model_dump_json()) == result
+            assert validated(json.loads(json.dumps(fields_of(result))), "") == result
 
 
 words = st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1, max_size=20).map(
@@ -180,7 +181,7 @@ def test_any_export_reads_back(write, scenario, testbed, metrics):
     rounds = {name: [value, 0] for name, value in metrics.items()}
     result = Result(format="", fingerprint="0f", metrics=metrics, rounds=rounds, **place)
     (back,) = read_results("".join(write([result])), "export")
-    assert back.model_copy(update={"format": "", "source": ""}) == result
+    assert replace(back, format="", source="", blank=()) == result
 
 
 @pytest.mark.filterwarnings("error")

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -107,7 +108,7 @@ def test_an_export_reads_back_and_carries_no_formula(write, name):
     )
     text = "".join(write([result]))
     (back,) = read_results(text, "export")
-    assert back.model_copy(update={"format": result.format, "source": ""}) == result
+    assert replace(back, format=result.format, source="", blank=()) == result
     if write is export.as_csv:
         cells = [cell for row in csv.reader(io.StringIO(text)) for cell in row]
         assert [cell for cell in cells if cell.startswith(tuple("=+-@"))] == ["-1.234"]
