@@ -8,13 +8,14 @@ from ninja import Field, Router, Schema
 from ninja.errors import HttpError
 
 from dashboard.actions.projects import SuiteChanged, project_named, save_project
+from dashboard.actions.repository_switch import refuse_unrelated_repository
 from dashboard.actions.responses import ProjectSaved, Tracked
 from dashboard.api.auth import TokenRequest, may_write
 from dashboard.api.paging import paged
 from dashboard.api.shapes import AlertOut, RunOut
 from dashboard.models import Alert, Project, Run
 from dashboard.scheduling.tracking import track
-from perfci.errors import BadInput
+from perfci.errors import BadInput, Conflict
 
 router = Router(tags=["projects"])
 
@@ -26,6 +27,9 @@ class SuiteIn(Schema, extra="forbid"):
         None, pattern=r"^/[^\x00]*$", max_length=4096, description="Where relative paths start."
     )
     public: bool | None = None
+    switch_repository: bool = Field(
+        False, description="Without it, a repository with none of the project's history is a 409."
+    )
     based_on: str | None = Field(
         None, description="The ETag of the suite that was edited. A later edit makes it a 409."
     )
@@ -49,6 +53,8 @@ def add_project(request: TokenRequest, given: SuiteIn) -> ProjectSaved:
     """Add a project, or update its suite."""
     folder = Path(given.folder) if given.folder else None
     try:
+        if not given.switch_repository:
+            refuse_unrelated_repository(given.suite, given.source, folder)
         project, is_new = save_project(
             given.suite,
             given.source,
@@ -57,7 +63,7 @@ def add_project(request: TokenRequest, given: SuiteIn) -> ProjectSaved:
             user=request.auth.user,
             based_on=given.based_on.strip('"') if given.based_on else None,
         )
-    except SuiteChanged as error:
+    except (SuiteChanged, Conflict) as error:
         raise HttpError(409, str(error)) from error
     return ProjectSaved.of(project, is_new)
 
