@@ -55,7 +55,13 @@ def forget_worker(worker: Worker) -> None:
     held = worker.runs.filter(state=Run.State.RUNNING).first()
     if held and worker.is_present:
         raise BadInput(
-            f"{worker.name} is working on run {held.pk}. Drain it, and forget it once it is idle."
+            f"{worker.name} is working on run {held.pk}. Drain it, stop it once it is idle, and "
+            "then forget it."
+        )
+    if worker.drained and worker.is_present and not worker.token.revoked_at:
+        raise BadInput(
+            f"{worker.name} is still running, so it would join again and take runs. Stop it or "
+            "revoke its token, and then forget it. It stays drained meanwhile."
         )
     # One host has a row for each token that it has used.
     same_host = Worker.objects.filter(identity=worker.identity)
