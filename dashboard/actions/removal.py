@@ -1,13 +1,15 @@
 """Remove a project, or forget a worker. Neither can be undone, and both are safe to repeat."""
 
 import shutil
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from django.db import transaction
+from django.db.models import QuerySet
 from filelock import FileLock
 
-from dashboard.actions.batches import batches_of, delete_in_batches
 from dashboard.imports.revising import forget_unused_testbeds
 from dashboard.models import (
     Check,
@@ -19,20 +21,21 @@ from dashboard.models import (
     Run,
     Worker,
 )
+from dashboard.scheduling.write_turns import taking_turns
 from perfci.errors import BadInput
 
 
 def remove_project(project: Project) -> None:
     """Until the last step it is a paused project, so one that is interrupted starts no work."""
     project.pause()
-    delete = partial(delete_in_batches, project)
+    delete = partial(_delete_in_batches, project)
     # What refers to a row goes before it, so that no deletion cascades far.
     delete(Outbox.objects.filter(project=project))
     delete(Check.objects.filter(pull__project=project))
     delete(project.alerts.all(), 100)
     delete(Point.objects.filter(series__project=project), 5000)
     delete(ImportedResult.objects.filter(origin__project=project), 5000)
-    for runs in batches_of(project.runs.all(), 200):
+    for runs in _batches_of(project.runs.all(), 200):
         # Files first: a row without its files can be found and removed again, but not the reverse.
         transaction.on_commit(partial(_remove_files, list(runs.values_list("pk", flat=True))))
         with project.locked():
@@ -67,7 +70,7 @@ def forget_worker(worker: Worker) -> None:
     same_host = Worker.objects.filter(identity=worker.identity)
     for each in same_host:
         if each == worker or not each.is_present:
-            for runs in batches_of(each.runs.all(), 500):
+            for runs in _batches_of(each.runs.all(), 500):
                 runs.update(worker=None)
             each.delete()
 
@@ -80,3 +83,19 @@ def _remove_files(run_ids: list[int]) -> None:
 def _remove_mirror(path: Path) -> None:
     with FileLock(path.with_suffix(".lock")):
         shutil.rmtree(path, ignore_errors=True)
+
+
+def _batches_of(rows: QuerySet[Any], size: int) -> Iterator[QuerySet[Any]]:
+    """Short transactions let others write in between. The caller takes each batch out of `rows`."""
+
+    def next_ids() -> list[int]:
+        return list(rows.order_by().values_list("pk", flat=True)[:size])
+
+    for ids in taking_turns(iter(next_ids, [])):
+        yield rows.model.objects.filter(pk__in=ids)
+
+
+def _delete_in_batches(project: Project, rows: QuerySet[Any], size: int = 500) -> None:
+    for batch in _batches_of(rows, size):
+        with project.locked():
+            batch.only("pk").delete()

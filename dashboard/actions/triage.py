@@ -10,7 +10,6 @@ from dashboard.alerts.budgets import accept_breaches_behind
 from dashboard.models import Alert, Commit, User
 from dashboard.notify.alerts import announce_assignment
 from dashboard.scheduling.reviews import review_again
-from dashboard.summaries.names import stored_name
 from perfci.errors import BadInput
 
 _MOVES = {
@@ -81,7 +80,7 @@ def _is_web_address(url: str) -> bool:
 
 
 def _assign(alert: Alert, user: User | None, name: str) -> None:
-    assignee = User.objects.filter(username=stored_name(name), is_active=True).first()
+    assignee = User.objects.filter(username__iexact=name, is_active=True).first()
     if name and assignee is None:
         raise BadInput(f'there is no account named "{name}" to assign it to, or it is disabled.')
     if assignee != alert.assignee:

@@ -1,16 +1,28 @@
 """/api/v1. A route needs a token that may read, unless it names another `auth`."""
 
+from codecs import BOM_UTF8
+from typing import Any
+
 from django.core.exceptions import BadRequest, SuspiciousOperation
 from django.http import HttpRequest, HttpResponse
 from django.http.multipartparser import MultiPartParserError
 from ninja import NinjaAPI
+from ninja.parser import Parser
+from pydantic_core import from_json
 
 from dashboard.api import work
 from dashboard.api.allowance import within_allowance
 from dashboard.api.auth import may_read
-from dashboard.api.parsing import StrictParser
 from dashboard.views.api_docs import Reference
 from perfci.errors import BadInput
+
+
+class StrictParser(Parser):
+    """Unlike `json`, it refuses NaN, deep nesting and lone surrogates, which nothing can store."""
+
+    def parse_body(self, request: HttpRequest) -> Any:
+        return from_json(request.body.removeprefix(BOM_UTF8), allow_inf_nan=False)
+
 
 api = NinjaAPI(
     title="perfci",

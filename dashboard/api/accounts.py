@@ -1,23 +1,35 @@
-"""People, subscriptions and tokens. They share a path with dashboard.api.tokens, so its router."""
+"""People, subscriptions and tokens."""
 
 from datetime import datetime
 
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
-from ninja import Field, Schema, Status
+from ninja import Field, Router, Schema, Status
 
 from dashboard.actions import people
 from dashboard.api.auth import TokenRequest, may_write
 from dashboard.api.paging import paged
 from dashboard.api.projects import project_or_404
-from dashboard.api.tokens import router
 from dashboard.models import Subscription, Token, User
 from perfci.errors import BadInput
 
-__all__ = ["router"]
+router = Router(tags=["accounts"])
 
-_TAGS = ["accounts"]
+
+class TokenIn(Schema, extra="forbid"):
+    name: str
+    scope: Token.Scope = Token.Scope.FULL
+
+
+class TokenOut(Schema):
+    token: str = Field(description="Shown this once.")
+
+
+@router.post("/tokens", auth=may_write)
+def create_token(request: TokenRequest, given: TokenIn) -> TokenOut:
+    """The new token belongs to whoever owns the one that asks."""
+    return TokenOut(token=Token.issue(given.name, given.scope, request.auth.user))
 
 
 class TokenListed(Schema):
@@ -55,38 +67,38 @@ def revoke_token(request: HttpRequest, id: int) -> Status[None]:
     return Status(204, None)
 
 
-@router.get("/users", response=list[UserOut], auth=may_write, tags=_TAGS)
+@router.get("/users", response=list[UserOut], auth=may_write)
 @paged
 def list_users(request: HttpRequest) -> QuerySet[User]:
     return User.objects.order_by("username")
 
 
-@router.post("/users", response=UserOut, auth=may_write, tags=_TAGS)
+@router.post("/users", response=UserOut, auth=may_write)
 def add_user(request: HttpRequest, given: people.NewUser) -> User:
     return people.add_user(**given.model_dump())
 
 
-@router.patch("/users/{int:id}", response=UserOut, auth=may_write, tags=_TAGS)
+@router.patch("/users/{int:id}", response=UserOut, auth=may_write)
 def change_user(request: HttpRequest, id: int, given: people.UserChange) -> User:
     user = get_object_or_404(User, pk=id)
     people.change_user(user, given.role, given.email)
     return user
 
 
-@router.post("/users/{int:id}/password-reset", response={204: None}, auth=may_write, tags=_TAGS)
+@router.post("/users/{int:id}/password-reset", response={204: None}, auth=may_write)
 def mail_password_reset(request: HttpRequest, id: int) -> None:
     """Mail them a link with which to choose a new password."""
     people.mail_password_reset(get_object_or_404(User, pk=id))
 
 
-@router.put("/projects/{name}/subscription", response={204: None}, auth=may_write, tags=_TAGS)
+@router.put("/projects/{name}/subscription", response={204: None}, auth=may_write)
 def subscribe(request: TokenRequest, name: str) -> Status[None]:
     """Mail the project's alerts to the token's owner."""
     Subscription.start(_owner(request), project_or_404(name))
     return Status(204, None)
 
 
-@router.delete("/projects/{name}/subscription", response={204: None}, auth=may_write, tags=_TAGS)
+@router.delete("/projects/{name}/subscription", response={204: None}, auth=may_write)
 def unsubscribe(request: TokenRequest, name: str) -> Status[None]:
     Subscription.stop(_owner(request), project_or_404(name))
     return Status(204, None)

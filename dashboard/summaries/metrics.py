@@ -1,15 +1,16 @@
 """Which scenarios and metrics a page shows unasked, in what order, and where they came from."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Literal
 
 from dashboard.models import Project
-from dashboard.summaries.names import natural_key
 from perfci.formats.placing import IMPORTED
 from perfci.metrics import GPU_UTILIZATION, STEP_GAP, with_parts
 from perfci.suite.model import DEFAULT_WATCH, Scenario
 
 THROUGHPUT = "output_tokens_per_s"
+_NAMES_LISTED = 3
 
 Source = Literal["suite", "earlier_suite", "imported"]
 
@@ -38,3 +39,14 @@ def scenario_order(project: Project) -> Callable[[str], tuple[str, int]]:
         if each.launch
     }
     return lambda name: keys.get(name) or (natural_key(name), -1)
+
+
+def natural_key(name: str) -> str:
+    """Order numbers by their value, so that a sweep's chat-c8 comes before chat-c16."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(12), name)
+
+
+def first_few(names: Sequence[str]) -> str:
+    """Return a short list, such as "a, b, c and 9 more"."""
+    listed, more = ", ".join(names[:_NAMES_LISTED]), len(names) - _NAMES_LISTED
+    return f"{listed} and {more} more" if more > 0 else listed

@@ -1,7 +1,7 @@
 """How each project stands: is it healthy, how far behind is it, what is open, what is running."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from dashboard.models import Alert, Commit, Investigation, Project, Run, Series
 from dashboard.summaries.latest import Latest, latest_figures
-from dashboard.summaries.metrics import scenario_named, scenario_order, source_of
+from dashboard.summaries.metrics import scenario_named, scenario_order
 from dashboard.summaries.problems import UNRESOLVED_FOR, Problem, problems_of
 from perfci.formats.placing import IMPORTED
 from perfci.suite.model import DEFAULT_WATCH
@@ -21,6 +21,8 @@ Health = Literal[
 
 Row = TypeVar("Row", Alert, Investigation, Run)
 Work = TypeVar("Work", Investigation, Run)
+# The ids of a project's series, by scenario, fingerprint and testbed, and then by metric.
+_SeriesIds = dict[tuple[str, str, int], dict[str, list[int]]]
 
 
 @dataclass(frozen=True)
@@ -96,42 +98,42 @@ def watched_figures(
 
     With `one_per_launch`, the first measured workload of a launch stands for the others.
     """
-    by_pk = {project.pk: project for project in projects}
-    orders = {project.pk: scenario_order(project) for project in projects}
-    watched = {
-        metric
-        for project in projects
-        for each in project.suite.scenarios.values()
-        for metric in each.watch
-    }
-    candidates = Series.objects.filter(project__in=projects, metric__in={*DEFAULT_WATCH, *watched})
-    # Rows, not models: with the standard workloads there are thousands, and few are wanted.
-    rows = candidates.values_list("pk", "project", "scenario", "fingerprint", "testbed", "metric")
-    ranks: dict[int, tuple[object, ...]] = {}
-    leaders: dict[tuple[int, str, int], str] = {}
-    for pk, project, name, measured, testbed, metric in sorted(
-        rows, key=lambda row: orders[row[1]](row[2])
-    ):
-        scenario = None if measured == IMPORTED else scenario_named(by_pk[project], name)
-        watch = scenario.watch if scenario else DEFAULT_WATCH
-        launch = (
-            (project, scenario.launch, testbed)
-            if scenario and scenario.launch and one_per_launch
-            else None
+    scenarios = [each for project in projects for each in project.suite.scenarios.values()]
+    metrics = {*DEFAULT_WATCH, *(metric for each in scenarios for metric in each.watch)}
+    # These are not loaded as models: the standard workloads have thousands, and few are wanted.
+    rows = Series.objects.filter(project__in=projects, metric__in=metrics).values_list(
+        "project", "scenario", "fingerprint", "testbed", "metric", "pk"
+    )
+    ids: defaultdict[int, _SeriesIds] = defaultdict(dict)
+    for project_id, name, fingerprint, testbed, metric, pk in rows:
+        ids[project_id].setdefault((name, fingerprint, testbed), {}).setdefault(metric, []).append(
+            pk
         )
-        if metric not in watch or (launch and leaders.get(launch, name) != name):
-            continue
-        if source_of(by_pk[project], name, measured) != "earlier_suite":
-            ranks[pk] = (scenario is None, orders[project](name), testbed, watch.index(metric))
-            leaders |= {launch: name} if launch else {}
-    wanted = Series.objects.filter(pk__in=ranks).defer("change_points", "updated_at")
-    series = sorted(wanted, key=lambda each: ranks[each.pk])
-    latest = latest_figures(series)
+    wanted = [pk for each in projects for pk in _watched_ids(each, ids[each.pk], one_per_launch)]
+    series = Series.objects.defer("change_points", "updated_at").in_bulk(wanted)
+    latest = latest_figures(series.values())
     figures: dict[int, list[Latest]] = {project.pk: [] for project in projects}
-    for each in series:
-        if each.pk in latest:
-            figures[each.project_id].append(latest[each.pk])
+    for pk in filter(latest.__contains__, wanted):
+        figures[series[pk].project_id].append(latest[pk])
     return figures
+
+
+def _watched_ids(project: Project, ids: _SeriesIds, one_per_launch: bool) -> Iterator[int]:
+    """Yield the ids of the series to show, in order. Imported ones come last."""
+    order, launches = scenario_order(project), set()
+    for key in sorted(ids, key=lambda key: (key[1] == IMPORTED, order(key[0]), key[2])):
+        name, fingerprint, testbed = key
+        watch: Sequence[str] = DEFAULT_WATCH
+        if fingerprint != IMPORTED:
+            scenario = scenario_named(project, name)
+            if (scenario.launch, testbed) in launches or project.fingerprint_of(
+                name
+            ) != fingerprint:
+                continue
+            watch = scenario.watch
+            if one_per_launch and scenario.launch:
+                launches.add((scenario.launch, testbed))
+        yield from (pk for metric in watch for pk in ids[key].get(metric, ()))
 
 
 def _newest_track_runs(projects: Sequence[Project]) -> list[Run]:

@@ -3,8 +3,13 @@
 from collections.abc import Iterable, Sequence
 
 from dashboard.models import Project, Series
-from dashboard.summaries.metrics import scenario_named, scenario_order, source_of
-from dashboard.summaries.names import first_few, natural_key
+from dashboard.summaries.metrics import (
+    first_few,
+    natural_key,
+    scenario_named,
+    scenario_order,
+    source_of,
+)
 from dashboard.trends.loading import Chart
 from dashboard.trends.selection import Overlay
 from perfci.charts.style import OVERLAY_PENS

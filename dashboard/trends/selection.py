@@ -13,8 +13,7 @@ from pydantic import AfterValidator
 
 from dashboard.models import Point, Project, Series
 from dashboard.summaries.commits import stored_commit
-from dashboard.summaries.metrics import scenario_order
-from dashboard.summaries.names import natural_key
+from dashboard.summaries.metrics import natural_key, scenario_order
 from dashboard.trends.loading import LAST_POSITION, Window
 from perfci.errors import BadInput
 from perfci.formats.placing import IMPORTED

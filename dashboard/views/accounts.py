@@ -18,7 +18,6 @@ from ninja import Schema
 from dashboard.actions.people import issue_named_token
 from dashboard.models import Project, Subscription, Token, User
 from dashboard.notify.recipients import mail_reaching
-from dashboard.summaries.names import stored_name
 from dashboard.views.forms import confirmation
 from dashboard.views.guards import UserRequest, for_maintainers, visible_project
 from dashboard.views.refusals import asked, reported
@@ -34,7 +33,9 @@ class NewToken(Schema):
 class _SignInForm(AuthenticationForm):
     def clean_username(self) -> str:
         """Phones capitalize a name. Failed attempts are counted under its stored spelling too."""
-        return stored_name(self.cleaned_data["username"])
+        typed: str = self.cleaned_data["username"]
+        alike = list(User.objects.filter(username__iexact=typed).values_list("username", flat=True))
+        return alike[0] if len(alike) == 1 else typed
 
 
 class SignIn(auth.LoginView):

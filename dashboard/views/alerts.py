@@ -16,8 +16,7 @@ from dashboard.summaries.project_status import light_investigations
 from dashboard.summaries.runs import RunDetails
 from dashboard.trends.alerts import series_of, window_of
 from dashboard.trends.loading import commits_in
-from dashboard.views.access import visible_projects
-from dashboard.views.guards import visible_project, visible_row
+from dashboard.views.guards import visible_project, visible_projects, visible_row
 from dashboard.views.paging import PAGE_SIZE, Paged
 from dashboard.views.refusals import asked
 from dashboard.views.runs import command_for_reader

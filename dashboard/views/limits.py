@@ -4,7 +4,7 @@ from django.conf import settings
 from django.http import HttpRequest
 
 from dashboard.models import Token
-from dashboard.views.access import token_of
+from dashboard.views.guards import token_of
 from perfci.formats.reader import MAX_BYTES
 
 # Of a form with files. Django would write any size to disk before a view could look at it.

@@ -18,8 +18,7 @@ from prometheus_client.registry import Collector
 from dashboard.models import Alert, Delivery, Notice, Outbox, Project, Run, Token, Worker
 from dashboard.summaries.fleet import WorkerStatus
 from dashboard.summaries.problems import why_unhealthy
-from dashboard.views.access import token_of, visible_projects
-from dashboard.views.guards import is_insider
+from dashboard.views.guards import is_insider, token_of, visible_projects
 from perfci.system.home import home_dir
 
 _TEXT = "text/plain; version=0.0.4; charset=utf-8"

@@ -12,8 +12,13 @@ from django.views.decorators.http import require_POST, require_safe
 
 from dashboard.actions import outbox as actions
 from dashboard.models import Notice, Outbox, Token
-from dashboard.views.access import readable_without_signing_in, token_of
-from dashboard.views.guards import UserRequest, View, for_maintainers
+from dashboard.views.guards import (
+    UserRequest,
+    View,
+    for_maintainers,
+    readable_without_signing_in,
+    token_of,
+)
 from dashboard.views.paging import PAGE_SIZE, Paged
 from dashboard.views.refusals import asked
 from perfci.system.home import home_dir

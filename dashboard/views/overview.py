@@ -11,8 +11,7 @@ from dashboard.models import Notice, Project
 from dashboard.summaries.alerts import prefetch_plans
 from dashboard.summaries.latest import Latest
 from dashboard.summaries.project_status import project_statuses, watched_figures
-from dashboard.views.access import visible_projects
-from dashboard.views.guards import is_insider
+from dashboard.views.guards import is_insider, visible_projects
 from perfci.formats.placing import IMPORTED
 
 SCENARIOS_SHOWN = 12

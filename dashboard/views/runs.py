@@ -21,8 +21,7 @@ from dashboard.summaries.runs import RunDetails
 from dashboard.trends.files import KEPT_S, Width, digest, download
 from dashboard.trends.run_charts import captions_of, charts_of
 from dashboard.trends.selection import Name
-from dashboard.views.access import program_for
-from dashboard.views.guards import require_maintainer, visible_project, visible_row
+from dashboard.views.guards import program_for, require_maintainer, visible_project, visible_row
 from dashboard.views.paging import Paged
 from dashboard.views.refusals import asked, reported
 from dashboard.views.trials import log_response, log_tail

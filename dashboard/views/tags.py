@@ -17,10 +17,9 @@ from django.utils.timesince import timesince
 from dashboard.models import Import, Project, Run, Series
 from dashboard.summaries.commits import Difference, Figures
 from dashboard.summaries.latest import Latest
-from dashboard.summaries.metrics import source_of
-from dashboard.summaries.names import first_few
+from dashboard.summaries.metrics import first_few, source_of
 from dashboard.trends.grid import ScenarioMoves
-from dashboard.views.access import is_from_this_machine, program_for, visible_projects
+from dashboard.views.guards import is_from_this_machine, program_for, visible_projects
 from perfci.system.home import home_path
 
 register = template.Library()

@@ -11,8 +11,7 @@ from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from dashboard.models import Run, Trial
-from dashboard.views.access import visible_projects
-from dashboard.views.guards import NotVisible
+from dashboard.views.guards import NotVisible, visible_projects
 from perfci.metrics import METRICS
 from perfci.wire.masking import Secrets
 from perfci.wording import arm_label

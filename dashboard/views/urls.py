@@ -18,11 +18,10 @@ from dashboard.views import (
     trials,
 )
 from dashboard.views.badge import badge
-from dashboard.views.deliveries import deliveries
 from dashboard.views.fleet import drain, fleet, forget, resume
 from dashboard.views.overview import overview
 from dashboard.views.unsubscribe import unsubscribe
-from dashboard.views.webhook import receive
+from dashboard.views.webhook import deliveries, receive
 
 _project = [
     path("", trends.trends),

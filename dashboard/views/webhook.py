@@ -1,4 +1,4 @@
-"""POST /webhooks/github: verify, store, answer. The scheduler does the work."""
+"""GitHub's webhook, and the page that lists its deliveries. The scheduler does the work."""
 
 import hashlib
 import hmac
@@ -6,14 +6,21 @@ import re
 from binascii import a2b_qp
 
 from django.conf import settings
+from django.db.models import Prefetch
 from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import render
 from django.views.decorators.csrf import csrf_exempt
-from django.views.decorators.http import require_POST
+from django.views.decorators.http import require_POST, require_safe
 from pydantic import ValidationError
 
 from dashboard.github.deliveries import store_unreadable
 from dashboard.github.payloads import EVENTS, Event
 from dashboard.github.spool import store_promptly
+from dashboard.models import Delivery, GitHubPoll, Run
+from dashboard.summaries.connections import webhook_url
+from dashboard.views.outbox import for_operators
+from dashboard.views.paging import Paged
+from dashboard.views.refusals import asked
 
 # GitHub sends nothing larger.
 MAX_BODY_BYTES = 25 * 2**20
@@ -84,3 +91,25 @@ def _json_in(body: bytes) -> bytes:
 
 def _answer(status: int, detail: str) -> HttpResponse:
     return JsonResponse({"detail": detail}, status=status)
+
+
+class DeliveryQuery(Paged):
+    state: Delivery.State | None = None
+
+
+@require_safe
+@for_operators
+def deliveries(request: HttpRequest) -> HttpResponse:
+    query = asked(DeliveryQuery, request.GET)
+    runs = Prefetch("runs", Run.objects.only("id").order_by("id"))
+    rows = Delivery.objects.defer("payload").prefetch_related(runs)
+    context = {
+        "page": query.page_of(rows.filter(state=query.state) if query.state else rows),
+        "query": query,
+        "states": Delivery.State.choices,
+        "webhook_url": webhook_url(),
+        "has_secret": bool(settings.GITHUB_WEBHOOK_SECRET),
+        "has_account": settings.GITHUB is not None,
+        "failing_polls": GitHubPoll.failing(),
+    }
+    return render(request, "github/deliveries.html", context)

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from perfci.charts.style import (
     COLOURS,
@@ -20,7 +20,6 @@ from perfci.charts.style import (
     new_axes,
     say_instead_of_axes,
 )
-from perfci.charts.thinning import extremes
 from perfci.metrics import Metric
 
 MarkKind = Literal["alert", "failed run", "vLLM upgrade"]
@@ -222,3 +221,18 @@ def _label_commits(axes: Axes, shown: Sequence[int], names: Mapping[int, str], w
         if ticks[-1] - position >= gap:
             ticks.append(position)
     axes.set_xticks(ticks, [names.get(position, "") for position in ticks])
+
+
+def extremes(xs: ArrayLike, values: ArrayLike, buckets: int) -> NDArray[np.intp]:
+    """Return the indices of both ends, and of the least and greatest value of each bucket.
+
+    `xs` ascend. No spike or step is averaged away, and every point shown is a real one.
+    """
+    x, y = np.asarray(xs, dtype=float), np.asarray(values, dtype=float)
+    if len(x) <= 2 * buckets:
+        return np.arange(len(x))
+    bucket = np.searchsorted(np.linspace(x[0], x[-1], buckets + 1)[1:-1], x, side="right")
+    by_value = np.lexsort((y, bucket))
+    firsts = np.flatnonzero(np.diff(bucket, prepend=-1))
+    lasts = np.append(firsts[1:], len(x)) - 1
+    return np.unique(np.concatenate([by_value[firsts], by_value[lasts], [0, len(x) - 1]]))

@@ -11,7 +11,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from numpy.typing import NDArray
 
 from perfci.charts.style import COLOURS, PENS, Captions, finish, new_axes, tick_text
-from perfci.charts.thinning import extremes
+from perfci.charts.trend import extremes
 from perfci.metrics import Metric
 
 # Finer in the tail, where latencies part.

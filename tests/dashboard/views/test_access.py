@@ -1,7 +1,7 @@
 import pytest
 
 from dashboard.models import User
-from dashboard.views.access import readable_without_signing_in
+from dashboard.views.guards import readable_without_signing_in
 
 
 @pytest.fixture

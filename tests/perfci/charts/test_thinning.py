@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from perfci.charts.thinning import extremes
+from perfci.charts.trend import extremes
 
 
 def test_a_short_series_is_kept_whole():
