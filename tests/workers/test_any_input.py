@@ -16,7 +16,7 @@ from workers.environments.requirements import requirements_of
 from workers.load.counting import CutShort, tokens_of
 from workers.load.datasets import read_rows
 from workers.load.protocols import STREAMS
-from workers.load.protocols.errors import BrokenStream
+from workers.load.protocols.stream import BrokenStream
 from workers.load.records import Reply, Request
 from workers.placement.local import MAX_GPU_INDEX, parse_gpus
 from workers.probes.engine import engine_metrics, parse_scrape

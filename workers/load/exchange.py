@@ -4,8 +4,7 @@ import httptools
 import orjson
 
 from workers.load.endpoint import Endpoint
-from workers.load.protocols.errors import BrokenStream, words_of_body
-from workers.load.protocols.stream import Stream
+from workers.load.protocols.stream import BrokenStream, Stream, words_of_body
 from workers.load.records import Chunks, Reply
 
 _MAX_ERROR_BODY_BYTES = 2**16

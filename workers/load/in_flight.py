@@ -1,15 +1,18 @@
 """The requests in flight: each is sent, fed its bytes, and ended exactly once."""
 
+import heapq
+import math
 import selectors
 import time
-from dataclasses import dataclass
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from workers.load.connection import Connection
-from workers.load.conversations import Conversations
 from workers.load.exchange import Exchange
 from workers.load.pool import Pool
 from workers.load.protocols import STREAMS
-from workers.load.records import Reply, Request, Shard
+from workers.load.records import Reply, Request, Shard, Turn
 
 # How long to wait for the end of a body after [DONE], or for a reset after a hang-up.
 _GRACE_S = 0.05
@@ -47,6 +50,40 @@ class FailureLimit:
             self.reached = "too many requests stalled or never ended"
         elif self._failures_in_a_row >= max(_MIN_FAILURES_IN_A_ROW, 2 * self._wave):
             self.reached = "too many requests failed in a row"
+
+
+class Conversations:
+    """Later turns. Each waits for the answer before it, and then for its pause."""
+
+    def __init__(self, requests: Iterable[Request]) -> None:
+        self._later: defaultdict[int, deque[Request]] = defaultdict(deque)
+        for request in requests:
+            if request.turn:
+                self._later[request.conversation].append(request)
+        # A heap, by the time at which each is due.
+        self._pausing: list[tuple[float, int, Request]] = []
+
+    @property
+    def pausing(self) -> int:
+        return len(self._pausing)
+
+    @property
+    def next_due_s(self) -> float:
+        return self._pausing[0][0] if self._pausing else math.inf
+
+    def take_next(self) -> Request:
+        return heapq.heappop(self._pausing)[2]
+
+    def continues(self, request: Request) -> bool:
+        return bool(self._later.get(request.conversation))
+
+    def note_answer(self, request: Request, answer: str | None, ended_s: float) -> None:
+        """A turn that failed has no answer, and the conversation goes on without it."""
+        history = request.history
+        if answer is not None:
+            history = (*history, Turn(request.prompt, request.messages, answer))
+        following = replace(self._later[request.conversation].popleft(), history=history)
+        heapq.heappush(self._pausing, (ended_s + following.pause_s, following.number, following))
 
 
 @dataclass(slots=True)

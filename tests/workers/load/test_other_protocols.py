@@ -8,7 +8,7 @@ from tests.support.scripted_server import DONE, event, job_for, serving
 from workers.load import client
 from workers.load.counting import tokens_of
 from workers.load.protocols import STREAMS
-from workers.load.protocols.errors import BrokenStream
+from workers.load.protocols.stream import BrokenStream
 from workers.load.records import Reply, Request
 from workers.load.summary import samples_of
 

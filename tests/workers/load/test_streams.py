@@ -12,7 +12,7 @@ from perfci.suite.workload import Workload
 from tests.support.scripted_server import DONE, event
 from workers.load.counting import CutShort, tokens_of
 from workers.load.protocols import STREAMS
-from workers.load.protocols.errors import BrokenStream
+from workers.load.protocols.stream import BrokenStream
 from workers.load.records import Reply, Request
 from workers.load.summary import samples_of
 

@@ -2,11 +2,15 @@
 
 from typing import Any
 
-from workers.load.protocols.errors import BrokenStream, words_of_message
 from workers.load.protocols.openai import ChatStream
-from workers.load.protocols.stream import garbled, reported_error
+from workers.load.protocols.stream import (
+    BrokenStream,
+    Fields,
+    garbled,
+    reported_error,
+    words_of_message,
+)
 from workers.load.records import Message
-from workers.load.request_body import Fields
 
 
 class NamedEventsStream(ChatStream):

@@ -5,11 +5,17 @@ from collections.abc import Iterable
 from typing import Any
 
 from perfci.suite.workload import Workload
-from workers.load.protocols.errors import BrokenStream, words_of_body
 from workers.load.protocols.events import Event, EventReader
-from workers.load.protocols.stream import Stream, garbled, parse, reported_error
+from workers.load.protocols.stream import (
+    BrokenStream,
+    Fields,
+    Stream,
+    garbled,
+    parse,
+    reported_error,
+    words_of_body,
+)
 from workers.load.records import Message, Request, Turn
-from workers.load.request_body import Fields
 
 _FAILED_FINISHES = ("abort", "error")
 

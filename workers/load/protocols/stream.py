@@ -1,6 +1,7 @@
-"""What the protocols share: a body arrives in arbitrary pieces and becomes timed chunks."""
+"""What the protocols share: the request's body, and the answer as timed chunks or an error."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from array import array
 from typing import Any, ClassVar
@@ -9,14 +10,22 @@ import orjson
 
 from perfci.suite.workload import Workload
 from workers.load.counting import likely_tokens
-from workers.load.protocols.errors import BrokenStream, words_of_body, words_of_message
 from workers.load.records import Chunks, Request
-from workers.load.request_body import Fields, body_of
 
 # Where a request gives no limit, the model's context is the only one.
 _UNLIMITED_TOKENS = 2**17
 # A server may count an end mark, or the rest of a speculative step.
 _OVERSHOOT = 1.1
+MAX_WORDS_CHARACTERS = 400
+_MARKUP = re.compile(r"<(head|style|script)\b.*?</\1>|<[^<>]*>", re.IGNORECASE | re.DOTALL)
+# Stands for the request's prompt in the text of a workload's `body`.
+PROMPT_PLACEHOLDER = "{prompt}"
+
+Fields = dict[str, Any]
+
+
+class BrokenStream(Exception):
+    """The request has failed; the message says why."""
 
 
 class Stream(ABC):
@@ -59,7 +68,7 @@ class Stream(ABC):
         workload = self._workload
         if workload.max_tokens_field == "max_tokens" != self.length_field:
             workload = workload.model_copy(update={"max_tokens_field": self.length_field})
-        return body_of(self._own_fields(model), workload, prompt, self.request.output_tokens)
+        return _body_of(self._own_fields(model), workload, prompt, self.request.output_tokens)
 
     def is_due_to_drop(self) -> bool:
         """Whether the workload wants the client to hang up now."""
@@ -146,3 +155,64 @@ def garbled(data: bytes) -> BrokenStream:
 
 def reported_error(message: Any) -> BrokenStream:
     return BrokenStream(f"error inside the stream: {words_of_message(message)}")
+
+
+def words_of_body(body: bytes) -> str:
+    text = body.decode(errors="replace")
+    try:
+        return words_of_message(json.loads(text))
+    except (ValueError, RecursionError):
+        is_page = text.lstrip().startswith("<")
+        return _one_line(_MARKUP.sub(" ", text[:8192]) if is_page else text)
+
+
+def words_of_message(message: Any) -> str:
+    for key in ("error", "detail", "message"):
+        if isinstance(message, dict) and message.get(key):
+            message = message[key]
+    return _one_line(message if isinstance(message, str) else json.dumps(message))
+
+
+def _one_line(text: str) -> str:
+    """Safe to print and to store: short, and free of control characters."""
+    shown = "".join(c if c.isprintable() else " " for c in text[: 8 * MAX_WORDS_CHARACTERS])
+    return " ".join(shown.split())[:MAX_WORDS_CHARACTERS]
+
+
+def _body_of(fields: Fields, workload: Workload, prompt: str, output_tokens: int) -> Fields:
+    """Change the protocol's own fields as the workload says."""
+    length: Any = output_tokens
+    for name in reversed(workload.max_tokens_field.split(".")):
+        length = {name: length}
+    body = _merged(_merged(fields, length), _with_prompt(workload.body, prompt))
+    for dotted in workload.omit:
+        _remove(body, dotted)
+    return body
+
+
+def _merged(fields: Fields, extra: Fields) -> Fields:
+    """Tables merge at every depth. Any other value, a list too, replaces what was there."""
+    merged = dict(fields)
+    for name, value in extra.items():
+        both_tables = isinstance(value, dict) and isinstance(fields.get(name), dict)
+        merged[name] = _merged(fields[name], value) if both_tables else value
+    return merged
+
+
+def _with_prompt(value: Any, prompt: str) -> Any:
+    """Always a copy, so that omitting a field leaves the workload as it was."""
+    if isinstance(value, dict):
+        return {name: _with_prompt(item, prompt) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_with_prompt(item, prompt) for item in value]
+    return value.replace(PROMPT_PLACEHOLDER, prompt) if isinstance(value, str) else value
+
+
+def _remove(fields: Any, dotted: str) -> None:
+    name, _, rest = dotted.partition(".")
+    if not isinstance(fields, dict):
+        return
+    if rest:
+        _remove(fields.get(name), rest)
+    else:
+        fields.pop(name, None)
