@@ -49,7 +49,8 @@ class ProcessCounts(Value):
     steps: int = 0
     # How long those steps would have taken.
     device_s: float = 0
-    # Before the median step.
+    # Medians over its steps, so that a pause between two waves of requests is not taken for a gap.
+    step_instructions: float | None = None
     gap_instructions: float | None = None
     # Each table holds every instruction once. The first leaves out the simulated device's.
     python: tuple[Calls, ...] = ()
@@ -92,7 +93,7 @@ class WindowCounts(Value):
         share = busiest_s / max(device.device_s, 1e-6)
         return metrics | {
             GAP_INSTRUCTIONS: fmean(each.gap_instructions or 0 for each in stepping),
-            STEP_INSTRUCTIONS: fmean(each.instructions / each.steps for each in stepping),
+            STEP_INSTRUCTIONS: fmean(each.step_instructions or 0 for each in stepping),
             HOST_SHARE: 100 * share,
             HOST_LIMIT: self.output_tokens / device.steps / share,
         }

@@ -69,6 +69,7 @@ def _compile(compiler: str, prefix: Path, core: Path, architecture: str, tool: P
         *("-fno-pie", f"-I{prefix}/include/valgrind", *(f"-D{name}=1" for name in platforms)),
         *("-o", str(tool), str(SOURCE), "-s", "-static", "-nodefaultlibs", "-nostartfiles"),
         *("-u", "_start", "-Wl,--build-id=none", *(f"-Wl,-Ttext-segment={at}" for at in address)),
+        "-Wl,--wrap=sanityCheckIRSB,--wrap=vgModuleLocal_read_callframe_info_dwarf3",
         *(str(core), str(core.with_name(f"libvex-{architecture}-linux.a")), "-lgcc"),
         *map(str, core.parent.glob(f"libgcc-sup-{architecture}-linux.a")),
     ]

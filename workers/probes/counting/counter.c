@@ -34,13 +34,14 @@
 #define FIRST_ARGUMENT offsetof(VexGuestARM64State, guest_X0)
 #endif
 
-/* Valgrind's core has this, though its headers for tools leave it out. */
+/* Valgrind's core has these, though its headers for tools leave them out. */
+extern void VG_(discard_translations)(Addr start, ULong size, const HChar *who);
 extern SysRes VG_(do_syscall)(UWord number, RegWord, RegWord, RegWord, RegWord, RegWord, RegWord,
                               RegWord, RegWord);
 
 /* ---- The file. tables.py has the same layout. ---- */
 
-#define MAX_GAPS (1 << 16)
+#define MAX_STEPS (1 << 16)
 #define MAX_ROWS (1 << 19)
 #define MAX_TEXT (1 << 24)
 #define PAGE (1 << 16)
@@ -57,14 +58,15 @@ typedef struct {
 
 static struct {
     ULong rows_used, text_used, steps, step_us;
-    /* The instructions that ran before each step while the device had nothing queued. */
-    ULong gaps[MAX_GAPS];
+    /* The instructions since the step before, and those of them with no step queued. */
+    struct Step { ULong instructions, gap; } latest_steps[MAX_STEPS];
     Row rows[MAX_ROWS];
     HChar text[MAX_TEXT];
 } __attribute__((aligned(PAGE))) file;
 
-/* perfci sets the first byte before its first window, so that start-up's calls fill no rows. */
-static volatile UChar follows_python[PAGE] __attribute__((aligned(PAGE)));
+/* perfci sets the first byte before its first window. Start-up is quicker uncounted. */
+static volatile UChar switched_on[PAGE] __attribute__((aligned(PAGE)));
+static Bool is_counting;
 
 static const HChar *folder;
 /* These are private, since a parent goes on adding to the file while its child copies it. */
@@ -267,12 +269,16 @@ typedef struct {
     UInt depth;
     /* The row that takes everything while the garbage collector runs, or else zero. */
     UInt collection;
+    ULong *native_counter;
     struct { Addr frame; UInt row; } calls[MAX_DEPTH];
 } Thread;
 
 static Thread *threads, *running;
 /* Translated code adds to `executed`; `charge` moves what is new into a row. */
-static ULong executed, charged, gap;
+static ULong executed, charged;
+static struct Step next_step;
+/* The counter of the last native function that was not a mere helper. */
+static ULong *native_counter, unattributed;
 
 /* Translated code calls `follow_frames` when *(*holder + offset) is no longer `frame`. */
 static struct { Addr *holder; UWord offset; Addr frame; } watch;
@@ -286,15 +292,17 @@ static void charge(void) {
     ULong instructions = executed - charged;
     charged = executed;
     row->instructions += instructions;
-    if (file.steps && !steps_queued && row->kind != LEFT_OUT) {
+    if (row->kind == LEFT_OUT) return;
+    next_step.instructions += instructions;
+    if (file.steps && !steps_queued) {
         row->in_gaps += instructions;
-        gap += instructions;
+        next_step.gap += instructions;
     }
 }
 
 static void aim_watch(void) {
     static Addr no_frame, *no_holder = &no_frame;
-    if (!python.is_known || !follows_python[0] || !running->state) {
+    if (!python.is_known || !is_counting || !running->state) {
         watch.holder = (Addr *)&no_holder;
         watch.offset = watch.frame = 0;
         return;
@@ -338,7 +346,9 @@ static void interpreter_entered(Addr state) {
 }
 
 static void thread_resumed(ThreadId thread, ULong blocks) {
+    running->native_counter = native_counter;
     running = &threads[thread];
+    native_counter = running->native_counter ? running->native_counter : &unattributed;
     aim_watch();
 }
 
@@ -374,8 +384,8 @@ static void before_syscall(ThreadId thread, UInt number, UWord *arguments, UInt 
         learn_layout(threads[thread].state, message);
     } else if (take(&message, "launch")) {
         file.step_us += next_number(&message);
-        file.gaps[file.steps++ % MAX_GAPS] = gap;
-        gap = 0;
+        file.latest_steps[file.steps++ % MAX_STEPS] = next_step;
+        next_step = (struct Step){0};
         steps_queued++;
     } else if (take(&message, "end")) {
         steps_queued -= steps_queued > 0;
@@ -386,7 +396,13 @@ static void before_syscall(ThreadId thread, UInt number, UWord *arguments, UInt 
     }
 }
 
-static void after_syscall(ThreadId thread, UInt number, UWord *arguments, UInt count, SysRes _) {}
+static void after_syscall(ThreadId thread, UInt number, UWord *arguments, UInt count, SysRes _) {
+    /* An idle server is inside system calls, so none of its work comes before this. */
+    if (switched_on[0] && !is_counting) {
+        is_counting = True;
+        VG_(discard_translations)(0x1000, ~0xFFFULL, "perfci");
+    }
+}
 
 /* ---- Translation. ---- */
 
@@ -406,9 +422,9 @@ static IRExpr *sum(IRSB *block, IRExpr *one, IRExpr *other) {
     return computed(block, Ity_I64, IRExpr_Binop(Iop_Add64, one, other));
 }
 
-static void add_to(IRSB *block, ULong *counter, ULong amount) {
-    IRExpr *total = sum(block, loaded(block, constant(counter)), mkIRExpr_HWord(amount));
-    addStmtToIRSB(block, IRStmt_Store(Iend_LE, constant(counter), total));
+static void add_to(IRSB *block, IRExpr *counter, ULong amount) {
+    IRExpr *total = sum(block, loaded(block, counter), mkIRExpr_HWord(amount));
+    addStmtToIRSB(block, IRStmt_Store(Iend_LE, counter, total));
 }
 
 static IRDirty *call_to(void *function, IRExpr **arguments) {
@@ -424,10 +440,15 @@ static void check_frame(IRSB *block) {
     addStmtToIRSB(block, IRStmt_Dirty(call));
 }
 
+/* Returns nothing for a helper such as memcpy or malloc, whose work belongs to its caller. */
 static Row *native_row(DiEpoch epoch, Addr address, const HChar *function) {
     const HChar *path = "", *source, *source_folder;
     UInt line = 0;
     VG_(get_objname)(epoch, address, &path);
+    if (VG_(strstr)(path, "/libc.so") || VG_(strstr)(path, "/ld-") ||
+        VG_(strstr)(function, "__rust_") || VG_(strstr)(function, "__rdl_") ||
+        VG_(DebugInfo_sect_kind)(NULL, address) == Vg_SectPLT)
+        return NULL;
     UInt *row = slot_of(mix_text(mix_text(2, path), function));
     if (!*row) {
         if (*function && VG_(get_filename_linenum)(epoch, address, &source, &source_folder, &line))
@@ -444,10 +465,11 @@ static IRSB *instrument(VgCallbackClosure *closure, IRSB *original, const VexGue
     Addr address = closure->readdr;
     const HChar *function = "";
     Bool is_entry = VG_(get_fnname_if_entry)(epoch, address, &function);
+    Bool enters_interpreter = is_entry && !VG_(strcmp)(function, "_PyEval_EvalFrameDefault");
+    if (!is_counting && !enters_interpreter) return original;
     if (!is_entry && !VG_(get_fnname)(epoch, address, &function)) function = "";
     HChar *rest = (HChar *)function;
     Bool is_interpreter = take(&rest, "_PyEval_EvalFrameDefault") || take(&rest, "_TAIL_CALL_");
-    Bool enters_interpreter = is_entry && !VG_(strcmp)(function, "_PyEval_EvalFrameDefault");
     Row *row = native_row(epoch, address, function);
 
     IRSB *block = deepCopyIRSBExceptStmts(original);
@@ -460,9 +482,11 @@ static IRSB *instrument(VgCallbackClosure *closure, IRSB *original, const VexGue
         IRExpr *state = computed(block, Ity_I64, IRExpr_Get(FIRST_ARGUMENT, Ity_I64));
         addStmtToIRSB(block, IRStmt_Dirty(call_to(interpreter_entered, mkIRExprVec_1(state))));
     }
-    add_to(block, &executed, instructions);
-    if (row) add_to(block, &row->instructions, instructions);
-    if (row && is_entry) add_to(block, &row->calls, 1);
+    add_to(block, constant(&executed), instructions);
+    IRExpr *counter = row ? constant(&row->instructions) : loaded(block, constant(&native_counter));
+    add_to(block, counter, instructions);
+    if (row) addStmtToIRSB(block, IRStmt_Store(Iend_LE, constant(&native_counter), counter));
+    if (row && is_entry) add_to(block, constant(&row->calls), 1);
     /* Only the interpreter changes the frame. Its last block may do so just before it returns. */
     if (is_interpreter) check_frame(block);
     while (index < original->stmts_used) addStmtToIRSB(block, original->stmts[index++]);
@@ -472,14 +496,20 @@ static IRSB *instrument(VgCallbackClosure *closure, IRSB *original, const VexGue
 
 /* ---- Start-up. ---- */
 
+/* The linker puts these in place of Valgrind's checks of its own translations, and of its reading
+   of unwind tables. No count needs either, and both lengthen the start of an engine. */
+void __wrap_sanityCheckIRSB(void) {}
+void __wrap_vgModuleLocal_read_callframe_info_dwarf3(void) {}
+
 static Bool read_option(const HChar *option) { return VG_STR_CLO(option, "--counts", folder); }
 
 static void print_usage(void) { VG_(printf)("    --counts=FOLDER    where to keep the counts\n"); }
 
 static void start(void) {
     HChar path[VKI_PATH_MAX];
-    VG_(snprintf)(path, sizeof path, "%s/follows-python", folder);
-    map_over(follows_python, PAGE, VKI_PROT_READ, VG_(fd_open)(path, VKI_O_RDONLY, 0));
+    VG_(snprintf)(path, sizeof path, "%s/switch", folder);
+    map_over(switched_on, PAGE, VKI_PROT_READ, VG_(fd_open)(path, VKI_O_RDONLY, 0));
+    is_counting = switched_on[0];
     start_own_file(0);
     add_row(add_name("", VG_(args_the_exename), 0), 0, PYTHON);
     add_row(add_name("garbage collection", "", 0), 0, PYTHON);

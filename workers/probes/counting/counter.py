@@ -27,7 +27,7 @@ _SKIPPED_SCRIPTS += "*/ray/_private/runtime_env/agent/main.py"
 _OPTIONS = (
     *("--tool=perfci", "--quiet", "--command-line-only=yes", "--vgdb=no", "--max-threads=2000"),
     *("--read-inline-info=no", "--run-libc-freeres=no", "--run-cxx-freeres=no"),
-    "--trace-children=yes",
+    *("--sanity-level=0", "--trace-children=yes"),
     f"--trace-children-skip={_SKIPPED_PROGRAMS}",
     f"--trace-children-skip-by-arg={_SKIPPED_SCRIPTS}",
 )
@@ -77,7 +77,7 @@ class Counter:
         counts = self._folder / str(len(self._commands))
         counts.mkdir()
         counts.chmod(0o777)
-        switch = os.open(counts / "follows-python", os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o644)
+        switch = os.open(counts / "switch", os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o644)
         self._held.callback(os.close, switch)
         os.ftruncate(switch, _PAGE_BYTES)
         self._commands.append((counts, switch))

@@ -13,11 +13,11 @@ from perfci.diagnose.counts import Calls, ProcessCounts
 from perfci.diagnose.frames import frame_of
 
 # These repeat the layout in counter.c.
-_MAX_GAPS, _MAX_ROWS, _MAX_TEXT = 2**16, 2**19, 2**24
+_MAX_STEPS, _MAX_ROWS, _MAX_TEXT = 2**16, 2**19, 2**24
 _HEADER = np.dtype(
     [
         *((name, "<i8") for name in ("rows_used", "text_used", "steps", "step_us")),
-        ("gaps", "<i8", _MAX_GAPS),
+        ("latest_steps", "<i8", (_MAX_STEPS, 2)),
     ]
 )
 _FIGURES = ("instructions", "in_gaps", "calls")
@@ -83,14 +83,16 @@ def counts_between(before: Table | None, after: Table, folders: Sequence[str]) -
     kinds = after.rows["name_and_kind"] >> _NAME_BITS
     figures[kinds == _LEFT_OUT] = 0
     # The first step of a window follows a pause with no requests, which is no gap.
-    later_steps = range(max(first_step + 1, steps - _MAX_GAPS), steps)
-    gaps = after.header["gaps"][[step % _MAX_GAPS for step in later_steps]].clip(0, 2**50)
+    later_steps = range(max(first_step + 1, steps - _MAX_STEPS), steps)
+    sizes = after.header["latest_steps"][[step % _MAX_STEPS for step in later_steps]]
+    step, gap = np.median(sizes.clip(0, 2**50), axis=0).tolist() if len(sizes) else (None, None)
     ran = figures.any(axis=1)
     return ProcessCounts(
         program=Path(after.function_of(0)[1]).name,
         steps=max(0, steps - first_step),
         device_s=max(0, step_us) / 1e6,
-        gap_instructions=float(np.median(gaps)) if len(gaps) else None,
+        step_instructions=step,
+        gap_instructions=gap,
         python=_calls(after, figures, np.flatnonzero(ran & (kinds == _PYTHON)), folders),
         native=_calls(after, figures, np.flatnonzero(ran & (kinds == _NATIVE)), folders),
     )
