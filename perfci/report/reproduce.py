@@ -51,7 +51,7 @@ def suite_text_of(plan: Plan, *, may_read_suite: bool = False) -> str:
     if MASK in text:
         text = f"# Put your own secret, or the suite's value, in place of each {MASK}.\n{text}"
     if not plan.trusted:
-        text = f"# This runs code from a fork with no sandbox. Read that code first.\n{text}"
+        text = f"# Read this code first, and never run that of a fork with no sandbox.\n{text}"
     return text
 
 
@@ -88,4 +88,4 @@ def _command_line(plan: Plan, program: str, suite: str) -> str:
     words.append(f"--scenario={plan.scenario.name}")
     if plan.kind == "profile" and words[0] in ("compare", "versus"):
         words.append("--profile")
-    return shlex.join([program, *words])
+    return ("" if plan.trusted else "PERFCI_SANDBOX=all ") + shlex.join([program, *words])

@@ -95,11 +95,11 @@ def _output_of(argv: list[str], image: Image, cwd: Path, workspace: Workspace) -
         raise StageFailed("placement", f"starting a {image.runtime} container {error}") from None
     workspace.fail_if_tampered_with("install")
     output = clipped_log(log, workspace.secrets).decode(errors="replace")
-    if error := runtime_error(status, output):
+    if said := runtime_error(status, output):
         raise StageFailed(
             "placement",
-            f"{image.runtime} cannot start a container: {error}. Give it the options "
+            f"{image.runtime} cannot start a container: {said}. Give it the options "
             "that it needs in PERFCI_CONTAINER_RUNTIME or PERFCI_CONTAINER_OPTIONS."
-            + (_NO_FIREWALL if "seccomp" in error.lower() else ""),
+            + (_NO_FIREWALL if "seccomp" in said.lower() else ""),
         )
     return output

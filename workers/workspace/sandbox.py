@@ -1,11 +1,15 @@
-"""Run code under bubblewrap: the system read-only, and users' and perfci's files out of sight."""
+"""Run code under bubblewrap: the system read-only, and all else out of sight unless it is named."""
 
 import functools
+import json
 import os
+import re
 import shutil
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
+from urllib.parse import unquote
 
 from perfci.errors import BadInput
 from perfci.system.home import home_dir
@@ -17,7 +21,10 @@ _ISOLATED = (
 _APART = ("--unshare-ipc", "--unshare-net")
 # Nothing in these is ever shown. /run holds the sockets of Docker and databases.
 SEALED = (Path("/run"), Path("/etc/perfci"))
-_HIDDEN = ("/home", "/root", "/tmp", "/var/tmp", "/var/lib/perfci")
+# The folders at the root that are shown. Any other may hold a backup, or another home of perfci's.
+_SYSTEM = re.compile(r"bin|sbin|lib\w*|usr|etc|opt|sys|dev|proc|nix|gnu|snap")
+# The name servers, and where some systems keep certificates and look up accounts.
+_SYSTEM_ELSEWHERE = ("/etc/resolv.conf", "/var/lib/ca-certificates", "/var/lib/sss")
 SHARED_MEMORY = Path("/dev/shm")
 _GPU_DEVICES = ("nvidia*", "kfd", "dri", "dxg", "gdrdrv")
 # These reach the network past the firewall, so untrusted code does not get them.
@@ -72,6 +79,16 @@ def with_libraries(path: Path) -> list[Path]:
     return [path, *(prefix / name for prefix in prefixes for name in ("bin", *_BESIDE_PROGRAMS))]
 
 
+def editable_sources(interpreter: Path) -> Iterator[Path]:
+    """Yield the folders that `pip install -e` has linked into an environment, or a Python's."""
+    prefix = interpreter.parent.parent if interpreter.parent.name == "bin" else interpreter
+    for record in prefix.glob("lib/python*/site-packages/*.dist-info/direct_url.json"):
+        with suppress(OSError, ValueError, LookupError):
+            origin = json.loads(record.read_bytes())
+            if origin["dir_info"]["editable"]:
+                yield Path(unquote(origin["url"].removeprefix("file://")))
+
+
 def may_be_read(path: Path) -> bool:
     """In PERFCI_HOME only caches may be, and the user's dot folders if it is also HOME."""
     real, home = _real(path), _real(home_dir())
@@ -98,11 +115,11 @@ def sandbox_argv(
     `variables` are set inside alone. They are in the command line, so give it no secret.
     """
     key = os.environ.get("PERFCI_GITHUB_APP_KEY_FILE", "").strip()
-    hidden = [*hidden, *SEALED, *map(Path, _HIDDEN), Path.home(), home_dir()]
+    hidden = [*hidden, *SEALED, *_other_folders(), Path.home(), home_dir()]
     hidden += [Path(key).expanduser()] if key else []
     # The processes of a launch have a sandbox each, and may pass tensors through this memory.
     options = ["--bind", str(shared_memory), str(SHARED_MEMORY)]
-    options += _mounts([*readable, Path("/etc/resolv.conf")], writable, hidden)
+    options += _mounts([*readable, *map(Path, _SYSTEM_ELSEWHERE)], writable, hidden)
     options += [] if trusted else ["--unshare-ipc"]
     options += ["--unshare-net"] if own_network else []
     _make_gpu_devices()
@@ -111,6 +128,12 @@ def sandbox_argv(
         options += ["--dev-bind", str(device), str(device)]
     options += [word for name, value in variables.items() for word in ("--setenv", name, value)]
     return [_bwrap(), *_ISOLATED, *options, "--chdir", str(cwd), "--"]
+
+
+def _other_folders() -> list[Path]:
+    with os.scandir("/") as entries:
+        folders = (each for each in entries if each.is_dir(follow_symlinks=False))
+        return [Path(each) for each in folders if not _SYSTEM.fullmatch(each.name)]
 
 
 @functools.cache

@@ -15,6 +15,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from perfci.errors import BadInput
+from perfci.suite.model import Companion, Target
 from perfci.system.firewall.guard import Firewall
 from perfci.system.home import home_dir
 from perfci.system.processes import ProcessTree
@@ -36,6 +37,7 @@ from workers.workspace.env_vars import (
 from workers.workspace.ports import firewall_available, guards_ports, host_addresses, own_ports_in
 from workers.workspace.sandbox import (
     SHARED_MEMORY,
+    editable_sources,
     may_be_read,
     sandbox_argv,
     sandbox_available,
@@ -94,8 +96,11 @@ class Workspace:
         # The scenario's model, and the files that it links to.
         self.model_paths: list[Path] = []
         self.variables = host_variables(trusted=trusted) | NO_USAGE_REPORTS
-        if trusted and sandbox:
-            self.allow_reading(*paths_in(self.variables), *index_settings())
+        named = paths_in(self.variables)
+        if trusted:
+            self.allow_reading(*named, *index_settings())
+        else:
+            self.allow_reading(*(path for path in named if not path.is_relative_to(Path.home())))
         for folder in filter(may_be_read, shared_folders()):
             self.allow_reading(self.open_up(folder))
         # The texts whose URLs name the ports of this host that untrusted code may reach.
@@ -117,8 +122,11 @@ class Workspace:
         lines = [plan.scenario.engine_args]
         for target in plan.targets.values():
             lines += filter(None, [target.args, target.build])
-            for process in (target, *target.processes):
+            processes: list[Target | Companion] = [target, *target.processes]
+            for process in processes:
                 lines += filter(None, [process.command, process.stop, *process.env.values()])
+            if target.interpreter and not target.image:
+                self.allow_reading(*editable_sources(Path(target.interpreter).expanduser()))
             self._settings += [*target.install, *target.build_requires]
             lines += (f"{name}={value}" for name, value in target.env.items())
         self._settings += lines

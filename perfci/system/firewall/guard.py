@@ -131,8 +131,11 @@ class _Guard:
                 self._close_to_others(unused)
             unused.close()
         if folder and call.name == "connect":
-            # It may block, and the process that is to accept it may call meanwhile.
-            _in_background(self._connect, call, Path(folder))
+            # The process that is to accept the connection may make a call while this one waits.
+            if call.may_block():
+                _in_background(self._connect, call, Path(folder))
+            else:
+                self._connect(call, Path(folder))
             return
         if folder and call.name == "listen":
             Path(folder, str(inode)).touch()

@@ -9,6 +9,7 @@ import re
 import select
 import struct
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from perfci.system.firewall.bpf import LOAD_WORD, Equals, Program, when
@@ -41,11 +42,11 @@ libc = ctypes.CDLL(None, use_errno=True)
 
 
 class Rule(NamedTuple):
-    """Applies where the argument at `index`, under `mask`, has this value. By default, always."""
+    """Applies where the argument at `position`, under `mask`, has this value. By default, always."""
 
     call: str
     refuses: bool = False
-    index: int = 0
+    position: int = 0
     mask: int = 0
     value: int = 0
 
@@ -71,19 +72,23 @@ class Call(NamedTuple):
 
     def inode(self) -> int:
         """Return the inode of the socket in the first argument. This needs no right to ptrace."""
-        return os.stat(f"/proc/{self.thread_id}/fd/{self.arguments[0]}").st_ino  # noqa: PTH116
+        return Path(f"/proc/{self.thread_id}/fd/{self.arguments[0]}").stat().st_ino
+
+    def may_block(self) -> bool:
+        info = Path(f"/proc/{self.thread_id}/fdinfo/{self.arguments[0]}").read_bytes()
+        return not int(re.findall(rb"flags:\s+(\d+)", info)[0], 8) & os.O_NONBLOCK
 
     def copy_descriptor(self) -> int:
         """Return a descriptor of perfci's own for the one in the first argument."""
-        with open(f"/proc/{self.thread_id}/status", "rb") as status:  # noqa: PTH123
-            process = os.pidfd_open(int(re.findall(rb"\nTgid:\s+(\d+)", status.read())[0]))
+        status = Path(f"/proc/{self.thread_id}/status").read_bytes()
+        process = os.pidfd_open(int(re.findall(rb"\nTgid:\s+(\d+)", status)[0]))
         try:
             return checked(libc.syscall(_numbers()["pidfd_getfd"], process, self.arguments[0], 0))
         finally:
             os.close(process)
 
     def read_memory(self, address: int, size: int) -> bytes:
-        with open(f"/proc/{self.thread_id}/mem", "rb", buffering=0) as memory:  # noqa: PTH123
+        with Path(f"/proc/{self.thread_id}/mem").open("rb", buffering=0) as memory:
             # Had the thread ended, its id might be another's by now.
             fcntl.ioctl(self.listener, _IS_VALID, struct.pack("Q", self.id))
             return os.pread(memory.fileno(), size, address)
@@ -106,9 +111,9 @@ def intercept(rules: Sequence[Rule]) -> int:
     """Apply the rules to this thread and all that it starts later. Return the calls' listener."""
     is_native = Equals(LOAD_WORD, _MACHINE_AT, _MACHINES[os.uname().machine][0])
     program = []
-    for name, refuses, index, mask, value in rules:
+    for name, refuses, position, mask, value in rules:
         is_call = Equals(LOAD_WORD, _NUMBER_AT, _numbers()[name])
-        has_argument = Equals(LOAD_WORD, _ARGUMENTS_AT + 8 * index, value, mask)
+        has_argument = Equals(LOAD_WORD, _ARGUMENTS_AT + 8 * position, value, mask)
         program.append(when([is_native, is_call, has_argument], _REFUSE if refuses else _NOTIFY))
     program.append(when([is_native, Equals(LOAD_WORD, _NUMBER_AT, 0, _X32_BIT)], _ALLOW))
     # A 32-bit call has another number, so code that is refused anything may make none.
@@ -128,11 +133,11 @@ def container_profile(rules: Sequence[Rule], listener_path: str) -> dict[str, ob
         {
             "names": [name],
             "action": "SCMP_ACT_ERRNO" if refuses else "SCMP_ACT_NOTIFY",
-            "args": [{"index": index, "value": mask, "valueTwo": value, "op": _MASKED}]
+            "args": [{"index": position, "value": mask, "valueTwo": value, "op": _MASKED}]
             if mask
             else [],
         }
-        for name, refuses, index, mask, value in dict.fromkeys([*rules, *refused])
+        for name, refuses, position, mask, value in dict.fromkeys([*rules, *refused])
     ]
     return {"defaultAction": "SCMP_ACT_ALLOW", "listenerPath": listener_path, "syscalls": calls}
 

@@ -80,8 +80,8 @@ def test_it_holds_no_secret_and_says_where_one_belongs(written, secret):
     assert text.startswith("# Put your own secret")
 
 
-def test_it_warns_of_a_forks_code():
-    assert "fork with no sandbox" in command_for(plan_in(SUITE, trusted=False))
+def test_it_confines_a_forks_code():
+    assert command_for(plan_in(SUITE, trusted=False)).startswith("PERFCI_SANDBOX=all perfci ")
 
 
 @pytest.mark.parametrize("name", ["schema", "tools", "stop-strings"])

@@ -52,7 +52,7 @@ def run(toy_repository):
 @pytest.fixture
 def planted(perfci_home, tmp_path, monkeypatch):
     """/tmp is hidden anyway, so here it is a place like /opt, and nothing hides by luck."""
-    monkeypatch.setattr(sandbox, "_HIDDEN", ())
+    monkeypatch.setattr(sandbox, "_other_folders", list)
     monkeypatch.setattr(sandbox, "SEALED", (tmp_path / "etc-perfci",))
     monkeypatch.setenv("HOME", str(tmp_path / "user"))
     monkeypatch.setenv("PERFCI_GITHUB_APP_KEY_FILE", str(tmp_path / "opt/app.pem"))
@@ -234,6 +234,29 @@ signal.signal(signal.SIGTERM, lambda *_: open("{tmp_path}/shared/asked", "w") an
     assert (tmp_path / "cache/kernel").exists()
     assert (tmp_path / "shared/asked").exists()
     assert not Path("/dev/shm/tensor").exists()
+
+
+def test_of_the_rest_of_the_disk_it_sees_only_what_its_interpreter_has_linked(
+    run, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("PERFCI_SANDBOX", "all")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    (packages,) = tmp_path.glob("env/lib/python*/site-packages")
+    origin = {"url": (tmp_path / "my engine").as_uri(), "dir_info": {"editable": True}}
+    files = {
+        tmp_path / "my engine/engine.py": "",
+        packages / "engine.pth": str(tmp_path / "my engine"),
+        packages / "engine-1.dist-info/METADATA": "Name: engine\nVersion: 1",
+        packages / "engine-1.dist-info/direct_url.json": json.dumps(origin),
+    }
+    for path, text in files.items():
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text)
+    first = "import engine, os\nassert not os.path.exists('/var/log')\n"
+
+    result, _ = run(first, suite_with(f'interpreter = "{tmp_path}/env"'))
+
+    assert result.state == "done", result.failure
 
 
 def test_a_failure_that_the_sandbox_may_have_caused_says_how_to_open_it(run, monkeypatch, tmp_path):
