@@ -114,7 +114,7 @@ class Environments:
         is_pinned = installer_name in installers_under_test(self._plan)
         uv = self.uv_for(installer, commit)
         installation = Installer(uv, self._locks).install(pins if is_pinned else {})
-        if self._plan.scenario.device != "simulated" and find_gpus():
+        if not self._plan.scenario.is_simulated and find_gpus():
             installation = with_gpu_kernels(installation, uv)
         return installation.without_own_package() if target.installed_by else installation
 
