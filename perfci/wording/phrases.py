@@ -53,6 +53,10 @@ def figure_text(metric: str, value: float | None) -> str:
     if metric == STEP_GAP:
         return _gap_text(value)
     unit = METRICS[metric].unit if metric in METRICS else ""
+    if unit == "streams":
+        return f"{value:,.0f} {unit}"
+    if metric in METRICS and METRICS[metric].floor:
+        return f"{value:,.1f} {unit}"
     if unit == "%":
         return f"{value:.2f}%"
     if value == 0 or (unit == "requests" and value < 100):
@@ -91,6 +95,9 @@ def percent_phrase(
         return NO_CHANGE
     if metric == STEP_GAP:
         return _gap_phrase(change_pct, values)
+    if values and metric in METRICS and METRICS[metric].floor:
+        # Its percentage is of the floor plus the value, and would contradict the two values.
+        return f"{figure_text(metric, abs(values[1] - values[0]))} {_direction(metric, change_pct)}"
     return f"{amount(metric, change_pct)} {_direction(metric, change_pct)}"
 
 

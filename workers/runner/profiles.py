@@ -137,7 +137,7 @@ def profile_trial(bench: Bench, arm: Arm, folder: Path) -> ProfiledTrial:
         memory_mib=[reading for each in passes for reading in each.memory_mib],
         device_busy_pct=_device_busy_pct(passes),
         throttling=_worst_throttling(passes),
-        simulated=scenario.device == "simulated",
+        simulated=scenario.is_simulated,
         log=(folder / LOG_NAME).read_text(errors="replace"),
         commands=trial.commands,
         placeholders={
@@ -177,7 +177,7 @@ def diagnosis_of(plan: Plan, profiles: dict[ArmName, ProfiledTrial]) -> Diagnosi
 
 def _is_traced(plan: Plan, arm: Arm) -> bool:
     # A sandboxed server could leave anything in the folder that a trace is read from.
-    if not plan.trusted or plan.scenario.device == "simulated":
+    if not plan.trusted or plan.scenario.is_simulated:
         return False
     return arm.innermost.protocol != "generate"
 
