@@ -37,7 +37,7 @@ def _trial_length(done: QuerySet[Run]) -> dict[str, Any]:
         trials = [trial.result for trial in run.trials.filter(attempt=run.attempt)]
         if trials and run.started_at and run.ended_at:
             spent_s = sum(sum(trial.spent_s.values()) for trial in trials)
-            held_s = (run.ended_at - run.started_at).total_seconds()
+            held_s = (run.ended_at - run.started_at).total_seconds() / run.sharers
             lengths_s.append(max(spent_s, held_s) / len(trials))
     return {"trial_s": median(lengths_s), "cold_launch_trials": 0} if lengths_s else {}
 
