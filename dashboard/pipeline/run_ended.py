@@ -22,6 +22,7 @@ from dashboard.pipeline.alert_news import announce_pending
 from dashboard.pipeline.bookkeeping import count_gpu_time, note_engine_version
 from dashboard.scheduling.profiles import found_slower, lacks_profile, queue_profile
 from dashboard.scheduling.queue import lock_run
+from dashboard.scheduling.workloads import best_witness
 from dashboard.scheduling.write_turns import taking_turns
 
 _RUNS_PER_TURN = 1000
@@ -76,10 +77,13 @@ def follow_up_leftovers() -> None:
 
 def _diagnose_regression(run: Run) -> None:
     """Of a comparison that a pull request or a person asked for."""
+    witness = best_witness(run) if run.kind == Run.Kind.COMPARE else None
+    if witness is None:
+        return
     if run.pull_request is not None:
-        profile_regression(run)
-    elif run.trigger == Run.Trigger.MANUAL and lacks_profile(run) and found_slower(run):
-        queue_profile(run)
+        profile_regression(witness)
+    elif run.trigger == Run.Trigger.MANUAL and lacks_profile(witness) and found_slower(witness):
+        queue_profile(witness)
 
 
 def _pursue_suspicions(run: Run) -> None:
