@@ -44,8 +44,7 @@ class Cost:
 
 def cost_of(scenario: Scenario, habits: Habits) -> Cost:
     """A comparison is costed with a shared reference, which does not run."""
-    each = 1 if scenario.gpus_per_instance is None else scenario.gpus_per_instance
-    gpus, trial_minutes = scenario.instances * each, habits.trial_s / 60
+    gpus, trial_minutes = scenario.gpus, habits.trial_s / 60
 
     def gpu_hours(arms: int, rounds: float) -> float:
         minutes = arms * (rounds + habits.cold_launch_trials) * trial_minutes

@@ -61,7 +61,7 @@ def wants_another_round(plan: Plan, trials: Collection[Trial]) -> bool:
         return is_open
     # A simulated device cannot tell how large a gain is, so none is worth waiting for.
     return (
-        plan.scenario.device != "simulated"
+        not plan.scenario.is_simulated
         and _has_large_open_change(plan.scenario, verdict)
         and _judged(plan, rounds[:-EXTRA_ROUNDS])[0].outcome != "regressed"
     )

@@ -35,9 +35,11 @@ def command(
 
     host = Standalone(suite, names, gpus, ray)
     head, found = host.commit(commit), []
-    for scenario in host.scenarios:
-        plan = calibration_plan(host.plan("compare", scenario, head), rounds)
-        result, folder = host.run(plan)
+    plans = [calibration_plan(host.plan("compare", each, head), rounds) for each in host.scenarios]
+    for scenario, ran in zip(host.scenarios, host.run_all(plans), strict=True):
+        if ran.is_left_out:
+            continue
+        plan, result, folder = ran.plan, ran.result, ran.files
         about = scenario.model_dump(include={"name", "simulated"})
         if failure := result.failure:
             print_lines(
@@ -47,7 +49,8 @@ def command(
             continue
         calibration = calibrate(scenario, result.trials, partial(_requests_of, folder))
         summary = noise_summary(scenario, calibration, host.placement.testbed)
-        print_lines(["", summary.headline], to_stderr=as_json)
+        name = [scenario.name] if len(plans) > 1 else []
+        print_lines(["", *name, summary.headline], to_stderr=as_json)
         print_table(summary.table, to_stderr=as_json)
         print_lines(summary.sentences, to_stderr=as_json)
         found.append(about | calibration.model_dump(mode="json"))
