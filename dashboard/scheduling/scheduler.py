@@ -63,6 +63,7 @@ JOBS: dict[str, Job] = {
     "notices": Job("dashboard.notify.notices.review_health", every_s=15),
     "old-cluster-jobs": Job("dashboard.scheduling.dispatch.forget_old_jobs", every_s=3600),
     "retention": Job("dashboard.storage.retention.prune", every_s=6 * 3600),
+    "imports": Job("dashboard.imports.revising.withdraw_unfinished_imports", every_s=60),
 }
 
 
