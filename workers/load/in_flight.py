@@ -15,7 +15,7 @@ from workers.load.protocols import STREAMS
 from workers.load.records import Reply, Request, Shard, Turn
 
 # How long to wait for the end of a body after [DONE], or for a reset after a hang-up.
-_GRACE_S = 0.05
+_GRACE_S, _COUNTED_GRACE_S = 0.05, 2
 _OPEN_LOOP_WAVE = 8
 _MIN_STREAMS_TO_PAUSE = 16
 _LONGEST_PAUSE_S = 0.002
@@ -103,6 +103,7 @@ class InFlight:
         wave = shard.concurrency or _OPEN_LOOP_WAVE
         self.failure_limit = FailureLimit(min(wave, sum(not each.turn for each in shard.requests)))
         self._shard = shard
+        self._grace_s = _COUNTED_GRACE_S if shard.is_counted else _GRACE_S
         self._sent: dict[Connection, _Sent] = {}
         self._grace_ends_s: dict[Connection, float] = {}
 
@@ -154,12 +155,12 @@ class InFlight:
         elif connection.ended and sent.on_idle_connection and not exchange.answered:
             connection.stop_watching()
             exchange.last_byte_s = arrival_s
-            self._grace_ends_s[connection] = arrival_s + _GRACE_S
+            self._grace_ends_s[connection] = arrival_s + self._grace_s
         elif connection.ended:
             exchange.hang_up(connection.error, connection.established)
             self._end(connection, max(arrival_s, exchange.last_byte_s))
         elif exchange.stream.over:
-            self._grace_ends_s.setdefault(connection, arrival_s + _GRACE_S)
+            self._grace_ends_s.setdefault(connection, arrival_s + self._grace_s)
 
     def harmless_pause_s(self) -> float:
         """How long bytes may be left to gather: waking for every chunk costs more than reading it.
@@ -167,7 +168,7 @@ class InFlight:
         A pause moves no timestamp, as long as it is far shorter than the gap between chunks. It
         delays a slot's next request by at most a thousandth of a request's time.
         """
-        if len(self._sent) < _MIN_STREAMS_TO_PAUSE:
+        if len(self._sent) < _MIN_STREAMS_TO_PAUSE or self._shard.is_counted:
             return 0
         connection, oldest = next(iter(self._sent.items()))
         arrivals_s = oldest.exchange.stream.arrivals_s
@@ -180,7 +181,7 @@ class InFlight:
         """Handle what no socket will announce. True if something needs another look soon."""
         soon = False
         for pool in self.pools.values():
-            if pool.connecting:
+            if pool.connecting and not self._shard.is_counted:
                 pool.retry_slow_connects()
                 soon = True
         for connection, ends_s in list(self._grace_ends_s.items()):

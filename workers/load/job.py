@@ -22,3 +22,5 @@ class LoadJob:
     repeat: int = 0
     # Whether messages name the flags of `perfci load`, and not a suite's keys.
     from_command: bool = False
+    # The server's instructions are counted, so no timer may change what the client does.
+    is_counted: bool = False

@@ -47,6 +47,8 @@ class Shard:
     concurrency: int | None
     workload: Workload
     keeps_text: bool = False
+    # See LoadJob.
+    is_counted: bool = False
 
 
 @dataclass(frozen=True, slots=True)
