@@ -2,7 +2,7 @@
 
 Usage: chat_server.py PORT [SETTINGS.json]
 
-slow_when     A word in the request, for which each token costs `spin` rounds of arithmetic.
+slow_when     A word in the request, for which each token takes `slow_ms` and `spin` more sums.
 refuses       Words in the request for which it answers 400.
 dies_on       A word in the request on which it exits.
 context       The most words that a request and its answer may hold.
@@ -27,25 +27,29 @@ def planted_work(rounds):
     return total
 
 
+def length_of(request):
+    return request.get("max_tokens") or request["max_completion_tokens"]
+
+
 def refusal(path, text, request):
     if path != "/v1/chat/completions":
         return 404, "no such route"
     if any(word in text for word in settings.get("refuses", ["image_url"])):
         return 400, "this model cannot do that"
-    if len(text.split()) + request["max_tokens"] > settings.get("context", 8192):
+    if len(text.split()) + length_of(request) > settings.get("context", 8192):
         return 400, "the request is longer than the context length"
     return None
 
 
 async def stream(writer, text, request):
-    tokens, tpot_s = request["max_tokens"] * request.get("n", 1), settings.get("tpot_ms", 2) / 1000
+    tokens, tpot_s = length_of(request) * request.get("n", 1), settings.get("tpot_ms", 2) / 1000
     is_slow = settings.get("slow_when", "\0") in text
-    writer.write(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n")
+    writer.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n")
     for index in range(tokens):
         await asyncio.sleep(tpot_s + is_slow * settings.get("slow_ms", 0) / 1000)
         planted_work(is_slow * settings.get("spin", 0))
         finish_reason = "length" if index == tokens - 1 else None
-        choice = {"delta": {"content": " word"}, "finish_reason": finish_reason}
+        choice = {"index": 0, "delta": {"content": " word"}, "finish_reason": finish_reason}
         writer.write(b"data: %b\n\n" % json.dumps({"choices": [choice]}).encode())
         await writer.drain()
     usage = json.dumps({"choices": [], "usage": {"completion_tokens": tokens}})
@@ -56,8 +60,10 @@ async def serve(reader, writer):
     try:
         head = (await reader.readuntil(b"\r\n\r\n")).decode()
         if head.startswith("GET"):
-            status = 200 if head.split()[1] == "/health" else 404
-            writer.write(b"HTTP/1.1 %d OK\r\nContent-Length: 0\r\n\r\n" % status)
+            # Routers ask an engine about itself before they use it.
+            status = 404 if "metrics" in head.split()[1] else 200
+            about = b'{"model_path": "m", "served_model_name": "m", "data": [{"id": "m"}]}'
+            writer.write(b"HTTP/1.1 %d OK\r\nConnection: close\r\n\r\n%b" % (status, about))
             return
         length = int(head.lower().partition("content-length:")[2].split()[0])
         text = (await reader.readexactly(length)).decode()
@@ -77,7 +83,7 @@ async def serve(reader, writer):
 
 
 async def main():
-    server = await asyncio.start_server(serve, "127.0.0.1", int(sys.argv[1]), backlog=1024)
+    server = await asyncio.start_server(serve, "127.0.0.1", int(sys.argv[1]), backlog=2048)
     print("chat server starting", flush=True)
     await server.serve_forever()
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from perfci.errors import BadInput
+from perfci.metrics import is_counted
 from perfci.report.comparison import MOST_WORKLOADS_IN_DETAIL, Comparison, ScenarioResult
 from perfci.suite.model import Scenario
 from perfci.suite.reader import read_suite
@@ -194,16 +195,25 @@ class Standalone:
         return found
 
     def compare(self, plans: Sequence[Plan], *, always_profile: bool) -> Comparison:
-        """Of one launch's workloads, only those that show a loss best are profiled."""
+        """Of one launch's workloads, few are profiled. A count's cause needs no launch."""
         results = {id(found.plan): found for found in self.run_all(plans)}
         for section in Comparison(tuple(results.values())).sections:
             judged = sorted((e for e in section.found if e.result.verdict), key=lambda e: -e.loss)
             worse = [found for found in judged if found.outcome == "regressed"]
-            for found in worse[:MOST_WORKLOADS_IN_DETAIL] or judged[: int(always_profile)]:
+            rest = worse[MOST_WORKLOADS_IN_DETAIL:]
+            counted = [found for found in rest if _lost_in_a_count(found)]
+            for found in [*worse[:MOST_WORKLOADS_IN_DETAIL], *counted] or judged[
+                : int(always_profile)
+            ]:
                 as_profile = {"kind": "profile", "known_slower": found.outcome == "regressed"}
                 profile, files = self.run(found.plan.model_copy(update=as_profile))
                 results[id(found.plan)] = replace(found, profile=profile, profile_files=files)
         return Comparison(tuple(results.values()))
+
+
+def _lost_in_a_count(found: ScenarioResult) -> bool:
+    changes = found.result.verdict.metrics if found.result.verdict else {}
+    return is_counted(name for name, change in changes.items() if change.outcome == "regressed")
 
 
 def _order_kept_in(kept: Path, plan: Plan) -> Order:

@@ -1,0 +1,208 @@
+"""Hold the standard workloads to their targets.
+
+Usage: python -m benchmarks.workloads faults [--workload NAME]...
+       python -m benchmarks.workloads no-change [--runs 50] [--workload NAME]...
+       python -m benchmarks.workloads simulated-no-change [--runs 50]
+       python -m benchmarks.workloads capacity
+
+`faults` plants one fault for each workload in a copy of real vLLM, each of which only that
+workload's requests set off, and counts that copy against the original. `plain` gets none, and must
+stay unchanged. `no-change` counts vLLM against itself. Each run of these two takes about 15 minutes
+of CPU and 4 GB. Run tests/engines/setup.sh first, and them in a network namespace.
+
+`simulated-no-change` judges made-up timed trials, with typical noise. `capacity` searches a
+server that has a known number of slots, and takes a minute for each.
+"""
+
+import argparse
+import ast
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tomli_w
+
+from perfci.analysis.verdicts import verdict_of
+from perfci.suite.standard import standard_tables
+from perfci.suite.starters import PARSER_FLAGS, SIMULATED_MODEL, STEP_MODEL
+from perfci.system.processes import ProcessTree, free_port
+from tests.support.engines import ENGINES
+from tests.support.simulated_trials import Noise, plan_of, run_trials
+
+CHAT_SERVER = Path(__file__).resolve().parents[1] / "tests" / "support" / "chat_server.py"
+LONGEST_RUN_S = 3600
+
+
+class Fault(NamedTuple):
+    file: str
+    function: str
+    condition: str
+    # Turns of an empty loop at each call, chosen to add about a tenth to the process.
+    turns: int
+
+
+_SCHEDULER, _DETOKENIZER = "v1/core/sched/scheduler.py", "v1/engine/detokenizer.py"
+FAULTS = {
+    "soak": Fault(_SCHEDULER, "_free_request", "request.max_tokens == 4", 5000),
+    "cancelled": Fault("v1/engine/output_processor.py", "abort_requests", "True", 20_000),
+    "long-prompts": Fault(
+        "v1/core/kv_cache_manager.py", "allocate_slots", "request.num_prompt_tokens > 20_000", 5000
+    ),
+    "long-answers": Fault(
+        "v1/request.py", "append_output_token_ids", "self.num_output_tokens > 200", 800
+    ),
+    "mixed-lengths": Fault(
+        _SCHEDULER, "update_from_output", "len({r.max_tokens for r in self.running[:8]}) > 2", 8000
+    ),
+    "conversations": Fault(
+        "entrypoints/openai/chat_completion/serving.py",
+        "create_chat_completion",
+        "2 < len(request.messages) < 10",
+        80_000,
+    ),
+    "schema": Fault("v1/structured_output/backend_xgrammar.py", "accept_tokens", "True", 5000),
+    "tools": Fault(
+        "tool_parsers/hermes_tool_parser.py",
+        "extract_tool_calls_streaming",
+        "request.tools",
+        8000,
+    ),
+    "logprobs": Fault("v1/engine/logprobs.py", "_update_sample_logprobs", "True", 4000),
+    "samples": Fault("v1/engine/parallel_sampling.py", "get_outputs", "True", 2000),
+    "stop-strings": Fault(_DETOKENIZER, "check_stop_strings", "stop", 4000),
+    "penalties": Fault(
+        "v1/engine/input_processor.py", "_validate_params", "params.presence_penalty", 300_000
+    ),
+    "non-english": Fault(_DETOKENIZER, "update", "not self.output_text.isascii()", 4000),
+    "responses": Fault(
+        "entrypoints/openai/responses/serving.py", "create_responses", "True", 400_000
+    ),
+    "anthropic": Fault("entrypoints/anthropic/serving.py", "create_messages", "True", 400_000),
+    "many-streams": Fault(_SCHEDULER, "schedule", "len(self.running) > 100", 40_000),
+}
+
+
+def plant(package: Path, fault: Fault) -> None:
+    """Put the loop first in the file's last function of that name."""
+    path = package / fault.file
+    lines = path.read_text().splitlines(keepends=True)
+    functions = (ast.FunctionDef, ast.AsyncFunctionDef)
+    nodes = ast.walk(ast.parse("".join(lines)))
+    named = [node for node in nodes if isinstance(node, functions) and node.name == fault.function]
+    first = max(named, key=lambda node: node.lineno).body[0]
+    loop = f"for _ in range({fault.turns} if {fault.condition} else 0): pass\n"
+    lines.insert(first.lineno - 1, " " * first.col_offset + loop)
+    # The file is a hard link to the original's.
+    path.unlink()
+    path.write_text("".join(lines))
+
+
+def counted_versus(folder: Path, workloads: list[str], faults: list[Fault]) -> dict[str, Any]:
+    """Both sides run from a copy, so that their paths are alike."""
+    (original,) = (ENGINES / "current").glob("lib/*/site-packages/vllm")
+    targets = {}
+    for side, planted in (("base", []), ("head", faults)):
+        shutil.copytree(original, folder / side / "vllm", copy_function=os.link)
+        for fault in planted:
+            plant(folder / side / "vllm", fault)
+        targets[side] = {
+            "kind": "vllm",
+            "interpreter": str(ENGINES / "current"),
+            "env": {"PYTHONPATH": str(folder / side)},
+        }
+    scenario = {
+        **{"subject": "head", "reference": "base", "device": "simulated", "max_rounds": 3},
+        **{"model": SIMULATED_MODEL, "step_model": STEP_MODEL, "engine_args": PARSER_FLAGS["vllm"]},
+        **{"workloads": workloads, "watch": ["instructions_per_token", "gap_instructions"]},
+    }
+    suite = folder / "perfci.toml"
+    suite.write_text(tomli_w.dumps({"targets": targets, "scenarios": {"chat": scenario}}))
+    began = time.monotonic()
+    answer = perfci("versus", str(suite), "--gpus", "none")
+    print(f"{answer['outcome']} in {time.monotonic() - began:.0f} s")
+    return {each["name"].removeprefix("chat-"): each for each in answer["scenarios"]}
+
+
+def perfci(*args: str) -> Any:
+    argv = [str(Path(sys.executable).with_name("perfci")), *args, "--json"]
+    return json.loads(subprocess.run(argv, stdout=subprocess.PIPE, timeout=LONGEST_RUN_S).stdout)
+
+
+def faults(workloads: list[str]) -> None:
+    planted = {name: FAULTS[name] for name in workloads or FAULTS if name in FAULTS}
+    with tempfile.TemporaryDirectory(dir=ENGINES) as folder:
+        found = counted_versus(Path(folder), ["plain", *planted], list(planted.values()))
+    caught = 0
+    for name, fault in planted.items():
+        first = next(iter(found[name]["causes"]), {}).get("function") or "nothing"
+        caught += found[name]["outcome"] == "regressed" and first.endswith(fault.function)
+        print(f"{name:14} {found[name]['outcome']:13} planted {fault.function}, named {first}")
+    print(f"{caught} of {len(planted)} caught and named; plain is {found['plain']['outcome']}")
+
+
+def no_change(workloads: list[str], runs: int) -> None:
+    alarms = 0
+    for run in range(1, runs + 1):
+        with tempfile.TemporaryDirectory(dir=ENGINES) as folder:
+            found = counted_versus(Path(folder), workloads or ["standard"], [])
+        alarms += any(each["outcome"] == "regressed" for each in found.values())
+        unsettled = {n: e["outcome"] for n, e in found.items() if e["outcome"] != "unchanged"}
+        print(f"{alarms} false alarms in {run} runs; not unchanged in this one: {unsettled}")
+
+
+def simulated_no_change(runs: int) -> None:
+    count, rng = len(standard_tables()), np.random.default_rng(0)
+    plan = plan_of(workloads_in_launch=count, min_effect_pct=None, max_rounds=12)
+    alarms = sum(
+        any(
+            verdict_of(plan, run_trials(plan, {"base": 1, "head": 1}, rng, Noise())).outcome
+            == "regressed"
+            for _ in range(count)
+        )
+        for _ in range(runs)
+    )
+    print(f"{alarms} false alarms in {runs} runs of {count} workloads")
+
+
+def capacity() -> None:
+    tokens, tpot_ms = 10, 20
+    for slots in (4, 16):
+        with tempfile.TemporaryDirectory() as folder:
+            settings, port = Path(folder, "speed.json"), free_port()
+            settings.write_text(json.dumps({"max_streams": slots, "tpot_ms": tpot_ms}))
+            with ProcessTree([sys.executable, str(CHAT_SERVER), str(port), str(settings)]):
+                time.sleep(2)
+                found = perfci(
+                    *("load", f"http://127.0.0.1:{port}/v1/chat/completions", "--model", "m"),
+                    *("--output-tokens", str(tokens), "--rate", "max", "--burstiness", "1000"),
+                    *("--goodput-ttft-ms", "200"),
+                )
+        # The server's own timers run a little late, so its time for a request is measured.
+        known = slots * 1000 / (tokens * found["metrics"]["tpot_mean_ms"])
+        off_pct = 100 * (found["metrics"]["capacity_per_s"] / known - 1)
+        print(
+            f"{slots} slots hold {known:.1f} requests/s; off by {off_pct:+.1f}%. {found['notes']}"
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("what", choices=["faults", "no-change", "simulated-no-change", "capacity"])
+    parser.add_argument("--workload", action="append", default=[])
+    parser.add_argument("--runs", type=int, default=50)
+    options = parser.parse_args()
+    if options.what == "faults":
+        faults(options.workload)
+    elif options.what == "no-change":
+        no_change(options.workload, options.runs)
+    elif options.what == "capacity":
+        capacity()
+    else:
+        simulated_no_change(options.runs)
