@@ -49,7 +49,7 @@ class Placement(Protocol):
 
 
 def gpus_per_instance(scenario: Scenario, offered: int) -> int:
-    if scenario.device == "simulated":
+    if scenario.is_simulated:
         return 0
     each = scenario.gpus_per_instance
     if each is None:

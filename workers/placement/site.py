@@ -139,7 +139,7 @@ class Site:
         for folder in (self._cache, temp):
             folder.mkdir(exist_ok=True)
         self._launch.callback(shutil.rmtree, temp, ignore_errors=True)
-        if self._plan.scenario.device == "simulated":
+        if self._plan.scenario.is_simulated:
             copy_device_to(temp)
         self._profilers = self._counter = None
         if self._counts:
@@ -198,7 +198,7 @@ class Site:
 
     def end(self) -> bytes:
         """Stop everything, and return the log."""
-        is_simulated = self._plan.scenario.device == "simulated"
+        is_simulated = self._plan.scenario.is_simulated
         for each in self._started:
             each.tree.ask_to_stop(SIMULATED_STOP_GRACE_S if is_simulated else None)
         self._launch.close()

@@ -62,7 +62,7 @@ class Running:
         if len(self.sites) > 1:
             # Any process may start Ray, whose ports are then open to the launch's other hosts.
             env = self.setting.ray_variables | env
-        if self.setting.scenario.device == "simulated":
+        if self.setting.scenario.is_simulated:
             env = with_simulated_device(env, self.setting.scenario, self.setting.temp)
         stop_argv = fill_line(process.stop or "", process.values)
         site, environment = self._sites[process.host], process.host.environment

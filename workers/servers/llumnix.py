@@ -46,7 +46,7 @@ def _variables(setting: Setting, slot: Slot, lead: Slot) -> dict[str, str]:
     # Llumnix has no CPU mode. With no GPUs given, as on a simulated device, Ray's are logical.
     if slot.gpus:
         return variables | slot.device_variables
-    if setting.scenario.device == "simulated":
+    if setting.scenario.is_simulated:
         logical = tuple(str(index) for index in range(len(setting.slots)))
         return variables | Slot(slot.host, logical).device_variables
     return variables
