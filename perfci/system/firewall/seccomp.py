@@ -42,7 +42,7 @@ libc = ctypes.CDLL(None, use_errno=True)
 
 
 class Rule(NamedTuple):
-    """Applies where the argument at `position`, under `mask`, has this value. By default, always."""
+    """It applies where the masked argument at `position` has this value: by default, always."""
 
     call: str
     refuses: bool = False

@@ -1,6 +1,7 @@
 """A real server, run as a worker runs it, looks for secrets that these tests planted."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -9,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from perfci.errors import BadInput
+from perfci.errors import EXIT_BAD_INPUT, BadInput
+from perfci.system.processes import free_port
 from tests.support.packages import project_files, write_wheel
 from tests.support.plans import TOY_SUITE, plan_for, speeds
 from workers.placement.choice import placement_for
@@ -276,3 +278,37 @@ def test_a_host_with_no_firewall_refuses_unless_the_risk_is_accepted(run, monkey
 
     monkeypatch.setenv("PERFCI_PORTS", "open")
     assert run()[0].state == "done"
+
+
+def test_a_worker_that_cannot_confine_code_says_how_to_enable_that_or_accept_the_risk(
+    perfci, tmp_path
+):
+    service = {"PERFCI_SERVICE_URL": f"http://127.0.0.1:{free_port()}", "PERFCI_TOKEN": "perfci_x"}
+    env = os.environ | service | {"PATH": str(tmp_path), "PERFCI_SANDBOX": ""}
+
+    done = perfci("worker", "--gpus", "none", env=env, timeout_s=60)
+
+    assert done.returncode == EXIT_BAD_INPUT
+    assert "Install the package bubblewrap. Or set PERFCI_SANDBOX=untrusted" in done.stderr
+
+
+SHOWS_DEVICES = """
+import threading
+from workers.workspace.workspace import open_workspace
+with open_workspace(trusted=False, cancelled=threading.Event()) as workspace:
+    opens = "for n in /dev/nvidia* /dev/sda; do head -c1 $n >/dev/null 2>&1 && echo $n; done"
+    print(workspace.run("build", "opening", ["sh", "-c", f"{opens}; true"], workspace.scratch, {}))
+"""
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can make device files")
+def test_a_gpus_device_files_can_be_opened_and_no_others():
+    """In a /dev of its own, copies of /dev/zero stand in for a GPU and a disk."""
+    own_devices = ["bwrap", "--dev-bind", "/", "/", "--dev", "/dev", "--cap-add", "ALL"]
+    names = "nvidia0 nvidiactl nvidia-uvm sda"
+    make = f'mount -o remount,dev /dev; for n in {names}; do mknod /dev/$n c 1 5; done; exec "$@"'
+
+    argv = [*own_devices, "sh", "-c", make, "sh", sys.executable, "-c", SHOWS_DEVICES]
+    opened = subprocess.check_output(argv, text=True).split()
+
+    assert sorted(opened) == ["/dev/nvidia-uvm", "/dev/nvidia0", "/dev/nvidiactl"]
