@@ -24,7 +24,7 @@ from dashboard.models import (
 from dashboard.models.fields import as_json
 from dashboard.scheduling.queue import plan_for, queue_run
 from perfci.analysis.verdicts import verdict_of
-from perfci.metrics import METRICS, STEP_GAP
+from perfci.metrics import INSTRUCTIONS, METRICS, STEP_GAP, with_parts
 from perfci.suite.model import DEFAULT_WATCH
 from perfci.suite.reader import parse_suite
 from perfci.wire import results
@@ -51,8 +51,10 @@ reference = "vllm"
 model = "Qwen/Qwen2-7B"
 simulated = "every figure is made up"
 max_overhead_pct = 5
-workload = {{ concurrency = {concurrencies} }}
+{load}
 """
+COUNTED = with_parts([INSTRUCTIONS])
+STANDARD = f'workloads = "standard"\nwatch = {[*DEFAULT_WATCH, INSTRUCTIONS]}'
 
 
 @transaction.atomic
@@ -60,9 +62,16 @@ def long_history(commits, scenarios, name="long"):
     """One track run for each commit and scenario, a hundredth of them failed.
 
     Every twentieth commit has an alert. Every metric has series, but only CHARTED have points, and
-    only the newest commit's runs have trials.
+    only the newest commit's runs have trials. `scenarios` is a count, or "standard" for the
+    standard workloads, whose counts by process have points too.
     """
-    text = SUITE.format(name=name, concurrencies=[8 * (at + 1) for at in range(scenarios)])
+    load, charted = STANDARD, (*CHARTED, *COUNTED)
+    if scenarios != "standard":
+        load, charted = (
+            f"workload.concurrency = {[8 * (at + 1) for at in range(scenarios)]}",
+            CHARTED,
+        )
+    text = SUITE.format(name=name, load=load)
     suite = parse_suite(text, "perfci.toml", None)
     project = Project.objects.create(name=name, suite_text=text, suite_json=as_json(suite))
     branch = _commits(project, commits)
@@ -80,7 +89,7 @@ def long_history(commits, scenarios, name="long"):
         verdict_json=None,
         failure_json=as_json(results.Failure(stage="build", reason="syntax error")),
     )
-    _points(project)
+    _points(project, charted)
     first = next(iter(suite.scenarios.values()))
     _alerts(project, worker, first, branch)
     ReferenceVersion.objects.bulk_create(
@@ -120,7 +129,7 @@ def _measured(project, worker, plan, rounds):
     rng, run = np.random.default_rng(0), _queued(project, plan)
     run.claim(worker)
     arms = ["head", "head-reference", *(["base", "base-reference"] if plan.base else [])]
-    load = plan.scenario.workload.concurrency
+    load = plan.scenario.workload.concurrency or 8
     launch = {
         "packages": {f"package-{at}": "1.2.3" for at in range(150)},
         "commands": (results.Command(argv=("python", "-m", "server", "--port", "8000")),),
@@ -182,8 +191,9 @@ def _series(run, branch):
     )
 
 
-def _points(project):
+def _points(project, metrics):
     """Steps every 400 commits, under noise from a hash of the commit and the series."""
+    listed = ", ".join(["%s"] * len(metrics))
     with connection.cursor() as cursor:
         cursor.execute(
             f"""INSERT INTO {Point._meta.db_table} (series_id, commit_id, run_id, rounds, value)
@@ -193,8 +203,8 @@ def _points(project):
                 + (c.position * c.position + s.id * 31) %% 101 / 250.0
             FROM dashboard_run r JOIN dashboard_commit c ON c.id = r.commit_id
             JOIN dashboard_series s ON s.project_id = r.project_id AND s.scenario = r.scenario
-            WHERE r.project_id = %s AND r.state = 'done' AND s.metric IN (%s, %s, %s, %s, %s)""",
-            [project.pk, *CHARTED],
+            WHERE r.project_id = %s AND r.state = 'done' AND s.metric IN ({listed})""",
+            [project.pk, *metrics],
         )
 
 
