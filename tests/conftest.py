@@ -24,6 +24,8 @@ def pytest_collection_modifyitems(items):
 def perfci_home(tmp_path, monkeypatch):
     home = tmp_path / "home"
     monkeypatch.setenv("PERFCI_HOME", str(home))
+    # The tests also run on a kernel that is too old for the firewall.
+    monkeypatch.setenv("PERFCI_PORTS", "auto")
     return home
 
 
