@@ -130,7 +130,15 @@ _TABLE = [
     _counted(GAP_INSTRUCTIONS, "counted gap between steps", is_gap=True),
     _counted(STEP_INSTRUCTIONS, "stepping process's work per step"),
     # Estimates from the counts, which say whether a change of them matters yet.
-    Metric(HOST_SHARE, "host's share of a step", "%", True, "higher", "lower", is_counted=True),
+    Metric(
+        HOST_SHARE,
+        "busiest process's need",
+        "% of a step",
+        True,
+        "higher",
+        "lower",
+        is_counted=True,
+    ),
     Metric(HOST_LIMIT, "host's limit", "streams", False, "lower", "higher", is_counted=True),
 ]
 

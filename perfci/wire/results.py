@@ -60,6 +60,8 @@ class Plan(Value):
     head_pins: dict[str, str] = {}
     # Of a profile: False where no verdict found head slower, so that its findings are no cause.
     known_slower: bool = True
+    # Whether head too may bring stored instruction counts, as when a search has just made them.
+    reuses_counts: bool = False
 
 
 class Testbed(Value):
@@ -114,6 +116,8 @@ class Trial(Value):
     void: str | None = None
     # Whether it is void because other processes kept the host's CPUs from the server.
     host_busy: bool = False
+    # Whether nothing was launched for it, since an earlier launch's counts still held.
+    is_stored: bool = False
     # To a few fixed prompts at temperature 0, sent outside the measured window.
     answers: tuple[str, ...] = ()
     commands: tuple[Command, ...] = ()

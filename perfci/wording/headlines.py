@@ -4,17 +4,17 @@ import math
 from collections.abc import Mapping
 
 from perfci.analysis.verdicts import outcome_with_budget, worsening_range
-from perfci.metrics import STEP_GAP, worse_sign
-from perfci.stats.failed_requests import ERROR_RATE
+from perfci.metrics import ERROR_RATE, metric_named, worse_sign
+from perfci.stats.changes import UNKNOWN
 from perfci.wire.results import Change, Outcome, Plan, Verdict
 from perfci.wording.phrases import (
     amount,
     counted_rounds,
+    gap_length_phrase,
     metric_label,
     overhead_change_phrase,
     percent_phrase,
     reference_label,
-    slow_launches_phrase,
 )
 from perfci.wording.rows import change_phrase, values_of
 
@@ -31,17 +31,17 @@ def verdict_headline(plan: Plan, verdict: Verdict) -> str:
 
 
 def verdict_summary(plan: Plan, verdict: Verdict) -> str:
-    """The headline without its outcome: the largest loss beside the largest gain."""
+    """Return the headline without its outcome. It has one figure; the rows have the others."""
     parts = [_main_clause(plan, verdict)]
     if _largest(verdict.reference_change, "regressed"):
         parts.append(f"{reference_label(plan)} itself got worse")
-    if verdict.budget == "breached" and plan.scenario.max_overhead_pct is not None:
-        parts.append(f"over the {plan.scenario.max_overhead_pct:g}% overhead budget")
+    if verdict.budget == "breached":
+        parts.append("over the overhead budget")
     return "; ".join([*parts, *warning_clauses(plan, verdict)])
 
 
 def warning_clauses(plan: Plan, verdict: Verdict) -> list[str]:
-    """What makes the figures less than they seem, whatever the outcome."""
+    """Return the reasons to doubt the figures, whatever the outcome."""
     clauses = []
     failed_pct = values_of(plan, verdict, ERROR_RATE)
     if failed_pct and all(failed_pct):
@@ -64,44 +64,47 @@ def _main_clause(plan: Plan, verdict: Verdict) -> str:
     if not verdict.rounds:
         return "no round was completed"
     if verdict.outcome == "failed":
+        uncounted = [metric for metric in verdict.unmeasured if metric_named(metric).is_counted]
+        if uncounted:
+            return f"{metric_label(uncounted[0])} could not be measured"
         return "no watched metric was measured"
+    rounds = counted_rounds(verdict.rounds)
     if not verdict.metrics:
-        return f"measured in {counted_rounds(verdict.rounds)}, with nothing to compare against"
+        return f"measured in {rounds}, with nothing to compare against"
     against = "" if plan.base else f" against {reference_label(plan)}"
     loss, gain = _largest(verdict.metrics, "regressed"), _largest(verdict.metrics, "improved")
-    behind = _fell_furthest(verdict)
-    if behind and not loss:
-        return f"{metric_label(behind)} {_fell_behind(plan, verdict, behind)}"
-    if loss or gain:
-        changes = [_metric_and_change(plan, verdict, metric) for metric in (loss, gain) if metric]
-        return ", but ".join(changes) + against
-    rounds = counted_rounds(verdict.rounds)
+    if loss:
+        but = f", though {metric_label(gain)} improved" if gain else ""
+        return f"{_metric_and_change(plan, verdict, loss)}{against}{but}"
+    if behind := _fell_furthest(verdict):
+        lost_pct = verdict.overhead_change[behind].change_pct
+        size = "immeasurably" if lost_pct is None else amount(behind, lost_pct)
+        but = (
+            ", though it improved"
+            if verdict.metrics.get(behind, UNKNOWN).outcome == "improved"
+            else ""
+        )
+        return f"{metric_label(behind)} fell {size} further behind {reference_label(plan)}{but}"
+    if gain:
+        return _metric_and_change(plan, verdict, gain) + against
     if metric := _least_certain(verdict.metrics):
         bound = _ruled_out(metric, verdict.metrics[metric], is_overhead=False)
-        return f"{metric_label(metric)} is undecided after {rounds}{against}; {bound}"
+        return f"{metric_label(metric)} is undecided{against}; {bound}"
     if metric := _least_certain(verdict.overhead_change):
         bound = _ruled_out(metric, verdict.overhead_change[metric], is_overhead=True)
-        return f"the overhead on {metric_label(metric)} is undecided after {rounds}; {bound}"
+        return f"the overhead on {metric_label(metric)} is undecided; {bound}"
     return f"no change that matters in {rounds}{against}"
 
 
 def _metric_and_change(plan: Plan, verdict: Verdict, metric: str) -> str:
-    slow = verdict.slow_launches.get(metric)
-    change = slow_launches_phrase(metric, slow) if slow else change_phrase(plan, verdict, metric)
+    slow, change_pct = verdict.slow_launches.get(metric), verdict.metrics[metric].change_pct
+    if slow:
+        change = f"{percent_phrase(metric, slow.change_pct)} in some launches"
+    elif metric_named(metric).is_gap and change_pct is not None:
+        change = gap_length_phrase(metric, change_pct, values_of(plan, verdict, metric))
+    else:
+        change = change_phrase(plan, verdict, metric)
     return f"{metric_label(metric)} {change}"
-
-
-def _fell_behind(plan: Plan, verdict: Verdict, metric: str) -> str:
-    lost_pct = verdict.overhead_change[metric].change_pct
-    size = "immeasurably" if lost_pct is None else amount(metric, lost_pct)
-    fell = f"fell {size} further behind {reference_label(plan)}"
-    own = verdict.metrics.get(metric)
-    if own is None or own.change_pct is None or own.outcome == "unchanged":
-        return fell
-    hedge = "about " if own.outcome == "inconclusive" else ""
-    conjunction = "but" if worse_sign(metric) * own.change_pct < 0 else "and"
-    own_change = change_phrase(plan, verdict, metric)
-    return f"itself got {hedge}{own_change}, {conjunction} {fell}"
 
 
 def _ruled_out(metric: str, change: Change, *, is_overhead: bool) -> str:
@@ -113,13 +116,13 @@ def _ruled_out(metric: str, change: Change, *, is_overhead: bool) -> str:
     bound_pct = worse_sign(metric) * max(most_pct, 0.1)
     if is_overhead:
         return f"more than {overhead_change_phrase(metric, bound_pct)} was ruled out"
-    if metric == STEP_GAP:
+    if metric_named(metric).is_gap:
         return f"slowing each step by more than {amount(metric, bound_pct)} was ruled out"
     return f"more than {percent_phrase(metric, bound_pct)} was ruled out"
 
 
 def _fell_furthest(verdict: Verdict) -> str | None:
-    """Of the overheads that grew; first that of a gain, which would otherwise mislead."""
+    """Return the overhead that grew most, or first that of a gain, which would mislead."""
     gain = _largest(verdict.metrics, "improved")
     overhead_of_gain = verdict.overhead_change.get(gain or "")
     if overhead_of_gain and overhead_of_gain.outcome == "regressed":

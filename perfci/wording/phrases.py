@@ -4,8 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from perfci.analysis.verdicts import worsening_range
-from perfci.metrics import METRICS, STEP_GAP, worse_sign
-from perfci.stats.failed_requests import ERROR_RATE
+from perfci.metrics import metric_named, worse_sign
 from perfci.wire.results import ArmName, Change, Plan, SlowLaunches
 
 # How a change reads, for the worse and for the better.
@@ -19,7 +18,7 @@ _MOST_DECIMALS = 6
 
 
 def metric_label(metric: str) -> str:
-    return METRICS[metric].label if metric in METRICS else metric
+    return metric_named(metric).label
 
 
 def arm_label(plan: Plan, arm: ArmName) -> str:
@@ -50,12 +49,13 @@ def figure_text(metric: str, value: float | None) -> str:
     """Such as "21.34 ms"."""
     if value is None:
         return "not measured"
-    if metric == STEP_GAP:
-        return _gap_text(value)
-    unit = METRICS[metric].unit if metric in METRICS else ""
-    if unit == "streams":
+    known = metric_named(metric)
+    unit = known.unit
+    if unit in ("streams", "instructions"):
         return f"{value:,.0f} {unit}"
-    if metric in METRICS and METRICS[metric].floor:
+    if known.is_gap:
+        return f"{round(value, 2):g} {unit}"
+    if known.floor:
         return f"{value:,.1f} {unit}"
     if unit == "%":
         return f"{value:.2f}%"
@@ -67,11 +67,7 @@ def figure_text(metric: str, value: float | None) -> str:
 
 def change_pct_between(metric: str, before: float, after: float, offset: float = 0) -> float | None:
     """In the metric's own direction, as a verdict gives it. None for a change from zero."""
-    if metric == ERROR_RATE or before == after:
-        return after - before
-    if before + offset == 0:
-        return None
-    return 100 * ((after + offset) / (before + offset) - 1)
+    return metric_named(metric).change_pct(before, after, offset)
 
 
 def difference_phrase(metric: str, before: float, after: float, offset: float = 0) -> str:
@@ -93,9 +89,9 @@ def percent_phrase(
         return "not measured"
     if _is_no_change(metric, change_pct):
         return NO_CHANGE
-    if metric == STEP_GAP:
-        return _gap_phrase(change_pct, values)
-    if values and metric in METRICS and METRICS[metric].floor:
+    if metric_named(metric).is_gap:
+        return _gap_phrase(metric, change_pct, values)
+    if values and metric_named(metric).floor:
         # Its percentage is of the floor plus the value, and would contradict the two values.
         return f"{figure_text(metric, abs(values[1] - values[0]))} {_direction(metric, change_pct)}"
     return f"{amount(metric, change_pct)} {_direction(metric, change_pct)}"
@@ -114,8 +110,8 @@ def overhead_phrase(
     """
     if _is_no_change(metric, overhead_pct):
         return f"level with {reference}"
-    if metric == STEP_GAP:
-        return _gap_phrase(overhead_pct, values, f" than in {reference}")
+    if metric_named(metric).is_gap:
+        return _gap_phrase(metric, overhead_pct, values, f" than in {reference}")
     return f"{percent_phrase(metric, worse_sign(metric) * overhead_pct)} than {reference}"
 
 
@@ -129,8 +125,8 @@ def overhead_change_phrase(metric: str, change_pct: float) -> str:
 def slow_launches_phrase(metric: str, slow: SlowLaunches) -> str:
     """Such as "30.0% slower in 8 of 24 launches"."""
     launches = f"in {slow.count} of {slow.of_rounds} launches"
-    if metric == STEP_GAP:
-        return _gap_phrase(slow.change_pct, None, f" {launches}")
+    if metric_named(metric).is_gap:
+        return _gap_phrase(metric, slow.change_pct, None, f" {launches}")
     return f"{percent_phrase(metric, slow.change_pct)} {launches}"
 
 
@@ -149,14 +145,14 @@ def interval_phrase(metric: str, change: Change, words: Words | None = None) -> 
 def amount(metric: str, size_pct: float) -> str:
     size = abs(size_pct)
     digits = f"{size:,.0f}" if size >= 100 else f"{size:.1f}"
-    if metric == ERROR_RATE:
+    if metric_named(metric).in_points:
         return f"{size:.2g} points" if 0 < size < 0.1 else f"{digits} points"
     return f"{digits}%"
 
 
 def words_of(metric: str) -> Words:
-    known = METRICS.get(metric)
-    return (known.worse_word, known.better_word) if known else ("higher", "lower")
+    known = metric_named(metric)
+    return known.worse_word, known.better_word
 
 
 def counted_rounds(count: int) -> str:
@@ -184,19 +180,26 @@ def _direction(metric: str, change_pct: float, words: Words | None = None) -> st
 
 
 def _is_no_change(metric: str, change_pct: float) -> bool:
-    return change_pct == 0 if metric == ERROR_RATE else abs(change_pct) < 0.05
+    return change_pct == 0 if metric_named(metric).in_points else abs(change_pct) < 0.05
 
 
-def _gap_text(gap_ms: float) -> str:
-    return f"{round(gap_ms, 2):g} ms"
+def gap_length_phrase(metric: str, change_pct: float, values: tuple[float, float] | None) -> str:
+    """Word a gap's change with one figure, such as "1.09 ms longer"."""
+    direction = _direction(metric, change_pct)
+    if metric_named(metric).is_counted or not values:
+        return f"{direction} by {amount(metric, change_pct)} of a step"
+    size_ms = abs(round(values[1], 2) - round(values[0], 2))
+    return f"{figure_text(metric, size_ms) if size_ms else 'under 0.01 ms'} {direction}"
 
 
-def _gap_phrase(change_pct: float, values: tuple[float, float] | None, qualifier: str = "") -> str:
-    """Its percentage is of the step plus the gap, so alone it would contradict the two values."""
-    length = _direction(STEP_GAP, change_pct)
+def _gap_phrase(
+    metric: str, change_pct: float, values: tuple[float, float] | None, qualifier: str = ""
+) -> str:
+    """Its percentage is of a whole step, so alone it would contradict the two values."""
+    if metric_named(metric).is_counted:
+        return gap_length_phrase(metric, change_pct, values) + qualifier
+    length = _direction(metric, change_pct)
     if values:
-        before_ms, after_ms = (round(value, 2) for value in values)
-        size = "under 0.01 ms" if after_ms == before_ms else _gap_text(abs(after_ms - before_ms))
-        length = f"{size} {length}"
+        length = gap_length_phrase(metric, change_pct, values)
     effect = "slows" if change_pct > 0 else "speeds up"
-    return f"{length}{qualifier}, which {effect} each step by {amount(STEP_GAP, change_pct)}"
+    return f"{length}{qualifier}, which {effect} each step by {amount(metric, change_pct)}"

@@ -1,11 +1,11 @@
 """A verdict's figures: one row for each metric, with its two values and their change."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from perfci.analysis.verdicts import worsening_range
 from perfci.charts.intervals import Interval
-from perfci.metrics import GPU_UTILIZATION, STEP_GAP, worse_sign
-from perfci.stats.failed_requests import ERROR_RATE
+from perfci.metrics import GPU_UTILIZATION, metric_named, with_parts, worse_sign
 from perfci.wire.results import ArmName, Change, Plan, Verdict
 from perfci.wording.phrases import (
     NO_CHANGE,
@@ -78,17 +78,24 @@ def other_arm(plan: Plan) -> ArmName:
 def verdict_rows(plan: Plan, verdict: Verdict) -> list[Row]:
     head = verdict.typical.get("head", {})
     if other_arm(plan) not in verdict.typical and not verdict.metrics:
-        measured = [m for m in dict.fromkeys([*plan.scenario.watch, GPU_UTILIZATION]) if m in head]
-        return [Row(m, metric_label(m), "", figure_text(m, head[m])) for m in measured]
+        measured = [m for m in with_parts([*plan.scenario.watch, GPU_UTILIZATION]) if m in head]
+        return [Row(m, metric_label(m), "", figure_text(m, head[m])) for m in _told_apart(measured)]
     rows = [
         _judged_row(plan, verdict, metric)
-        for metric in verdict.metrics
-        if metric != ERROR_RATE or any(each.get(metric) for each in verdict.typical.values())
+        for metric in _told_apart(verdict.metrics)
+        if not metric_named(metric).in_points
+        or any(each.get(metric) for each in verdict.typical.values())
     ]
     values = values_of(plan, verdict, GPU_UTILIZATION)
     if values and GPU_UTILIZATION not in verdict.metrics:
         rows.append(_unwatched_row(plan, GPU_UTILIZATION, values))
-    return rows + [_overhead_row(plan, verdict, metric) for metric in verdict.overhead_change]
+    return rows + [_overhead_row(plan, verdict, m) for m in _told_apart(verdict.overhead_change)]
+
+
+def _told_apart(metrics: Collection[str]) -> list[str]:
+    """Leave out the share of a server's only process, which repeats the whole."""
+    parts = [metric for metric in metrics if metric_named(metric).part_of in metrics]
+    return [metric for metric in metrics if parts != [metric]]
 
 
 def values_of(plan: Plan, verdict: Verdict, metric: str) -> tuple[float, float] | None:
@@ -130,7 +137,8 @@ def _unwatched_row(plan: Plan, metric: str, values: tuple[float, float]) -> Row:
 
 def _overhead_row(plan: Plan, verdict: Verdict, metric: str) -> Row:
     """Its values are the subject's over its reference's, since the change is a ratio of those."""
-    change, offset = verdict.overhead_change[metric], plan.scenario.offset_of(metric)
+    change = verdict.overhead_change[metric]
+    offset = plan.scenario.offset_of(metric, verdict.typical.get("base"))
 
     def ratio_text(subject_arm: ArmName, reference_arm: ArmName) -> str:
         subject, reference = (_typical(verdict, a, metric) for a in (subject_arm, reference_arm))
@@ -138,7 +146,7 @@ def _overhead_row(plan: Plan, verdict: Verdict, metric: str) -> Row:
             return "not measured"
         return f"{(subject + offset) / (reference + offset):.3f}\N{MULTIPLICATION SIGN}"
 
-    quantity = "step plus gap" if metric == STEP_GAP else metric_label(metric)
+    quantity = "step plus gap" if metric_named(metric).is_gap else metric_label(metric)
     if change.change_pct is None:
         phrase = _unmeasurable(change, OVERHEAD_WORDS)
     else:
@@ -166,7 +174,9 @@ def _worsening(plan: Plan, metric: str, change: Change) -> Interval | None:
         return None
     least, most = worsening_range(metric, change)
     # Any rise in failed requests matters.
-    min_effect_pct = 0 if metric == ERROR_RATE else plan.scenario.min_effect_pct_of(metric)
+    min_effect_pct = (
+        0 if metric_named(metric).in_points else plan.scenario.min_effect_pct_of(metric)
+    )
     return Interval(least, worse_sign(metric) * change.change_pct, most, min_effect_pct)
 
 

@@ -4,7 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from perfci.analysis.verdicts import fails_pull_request
-from perfci.stats.failed_requests import ERROR_RATE
+from perfci.metrics import (
+    ERROR_RATE,
+    HOST_LIMIT,
+    HOST_SHARE,
+    ROLE_LABELS,
+    instructions_of,
+    metric_named,
+)
 from perfci.wire.results import Change, Outcome, Plan, Verdict
 from perfci.wording.phrases import (
     arm_label,
@@ -17,14 +24,16 @@ from perfci.wording.phrases import (
     sentence,
     words_of,
 )
+from perfci.wording.rows import values_of
 
 _PACKAGES_NAMED = 5
 
 
 def verdict_sentences(plan: Plan, verdict: Verdict) -> list[str]:
-    """The weightiest first."""
+    """Return the most important first."""
     return [
         *_doubts(plan, verdict),
+        *_headroom(plan, verdict),
         *_reference_changes(plan, verdict),
         *_overhead_at_head(plan, verdict),
         *_budget(plan, verdict),
@@ -44,7 +53,7 @@ def min_effect_sentence(plan: Plan, metrics: Sequence[str]) -> str:
     """Such as "The smallest change that matters is 2% (10% for mean TTFT)"."""
     labels_by_size = defaultdict(list)
     for metric in dict.fromkeys(metrics):
-        if metric != ERROR_RATE:
+        if not metric_named(metric).in_points:
             labels_by_size[plan.scenario.min_effect_pct_of(metric)].append(metric_label(metric))
     if not labels_by_size:
         return ""
@@ -69,6 +78,35 @@ def _doubts(plan: Plan, verdict: Verdict) -> Iterator[str]:
     failures = verdict.metrics.get(ERROR_RATE)
     if failures and (failures.change_pct or 0) > 0:
         yield "A gain counts only in rounds that failed no more requests than the other side did."
+
+
+def _headroom(plan: Plan, verdict: Verdict) -> Iterator[str]:
+    """A count's percentage says nothing of whether the host still keeps up with the device."""
+    head = verdict.typical.get("head", {})
+    if not head.keys() >= {HOST_SHARE, HOST_LIMIT}:
+        return
+    # A layer is one process in front of all the instances.
+    busiest = max(
+        ROLE_LABELS,
+        key=lambda role: (
+            head.get(instructions_of(role), 0) / (1 if role == "layer" else plan.scenario.instances)
+        ),
+    )
+
+    def figure(metric: str, sign: str, unit: str) -> str:
+        before, now = (
+            f"{value:,.0f}{sign}" if value >= 10 else f"{value:.2g}{sign}"
+            for value in values_of(plan, verdict, metric) or (head[metric],) * 2
+        )
+        other = "at base" if plan.base else f"in {reference_label(plan)}"
+        return f"about {now} {unit}" + (f" ({before} {other})" if before != now else "")
+
+    holds = "holds" if head[HOST_SHARE] >= 100 else "would hold"
+    yield (
+        f"The busiest process, the {ROLE_LABELS[busiest]}, needs "
+        f"{figure(HOST_SHARE, '%', 'of a step')}, and {holds} the "
+        f"device back from {figure(HOST_LIMIT, '', 'streams')}."
+    )
 
 
 def _reference_changes(plan: Plan, verdict: Verdict) -> Iterator[str]:

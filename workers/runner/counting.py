@@ -28,6 +28,7 @@ from workers.runner.launch import Running
 from workers.runner.measurement import Measured, fail_if_broken
 from workers.runner.trials import LOG_NAME, SAMPLES_NAME, Bench, Completed, Served, Task, Warm
 from workers.servers.arms import Arm
+from workers.servers.kinds import KINDS
 from workers.workspace.cache import key_of
 
 # A server is this much slower under the counter, on a busy host.
@@ -66,7 +67,7 @@ def count_round(
     # A folder can change between two runs, and nothing would show it.
     if is_first and plan.kind == "compare" and plan.repo:
         for arm in arms:
-            if arm.name.startswith("base"):
+            if arm.name.startswith("base") or plan.reuses_counts:
                 stored = _stored(bench, arm, tasks[arm.name], round_index)
                 if stored and stored[0] == _context(tasks[arm.name]):
                     served[arm.name] = stored[1]
@@ -146,7 +147,9 @@ def _counted_at_once(
         for site in own.sites:
             site.count_launches(True)
         try:
-            served = list(map(_without_timings, own.serve(arm, steady, round_index, window)))
+            served = list(
+                map(_without_timings, own.serve(_patient(arm), steady, round_index, window))
+            )
         finally:
             for site in own.sites:
                 site.count_launches(False)
@@ -160,6 +163,14 @@ def _counted_at_once(
             # Only this thread gets the signal, and the pool is about to wait for the others.
             bench.prepared.workspace.cancelled.set()
             raise
+
+
+def _patient(arm: Arm) -> Arm:
+    """Give a server longer to get ready. The usual limit has room to spare already."""
+    given_s, usual_s = arm.target.ready_timeout_s, KINDS[arm.target.kind].ready_timeout_s
+    limit_s = max(SLOWDOWN * given_s, given_s + 60) if given_s else 2 * usual_s
+    target = arm.target.model_copy(update={"ready_timeout_s": limit_s})
+    return replace(arm, target=target, engine=arm.engine and _patient(arm.engine))
 
 
 def _window(cancelled: threading.Event, warm: Warm, folder: Path) -> Measured:
@@ -280,5 +291,6 @@ def _outcome_of(bench: Bench, arm: Arm, record: _Record, round_index: int) -> Se
         "target": arm.target_name,
         "notes": (*record.trial.notes, STORED),
         "spent_s": {},
+        "is_stored": True,
     }
     return Completed(record.trial.model_copy(update=update), [], record.halvings)

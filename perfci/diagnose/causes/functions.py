@@ -6,6 +6,7 @@ from typing import NamedTuple
 from perfci.diagnose import roles
 from perfci.diagnose.amounts import largest, totals
 from perfci.diagnose.causes.case import Case
+from perfci.diagnose.frames import Frame
 from perfci.diagnose.settings import logged_settings
 from perfci.diagnose.stacks.findings import StackFinding
 from perfci.wire.diagnosis import Cause
@@ -13,6 +14,8 @@ from perfci.wire.diagnosis import Cause
 SYNCHRONOUS_OUTPUT = "synchronous-output-processing"
 LOST_OVERLAP = "lost-overlap"
 RPC_OVERHEAD = "rpc-overhead"
+# Of the time added under its caller. A library that holds less is only part of a slower path.
+MIN_LIBRARY_SHARE = 0.25
 
 
 class Rule(NamedTuple):
@@ -100,6 +103,8 @@ MEASURED = Rule(
 
 def cause_of(case: Case, finding: StackFinding) -> Cause:
     rule = next(rule for rule in (*RULES, MEASURED) if rule.fits(finding))
+    if library := _library_at_work(case, finding):
+        return _library_cause(case, finding, library)
     ran = "In the reference it runs" if case.different_programs else "It used to run"
     words = {
         "now": "" if case.different_programs else "now ",
@@ -124,6 +129,35 @@ def cause_of(case: Case, finding: StackFinding) -> Cause:
         evidence=tuple(evidence),
         advice=rule.advice,
         known=rule is not MEASURED,
+    )
+
+
+def _library_at_work(case: Case, finding: StackFinding) -> Frame | None:
+    """Return the library function that holds the added time, where old code only calls it."""
+    if finding.difference.change != "grew" or largest(finding.calls).gpu_busy is not None:
+        return None
+    own = totals((call.stack[-1], n) for call, n in finding.calls.items() if not call.waiting)
+    if not own or own[largest(own)] < MIN_LIBRARY_SHARE * sum(finding.calls.values()):
+        return None
+    frame = largest(own)
+    is_installed = roles.is_library(frame) or frame.package.replace("_", "-") in case.head.packages
+    is_apart = frame.package != finding.function.package and not roles.transports(frame)
+    return frame if is_installed and is_apart else None
+
+
+def _library_cause(case: Case, finding: StackFinding, library: Frame) -> Cause:
+    own = sum(count for call, count in finding.calls.items() if call.stack[-1] == library)
+    caller = finding.function.name
+    return Cause(
+        kind=MEASURED.kind,
+        headline=MEASURED.headline.format(function=library.name),
+        summary=f"{library.name} ({library.file}), called by {caller}, holds "
+        f"{own / sum(finding.calls.values()):.0%} of the time that was added there.",
+        function=library.name,
+        file=library.file,
+        evidence=(f"{_measured(case, finding)}.", *_evidence(case, finding)[1:]),
+        advice=f"Read what changed in how {caller} uses {library.package}, or in its version.",
+        known=False,
     )
 
 

@@ -40,7 +40,7 @@ def test_a_round_that_lacks_an_arm_is_left_out():
 
 def test_a_gain_is_told_beside_a_loss():
     _, headline, _ = run(plan_of(), {"base": 1, "head": {TTFT: 1.3, TPOT: 0.95}})
-    assert headline == ("Regressed: mean TTFT 30.0% slower, but median TPOT 5.0% faster")
+    assert headline == ("Regressed: mean TTFT 30.0% slower, though median TPOT improved")
 
 
 def test_an_inconclusive_run_says_what_it_ruled_out():
@@ -57,9 +57,7 @@ def test_an_upgrade_that_gains_itself_but_falls_further_behind_is_a_regression()
     )
     assert verdict.metrics[TPOT].outcome == "improved"
     assert verdict.overhead_change[TPOT].change_pct == pytest.approx(10)
-    assert headline == (
-        "Regressed: median TPOT itself got 5.0% faster, but fell 10.0% further behind vllm"
-    )
+    assert headline == ("Regressed: median TPOT fell 10.0% further behind vllm, though it improved")
 
 
 def test_a_reference_that_got_slower_is_no_recovery():

@@ -35,7 +35,7 @@ def test_each_figure_is_in_one_row_and_in_no_note():
     [
         (
             {"slow_launches": {TPOT: SlowLaunches(count=8, of_rounds=24, change_pct=30)}},
-            "median TPOT 30.0% slower in 8 of 24 launches",
+            "median TPOT 30.0% slower in some launches",
         ),
         ({"answers_differ": True}, "head's answers differ from base's"),
         ({"host_too_busy": True, "outcome": "inconclusive"}, "the host was too busy to judge"),
