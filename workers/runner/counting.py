@@ -179,7 +179,7 @@ def _window(cancelled: threading.Event, warm: Warm, folder: Path) -> Measured:
     for site in sites:
         site.open_count()
     with during("measure"):
-        load = client.measure(warm.job, cancelled)
+        load = client.measure(replace(warm.job, is_counted=True), cancelled)
     windows = {site.address(): site.close_count(checkouts) for site in sites}
     fail_if_broken("measure", load, running)
     warm.watch.spent_s["measure"] += load.ended_s - load.started_s

@@ -1,72 +1,57 @@
 """Build counter.c against this host's Valgrind, once."""
 
-import platform
 import re
-import shlex
 import shutil
 import subprocess
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from perfci.errors import PerfciError
+from perfci.system.checks import Outcome
 from perfci.system.home import home_dir
+from perfci.system.valgrind import REMEDY, CannotCount, Valgrind, find_valgrind
 from workers.workspace.cache import key_of
 
 SOURCE = Path(__file__).with_name("counter.c")
 TOOL_NAME = "counter"
 BUILD_TIMEOUT_S = 300
-REMEDY = (
-    "Install Valgrind and a C compiler: `apt install valgrind gcc`, or "
-    "`dnf install valgrind-devel valgrind-tools-devel gcc`."
-)
-
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
-
-
-class CannotCount(PerfciError):
-    """This host lacks what counting needs."""
 
 
 def built_counter() -> Path:
     """Return a folder with all that the counter needs, so that a sandbox or an image needs none."""
-    architecture = _ARCHITECTURES.get(platform.machine())
-    if platform.system() != "Linux" or not architecture:
-        raise CannotCount("instructions can be counted only on Linux, on x86-64 or Arm64.")
-    launcher, compiler = shutil.which("valgrind"), shutil.which("gcc") or shutil.which("cc")
-    if not (launcher and compiler):
-        lacking = "C compiler" if launcher else "Valgrind"
-        raise CannotCount(f"instructions cannot be counted: this host has no {lacking}. {REMEDY}")
-    prefix, target = Path(launcher).resolve().parents[1], f"{architecture}-linux"
-    core = _installed(prefix, f"valgrind/libcoregrind-{target}.a")
+    valgrind = find_valgrind()
+    core = valgrind.core_library
     folder = home_dir("counter") / key_of(SOURCE.read_text(), core, core.stat().st_mtime)
     if folder.is_dir():
         return folder
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         draft = Path(scratch, "draft")
         draft.mkdir()
-        shutil.copy(_installed(prefix, f"valgrind/vgpreload_core-{target}.so"), draft)
-        _compile(compiler, prefix, core, architecture, draft / TOOL_NAME)
+        shutil.copy(valgrind.preloaded_library, draft)
+        _compile(valgrind, draft / TOOL_NAME)
         # Another run may have built the same folder meanwhile.
         with suppress(OSError):
             draft.rename(folder)
     return folder
 
 
-def _installed(prefix: Path, name: str) -> Path:
-    for folder in ("lib*", "lib/*-linux-gnu"):
-        if found := next(prefix.glob(f"{folder}/{name}"), None):
-            return found
-    raise CannotCount(f"instructions cannot be counted: {prefix} has no {name}. {REMEDY}")
+def check_counting(*, is_needed: bool) -> Outcome:
+    """Tell `perfci doctor` whether this host can count."""
+    try:
+        built_counter()
+    except CannotCount as error:
+        return "failed" if is_needed else "off", str(error)
+    return "ok", "a server's instructions can be counted, under Valgrind."
 
 
-def _compile(compiler: str, prefix: Path, core: Path, architecture: str, tool: Path) -> None:
-    settings = _installed(prefix, "pkgconfig/valgrind.pc").read_text()
-    address = re.findall(r"^valt_load_address=(\w+)", settings, re.MULTILINE)
+def _compile(valgrind: Valgrind, tool: Path) -> None:
+    """Link as Valgrind links its own tools: statically, at its address, with no C library."""
+    core, architecture = valgrind.core_library, valgrind.architecture
+    address = re.findall(r"(?m)^valt_load_address=(\w+)", valgrind.pkg_config.read_text())
     platforms = (f"VGA_{architecture}", "VGO_linux", f"VGP_{architecture}_linux")
     argv = [
-        *(compiler, "-O2", "-fno-strict-aliasing", "-fno-builtin", "-fno-stack-protector"),
-        *("-fno-pie", f"-I{prefix}/include/valgrind", *(f"-D{name}=1" for name in platforms)),
+        *(valgrind.compiler, "-O2", "-fno-strict-aliasing", "-fno-builtin", "-fno-stack-protector"),
+        *("-fno-pie", f"-I{valgrind.headers}", *(f"-D{name}=1" for name in platforms)),
         *("-o", str(tool), str(SOURCE), "-s", "-static", "-nodefaultlibs", "-nostartfiles"),
         *("-u", "_start", "-Wl,--build-id=none", *(f"-Wl,-Ttext-segment={at}" for at in address)),
         "-Wl,--wrap=sanityCheckIRSB,--wrap=vgModuleLocal_read_callframe_info_dwarf3",
@@ -78,6 +63,5 @@ def _compile(compiler: str, prefix: Path, core: Path, architecture: str, tool: P
     )
     if done.returncode:
         raise CannotCount(
-            f"the instruction counter did not build: {done.stderr.strip()[-500:]}\n"
-            f"The command was: {shlex.join(argv)}\n{REMEDY}"
+            f"the instruction counter did not build: {done.stderr.strip()[-500:]}\n{REMEDY}"
         )

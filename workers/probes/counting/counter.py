@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from perfci.diagnose.counts import ProcessCounts
+from perfci.system.valgrind import CannotCount
 from workers import device
 from workers.failures import StageFailed
-from workers.probes.counting.build import TOOL_NAME, CannotCount, built_counter
+from workers.probes.counting.build import TOOL_NAME, built_counter
 from workers.probes.counting.pacer import Pacer
 from workers.probes.counting.tables import Table, counts_between, read_table
 
