@@ -90,6 +90,7 @@ def growth(folder, runs):
             done = _run_a_batch(service, repository)
             readings.append((done, pss_mb(up.process.pid), _open_files(up.process.pid)))
             print("idle after {:,} runs: {:.1f} MB summed PSS, {} open files".format(*readings[-1]))
+            print("  its own memory by process:", _anonymous_mb_by_process(up.process.pid))
         for first, last in (
             (readings[0], readings[-1]),
             (readings[len(readings) // 2], readings[-1]),
@@ -122,6 +123,20 @@ def _visit(service, path):
     page = service.http.get(path).raise_for_status().text
     for url in re.findall(r'data-src="([^"]+)"', page):
         service.http.get(html.unescape(url)).raise_for_status()
+
+
+def _anonymous_mb_by_process(pid):
+    """Growth can only be here, so this tells in which process to look."""
+
+    def read(process):
+        words = process.cmdline()
+        part = next((each for each in ("worker", "up") if each in words), "web and others")
+        return part, sum(min(each.anonymous, each.pss) for each in process.memory_maps()) / 1e6
+
+    by_part = defaultdict(float)
+    for part, size_mb in _of_each_process(pid, read):
+        by_part[part] += size_mb
+    return ", ".join(f"{part} {size_mb:.1f} MB" for part, size_mb in sorted(by_part.items()))
 
 
 def _open_files(pid):

@@ -75,7 +75,7 @@ def resume_worker(request: HttpRequest, id: int) -> None:
 
 @router.delete("/workers/{int:id}", response={204: None}, auth=may_write)
 def delete_worker(request: HttpRequest, id: int) -> None:
-    """Forget it. Its results stay, and if it runs again it joins anew."""
+    """Its results stay, and if it runs again it joins anew. Stop a drained one first."""
     forget_worker(get_object_or_404(Worker, pk=id))
 
 

@@ -101,7 +101,7 @@ def put_failure_log(request: TokenRequest, at: Path[AttemptPath]) -> Status[None
 
 @router.put(f"{ATTEMPT}/resumed", response={204: None})
 def put_resumed(request: TokenRequest, at: Path[AttemptPath], resumed: Resumption) -> Status[None]:
-    """Which of the rounds that came with the claim still count. Send it before any trial."""
+    """Say which of the rounds that came with the claim still count, before sending any trial."""
     uploads.resume_rounds(_claimed(request, at), at.attempt, resumed)
     return STORED
 

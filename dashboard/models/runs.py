@@ -168,7 +168,7 @@ class Run(models.Model):
 
     @property
     def result(self) -> RunResult:
-        """Of a run that has ended, without its trials."""
+        """The result of a run that has ended, without its trials."""
         parts = {"verdict": self.verdict, "diagnosis": self.diagnosis, "failure": self.failure}
         return RunResult.model_validate({"state": self.state, **parts})
 
@@ -178,7 +178,7 @@ class Run(models.Model):
         return home_dir("trials") / f"{self.pk // RUNS_PER_GROUP:04d}" / str(self.pk)
 
     def failure_log_path(self, attempt: int) -> Path:
-        """Laid out like a trial's log, so that it is backed up and pruned with those."""
+        """The path is laid out like a trial's log, so that it is backed up and pruned likewise."""
         return self.folder / f"{attempt}-0-failure" / "server.log"
 
     @property
@@ -188,7 +188,7 @@ class Run(models.Model):
         return path if path.is_file() else None
 
     def whole_rounds(self) -> list[Round]:
-        """Those of the current attempt."""
+        """Return the current attempt's whole rounds."""
         return whole_rounds([trial.result for trial in self.trials.filter(attempt=self.attempt)])
 
     @property
@@ -196,14 +196,14 @@ class Run(models.Model):
         return self.not_before is not None and self.not_before > timezone.now()
 
     def attempt_gpu_s(self) -> float:
-        """What the attempt in progress has used so far."""
+        """Return the GPU-seconds that the attempt in progress has used so far."""
         if not (self.started_at and self.lease_ends_at and self.worker and self.worker.gpus):
             return 0
         held = min(timezone.now(), self.lease_ends_at) - self.started_at
         return self.gpus * max(0, held.total_seconds()) / self.sharers
 
     def claim(self, worker: Worker, sharers: int = 1) -> bool:
-        """One conditional update, which needs no lock. False if another worker was first."""
+        """Claim it by one conditional update. Return False if another worker was first."""
         now = timezone.now()
         claimed = {
             "state": self.State.RUNNING,
@@ -225,7 +225,7 @@ class Run(models.Model):
         return bool(won)
 
     def resume(self) -> bool:
-        """The attempt that lost its lease goes on after all. False if the run is not waiting."""
+        """Let the attempt that lost its lease go on. Return False unless the run is queued."""
         if self.state != self.State.QUEUED or self.waits_out_trouble:
             return False
         self.state = self.State.RUNNING
@@ -238,7 +238,7 @@ class Run(models.Model):
         return True
 
     def hand_back(self) -> None:
-        """Its worker cannot go on, which is no fault of the run's."""
+        """Queue it again at no cost to its tries, since its worker cannot go on."""
         self._end_attempt(self.State.QUEUED)
         self.save()
         log.info("run %d: queued again", self.pk)

@@ -6,7 +6,7 @@ from perfci.analysis.verdicts import outcome_with_budget
 
 
 def profile_of(comparison: Run) -> Run | None:
-    """The newest one of the same two commits, in the same scenario."""
+    """Return the newest profile run of the same two commits, in the same scenario."""
     return comparison.commit.runs.filter(
         kind=Run.Kind.PROFILE,
         base=comparison.base_id,
@@ -29,7 +29,7 @@ def found_slower(comparison: Run) -> bool:
 
 
 def queue_profile(comparison: Run) -> Run:
-    """On the testbed that gave the verdict."""
+    """Queue the comparison's profile run on the testbed that gave its verdict."""
     return queue_run(
         comparison.project,
         plan_again(comparison, kind="profile", known_slower=found_slower(comparison)),

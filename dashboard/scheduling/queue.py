@@ -23,7 +23,7 @@ def plan_for(project: Project, scenario: Scenario, kind: RunKind, head: str, **m
 
 
 def plan_again(run: Run, **changes: Any) -> Plan:
-    """A run's frozen plan, under the name that its scenario has today."""
+    """Return a run's frozen plan, under the name that its scenario has today."""
     scenario = run.plan.scenario.model_copy(update={"name": run.scenario})
     return run.plan.model_copy(update={"scenario": scenario, **changes})
 
@@ -64,7 +64,7 @@ def queue_run(
 
 
 def new_run(plan: Plan, head: Commit, **columns: Any) -> Run:
-    """A row that is not yet saved, with the columns that follow from its plan."""
+    """Build a row that is not yet saved, with the columns that follow from its plan."""
     scenario = plan.scenario
     return Run(
         project=head.project,
@@ -86,7 +86,7 @@ def new_run(plan: Plan, head: Commit, **columns: Any) -> Run:
 
 @transaction.atomic
 def cancel_run(run: Run, reason: str) -> bool:
-    """False if it had ended. A worker that holds it stops when it next renews its lease."""
+    """Return False if it had ended. A worker that holds it stops at its next renewal."""
     lock_run(run)
     if run.state not in Run.UNFINISHED:
         return False

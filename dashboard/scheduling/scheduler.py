@@ -97,7 +97,7 @@ class RepeatingJob:
         return self._failing_since is None
 
     def problem(self, now_s: float) -> str | None:
-        """One of dashboard.summaries.problems.JOB_PROBLEMS."""
+        """Return a key of dashboard.summaries.problems.JOB_PROBLEMS."""
         if now_s - (self._busy_since or now_s) > STUCK_AFTER_S:
             return "stuck"
         return "failing" if now_s - (self._failing_since or now_s) > FAILING_AFTER_S else None

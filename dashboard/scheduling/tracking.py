@@ -38,7 +38,7 @@ def track(
 
 
 def track_runs(project: Project, scenario: Scenario) -> QuerySet[Run]:
-    """Those of the scenario as the suite now has it."""
+    """Return the track runs of the scenario as the suite now defines it."""
     measured = fingerprint(scenario, project.suite.targets)
     return project.runs.filter(kind=Run.Kind.TRACK, scenario=scenario.name, fingerprint=measured)
 
@@ -52,7 +52,7 @@ def queue_track(
     retry: bool = False,
     testbed: Testbed | None = None,
 ) -> Run | None:
-    """None if the commit has its run already. With `retry`, one that failed does not count."""
+    """Return None if the commit has its run already. With `retry`, a failed one does not count."""
     wanted = [(commit, scenario)]
     queued = queue_tracks(commit.project, wanted, trigger, priority, retry=retry, testbed=testbed)
     return queued[0] if queued else None
@@ -99,7 +99,7 @@ def queue_tracks(
 
 
 def _split_by_known(runs: list[Run], earlier: QuerySet[Run]) -> tuple[list[Run], list[int]]:
-    """The runs that no earlier one matches, and the ids of the earlier ones that match."""
+    """Return the runs that no earlier one matches, and the ids of the earlier ones that match."""
     by_work = {(run.commit_id, run.scenario, run.fingerprint): run for run in runs}
     candidates = earlier.filter(
         commit__in={run.commit_id for run in runs}, scenario__in={run.scenario for run in runs}

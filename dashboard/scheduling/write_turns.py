@@ -16,7 +16,7 @@ _PAUSE_S = 0.12
 
 
 def taking_turns(items: Iterable[T]) -> Iterator[T]:
-    """For a loop that writes each item in a transaction of its own. It lets other writers in."""
+    """Yield the items, pausing for other writers. Write each in a transaction of its own."""
     began = time.monotonic()
     for item in items:
         can_yield = connection.vendor == "sqlite" and not connection.in_atomic_block

@@ -42,7 +42,7 @@ class Spool:
                     upload.unlink()
 
     def send_unspooled(self, remote: Remote, path: str, body: Body) -> None:
-        """For what the disk has no room for. It still goes in its turn."""
+        """Send what the disk has no room for, after all that is waiting."""
         self.send(remote)
         _put(remote, path, body)
 

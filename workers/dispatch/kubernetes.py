@@ -4,6 +4,7 @@ import json
 import os
 import re
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from workers.dispatch.template import JobTemplate
 ANSWER_TIMEOUT_S = 20
 # For so long after its end, `kubectl logs` still shows a job.
 ENDED_JOB_TTL_S = 3600
+MAX_JSON_PARTS = 100_000
 
 _DISPATCHER_LABEL, _JOB_LABEL = "perfci/dispatcher", "perfci/job"
 _NAMESPACE_OF_THIS_POD = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -75,12 +77,11 @@ class Kubernetes:
     def _job(self, order: JobOrder, prefix: str) -> Resource:
         path = self.template.path
         try:
-            job = yaml.safe_load(self.template.render(gpus=order.gpus, run=order.run))
+            job = _only_document(self.template.render(gpus=order.gpus, run=order.run))
             _fill_in(job, order.name, {_DISPATCHER_LABEL: prefix, _JOB_LABEL: order.name})
-            # YAML has dates, and aliases that may refer to themselves. JSON has neither.
-            return dict(json.loads(json.dumps(job, default=str)))
+            return job
         except (yaml.YAMLError, RecursionError, ValueError) as error:
-            raise BadInput(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+            raise BadInput(f"{path} cannot be read: {' '.join(str(error).split())}") from None
         except (LookupError, TypeError, AttributeError):
             raise BadInput(
                 f"{path}: write one Job, with the worker first in spec.template.spec.containers. "
@@ -133,6 +134,18 @@ def _connect() -> tuple[Any, str]:
     # All paths are known, so the client need not discover any.
     api = dynamic.DynamicClient(client.ApiClient(settings), discoverer=lambda *_: None)
     return api, namespace or "default"
+
+
+def _only_document(text: str) -> Resource:
+    """Read it by way of JSON, which has no dates, and no aliases that could multiply its size."""
+    documents = list(filter(None, yaml.safe_load_all(text)))
+    if len(documents) != 1:
+        raise TypeError
+    parts = list(islice(json.JSONEncoder(default=str).iterencode(documents[0]), MAX_JSON_PARTS))
+    if len(parts) == MAX_JSON_PARTS:
+        raise ValueError("its aliases make it too large for a Job.")
+    job: Resource = json.loads("".join(parts))
+    return job
 
 
 def _fill_in(job: Resource, name: str, labels: dict[str, str]) -> None:

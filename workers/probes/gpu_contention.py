@@ -25,7 +25,7 @@ FALLEN_CLOCK_SHARE = 0.85
 
 
 def occupation(names: Sequence[str]) -> str | None:
-    """How other processes take up these GPUs. Ask while no server of ours runs."""
+    """Say how other processes take up these GPUs. Ask while no server of ours runs."""
     for gpu in filter(None, map(gpu_named, names)):
         if found := _occupation_of(gpu):
             return found
@@ -89,6 +89,6 @@ def _competed(pid: int, usages: Sequence[Usage], *, is_newcomer: bool) -> bool:
 
 
 def _is_lasting(count: int, of_readings: int) -> bool:
-    """Or present throughout a trial too short for that many readings."""
+    """In a trial too short for enough readings, being in all of them counts as lasting."""
     needed = max(MIN_LASTING_READINGS, MIN_LASTING_SHARE * of_readings)
     return count >= needed or count == of_readings > 1

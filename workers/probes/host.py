@@ -98,7 +98,7 @@ class HostSampler:
         return self._after.server_s - self._before.server_s
 
     def contention(self) -> CpuContention | None:
-        """None where the kernel keeps no scheduler statistics."""
+        """Return None where the kernel keeps no scheduler statistics."""
         run_s = wait_s = 0.0
         for thread, last in self._threads.items():
             first = self._threads_before.get(thread, _ThreadTimes())
@@ -197,7 +197,7 @@ def contention_of(
 
 
 def memory_over_time(hosts: Sequence[Sequence[HostReading]]) -> list[tuple[float, float]]:
-    """Times and MiB. Each host counts with its latest reading, once all have one."""
+    """Return times and MiB. Each host counts with its latest reading, once all have one."""
     in_order = sorted(
         (reading.at_s, host, reading.memory_mib)
         for host, readings in enumerate(hosts)
@@ -222,7 +222,7 @@ def _thread_times(pid: int) -> dict[str, _ThreadTimes]:
 
 
 def _runnable_threads() -> int:
-    """On the whole host, apart from the one that asks."""
+    """Count the runnable threads of the whole host, apart from the one that asks."""
     try:
         return int(Path("/proc/loadavg").read_text().split()[3].partition("/")[0]) - 1
     except OSError:

@@ -19,7 +19,8 @@ from perfci.wire import results
 from tests.support.scripted_worker import ScriptedWorker, api_client
 from tests.support.stored import suite_text
 from workers.dispatch.dispatcher import ClusterAway, Dispatcher, job_status
-from workers.dispatch.template import JobTemplate
+from workers.dispatch.kubernetes import Kubernetes
+from workers.dispatch.template import STARTERS, JobTemplate
 
 
 class Killed(BaseException):
@@ -321,3 +322,23 @@ def test_a_bad_template_is_named_with_its_fault(tmp_path, content, message):
 
     with pytest.raises(BadInput, match=f"job.*{message}"):
         JobTemplate(tmp_path / "job", asks_for_gpus=True).render(gpus=1, run=1)
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ("---\nkind: Secret\n", "write one Job"),
+        ("\tkind: Job", "cannot be read.*line"),
+        (
+            "a0: &a0 x\n"
+            + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(30)),
+            "too large",
+        ),
+    ],
+    ids=["two documents", "a tab", "aliases"],
+)
+def test_a_job_that_cannot_be_read_is_refused_before_any_cluster_is_asked(tmp_path, more, message):
+    (tmp_path / "job").write_text((STARTERS / "kubernetes.yaml").read_text() + more)
+
+    with pytest.raises(BadInput, match=message):
+        Kubernetes(JobTemplate(tmp_path / "job", asks_for_gpus=True), None)

@@ -1,3 +1,0 @@
-from dashboard.scheduling.fit import Admission
-
-__all__ = ["Admission"]
