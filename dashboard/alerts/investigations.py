@@ -15,6 +15,7 @@ from dashboard.scheduling.noise import known_noise, noise_of
 from dashboard.scheduling.queue import new_run, plan_for, queue_run
 from perfci.investigation import FinishedRun, Question, next_step
 from perfci.investigation.model import Kind
+from perfci.metrics import with_parts
 from perfci.wire.results import Plan
 
 log = logging.getLogger(__name__)
@@ -48,7 +49,9 @@ def question_of(scope: Scope, kind: Kind, shas: list[str], seed: int = 0, **aske
 
 
 def _levels(scope: Scope, shas: list[str]) -> dict[str, dict[str, float]]:
-    subjects = scope.series.filter(role=Series.Role.SUBJECT, metric__in=scope.scenario.watch)
+    subjects = scope.series.filter(
+        role=Series.Role.SUBJECT, metric__in=with_parts(scope.scenario.watch)
+    )
     ends = scope.project.commits.filter(sha__in=[shas[0], shas[-1]])
     span = ends.aggregate(first=Min("position"), last=Max("position"))
     points = Point.objects.filter(

@@ -3,6 +3,7 @@
 from django.db.models import Max, QuerySet
 
 from dashboard.models import Project, Series, Testbed
+from perfci.metrics import with_parts
 from perfci.suite.fingerprint import fingerprint
 from perfci.suite.model import Scenario
 
@@ -17,7 +18,7 @@ def known_noise(
 
 
 def noise_of(series: QuerySet[Series], scenario: Scenario) -> dict[str, dict[str, float]]:
-    watched = series.filter(role=Series.Role.SUBJECT, metric__in=scenario.watch)
+    watched = series.filter(role=Series.Role.SUBJECT, metric__in=with_parts(scenario.watch))
     rows = watched.values_list("metric").annotate(Max("noise_pct"), Max("outlier_pct"))
     return {
         "known_noise_pct": {metric: pct for metric, pct, _ in rows if pct},

@@ -136,7 +136,7 @@ def _confirm_suspect(replay: Replay, suspect: Span, signal: Signal) -> CompareRu
     base, head = (replay.commits[end] for end in suspect)
     purpose = f"Confirming {short_name(head)} against {short_name(base)}."
     watch = replay.question.metrics if signal.sought == "improved" else ()
-    step = replay.compare(base, head, purpose, watch=watch)
+    step = replay.compare(base, head, purpose, watch=watch, reuses_counts=True)
     if not shown(step.verdict, signal.sought) and signal.outcome(step.verdict) == "inconclusive":
         return replay.compare(base, head, purpose, watch=[signal.metric])
     return step

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from perfci.investigation.model import Finding, FinishedRun, Question, short_name
+from perfci.metrics import metric_named, with_parts
 from perfci.stats.outliers import FEWEST_TO_TELL_OUTLIERS
 from perfci.suite.model import Scenario
 from perfci.wire.results import Failure, Plan, RunKind, Verdict
@@ -124,6 +125,7 @@ class Replay:
         *,
         watch: Sequence[str] = (),
         max_rounds: int | None = None,
+        reuses_counts: bool = False,
     ) -> CompareRun:
         """Raises Broken, or Stuck."""
         scenario = self.scenario.model_copy(
@@ -133,8 +135,10 @@ class Replay:
             }
         )
         failures: list[Failure] = []
+        wanted = self._plan("compare", base, head, scenario)
+        wanted = wanted.model_copy(update={"reuses_counts": reuses_counts})
         while True:
-            plan, result = self.log.run(self._plan("compare", base, head, scenario), purpose)
+            plan, result = self.log.run(wanted, purpose)
             if result.verdict and result.state == "done":
                 for metric, noise_pct in result.verdict.noise_pct.items():
                     self.noise_seen[metric].append((result.verdict.rounds - 1, noise_pct))
@@ -177,6 +181,9 @@ class Replay:
         if not degrees_of_freedom:
             return None
         squares = sum(each * noise_pct**2 for each, noise_pct in seen)
+        if metric_named(metric).is_counted:
+            # Counts are judged with a least noise of their own.
+            return math.sqrt(squares / degrees_of_freedom)
         # Runs end when their noise looks low, so a low figure from few rounds is pulled towards the
         # noise that this min_effect_pct is meant for.
         expected = EXPECTED_NOISE_WEIGHT * (self.scenario.min_effect_pct_of(metric) / 2) ** 2
@@ -185,7 +192,7 @@ class Replay:
 
     def _plan(self, kind: RunKind, base: str | None, head: str, scenario: Scenario) -> Plan:
         template = self.question.template
-        known = {metric: self.noise_pct(metric) for metric in self.scenario.watch}
+        known = {metric: self.noise_pct(metric) for metric in with_parts(self.scenario.watch)}
         return template.model_copy(
             update={
                 "kind": kind,

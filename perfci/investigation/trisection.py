@@ -6,6 +6,7 @@ A round launches two commits. Bisection spends one of them on an end whose level
 from perfci.investigation.model import Span, short_name
 from perfci.investigation.replay import Broken, Replay
 from perfci.investigation.signals import Signal
+from perfci.metrics import metric_named
 from perfci.wire.results import Verdict
 
 # In standard deviations of one trial: the least distance between the levels, how far a trial
@@ -19,6 +20,9 @@ MAX_UNCLEAR_ROUNDS = 2
 
 def trisect(replay: Replay, span: Span, signal: Signal, ends: Verdict) -> Span:
     """As narrow a span as clear rounds give. `ends` compared the ends of `span`."""
+    # A worker keeps base's counts, so a step of bisection launches only one commit.
+    if metric_named(signal.metric).is_counted:
+        return span
     levels, noise = signal.levels(replay, ends), replay.noise_pct(signal.metric)
     if levels is None or not noise or levels[1] - levels[0] < LEAST_SEPARATION * noise:
         return span
