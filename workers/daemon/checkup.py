@@ -19,6 +19,7 @@ from perfci.suite.model import Suite
 from perfci.system.checks import Check, Outcome, State, tried
 from perfci.system.processes import ProcessTree
 from workers.daemon.suite_checks import check_for_current_vllm, check_suite
+from workers.probes.counting.build import check_counting
 from workers.probes.gpu_contention import occupation
 from workers.probes.gpus import find_gpus
 from workers.probes.native_profiler import NativeSampler
@@ -32,6 +33,7 @@ SAMPLE_S = 0.3
 
 def check_host() -> Iterator[Check]:
     profilers = {"ptrace": _ptrace, "perf": _perf}
+    profilers["counting"] = lambda: check_counting(is_needed=False)
     return tried({"gpus": _gpus, **profilers, "sandbox": _sandbox, "ports": _ports})
 
 
