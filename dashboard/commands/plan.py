@@ -21,6 +21,7 @@ _MEASURED = {
     "noise_pct": "noise",
     "investigation_trials_a_day": "investigations",
 }
+STANDARD_WORKLOAD_S = 6
 
 
 @click.command("plan")
@@ -44,7 +45,18 @@ def command(
     flags = {"trial_s": trial_s, "pushes_a_day": pushes, "pull_requests_a_day": pull_requests}
     given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
     history = _history(suite)
-    habits = {name: Habits(**history.get(name, {}) | given) for name in suite.scenarios}
+    # A standard workload adds a short load to a launch that is paid for already.
+    shared: dict[str, dict[str, Any]] = {
+        name: {
+            "trial_s": STANDARD_WORKLOAD_S + (trial_s or Habits.trial_s) / each.workloads_in_launch
+        }
+        for name, each in suite.scenarios.items()
+        if each.standard_workload and "trial_s" not in history.get(name, {})
+    }
+    habits = {
+        name: Habits(**history.get(name, {}) | given | shared.get(name, {}))
+        for name in suite.scenarios
+    }
     costs = {name: cost_of(scenario, habits[name]) for name, scenario in suite.scenarios.items()}
     measured = {
         name: [key for key in _MEASURED if key in history.get(name, {}) and key not in given]

@@ -73,7 +73,7 @@ def check_for_current_vllm() -> Iterator[Check]:
 
 
 def _wants_gpus(scenario: Scenario) -> bool:
-    return scenario.device != "simulated" and scenario.gpus_per_instance != 0
+    return not scenario.is_simulated and scenario.gpus_per_instance != 0
 
 
 def _is_engine(target: Target) -> bool:

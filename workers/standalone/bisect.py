@@ -8,7 +8,8 @@ from packaging.utils import canonicalize_name
 from perfci.commands.terminal import print_lines, quoted_lines
 from perfci.errors import BadInput, PerfciError
 from perfci.investigation import Finding, FinishedRun, Question, Step, next_step
-from perfci.suite.model import Scenario
+from perfci.report.comparison import ScenarioResult
+from perfci.suite.model import Scenario, by_launch
 from perfci.system.git import Mirror
 from perfci.wire.results import Failure, Outcome, Plan, RunResult, worst
 from perfci.wording import failure_sentence, finding_sentences
@@ -20,6 +21,7 @@ from workers.standalone.runner import Standalone
 # A stretch of broken commits fails many runs, mostly in the same words.
 LOG_LINES_SHOWN = 5
 MAX_BUSY_RUNS = 3
+_CLEARED = ("unchanged", "improved")
 
 _OUTCOMES: dict[str, Outcome] = {
     "finished": "regressed",
@@ -114,8 +116,9 @@ class _Searcher:
 
     def search(self, revisions: Mapping[str, Sequence[str]]) -> Bisection:
         """`revisions` are by scenario."""
-        steps, failures = {}, {}
-        for scenario in self._host.scenarios:
+        steps: dict[str, Step] = {}
+        failures = {}
+        for scenario in self._worth_searching(revisions, steps):
             steps[scenario.name], runs = self._investigate(scenario, revisions[scenario.name])
             last = runs[-1].result.failure
             nothing_ran = all(run.result.failure for run in runs)
@@ -127,6 +130,44 @@ class _Searcher:
                 failures[scenario.name] = last
             self._earlier += [run for run in runs if not run.result.met_temporary_trouble]
         return Bisection(steps, self._trials, failures)
+
+    def _worth_searching(
+        self, revisions: Mapping[str, Sequence[str]], steps: Mapping[str, Step]
+    ) -> Iterator[Scenario]:
+        """Of a launch's workloads, yield the one that shows a loss best.
+
+        Another follows only if the culprits in `steps`, which the caller fills, do not explain it.
+        """
+        for together in by_launch(self._host.scenarios):
+            if len(together) == 1:
+                yield together[0]
+                continue
+            ends = revisions[together[0].name]
+            found = self._compared(together, ends)
+            ranked = sorted(found, key=lambda each: (each.is_left_out, -each.loss))
+            left = [each.plan.scenario for each in ranked if each.outcome == "regressed"]
+            # With no loss, the search of the first says what became of the ends.
+            unclear = [e for e in ranked if not e.is_left_out and e.outcome not in _CLEARED]
+            left = left or [(unclear or ranked)[0].plan.scenario]
+            while left:
+                yield (best := left.pop(0))
+                for finding in steps[best.name].findings:
+                    if left and finding.good:
+                        there = self._compared(left, [finding.good, finding.bad])
+                        left = [e.plan.scenario for e in there if e.outcome != "regressed"]
+
+    def _compared(
+        self, scenarios: Sequence[Scenario], revisions: Sequence[str]
+    ) -> list[ScenarioResult]:
+        """Compare the two ends in each scenario, on shared launches. A search reuses the runs."""
+        templates = [self._host.plan("compare", each, self._head) for each in scenarios]
+        questions = [Question(kind="regression", template=each) for each in templates]
+        found = self._host.run_all([next_step(q, revisions, []).plans[0] for q in questions])
+        self._trials += max(len(each.result.trials) for each in found)
+        self._earlier += [
+            FinishedRun(e.plan, e.result) for e in found if not e.result.met_temporary_trouble
+        ]
+        return found
 
     def _investigate(
         self, scenario: Scenario, revisions: Sequence[str]
