@@ -10,6 +10,7 @@ from pathlib import Path
 from shutil import which
 from typing import NamedTuple
 
+from perfci.metrics import is_counted
 from perfci.suite.model import Scenario, Suite, Target
 from perfci.system.checks import Check, Outcome, State, tried
 from workers.environments.cuda_builds import (
@@ -21,6 +22,7 @@ from workers.environments.pythons import existing_python, find_python
 from workers.failures import StageFailed
 from workers.images.image import local_image
 from workers.images.runtime import find_runtimes
+from workers.probes.counting.build import check_counting
 from workers.probes.gpus import find_gpus
 
 ANSWER_TIMEOUT_S = 30
@@ -61,6 +63,8 @@ def check_suite(suite: Suite) -> Iterator[Check]:
         probes["compiler"] = partial(_compiler, compiling)
     if images := {name for name, each in used.items() if each.image}:
         probes["containers"] = partial(_containers, with_gpus=bool(images & on_gpus.keys()))
+    if any(is_counted(scenario.watch) for scenario in suite.scenarios.values()):
+        probes["watched counts"] = partial(check_counting, is_needed=True)
     if engines and find_gpus():
         probes["driver"] = partial(_driver, engines)
     return tried(probes)

@@ -195,7 +195,7 @@ class _Searcher:
         if result.failure:
             tail = quoted_lines(result.failure.log_tail)[-LOG_LINES_SHOWN:]
             print_lines([failure_sentence(plan, result.failure), *tail], to_stderr=True)
-        self._trials += len(result.trials)
+        self._trials += sum(not trial.is_stored for trial in result.trials)
         return result
 
 
