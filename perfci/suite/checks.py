@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterator
 
-from perfci.metrics import METRICS
+from perfci.metrics import GAP_INSTRUCTIONS, METRICS
 from perfci.suite.model import INSTALL_KEYS, Companion, Project, Scenario, Suite, Target
 from perfci.suite.placeholders import (
     PLACEHOLDER,
@@ -163,6 +163,8 @@ def _scenario_problems(where: str, scenario: Scenario, suite: Suite) -> Iterator
 
 def _device_problems(where: str, scenario: Scenario, suite: Suite) -> Iterator[SuiteProblem]:
     if scenario.device is None:
+        if GAP_INSTRUCTIONS in scenario.watch:
+            yield SuiteProblem(f"{where}.watch", f'{GAP_INSTRUCTIONS} needs device = "simulated"')
         for key in ("step_ms", "step_model", "draft_acceptance_pct", "stands_for"):
             if key in scenario.model_fields_set:
                 yield SuiteProblem(f"{where}.{key}", 'needs device = "simulated"')
