@@ -50,7 +50,7 @@ _ANYWHERE = re.compile(
 _BY_NAME = [
     (
         r"dtype|quantization|backend|policy|level|mode|format|method|parser|cls|class|type|role|"
-        r"strategy|device|executor|connector|runner|task|order|ifname|algorithm|effort|^m",
+        r"strategy|device|executor|connector|runner|task|order|ifname|algorithm|effort|^m|^make",
         rf"{_TERM}([-_.:]{_TERM})*",
     ),
     (r"model|model.(id|name|path)|tokenizer|revision|^serve", r"[\w./+-]+"),
@@ -155,7 +155,7 @@ def shown_words(words: Sequence[str], hide: Hide, *, has_program: bool = True) -
             shown.append(word if _REDIRECTION.fullmatch(word) else shown_value(name, word, hide))
             # A flag may take several secrets. Any other's further words may be arguments.
             if not _names_a_secret(name):
-                name = word if word == "serve" else ""
+                name = "make" if program == "make" else word if word == "serve" else ""
     return shown
 
 

@@ -92,6 +92,7 @@ def test_a_number_is_hidden_only_under_a_secrets_name():
         """serve --speculative-config '{"method": "ngram", "num_speculative_tokens": 3}'""",
         "{checkout}/router --policy round_robin --workers http://{host}:{engine.port}/v1",
         "serve --attention-backend FLASH_ATTN --sizes 1,2,4 --config /etc/serve.yaml",
+        "make gateway-build scheduler-build -j 4",
         "sh -c 'cd {checkout}/rust && JOBS=4 cargo build --release 2>&1'",
     ],
 )
