@@ -69,7 +69,7 @@ class Section:
 
     @property
     def in_detail(self) -> list[ScenarioResult]:
-        """Those that a grid does not say enough of: the diagnosed, and the first that failed."""
+        """The results to show under the grid: those with a diagnosis, and the first failure."""
         if not self.is_launch:
             return list(self.found)
         diagnosed = sorted((e for e in self.found if e.diagnosis), key=lambda each: -each.loss)

@@ -59,7 +59,7 @@ class WorkloadResult:
 
     @property
     def loss(self) -> float:
-        """Its largest sure loss, in units of the smallest change that matters."""
+        """The workload's largest sure loss, in units of the smallest change that matters."""
         verdict = self.result.verdict
         changes = [*verdict.metrics.items(), *verdict.overhead_change.items()] if verdict else []
         losses = [

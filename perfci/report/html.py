@@ -75,7 +75,7 @@ def _charts(found: ScenarioResult) -> list[Markup]:
 
 
 def _downloads(found: ScenarioResult) -> list[Attachment]:
-    """The raw profiles, which speedscope and Perfetto open."""
+    """List the raw profiles, which speedscope and Perfetto open."""
     paths = sorted(found.profile_files.glob("*/*.gz")) if found.profile_files else []
     return [
         Attachment(f"{path.parent.name.removeprefix('0-')}-{path.name}", path, _data_url(path))

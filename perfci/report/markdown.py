@@ -16,7 +16,7 @@ _LINK_START = re.compile(r"[@#]|:(?=//)|\bwww(?=\.)|\bGH(?=-\d)")
 
 
 def escape(text: str) -> str:
-    """One line that renders as written, and mentions nobody."""
+    """Return one line that renders as written, and mentions nobody."""
     unlinked = _LINK_START.sub("\\g<0>\u200b", " ".join(text.split()))
     return _MARKUP.sub(r"\\\g<0>", unlinked)
 
@@ -27,7 +27,7 @@ def code_block(text: str) -> str:
 
 
 def verdict_blocks(summary: Summary) -> list[str]:
-    """What follows the headline: a narrow table, and the notes."""
+    """Return what follows the headline: a narrow table, and the notes."""
     blocks = []
     if summary.table:
         cells = [[escape(cell) for cell in row] for row in summary.table]

@@ -16,7 +16,7 @@ _SWEEPS = {"instances": "x", "concurrency": "c", "rate": "r"}
 
 
 def extended(name: str, targets: dict[str, RawTable], chain: tuple[str, ...] = ()) -> RawTable:
-    """A target with its ancestors' keys: `env` merges, `args` appends, and the rest replace."""
+    """Add its ancestors' keys to a target: `env` merges, `args` appends, and the rest replace."""
     own = dict(targets[name])
     if "extends" not in own:
         return own
@@ -43,7 +43,7 @@ def extended(name: str, targets: dict[str, RawTable], chain: tuple[str, ...] = (
 def swept(
     name: str, scenario: RawTable, workload: RawTable
 ) -> list[tuple[str, RawTable, RawTable]]:
-    """One name, scenario and workload for each combination of the listed values."""
+    """Return a name, a scenario and a workload for each combination of the listed values."""
     keys = scenario | workload
     lists = {key: keys[key] for key in _SWEEPS if isinstance(keys.get(key), list)}
     if not 1 <= math.prod(map(len, lists.values())) <= MAX_SCENARIOS:

@@ -272,14 +272,14 @@ class Suite(Table):
         return list((found or self.scenarios).values())
 
     def stand_in_for(self, scenario: Scenario) -> Scenario | None:
-        """The simulated scenario in which this one's faults may be searched for."""
+        """Return the simulated scenario in which that scenario's faults may be searched for."""
         candidates = [each for each in self.scenarios.values() if each.stands_in_for(scenario)]
         if scenario.device or not candidates:
             return None
         return min(candidates, key=lambda each: abs(each.instances - scenario.instances))
 
     def targets_of(self, scenario: Scenario) -> dict[str, Target]:
-        """The subject, the reference, the engines behind them, and what installs each."""
+        """Return the subject, the reference, the engines behind them, and what installs each."""
         names = [name for name in (scenario.subject, scenario.reference) if name]
         names += [engine for name in names if (engine := self.targets[name].fronts)]
         names += [installer for name in names if (installer := self.targets[name].installed_by)]

@@ -109,7 +109,7 @@ class Workload(Table):
 
     @property
     def goodput_limits_ms(self) -> dict[str, float]:
-        """Those that are set, by the latency that each limits."""
+        """The goodput limits that are set, by the latency that each limits."""
         limits = {
             "ttft_ms": self.goodput_ttft_ms,
             "tpot_ms": self.goodput_tpot_ms,
@@ -139,7 +139,7 @@ class Workload(Table):
         return {name: text for name, text in self.headers.items() if is_secret_header(name, text)}
 
     def masked(self) -> Self:
-        """For showing, and for fingerprints: a renewed key starts no new series."""
+        """Hide secret headers, so that none is shown and a renewed key starts no new series."""
         headers = self.headers | dict.fromkeys(self.secret_headers, MASK)
         return self.model_copy(update={"headers": headers})
 

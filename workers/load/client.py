@@ -62,7 +62,7 @@ def peak_streams(job: LoadJob, cancelled: threading.Event | None = None) -> int:
 
 
 def fixed_answers(job: LoadJob, cancelled: threading.Event | None = None) -> tuple[str | None, ...]:
-    """The first server's answers to FIXED_PROMPTS, sent one at a time at temperature 0.
+    """Return the first server's answers to FIXED_PROMPTS, sent one at a time at temperature 0.
 
     None stands for a request that failed. Nothing is measured.
     """

@@ -85,7 +85,7 @@ class Connection:
         return None
 
     def read(self, wall_offset_s: float) -> tuple[bytes, float]:
-        """The bytes that are waiting, and when the last of them arrived."""
+        """Return the bytes that are waiting, and when the last of them arrived."""
         assert self._socket
         try:
             data, stamps, _, _ = self._socket.recvmsg(_READ_BYTES, _STAMP_BYTES)
@@ -158,7 +158,7 @@ class _Tls:
             self._session.do_handshake()
 
     def encrypt(self, data: bytes) -> bytes:
-        """All that should go out now; data waits for the handshake."""
+        """Return the bytes to send now. Data is held back until the handshake is done."""
         self._waiting += data
         if self._handshake_done and self._waiting and not self.closed:
             self._session.write(self._waiting)

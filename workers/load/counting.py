@@ -81,7 +81,7 @@ def _token_chunks(texts: Sequence[str], expected: int, finished: bool) -> list[b
 def _estimate_sizes(
     texts: Sequence[str], asked: int, tokenizer: Tokenizer | None
 ) -> tuple[list[int], float]:
-    """The tokens in each chunk, and how many more there may have been."""
+    """Estimate the tokens in each chunk, and how many more there may have been."""
     unit = texts[0]
     words = [len(text.split()) for text in texts]
     whole_words = all(words) and _is_a_word_a_token(texts, max(words))

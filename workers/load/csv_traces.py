@@ -69,7 +69,7 @@ def _is_header(cells: list[str]) -> bool:
 
 
 def _has_day_first(cells: list[str]) -> bool:
-    """Of the two readings of a date such as 03/04/2024, take that which keeps a trace together."""
+    """Read a date such as 03/04/2024 in the way that keeps a trace's days closest together."""
     dates = {cell.split()[0] for cell in cells if ":" in cell and not cell[:4].isdigit()}
 
     def span_ms(day_first: bool) -> float:

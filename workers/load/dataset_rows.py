@@ -129,7 +129,7 @@ def _text_of_message(message: Message) -> str:
 
 
 def _sharegpt_rows(given: Any, tokenizer: Tokenizer | None, turns: int) -> list[DatasetRow]:
-    """Each question with the length of its answer, up to the first that is unusable."""
+    """Pair each question with its answer's length, and stop at the first that is unusable."""
     if not isinstance(given, list) or not all(isinstance(turn, dict) for turn in given):
         raise ValueError('"conversations" must be a list of turns, each with "from" and "value"')
     given = [{key.lower(): item for key, item in turn.items()} for turn in given]

@@ -57,7 +57,7 @@ class Endpoint:
 
     @cached_property
     def headers(self) -> dict[str, str]:
-        """The workload's take the place of the client's, whatever their letter case."""
+        """The workload's headers replace the client's own, whatever their letter case."""
         usual = {"Host": self.authority, **_USUAL_HEADERS, "Accept-Encoding": "identity"}
         if self.api_key:
             usual["Authorization"] = f"Bearer {self.api_key}"
@@ -82,7 +82,7 @@ class Endpoint:
 
 
 def protocol_named_by(address: str) -> Protocol | None:
-    """The protocol whose route a URL or a path ends in."""
+    """Return the protocol whose route a URL or a path ends in."""
     path = address.strip().partition("?")[0].rstrip("/")
     return next((name for ending, name in _ROUTE_ENDINGS.items() if path.endswith(ending)), None)
 
@@ -122,7 +122,7 @@ def _routes(url_path: str, protocol_route: str, path: str | None) -> tuple[str, 
 
 
 def _resolve(host: str, port: int) -> tuple[socket.AddressFamily, tuple[Any, ...]]:
-    """Of several addresses, as `localhost` has, take the first that listens."""
+    """Take the first address that listens, since `localhost` has several."""
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except OSError as error:
@@ -136,7 +136,7 @@ def _resolve(host: str, port: int) -> tuple[socket.AddressFamily, tuple[Any, ...
 
 
 def listed_model(endpoint: Endpoint, stall_timeout_s: float) -> str | None:
-    """The first model that the server lists; None where that route is missing, stuck or odd."""
+    """Return the first model that the server lists, or None if it gives no usable list."""
     timeout_s = max(_PROBE_TIMEOUT_S, min(_LISTING_TIMEOUT_S, stall_timeout_s))
     found = (_model_at(endpoint, route, timeout_s) for route in endpoint.listing_routes)
     return next(filter(None, found), None)

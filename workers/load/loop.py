@@ -194,7 +194,7 @@ class _Loop:
 
 
 def _wall_offset_s() -> float:
-    """The wall clock less the monotonic one, read again if a pause came between the two."""
+    """Return the wall clock less the monotonic one, from two readings with no pause between."""
     while True:
         before_s, wall_s, after_s = time.monotonic(), time.time(), time.monotonic()
         if after_s - before_s < 1e-4:

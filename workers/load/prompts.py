@@ -70,7 +70,7 @@ class PromptWriter:
         return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
 
     def opening(self, tokens: int) -> str:
-        """The start of a prompt, which counts the tokens that the server adds to it."""
+        """Write the start of a prompt. Its length includes the tokens that the server adds."""
         tokens = max(1, tokens - (self._tokenizer.added if self._tokenizer else 0))
         opener = self._openers[self._rng.integers(len(self._openers))]
         return self._extend(opener, 1, tokens)
@@ -88,6 +88,6 @@ class PromptWriter:
 
 
 def _single_token_words(words: list[str], tokenizer: Tokenizer) -> list[str]:
-    """Those that are one token both at the start of a text and after a space."""
+    """Return the words that are one token both at the start of a text and after a space."""
     counts = tokenizer.count([f"{word} {word}" for word in words])
     return [word for word, count in zip(words, counts, strict=True) if count == 2]

@@ -18,7 +18,7 @@ _AS_FLAG = {"headers": "--header"}
 
 
 def remedy_for(reply: Reply, job: LoadJob) -> str | None:
-    """None where the fault is the server's own."""
+    """Say what to change in the request, or return None if the fault is the server's."""
 
     def setting(key: str, value: str = "") -> str:
         if job.from_command:
@@ -66,7 +66,7 @@ def remedy_for(reply: Reply, job: LoadJob) -> str | None:
 
 
 def _names_in(body: dict[str, Any]) -> list[str]:
-    """Its fields, and those of the tables directly in it."""
+    """List the body's fields, and those of the tables directly in it."""
     nested = [name for value in body.values() if isinstance(value, dict) for name in value]
     return [*body, *(name for name in nested if "_" in name)]
 

@@ -35,7 +35,7 @@ class LoadResult:
 
     @property
     def commonest_error(self) -> str:
-        """In the server's words, and then what to change, where that is known."""
+        """Give the commonest error in the server's words, and then any known remedy."""
         words = next(iter(self.errors), "no answer")
         return f"{words.removesuffix('.')}. {self.remedy}" if self.remedy else words
 

@@ -186,7 +186,7 @@ def _with_history_and_images(
 def _openings(
     workload: Workload, lengths: list[int], writer: PromptWriter, rng: np.random.Generator
 ) -> list[str]:
-    """The first prompt of each conversation."""
+    """Write the first prompt of each conversation."""
     shared, count = workload.shared_prefix_tokens, len(lengths)
     if not shared:
         return [writer.opening(tokens) for tokens in lengths]

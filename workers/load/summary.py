@@ -125,14 +125,14 @@ def _counted(reply: Reply, tokenizer: Tokenizer | None) -> tuple[Reply, Tokens |
 
 
 def _was_held_back(arrivals_s: Sequence[float], sent_s: float) -> bool:
-    """As by a proxy that buffers: the gaps between such chunks say nothing of decoding."""
+    """Tell whether a proxy buffered the answer, so that its gaps say nothing of decoding."""
     wait_s, span_s = arrivals_s[0] - sent_s, arrivals_s[-1] - arrivals_s[0]
     longest_s = min(_HELD_MAX_SHARE_OF_WAIT * wait_s, _HELD_MAX_GAP_S * (len(arrivals_s) - 1))
     return wait_s >= _HELD_MIN_WAIT_S and span_s < longest_s
 
 
 def _remedy(replies: Sequence[Reply], errors: dict[str, int], job: LoadJob) -> str | None:
-    """For the commonest error."""
+    """Return the remedy for the commonest error."""
     commonest = next(iter(errors), None)
     example = next((reply for reply in replies if reply.error and reply.error == commonest), None)
     return remedy_for(example, job) if example else None

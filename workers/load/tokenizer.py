@@ -32,7 +32,7 @@ class Tokenizer:
 
 
 def load_tokenizer(path: Path | None) -> Tokenizer | None:
-    """The same object for as long as the file is unchanged."""
+    """Return the same object for as long as the file is unchanged."""
     return _load(path, version_of(path)) if path else None
 
 

@@ -86,7 +86,7 @@ def measure(running: Running, job: LoadJob, cancelled: threading.Event) -> Measu
 
 
 def fixed_answers(job: LoadJob, cancelled: threading.Event) -> tuple[str, ...]:
-    """No answers unless all came, since a failed request is not a different answer."""
+    """Return no answers unless all came, since a failed request is not a different answer."""
     with during("measure"):
         answers = client.fixed_answers(job, cancelled)
     received = tuple(answer[:MAX_ANSWER_CHARS] for answer in answers if answer is not None)

@@ -26,7 +26,7 @@ class Clock:
         self._gpus_taken_at -= resumed_s
 
     def launch_not_counted(self, took_s: float) -> None:
-        """It says nothing of how long a trial takes."""
+        """Leave out a launch that only filled caches, since it is unlike a trial."""
         self._first_trial_at += took_s
         self._last_trial_at += took_s
 

@@ -111,7 +111,7 @@ class Standalone:
         return (self.path if self.path.is_dir() else self.path.parent).absolute()
 
     def commit(self, rev: str | None) -> str:
-        """With no revision: the branch's tip, or nothing for a suite with no project."""
+        """Resolve a revision. None means the branch's tip, or nothing if there is no project."""
         return retrying_remote(partial(self._commit, rev))
 
     def _commit(self, rev: str | None) -> str:
@@ -195,7 +195,7 @@ class Standalone:
         return found
 
     def compare(self, plans: Sequence[Plan], *, always_profile: bool) -> Comparison:
-        """Of one launch's workloads, few are profiled. A count's cause needs no launch."""
+        """Profile only a few of a launch's workloads, unless their counts hold the cause."""
         results = {id(found.plan): found for found in self.run_all(plans)}
         for section in Comparison(tuple(results.values())).sections:
             judged = sorted((e for e in section.found if e.result.verdict), key=lambda e: -e.loss)

@@ -174,7 +174,7 @@ def _root_of(folder: Path) -> Path:
 
 
 def _remote(root: Path) -> tuple[str, str]:
-    """Its name and its URL, less any password or token: a suite is shown on pages."""
+    """Return the remote's name and URL, without any password, since pages show a suite."""
     names = _asked(root, "remote").split()
     if not names:
         return "", ""
@@ -185,7 +185,7 @@ def _remote(root: Path) -> tuple[str, str]:
 
 
 def _branch(root: Path, remote: str) -> str:
-    """The main line, and not whatever topic happens to be checked out."""
+    """Return the main line, and not whatever topic happens to be checked out."""
     prefix = f"refs/remotes/{remote}/"
     if default := remote and _asked(root, "symbolic-ref", f"{prefix}HEAD"):
         return default.removeprefix(prefix)

@@ -33,7 +33,7 @@ class OpenAIStream(Stream):
 
     @abstractmethod
     def _text_of(self, choice: dict[str, Any]) -> str | None:
-        """What a choice adds; None where it cannot be a token."""
+        """Return the text that a choice adds, or None if it cannot be a token."""
 
     def _own_fields(self, model: str | None) -> dict[str, Any]:
         return {

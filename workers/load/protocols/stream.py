@@ -51,7 +51,7 @@ class Stream(ABC):
 
     @abstractmethod
     def _own_fields(self, model: str | None) -> Fields:
-        """The protocol's fields, but for the output length."""
+        """Return the protocol's own fields, without the output length."""
 
     @abstractmethod
     def feed(self, data: bytes, arrival_s: float) -> None:
@@ -85,17 +85,17 @@ class Stream(ABC):
         return " ".join([*earlier, self.request.prompt])
 
     def most_tokens(self) -> int:
-        """How many tokens a sound server may send."""
+        """Return how many tokens a sound server may send."""
         each = self.request.output_tokens if self._workload.limits_length else _UNLIMITED_TOKENS
         return each * self._workload.samples
 
     def text(self) -> str:
-        """All that the server wrote."""
+        """Return all that the server wrote."""
         # JSON can spell half a character, which can be neither sent nor stored.
         return "".join(self._texts).encode(errors="replace").decode()
 
     def answer(self) -> str:
-        """What the next turn of a conversation carries."""
+        """Return the text that a conversation's next turn carries."""
         return self.text()
 
     def finish(self) -> Chunks:
@@ -137,7 +137,7 @@ class Stream(ABC):
 
 
 def parse(data: bytes) -> Any:
-    """The JSON value, or None."""
+    """Return the JSON value, or None if the bytes hold none."""
     try:
         return orjson.loads(data)
     except orjson.JSONDecodeError:
@@ -174,7 +174,7 @@ def words_of_message(message: Any) -> str:
 
 
 def _one_line(text: str) -> str:
-    """Safe to print and to store: short, and free of control characters."""
+    """Make the text safe to print and to store: short, and free of control characters."""
     shown = "".join(c if c.isprintable() else " " for c in text[: 8 * MAX_WORDS_CHARACTERS])
     return " ".join(shown.split())[:MAX_WORDS_CHARACTERS]
 
@@ -200,7 +200,7 @@ def _merged(fields: Fields, extra: Fields) -> Fields:
 
 
 def _with_prompt(value: Any, prompt: str) -> Any:
-    """Always a copy, so that omitting a field leaves the workload as it was."""
+    """Return a copy, so that omitting a field leaves the workload as it was."""
     if isinstance(value, dict):
         return {name: _with_prompt(item, prompt) for name, item in value.items()}
     if isinstance(value, list):
