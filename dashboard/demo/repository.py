@@ -1,10 +1,17 @@
 """Build the demo's git repository. Nothing else in perfci knows what its commits do."""
 
+import json
 import shutil
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from string import Template
 
+from perfci.metrics import GAP_INSTRUCTIONS, INSTRUCTIONS, STEP_GAP
 from perfci.system.git import git
+
+TIMED = ("tpot_p50_ms", "output_tokens_per_s", STEP_GAP)
+COUNTED = (INSTRUCTIONS, GAP_INSTRUCTIONS)
 
 _FILES = Path(__file__).with_name("files")
 _IDENTITY = ("-c", "user.name=perfci demo", "-c", "user.email=demo@example.org")
@@ -57,7 +64,7 @@ _HISTORY: list[tuple[str, list[tuple[str, str, str]]]] = [
 ]
 
 
-def build_demo(folder: Path) -> Path:
+def build_demo(folder: Path, watch: Sequence[str] = TIMED) -> Path:
     """Make the repository, unless an earlier demo did, and return its suite."""
     suite, repository = folder / "perfci.toml", folder / "repository"
     if suite.exists() and repository.exists():
@@ -76,5 +83,6 @@ def build_demo(folder: Path) -> Path:
         env = _OWN_SETTINGS_ONLY | dates
         git("add", "--all", cwd=repository, env=env)
         git(*_IDENTITY, "commit", "-q", "-m", message, cwd=repository, env=env)
-    shutil.copyfile(_FILES / "perfci.toml", suite)
+    template = Template((_FILES / "perfci.toml").read_text())
+    suite.write_text(template.substitute(watch=json.dumps(list(watch))))
     return suite

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 import click
 
 from dashboard.config.environment import DEFAULT_HOST, DEFAULT_PORT
-from dashboard.demo.repository import build_demo
+from dashboard.demo.repository import COUNTED, TIMED, build_demo
 from dashboard.server.up import Service
 from perfci.errors import PerfciError
 from perfci.system.home import home_dir
 from perfci.system.processes import free_port
+from perfci.system.valgrind import can_count
 
 if TYPE_CHECKING:
     from dashboard.api.shapes import AlertOut
@@ -33,7 +34,7 @@ def fill_dashboard(service: Service, *, open_browser: bool) -> "list[AlertOut]":
     from dashboard.actions.projects import save_project
     from dashboard.scheduling.tracking import track
 
-    suite = build_demo(home_dir("demo"))
+    suite = build_demo(home_dir("demo"), _metrics_for_this_host())
     project, _ = save_project(suite.read_text(), str(suite), suite.parent)
     track(project, "..", retry=True)
     page = service.url + project.get_absolute_url()
@@ -48,6 +49,14 @@ def fill_dashboard(service: Service, *, open_browser: bool) -> "list[AlertOut]":
     from dashboard.api.shapes import AlertOut
 
     return [AlertOut.from_orm(alert) for alert in project.alerts.order_by("-id")]
+
+
+def _metrics_for_this_host() -> tuple[str, ...]:
+    """On a busy host, timed rounds would be void and repeated for as long as it stays busy."""
+    if not can_count():
+        return TIMED
+    is_busy = os.getloadavg()[0] >= (os.cpu_count() or 1)
+    return COUNTED if is_busy else (*TIMED, *COUNTED)
 
 
 def _watch(service: Service, project: "Project") -> None:

@@ -6,8 +6,6 @@ the spread is taken from history, or else from what counts usually do, and later
 
 import math
 
-from scipy.special import stdtrit
-
 from perfci.stats.samples import Estimate
 
 # Of one launch, as a share of its count. No history is believed to be steadier than this.
@@ -26,6 +24,8 @@ def count_margins(
     estimate: Estimate, arms: int, known_noise: float | None, false_alarm_rate: float
 ) -> tuple[float, float] | None:
     """Return the margins to raise an alarm and to rule a change out; None for unsteady counts."""
+    from scipy.special import stdtrit
+
     expected = arms * max(known_noise or 0, USUAL_NOISE) ** 2
     if estimate.variance > UNSTEADY_VARIANCE_RATIO * expected:
         return None

@@ -18,6 +18,7 @@ from perfci.metrics import is_counted, is_timed
 from perfci.system.git import Mirror
 from perfci.wire.diagnosis import Diagnosis
 from perfci.wire.results import ArmName, Plan, RunResult, Trial
+from workers.failures import StageFailed
 from workers.load.result import LoadResult
 from workers.placement.site import Profiled
 from workers.probes.engine import metrics_between, scrape
@@ -25,7 +26,7 @@ from workers.runner.counting import latest_counts
 from workers.runner.launch import Running
 from workers.runner.measurement import Measured
 from workers.runner.progress import Clock
-from workers.runner.trials import LOG_NAME, Bench, Task
+from workers.runner.trials import LOG_NAME, Bench, Task, Warm
 from workers.servers.arms import Arm
 from workers.servers.readiness import HttpAnswer
 from workers.servers.tracing import runs_an_engine
@@ -116,9 +117,7 @@ def profile_trial(bench: Bench, arm: Arm, folder: Path) -> ProfiledTrial:
         # Any other server might take a request to start its profiler for load.
         known = [p.engine_url for p in running.processes if p.engine_url and runs_an_engine(p)]
         if running.setting.trace_folder and (known or engines):
-            running.sites[0].start_trace((known or engines)[0], running.setting.trace_folder)
-            bench.measure(launched, repeat=len(passes))
-            trace = running.sites[0].stop_trace()
+            trace = _traced(bench, launched, (known or engines)[0], repeat=len(passes))
     trial = bench.record(launched, passes[0], 0, folder).model_copy(update={"void": None})
     traces = _saved_traces(trace, folder)
     evidence = Evidence(
@@ -151,6 +150,20 @@ def profile_trial(bench: Bench, arm: Arm, folder: Path) -> ProfiledTrial:
         notes=[*(note for each in sampled for note in each.notes), *trace.notes],
     )
     return ProfiledTrial(trial, evidence, folder)
+
+
+def _traced(bench: Bench, warm: Warm, url: str, repeat: int) -> Profiled:
+    """Writing a trace can stall or kill an engine, which must not cost the other evidence."""
+    site, folder = warm.running.sites[0], warm.running.setting.trace_folder
+    assert folder
+    site.start_trace(url, folder)
+    notes = []
+    try:
+        bench.measure(warm, repeat=repeat)
+    except StageFailed as error:
+        notes.append(f"The server broke while it was traced: {error.failure.reason.rstrip('.')}.")
+    trace = site.stop_trace()
+    return Profiled(trace.files, [*trace.notes, *notes])
 
 
 def diagnosis_of(plan: Plan, profiles: dict[ArmName, ProfiledTrial]) -> Diagnosis:
