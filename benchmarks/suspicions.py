@@ -13,13 +13,12 @@ from pathlib import Path
 
 import numpy as np
 
-from perfci.analysis.history import Direction, Suspicion, is_pursued, review_series
-from perfci.analysis.tracking import extra_rounds
+from perfci.analysis.history import Movement, SeriesHistory
 from perfci.metrics import METRICS
 
 SHARED = Path(sys.argv[1] if len(sys.argv) > 1 else Path(__file__).parents[2] / "shared")
 RANDOM = np.random.default_rng(2)
-REPEATS, QUIET_SERIES = 100, 25
+REPEATS, QUIET_SERIES = int(sys.argv[2]) if len(sys.argv) > 2 else 100, 25
 QUIET = [100.0] * 30
 SLOWDOWNS = {
     "7% step": QUIET + [107] * 10,
@@ -30,15 +29,19 @@ SLOWDOWNS = {
 REAL = {"TPOT": "tpot_p50_ms", "hroughput": "output_tokens_per_s", "TTFT": "ttft_p50_ms"}
 
 
+def history_of(points: list[list[float]], metric: str = "tpot_p50_ms") -> SeriesHistory:
+    return SeriesHistory(dict(enumerate(points)), METRICS[metric], 2)
+
+
 def replay(
     points: list[list[float]], metric: str = "tpot_p50_ms", start: int = 1
-) -> Iterator[tuple[int, Suspicion]]:
+) -> Iterator[tuple[int, Movement]]:
     """Each new suspicion of a change for the worse, and the newest point at that time."""
-    pursued: list[tuple[int, int, Direction]] = []
+    pursued: list[tuple[int, int]] = []
     for newest in range(start, len(points)):
-        for each in review_series(points[: newest + 1], METRICS[metric], 2).suspicions:
-            if each.direction == "worse" and not is_pursued(each, pursued):
-                pursued.append((each.good, each.bad, each.direction))
+        for each in history_of(points[: newest + 1], metric).movements():
+            if each.worsening_pct > 0 and not each.is_covered_by(pursued):
+                pursued.append((each.good, each.bad))
                 yield newest, each
 
 
@@ -53,7 +56,7 @@ def measure(levels: list[float], rounds: int | str, outlier_share: float = 0) ->
         points.append(
             [trial(level, outlier_share) for _ in range(1 if rounds == "auto" else rounds)]
         )
-        while rounds == "auto" and extra_rounds(points, index, METRICS["tpot_p50_ms"], 2):
+        while rounds == "auto" and history_of(points).wants_another_round(index):
             points[index].append(trial(level, outlier_share))
     return points
 

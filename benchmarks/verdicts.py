@@ -17,7 +17,7 @@ from unittest import mock
 
 import numpy as np
 
-from perfci.analysis.history import review_series
+from perfci.analysis.history import SeriesHistory
 from perfci.metrics import METRICS, STEP_GAP
 from perfci.stats import judge
 from perfci.suite.model import DEFAULT_WATCH
@@ -115,9 +115,12 @@ def real(runs):
 
 
 def _learned(nights, metrics):
-    reviews = {m: review_series([[runs[0][m]] for runs in nights], METRICS[m], 2) for m in metrics}
+    reviews = {
+        m: SeriesHistory({at: [runs[0][m]] for at, runs in enumerate(nights)}, METRICS[m], 2)
+        for m in metrics
+    }
     return {
-        "known_noise_pct": {metric: each.noise_pct for metric, each in reviews.items()},
+        "known_noise_pct": {metric: each.known_noise_pct for metric, each in reviews.items()},
         "known_outlier_pct": {metric: each.outlier_pct for metric, each in reviews.items()},
     }
 

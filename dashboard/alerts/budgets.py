@@ -1,4 +1,4 @@
-"""`max_overhead_pct` needs no history: the newest point alone can raise a suspicion."""
+"""Hold the newest level of an overhead against `max_overhead_pct`, and mail each breach once."""
 
 from datetime import timedelta
 
@@ -8,61 +8,64 @@ from django.utils import timezone
 from dashboard.alerts.investigations import open_investigation
 from dashboard.alerts.overheads import tells_of_breach
 from dashboard.alerts.scope import Scope
-from dashboard.models import Alert, AlertEvent, Investigation, Point, Run, Series
+from dashboard.alerts.suspicions import has_outlasted
+from dashboard.models import Alert, AlertEvent, Investigation, Run, Series
+from perfci.analysis.history import SeriesHistory
 
-# An overhead that sits on its budget would otherwise cost two full compare runs at every commit.
-REST_AFTER_UNRESOLVED = timedelta(days=1)
-# Points of one round scatter across a budget that is only just kept. So many in a row must be over
-# it, by this share of min_effect_pct, unless one is over by all of that.
-_POINTS_TO_AGREE, _CLEAR_SHARE = 5, 0.25
+# A check whose runs failed is made again after this long.
+RETRY_FAILED_AFTER = timedelta(days=1)
 
 _HELD_BACK, _ANNOUNCED = "held back", "announced"
 
 
 def suspect_breach(scope: Scope) -> None:
-    overheads = scope.series.filter(role=Series.Role.OVERHEAD, metric__in=scope.scenario.watch)
     budget_pct = scope.scenario.max_overhead_pct
     if budget_pct is None or not scope.is_current:
         return
-    points = Point.objects.filter(series__in=overheads, commit__position__isnull=False)
-    newest = points.order_by("commit__position").last()
-    if newest is None:
-        return
-    at_newest = points.filter(commit=newest.commit_id).values_list("series__metric", "value")
-    excess_pct = {metric: pct - budget_pct for metric, pct in at_newest if pct > budget_pct}
-    if not excess_pct:
+    over = {
+        series.metric: history
+        for series, history in scope.histories(Series.Role.OVERHEAD).items()
+        if series.metric in scope.scenario.watch and history.errors_over(budget_pct) > 1
+    }
+    if not over:
         return
     uncleared = _uncleared_alerts(scope)
     for alert in uncleared.filter(state__in=Alert.ACTIVE):
         _follow_its_regression(alert)
     if uncleared or _must_wait(scope):
         return
-    is_far_over = any(
-        pct > scope.scenario.min_effect_pct_of(metric) for metric, pct in excess_pct.items()
-    )
-    needs_history = scope.scenario.rounds == "auto" and not is_far_over
-    if needs_history and not any(_stays_over(scope, metric, budget_pct) for metric in excess_pct):
-        return
-    earlier = scope.investigations.filter(
+    newest = max(history.commits[-1] for history in over.values())
+    checked = _last_checked(scope, newest)
+    if any(_needs_a_check(history, checked, budget_pct) for history in over.values()):
+        open_investigation(scope, "budget", newest, newest, metrics=tuple(over))
+
+
+def _needs_a_check(history: SeriesHistory, checked: int | None, budget_pct: float) -> bool:
+    """A level is checked once, and again only if it has long stayed clearly over its budget."""
+    since = max((each.core[1] for each in history.movements()), default=history.commits[0])
+    if checked is None or checked < since:
+        return True
+    return history.errors_over(budget_pct) > 3 and has_outlasted(history, since, checked)
+
+
+def _last_checked(scope: Scope, newest: int) -> int | None:
+    """Return the position of the newest commit that was held against today's budget."""
+    checks = scope.investigations.filter(
         kind=Investigation.Kind.BUDGET,
-        question_json__template__scenario__max_overhead_pct=budget_pct,
+        question_json__template__scenario__max_overhead_pct=scope.scenario.max_overhead_pct,
     )
-    is_resting = earlier.filter(
-        state=Investigation.State.UNRESOLVED, closed_at__gte=timezone.now() - REST_AFTER_UNRESOLVED
-    ).exists()
-    answers = earlier.filter(bad=newest.commit)
-    if scope.is_tip(newest.commit.position):
+    failed = checks.filter(
+        state=Investigation.State.UNRESOLVED,
+        closed_at__lt=timezone.now() - RETRY_FAILED_AFTER,
+        runs__outcome="failed",
+    )
+    checks = checks.exclude(pk__in=failed)
+    if scope.is_tip(newest):
         # What cleared these was a suite edit, or a commit that a forced push has taken away.
         undone = scope.project.alerts.filter(resolved_at__isnull=False, resolved_by__position=None)
-        answers = answers.exclude(alerts__in=undone)
-    if not answers.exists() and (is_far_over or not is_resting):
-        position = newest.commit.position or 0
-        open_investigation(scope, "budget", position, position)
-
-
-def _stays_over(scope: Scope, metric: str, budget_pct: float) -> bool:
-    latest = list(scope.values(metric, Series.Role.OVERHEAD).values())[-_POINTS_TO_AGREE:]
-    return min(latest) > budget_pct + _CLEAR_SHARE * scope.scenario.min_effect_pct_of(metric)
+        checks = checks.exclude(alerts__in=undone)
+    position: int | None = checks.aggregate(at=Max("bad__position"))["at"]
+    return position
 
 
 def hold_back_if_told(alert: Alert) -> bool:

@@ -16,6 +16,7 @@ from dashboard.scheduling.queue import new_run, plan_for, queue_run
 from perfci.investigation import FinishedRun, Question, next_step
 from perfci.investigation.model import Kind
 from perfci.metrics import with_parts
+from perfci.suite.model import Scenario
 from perfci.wire.results import Plan
 
 log = logging.getLogger(__name__)
@@ -43,9 +44,27 @@ def open_investigation(
 def question_of(scope: Scope, kind: Kind, shas: list[str], seed: int = 0, **asked: Any) -> Question:
     """With all that history knows, which makes the search cheaper."""
     known = noise_of(scope.series, scope.scenario)
-    template = scope.template.model_copy(update={"seed": seed, **known})
+    template = scope.template.model_copy(
+        update={"seed": seed, "scenario": _at_its_resolution(scope), **known}
+    )
     levels = _levels(scope, shas)
     return Question(kind=kind, template=template, levels=levels, stand_in=_stand_in(scope), **asked)
+
+
+def _at_its_resolution(scope: Scope) -> Scenario:
+    """Return the scenario with each min_effect_pct raised to what its testbed can resolve."""
+    scenario = scope.scenario
+    asked = {metric: scenario.min_effect_pct_of(metric) for metric in scope.judged_metrics}
+    resolved = asked | {
+        series.metric: history.resolution_pct
+        for series, history in scope.histories(Series.Role.SUBJECT).items()
+    }
+    if resolved == asked:
+        return scenario
+    given = scenario.min_effect_pct
+    others = given if isinstance(given, dict) else {"default": given} if given else {}
+    raised = {metric: pct for metric, pct in resolved.items() if pct > asked[metric]}
+    return scenario.model_copy(update={"min_effect_pct": others | raised})
 
 
 def _levels(scope: Scope, shas: list[str]) -> dict[str, dict[str, float]]:

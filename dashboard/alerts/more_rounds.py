@@ -3,27 +3,34 @@
 from dashboard.alerts.scope import Scope
 from dashboard.models import Commit, Priority, ReferenceVersion, Run, Series
 from dashboard.scheduling.queue import plan_for, queue_run
-from perfci.analysis.tracking import extra_rounds
-from perfci.metrics import METRICS
-from perfci.stats.failed_requests import ERROR_RATE
 
 
 def queue_rounds_if_in_doubt(scope: Scope, run: Run) -> None:
-    """Of the point that this track run has just made or added to."""
+    """Queue a round for the point that this track run has made or added to, or for the next."""
     if scope.scenario.rounds != "auto" or not scope.is_current or run.commit.position is None:
         return
     roles = [Series.Role.SUBJECT]
     # Elsewhere the overhead moves only as the subject does, and would double the repeats.
     if scope.scenario.max_overhead_pct is not None or _brings_another_engine(scope, run.commit):
         roles.append(Series.Role.OVERHEAD)
-    watched = scope.series.filter(role__in=roles, metric__in=[*scope.scenario.watch, ERROR_RATE])
-    wanted = max((_rounds_wanted(scope, series, run.commit) for series in watched), default=0)
-    if not wanted:
+    histories = scope.histories(*roles).values()
+    # A commit that arrives late may put the next one in doubt.
+    later = [at for each in histories for at in each.commits if at > run.commit.position]
+    in_doubt = (
+        position
+        for position in [run.commit.position, *sorted(later)[:1]]
+        if any(history.wants_another_round(position) for history in histories)
+    )
+    if (position := next(in_doubt, None)) is None:
         return
-    scenario = scope.scenario.model_copy(update={"rounds": wanted})
+    scenario = scope.scenario.model_copy(update={"rounds": 1})
     # The seed carries on the alternation of the arms' order.
     plan = plan_for(
-        scope.project, scenario, "track", run.commit.sha, seed=run.plan.seed + run.rounds
+        scope.project,
+        scenario,
+        "track",
+        scope.commit_at(position).sha,
+        seed=run.plan.seed + run.rounds,
     )
     queue_run(
         scope.project,
@@ -44,21 +51,6 @@ def awaits_rounds(scope: Scope) -> bool:
         fingerprint=scope.fingerprint,
         required_testbed=scope.testbed,
     ).exists()
-
-
-def _rounds_wanted(scope: Scope, series: Series, commit: Commit) -> int:
-    rows = series.on_branch().values_list("commit", "rounds", "value")
-    rounds_by_commit = {pk: rounds or [value] for pk, rounds, value in rows}
-    if commit.pk not in rounds_by_commit:
-        return 0
-    return extra_rounds(
-        list(rounds_by_commit.values()),
-        list(rounds_by_commit).index(commit.pk),
-        METRICS[series.metric],
-        scope.scenario.min_effect_pct_of(series.metric),
-        is_overhead=series.role == Series.Role.OVERHEAD,
-        offset=scope.scenario.offset_of(series.metric),
-    )
 
 
 def _brings_another_engine(scope: Scope, commit: Commit) -> bool:

@@ -1,4 +1,4 @@
-"""A track run's figures become points."""
+"""A track run's figures become points, and a comparison's trials correct them."""
 
 from statistics import fmean, median
 
@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from dashboard.models import Point, Run, Series
 from perfci.metrics import METRICS
-from perfci.stats.failed_requests import ERROR_RATE
+from perfci.suite.model import Scenario
 from perfci.wire.results import ArmName, Round, Verdict
 
 _ARMS: dict[str, ArmName] = {Series.Role.SUBJECT: "head", Series.Role.REFERENCE: "head-reference"}
@@ -16,7 +16,7 @@ def store_points(run: Run) -> None:
     """Of a track run. What failed is never charted as a number."""
     if run.kind != Run.Kind.TRACK or run.state != Run.State.DONE:
         return
-    if run.verdict is None or run.verdict.outcome == "failed":
+    if run.verdict is None or run.verdict.outcome == "failed" or run.points.exists():
         return
     runs = _runs_of_the_point(run)
     rounds = [by_arm for each in runs for by_arm in each.whole_rounds()]
@@ -25,12 +25,11 @@ def store_points(run: Run) -> None:
     known = {(each.role, each.metric): each for each in run.project.series.filter(**scope)}
     points = []
     for (role, metric), value in _typical_values(run.verdict).items():
-        values = _each_round(rounds, role, metric, scenario.offset_of(metric))
+        values = _each_round(rounds, "head", role, metric, scenario)
         if not values:
             continue
         if len(runs) > 1:
-            # The median of a rate that is mostly zero would hide every failure.
-            value = fmean(values) if metric == ERROR_RATE else median(values)
+            value = _typical(metric, values)
         series = known.get((role, metric)) or run.project.series.create(
             **scope, role=role, metric=metric, simulated=scenario.simulated or ""
         )
@@ -43,6 +42,70 @@ def store_points(run: Run) -> None:
         update_fields=["run", "value", "rounds", "low", "high"],
     )
     run.project.series.filter(**scope).update(updated_at=timezone.now())
+
+
+def correct_points(run: Run) -> None:
+    """Add a comparison's trials to the points of its commits.
+
+    They replace rounds that they contradict, since they ran side by side with the other commit's.
+    If base too measures otherwise than it did, the testbed has moved, and only overheads count.
+    """
+    plan, verdict = run.plan, run.verdict
+    if run.kind != Run.Kind.COMPARE or run.state != Run.State.DONE or run.pull_request:
+        return
+    if verdict is None or verdict.host_too_busy or plan.base_pins or plan.head_pins:
+        return
+    series = run.project.series.filter(
+        scenario=run.scenario, fingerprint=run.fingerprint, testbed=run.testbed_id
+    )
+    sides = {run.base_id: "base", run.commit_id: "head"}
+    points = list(
+        Point.objects.filter(series__in=series, commit__in=sides.keys() - {None}).select_related(
+            "series"
+        )
+    )
+    rounds = run.whole_rounds() if points else []
+
+    def trials_of(point: Point) -> list[float]:
+        role, metric = point.series.role, point.series.metric
+        return _each_round(rounds, sides[point.commit_id], role, metric, plan.scenario)
+
+    def contradicts(point: Point, values: list[float]) -> bool:
+        name, metric = point.series.metric, METRICS[point.series.metric]
+        offset = (
+            100
+            if point.series.role == Series.Role.OVERHEAD
+            else plan.scenario.offset_of(name, verdict.typical.get("head"))
+        )
+        change_pct = metric.change_pct(point.value, _typical(name, values), offset)
+        reach_pct = max(plan.scenario.min_effect_pct_of(name), 3 * verdict.noise_pct.get(name, 0))
+        return change_pct is None or abs(change_pct) > reach_pct
+
+    compared = {point: values for point in points if (values := trials_of(point))}
+    base_moved = [
+        contradicts(point, values)
+        for point, values in compared.items()
+        if point.commit_id == run.base_id and point.series.metric in plan.scenario.watch
+    ]
+    testbed_held = bool(base_moved) and not any(base_moved)
+    corrected = [
+        each for each in compared if testbed_held or each.series.role == Series.Role.OVERHEAD
+    ]
+    for point in corrected:
+        values, kept = compared[point], point.rounds or [point.value]
+        if len(values) > 1 and contradicts(point, values):
+            kept = []
+        # A run may be followed up twice, and must count once.
+        point.rounds = kept + [value for value in values if value not in kept]
+        point.value = _typical(point.series.metric, point.rounds)
+        point.low, point.high = min(point.rounds), max(point.rounds)
+    if Point.objects.bulk_update(corrected, ["value", "rounds", "low", "high"]):
+        series.update(updated_at=timezone.now())
+
+
+def _typical(metric: str, values: list[float]) -> float:
+    # The median of a rate that is mostly zero would hide every failure.
+    return fmean(values) if METRICS[metric].in_points else median(values)
 
 
 def _runs_of_the_point(run: Run) -> list[Run]:
@@ -71,16 +134,19 @@ def _typical_values(verdict: Verdict) -> dict[tuple[str, str], float]:
     }
 
 
-def _each_round(rounds: list[Round], role: str, metric: str, offset: float) -> list[float]:
-    def read(by_arm: Round, arm: ArmName) -> float | None:
-        return by_arm[arm].metrics.get(metric) if arm in by_arm else None
+def _each_round(
+    rounds: list[Round], side: str, role: str, metric: str, scenario: Scenario
+) -> list[float]:
+    """`side` is "base" or "head"."""
 
     def value_of(by_arm: Round) -> float | None:
-        if role in _ARMS:
-            return read(by_arm, _ARMS[role])
-        reference, subject = read(by_arm, "head-reference"), read(by_arm, "head")
-        if reference is None or subject is None:
+        figures = {str(arm): trial.metrics for arm, trial in by_arm.items()}
+        subject, reference = figures.get(side, {}), figures.get(f"{side}-reference", {})
+        if role != Series.Role.OVERHEAD:
+            return (subject if role == Series.Role.SUBJECT else reference).get(metric)
+        if metric not in subject or metric not in reference:
             return None
-        return METRICS[metric].worsening_pct(reference, subject, offset)
+        offset = scenario.offset_of(metric, reference)
+        return METRICS[metric].worsening_pct(reference[metric], subject[metric], offset)
 
     return [value for value in map(value_of, rounds) if value is not None]

@@ -1,31 +1,28 @@
-"""Notice that an alert seems fixed. Only a compare run may say that it is."""
+"""Notice that an alert seems fixed, or back again. Only a compare run may say that it is."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 
-from django.db.models import Q
+from django.db.models import F, Q
 from django.utils import timezone
 
 from dashboard.alerts.findings import unrecovered_places
 from dashboard.alerts.investigations import open_investigation
-from dashboard.alerts.recovery_checks import (
-    RecoveryChecks,
-    checks_of_budget,
-    checks_of_regression,
-    recovered_by_position,
-)
 from dashboard.alerts.scope import Scope
-from dashboard.alerts.suspicions import SeriesSuspicion
-from dashboard.models import Alert, Investigation
+from dashboard.alerts.suspicions import Suspicion
+from dashboard.models import Alert, Investigation, Series
+from perfci.metrics import METRICS
 
 # An alert that goes on looking fixed, though runs did not show it, is tried again this often.
 TRY_AGAIN_AFTER = timedelta(days=1)
 
 # The positions of a commit that is still bad, and of a later one that may have recovered.
 Span = tuple[int, int]
+# By metric and role: whether a level looks recovered.
+RecoveryChecks = dict[tuple[str, str], Callable[[float], bool]]
 
 
-def suspect_recoveries(scope: Scope, suspicions: list[SeriesSuspicion]) -> None:
+def suspect_recoveries(scope: Scope, suspicions: list[Suspicion]) -> None:
     # Any breach must be seen to clear, or the next could not alert.
     watched = Q(state__in=[*Alert.ACTIVE, Alert.State.ACCEPTED]) | Q(kind=Alert.Kind.BUDGET)
     place = (scope.scenario.name, scope.testbed.pk)
@@ -34,14 +31,44 @@ def suspect_recoveries(scope: Scope, suspicions: list[SeriesSuspicion]) -> None:
             _suspect_recovery(scope, alert, suspicions)
 
 
-def _suspect_recovery(scope: Scope, alert: Alert, suspicions: list[SeriesSuspicion]) -> None:
+def suspect_relapse(scope: Scope) -> None:
+    """Search again where a forced push undid a fix, or a removed scenario came back.
+
+    Neither leaves a new step in the series to be suspected.
+    """
+    searches = scope.investigations.filter(kind=Investigation.Kind.REGRESSION)
+    if not scope.is_current or searches.filter(state=Investigation.State.OPEN).exists():
+        return
+    # One that a suite edit closed has no fix, and so no position either.
+    undone = scope.project.alerts.filter(
+        Q(resolved_by__position=None) | Q(resolved_by__position__lt=F("bad__position")),
+        kind=Alert.Kind.REGRESSION,
+        state=Alert.State.RESOLVED,
+        investigations__in=searches,
+    )
+    for alert in undone.distinct():
+        if alert.good is None or alert.good.position is None or alert.bad.position is None:
+            continue
+        if searches.filter(good=alert.good, opened_at__gt=alert.resolved_at).exists():
+            continue
+        looks_recovered = _recovered_by_position(
+            scope, _checks_of_regression(scope, alert), alert.bad.position
+        )
+        # Until the tip has its point, the fix may only have been amended.
+        is_known = looks_recovered and scope.is_tip(max(looks_recovered))
+        if is_known and not any(looks_recovered.values()):
+            open_investigation(scope, "regression", alert.good.position, max(looks_recovered))
+            return
+
+
+def _suspect_recovery(scope: Scope, alert: Alert, suspicions: list[Suspicion]) -> None:
     here = alert.investigations_in(scope.scenario.name, scope.testbed.pk)
     confirmed = here.exclude(kind=Investigation.Kind.RECOVERY).latest("id")
     tried = here.filter(kind=Investigation.Kind.RECOVERY, id__gt=confirmed.pk)
     if tried.filter(state=Investigation.State.OPEN).exists():
         return
     of_budget = alert.kind == Alert.Kind.BUDGET
-    checks = checks_of_budget(scope) if of_budget else checks_of_regression(scope, alert)
+    checks = _checks_of_budget(scope) if of_budget else _checks_of_regression(scope, alert)
     metrics = tuple(dict.fromkeys(metric for metric, _ in checks))
     is_rested = not tried.filter(closed_at__gte=timezone.now() - TRY_AGAIN_AFTER).exists()
     # Nobody waits for the fix of an accepted regression, so only a plain return is worth a run.
@@ -49,7 +76,9 @@ def _suspect_recovery(scope: Scope, alert: Alert, suspicions: list[SeriesSuspici
     tries_again = is_awaited and is_rested and tried.exists()
     spans = list(_back_at_level(scope, alert, checks, up_to_newest=tries_again))
     if is_awaited and not of_budget:
-        spans += _gains_since(alert, [seen for seen in suspicions if seen.metric in metrics])
+        spans += _gains_since(
+            alert, [seen for seen in suspicions if seen.history.metric.name in metrics]
+        )
     # A new budget is a new question, even of the same commit.
     budget_pct = scope.scenario.max_overhead_pct
     hoped = {
@@ -71,7 +100,7 @@ def _back_at_level(
     """Where the points that now look recovered, in every check, began."""
     # A culprit that was forced off the branch leaves any point on it to speak for the branch.
     since = -1 if alert.bad.position is None else alert.bad.position
-    looks_recovered = recovered_by_position(scope, checks, since)
+    looks_recovered = _recovered_by_position(scope, checks, since)
     newest = max(looks_recovered, default=-1)
     if not looks_recovered.get(newest):
         return
@@ -87,10 +116,58 @@ def _back_at_level(
         yield still_bad, newest
 
 
-def _gains_since(alert: Alert, suspicions: list[SeriesSuspicion]) -> list[Span]:
+def _gains_since(alert: Alert, suspicions: list[Suspicion]) -> list[Span]:
     """Levels drift, and other commits move them too; a step for the better is a sign anyway."""
     since = alert.bad.position
-    gains = [seen.suspicion for seen in suspicions if seen.suspicion.direction == "better"]
+    gains = [seen.movement for seen in suspicions if seen.movement.worsening_pct < 0]
     if since is None:
         return []
     return sorted((max(each.good, since), each.bad) for each in gains if each.core[1] > since)
+
+
+def _checks_of_budget(scope: Scope) -> RecoveryChecks:
+    budget_pct = scope.scenario.max_overhead_pct or 0
+    return {
+        (metric, Series.Role.OVERHEAD): lambda overhead_pct: overhead_pct <= budget_pct
+        for metric in scope.scenario.watch
+    }
+
+
+def _checks_of_regression(scope: Scope, alert: Alert) -> RecoveryChecks:
+    """Go by the figures of the last run that confirmed the alert here."""
+
+    def nearer(good: float, bad: float) -> Callable[[float], bool]:
+        return lambda value: abs(value - good) < abs(value - bad)
+
+    here = alert.investigations_in(scope.scenario.name, scope.testbed.pk)
+    verdict = alert.confirming_runs.filter(investigation__in=here).latest("id").verdict
+    if verdict is None:
+        return {}
+    typical, checks = verdict.typical, {}
+    before = typical.get("base") or typical.get("head-reference", {})
+    for metric, change in verdict.metrics.items():
+        if change.outcome == "regressed" and metric in before and metric in typical["head"]:
+            checks[metric, str(Series.Role.SUBJECT)] = nearer(
+                before[metric], typical["head"][metric]
+            )
+    for metric, change in verdict.overhead_change.items():
+        if change.outcome == "regressed" and metric in verdict.overhead_pct:
+            was = METRICS[metric].worsening_pct(
+                typical["base-reference"][metric], before[metric], scope.scenario.offset_of(metric)
+            )
+            checks[metric, str(Series.Role.OVERHEAD)] = nearer(
+                was or 0, verdict.overhead_pct[metric]
+            )
+    return checks
+
+
+def _recovered_by_position(scope: Scope, checks: RecoveryChecks, since: int) -> dict[int, bool]:
+    """Tell of each position from `since` on whether its levels look recovered in every check."""
+    looks_recovered: dict[int, bool] = {}
+    for (metric, role), is_recovered in checks.items():
+        series = scope.series.filter(metric=metric, role=role).first()
+        history = series and scope.history_of(series)
+        for at, level in history.levels.items() if history else ():
+            if at >= since:
+                looks_recovered[at] = looks_recovered.get(at, True) and is_recovered(level)
+    return looks_recovered

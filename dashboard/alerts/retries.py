@@ -6,6 +6,7 @@ from django.utils import timezone
 from dashboard.alerts.investigations import advance, question_of
 from dashboard.alerts.scope import Scope
 from dashboard.models import Alert, Investigation
+from dashboard.scheduling.isolation import for_each_alone
 
 # The note of an investigation that is taken up again if its scenario comes back.
 SCENARIO_REMOVED = "Its scenario was removed from the suite."
@@ -13,11 +14,14 @@ SCENARIO_REMOVED = "Its scenario was removed from the suite."
 
 def retry_unresolved() -> None:
     due = Investigation.objects.filter(retry_at__lte=timezone.now(), project__paused_at=None)
-    for investigation in list(due.select_related("project").order_by("retry_at")):
+
+    def retry_if_still_due(investigation: Investigation) -> None:
         with transaction.atomic():
             investigation.project.lock()
             if due.filter(pk=investigation.pk).exists():
                 _retry(investigation)
+
+    for_each_alone(list(due.select_related("project").order_by("retry_at")), retry_if_still_due)
 
 
 def _retry(investigation: Investigation) -> None:
@@ -34,7 +38,14 @@ def _retry(investigation: Investigation) -> None:
         investigation.give_up(f"Alert {alert.pk} has since been raised within its range.")
     else:
         # With today's thresholds, which its note may have asked to raise.
-        question = question_of(scope, "regression", investigation.shas, seed=investigation.tries)
+        suspected_pct = investigation.question.suspected_pct
+        question = question_of(
+            scope,
+            "regression",
+            investigation.shas,
+            investigation.tries,
+            suspected_pct=suspected_pct,
+        )
         investigation.reopen(question)
         advance(investigation)
 

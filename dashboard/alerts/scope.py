@@ -1,12 +1,14 @@
 """One scenario on one testbed: where a suspicion arises, and where it must be pursued."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from django.db.models import QuerySet
 
 from dashboard.models import Commit, Investigation, Project, Run, Series, Testbed
 from dashboard.scheduling.queue import plan_for
+from perfci.analysis.history import SeriesHistory
+from perfci.metrics import ERROR_RATE, METRICS, with_parts
 from perfci.suite.fingerprint import fingerprint
 from perfci.suite.model import Scenario
 from perfci.wire.results import Plan
@@ -21,6 +23,9 @@ class Scope:
     template: Plan
     # False once a suite edit has ended its series.
     is_current: bool
+    _histories: dict[Series, SeriesHistory] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     @classmethod
     def of_run(cls, run: Run, testbed: Testbed) -> Self:
@@ -72,10 +77,36 @@ class Scope:
         tip = self.project.tip()
         return tip is not None and tip.position == position
 
-    def values(self, metric: str, role: str, after: int = -1) -> dict[int, float]:
-        """A series' values by position, in order."""
-        series = self.series.filter(metric=metric, role=role).first()
-        if series is None:
-            return {}
-        later = series.on_branch().filter(commit__position__gt=after)
-        return {at or 0: value for at, value in later.values_list("commit__position", "value")}
+    @property
+    def judged_metrics(self) -> tuple[str, ...]:
+        return with_parts([*self.scenario.watch, ERROR_RATE])
+
+    def histories(self, *roles: str) -> dict[Series, SeriesHistory]:
+        """Return the model of each judged series that has a point on the branch."""
+        judged = self.series.filter(metric__in=self.judged_metrics, role__in=roles).order_by("pk")
+        return {each: history for each in judged if (history := self.history_of(each))}
+
+    def history_of(self, series: Series) -> SeriesHistory | None:
+        """Each series is fitted once for a scope, so make a new scope after changing points."""
+        if series not in self._histories:
+            rows = series.on_branch().values_list("commit__position", "rounds", "value")
+            self._histories[series] = SeriesHistory(
+                {position or 0: rounds or [value] for position, rounds, value in rows},
+                METRICS[series.metric],
+                self.scenario.min_effect_pct_of(series.metric),
+                self.scenario.max_rounds,
+                is_overhead=series.role == Series.Role.OVERHEAD,
+                offset=self._offset_of(series),
+            )
+        return self._histories[series] if self._histories[series].commits else None
+
+    def _offset_of(self, series: Series) -> float:
+        """A counted gap learns the size of a step from the figures of its newest point."""
+        metric = METRICS[series.metric]
+        newest = series.on_branch().last() if metric.is_gap and metric.is_counted else None
+        if newest is None:
+            return self.scenario.offset_of(metric.name)
+        beside = newest.commit.points.filter(series__in=self.series.filter(role=series.role))
+        return self.scenario.offset_of(
+            metric.name, dict(beside.values_list("series__metric", "value"))
+        )

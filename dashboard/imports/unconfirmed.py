@@ -11,16 +11,35 @@ from django.utils import timezone
 from dashboard.alerts.scope import Scope
 from dashboard.alerts.suspicions import review
 from dashboard.imports.points import Destination
-from dashboard.imports.scopes import scope_of
 from dashboard.imports.worsenings import Worsening, worsenings_of
-from dashboard.models import Alert, Investigation, Outbox, Project, Testbed
+from dashboard.models import Alert, Investigation, Outbox, Project, Series, Testbed
 from dashboard.models.fields import as_json
 from perfci.formats.placing import IMPORTED
 from perfci.investigation import Question
+from perfci.metrics import METRICS
+from perfci.suite.model import DEFAULT_WATCH, Scenario
+from perfci.wire.results import Plan
 
 # A history that is imported a file at a time must not mail each of its old steps.
 _OLD = timedelta(days=14)
 _QUIET_FOR = timedelta(days=1)
+# Files hold whichever figures their tool gives. Tails are too noisy to judge with no second look.
+_STEADY = {*DEFAULT_WATCH, *(name for name in METRICS if name.endswith(("_mean_ms", "_p50_ms")))}
+_STEADY |= {"requests_per_s"}
+
+
+def scope_of(project: Project, name: str, fingerprint: str, testbed: Testbed) -> Scope:
+    """Judge by the suite's scenario of that name, if it has one. No worker gets the plan."""
+    own = project.series.filter(scenario=name, fingerprint=fingerprint, testbed=testbed)
+    present = set(own.filter(role=Series.Role.SUBJECT).values_list("metric", flat=True))
+    known = project.suite.scenarios.get(name)
+    watched = set(known.watch) if known else set()
+    watch = (present & watched) or (present & _STEADY) or present
+    scenario = (known or Scenario(name=name, subject=IMPORTED)).model_copy(
+        update={"watch": tuple(metric for metric in METRICS if metric in watch) or DEFAULT_WATCH}
+    )
+    template = Plan(kind="compare", repo=None, scenario=scenario, targets={}, head="")
+    return Scope(project, fingerprint, testbed, template, is_current=False)
 
 
 class _Judge:

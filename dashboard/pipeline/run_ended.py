@@ -10,9 +10,8 @@ from django.db.models import F
 from dashboard.alerts.budgets import suspect_breach
 from dashboard.alerts.investigations import advance
 from dashboard.alerts.more_rounds import awaits_rounds, queue_rounds_if_in_doubt
-from dashboard.alerts.points import store_points
-from dashboard.alerts.recoveries import suspect_recoveries
-from dashboard.alerts.relapses import suspect_relapse
+from dashboard.alerts.points import correct_points, store_points
+from dashboard.alerts.recoveries import suspect_recoveries, suspect_relapse
 from dashboard.alerts.scope import Scope
 from dashboard.alerts.suspicions import review, suspect_regression
 from dashboard.github.checks import profile_regression, report_run
@@ -20,10 +19,10 @@ from dashboard.models import AlertEvent, Commit, Investigation, Project, Run
 from dashboard.outbox.retries import reason_for
 from dashboard.pipeline.alert_news import announce_pending
 from dashboard.pipeline.bookkeeping import count_gpu_time, note_engine_version
+from dashboard.scheduling.isolation import for_each_alone
 from dashboard.scheduling.profiles import found_slower, lacks_profile, queue_profile
 from dashboard.scheduling.queue import lock_run
 from dashboard.scheduling.workloads import best_witness
-from dashboard.scheduling.write_turns import taking_turns
 
 _RUNS_PER_TURN = 1000
 
@@ -37,6 +36,7 @@ def follow_up(run: Run) -> None:
     """
     steps = (
         store_points,
+        correct_points,
         count_gpu_time,
         note_engine_version,
         _diagnose_regression,
@@ -63,16 +63,20 @@ def follow_up_leftovers() -> None:
     """Runs that ended with no word from a worker, those whose follow-up failed, and other news."""
     marked = Run.objects.filter(needs_follow_up=True).values_list("pk", flat=True)
     untried_first = marked.order_by(F("follow_up_error").asc(nulls_first=True), "id")
-    for pk in taking_turns(list(untried_first[:_RUNS_PER_TURN])):
-        # Its project may have been removed meanwhile.
-        with suppress(ObjectDoesNotExist), transaction.atomic():
-            run = Run.objects.get(pk=pk)
-            lock_run(run)
-            if run.needs_follow_up:
-                follow_up(run)
     with_news = AlertEvent.objects.exclude(pending_news="").values("alert__project")
-    for project in Project.objects.filter(pk__in=with_news):
-        announce_pending(project)
+    try:
+        for_each_alone(list(untried_first[:_RUNS_PER_TURN]), _follow_up_if_marked)
+    finally:
+        for_each_alone(list(Project.objects.filter(pk__in=with_news)), announce_pending)
+
+
+def _follow_up_if_marked(pk: int) -> None:
+    # Its project may have been removed meanwhile.
+    with suppress(ObjectDoesNotExist), transaction.atomic():
+        run = Run.objects.get(pk=pk)
+        lock_run(run)
+        if run.needs_follow_up:
+            follow_up(run)
 
 
 def _diagnose_regression(run: Run) -> None:

@@ -1,161 +1,253 @@
-"""What one series says: its change points, what to suspect, and how noisy a trial is."""
+"""What one series says. Charts, suspicions, extra rounds, budgets and imports all ask here."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
 from statistics import median
 from typing import Literal
 
-from perfci.analysis.levels import LEAST_SHARE_OF_EFFECT, Levels, Points, finite_rounds
 from perfci.metrics import Metric
-from perfci.stats.changepoints import ChangePoint, find_change_points
-from perfci.stats.failed_requests import ERROR_RATE
-from perfci.stats.shifts import EARLY_POINTS, NEARBY_POINTS, find_shifts
+from perfci.stats.history.change_points import change_cuts, lasting
+from perfci.stats.history.model import LEAST_EVIDENCE, WINDOW, SeriesModel
+from perfci.stats.history.shifts import Shift, shifts_of
 
-Direction = Literal["worse", "better"]
-
-_PURSUED_SHARE_OF_CORE = 0.75
+# An estimate scatters, so a change is worth a look from this share of the least that matters.
+WORTH_A_LOOK = 0.75
+MAX_AUTO_ROUNDS = 5
+# A point is in doubt from this many standard errors above the level before it.
+DOUBT_ERRORS = 1.9
 
 
 @dataclass(frozen=True)
-class Suspicion:
-    """Something changed after the point `good`, and by the point `bad`: compare those two.
-
-    `good` is the earlier point whichever the direction. They need not be neighbours.
-    """
+class Movement:
+    """The level moved after the commit `good` and by the commit `bad`, whichever the direction."""
 
     good: int
     bad: int
-    direction: Direction
-    kind: Literal["step", "creep"]
-    # The part of the range that probably holds the change.
+    # The part of that range that probably holds the change.
     core: tuple[int, int]
+    kind: Literal["step", "creep"]
+    # In the series' own unit.
+    before: float
+    after: float
+    # Negative for a gain.
+    worsening_pct: float
+
+    def is_covered_by(self, ranges: Iterable[tuple[int, int]]) -> bool:
+        """Tell whether a range spans most of the core. A creep outgrows its first search."""
+        first, last = self.core
+        return any(
+            min(bad, last) - max(good, first) >= 0.75 * (last - first) for good, bad in ranges
+        )
+
+
+def resolution_pct(noise_pct: float, min_effect_pct: float, max_rounds: int) -> float:
+    """Return the least change that is worth pursuing, given one trial's noise.
+
+    A comparison resolves twice the noise in about ten rounds, and may plan on half of max_rounds.
+    """
+    return max(min_effect_pct, round(2 * noise_pct / math.sqrt(max(max_rounds / 20, 1)), 1))
 
 
 @dataclass(frozen=True)
-class Review:
-    # For charts, in the series' own unit.
-    change_points: tuple[ChangePoint, ...]
-    # All that the series supports now, oldest first; `is_pursued` tells the new from the old.
-    suspicions: tuple[Suspicion, ...]
-    # One trial's relative standard deviation; None until history knows it, and for an overhead.
-    noise_pct: float | None
-    # The share of trials that are outliers; known when the noise is.
-    outlier_pct: float | None = None
+class SeriesHistory:
+    """A series and its model. Commits are given by their positions on the branch.
 
-
-def review_series(
-    points: Points,
-    metric: Metric,
-    min_effect_pct: float,
-    *,
-    is_overhead: bool = False,
-    arrived: int | None = None,
-    offset: float = 0.0,
-) -> Review:
-    """Review a series: for each commit in order, the value of each of its rounds.
-
-    Call it whenever a point arrives, wherever in the order it falls, and name that point as
-    `arrived`: it is then suspected even if it is a lone trial that its successors contradict.
-    Indices are positions in `points`; one with no finite value is skipped. An overhead is in
-    percent, positive when the subject is worse, and `metric` is the one that it is an overhead of.
-    `offset` is the scenario's `offset_of` the metric; an overhead has it in its values already.
+    Ask it nothing but `commits` unless it has one.
     """
-    levels = Levels.of(points, metric, min_effect_pct, is_overhead, offset)
-    if len(levels.rounds) < 2:
-        return Review((), (), None)
-    # An overhead is sized as the subject's percentage of its reference.
-    origin = 100 if is_overhead else offset
-    sign = -1 if is_overhead and not metric.higher_is_worse else 1
-    medians = [
-        origin + sign * median(each) if each else None for each in map(finite_rounds, points)
-    ]
-    change_points = tuple(
-        ChangePoint(change.index, sign * (change.before - origin), sign * (change.after - origin))
-        for change in find_change_points(medians)
-    )
-    is_relative = not is_overhead and metric.name != ERROR_RATE
-    noise_pct = levels.trial_noise() if is_relative else None
-    outlier_pct = levels.outlier_pct(noise_pct) if noise_pct else None
-    suspicions = _suspicions(levels, arrived) or _steps_among_first_points(levels)
-    return Review(change_points, suspicions, noise_pct, outlier_pct)
 
+    # Each commit's rounds, oldest first. An overhead is in percent, positive when it is worse.
+    rounds: Mapping[int, Sequence[float | None]]
+    # For an overhead, the metric that it is an overhead of.
+    metric: Metric
+    min_effect_pct: float
+    max_rounds: int = 30
+    is_overhead: bool = False
+    # The scenario's `offset_of` the metric. An overhead has it in its values already.
+    offset: float = 0.0
 
-def is_pursued(suspicion: Suspicion, pursued: Iterable[tuple[int, int, Direction]]) -> bool:
-    """Whether an earlier investigation, whatever it found, answers this suspicion.
+    @cached_property
+    def commits(self) -> list[int]:
+        """Those that have a value. The model's points are theirs."""
+        return list(self._trials)
 
-    `pursued` holds each one's good, bad and direction, as positions in today's series. One of
-    them must span most of the core, so a creep that has grown by a third is pursued again.
-    """
-    first, last = suspicion.core
-    return any(
-        min(bad, last) - max(good, first) >= _PURSUED_SHARE_OF_CORE * (last - first)
-        for good, bad, direction in pursued
-        if direction == suspicion.direction
-    )
+    @property
+    def change_points(self) -> list[int]:
+        """The first commit after each step that a chart marks."""
+        return [self.commits[cut] for cut in change_cuts(self._fit)] if self._fit.cuts else []
 
+    @property
+    def known_noise_pct(self) -> float | None:
+        """One trial's relative standard deviation, once half a window of differences tells it."""
+        differences = sum(len(each) - 1 for each in self._fit.points) if self._has_repeats else 0
+        is_known = max(differences, len(self.commits) - 1) >= WINDOW // 2
+        is_relative = not (self.is_overhead or self.metric.in_points)
+        return self._noise if is_known and is_relative and self._noise > 1e-6 else None
 
-def _suspicions(levels: Levels, arrived: int | None) -> tuple[Suspicion, ...]:
-    kept = [
-        place
-        for place, index in enumerate(levels.indices)
-        if index == arrived or not _is_outlier(levels, place)
-    ]
-    least_size = LEAST_SHARE_OF_EFFECT * levels.min_effect
-    shifts = find_shifts(levels.medians[kept], levels.noise[kept], least_size)
-    suspicions = []
-    for number, shift in enumerate(shifts):
-        good, bad, last_old, first_new = (kept[each] for each in (*shift.bounds, *shift.core))
-        start = kept[shifts[number - 1].core[1]] if number else 0
-        end = (
-            kept[shifts[number + 1].core[0]] + 1 if number + 1 < len(shifts) else len(levels.rounds)
-        )
-        start = min(max(start, last_old - NEARBY_POINTS), last_old)
-        end = max(min(end, first_new + NEARBY_POINTS), first_new + 1)
-        if levels.strays_as_usual(first_new, end, median(levels.medians[start : last_old + 1])):
-            continue
-        suspicions.append(
-            Suspicion(
-                good=levels.indices[good],
-                bad=levels.indices[bad],
-                direction="worse" if shift.rises else "better",
-                kind="creep" if shift.gradual else "step",
-                core=(levels.indices[last_old], levels.indices[first_new]),
-            )
-        )
-    return tuple(suspicions)
+    @property
+    def outlier_pct(self) -> float | None:
+        return 100 * float(self._fit.outlier_share[-1]) if self.known_noise_pct else None
 
+    @cached_property
+    def resolution_pct(self) -> float:
+        """The least change that this testbed resolves, or min_effect_pct if that is more."""
+        if self.metric.in_points:
+            return self.min_effect_pct
+        return resolution_pct(self._noise, self.min_effect_pct, self.max_rounds)
 
-def _steps_among_first_points(levels: Levels) -> tuple[Suspicion, ...]:
-    """A point whose rounds are all worse than every earlier trial, and the return from it."""
-    if len(levels.rounds) > EARLY_POINTS:
-        return ()
+    @cached_property
+    def levels(self) -> dict[int, float]:
+        """The level of each commit, in the series' own unit."""
+        levels: dict[int, float] = {}
+        for start, end in pairwise(self._model.edges):
+            level = self._plain(self._fit.level(start, end)[0])
+            levels |= dict.fromkeys(self.commits[start:end], level)
+        return levels
 
-    def step_to(place: int, direction: Direction) -> Suspicion:
-        good, bad = levels.indices[place - 1], levels.indices[place]
-        return Suspicion(good, bad, direction, "step", (good, bad))
+    def movements(self, arrived: int | None = None) -> list[Movement]:
+        """Return every shift that is worth a look, oldest first, even if it rests on one point.
 
-    medians = levels.medians
-    for place, rounds in enumerate(levels.rounds[1:], 1):
-        stands_apart = len(rounds) > 1 and min(rounds) > max(map(max, levels.rounds[:place]))
-        if stands_apart and medians[place] - median(medians[:place]) >= levels.min_effect:
-            returns = [
-                step_to(later, "better")
-                for later in range(place + 1, len(medians))
-                if medians[place] - medians[later] >= levels.min_effect
+        A lone trial between good ones is an outlier, unless its commit has just `arrived`.
+        """
+        model = self._model if arrived in (None, self.commits[-1]) else self._pruned(arrived)
+        shifts = shifts_of(model, self._least_size)
+        return [self._movement(each, each.bounds) for each in shifts]
+
+    def lasting_worsenings(self) -> list[tuple[Movement, int | None]]:
+        """Return the plain slowdowns, each with the commit at which it recovered, if it has."""
+        model = lasting(self._fit)
+        levels = [(start, model.level(start, end)[0]) for start, end in pairwise(model.edges)]
+        least, found = 100 * math.log1p(self.min_effect_pct / 100), []
+        for shift in shifts_of(model, least):
+            back = shift.before + max(shift.size / 4, least / 2)
+            returns = (self.commits[at] for at, level in levels if at >= shift.end and level < back)
+            ends = shift.core if shift.is_gradual else (shift.cut - 1, shift.cut)
+            if shift.size > 0:
+                found.append((self._movement(shift, ends), next(returns, None)))
+        return found
+
+    def remainder_of(self, movement: Movement) -> Movement | None:
+        """Return the slowdown up to the newest commit, if every level since has stayed worse."""
+        least = min(self._scaled(level) for at, level in self.levels.items() if at >= movement.bad)
+        left_pct = self._worsening_pct(least - self._scaled(movement.before))
+        is_left = left_pct >= self.resolution_pct
+        return replace(movement, bad=self.commits[-1], worsening_pct=left_pct) if is_left else None
+
+    def is_worse_between(self, first: int, last: int) -> bool:
+        """Tell whether the level rose by enough for a look, among the commits of that range."""
+        within = [self._scaled(level) for at, level in self.levels.items() if first <= at <= last]
+        return bool(within) and within[-1] - within[0] >= self._least_size
+
+    def count_between(self, first: int, last: int) -> int:
+        return bisect_right(self.commits, last) - bisect_left(self.commits, first)
+
+    def errors_over(self, limit: float) -> float:
+        """Return by how many standard errors the newest level is worse than a limit.
+
+        However many points tell the level, a comparison cannot confirm half of one trial's noise.
+        """
+        level, error = self._fit.level(*self._model.edges[-2:])
+        return (level - self._scaled(limit)) / max(error, self._noise / 2)
+
+    def wants_another_round(self, commit: int) -> bool:
+        """Tell whether a point is in doubt: as the baseline, or as one that looks worse."""
+        trials = self._trials.get(commit, [])
+        if not 0 < len(trials) < MAX_AUTO_ROUNDS:
+            return False
+        if commit == self.commits[0]:
+            # One slow launch here would hide a step at the next commit.
+            differ = max(trials) - min(trials) > self.min_effect_pct
+            return len(trials) < (3 if differ and not self.metric.in_points else 2)
+        if commit != self.commits[-1]:
+            earlier = {at: each for at, each in self.rounds.items() if at <= commit}
+            return replace(self, rounds=earlier).wants_another_round(commit)
+        model, last = self._model, len(self.commits) - 1
+        if last in model.cuts and len(trials) > 1:
+            return False
+        start = max(edge for edge in model.edges if edge < last)
+        reach = max(self._least_size, DOUBT_ERRORS * float(model.errors[last]))
+        return median(trials) - model.level(start, last)[0] >= reach
+
+    @cached_property
+    def _trials(self) -> dict[int, list[float]]:
+        scaled = {
+            commit: [
+                self._scaled(each) for each in values if each is not None and abs(each) < 1e300
             ]
-            return (step_to(place, "worse"), *returns[:1])
-    return ()
+            for commit, values in self.rounds.items()
+        }
+        return {commit: trials for commit, trials in scaled.items() if trials}
 
+    @cached_property
+    def _fit(self) -> SeriesModel:
+        # Until the series tells its noise, it is taken for the most that min_effect_pct allows.
+        expected_noise = self.min_effect_pct / 2
+        points = list(self._trials.values())
+        return SeriesModel.fit(points, LEAST_EVIDENCE / 2, expected_noise / 4, expected_noise)
 
-def _is_outlier(levels: Levels, place: int) -> bool:
-    """Whether a point stands far from both neighbours, without several rounds that agree on it.
+    @cached_property
+    def _model(self) -> SeriesModel:
+        return self._pruned(None)
 
-    The last two never are: a step is suspected at once, and so is its revert.
-    """
-    if not 0 < place < len(levels.rounds) - 2:
-        return False
-    low, high = sorted((levels.medians[place - 1], levels.medians[place + 1]))
-    low, high = low - 3 * levels.noise[place], high + 3 * levels.noise[place]
-    values = levels.rounds[place]
-    rounds_agree = len(values) > 1 and (min(values) > high or max(values) < low)
-    return not (low <= levels.medians[place] <= high or rounds_agree)
+    def _pruned(self, arrived: int | None) -> SeriesModel:
+        fit = self._fit
+
+        def is_outlier(at: int) -> bool:
+            # The last but one may be a bad commit whose revert has only just been measured.
+            if at + 2 >= len(self.commits) or self.commits[at] == arrived:
+                return False
+            before, own, after = fit.medians[at - 1 : at + 2]
+            return len(fit.points[at]) == 1 and bool((own - before) * (own - after) > 0)
+
+        levels = pairwise(fit.edges[1:])
+        cuts = [start for start, end in levels if end > start + 1 or not is_outlier(start)]
+        return replace(fit, cuts=cuts).pruned(fit.significance)
+
+    @property
+    def _has_repeats(self) -> bool:
+        """Where most points have one round, the others were repeated because they strayed."""
+        return median(self._fit.weights[-WINDOW:].tolist()) >= 2
+
+    @property
+    def _noise(self) -> float:
+        return self._fit.repeat_noise if self._has_repeats else float(self._fit.noise[-1])
+
+    @property
+    def _least_size(self) -> float:
+        return WORTH_A_LOOK * 100 * math.log1p(self.resolution_pct / 100)
+
+    def _movement(self, shift: Shift, ends: tuple[int, int]) -> Movement:
+        at = self.commits
+        return Movement(
+            good=at[ends[0]],
+            bad=at[ends[1]],
+            core=(at[shift.core[0]], at[shift.core[1]]),
+            kind="creep" if shift.is_gradual else "step",
+            before=self._plain(shift.before),
+            after=self._plain(shift.after),
+            worsening_pct=self._worsening_pct(shift.size),
+        )
+
+    def _worsening_pct(self, size: float) -> float:
+        return self._sign * 100 * math.expm1(min(self._sign * size / 100, 700))
+
+    @property
+    def _sign(self) -> int:
+        return 1 if self.metric.higher_is_worse else -1
+
+    @property
+    def _origin(self) -> float:
+        """What is added to a value, so that percentages of it make sense even at zero."""
+        return 100 if self.is_overhead else 1 if self.metric.in_points else self.offset
+
+    def _scaled(self, value: float) -> float:
+        """Return 100 times the logarithm, signed so that higher is worse."""
+        own = self._sign * value if self.is_overhead else value
+        return self._sign * 100 * math.log(max(own + self._origin, 1e-9))
+
+    def _plain(self, scaled: float) -> float:
+        own = math.exp(self._sign * scaled / 100) - self._origin
+        return self._sign * own if self.is_overhead else own

@@ -10,7 +10,7 @@ import click
 from perfci.commands.output import json_option, print_json
 
 if TYPE_CHECKING:
-    from perfci.stats.changepoints import ChangePoint
+    from perfci.stats.history.change_points import ChangePoint
 
 
 @click.command("detect")
@@ -24,7 +24,7 @@ def command(file: Path, as_json: bool) -> None:
     A change is no verdict, so the exit status is 0 whatever is found.
     """
     from perfci.formats.series import read_series
-    from perfci.stats.changepoints import find_change_points
+    from perfci.stats.history.change_points import find_change_points
 
     found = [(series.id, find_change_points(series.values)) for series in read_series(file)]
     if as_json:

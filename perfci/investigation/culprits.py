@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from math import sqrt
 
+from perfci.analysis.history import WORTH_A_LOOK
+from perfci.analysis.verdicts import worsening_range
 from perfci.investigation.bisection import narrow
 from perfci.investigation.causes import diagnosed
 from perfci.investigation.model import Finding, Span, short_name
@@ -15,22 +17,33 @@ from perfci.wire.results import Outcome, Verdict
 
 # How often a search starts over after its suspect was cleared.
 WRONG_TURNS = 2
-# What is left of a change is worth a look from this share of min_effect_pct, and from so many
-# standard errors.
-WORTH_A_LOOK = 0.75
+# What is left of a change is worth a look only from so many standard errors.
 LEFT_OVER_ERRORS = 1.7
 # After a wrong turn, the search goes on only in a side that holds this share of the change.
-MOST = 0.6
+MIN_SHARE_OF_CHANGE = 0.6
 
 _SPREAD = "No single {} could be shown to account for it; it may have built up over several."
 
 
 def confirm(replay: Replay, span: Span, sought: Outcome, watch: Sequence[str] = ()) -> CompareRun:
     def is_settled(verdict: Verdict) -> bool:
-        return verdict.outcome != "inconclusive" or bool(shown(verdict, sought))
+        is_clear = verdict.outcome != "inconclusive" or bool(shown(verdict, sought))
+        return is_clear or refutes_history(replay, verdict)
 
     base, head = (replay.commits[end] for end in span)
     return replay.settle(base, head, is_settled, watch=watch)
+
+
+def refutes_history(replay: Replay, verdict: Verdict) -> bool:
+    """Tell whether a run rules out a slowdown as large as the one that was suspected."""
+    suspected = replay.question.suspected_pct
+    return bool(suspected) and all(
+        metric in verdict.metrics
+        and worsening_range(metric, verdict.metrics[metric])[1] < pct
+        and worsening_range(metric, verdict.overhead_change.get(metric, verdict.metrics[metric]))[1]
+        < pct
+        for metric, pct in suspected.items()
+    )
 
 
 def explain(replay: Replay, span: Span, ends: CompareRun, sought: Outcome) -> None:
@@ -126,7 +139,7 @@ def _search(
             search_the_rest(replay, sides, whole, step.verdict)
     elif wrong_turns:
         held = {side: signal.size(_look(replay, side)) for side in sides}
-        holding = [side for side in sides if held[side] >= MOST * size]
+        holding = [side for side in sides if held[side] >= MIN_SHARE_OF_CHANGE * size]
         if holding:
             side = min(holding, key=lambda side: abs(held[side] - size))
             _search(replay, side, side, whole, signal, wrong_turns - 1)

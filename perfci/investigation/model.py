@@ -31,8 +31,10 @@ class Question(Value):
     baseline: str | None = None
     # For a recovery from a breach: the last commit must keep the budget instead.
     of_budget: bool = False
-    # For a recovery: the metrics that got worse. Empty means all that are watched.
+    # The metrics that got worse, for a recovery, or seem over budget. Empty means all watched.
     metrics: tuple[str, ...] = ()
+    # For a regression: how much worse history has each suspected metric, in percent.
+    suspected_pct: dict[str, float] = {}
     # By commit and metric: the subject's points, where history has them.
     levels: dict[str, dict[str, float]] = {}
     # Like `template`, of the simulated scenario that stands for its scenario.

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Sequence
 
 from perfci.errors import BadInput
 from perfci.investigation.bisection import nearest_that_runs
-from perfci.investigation.culprits import confirm, explain, record
+from perfci.investigation.culprits import confirm, explain, record, refutes_history
 from perfci.investigation.model import Finding, FinishedRun, Kind, Question, Step, short_name
 from perfci.investigation.replay import Broken, CompareRun, Pending, Replay, Stuck
 from perfci.investigation.shortcuts import take_shortcuts
 from perfci.investigation.signals import shown
 from perfci.wire.results import Verdict
 
-_UNDECIDED = "Two compare runs could not tell. Raise max_rounds or min_effect_pct."
+_UNDECIDED = "Fresh trials could not tell. Raise max_rounds or min_effect_pct."
 
 
 class _Dismissed(Exception):
@@ -79,8 +79,13 @@ def _regression(replay: Replay) -> None:
             return
     if ends is None or unrunnable:
         raise Stuck(str(unrunnable))
-    _raise_unless_decided(ends.verdict)
     good, bad = short_name(replay.commits[0]), short_name(replay.commits[-1])
+    if ends.verdict.outcome == "inconclusive" and refutes_history(replay, ends.verdict):
+        raise _Dismissed(
+            f"Fresh trials rule out the slowdown that history showed between {good} and {bad}. "
+            "The testbed was too noisy to rule out a smaller one."
+        )
+    _raise_unless_decided(ends.verdict)
     raise _Dismissed(f"{bad} is no worse than {good}.")
 
 
@@ -147,7 +152,10 @@ def _back_to_normal(replay: Replay) -> CompareRun | None:
 
 
 def _against_budget(replay: Replay) -> CompareRun:
-    versus = replay.settle(None, replay.commits[-1], lambda verdict: verdict.budget != "undecided")
+    """Run once: an overhead that sits on its budget is no clearer in a second run."""
+    tip = replay.commits[-1]
+    purpose = f"Comparing {short_name(tip) or 'the subject'} with its reference."
+    versus = replay.compare(None, tip, purpose, watch=replay.question.metrics)
     if versus.verdict.budget is None:
         raise Stuck("No watched metric was measured on both sides.")
     if versus.verdict.budget == "undecided":

@@ -7,9 +7,9 @@ the search starts from the ends of the range.
 from contextlib import suppress
 from itertools import pairwise
 
+from perfci.analysis.history import WORTH_A_LOOK
 from perfci.investigation.culprits import (
-    MOST,
-    WORTH_A_LOOK,
+    MIN_SHARE_OF_CHANGE,
     confirm,
     explain,
     record_step,
@@ -53,7 +53,7 @@ def _evident_in_history(replay: Replay) -> list[Span]:
         return []
     steps = {step: _worsening_pct(replay, metric, step) for step in pairwise(range(last + 1))}
     largest = max(steps, key=steps.__getitem__)
-    return [largest] if steps[largest] >= MOST * wholes[metric] else []
+    return [largest] if steps[largest] >= MIN_SHARE_OF_CHANGE * wholes[metric] else []
 
 
 def _found_on_stand_in(simulated: Replay) -> list[Span]:

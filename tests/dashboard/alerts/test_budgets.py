@@ -147,10 +147,9 @@ def test_an_unconfirmed_breach_is_not_pursued_over_and_over(watched, budget):
     watched.commit(1.06)
     watched.add(BUDGET)
     plans = watched.track()
-    watched.commit(1.06)
+    watched.commit(1.06, 1.06)
 
     plans += watched.track()
 
-    # Kept: one run at each commit. Undecided: two at the first, and then a day's rest.
-    assert [plan.kind for plan in plans].count("compare") == 2
+    assert [plan.kind for plan in plans].count("compare") == 1
     assert watched.alerts() == []

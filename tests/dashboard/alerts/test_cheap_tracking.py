@@ -31,7 +31,7 @@ def test_quiet_commits_get_one_round_and_a_step_gets_more_and_one_mail(watched):
     watched.track()
 
     *quiet, stepped = rounds_by_position()
-    assert quiet[1:] == [1, 1, 1]
+    assert quiet[:3] == [2, 1, 1]
     assert stepped > 1
     assert [alert.culprit.position for alert in watched.alerts()] == [4]
     assert len(watched.mails()) == 1

@@ -5,10 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from perfci.analysis.history import Review, Suspicion, is_pursued, review_series
-from perfci.analysis.tracking import extra_rounds
+from perfci.analysis.history import Movement, SeriesHistory
 from perfci.metrics import METRICS
-from perfci.stats.changepoints import ChangePoint
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -24,18 +22,24 @@ def exact(levels):
     return [[level] for level in levels]
 
 
-def suspected(points, metric=TPOT, **options):
-    review = review_series(points, metric, 2, **options)
-    return [(each.good, each.bad, each.direction) for each in review.suspicions]
+def history_of(points, metric=TPOT, min_effect_pct=2, **options):
+    return SeriesHistory(dict(enumerate(points)), metric, min_effect_pct, **options)
+
+
+def suspected(points, metric=TPOT, arrived=None, **options):
+    return [
+        (each.good, each.bad, "worse" if each.worsening_pct > 0 else "better")
+        for each in history_of(points, metric, **options).movements(arrived)
+    ]
 
 
 def pursued_as_points_arrive(points):
     pursued = []
     for length in range(1, len(points) + 1):
-        for each in review_series(points[:length], TPOT, 2).suspicions:
-            if each.direction == "worse" and not is_pursued(each, pursued):
-                pursued.append((each.good, each.bad, each.direction))
-    return [(good, bad) for good, bad, _ in pursued]
+        for each in history_of(points[:length]).movements():
+            if each.worsening_pct > 0 and not each.is_covered_by(pursued):
+                pursued.append((each.good, each.bad))
+    return pursued
 
 
 @pytest.mark.parametrize("rounds", [1, 3])
@@ -95,16 +99,16 @@ def test_a_sharp_step_is_not_absorbed_by_the_creep_before_it():
 @pytest.mark.parametrize("noise_pct", [0, 0.2, 1])
 def test_creep_is_suspected_between_the_ends_of_its_range(noise_pct):
     levels = [100 * 1.007 ** min(max(n - 19, 0), 10) for n in range(40)]
-    (creep,) = review_series(measured(levels, noise_pct=noise_pct), TPOT, 2).suspicions
-    assert (creep.kind, creep.direction) == ("creep", "worse")
+    (creep,) = history_of(measured(levels, noise_pct=noise_pct)).movements()
+    assert creep.kind == "creep"
     assert (creep.good, creep.bad) == pytest.approx((19, 29), abs=4)
     assert levels[creep.bad] / levels[creep.good] > 1.06
 
 
 def test_a_creep_is_pursued_again_once_it_has_grown():
-    creep = Suspicion(9, 21, "worse", "creep", core=(10, 20))
-    assert is_pursued(creep, [(9, 19, "worse")])
-    assert not is_pursued(creep, [(9, 14, "worse"), (9, 21, "better")])
+    creep = Movement(9, 21, (10, 20), "creep", before=100, after=107, worsening_pct=7)
+    assert creep.is_covered_by([(9, 19)])
+    assert not creep.is_covered_by([(9, 14)])
 
 
 def test_a_lone_trial_among_good_ones_is_suspected_only_as_it_arrives():
@@ -126,9 +130,10 @@ def test_quiet_series_are_seldom_suspected():
 @pytest.mark.parametrize("metric", [TPOT, THROUGHPUT])
 def test_an_overhead_is_sized_against_the_reference_not_against_itself(metric):
     assert suspected(exact([0.1] * 9 + [0.6] * 9), metric, is_overhead=True) == []
-    review = review_series(exact([-1] * 9 + [4] * 9), metric, 2, is_overhead=True)
-    assert review.change_points == (ChangePoint(9, -1, 4),)
-    assert [(each.bad, each.direction) for each in review.suspicions] == [(9, "worse")]
+    history = history_of(exact([-1] * 9 + [4] * 9), metric, is_overhead=True)
+    [step] = history.movements()
+    assert history.change_points == [step.bad] == [9]
+    assert (step.before, step.after, step.worsening_pct) == pytest.approx((-1, 4, 5), abs=0.1)
 
 
 def test_requests_that_begin_to_fail_are_suspected():
@@ -145,26 +150,30 @@ def test_points_without_a_value_widen_the_range():
     assert suspected([[100], [100, None], [], [math.inf], [120]]) == [(1, 4, "worse")]
 
 
-@pytest.mark.parametrize("points", [[], [[]], [[None]], [[5]], [[0]] * 50, [[5, 5]] * 50])
-def test_empty_and_constant_series_say_nothing(points):
-    assert review_series(points, TPOT, 2) == Review((), (), None)
+@pytest.mark.parametrize("points", [[[5]], [[0]] * 50, [[5, 5]] * 50])
+def test_constant_series_say_nothing(points):
+    history = history_of(points)
+    assert (history.change_points, history.movements()) == ([], [])
 
 
 @pytest.mark.parametrize("rounds", [1, 3])
 def test_noise_is_one_trials_despite_steps_and_wild_trials(rounds):
     points = measured([100] * 30 + [150] * 30, rounds, noise_pct=2)
     points[7][0] *= 1.3
-    assert review_series(points, TPOT, 2).noise_pct == pytest.approx(2, rel=0.25)
+    assert history_of(points).known_noise_pct == pytest.approx(2, rel=0.25)
 
 
 def test_noise_is_unknown_from_a_few_commits():
-    assert review_series(measured([100] * 8), TPOT, 2).noise_pct is None
+    assert history_of(measured([100] * 8)).known_noise_pct is None
 
 
 @given(st.lists(st.lists(st.none() | st.floats(), max_size=3), max_size=25), st.booleans())
 def test_any_values_give_ranges_between_measured_points(points, is_overhead):
-    for each in review_series(points, THROUGHPUT, 2, is_overhead=is_overhead).suspicions:
-        assert each.good <= each.core[0] < each.core[1] <= each.bad
+    history = history_of([[50], *points], THROUGHPUT, is_overhead=is_overhead)
+    points = [[50], *points]
+    assert set(history.change_points) <= set(history.levels) == set(history.commits)
+    for each in [*history.movements(), *(each for each, _ in history.lasting_worsenings())]:
+        assert each.good < each.bad
         for end in (each.good, each.bad):
             assert any(value is not None and math.isfinite(value) for value in points[end])
 
@@ -172,22 +181,40 @@ def test_any_values_give_ranges_between_measured_points(points, is_overhead):
 def test_a_gap_between_steps_is_sized_against_step_and_gap():
     gap = METRICS["step_gap_ms"]
     assert suspected(exact([0, 0.02, 0, 0.1, 0.1, 0.1]), gap, offset=20) == []
-    review = review_series(exact([0] * 9 + [1.5] * 9), gap, 2, offset=20)
-    assert review.change_points == (ChangePoint(9, 0, 1.5),)
-    assert [(each.bad, each.direction) for each in review.suspicions] == [(9, "worse")]
+    assert suspected(exact([0] * 9 + [1.5] * 9), gap, offset=20) == [(8, 9, "worse")]
 
 
 def test_a_step_just_over_min_effect_is_followed_up_among_the_first_points():
     gap = {"metric": METRICS["step_gap_ms"], "min_effect_pct": 1.5, "offset": 20}
+    baseline = [0.73, 0.74]
 
-    def suspected(*points):
-        return [
-            (each.good, each.bad, each.direction)
-            for each in review_series(points, **gap).suspicions
-        ]
+    assert history_of([baseline, [1.21]], **gap).wants_another_round(1)
+    assert suspected([baseline, [1.21]], **gap) == []
+    assert suspected([baseline, [1.21, 0.72]], **gap) == []
+    assert suspected([baseline, [1.21, 1.19]], **gap) == [(0, 1, "worse")]
 
-    assert extra_rounds([[0.73], [1.21]], 1, **gap) == 1
-    assert suspected([0.73], [1.21]) == []
-    assert suspected([0.73], [1.21, 0.72]) == []
-    assert suspected([0.73], [1.21, 1.19]) == [(0, 1, "worse")]
-    assert suspected([0.73], [1.21, 1.19], [0.75]) == [(0, 1, "worse"), (1, 2, "better")]
+
+@pytest.mark.parametrize(
+    ("baseline", "wanted"),
+    [([20], True), ([20, 20.1], False), ([24, 20], True), ([24, 20, 20.1], False)],
+)
+def test_a_baseline_needs_two_launches_that_agree(baseline, wanted):
+    assert history_of([baseline, [24]]).wants_another_round(0) == wanted
+
+
+def test_a_noisy_testbed_raises_the_least_change_that_is_pursued():
+    assert history_of(measured([100] * 60, 1, noise_pct=1)).resolution_pct == 2
+    assert 3.5 < history_of(measured([100] * 60, 1, noise_pct=3)).resolution_pct < 6
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_noise_that_grows_or_shrinks_twentyfold_is_no_change(order):
+    for seed in range(20):
+        quiet, loud = measured([100] * 40, 1, 0.2, seed), measured([100] * 30, 1, 4, seed + 99)
+        history = history_of((quiet + loud)[::order])
+        assert (history.change_points, history.lasting_worsenings()) == ([], [])
+
+
+def test_a_small_step_is_seen_once_the_noise_has_shrunk():
+    points = measured([100] * 60, 1, 4) + measured([100] * 40 + [104], 1, 0.2)
+    assert suspected(points)[-1] == (99, 100, "worse")

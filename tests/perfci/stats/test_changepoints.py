@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import lfilter
 
-from perfci.stats.changepoints import ChangePoint, find_change_points
+from perfci.stats.history.change_points import ChangePoint, find_change_points
 
 pytestmark = pytest.mark.filterwarnings("error")
 

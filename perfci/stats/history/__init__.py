@@ -1,0 +1,1 @@
+"""The model of a series over commits. docs/history.md explains the method."""
