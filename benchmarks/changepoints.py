@@ -17,9 +17,9 @@ from unittest import mock
 
 import numpy as np
 
-from perfci.stats import contrast
-from perfci.stats.changepoints import find_change_points
-from perfci.stats.contrast import Values
+from perfci.stats.history import change_points
+from perfci.stats.history.change_points import find_change_points
+from perfci.stats.history.model import Values
 
 SHARED = Path(sys.argv[1] if len(sys.argv) > 1 else Path(__file__).parents[2] / "shared")
 if not (SHARED / "tools" / "score.py").is_file():
@@ -37,10 +37,9 @@ GROUPS = np.unique(
 )[1]
 PEERS = ("pelt-tuned", "pelt-l2-tuned", "perfherder-tuned", "otava-tuned")
 GRID = {
-    "LEVEL_SHARE": (0.004, 0.007, 0.012),
-    "SPREAD_SHARE": (0.0, 0.1, 0.25),
-    "LEAST_GAIN": (7.0, 10.0, 14.0),
-    "DISTURBANCE_WEIGHT": (25.0, 40.0, 60.0),
+    "VISIBLE_PCT": (0.4, 0.7, 1.2),
+    "LEAST_CONTRAST": (1.5, 2.1, 3.0),
+    "LEAST_EXCURSION": (4.0, 5.8, 8.0),
 }
 
 
@@ -71,7 +70,7 @@ def cross_validated() -> Values:
     """Score each group with the constants that do best on all the other groups."""
     tried = []
     for constants in itertools.product(*GRID.values()):
-        with mock.patch.dict(vars(contrast), dict(zip(GRID, constants, strict=True))):
+        with mock.patch.dict(vars(change_points), dict(zip(GRID, constants, strict=True))):
             tried.append(counts(perfci))
     rows = np.zeros_like(tried[0])
     for group in np.unique(GROUPS):

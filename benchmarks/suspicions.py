@@ -16,9 +16,8 @@ import numpy as np
 from perfci.analysis.history import Movement, SeriesHistory
 from perfci.metrics import METRICS
 
-SHARED = Path(sys.argv[1] if len(sys.argv) > 1 else Path(__file__).parents[2] / "shared")
 RANDOM = np.random.default_rng(2)
-REPEATS, QUIET_SERIES = int(sys.argv[2]) if len(sys.argv) > 2 else 100, 25
+REPEATS, QUIET_SERIES = 100, 25
 QUIET = [100.0] * 30
 SLOWDOWNS = {
     "7% step": QUIET + [107] * 10,
@@ -102,10 +101,11 @@ def real(path: Path) -> None:
 
 
 if __name__ == "__main__":
+    shared = Path(sys.argv[1] if len(sys.argv) > 1 else Path(__file__).parents[2] / "shared")
     simulated(rounds="auto")
     simulated(rounds=3)
     simulated(rounds=1)
-    if (nightly := SHARED / "data/series/unlabelled.jsonl").is_file():
+    if (nightly := shared / "data/series/unlabelled.jsonl").is_file():
         real(nightly)
     else:
         print(f"Real series skipped: {nightly} is not there.")

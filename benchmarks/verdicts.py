@@ -48,6 +48,14 @@ def power(runs):
     for history, options in (("", {}), (", known", known(1))):
         label = f"2% slower, 1% normal noise{history}"
         report(label, "unchanged", runs, Noise(1), slower_pct=2, **options)
+    report(
+        "2.7% slower, 1% noise and 1% of shared drift",
+        "regressed",
+        runs,
+        Noise(1),
+        slower_pct=2.7,
+        drift_pct=1,
+    )
     report("7% slower, 0.3% normal noise", "regressed", runs, Noise(0.3), slower_pct=7)
     report(
         "0% slower, TTFT at 5% noise, the suite's defaults",

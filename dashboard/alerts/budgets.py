@@ -22,10 +22,12 @@ def suspect_breach(scope: Scope) -> None:
     budget_pct = scope.scenario.max_overhead_pct
     if budget_pct is None or not scope.is_current:
         return
+    # Points of one round scatter across a budget that is only just kept.
+    least_errors = 1 if scope.scenario.rounds == "auto" else 0
     over = {
         series.metric: history
         for series, history in scope.histories(Series.Role.OVERHEAD).items()
-        if series.metric in scope.scenario.watch and history.errors_over(budget_pct) > 1
+        if series.metric in scope.scenario.watch and history.errors_over(budget_pct) > least_errors
     }
     if not over:
         return

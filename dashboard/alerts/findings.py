@@ -29,7 +29,7 @@ def publish(investigation: Investigation, finding: Finding) -> None:
 
 
 def unrecovered_places(alert: Alert) -> set[Place]:
-    """Where it was confirmed, is still watched, and has not been seen to recover."""
+    """Return where the alert was confirmed, is still watched, and has not recovered."""
     scenarios = alert.project.suite.scenarios
     confirmed, recovered = set(), set()
     pursued = alert.investigations.defer("question_json", "shas", "findings_json")
@@ -54,7 +54,7 @@ def _still_stands(recovery: Investigation, alert: Alert) -> bool:
 
 
 def resolve_outdated(project: Project) -> None:
-    """After a suite edit: these are over, and no commit is to thank."""
+    """Close the alerts that a suite edit made obsolete."""
     for alert in project.alerts.filter(resolved_at=None).exclude(kind=Alert.Kind.UNCONFIRMED):
         if alert.investigations.exists() and not unrecovered_places(alert):
             alert.resolve(None, "The suite no longer has its scenario or its budget.")
@@ -134,7 +134,7 @@ def _reopen(alert: Alert, investigation: Investigation) -> None:
 
 
 def _stranded_alert(investigation: Investigation, culprit: Commit) -> Alert | None:
-    """One whose culprit was amended or squashed into this one, so that no patch led there."""
+    """Find an alert whose culprit was amended or squashed into this one."""
     stranded = investigation.project.alerts.filter(
         kind=Alert.Kind.REGRESSION,
         state__in=Alert.ACTIVE,

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 def open_investigation(
     scope: Scope, kind: Kind, first: int, last: int, alert: Alert | None = None, **asked: Any
 ) -> None:
-    """Of the commits at positions `first` to `last`. `asked` sets more of its Question."""
+    """Investigate the commits at positions `first` to `last`. `asked` adds to the Question."""
     commits = scope.project.commits.filter(position__range=(first, last)).order_by("position")
     shas = list(commits.values_list("sha", flat=True))
     investigation = scope.project.investigations.create(
@@ -42,7 +42,7 @@ def open_investigation(
 
 
 def question_of(scope: Scope, kind: Kind, shas: list[str], seed: int = 0, **asked: Any) -> Question:
-    """With all that history knows, which makes the search cheaper."""
+    """Return a question with all that history knows, which makes the search cheaper."""
     known = noise_of(scope.series, scope.scenario)
     template = scope.template.model_copy(
         update={"seed": seed, "scenario": _at_its_resolution(scope), **known}

@@ -7,7 +7,8 @@ from dashboard.scheduling.queue import plan_for, queue_run
 
 def queue_rounds_if_in_doubt(scope: Scope, run: Run) -> None:
     """Queue a round for the point that this track run has made or added to, or for the next."""
-    if scope.scenario.rounds != "auto" or not scope.is_current or run.commit.position is None:
+    arrived = run.commit.position
+    if scope.scenario.rounds != "auto" or not scope.is_current or arrived is None:
         return
     roles = [Series.Role.SUBJECT]
     # Elsewhere the overhead moves only as the subject does, and would double the repeats.
@@ -15,10 +16,10 @@ def queue_rounds_if_in_doubt(scope: Scope, run: Run) -> None:
         roles.append(Series.Role.OVERHEAD)
     histories = scope.histories(*roles).values()
     # A commit that arrives late may put the next one in doubt.
-    later = [at for each in histories for at in each.commits if at > run.commit.position]
+    later = [at for each in histories for at in each.commits if at > arrived]
     in_doubt = (
         position
-        for position in [run.commit.position, *sorted(later)[:1]]
+        for position in [arrived, *sorted(later)[:1]]
         if any(history.wants_another_round(position) for history in histories)
     )
     if (position := next(in_doubt, None)) is None:

@@ -53,7 +53,9 @@ def correct_points(run: Run) -> None:
     plan, verdict = run.plan, run.verdict
     if run.kind != Run.Kind.COMPARE or run.state != Run.State.DONE or run.pull_request:
         return
-    if verdict is None or verdict.host_too_busy or plan.base_pins or plan.head_pins:
+    if verdict is None or verdict.outcome == "failed" or verdict.host_too_busy:
+        return
+    if plan.base_pins or plan.head_pins:
         return
     series = run.project.series.filter(
         scenario=run.scenario, fingerprint=run.fingerprint, testbed=run.testbed_id

@@ -40,7 +40,7 @@ class Scope:
     def _judged_by_todays_suite(
         cls, row: Run | Investigation, testbed: Testbed, frozen: Plan
     ) -> Self:
-        """So long as that still measures the same thing."""
+        """Use today's scenario while it still measures the same thing, or else the frozen one."""
         project = row.project
         today = project.suite.scenarios.get(row.scenario)
         if today and fingerprint(today, project.suite.targets) == row.fingerprint:

@@ -60,7 +60,7 @@ def follow_up(run: Run) -> None:
 
 
 def follow_up_leftovers() -> None:
-    """Runs that ended with no word from a worker, those whose follow-up failed, and other news."""
+    """Follow up the runs that no worker reported or whose follow-up failed, and mail alerts."""
     marked = Run.objects.filter(needs_follow_up=True).values_list("pk", flat=True)
     untried_first = marked.order_by(F("follow_up_error").asc(nulls_first=True), "id")
     with_news = AlertEvent.objects.exclude(pending_news="").values("alert__project")
@@ -80,7 +80,7 @@ def _follow_up_if_marked(pk: int) -> None:
 
 
 def _diagnose_regression(run: Run) -> None:
-    """Of a comparison that a pull request or a person asked for."""
+    """Profile a regression that a pull request's or a person's comparison found."""
     witness = best_witness(run) if run.kind == Run.Kind.COMPARE else None
     if witness is None:
         return

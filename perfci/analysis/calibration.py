@@ -7,8 +7,8 @@ from statistics import fmean
 from perfci.analysis.sides import sides_of
 from perfci.analysis.workload_length import LengthAdvice, Requests, SampledTrial, advise_length
 from perfci.errors import PerfciError
+from perfci.metrics import ERROR_RATE
 from perfci.stats.changes import LEAST_NOISE_SHARE, expected_rounds, resolvable_pct
-from perfci.stats.failed_requests import ERROR_RATE
 from perfci.stats.outliers import FEWEST_TO_TELL_OUTLIERS
 from perfci.stats.samples import Reading, Sample
 from perfci.suite.model import Scenario

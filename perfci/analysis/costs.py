@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from perfci.metrics import ERROR_RATE
 from perfci.stats.changes import expected_rounds
-from perfci.stats.failed_requests import ERROR_RATE
 from perfci.stats.spending import FIRST_LOOK
 from perfci.suite.model import Scenario
 

@@ -160,7 +160,8 @@ class SeriesHistory:
         if commit == self.commits[0]:
             # One slow launch here would hide a step at the next commit.
             differ = max(trials) - min(trials) > self.min_effect_pct
-            return len(trials) < (3 if differ and not self.metric.in_points else 2)
+            is_timing = not (self.metric.in_points or self.metric.is_counted)
+            return is_timing and len(trials) < (3 if differ else 2)
         if commit != self.commits[-1]:
             earlier = {at: each for at, each in self.rounds.items() if at <= commit}
             return replace(self, rounds=earlier).wants_another_round(commit)

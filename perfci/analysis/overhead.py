@@ -4,9 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Literal
 
-from perfci.metrics import worse_sign
+from perfci.metrics import ERROR_RATE, worse_sign
 from perfci.stats.changes import Criteria, changes_of
-from perfci.stats.failed_requests import ERROR_RATE
 from perfci.stats.samples import Contrast, Sample
 from perfci.suite.model import Scenario
 from perfci.wire.results import Change, Verdict, worst

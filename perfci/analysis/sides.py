@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from statistics import fmean, median
 
-from perfci.stats.failed_requests import ERROR_RATE
+from perfci.metrics import ERROR_RATE, metric_named
 from perfci.stats.samples import Side
 from perfci.wire.results import ArmName, Round, Trial
 
@@ -17,7 +17,9 @@ def sides_of(rounds: Sequence[Round]) -> dict[ArmName, Side]:
 def medians(side: Side) -> dict[str, float]:
     return {
         # The median of a rate that is mostly zero would hide every failure.
-        metric: (fmean if metric == ERROR_RATE else median)([v for v in values if v is not None])
+        metric: (fmean if metric_named(metric).in_points else median)(
+            [v for v in values if v is not None]
+        )
         for metric, values in side.items()
     }
 

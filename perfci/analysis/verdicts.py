@@ -7,9 +7,8 @@ from dataclasses import replace
 from perfci.analysis import circumstances
 from perfci.analysis.overhead import OVERHEAD_CHANGE, REFERENCE_CHANGE, with_overhead
 from perfci.analysis.sides import medians, sides_of
-from perfci.metrics import metric_named, with_parts, worse_sign
+from perfci.metrics import ERROR_RATE, metric_named, with_parts, worse_sign
 from perfci.stats.changes import Criteria, changes_of
-from perfci.stats.failed_requests import ERROR_RATE
 from perfci.stats.samples import Sample, Side
 from perfci.stats.sequential import compare_sides
 from perfci.suite.model import Scenario

@@ -84,7 +84,7 @@ def record(
 
 
 def record_step(replay: Replay, span: Span, run: CompareRun, notes: Sequence[str] = ()) -> None:
-    """Of a span in which no commit between the ends can run."""
+    """Record a confirmed span in which no commit between the ends can run."""
     skipped = span[1] - span[0] - 1
     what = replay.noun
     if skipped == 1:

@@ -24,7 +24,7 @@ from perfci.wire.results import Change, Verdict
 
 
 def take_shortcuts(replay: Replay) -> None:
-    """Adds to the findings whatever they lead to."""
+    """Confirm each suspect that costs no GPU time to find, and record what is confirmed."""
     span = (0, len(replay.commits) - 1)
     if span == (0, 1):
         return

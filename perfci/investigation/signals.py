@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from perfci.investigation.replay import Replay
-from perfci.metrics import worse_sign
-from perfci.stats.failed_requests import ERROR_RATE
+from perfci.metrics import metric_named, worse_sign
 from perfci.stats.samples import UNBOUNDED
 from perfci.wire.results import ArmName, Change, Outcome, Verdict
 
@@ -28,7 +27,7 @@ class Signal:
         sign = self._sign
         if change.change_pct is None:
             return sign * 100 * UNBOUNDED
-        if self.metric == ERROR_RATE:
+        if metric_named(self.metric).in_points:
             return sign * change.change_pct
         return sign * 100 * math.log1p(max(change.change_pct / 100, math.expm1(-UNBOUNDED)))
 
@@ -38,7 +37,7 @@ class Signal:
 
     def levels(self, replay: Replay, verdict: Verdict) -> tuple[float, float] | None:
         """Base's and head's own values on the scale of `size`, where they have any."""
-        if self.of_overhead or self.metric == ERROR_RATE:
+        if self.of_overhead or metric_named(self.metric).in_points:
             return None
         offset = replay.scenario.offset_of(self.metric)
         base, head = (
@@ -57,7 +56,7 @@ class Signal:
 
     def min_effect(self, replay: Replay, whole: float) -> float:
         """Any rise in failed requests matters, so there it is a share of the whole rise."""
-        if self.metric == ERROR_RATE:
+        if metric_named(self.metric).in_points:
             return max(whole / 2, 0.01)
         return replay.scenario.min_effect_pct_of(self.metric)
 

@@ -11,10 +11,9 @@ from perfci.stats.samples import UNBOUNDED, Contrast, Estimate, Sample
 from perfci.stats.spending import FIRST_LOOK, USUAL_HORIZON, Spending, critical_value
 from perfci.wire.results import Change, Outcome
 
-# For runs with no change, shared among all that a run tests. Estimating the noise and leaving
-# out outliers add to it, and the result stays under 1%.
-FALSE_ALARM_RATE = 0.0045
-ALARM_SPENDING_POWER = 1.2
+# For runs with no change, shared among all that a run tests. Estimating the noise, leaving out
+# outliers and choosing whether to pair each add to it, and the result stays under 1%.
+FALSE_ALARM_RATE = 0.003
 # The gap between steps shows the host's faults best, so where it is watched it gets this share.
 STEP_GAP_SHARE = 0.6
 # The chance that an interval, at some look, wrongly rules out a loss. "Unchanged" needs every
@@ -24,8 +23,8 @@ MISS_RATE = 0.06
 MISSED_GAIN_RATE = 0.2
 MISS_SPENDING_POWER = 2
 # The degrees of freedom that known noise counts for. An alarm must survive history that
-# understates the noise by half, which shows sooner with more metrics: this is by their number.
-TRUST_TO_ALARM = (2, 5, 9, 12)
+# understates the noise by half, which shows sooner with more metrics: each adds two, up to this.
+TRUST_TO_ALARM = 7
 TRUST_TO_RULE_OUT = 40
 # With known noise, most alpha is spent by the round where min_effect is so many standard errors.
 STANDARD_ERRORS_AT_HORIZON = 5.0
@@ -64,7 +63,7 @@ class Criteria:
         return outlier_pct / 100 if outlier_pct is not None and 0 <= outlier_pct <= 100 else None
 
     def least_noise(self, metric: str) -> float:
-        """Of one round's difference."""
+        """Return the least standard deviation of one round's difference."""
         return LEAST_NOISE_SHARE * self.min_effect_pct[metric] / 100
 
 
@@ -84,7 +83,7 @@ def changes_of(
     *,
     budget_pct: float | None = None,
 ) -> dict[str, Change]:
-    """Of the judged metrics that every arm of the contrast measured.
+    """Return the change of each judged metric that every arm of the contrast measured.
 
     With a budget, "regressed" means over it and "unchanged" within it.
     """
@@ -116,16 +115,16 @@ def changes_of(
 
 
 def alarm_spending(metric: str, criteria: Criteria) -> Spending:
-    """The metrics share the false-alarm rate, by Bonferroni's method with weights."""
+    """Share the false-alarm rate among the metrics, by Bonferroni's method with weights."""
     share, others = 1 / criteria.tests, len(criteria.min_effect_pct) - 1
     if STEP_GAP in criteria.min_effect_pct and others:
         weight = STEP_GAP_SHARE if metric == STEP_GAP else (1 - STEP_GAP_SHARE) / others
         share *= weight * (others + 1)
-    return Spending(FALSE_ALARM_RATE * share, ALARM_SPENDING_POWER, criteria.max_rounds)
+    return Spending(FALSE_ALARM_RATE * share, 1, criteria.max_rounds)
 
 
 def miss_spendings(max_rounds: int, horizon: int = USUAL_HORIZON) -> tuple[Spending, Spending]:
-    """To rule out a loss, and a gain."""
+    """Return how the chances are spent of wrongly ruling out a loss, and a gain."""
     gain_rate = max(MISSED_GAIN_RATE * min(max_rounds, horizon) / USUAL_HORIZON, MISS_RATE)
     loss = Spending(MISS_RATE, MISS_SPENDING_POWER, max_rounds, horizon)
     return loss, replace(loss, alpha=gain_rate)
@@ -163,7 +162,7 @@ def _known_margins(
     root = min(STANDARD_ERRORS_AT_HORIZON * math.sqrt(variance) / min_effect, USUAL_HORIZON)
     horizon = min(max(round(root**2), SHORTEST_HORIZON), USUAL_HORIZON)
     # The measured excess is itself noisy, so an alarm allows for more of it: its 1.5th power.
-    trust = TRUST_TO_ALARM[: len(known)][-1]
+    trust = min(2 * len(known), TRUST_TO_ALARM)
     wary = estimate.pooled_with(variance * max(1, excess) ** 1.5, trust)
     trusting = estimate.pooled_with(variance * max(1, excess / 1.5), TRUST_TO_RULE_OUT)
     to_alarm, for_loss, for_gain = (
@@ -194,7 +193,7 @@ def _change(
     below, above = margins.to_rule_out_gain, margins.to_rule_out_loss
     if sign < 0:
         below, above = above, below
-    # The interval lets go of the null only on the stricter evidence that an alarm takes.
+    # Widen the interval to include the null, unless the alarm's threshold excludes it too.
     low = min(percent(mean - below), max(null_pct, percent(mean - margins.to_alarm)))
     high = max(percent(mean + above), min(null_pct, percent(mean + margins.to_alarm)))
     least, most = sorted((sign * low - allowed_pct, sign * high - allowed_pct))

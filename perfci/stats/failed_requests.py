@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 
+from perfci.metrics import ERROR_RATE as ERROR_RATE
 from perfci.stats.samples import Estimate, Reading
 from perfci.stats.spending import FIRST_LOOK, Spending
 from perfci.wire.results import Change, Outcome
 
-ERROR_RATE = "error_rate_pct"
 # For each of the three ways in which a rise can show.
 FALSE_ALARM_RATE = 0.001
 # Failures come in whole requests, so equal shares in a few rounds do not mean that noise is low.

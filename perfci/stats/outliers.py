@@ -11,7 +11,7 @@ FEWEST_TO_TELL_OUTLIERS = 4
 DEVIATIONS_IN_HALF = 1.349
 # In standard deviations. The allowance, divided by the number of values, is added for a standard
 # deviation that only these values tell.
-OUTLIER_DEVIATIONS = 2.75
+OUTLIER_DEVIATIONS = 3.0
 SMALL_SAMPLE_ALLOWANCE = 25
 # With known noise, which needs no such allowance.
 KNOWN_OUTLIER_DEVIATIONS = 4.5
@@ -44,7 +44,7 @@ def inlier_rounds(
     """The rounds whose difference is no outlier. Noises are those of one round's difference."""
     centre, noise = centre_and_noise(differences)
     reach = _reach(max(noise, least_noise), len(differences), known_noise)
-    # Nor is a round that shows no difference one, where the others do.
+    # A difference near zero is never an outlier.
     return [
         index
         for index, difference in enumerate(differences)

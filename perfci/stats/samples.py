@@ -11,14 +11,6 @@ from perfci.stats.spending import Spending, critical_value
 
 # Each arm's sign in a difference of logarithms: {"head": 1, "base": -1} is head against base.
 Contrast = Mapping[str, int]
-
-# The paired and the unpaired analysis are compared by the width of their intervals at this level.
-_ONE_LOOK = Spending(alpha=0.001, power=1, max_rounds=1)
-# Known noise makes up for few degrees of freedom, by about this many.
-_KNOWN_DEGREES_OF_FREEDOM = 10
-# Taking the narrower of two intervals raises false alarms, so pairing must be clearly better.
-_PAIRING_MARGIN = 1.7
-
 # One trial's value of a metric; None, NaN or a negative number where it was not measured.
 Reading = float | None
 # One arm: each metric's value in each round.
@@ -41,7 +33,7 @@ class Estimate:
 
     @classmethod
     def paired(cls, differences: Sequence[float], look: int) -> Self:
-        """As in the paired t-test. Each round that is left out costs a degree of freedom more."""
+        """Estimate as the paired t-test does. A round left out costs a degree of freedom more."""
         rounds = len(differences)
         mean, squares = _mean_and_squares(differences)
         degrees_of_freedom = max(rounds - 1 - (look - rounds), min(rounds - 1, 1))
@@ -49,7 +41,7 @@ class Estimate:
 
     @classmethod
     def unpaired(cls, arms: Sequence[Sequence[float]], look: int) -> Self:
-        """Of the sum of the arms' means, with a pooled variance as in the two-sample t-test."""
+        """Estimate the sum of the arms' means, with the two-sample t-test's pooled variance."""
         means, squares = zip(*map(_mean_and_squares, arms), strict=True)
         degrees_of_freedom = sum(len(values) - 1 for values in arms)
         variance = len(arms) * sum(squares) / max(degrees_of_freedom, 1)
@@ -98,7 +90,7 @@ class Sample:
 
     @classmethod
     def of(cls, by_arm: Mapping[str, Sequence[Reading]], offset: float = 0.0) -> Self | None:
-        """Of the arms that measured it, with no trial left out. None if they share no round."""
+        """Take every trial of the arms that measured it. Return None if they share no round."""
         arms = {arm: each for arm, each in by_arm.items() if any(map(is_measured, each))}
         rounds = measured_rounds(arms.values())
         if not rounds:
@@ -111,7 +103,7 @@ class Sample:
         return all(arm in self.logs for arm in contrast)
 
     def differences(self, contrast: Contrast) -> list[float]:
-        """In every round, outliers included."""
+        """Return the difference in every round, outliers included."""
         signed = [[sign * log for log in self.logs[arm]] for arm, sign in contrast.items()]
         return [sum(terms) for terms in zip(*signed, strict=True)]
 
@@ -142,7 +134,7 @@ class Sample:
     def without_outliers(
         self, contrast: Contrast, least_noise: float, known_noise: float | None
     ) -> Self:
-        """Paired or unpaired, whichever knows the contrast better. Noises are of one trial.
+        """Pair the rounds or not, whichever gives the narrower interval. Noises are of one trial.
 
         Pairing cancels drift. Without drift it only halves the degrees of freedom, and loses
         a good trial with each outlier.
@@ -153,15 +145,14 @@ class Sample:
             whole = self._whole_inliers(least_noise, known_noise)
             paired = replace(paired, inliers=dict.fromkeys(self.logs, whole or self._all()))
 
+        one_look = Spending(alpha=0.001, power=1, max_rounds=1)
+
         def width(sample: Sample) -> float:
             estimate = sample.estimate(contrast)
-            degrees_of_freedom = max(estimate.degrees_of_freedom, 1)
-            if known_noise:
-                degrees_of_freedom += _KNOWN_DEGREES_OF_FREEDOM
             error = estimate.standard_error(least_noise * math.sqrt(len(contrast)))
-            return critical_value(_ONE_LOOK, 1, degrees_of_freedom) * error
+            return critical_value(one_look, 1, max(estimate.degrees_of_freedom, 1)) * error
 
-        return paired if _PAIRING_MARGIN * width(paired) < width(unpaired) else unpaired
+        return min(unpaired, paired, key=width)
 
     def with_outliers(self) -> Self:
         return replace(self, inliers=dict.fromkeys(self.logs, self._all()))

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from perfci.errors import BadInput
-from perfci.metrics import STEP_GAP, is_timed
+from perfci.metrics import ERROR_RATE, STEP_GAP, is_timed
 from perfci.stats.changes import UNKNOWN, Criteria
 from perfci.stats.comparison import compare_arms
-from perfci.stats.failed_requests import ERROR_RATE, failure_change
+from perfci.stats.failed_requests import failure_change
 from perfci.stats.samples import Reading, Sample, Side, is_measured
 from perfci.stats.spending import FIRST_LOOK
 from perfci.suite.model import DEFAULT_MIN_EFFECT_PCT, Scenario

@@ -41,10 +41,20 @@ class Noise:
 
 
 def judged_to_the_end(
-    rng, noise, slower_pct=0.0, metrics=DEFAULT_WATCH, max_rounds=30, slower_share=1, **options
+    rng,
+    noise,
+    slower_pct=0.0,
+    metrics=DEFAULT_WATCH,
+    max_rounds=30,
+    slower_share=1,
+    drift_pct=0,
+    **options,
 ):
     """Call `judge` after every round, as a run does. Head's first metric is slower."""
     sides = [noise.slowdowns(rng, max_rounds, len(metrics)) for _ in range(2)]
+    if drift_pct:
+        drift = np.exp(rng.normal(0, drift_pct / 100, (max_rounds, 1)))
+        sides = [side * drift for side in sides]
     is_slower = rng.random(max_rounds) < slower_share if slower_share < 1 else True
     sides[1][:, 0] *= 1 + is_slower * slower_pct / 100
     base, head = (

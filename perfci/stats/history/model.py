@@ -28,7 +28,7 @@ LEAST_EVIDENCE = 6.8
 # A level may be this many times as noisy as the series usually is.
 NOISY_FACTOR = 5
 # A trial is an outlier from this many standard deviations on.
-OUTLIER_DEVIATIONS = 3.5
+STRAY_DEVIATIONS = 3.5
 # A long series is fitted this many points at a time, which keeps time and memory linear.
 BLOCK = 1200
 
@@ -96,7 +96,7 @@ class SeriesModel:
         usual = np.where(counts > 1, self.medians, median_filter(self.medians, 7, mode="nearest"))
         owners = np.repeat(np.arange(len(counts)), counts)
         distances = np.abs(np.fromiter(chain(*self.points), float) - usual[owners])
-        strays = np.bincount(owners, distances > OUTLIER_DEVIATIONS * self.noise[owners])
+        strays = np.bincount(owners, distances > STRAY_DEVIATIONS * self.noise[owners])
         strays, trials = (
             convolve1d(each, np.ones(2 * WINDOW + 1), mode="constant") for each in (strays, counts)
         )
@@ -106,7 +106,7 @@ class SeriesModel:
     def level(self, start: int, end: int) -> tuple[float, float]:
         """Return the mean of those points, with outliers pulled in, and its standard error."""
         values, errors = self.medians[start:end], self.errors[start:end]
-        middle, reach = median(values.tolist()), OUTLIER_DEVIATIONS * errors
+        middle, reach = median(values.tolist()), STRAY_DEVIATIONS * errors
         offsets = np.minimum(np.maximum(values - middle, -reach), reach)
         precision = errors**-2
         total = precision.sum()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from perfci.stats.history.model import OUTLIER_DEVIATIONS, WINDOW, SeriesModel
+from perfci.stats.history.model import STRAY_DEVIATIONS, WINDOW, SeriesModel
 
 # The chance, before the values are seen, that a shift is spread over several points.
 GRADUAL_CHANCE = 0.05
@@ -55,7 +55,7 @@ def _locate(model: SeriesModel, start: int, cut: int, end: int) -> Shift:
     start, end = max(start, cut - WINDOW), min(end, cut + WINDOW)
     before, after = model.level(start, cut)[0], model.level(cut, end)[0]
     errors = model.errors[start:end]
-    reach = OUTLIER_DEVIATIONS * errors
+    reach = STRAY_DEVIATIONS * errors
     low, high = min(before, after) - reach, max(before, after) + reach
     values = model.medians[start:end]
     # An outlier says nothing of where the level moved.

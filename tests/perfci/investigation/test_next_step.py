@@ -21,13 +21,20 @@ def places(step):
 
 
 @pytest.mark.parametrize("culprit", [1, 2, 31, 32, 47, 64])
-def test_one_step_among_64_commits_is_found_and_profiled_in_under_60_trials(culprit):
+def test_one_step_among_64_commits_is_found_and_profiled_in_under_36_trials(culprit):
     history = History(65, {culprit: 7})
     step = history.investigate(REGRESSION)
     assert (step.state, places(step)) == ("finished", [(culprit - 1, culprit, culprit)])
     assert step.findings[0].causes == (CAUSE,)
     assert finding_headline(step.findings[0]).startswith(f"Regressed at {culprit:07d}: ")
-    assert history.trials < 60
+    assert history.trials < 36
+
+
+def test_a_clear_step_is_searched_by_thirds():
+    history = History(82, {50: 20}, noise=Noise(0.3))
+    history.investigate(REGRESSION)
+    # Four rounds cut 81 commits in three each, where halving takes six or seven.
+    assert [plan.scenario.max_rounds for plan, _ in history.runs].count(1) == 4
 
 
 def test_it_replays_from_stored_runs_in_any_order_and_never_revises_a_finding():
