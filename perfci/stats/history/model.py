@@ -65,9 +65,12 @@ class SeriesModel:
         weights = np.minimum([len(trials) for trials in points], 5.0)
         repeats = [b - a for trials in points if len(trials) > 1 for a, b in pairwise(trials)]
         if repeats:
-            expected_noise = running_noise(np.array(repeats) / math.sqrt(2), expected_noise)[-1]
+            # No step lies between the trials of one point, so they are believed sooner.
+            differences = np.array(repeats) / math.sqrt(2)
+            expected_noise = _running_noise(differences, expected_noise, PRIOR_WEIGHT // 2)[-1]
         steps = np.diff(medians) / np.sqrt(1 / weights[1:] + 1 / weights[:-1])
-        noise = np.maximum(running_noise(steps, expected_noise)[-len(points) :], resolution / 10)
+        noise = _running_noise(steps, expected_noise, PRIOR_WEIGHT)[-len(points) :]
+        noise = np.maximum(noise, resolution / 10)
         cuts = []
         for start in range(0, len(points), BLOCK):
             # A block is fitted with a margin on each side, so that its ends are no special case.
@@ -167,15 +170,15 @@ class SeriesModel:
         return replace(self, cuts=edges[1:-1])
 
 
-def running_noise(differences: Values, expected: float | None) -> Values:
-    """Return a standard deviation about zero around each difference, with one more in front.
+def _running_noise(differences: Values, expected: float | None, weight: int) -> Values:
+    """Return a standard deviation about zero around each difference, after one or more for the prior.
 
     The upper quartile gives a first scale, which a noisy quarter of the window already raises.
     Steps and outliers lie far beyond that, and are left out of the root mean square.
     """
     from scipy.ndimage import correlate1d, percentile_filter
 
-    prior = np.abs(differences[:1]) if expected is None else np.full(PRIOR_WEIGHT, expected)
+    prior = np.abs(differences[:1]) if expected is None else np.full(weight, expected)
     sizes = np.append(prior, np.abs(differences))
     # Mirrored by hand, since SciPy's filters mirror a short series only once.
     padded = np.pad(sizes, WINDOW, "symmetric")

@@ -104,7 +104,7 @@ def test_a_noisy_testbed_is_searched_at_the_size_that_it_can_resolve(watched):
     watched.commit(*[1] * 6, 1.4)
     watched.add(WATCH + "rounds = 5")
 
-    confirming = next(plan for plan in watched.track() if plan.kind == "compare")
+    confirming = [plan for plan in watched.track() if plan.kind == "compare"][-1]
 
     assert 4 < confirming.scenario.min_effect_pct_of(TPOT) < 10
     assert [alert.culprit.position for alert in watched.alerts()] == [6]
