@@ -97,6 +97,7 @@ class Scope:
                 self.scenario.max_rounds,
                 is_overhead=series.role == Series.Role.OVERHEAD,
                 offset=self._offset_of(series),
+                workloads=self.scenario.workloads_in_launch,
             )
         return self._histories[series] if self._histories[series].commits else None
 

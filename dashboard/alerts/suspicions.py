@@ -8,6 +8,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from dashboard.alerts.investigations import open_investigation
+from dashboard.alerts.launches import investigations_of_launch
 from dashboard.alerts.scope import Scope
 from dashboard.models import Commit, Investigation, Series
 from perfci.analysis.history import Movement, SeriesHistory
@@ -38,10 +39,11 @@ def suspect_regression(scope: Scope, suspicions: list[Suspicion]) -> None:
     """Open one search at a time, since its findings often answer the others, the newest first."""
     earlier = scope.investigations.filter(kind=Investigation.Kind.REGRESSION)
     worse = [each for each in suspicions if each.movement.worsening_pct > 0]
-    if not worse or earlier.filter(state=Investigation.State.OPEN).exists():
+    of_launch = investigations_of_launch(scope).filter(kind=Investigation.Kind.REGRESSION)
+    if not worse or of_launch.filter(state=Investigation.State.OPEN).exists():
         return
     searched = _ranges(earlier.values_list("good__position", "bad__position"))
-    alerts = scope.project.alerts.filter(investigations__in=earlier)
+    alerts = scope.project.alerts.filter(investigations__in=of_launch)
     found = _ranges(alerts.values_list("good__position", "bad__position"))
     # A step that was confirmed stays known, though a person has blamed another commit for it.
     corrected = alerts.values_list("measured_culprit__position", flat=True)
@@ -71,6 +73,16 @@ def suspect_regression(scope: Scope, suspicions: list[Suspicion]) -> None:
             and not each.history.metric.in_points
         }
         open_investigation(scope, "regression", first.good, first.bad, suspected_pct=suspected_pct)
+
+
+def newest_loss(suspicions: list[Suspicion]) -> tuple[int, float]:
+    """Return its position, and its size as a multiple of the least change that is pursued."""
+    losses = (
+        (each.movement.core[1], each.movement.worsening_pct / each.history.resolution_pct)
+        for each in suspicions
+        if each.movement.worsening_pct > 0
+    )
+    return max(losses, default=(-1, 0))
 
 
 def has_outlasted(history: SeriesHistory, since: int, checked: int) -> bool:

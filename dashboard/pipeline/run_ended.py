@@ -9,11 +9,12 @@ from django.db.models import F
 
 from dashboard.alerts.budgets import suspect_breach
 from dashboard.alerts.investigations import advance
+from dashboard.alerts.launches import awaits_other_workloads, scopes_of_launch
 from dashboard.alerts.more_rounds import awaits_rounds, queue_rounds_if_in_doubt
 from dashboard.alerts.points import correct_points, store_points
 from dashboard.alerts.recoveries import suspect_recoveries, suspect_relapse
 from dashboard.alerts.scope import Scope
-from dashboard.alerts.suspicions import review, suspect_regression
+from dashboard.alerts.suspicions import newest_loss, review, suspect_regression
 from dashboard.github.checks import profile_regression, report_run
 from dashboard.models import AlertEvent, Commit, Investigation, Project, Run
 from dashboard.outbox.retries import reason_for
@@ -98,23 +99,28 @@ def _pursue_suspicions(run: Run) -> None:
             announce_pending(run.project)
             # Suspicions wait for the one before them, and a new alert may be fixed already.
             _look_at(Scope.of_investigation(investigation))
-    elif run.kind == Run.Kind.TRACK and run.testbed and run.points.exists():
+    elif run.kind == Run.Kind.TRACK and run.testbed and (run.launch_key or run.points.exists()):
         scope = Scope.of_run(run, run.testbed)
-        queue_rounds_if_in_doubt(scope, run)
-        _look_at(scope, arrived=run.commit)
+        if run.points.exists():
+            queue_rounds_if_in_doubt(scope, run)
+        if not awaits_other_workloads(run):
+            _look_at(scope, arrived=run.commit)
     elif run.trigger == Run.Trigger.MORE_ROUNDS and run.required_testbed:
         # It added nothing, so the point is judged as it is.
         _look_at(Scope.of_run(run, run.required_testbed), arrived=run.commit)
 
 
 def _look_at(scope: Scope, arrived: Commit | None = None) -> None:
-    suspicions = review(scope, arrived)
-    if scope.scenario.name not in scope.project.suite.scenarios or awaits_rounds(scope):
+    reviewed = [(each, review(each, arrived)) for each in scopes_of_launch(scope)]
+    is_removed = scope.scenario.name not in scope.project.suite.scenarios
+    if is_removed or any(awaits_rounds(each) for each, _ in reviewed):
         return
-    suspect_regression(scope, suspicions)
-    suspect_relapse(scope)
-    suspect_breach(scope)
-    suspect_recoveries(scope, suspicions)
+    # The workload that shows the newest loss best is searched first, and answers for the others.
+    for each, suspicions in sorted(reviewed, key=lambda pair: newest_loss(pair[1]), reverse=True):
+        suspect_regression(each, suspicions)
+        suspect_relapse(each)
+        suspect_breach(each)
+        suspect_recoveries(each, suspicions)
 
 
 def _announce_alerts(run: Run) -> None:

@@ -68,6 +68,8 @@ class SeriesHistory:
     is_overhead: bool = False
     # The scenario's `offset_of` the metric. An overhead has it in its values already.
     offset: float = 0.0
+    # How many workloads one launch serves. They share the chance of a needless run.
+    workloads: int = 1
 
     @cached_property
     def commits(self) -> list[int]:
@@ -169,7 +171,8 @@ class SeriesHistory:
         if last in model.cuts and len(trials) > 1:
             return False
         start = max(edge for edge in model.edges if edge < last)
-        reach = max(self._least_size, DOUBT_ERRORS * float(model.errors[last]))
+        errors = math.sqrt(DOUBT_ERRORS**2 + 2 * math.log(self.workloads))
+        reach = max(self._least_size, errors * float(model.errors[last]))
         return median(trials) - model.level(start, last)[0] >= reach
 
     @cached_property
@@ -205,7 +208,8 @@ class SeriesHistory:
 
         levels = pairwise(fit.edges[1:])
         cuts = [start for start, end in levels if end > start + 1 or not is_outlier(start)]
-        return replace(fit, cuts=cuts).pruned(fit.significance)
+        caution = 1 + math.log(self.workloads) / LEAST_EVIDENCE
+        return replace(fit, cuts=cuts).pruned(lambda *around: fit.significance(*around) / caution)
 
     @property
     def _has_repeats(self) -> bool:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-from perfci.metrics import ERROR_RATE as ERROR_RATE
 from perfci.stats.samples import Estimate, Reading
 from perfci.stats.spending import FIRST_LOOK, Spending
 from perfci.wire.results import Change, Outcome
