@@ -96,11 +96,10 @@ def _register(token: Token, offer: Offer) -> Worker:
         if abs(now - worker.seen_at) > SEEN_PRECISION:
             known.update(seen_at=now)
         return worker
+    testbed, cpu_testbed = (worker.testbed, worker.cpu_testbed) if worker else (None, None)
     described |= {
-        "testbed": Testbed.of(offer.testbed, formerly=worker and worker.testbed),
-        "cpu_testbed": Testbed.of(
-            without_gpus(offer.testbed), formerly=worker and worker.cpu_testbed
-        ),
+        "testbed": Testbed.of(offer.testbed, formerly=testbed),
+        "cpu_testbed": Testbed.of(without_gpus(offer.testbed), formerly=cpu_testbed),
         "seen_at": now,
     }
     return token.workers.update_or_create(identity=offer.identity, defaults=described)[0]

@@ -67,7 +67,9 @@ def _job_reason(run: Run, jobs: list[ClusterJob]) -> str | None:
     for job in jobs:
         if job.retry_at:
             if job.run_id == run.pk or (job.holds == ClusterJob.Hold.SIZE and job.gpus == run.gpus):
-                return f"It gets its next job at {job.retry_at:%H:%M:%S} UTC. {job.outcome}"
+                # The lines that follow are of the job's log, and a run's page may be public.
+                outcome = job.outcome.partition("\n")[0]
+                return f"It gets its next job at {job.retry_at:%H:%M:%S} UTC. {outcome}"
         elif job.run_id == run.pk or (
             run.launch_key and job.run and job.run.launch_key == run.launch_key
         ):

@@ -33,7 +33,8 @@ class JobStatus(Value):
     # What the cluster's own tools call it.
     cluster_id: str = Field("", pattern=r"^[!-~]{0,100}$")
     state: JobState
-    # The cluster's words on why it waits, where it runs or how it ended.
+    # The cluster's words on why it waits, where it runs or how it ended. After the first line
+    # there may be the end of its log.
     detail: Words = ""
 
     @property

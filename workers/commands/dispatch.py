@@ -54,13 +54,13 @@ def command() -> None:
 
 @command.command()
 @_with_options
-def slurm(**options: Any) -> None:
+def slurm(template: Path | None, **options: Any) -> None:
     """Submit with sbatch, as this user."""
     from workers.dispatch.slurm import Slurm
     from workers.dispatch.template import STARTERS
 
     starter = STARTERS / "slurm.sh"
-    _dispatch(Slurm, starter, **options | {"template": options["template"] or starter})
+    _dispatch(Slurm, starter, template=template or starter, **options)
 
 
 @command.command()

@@ -8,9 +8,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import kubernetes.config
+import kubernetes.dynamic
 import urllib3
 import yaml
-from kubernetes import client, config, dynamic
+from kubernetes import client
 
 from perfci.errors import BadInput
 from perfci.wire.dispatch import ClusterKind, JobOrder, JobState, JobStatus
@@ -109,7 +111,7 @@ class Kubernetes:
         except client.ApiException as error:
             words = f"{error.status} {error.reason}"
             with suppress(ValueError, TypeError, KeyError):
-                words = json.loads(error.body)["message"]
+                words = json.loads(error.body or "")["message"]
             is_refusal = 400 <= (error.status or 0) < 500 and error.status != 429
             raise (BadInput if is_refusal else ClusterAway)(words) from None
         except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
@@ -118,6 +120,9 @@ class Kubernetes:
 
 def _connect() -> tuple[Any, str]:
     """Use kubectl's context, or else this pod's service account. Also return its namespace."""
+    # These two modules of the client have no types.
+    config: Any = kubernetes.config
+    dynamic: Any = kubernetes.dynamic
     settings = client.Configuration()
     settings.retries = 0
     try:
@@ -192,7 +197,7 @@ def _state_of_pod(pod: Resource) -> tuple[JobState, str]:
         if disruption or "deletionTimestamp" in pod["metadata"]:
             return "interrupted", disruption or "its pod was deleted."
         ends = [each["state"]["terminated"] for each in containers if "terminated" in each["state"]]
-        failures = [f"status {end['exitCode']}, {_said(end)}" for end in ends if end["exitCode"]]
+        failures = [f"status {e['exitCode']}.\n{_said(e)}" for e in ends if e["exitCode"]]
         return "ended", " ".join(failures) or _said(status) or "its worker left."
     if status.get("phase") == "Running":
         return "running", f"on {pod['spec'].get('nodeName')}"

@@ -88,7 +88,7 @@ def _status(name: str, cluster_id: str, slurm_state: str, nodes: str, reason: st
     elif slurm_state in _ENDED | _INTERRUPTED:
         state = "ended" if slurm_state in _ENDED else "interrupted"
         because = "" if reason == "None" else f" ({reason})"
-        detail = f"{slurm_state}{because}. {_log_tail(name)}"
+        detail = f"{slurm_state}{because}.\n{_log_tail(name)}"
     return job_status(name, cluster_id, state, detail)
 
 

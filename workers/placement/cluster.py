@@ -187,7 +187,7 @@ def _gpu_nodes() -> dict[str, int]:
 
 def _room_for_instances(gpus_each: int) -> int:
     if not gpus_each:
-        return int(ray.cluster_resources().get("CPU", 0))  # type: ignore[no-untyped-call]
+        return int(ray.cluster_resources().get("CPU", 0))
     return sum(gpus // gpus_each for gpus in _gpu_nodes().values())
 
 

@@ -44,7 +44,7 @@ def _cgroups() -> Iterator[Path]:
     """Yield this process's cgroup and those above it, in cgroups v2 and in v1's CPU hierarchy."""
     if not (PROC / "cgroup").exists():
         return
-    paths = {}
+    paths: dict[str, Path] = {}
     for line in (PROC / "cgroup").read_text().splitlines():
         _, controllers, path = line.split(":", 2)
         paths |= dict.fromkeys(controllers.split(","), Path(path))
