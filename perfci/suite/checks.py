@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterator
 
-from perfci.metrics import GAP_INSTRUCTIONS, METRICS
+from perfci.metrics import GAP_INSTRUCTIONS, METRICS, is_counted
 from perfci.suite.model import INSTALL_KEYS, Companion, Project, Scenario, Suite, Target
 from perfci.suite.placeholders import (
     PLACEHOLDER,
@@ -165,6 +165,9 @@ def _device_problems(where: str, scenario: Scenario, suite: Suite) -> Iterator[S
     if scenario.device is None:
         if GAP_INSTRUCTIONS in scenario.watch:
             yield SuiteProblem(f"{where}.watch", f'{GAP_INSTRUCTIONS} needs device = "simulated"')
+        elif is_counted(scenario.watch) and scenario.gpus_per_instance:
+            what = 'instructions cannot be counted on GPUs; watch them with device = "simulated"'
+            yield SuiteProblem(f"{where}.watch", what)
         for key in ("step_ms", "step_model", "draft_acceptance_pct", "stands_for"):
             if key in scenario.model_fields_set:
                 yield SuiteProblem(f"{where}.{key}", 'needs device = "simulated"')
