@@ -148,6 +148,10 @@ def stops_unheeded(audit):
     return audit.record.unheeded
 
 
+def mail_or_backups_lost(audit):
+    return audit.record.losses
+
+
 def green_while_stuck(audit):
     return [f"while run {run} was stuck" for run, seemed_well in audit.record.looks if seemed_well]
 
@@ -223,6 +227,7 @@ CHECKS = {
     ),
     "large pushes miscounted": (large_pushes_miscounted, _with_recorded("large_pushes", (2, 1))),
     "stops that were not heeded": (stops_unheeded, _with_recorded("unheeded", "planted")),
+    "mail or backups lost": (mail_or_backups_lost, _with_recorded("losses", "planted")),
     "green while work was stuck": (green_while_stuck, _with_recorded("looks", (0, True))),
 }
 

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import redis
 
+from benchmarks.drill.data_faults import DATA_KINDS
 from benchmarks.drill.outside_faults import OUTSIDE_KINDS
 from benchmarks.drill.parts import command_line, kill
 from benchmarks.drill.rig import LEASE_S, POSTGRES_UP, REDIS_UP, SERVICE_UP, WORKER_UP
@@ -33,6 +34,8 @@ class Faults:
         self.unheeded = []
         # For each large push: how many runs it had, and how many of those differed.
         self.large_pushes = []
+        # Addresses that must have had a mail by the end, and what went wrong with mail or backups.
+        self.awaited_mail, self.losses = [], []
 
     def expect(self, stem, ended_well):
         """Name a new side project, and note how its run must end."""
@@ -173,4 +176,5 @@ KINDS = {
     "worker's disk full": Faults.fill_worker_disk,
     "service's disk full": Faults.fill_service_disk,
     **OUTSIDE_KINDS,
+    **DATA_KINDS,
 }

@@ -25,6 +25,7 @@ class Record:
     tip: str
     side_projects: list[SideProject]
     unheeded: list[str]
+    losses: list[str]
     large_pushes: list[tuple[int, int]]
     # For each look at a badge while a run was stuck: that run, and whether all seemed well.
     looks: list[tuple[int, bool]]
@@ -44,6 +45,7 @@ def record_of(rig, traffic, faults, badges):
                 cut_short.add(being_written)
     openers = [mail for mail in rig.inbox.mails if not mail["In-Reply-To"]]
     mails = [(str(mail["Subject"]), str(mail["Message-ID"])) for mail in openers]
+    unmailed = set(faults.awaited_mail) - set(rig.inbox.recipients)
     return Record(
         deliveries=traffic.accepted,
         trials=trials,
@@ -53,6 +55,7 @@ def record_of(rig, traffic, faults, badges):
         tip=traffic.commits[-1],
         side_projects=faults.side_projects,
         unheeded=faults.unheeded,
+        losses=[*faults.losses, *(f"{address} got no mail" for address in unmailed)],
         large_pushes=faults.large_pushes,
         looks=badges.looks,
     )

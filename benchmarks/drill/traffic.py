@@ -94,14 +94,14 @@ class Traffic:
             return len(self.commits) - database.execute(query).fetchone()[0] <= MAX_UNFINISHED
         return False
 
-    def push(self, count, date=None):
+    def push(self, count, date=None, as_pull_merge=False):
         with self._pushing:
             before = self.commits[-1]
-            commits = [self._commit(date) for _ in range(count)]
+            commits = [self._commit(date, as_pull_merge) for _ in range(count)]
             self._last_push = (webhooks.push(before, commits[-1]), commits)
             self._unsent.append((str(uuid.uuid4()), *self._last_push))
 
-    def _commit(self, date=None):
+    def _commit(self, date=None, as_pull_merge=False):
         place = len(self.commits) % CYCLE
         speed = json.dumps({"tpot_ms": SLOW_MS if place in SLOW else FAST_MS})
         path = self._repository.path
@@ -110,8 +110,18 @@ class Traffic:
         self._repository.git("add", "-A")
         dated = {"GIT_COMMITTER_DATE": f"@{date} +0000"} if date else {}
         commit = ["git", *_IDENTITY, "commit", "-qm", f"Change {len(self.commits)}"]
-        subprocess.run(commit, cwd=path, env=os.environ | dated, check=True)
+        if as_pull_merge:
+            self._commit_a_pull_merge()
+        else:
+            subprocess.run(commit, cwd=path, env=os.environ | dated, check=True)
         self.commits.append(self._repository.git("rev-parse", "HEAD"))
         if place == SLOW.start:
             self.culprits.append(self.commits[-1])
         return self.commits[-1]
+
+    def _commit_a_pull_merge(self):
+        """The first parent branched off from the root, and the second is the branch's tip."""
+        git, root, tip = self._repository.git, self.commits[0], self.commits[-1]
+        own = git("commit-tree", f"{root}^{{tree}}", "-p", root, "-m", f"Work beside {tip}")
+        merge = git("commit-tree", git("write-tree"), "-p", own, "-p", tip, "-m", "Merge")
+        git("update-ref", "HEAD", merge)

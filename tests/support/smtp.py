@@ -14,6 +14,8 @@ class Inbox:
         self.envelopes = []
         # By address: the reply that refuses it.
         self.refusing = {}
+        # The reply that refuses every sender.
+        self.refusing_senders = ""
         self._options = options
         self._controller = None
 
@@ -42,6 +44,12 @@ class Inbox:
     @property
     def recipients(self):
         return [address for each in self.envelopes for address in each.rcpt_tos]
+
+    async def handle_MAIL(self, server, session, envelope, address, options):
+        if self.refusing_senders:
+            return self.refusing_senders
+        envelope.mail_from = address
+        return "250 OK"
 
     async def handle_RCPT(self, server, session, envelope, address, options):
         if address in self.refusing:

@@ -118,21 +118,12 @@ def test_subscribing_again_restores_what_there_was_and_no_more(site, had_subscri
     assert not site.project.unsubscribed.exists()
 
 
-def refuse_sender(inbox, reply):
-    async def handle_MAIL(server, session, envelope, address, options):
-        return reply
-
-    inbox.stop()
-    inbox.handle_MAIL = handle_MAIL
-    inbox.start()
-
-
 def test_a_refused_sender_loses_no_mail_and_everything_says_so(site, inbox):
     site.configure(NOTIFY)
     site.project.public = True
     site.project.save()
     beat("scheduler")
-    refuse_sender(inbox, "553 5.7.1 <perfci@localhost>: not owned by user")
+    inbox.refusing_senders = "553 5.7.1 <perfci@localhost>: not owned by user"
 
     site.open_alert(site.repository.commit())
 
@@ -142,9 +133,12 @@ def test_a_refused_sender_loses_no_mail_and_everything_says_so(site, inbox):
     failed = [each.name for each in check_service(None, False) if each.state == "failed"]
     assert {"outbox", "mail"} <= set(failed)
 
-    inbox.stop()
-    del inbox.handle_MAIL
-    leave(site, inbox)
+    visitors_page = site.client.get("/projects/toy/").text
+    assert "Mail cannot be sent" in visitors_page
+    assert "not owned" not in visitors_page
+
+    inbox.refusing_senders = ""
+    site.settle()
     assert inbox.recipients == ["perf@example.org"]
     assert site.client.get("/healthz").status_code == 200
 
