@@ -13,8 +13,7 @@ from dashboard.api.paging import paged
 from dashboard.api.projects import project_or_404
 from dashboard.imports.exporting import Format, download
 from dashboard.imports.revising import replace_earlier_imports, withdraw_import
-from dashboard.imports.storing import store
-from dashboard.imports.uploads import read_uploads
+from dashboard.imports.storing import read_uploads, store
 from dashboard.models import Import
 from perfci.formats.placing import Place
 from perfci.formats.result import Result
@@ -81,7 +80,7 @@ def list_imports(request: HttpRequest, name: str) -> QuerySet[Import]:
 
 @router.post("/projects/{name}/imports/{int:id}/replace", response={204: None}, auth=may_write)
 def replace_earlier(request: HttpRequest, name: str, id: int) -> None:
-    """As if it had been imported with `replace`."""
+    """Treat this import as if it had been made with `replace`."""
     replace_earlier_imports(get_object_or_404(project_or_404(name).imports, pk=id))
 
 

@@ -9,6 +9,7 @@ from dataclasses import asdict
 from dataclasses import replace as changed
 from typing import NamedTuple
 
+from django.core.files.uploadedfile import UploadedFile
 from django.db.models import QuerySet
 
 from dashboard.imports.points import (
@@ -27,11 +28,13 @@ from dashboard.models import Import, ImportedResult, Project, Series, Testbed, U
 from dashboard.scheduling.commits import commit_of, fetch_commits
 from dashboard.scheduling.write_turns import taking_turns
 from perfci.errors import BadInput
-from perfci.formats.placing import IMPORTED
-from perfci.formats.result import Result, Settings
+from perfci.formats.placing import IMPORTED, Place, placed
+from perfci.formats.reader import MAX_BYTES, read_results
+from perfci.formats.result import Result, Settings, within_limits
 from perfci.formats.settings import kept_apart
 from perfci.formats.summary import ImportSummary
 from perfci.system.git import WORKTREE, GitError
+from perfci.system.text_files import decode_text
 
 MAX_SCENARIOS = 500
 FILES_NAMED = 5
@@ -47,6 +50,21 @@ class ImportOutcome(NamedTuple):
     # Under the scenarios that they were, or would be, stored in.
     results: list[Result]
     summary: ImportSummary
+
+
+def read_uploads(files: Sequence[UploadedFile], place: Place, columns: str) -> list[Result]:
+    if not files:
+        raise BadInput("Choose at least one file.")
+    if sum(file.size or 0 for file in files) > MAX_BYTES:
+        raise BadInput(f"One upload takes {MAX_BYTES // 2**20} MiB. Send these files in parts.")
+    return placed(
+        within_limits(each for file in files for each in _read_upload(file, columns)), place
+    )
+
+
+def _read_upload(file: UploadedFile, columns: str) -> list[Result]:
+    name = file.name or "upload"
+    return read_results(decode_text(file.read(), name), name, columns, blank_rows=True)
 
 
 def store(
@@ -145,13 +163,9 @@ def _figures(result: Result, commit_id: int) -> Figures:
 
 def _grouped(project: Project, results: Sequence[Result], ids: Mapping[str, int]) -> _Grouped:
     grouped: _Grouped = defaultdict(lambda: defaultdict(list))
-    seen: dict[str, list[Result]] = {}
-    for each in results:
-        # A file that is given twice counts once.
-        if each not in seen.setdefault(each.source, []):
-            seen[each.source].append(each)
-            destination = Destination(each.scenario, each.fingerprint or IMPORTED, each.testbed)
-            grouped[destination][ids[each.commit]].append(each)
+    for each in _without_repeats(results):
+        destination = Destination(each.scenario, each.fingerprint or IMPORTED, each.testbed)
+        grouped[destination][ids[each.commit]].append(each)
     if len(grouped) > MAX_SCENARIOS:
         raise BadInput(
             f"these results name {len(grouped):,} scenarios and testbeds, and one import takes "
@@ -164,6 +178,18 @@ def _grouped(project: Project, results: Sequence[Result], ids: Mapping[str, int]
         if not all(each.is_blank_row for own in by_commit.values() for each in own)
         or project.series.filter(**destination.filters).exists()
     }
+
+
+def _without_repeats(results: Sequence[Result]) -> Iterator[Result]:
+    """A file that is given twice counts once."""
+    repeated = {source for source, n in Counter(each.source for each in results).items() if n > 1}
+    seen: defaultdict[str, list[Result]] = defaultdict(list)
+    for each in results:
+        if each.source not in repeated:
+            yield each
+        elif each not in seen[each.source]:
+            seen[each.source].append(each)
+            yield each
 
 
 def _apart_from_earlier(

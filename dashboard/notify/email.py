@@ -51,7 +51,7 @@ class _Mail(EmailMultiAlternatives):
 
 
 def subject_line(text: str, ending: str = "") -> str:
-    """The ending stays, however long the text."""
+    """Make the text safe for a header. A text that is too long is cut, but never the ending."""
     printable = "".join(each if each.isprintable() else " " for each in text)
     # Mail programs would decode "=?utf-8?q?...?=", and show something other than the text.
     line = " ".join(printable.split()).replace("=?", "= ?")
@@ -140,7 +140,7 @@ def _id_of(message: Outbox) -> str:
 
 
 def _digest_of(message: Outbox) -> str:
-    """It is the same at every try, so that a mailbox can drop a second copy."""
+    """The digest is the same at every try, so that a mailbox can drop a second copy."""
     return hashlib.sha256(f"{message.key} {message.created_at}".encode()).hexdigest()[:24]
 
 

@@ -10,7 +10,7 @@ from dashboard.models import Outbox
 
 
 def post(key: str, channel: str, kind: str, **columns: Any) -> Outbox:
-    """Once for each key."""
+    """Add the message, unless one with this key is there already."""
     defaults = {"channel": channel, "kind": kind, **columns}
     message, is_new = Outbox.objects.get_or_create(key=key, defaults=defaults)
     if is_new:
@@ -19,7 +19,7 @@ def post(key: str, channel: str, kind: str, **columns: Any) -> Outbox:
 
 
 def post_again(key: str, channel: str, kind: str, **columns: Any) -> None:
-    """For a report that is written as it is sent, so that a retry never brings back old news."""
+    """Send a report again. It is written as it leaves, so a retry never posts stale results."""
     now = timezone.now()
     message = Outbox.objects.filter(key=key)
     if not message.update(revision=F("revision") + 1):

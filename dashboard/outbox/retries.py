@@ -1,4 +1,4 @@
-"""When to try again."""
+"""Why a message or a delivery failed, and when to try it again."""
 
 from datetime import datetime, timedelta
 
@@ -24,7 +24,7 @@ class Undeliverable(PerfciError):
 
 
 def is_due() -> Q:
-    """For rows with `attempts` and `next_try_at`. A first try never waits, whatever the clock."""
+    """Filter rows that have `attempts` and `next_try_at`. A first try never waits."""
     return Q(attempts=0) | Q(next_try_at__lte=timezone.now())
 
 

@@ -64,7 +64,7 @@ def load_part(model: type[Model], part: bytes) -> None:
 
 
 def _rows(model: type[Model]) -> Iterator[tuple[Any, ...]]:
-    """In short queries, which need no cursor on the server."""
+    """Read the table in short queries, which need no cursor on the server."""
     names = [field.attname for field in model._meta.concrete_fields]
     key = names.index(model._meta.pk.attname)
     rest = rows = model._base_manager.order_by("pk").values_list(*names)

@@ -14,7 +14,7 @@ _TRANSIENT = {"dashboard_heartbeat", "dashboard_pulse"}
 
 
 def migration_reached() -> str | None:
-    """None for a database that perfci has never used. Refuses one that a newer release has."""
+    """Return None for a database that perfci has never used, and refuse a newer release's."""
     needs_migrating()
     applied = MigrationRecorder(connection).applied_migrations()
     return max((name for app, name in applied if app == APP), default=None)
@@ -25,7 +25,7 @@ def is_known(migration: str) -> bool:
 
 
 def tables_at(migration: str) -> dict[str, type[Model]]:
-    """By name. Other apps hold only sessions and sign-in attempts, which are not worth keeping."""
+    """Return perfci's tables by name. Other apps hold only sessions and sign-in attempts."""
     apps = MigrationLoader(None).project_state((APP, migration)).apps
     models = apps.get_app_config(APP).get_models(include_auto_created=True)
     return {each._meta.db_table: each for each in models if each._meta.db_table not in _TRANSIENT}

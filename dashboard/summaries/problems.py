@@ -359,11 +359,12 @@ def _unresolved_suspicions(project: Project) -> Iterator[Problem]:
         is_last_try = each.state == Investigation.State.UNRESOLVED and each.retry_at is None
         then = "Compare the two commits by hand." if is_last_try else "perfci will try again."
         place = f"between {each.good.short_sha} and" if each.good else "at or before"
+        what = f"suspected regression in {each.scenario} near {each.bad.short_sha}"
         yield Problem(
             f"suspicion/{each.pk}",
             project,
-            f"a suspected regression in {each.scenario} is unresolved",
+            f"a {what} is unresolved",
             f"It seems to have got worse {place} {each.bad.short_sha}. {each.note} {then}",
             f"/investigations/{each.pk}/",
-            cleared=f"The suspected regression in {each.scenario} is no longer pending.",
+            cleared=f"The {what} is no longer pending.",
         )

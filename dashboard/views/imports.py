@@ -7,8 +7,7 @@ from django.views.decorators.http import require_GET, require_http_methods, requ
 
 from dashboard.imports.exporting import download
 from dashboard.imports.revising import replace_earlier_imports, withdraw_import
-from dashboard.imports.storing import store
-from dashboard.imports.uploads import read_uploads
+from dashboard.imports.storing import read_uploads, store
 from dashboard.models import Project
 from dashboard.views.forms import confirmation
 from dashboard.views.guards import UserRequest, for_maintainers, visible_project

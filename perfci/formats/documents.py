@@ -31,7 +31,7 @@ def documents_in(text: str, source: str) -> Iterator[Any]:
 
 
 def dig(value: Any, *path: str | int) -> Any:
-    """What lies at the end of these keys and indices, or None."""
+    """Follow these keys and indices, and return None where one is missing."""
     for step in path:
         if isinstance(value, dict):
             value = value.get(step)
@@ -43,7 +43,7 @@ def dig(value: Any, *path: str | int) -> Any:
 
 
 def number_of(value: Any, where: str) -> float | None:
-    """None for null, NaN and infinity, which all mean that nothing was measured."""
+    """Return None for null, NaN and infinity, which all mean that nothing was measured."""
     if value is None or (isinstance(value, str) and value.upper() in ("", "N/A", "[N/A]")):
         return None
     try:

@@ -26,7 +26,7 @@ _UNITS = {
 
 
 def scale_of(given: str, unit: str) -> float | None:
-    """What turns a figure in the given unit into one in `unit`."""
+    """Return the factor from the given unit to `unit`, or None if there is none."""
     return 1.0 if given.lower() == unit.lower() else _UNITS.get(unit, {}).get(given.lower())
 
 
@@ -41,7 +41,7 @@ class Numbers:
         self._mark = marks.pop() if len(marks) == 1 else None
 
     def read(self, cell: str, where: str, unit: str = "", scale: float = 1) -> float | None:
-        """None where there is no value. A unit in the cell itself takes the place of `scale`."""
+        """Return None for a cell with no value. A unit in the cell overrides `scale`."""
         text = _plain(cell)
         if _ABSENT.fullmatch(text):
             return None
@@ -77,7 +77,7 @@ def _plain(cell: str) -> str:
 
 
 def _decimal_mark(digits: str) -> str | None:
-    """None where these digits alone do not show it."""
+    """Return the decimal mark, or None where these digits alone do not show it."""
     marks = re.findall(r"[.,]", digits)
     if not marks or _EITHER_WAY.fullmatch(digits):
         return None

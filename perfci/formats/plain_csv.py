@@ -32,7 +32,10 @@ def read(text: str, source: str) -> list[Result]:
     figures = [at for name, at in columns.items() if name in METRICS or name == "value"]
     numbers = numbers_in(rows, figures)
     results, blank_rows, skipped = [], [], []
-    for row in rows[1:]:
+    # Each row is let go once it is read, so that a long table is not in memory twice.
+    rows.reverse()
+    while rows:
+        row = rows.pop()
         if row.cells == header or _holds_units(row, columns):
             continue
         is_aside = row.is_sum or row.cells[0].startswith("#")
@@ -132,7 +135,7 @@ def _result(
             raise BadInput(f"{where}: rounds is not as it was exported. Empty it.") from None
     load = {name: cells.get(name, "").replace(",", ".") for name in ("concurrency", "rate")}
     fields["workload"] = workload_of(cells.get("model"), **load)
-    if SWEEP_KEYS.issubset(header):
+    if SWEEP_KEYS.issubset(map(key_of, header)):
         fields["settings"] = settings_in(_as_document(header, row))
     fields |= {"format": "csv", "source": where, "metrics": metrics, "blank": blank}
     return validated(fields, where)
@@ -148,6 +151,6 @@ def _as_document(header: list[str], row: TableRow) -> dict[str, object]:
             return [cell]
         return float(cell.replace(",", ".")) if re.fullmatch(r"-?\d+([.,]\d+)?", cell) else cell
 
-    named = zip(header, row.cells, strict=False)
+    named = zip(map(key_of, header), row.cells, strict=False)
     # The first column is pandas's index, which has no name until it is read and saved again.
-    return {key: value_of(cell) for key, cell in named if cell and key and key != "Unnamed: 0"}
+    return {key: value_of(cell) for key, cell in named if cell and key and key != "unnamed_0"}

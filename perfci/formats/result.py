@@ -1,5 +1,6 @@
 """The result that every reader gives, and the checks that every result passes."""
 
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
@@ -40,6 +41,7 @@ class Settings:
 
 
 _NO_SETTINGS = Settings()
+_NO_ROUNDS: dict[str, list[float]] = {}
 
 
 @with_config(_VALIDATION)
@@ -134,9 +136,17 @@ def checked(result: Result) -> Result:
         notes.append("It holds no figure that perfci tracks.")
     notes += _note_on_tpot(kept, result.settings)
     blank = (*result.blank, *zeros) if zeros else result.blank
-    # Most rows of a table have no settings, and share one empty value.
-    settings = _NO_SETTINGS if result.settings == _NO_SETTINGS else result.settings
-    return replace(result, metrics=kept, blank=blank, notes=tuple(notes), settings=settings)
+    # The rows of a long table share their names, and their lack of settings and of rounds.
+    return replace(
+        result,
+        metrics=kept,
+        blank=blank,
+        notes=tuple(notes),
+        commit=sys.intern(result.commit),
+        scenario=sys.intern(result.scenario),
+        settings=_NO_SETTINGS if result.settings == _NO_SETTINGS else result.settings,
+        rounds=result.rounds or _NO_ROUNDS,
+    )
 
 
 def _note_on_tpot(metrics: dict[str, float], settings: Settings) -> list[str]:

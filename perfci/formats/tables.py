@@ -24,7 +24,7 @@ class TableRow:
 
     @property
     def is_sum(self) -> bool:
-        """Whether it is a spreadsheet's last row, which sums up the others."""
+        """A spreadsheet's last row often sums up the others."""
         return next(filter(None, self.cells)).casefold().rstrip(":") in _SUMS
 
     def at(self, column: int | None) -> str:

@@ -34,7 +34,12 @@ def as_csv(documents):
     return text.getvalue()
 
 
-@pytest.mark.parametrize("write", [json.dumps, as_csv])
+def as_retitled_csv(documents):
+    header, rows = as_csv(documents).split("\n", 1)
+    return header.replace("_", " ").upper() + "\n" + rows
+
+
+@pytest.mark.parametrize("write", [json.dumps, as_csv, as_retitled_csv])
 @pytest.mark.parametrize(
     ("name", "values"),
     [
