@@ -18,7 +18,7 @@ MIN_INTERVAL_S = 300
 class _ResetTokens(PasswordResetTokenGenerator):
     """Disabling an account voids its links, and enabling it does not bring them back."""
 
-    def _make_hash_value(self, user: User, timestamp: int) -> str:  # type: ignore[override]
+    def _make_hash_value(self, user: User, timestamp: int) -> str:
         return f"{super()._make_hash_value(user, timestamp)}{user.disabled_at or ''}"
 
 

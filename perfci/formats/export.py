@@ -44,12 +44,12 @@ def read(document: Document, source: str) -> list[Result]:
     if not isinstance(results, list) or not results:
         raise BadInput(f"{source}: this export holds no results.")
     return [
-        _exported_result(fields, f"{source}, result {number}")
+        exported_result(fields, f"{source}, result {number}")
         for number, fields in enumerate(results, 1)
     ]
 
 
-def _exported_result(fields: object, source: str) -> Result:
+def exported_result(fields: object, source: str) -> Result:
     given = {"format": FORMAT, "source": source, **fields} if isinstance(fields, dict) else fields
     return validated(given, source)
 

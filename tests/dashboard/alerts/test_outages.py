@@ -234,7 +234,8 @@ def test_an_unresolved_suspicion_is_told_of_and_tried_again(watched, badge):
     crash = failed("worker", "the host could not go on")
     watched.worker.interfere = lambda plan: crash if plan.kind == "compare" else None
     watched.track()
-    assert notices(watched) == ["[toy] a suspected regression in chat is unresolved"]
+    near = watched.commits[1][:7]
+    assert notices(watched) == [f"[toy] a suspected regression in chat near {near} is unresolved"]
     assert "needs attention" in badge()
     watched.worker.interfere = lambda plan: None
     retry_unresolved()
