@@ -9,10 +9,12 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from perfci.suite.model import Scenario
 from tests.support.engines import ENGINES, MODEL
 from workers.servers.simulated import copy_device_to, with_simulated_device
 
 STEP_MS = 20
+SCENARIO = Scenario(name="overhead", subject="vllm", step_ms=STEP_MS)
 TIMEOUT_S = 300
 IN_ENGINE = Path(__file__).with_name("device_overhead_in_engine.py")
 ONLY_LOOPBACK = ("unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh")
@@ -25,7 +27,7 @@ def main() -> None:
             copy_device_to(Path(folder))
             output = subprocess.check_output(
                 [*ONLY_LOOPBACK, ENGINES / engine / "bin" / "python", IN_ENGINE, MODEL],
-                env=with_simulated_device(os.environ | SETTINGS, STEP_MS, Path(folder)),
+                env=with_simulated_device(os.environ | SETTINGS, SCENARIO, Path(folder)),
                 stderr=subprocess.DEVNULL,
                 text=True,
                 timeout=TIMEOUT_S,

@@ -29,9 +29,9 @@ def timed(function, sign=1):
 def count_steps():
     launch = Device.launch
 
-    def counted(device):
+    def counted(device, *batch):
         Totals.steps += 1
-        launch(device)
+        launch(device, *batch)
 
     Device.launch = counted
 

@@ -4,10 +4,12 @@
 #   python/   Python 3.10, the newest that both this vLLM and the Llumnix of its time accept
 #   stock/    vLLM 0.6.3's stock wheel, to be run over the simulated device
 #   current/  a current vLLM's stock wheel, likewise, and vllm-router
+#   vllm-VERSION/, sglang-VERSION/   the oldest and newest releases that the device drives
 #   cpu/      vLLM's CPU back end, built from its source package
 #   models/   the model that they serve
+#   vision/   marks that models/ also has one that takes images
 #
-# Usage: setup.sh [stock] [current] [models] [cpu]    (default: all four)
+# Usage: setup.sh [PART]...    (default: all)
 # Needs micromamba, and for cpu a C++ compiler. A finished part is not made again.
 set -euo pipefail
 
@@ -16,6 +18,11 @@ readonly ALSO=(transformers==4.45.2 setuptools) # triton imports setuptools with
 readonly RESOLVE_AS_OF=2025-02-15
 readonly CURRENT=(vllm==0.35.0 vllm-router==0.1.17)
 readonly MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
+readonly VISION_MODEL=HuggingFaceTB/SmolVLM-256M-Instruct
+readonly RELEASES=(vllm-0.11.0 vllm-0.36.0 sglang-0.5.23 sglang-1.0.1)
+# The device runs none of SGLang's kernels, and not every index has them for its newest release.
+readonly SGLANG_KERNELS=(sglang-kernel sgl-deep-ep sgl-deep-gemm sgl-fa3 sgl-flash-mla
+    sgl-deepseek-recipe tml-renderers)
 
 repo=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 engines=$(realpath -m "${PERFCI_ENGINES_DIR:-$HOME/.cache/perfci-engines}")
@@ -64,6 +71,21 @@ make_current() {
     uv pip install --python "$engines/current/bin/python" --compile-bytecode "${CURRENT[@]}"
 }
 
+make_release() {
+    local wanted=("${1/-/==}")
+    [[ $1 == vllm-0.11.0 ]] && wanted+=('transformers<5')
+    printf '%s\n' "${SGLANG_KERNELS[@]}" >"$scratch/kernels.txt"
+    uv venv --python "$repo/.venv/bin/python" "$engines/$1"
+    uv pip install --python "$engines/$1/bin/python" --excludes "$scratch/kernels.txt" "${wanted[@]}"
+}
+
+make_vision() {
+    ensure models
+    uv tool run --from huggingface-hub hf download --quiet "$VISION_MODEL" \
+        --include '*.json' --local-dir "$engines/models/${VISION_MODEL#*/}"
+    mkdir "$engines/vision"
+}
+
 make_cpu() {
     local python=$engines/cpu/bin/python
     ensure python
@@ -95,14 +117,14 @@ ensure() {
     [[ -e $engines/$part/.complete ]] && return
     echo "Making $engines/$part" >&2
     rm -rf "${engines:?}/$part"
-    "make_$part"
+    if [[ $part == *-* ]]; then make_release "$part"; else "make_$part"; fi
     touch "$engines/$part/.complete"
 }
 
-(($#)) || set -- stock current models cpu
+(($#)) || set -- stock current models vision cpu "${RELEASES[@]}"
 for part; do
-    if [[ ! $part =~ ^(stock|current|models|cpu)$ ]]; then
-        echo "setup.sh: unknown part \"$part\" (choose from stock, current, models, cpu)" >&2
+    if [[ ! $part =~ ^(stock|current|models|vision|cpu|(vllm|sglang)-[0-9.]+)$ ]]; then
+        echo "setup.sh: unknown part \"$part\" (choose from stock, current, models, vision, cpu, ${RELEASES[*]})" >&2
         exit 2
     fi
 done

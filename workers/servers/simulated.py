@@ -20,12 +20,8 @@ def step_logs_in(temp: Path) -> Path:
     return temp / "steps"
 
 
-def with_simulated_device(
-    env: Mapping[str, str], scenario: Scenario | float, temp: Path
-) -> dict[str, str]:
+def with_simulated_device(env: Mapping[str, str], scenario: Scenario, temp: Path) -> dict[str, str]:
     """A process's variables. The suite's own win, but its PYTHONPATH comes after the device."""
-    if not isinstance(scenario, Scenario):
-        scenario = Scenario(name="", subject="", step_ms=scenario)
     step_model = (
         {"PERFCI_STEP_MODEL": scenario.step.model_dump_json()} if scenario.step_model else {}
     )

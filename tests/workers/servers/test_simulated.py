@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from perfci.suite.model import Scenario
 from workers.servers.simulated import copy_device_to, with_simulated_device
 
 
@@ -18,7 +19,7 @@ def python(tmp_path):
             (tmp_path / "site" / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / "site" / name).write_text(text)
         own = {"PATH": os.defpath, "PYTHONPATH": str(tmp_path / "site")}
-        env = with_simulated_device(own, 20, tmp_path)
+        env = with_simulated_device(own, Scenario(name="chat", subject="server"), tmp_path)
         return subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
 
     return run

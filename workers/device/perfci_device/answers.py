@@ -11,7 +11,7 @@ import json
 import os
 import re
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import cycle
 from os.path import commonprefix
@@ -56,12 +56,17 @@ class Model:
         self._call_of = lru_cache(256)(self._uncached_call_of)
 
     def answer(
-        self, prompt: Sequence[int], max_tokens: int, ignore_eos: bool, schema: Any = None
+        self,
+        prompt: Sequence[int],
+        max_tokens: int,
+        ignore_eos: bool,
+        schema: Any = None,
+        tags: str | None = None,
     ) -> Answer:
-        """`schema` is a JSON schema, or its text."""
+        """`schema` is a JSON schema or its text, and `tags` a grammar of structural tags."""
         ending = self._tokenizer.decode(list(prompt[-_PROMPT_END_TOKENS:]))
         is_english = 10 * len(ending.encode("ascii", "ignore")) >= 9 * len(ending)
-        document = self._tool_call(prompt) if schema is None else _document_of(schema)
+        document = self._tool_call(prompt, tags) if schema is None else _document_of(schema)
         # An end token that is also the last one allowed counts as cut off.
         length = max_tokens if ignore_eos else min(max_tokens - 2, _LONGEST_CLOSED_ANSWER_TOKENS)
         text = self.sentence if is_english else self._other_scripts
@@ -105,7 +110,7 @@ class Model:
         head, found, tail = document.partition(FREE_TEXT)
         return self._encode(head), self._encode(tail.replace(FREE_TEXT, "river")) if found else None
 
-    def _tool_call(self, prompt: Sequence[int]) -> str | None:
+    def _tool_call(self, prompt: Sequence[int], tags: str | None) -> str | None:
         """Templates list tools as JSON. To decode whole prompts would take the host's time."""
         try:
             at = prompt.index(self._tool_token)
@@ -120,10 +125,13 @@ class Model:
             schema, _ = json.JSONDecoder().raw_decode(text, tool.end())
         except ValueError:
             schema = {}
-        return self._call_of(tool[1], _document_of(schema))
+        return self._call_of(tool[1], _document_of(schema), tags)
 
-    def _uncached_call_of(self, name: str, arguments: str) -> str:
-        """A call as the model's own template writes one, or else in Hermes' form."""
+    def _uncached_call_of(self, name: str, arguments: str, tags: str | None) -> str:
+        """Write a call as the grammar or the model's template would, or else in Hermes' form."""
+        for begin, end in _json_tags_in(json.loads(tags or "null")):
+            if f'"{name}"' in begin:
+                return begin + arguments + end
         function = {"name": name, "arguments": json.loads(arguments)}
         call = {"id": "call00001", "type": "function", "function": function}
         question = [{"role": "user", "content": "Go on."}]
@@ -190,6 +198,17 @@ class Answer:
 
 def _document_of(schema: Any) -> str:
     return json.dumps(example_of(json.loads(schema) if isinstance(schema, str) else schema))
+
+
+def _json_tags_in(grammar: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(grammar, dict):
+        begin, end = grammar.get("begin"), grammar.get("end")
+        if isinstance(begin, str) and isinstance(end, str) and begin.rstrip().endswith(":"):
+            yield begin, end
+        grammar = list(grammar.values())
+    if isinstance(grammar, list):
+        for part in grammar:
+            yield from _json_tags_in(part)
 
 
 def _holds(tokens: list[int], part: list[int]) -> bool:

@@ -22,6 +22,9 @@ from .answers import THINK_MARKS, Mask
 # At first, one call ran a step and sampled from it.
 SAMPLES_APART = "grammar_bitmask" not in SchedulerOutput.__dataclass_fields__
 _LOGPROBS_ARE_ARRAYS = "ndarray" in str(outputs.LogprobsLists.__annotations__["logprobs"])
+_TOKENS_ARE_ARRAYS = "ndarray" in str(
+    outputs.ModelRunnerOutput.__annotations__["sampled_token_ids"]
+)
 
 
 def build(kind: Any, **known: Any) -> Any:
@@ -107,6 +110,10 @@ def masks_by_request(
     counts = [1 + (most_drafts if is_padded else len(drafts.get(each, ()))) for each in requests]
     starts = list(accumulate(counts, initial=0))
     return {each: rows[starts[at] : starts[at + 1]] for at, each in enumerate(requests)}
+
+
+def as_sampled(tokens: list[list[int]]) -> list[Any]:
+    return [np.array(each, dtype=int) for each in tokens] if _TOKENS_ARE_ARRAYS else tokens
 
 
 def logprobs_of(tokens: list[list[int]], top: int) -> Any:

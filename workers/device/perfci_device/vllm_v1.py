@@ -185,7 +185,9 @@ class SimulatedWorker(WorkerBase):  # type: ignore[misc]
         prompt, asked = new.prompt_token_ids, new.sampling_params
         form = asked.structured_outputs
         schema = form and ({} if form.json_object else form.json)
-        answer = self._model.answer(prompt, asked.max_tokens, asked.ignore_eos, schema)
+        answer = self._model.answer(
+            prompt, asked.max_tokens, asked.ignore_eos, schema, form and form.structural_tag
+        )
         top = getattr(asked, "num_logprobs", asked.logprobs)
         of_prompt = None
         if asked.prompt_logprobs is not None:
@@ -209,10 +211,11 @@ class SimulatedWorker(WorkerBase):  # type: ignore[misc]
                 tops.append(request.top_logprobs)
             if request.prompt_logprobs is not None:
                 of_prompts[request_id], request.prompt_logprobs = request.prompt_logprobs, None
-        output = self._output(batch, [sampled.get(each, []) for each in batch])
+        by_request = [sampled.get(each, []) for each in batch]
+        output = self._output(batch, by_request)
         output.prompt_logprobs_dict = of_prompts
         if tops:
-            output.logprobs = shapes.logprobs_of(output.sampled_token_ids, max(0, *tops))
+            output.logprobs = shapes.logprobs_of(by_request, max(0, *tops))
         pending = _PendingOutput(self._device, output)
         return pending if self.scheduler_config.async_scheduling else pending.get_output()
 
@@ -227,7 +230,7 @@ class SimulatedWorker(WorkerBase):  # type: ignore[misc]
             outputs.ModelRunnerOutput,
             req_ids=batch,
             req_id_to_index=dict(zip(batch, range(len(batch)))),
-            sampled_token_ids=tokens,
+            sampled_token_ids=shapes.as_sampled(tokens),
             prompt_logprobs_dict={},
             pooler_output=[],
             kv_connector_output=_transfers(self._scheduled.kv_connector_metadata),
