@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from perfci.system.watchdog import POLL_S, stop_if_set
+from workers.workspace import kept_packages
 
 
 def key_of(*parts: object) -> str:
@@ -23,12 +24,20 @@ class Store:
 
     Once it is whole there are NAME.size and, if it was built here, NAME.files with each file's
     size. Folders are built in place, since virtual environments cannot be moved.
+
+    With `keeps_packages`, NAME.kept holds its packages as they were installed. Use that only where
+    untrusted code cannot write beside the folders.
     """
 
     def __init__(
-        self, root: Path, held: ExitStack, cancelled: threading.Event | None = None
+        self,
+        root: Path,
+        held: ExitStack,
+        cancelled: threading.Event | None = None,
+        *,
+        keeps_packages: bool = False,
     ) -> None:
-        self.root = root
+        self.root, self._keeps_packages = root, keeps_packages
         self._held, self._cancelled = held, cancelled
         # Checking a layer's files takes a moment, and every arm asks for it.
         self._checked: set[str] = set()
@@ -45,9 +54,11 @@ class Store:
         size = folder.with_suffix(".size")
         if not (size.exists() and folder.is_dir()):
             return None
-        if name not in self._checked and not _has_its_files(folder):
-            self.damaged.add(name)
-            return None
+        if name not in self._checked:
+            self._restore(folder)
+            if not _has_its_files(folder):
+                self.damaged.add(name)
+                return None
         self._checked.add(name)
         size.touch()
         return folder
@@ -61,9 +72,21 @@ class Store:
                 _remove(folder)
                 folder.mkdir()
                 build(folder)
+                if self._keeps_packages:
+                    kept_packages.keep(folder, folder.with_suffix(".kept"))
                 folder.with_suffix(".files").write_text(json.dumps(_file_sizes(folder)))
                 self.finish(name)
+                self._checked.add(name)
         return folder
+
+    def restore_packages(self) -> None:
+        """Undo what earlier launches did to the environments that this run uses."""
+        for name in self._checked:
+            self._restore(self.root / name)
+
+    def _restore(self, folder: Path) -> None:
+        if self._keeps_packages:
+            kept_packages.restore(folder, folder.with_suffix(".kept"))
 
     @contextmanager
     def _building(self, folder: Path) -> Iterator[None]:
@@ -81,7 +104,7 @@ class Store:
     def finish(self, name: str) -> None:
         """Mark a held folder as whole."""
         folder = self.root / name
-        folder.with_suffix(".size").write_text(str(sum(_file_sizes(folder).values())))
+        folder.with_suffix(".size").write_text(str(_share_of_disk_bytes(folder)))
 
     def prune(self, max_bytes: float) -> list[str]:
         """Remove what was never finished, then the least recently used. Return their names."""
@@ -124,25 +147,40 @@ def _usage(lock: Path) -> tuple[float, int]:
 def _remove(folder: Path) -> None:
     folder.with_suffix(".size").unlink(missing_ok=True)
     folder.with_suffix(".files").unlink(missing_ok=True)
+    shutil.rmtree(folder.with_suffix(".kept"), ignore_errors=True)
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _file_sizes(folder: Path) -> dict[str, int]:
-    sizes = {}
+def _files(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
     for parent, _, names in os.walk(folder):
         for path in (f"{parent}/{name}" for name in names):
             with suppress(OSError):
-                sizes[path.removeprefix(f"{folder}/")] = os.lstat(path).st_size
-    return sizes
+                yield path.removeprefix(f"{folder}/"), os.lstat(path)
+
+
+def _file_sizes(folder: Path) -> dict[str, int]:
+    return {name: status.st_size for name, status in _files(folder)}
+
+
+def _share_of_disk_bytes(folder: Path) -> int:
+    """Releases of an engine share most of their files. Each layer links to a file twice."""
+    return sum(status.st_size // max(1, status.st_nlink // 2) for _, status in _files(folder))
 
 
 def _has_its_files(folder: Path) -> bool:
-    """Servers may add to their checkout, so only what is gone or shorter counts as damage."""
+    """Servers may add to their checkout, so only what is gone or shorter counts as damage.
+
+    Bytecode that is gone is made again.
+    """
     listing = folder.with_suffix(".files")
     if not listing.exists():
         return True
     try:
         sizes = json.loads(listing.read_bytes())
-        return all(os.lstat(f"{folder}/{name}").st_size >= size for name, size in sizes.items())
+        return all(
+            os.lstat(f"{folder}/{name}").st_size >= size
+            for name, size in sizes.items()
+            if "__pycache__" not in name or os.path.lexists(f"{folder}/{name}")
+        )
     except (OSError, ValueError, TypeError, AttributeError):
         return False
