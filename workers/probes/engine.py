@@ -30,7 +30,7 @@ Scrape = dict[Series, list[float]]
 
 
 class EngineSampler:
-    """Reads from entry to exit. A server that does not answer the first time is left alone."""
+    """Reads from entry to exit, from the servers whose first answer has an engine's metrics."""
 
     def __init__(self, urls: Sequence[str]) -> None:
         self._urls = urls
@@ -39,9 +39,12 @@ class EngineSampler:
         self.scrapes: list[Scrape] = []
 
     def __enter__(self) -> Self:
-        self._read()
-        if not self.scrapes:
-            self._urls = ()
+        texts = {url: _metrics_text(url) for url in self._urls}
+        # One that is silent may be an engine, and the others' sums would leave it out.
+        engines = {url: text for url, text in texts.items() if text and parse_scrape(text)}
+        self._urls = () if None in texts.values() else tuple(engines)
+        if self._urls:
+            self.scrapes.append(parse_scrape("\n".join(engines.values())))
         self._thread.start()
         return self
 
@@ -61,7 +64,7 @@ class EngineSampler:
 
 def scrape(urls: Sequence[str]) -> Scrape:
     """Empty unless all answer: counters summed over only some instances would seem to fall."""
-    texts = [_metrics_text(url) for url in urls]
+    texts = [_metrics_text(url) or "" for url in urls]
     return parse_scrape("\n".join(texts)) if all(texts) else {}
 
 
@@ -130,7 +133,8 @@ def engine_metrics(scrapes: Sequence[Scrape]) -> dict[str, float]:
     return {name: value for name, value in metrics.items() if value is not None}
 
 
-def _metrics_text(url: str) -> str:
+def _metrics_text(url: str) -> str | None:
+    """Return None where there is no answer, and no text where there is no such page."""
     connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=SCRAPE_TIMEOUT_S)
     try:
         # vLLM redirects the path without a slash in some versions, and the one with it in others.
@@ -141,7 +145,7 @@ def _metrics_text(url: str) -> str:
             if response.status // 100 != 3:
                 return body.decode(errors="replace") if response.status == 200 else ""
     except (OSError, http.client.HTTPException):
-        pass
+        return None
     finally:
         connection.close()
     return ""

@@ -78,15 +78,13 @@ def _companion(
         env=slot.device_variables,
         suite_env=setting.target.env | companion.env,
         stop=companion.stop,
-        engine_url=slot.url(port) if companion.per_instance and companion.ready else None,
+        engine_url=slot.url(port) if companion.ready else None,
     )
 
 
 def _server(setting: Setting, slot: Slot, peers: dict[str, str], in_front: bool) -> Process:
     target, port = setting.target, slot.host.free_port()
     values = slot.values(port) | peers | {"temp": str(setting.temp)}
-    # Any other server might take a request for its metrics for load.
-    is_engine = any(name in str(target.command) for name in ("vllm", "sglang"))
     also = () if target.ready else _NO_SUCH_ROUTE
     return Process(
         name="the server",
@@ -98,5 +96,5 @@ def _server(setting: Setting, slot: Slot, peers: dict[str, str], in_front: bool)
         suite_env=target.env,
         stop=target.stop,
         url=slot.url(port),
-        engine_url=slot.url(port) if is_engine and not in_front else None,
+        engine_url=None if in_front else slot.url(port),
     )
