@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import fmean
 
@@ -41,6 +41,24 @@ def step_metrics(devices: Sequence[Steps], start_s: float, end_s: float) -> dict
     if typical_s:
         metrics[STEP_GAP] = 1000 * fmean(typical_s)
     return metrics
+
+
+def busy_pct_under_load(
+    devices: Sequence[Steps], answers: Iterable[tuple[float, float]]
+) -> float | None:
+    """Return how much of the time the devices ran a step while they had a request to serve.
+
+    `answers` gives each request's seconds from first to last token, and its tokens. A gap that is
+    longer than any of them has room for was spent waiting for requests, and not for the host.
+    """
+    used = [steps for steps in devices if len(steps) > 1]
+    if not used:
+        return None
+    lengths_s = np.concatenate([steps[1:, 1] - steps[1:, 0] for steps in used])
+    gaps_s = np.concatenate([np.maximum(steps[1:, 0] - steps[:-1, 1], 0) for steps in used])
+    step_s = float(lengths_s.min())
+    room_s = max([step_s, *(seconds - (tokens - 1) * step_s for seconds, tokens in answers)])
+    return float(100 * lengths_s.sum() / (lengths_s.sum() + gaps_s[gaps_s <= room_s].sum()))
 
 
 def _gaps_s(steps: Steps, start_s: float, end_s: float) -> NDArray[np.float64]:

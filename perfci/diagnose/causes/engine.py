@@ -9,7 +9,7 @@ from perfci.diagnose.engines import ENGINES
 from perfci.diagnose.engines.engine import Engine
 from perfci.diagnose.evidence import Evidence
 from perfci.diagnose.requests import loaded_s, mean_tpot_ms
-from perfci.diagnose.settings import starts_ray, value_differences
+from perfci.diagnose.settings import starts_ray
 from perfci.diagnose.stacks.findings import ProfilePair
 from perfci.diagnose.stacks.work import Work
 from perfci.diagnose.time_account import MIN_GROWTH
@@ -22,6 +22,7 @@ DOMINANCE = 4
 # A request that is in every second step takes twice as many steps for a token.
 MIN_RISE_IN_STEPS = 1.35
 MIN_FALL_IN_ACCEPTANCE = 0.1
+OWN_CHOICE = "the engine's own choice"
 
 
 def lost_cuda_graphs(case: Case) -> Iterator[Cause]:
@@ -152,19 +153,33 @@ def _steps_per_token(side: Evidence) -> float | None:
 
 
 def changed_backends(case: Case) -> Iterator[Cause]:
-    for backend in value_differences(*(facts.backends for facts in case.facts)):
-        if backend.base and backend.head:
-            setting = _setting_with_value(case, backend.head)
-            yield Cause(
-                kind="backend-change",
-                headline=f"the {backend.name} is {backend.head}",
-                summary=f"The engine runs another {backend.name}: {backend.head} in place of "
-                f"{backend.base}.",
-                setting=setting.name if setting else backend.name,
-                evidence=(case.changed(setting or backend),),
-                advice=f"Choose {backend.base} by its flag and compare again. If the engine "
-                "refuses it, its log says why.",
-            )
+    asked = {
+        name: setting
+        for engine in ENGINES
+        for name, names in engine.backend_settings.items()
+        for setting in filter(None, map(case.setting, names))
+    }
+    base, head = (facts.backends for facts in case.facts)
+    for name in sorted(base.keys() & head.keys() | asked.keys()):
+        given = asked.get(name)
+        before = base.get(name) or _backend_named(given and given.base)
+        after = head.get(name) or _backend_named(given and given.head)
+        if before.lower() == after.lower():
+            continue
+        setting = given or _setting_with_value(case, after)
+        choose = "Leave the choice to the engine" if before == OWN_CHOICE else f"Choose {before}"
+        yield Cause(
+            kind="backend-change",
+            headline=f"the {name} is {after}",
+            summary=f"The engine runs another {name}: {after} in place of {before}.",
+            setting=setting.name if setting else name,
+            evidence=(case.changed(setting) if setting else case.contrast(name, before, after),),
+            advice=f"{choose}, and compare again. If the engine refuses, its log says why.",
+        )
+
+
+def _backend_named(value: str | None) -> str:
+    return OWN_CHOICE if value in (None, "None", "auto") else str(value)
 
 
 def _setting_with_value(case: Case, value: str) -> ValueDifference | None:

@@ -49,6 +49,8 @@ class Engine:
     graphs_off: Mapping[str, str]
     # Each pattern's group is what the engine chose. The last match counts.
     backends: Mapping[str, str]
+    # The settings that name each back end. An engine may log no choice where it was given one.
+    backend_settings: Mapping[str, tuple[str, ...]]
     limits: Mapping[str, str]
     graphs_captured: str
     custom_scheduler: str | None = None

@@ -39,18 +39,24 @@ SGLANG = Engine(
     config_line=r"server_args=(?:ServerArgs\(|\{)(.*)",
     overlap_off={"disable_overlap_schedule": "True"},
     prefix_caching_off={"disable_radix_cache": "True"},
-    graphs_off={"disable_cuda_graph": "True"},
+    graphs_off={
+        "disable_cuda_graph": "True",
+        "disable_decode_cuda_graph": "True",
+        "cuda_graph_backend_decode": "disabled",
+    },
     backends={
         "attention back end": r"(?:\battention_backend(?:=|': )'|specified\. Use |not set\. Use )"
         r"(\w{1,40})",
         "expert back end": r"\bmoe_runner_backend(?:=|': )'(\w{1,40})",
     },
+    backend_settings={"attention back end": ("attention_backend",)},
     limits={
         "chunked_prefill_size": r"\bchunked_prefill_size=(-?\d{1,9})",
         "max_prefill_tokens": r"\bmax_prefill_tokens=(\d{1,9})",
         "max_running_requests": r"\bmax_running_requests=(\d{1,9})",
     },
-    graphs_captured=r"Capture (?i:cuda) graph end",
+    # Graphs for prefill, or for a draft model, do not make up for these.
+    graphs_captured=r"Capture (?:target (?:decode|verify) )?(?i:cuda) graph end",
     kv_cache_tokens=_kv_cache_tokens,
     preemptions=_preemptions,
     prefix_hit_pct=_prefix_hit_pct,

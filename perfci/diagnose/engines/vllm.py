@@ -1,4 +1,4 @@
-"""vLLM, from 0.6 to 0.35."""
+"""vLLM, from 0.6 on."""
 
 import re
 from collections.abc import Mapping
@@ -77,6 +77,13 @@ VLLM = Engine(
         r"[\w -]{0,30}(?i:attn|attention|flashinfer|xformers|triton|sdpa|mla)[\w-]{0,20}"
         r"(?= backend(?:\.| on V1)))",
         "expert back end": r"Using ([\w' -]{1,60}?) (?:MoE backend|backend for [\w ]{0,30}MoE)",
+    },
+    backend_settings={
+        "attention back end": (
+            "attention_backend",
+            "attention_config.backend",
+            "VLLM_ATTENTION_BACKEND",
+        )
     },
     limits={
         "max_num_batched_tokens": r"max_num_batched_tokens(?:=|': )(\d{1,9})",

@@ -46,16 +46,18 @@ def device_test(sides: ProfilePair) -> Callable[[Frame], bool]:
 
 def overlap_in(work: Work, is_device: Callable[[Frame], bool]) -> Overlap:
     with_device = {call.group for call in work.calls if any(map(is_device, call.stack))}
-    stepping = with_device | work.stepping_groups
+    # A detokenizer has a `step` too, which one side's samples may hit and the other's miss. So a
+    # name marks a stepping thread only in a program that has the device, where one is known.
+    programs = {group.program for group in with_device}
+    named = {group for group in work.stepping_groups if group.program in programs or not programs}
+    stepping = with_device | named
     # A device step on a pool's thread is awaited by the event loop of its process.
     awaiting = {group.program for group in with_device if "Thread" in group.thread}
 
     def depth(call: Call) -> int:
         if call.gpu_busy is not None:
             return 0 if call.gpu_busy else len(call.stack)
-        unnamed_stepper = (
-            call.on_event_loop and call.group.program in awaiting and not work.stepping_groups
-        )
+        unnamed_stepper = call.on_event_loop and call.group.program in awaiting and not named
         if stepping and call.group not in stepping and not unnamed_stepper:
             return 0
         return next((i + 1 for i, f in enumerate(call.stack) if is_device(f)), len(call.stack))
