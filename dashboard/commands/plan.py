@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from perfci.commands.output import json_option, print_json
-from perfci.errors import PerfciError
+from perfci.errors import BadInput, PerfciError
 
 if TYPE_CHECKING:
     from perfci.analysis.costs import Cost, Habits
@@ -39,9 +39,12 @@ def command(
 ) -> None:
     """Check a suite, and estimate what it will cost in GPU-hours."""
     from perfci.analysis.costs import Habits, cost_of
+    from perfci.suite.driven import undriven_pins
     from perfci.suite.reader import read_suite
 
     suite = read_suite(path)
+    if refusal := next(undriven_pins(suite), None):
+        raise BadInput(f"{path}: {refusal}")
     flags = {"trial_s": trial_s, "pushes_a_day": pushes, "pull_requests_a_day": pull_requests}
     given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
     history = _history(suite)

@@ -11,6 +11,7 @@ from shutil import which
 from typing import NamedTuple
 
 from perfci.metrics import is_counted
+from perfci.suite.driven import undriven_pins
 from perfci.suite.model import Scenario, Suite, Target
 from perfci.system.checks import Check, Outcome, State, tried
 from workers.environments.cuda_builds import (
@@ -65,6 +66,8 @@ def check_suite(suite: Suite) -> Iterator[Check]:
         probes["containers"] = partial(_containers, with_gpus=bool(images & on_gpus.keys()))
     if any(is_counted(scenario.watch) for scenario in suite.scenarios.values()):
         probes["watched counts"] = partial(check_counting, is_needed=True)
+    if any(scenario.is_simulated for scenario in suite.scenarios.values()):
+        probes["simulated device"] = partial(_simulated_device, suite)
     if engines and find_gpus():
         probes["driver"] = partial(_driver, engines)
     return tried(probes)
@@ -100,6 +103,12 @@ def _pythons(targets: dict[str, Target]) -> Outcome:
     return "ok", "; ".join(f"{name} uses {python}" for name, python in found.items()) + "."
 
 
+def _simulated_device(suite: Suite) -> Outcome:
+    if refusals := list(undriven_pins(suite)):
+        return "failed", " ".join(refusals)
+    return "ok", "No target pins an engine that it cannot drive."
+
+
 def _compiler(engines: dict[str, Target]) -> Outcome:
     """Triton compiles a launcher for each kernel when the engine starts."""
     remedies = []
@@ -117,7 +126,7 @@ def _compiler(engines: dict[str, Target]) -> Outcome:
 
 
 def _driver(engines: dict[str, Target]) -> Outcome:
-    driver = str(find_gpus()[0].driver)
+    driver = str(next(iter(find_gpus().values())).driver)
     major = int(driver.partition(".")[0])
     cuda_by_name = {name: _cuda_of(each) for name, each in engines.items() if not each.installed_by}
     for name, cuda in cuda_by_name.items():

@@ -14,6 +14,7 @@ from workers.environments.locks import LocalLocks
 from workers.environments.requirements import package_name
 from workers.environments.uv import Uv
 from workers.failures import StageFailed
+from workers.workspace.cache import key_of
 from workers.workspace.workspace import open_workspace
 
 _PINNED = re.compile(r"^[\w.-]+==(\S+)", re.MULTILINE)
@@ -28,18 +29,35 @@ def releases_between(plan: Plan, package: str, good: str, bad: str) -> list[str]
         raise BadInput(f"--good {good} must be an older release than --bad {bad}.")
     with open_workspace(trusted=plan.trusted, cancelled=threading.Event()) as workspace:
         uv, installer = _installer_of(name, plan, Environments(plan, workspace, LocalLocks()))
-        ends = []
-        for flag, version in (("--good", oldest), ("--bad", newest)):
-            if not (found := _newest_release(uv, installer, f"{name}=={version}")):
-                raise BadInput(
-                    f"{flag}: the index has no release {version} of {name} for this Python. Name "
-                    'one that it has, or add the index that has it to "install".'
-                )
-            ends.append(found)
-        releases = [ends[1]]
-        while found := _newest_release(uv, installer, _older(name, oldest, releases)):
-            releases.append(found)
-    return [str(version) for version in sorted({*ends, *releases})]
+        # The last list is kept, so that a search that `perfci prepare` fetched needs no network.
+        family = key_of("releases", name, uv.python, installer.requirements.options, uv.index_env)
+        try:
+            releases = _listed(uv, installer, name, oldest, newest)
+        except StageFailed as error:
+            releases = [*map(Version, (LocalLocks().latest(family) or "").split())]
+            if not (error.failure.policy.outage_of and {oldest, newest} <= {*releases}):
+                raise
+            return [str(version) for version in releases if oldest <= version <= newest]
+    versions = [*map(str, releases)]
+    LocalLocks().put(key_of(family, versions), family, "\n".join(versions))
+    return versions
+
+
+def _listed(
+    uv: Uv, installer: Installer, name: str, oldest: Version, newest: Version
+) -> list[Version]:
+    ends = []
+    for flag, version in (("--good", oldest), ("--bad", newest)):
+        if not (found := _newest_release(uv, installer, f"{name}=={version}")):
+            raise BadInput(
+                f"{flag}: the index has no release {version} of {name} for this Python. Name "
+                'one that it has, or add the index that has it to "install".'
+            )
+        ends.append(found)
+    releases = [ends[1]]
+    while found := _newest_release(uv, installer, _older(name, oldest, releases)):
+        releases.append(found)
+    return sorted({*ends, *releases})
 
 
 def _version(flag: str, text: str) -> Version:

@@ -1,14 +1,21 @@
 """Build every arm of a plan, before any trial starts."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
+from perfci.suite.driven import refusal_of
 from perfci.suite.model import Target
 from perfci.suite.parallelism import parallelism_warnings
 from perfci.suite.workload import Protocol
 from perfci.wire.results import ArmName, Plan
-from workers.environments.environment import Environment, Environments
+from workers.environments.environment import (
+    Environment,
+    Environments,
+    installers_under_test,
+    installs_packages,
+)
 from workers.environments.in_image import in_image
+from workers.environments.installation import Installer
 from workers.environments.locks import LockStore
 from workers.failures import StageFailed, blamed_on
 from workers.servers.kinds import KINDS
@@ -30,6 +37,8 @@ class Arm:
     environment: Environment
     protocol: Protocol
     notes: tuple[str, ...] = ()
+    # The releases that it runs in place of its commit's.
+    pins: Mapping[str, str] = field(default_factory=dict)
     # The target that this one fronts, at the same commit.
     engine: "Arm | None" = None
 
@@ -70,11 +79,15 @@ class Arm:
         return key_of(self.environment.code_key, self.target.model_dump(), self.protocol, *behind)
 
     def __str__(self) -> str:
-        return described(self.target_name, self.commit)
+        return described(self.target_name, self.commit, self.pins)
 
 
-def described(target_name: str, commit: str) -> str:
-    return f"{target_name} at {commit[:7]}" if commit else target_name
+def described(target_name: str, commit: str, pins: Mapping[str, str]) -> str:
+    """Name the release where a search moves only one. A commit's pins can be many."""
+    words = f"{target_name} at {commit[:7]}" if commit else target_name
+    if len(pins) == 1:
+        words += " with " + "==".join(*pins.items())
+    return words
 
 
 def prepare_arms(
@@ -84,14 +97,20 @@ def prepare_arms(
     warnings = parallelism_warnings(scenario, plan.targets)
 
     def prepared(name: ArmName, target_name: str, commit: str, wanted: Protocol | None) -> Arm:
-        announce(f"preparing {described(target_name, commit)}")
+        pins = plan.base_pins if name in ("base", "base-reference") else plan.head_pins
+        if (plan.targets[target_name].installed_by or target_name) not in installers_under_test(
+            plan
+        ):
+            pins = {}
+        announce(f"preparing {described(target_name, commit, pins)}")
         with blamed_on(name):
-            pins = plan.base_pins if name in ("base", "base-reference") else plan.head_pins
+            if scenario.is_simulated:
+                _refuse_undriven_engine(plan, target_name, commit, pins, environments, locks)
             environment = environments.of(target_name, commit, pins)
             target = plan.targets[target_name]
             if target.image:
                 environment = in_image(environment, target_name, target, workspace)
-            arm = _arm(name, target_name, target, environment, wanted)
+            arm = replace(_arm(name, target_name, target, environment, wanted), pins=pins)
         if target_name in warnings:
             arm = replace(arm, notes=(*arm.notes, warnings[target_name]))
         if arm.target.fronts is None:
@@ -116,6 +135,22 @@ def prepare_arms(
     if base_reference.key != head_reference.key:
         return [*arms, head_reference, base_reference]
     return [*arms, head_reference] if plan.run_shared_reference else arms
+
+
+def _refuse_undriven_engine(
+    plan: Plan,
+    name: str,
+    commit: str,
+    pins: Mapping[str, str],
+    environments: Environments,
+    locks: LockStore,
+) -> None:
+    """Read the lock, which is there long before the gigabytes that it names."""
+    installer = plan.targets[plan.targets[name].installed_by or name]
+    if installs_packages(installer) and not plan.targets[name].fronts:
+        resolver = Installer(environments.uv_for(installer, commit), locks).resolver
+        if refusal := refusal_of(resolver.with_pins(resolver.lock(), pins).splitlines()):
+            raise StageFailed("install", refusal)
 
 
 def _arm(

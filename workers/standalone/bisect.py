@@ -92,12 +92,13 @@ def bisect_releases(host: Standalone, package: str, good: str, bad: str) -> Bise
     by_subject: dict[str, list[str]] = {}
     for scenario in host.scenarios:
         if scenario.subject not in by_subject:
-            versions = _releases(host.plan("compare", scenario, tip), name, good, bad)
+            versions = listed_releases(host.plan("compare", scenario, tip), name, good, bad)
             by_subject[scenario.subject] = [f"{name}=={version}" for version in versions]
     return _Searcher(host, tip).search({s.name: by_subject[s.subject] for s in host.scenarios})
 
 
-def _releases(plan: Plan, package: str, good: str, bad: str) -> list[str]:
+def listed_releases(plan: Plan, package: str, good: str, bad: str) -> list[str]:
+    """Wait a while for an index that is out of reach."""
     outage = OutageRetries()
     while True:
         try:

@@ -3,6 +3,8 @@
 import threading
 from collections.abc import Callable, Sequence
 
+from packaging.utils import canonicalize_name
+
 from perfci.errors import PerfciError
 from perfci.suite.model import by_launch
 from perfci.wire.results import Plan
@@ -11,6 +13,7 @@ from workers.environments.locks import LocalLocks
 from workers.failures import StageFailed
 from workers.servers.arms import Arm
 from workers.servers.preparation import prepare
+from workers.standalone.bisect import listed_releases
 from workers.standalone.outages import OutageRetries
 from workers.standalone.runner import Standalone
 from workers.workspace.workspace import open_workspace
@@ -24,6 +27,23 @@ def prepare_commits(host: Standalone, revs: Sequence[str], announce: Callable[[s
             arms = _prepared_arms(host.plan("track", scenario, commit), announce)
             for note in dict.fromkeys(note for arm in arms for note in arm.notes):
                 announce(note)
+
+
+def prepare_releases(
+    host: Standalone, package: str, good: str, bad: str, announce: Callable[[str], None]
+) -> None:
+    """Install every release that `bisect --package` may ask for. It steps over those that fail."""
+    tip, name = host.commit(None), canonicalize_name(package)
+    for scenario, *_ in by_launch(host.scenarios):
+        plan = host.plan("track", scenario, tip)
+        first, *between, last = listed_releases(plan, name, good, bad)
+        for version in (first, last, *between):
+            try:
+                _prepared_arms(plan.model_copy(update={"head_pins": {name: version}}), announce)
+            except PerfciError as error:
+                if version not in between:
+                    raise
+                announce(str(error))
 
 
 def _prepared_arms(plan: Plan, announce: Callable[[str], None]) -> list[Arm]:
