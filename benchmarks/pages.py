@@ -1,7 +1,8 @@
 """How fast the dashboard's pages and charts are, with 10,000 and with 100,000 runs stored.
 
-    python -m benchmarks.pages [--database sqlite|postgresql] [--samples N]
+    python -m benchmarks.pages [--database sqlite|postgresql] [--samples N] [--runs N]
 
+The project has the standard workloads, timed and counted, each with its own series.
 Requests go through Django's whole stack in this process, with no web server. The two sizes take
 turns, so that both meet the same machine. CPU time includes PostgreSQL's.
 """
@@ -18,8 +19,6 @@ from pathlib import Path
 import django
 import numpy as np
 
-SCENARIOS = 10
-SMALL, LARGE = 1_000, 10_000
 PAGE_MS, CACHED_CHART_MS, CHART_MS, MOST_KB, MOST_GROWTH = 100, 30, 500, 500, 1.5
 CHART_WIDTH = 540
 
@@ -27,13 +26,14 @@ CHART_WIDTH = 540
 class Store:
     """A database with a history in it, and a signed-in maintainer."""
 
-    def __init__(self, url, commits):
+    def __init__(self, url, runs):
         from django.core.management import call_command
         from django.db.utils import ConnectionHandler
         from django.test import Client
 
         from dashboard.config.environment import database
         from dashboard.models import Token, User
+        from perfci.suite.standard import standard_tables
         from tests.support.long_history import long_history, pages_of
 
         os.environ["PERFCI_DATABASE_URL"] = url
@@ -42,9 +42,9 @@ class Store:
         call_command("migrate", verbosity=0)
         self.backend = None
         if self.connection.vendor == "postgresql":
-            # Only while filling it: checking two million foreign keys takes minutes.
+            # Only while filling it: checking millions of foreign keys takes minutes.
             self.sql("SET session_replication_role = replica")
-        project = long_history(commits, SCENARIOS)
+        project = long_history(runs // len(standard_tables()), "standard")
         if self.connection.vendor == "postgresql":
             self.sql("RESET session_replication_role")
             # As autovacuum would have, long before the history grew this large.
@@ -103,15 +103,15 @@ def measure(small, large, samples):
         yield label, limit_ms, np.array(taken[small][1:]), np.array(taken[large][1:])
 
 
-def report(name, urls, samples):
+def report(name, urls, samples, runs):
     print(f"\n{name}: filling, with a load average of {os.getloadavg()[0]:.1f}", flush=True)
-    small, large = Store(urls[0], SMALL), Store(urls[1], LARGE)
-    print(f"{'with 100,000 runs':26} p50 ms  p95 ms  CPU ms  growth  queries     KB")
+    small, large = Store(urls[0], runs // 10), Store(urls[1], runs)
+    print(f"{f'with {runs:,} runs':26} p50 ms  p95 ms  CPU ms  growth  queries     KB")
     missed = 0
     for label, limit_ms, before, after in measure(small, large, samples):
         p50_ms, p95_ms = np.percentile(after[:, 0], [50, 95])
         cpu_ms, size_kb = np.median(after[:, 1]), after[:, 3].max()
-        # Of median CPU time, from 10,000 runs: a busy machine moves it least.
+        # Of median CPU time, from a tenth of the runs: a busy machine moves it least.
         growth = cpu_ms / np.median(before[:, 1])
         queries = {int(np.median(each[:, 2])) for each in (before, after)}
         faults = {
@@ -154,6 +154,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--database", choices=databases, help="default: both")
     parser.add_argument("--samples", type=int, default=20)
+    parser.add_argument("--runs", type=int, default=100_000, help="at least 20,000")
     options = parser.parse_args()
     missed = 0
     with tempfile.TemporaryDirectory(prefix="perfci-pages-") as folder:
@@ -164,7 +165,7 @@ def main():
         django.setup()
         for name in [options.database] if options.database else databases:
             with databases[name](folder) as urls:
-                missed += report(name, urls, options.samples)
+                missed += report(name, urls, options.samples, options.runs)
     sys.exit(1 if missed else 0)
 
 

@@ -1,4 +1,4 @@
-"""A regression that was accepted in its pull request is no news when it lands."""
+"""A regression that was accepted in its pull request is not mailed when it lands."""
 
 from django.db.models import Q
 
@@ -6,7 +6,7 @@ from dashboard.models import Alert
 
 
 def acceptance_of(alert: Alert) -> str | None:
-    """Who accepted it and where, if that covers every scenario in the alert."""
+    """Say who accepted it and where, if that covers every scenario in the alert."""
     if alert.culprit is None and alert.kind != Alert.Kind.BUDGET:
         return None
     sha = alert.bad.sha

@@ -19,12 +19,12 @@ class _Pagination(LimitOffsetPagination):
 
 
 def paged(view: Any) -> Any:
-    """For a route with `response=list[...]` that returns a query set."""
+    """Page a route with `response=list[...]` that returns a query set."""
     return paginate(_Pagination, max_limit=MAX_LIMIT)(view)
 
 
 class Paging(_Pagination.Input):
-    """For a route that describes its page's rows together, in one query."""
+    """These page a route that describes its rows together, in one query."""
 
     def page_of(self, rows: QuerySet[Row]) -> dict[str, Any]:
         pagination = _Pagination(max_limit=MAX_LIMIT)

@@ -98,11 +98,11 @@ class Alert(models.Model):
 
     @transaction.atomic
     def announce(self) -> None:
-        """Call once, when the new alert and its evidence are stored."""
+        """Have it mailed. Call this once, when the new alert and its evidence are stored."""
         self.record_news(AlertEvent.News.OPENED, "opened", at=self.opened_at)
 
     def record_news(self, news: str, event: str, **columns: object) -> None:
-        """Add an event to its history, for dashboard.pipeline.alert_news to tell people of."""
+        """Add an event to its history, which dashboard.pipeline.alert_news will mail."""
         self.history.create(event=event, pending_news=news, **columns)
         nudge("follow-up")
 

@@ -44,7 +44,7 @@ class Project(models.Model):
 
     @property
     def suite_version(self) -> str:
-        """Changes with the suite's text, so that an edit can say which one it began from."""
+        """A hash of the suite's text, by which an edit says which version it began from."""
         return hashlib.sha256(self.suite_text.encode()).hexdigest()[:16]
 
     @property

@@ -42,35 +42,35 @@ def record_of(project: Project) -> Record:
 
 
 def prefetch_plans(alerts: Sequence[Alert]) -> None:
-    """So that `simulated_of` makes no query for each."""
+    """Load their runs' plans at once, so that `simulated_of` makes no query for each."""
     prefetch_related_objects(alerts, Prefetch("run", Run.objects.only("plan_json")))
 
 
 def simulated_of(alert: Alert) -> str:
-    """What was not real in the run that confirmed it. Empty where all was."""
+    """Return what was not real in the run that confirmed it, or "" if all was."""
     words = alert.run.plan_json["scenario"].get("simulated") if alert.run else None
     return words or ""
 
 
 def confirming_runs(alert: Alert) -> list[Run]:
-    """One or more for each scenario, its headline's first."""
+    """Return the compare runs that confirmed it. The one behind its headline comes first."""
     runs = alert.confirming_runs.select_related("project", "commit", "base", "testbed")
     first = [alert.run] if alert.run else []
     return [run for run in dict.fromkeys([*first, *runs.order_by("id")]) if run.verdict_json]
 
 
 def first_cause_label(alert: Alert) -> str:
-    """Such as "Cause". Only for an alert that has one."""
+    """Return a label such as "Cause". The alert must have a cause."""
     return Diagnosis(causes=(Cause.model_validate(alert.causes_json[0]),)).label_of(0)
 
 
 def place_of(alert: Alert) -> str:
-    """Such as "Regressed at 2a4822a"."""
+    """Return a phrase such as "Regressed at 2a4822a"."""
     return with_place_of(alert, what_happened(alert.kind))
 
 
 def with_place_of(alert: Alert, what: str, preposition: str = "at") -> str:
-    """From the alert's row, which follows a narrowing, a correction or a forced push."""
+    """Name the commits on the alert's row, since its finding may predate a correction."""
     return with_place(
         what,
         alert.good.sha if alert.good else None,

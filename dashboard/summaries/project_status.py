@@ -86,7 +86,7 @@ def project_statuses(projects: Sequence[Project]) -> list[ProjectStatus]:
 
 
 def light_investigations(rows: QuerySet[Investigation]) -> QuerySet[Investigation]:
-    """Newest first, with what a list shows of them."""
+    """Order them newest first, and load only what a list shows."""
     light = rows.defer("question_json", "shas", "findings_json")
     return light.select_related("good", "bad").order_by("-id")
 

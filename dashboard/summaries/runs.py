@@ -53,7 +53,7 @@ class RunDetails:
 
     @cached_property
     def summary(self) -> Summary | None:
-        """None where there is neither a verdict nor a failure."""
+        """The report on its result, or None if it has neither a verdict nor a failure."""
         if not (self.run.verdict or self.run.failure):
             return None
         trials = tuple(trial.result for trial in self.trials)

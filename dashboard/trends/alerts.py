@@ -21,7 +21,7 @@ def alert_png(alert: Alert) -> bytes | None:
 
 
 def window_of(alert: Alert) -> Window | None:
-    """None once a forced push has taken its commit off the branch."""
+    """Return the commits around it, or None once a forced push has dropped its commit."""
     if alert.bad.position is None:
         return None
     good = alert.good.position if alert.good else None
@@ -31,7 +31,7 @@ def window_of(alert: Alert) -> Window | None:
 
 
 def series_of(alert: Alert) -> list[Series]:
-    """Subject and reference, for the metric that its headline names."""
+    """Return the subject's and the reference's series of the metric that its headline names."""
     source = alert.run or alert.investigations.first()
     if not source:
         return []

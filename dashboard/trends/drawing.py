@@ -25,7 +25,7 @@ def trend_png(project: Project, chart: Chart, window: Window) -> bytes:
 
 
 def trend_svg(project: Project, chart: Chart, window: Window, page_width: int | None) -> str:
-    """For a page that gives it this width, or else as a file that stands alone."""
+    """Draw it for a page that gives it this width, or else as a file that stands alone."""
     label = f"{chart.title}: {chart.scenario}, on {chart.testbed}"
     if page_width is None:
         return to_svg(_titled_figure(project, chart, window), label)
@@ -36,7 +36,7 @@ def trend_svg(project: Project, chart: Chart, window: Window, page_width: int | 
 
 
 def trend_csv(project: Project, chart: Chart, window: Window) -> str:
-    """Every point, where a chart shows only the extremes of a long range."""
+    """List every point, though a chart shows only the extremes of a long range."""
     points = Point.objects.filter(
         series__in=chart.series, commit__position__range=(window.first, window.last)
     ).order_by("commit__position", "-series__role", "series")

@@ -57,7 +57,7 @@ def trend_file(project: Project, query: ChartQuery, format: Format) -> HttpRespo
 
 
 def download(content: str | bytes, name: Sequence[str], format: Format) -> HttpResponse:
-    """Shown in place, and saved under the words of `name`."""
+    """Return a file that a browser shows in place, and saves under the words of `name`."""
     file_name = f"{slugify(' '.join(name))[:MAX_NAME_LENGTH]}.{format}"
     headers = {"Content-Disposition": content_disposition_header(False, file_name)}
     return HttpResponse(content, CONTENT_TYPES[format], headers=headers)
@@ -73,12 +73,12 @@ def _collected(draw: Callable[[], str | bytes]) -> str | bytes:
 
 @functools.cache
 def _freeze_modules() -> None:
-    """Once: later collections pass over all that lives now, and take milliseconds."""
+    """Exempt all that lives now from later collections, which then take milliseconds."""
     gc.freeze()
 
 
 def revision_of(project: Project, selection: Selection) -> str:
-    """Changes whenever a point, a mark or a budget may have."""
+    """Return a key that changes whenever a point, a mark or a budget may have changed."""
     return digest(
         [(each.pk, each.scenario) for each in selection.series],
         selection.updates,

@@ -34,7 +34,7 @@ class RunChart:
 
 
 def charts_of(details: RunDetails) -> dict[str, RunChart]:
-    """Those that there is something to draw for, by their name in a URL."""
+    """Return the charts that have something to draw, by their names in a URL."""
     run, charts = details.run, {}
     if run.kind == Run.Kind.PROFILE or not run.rounds or run.outcome in ("failed", "left-out"):
         return {}
@@ -75,7 +75,7 @@ def _distribution(details: RunDetails, latency: str, width: int, captions: Capti
 
 
 def _samples(trial: Trial, latency: str) -> NDArray[np.float64]:
-    """Evenly spaced in rank where there are many, so that the tail is kept."""
+    """Thin many samples evenly by rank, which keeps the tail."""
     samples = np.sort(_array(trial.folder / "samples.npz", f"{latency}_ms"))
     if len(samples) <= MAX_SAMPLES_PER_TRIAL:
         return samples
@@ -89,7 +89,7 @@ def _gpus(path: Path, width: int, captions: Captions) -> Figure:
 
 
 def _array(path: Path, name: str) -> NDArray[np.float64]:
-    """Empty where the file is missing, damaged or too large."""
+    """Return an empty array if the file is missing, damaged or too large."""
     try:
         with zipfile.ZipFile(path) as archive:
             if archive.getinfo(f"{name}.npy").file_size > MAX_ARRAY_BYTES:

@@ -69,7 +69,7 @@ class Selection:
 
     @property
     def scope(self) -> dict[str, str | int]:
-        """As a URL names it."""
+        """The query parameters that select it."""
         one = self.series[0]
         return {"scenario": one.scenario, "testbed": one.testbed_id, "fingerprint": one.fingerprint}
 

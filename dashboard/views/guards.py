@@ -41,7 +41,7 @@ def visible_project(request: HttpRequest, name: str) -> Project:
 
 
 def visible_row(request: HttpRequest, rows: QuerySet[Row], pk: int) -> Row:
-    """One of `rows`, which each belong to a project."""
+    """Return one of `rows`, if the reader may see its project."""
     if row := rows.filter(pk=pk, project__in=visible_projects(request)).first():
         return row
     raise NotVisible(f"There is no {rows.model._meta.verbose_name} {pk}.")

@@ -13,7 +13,7 @@ MAX_VISITOR_UPLOAD_BYTES = 2**16
 
 
 def fault_of(request: HttpRequest) -> tuple[int, str] | None:
-    """A status, and what to do."""
+    """Return the status and the remedy, if the request must be refused."""
     if "\0" in request.path or any(nul in _query_of(request) for nul in ("%00", "\0")):
         return 400, "The address holds a NUL character. Remove it."
     if request.path.startswith("/webhooks/"):

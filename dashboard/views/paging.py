@@ -22,7 +22,7 @@ class Paged(Schema):
     before: int | None = Field(None, ge=1, lt=2**63)
 
     def page_of(self, rows: QuerySet[Row]) -> Page[Row]:
-        """Newest first."""
+        """Return this page's rows, newest first."""
         earlier = rows.filter(pk__lt=self.before) if self.before else rows
         found = list(earlier.order_by("-pk")[: PAGE_SIZE + 1])
         return Page(found[:PAGE_SIZE], found[-2].pk if len(found) > PAGE_SIZE else None)

@@ -25,7 +25,7 @@ _TYPED = {"note": "Your note", "issue_url": "Your link", "text": "Your suite"}
 
 
 def asked(shape: type[Asked], given: QueryDict) -> Asked:
-    """A query or a form as a value. A field that was left empty was not given."""
+    """Read a query or a form. A field that was left empty counts as not given."""
     known = {field.alias or key for key, field in shape.model_fields.items()}
     try:
         return shape.model_validate({key: given[key] for key in known if given.get(key)})
@@ -36,7 +36,7 @@ def asked(shape: type[Asked], given: QueryDict) -> Asked:
 
 
 def _label_of(shape: type[BaseModel], name: str) -> str:
-    """As the form shows the field, which its `title` gives where the name does not."""
+    """Return the field's label on the form: its `title`, or else its name."""
     fields = {field.alias or key: field for key, field in shape.model_fields.items()}
     title = fields[name].title if name in fields else None
     return title or name.replace("_", " ").capitalize()
@@ -98,7 +98,7 @@ def _signed_out(request: HttpRequest) -> HttpResponse:
 def _not_saved(
     request: HttpRequest, heading: str, detail: str, *, needs_sign_in: bool = False
 ) -> HttpResponse:
-    """It shows what was typed, but cannot send it: the form may have come from another site."""
+    """Show what was typed, but do not offer to send it: it may have come from another site."""
     referrer = request.headers.get("Referer", "")
     is_ours = url_has_allowed_host_and_scheme(referrer, {request.get_host()})
     context = {

@@ -91,7 +91,7 @@ def _status_of(error: PerfciError | None) -> int:
 
 
 def _diff(before: str, after: str) -> list[tuple[str, str]]:
-    """Each line with its sign: "+", "-", " ", or "@" where lines are left out."""
+    """Return each line with its sign: "+", "-", " ", or "@" where lines are left out."""
     lines = unified_diff(before.splitlines(), after.splitlines(), n=2)
     # The first three name the files and the first hunk.
     return [(line[0], "…" if line[0] == "@" else line) for line in islice(lines, 3, None)]

@@ -59,7 +59,7 @@ def receive(request: HttpRequest) -> HttpResponse:
 
 
 def _body_of(request: HttpRequest) -> bytes | None:
-    """None if it is too large. Django's own limit is lower, and it reads no chunked body."""
+    """Return None if it is too large. Django's limit is lower, and it reads no chunked body."""
     is_chunked = not request.META.get("CONTENT_LENGTH") and request.META.get(
         "wsgi.input_terminated"
     )

@@ -92,7 +92,7 @@ class Bar:
 
 
 def bars_of(intervals: Sequence[Interval | None]) -> list[Bar | None]:
-    """On one scale, so that rows can be compared."""
+    """Put all the bars on one scale, so that rows can be compared."""
     known = [each for each in intervals if each]
     if not known:
         return [None] * len(intervals)

@@ -129,7 +129,7 @@ def _kept(line: Line, width: int) -> list[int]:
 
 
 def _spaced(marks: Sequence[Mark], width: int) -> list[Mark]:
-    """Of the marks of one kind that would cover each other, the last."""
+    """Keep only the last of the marks of one kind that would cover each other."""
     positions = [mark.position for mark in marks]
     if not positions:
         return []

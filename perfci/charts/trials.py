@@ -37,7 +37,7 @@ def distribution_figure(
     width: int,
     captions: Captions,
 ) -> Figure:
-    """By arm. NaN, which a failed request has, is left out."""
+    """Draw one curve for each arm. A failed request's NaN is left out."""
     axes = new_axes(width, f"{latency} in ms, left is better", "% at least this fast")
     keys: list[tuple[Artist, str]] = []
     for arm, samples in samples_ms.items():
@@ -58,7 +58,7 @@ def gpus_figure(
     width: int,
     captions: Captions,
 ) -> Figure:
-    """One reading at each index. NaN, which was not read, is left out."""
+    """The arrays hold one reading at each index. NaN was not read, and is left out."""
     axes = new_axes(width, "seconds into the measurement", "%, higher is better")
     keys: list[tuple[Artist, str]] = []
     was_read = np.isfinite(util_pct) & np.isfinite(at_s) & np.isfinite(gpu)
@@ -81,7 +81,7 @@ def sweep_figure(
     width: int,
     captions: Captions,
 ) -> Figure:
-    """By arm, the lightest load first."""
+    """Draw one curve for each arm, whose loads come lightest first."""
     axes = new_axes(width, "output tokens/s, right is better", f"{metric.unit}, lower is better")
     keys: list[tuple[Artist, str]] = []
     for arm, points in loads.items():
