@@ -109,7 +109,7 @@ def follow_scenario_edits(project: Project, edits: ScenarioEdits) -> None:
     for name in taking_turns(edits.added if is_tracked else []):
         _start_added_scenario(project, name)
     with project.locked():
-        _restore_settled_alerts(project)
+        _restore_closed_alerts(project, edits.added)
     # A budget or a threshold may have moved.
     review_again(project)
 
@@ -222,29 +222,34 @@ def _replan_comparisons(project: Project, name: str) -> None:
             retry(run)
 
 
-def _restore_settled_alerts(project: Project) -> None:
-    """Take back the closing of accepted alerts and false alarms whose scenario is back.
+def _restore_closed_alerts(project: Project, added: list[str]) -> None:
+    """Take back what an earlier edit closed, now that the suite judges it as it did before.
 
-    An alert that still waited for its fix returns only when fresh trials confirm it.
+    If commits have landed since, an alert that awaited its fix needs fresh trials to return.
     """
+    at_tip = project.series.filter(scenario__in=added, points__commit=project.tip())
+    unchanged = set(at_tip.values_list("scenario", flat=True))
     closed_by_an_edit = project.alerts.filter(
-        state__in=[Alert.State.ACCEPTED, Alert.State.FALSE_ALARM],
-        resolved_at__isnull=False,
-        resolved_by=None,
-        bad__position__isnull=False,
+        resolved_at__isnull=False, resolved_by=None, bad__position__isnull=False
     )
     for alert in closed_by_an_edit:
         places = unrecovered_places(alert)
-        runs = [run for run in alert.confirming_runs if (run.scenario, run.testbed_id) in places]
-        if any(_is_judged_as_before(project, alert, run) for run in runs):
-            alert.undo_resolution("The suite again has its scenario as it was.")
+        scenarios = {
+            run.scenario
+            for run in alert.confirming_runs
+            if (run.scenario, run.testbed_id) in places and _is_judged_as_before(alert, run)
+        }
+        if scenarios and alert.state != Alert.State.RESOLVED:
+            alert.undo_resolution("The suite has its scenario again.")
+        elif scenarios & unchanged:
+            alert.relapse("The suite has its scenario again, and no commit has landed since.")
 
 
-def _is_judged_as_before(project: Project, alert: Alert, run: Run) -> bool:
-    if project.fingerprint_of(run.scenario) != run.fingerprint:
-        return False
+def _is_judged_as_before(alert: Alert, run: Run) -> bool:
+    """A breach of another budget is another alert."""
     if alert.kind != Alert.Kind.BUDGET:
         return True
+    project = alert.project
     later = project.alerts.filter(kind=alert.kind, pk__gt=alert.pk, run__scenario=run.scenario)
     budget_pct = project.suite.scenarios[run.scenario].max_overhead_pct
     return budget_pct == run.plan.scenario.max_overhead_pct and not later.exists()

@@ -35,6 +35,8 @@ class ProjectStatus:
     # The newest commit that track runs ended on, and those of them that measured nothing.
     newest: Commit | None
     failures: list[Run]
+    # The scenarios for the branch that have no figure yet, as the suite now has them.
+    unmeasured: list[str]
     running: list[Run]
     queued: int
     # What keeps its commits from being measured or judged, gravest first.
@@ -53,7 +55,7 @@ class ProjectStatus:
             return "unresolved"
         if self.investigations:
             return "investigating"
-        return "healthy" if self.newest else "unmeasured"
+        return "healthy" if self.newest and not self.unmeasured else "unmeasured"
 
 
 def project_statuses(projects: Sequence[Project]) -> list[ProjectStatus]:
@@ -70,6 +72,7 @@ def project_statuses(projects: Sequence[Project]) -> list[ProjectStatus]:
     queued = Counter(dict(waiting))
     ended = _by_project(_newest_track_runs(projects))
     problems = problems_of(projects)
+    unmeasured = _unmeasured_scenarios(projects)
     return [
         ProjectStatus(
             project=project,
@@ -77,6 +80,7 @@ def project_statuses(projects: Sequence[Project]) -> list[ProjectStatus]:
             investigations=_in_suite(project, investigations[project.pk]),
             newest=next((run.commit for run in ended[project.pk]), None),
             failures=_never_measured(_in_suite(project, ended[project.pk])),
+            unmeasured=unmeasured[project.pk],
             running=running[project.pk],
             queued=queued[project.pk],
             problems=problems[project.pk],
@@ -148,6 +152,27 @@ def _newest_track_runs(projects: Sequence[Project]) -> list[Run]:
     commits = list(rows.values_list(Subquery(newest.values("pk")[:1]), flat=True))
     runs = ended.filter(commit__in=[each for each in commits if each] or [0]).order_by("id")
     return list(runs.defer("plan_json", "verdict_json").select_related("commit"))
+
+
+def _unmeasured_scenarios(projects: Sequence[Project]) -> dict[int, list[str]]:
+    """A workload that its server cannot take does not count."""
+    left_out = Run.objects.filter(state=Run.State.FAILED, outcome="left-out")
+    known = {
+        row
+        for rows in (Series.objects.all(), left_out)
+        for row in rows.filter(project__in=projects)
+        .values_list("project", "scenario", "fingerprint")
+        .distinct()
+    }
+    return {
+        project.pk: [
+            name
+            for name, scenario in project.suite.scenarios.items()
+            if {"push", "nightly"} & set(scenario.on)
+            and (project.pk, name, project.fingerprint_of(name)) not in known
+        ]
+        for project in projects
+    }
 
 
 def _in_suite(project: Project, rows: list[Work]) -> list[Work]:

@@ -111,7 +111,8 @@ def select(project: Project, query: TrendQuery) -> Selection | None:
         return None
     scenario = suite.scenarios.get(name or "")
     current = project.fingerprint_of(name or "")
-    testbeds = {each["testbed"]: each["testbed__name"] for each in scopes}
+    by_name = sorted(scopes, key=lambda each: natural_key(each["testbed__name"]))
+    testbeds = {each["testbed"]: each["testbed__name"] for each in by_name}
     if query.testbed is not None and not project.series.filter(testbed=query.testbed).exists():
         raise Http404(f"{project.name} has no results on testbed {query.testbed}.")
     # A form that changes the scenario still sends the last one's testbed and fingerprint.

@@ -40,7 +40,7 @@ def _state_of(project: Project) -> tuple[str, str]:
         return "needs attention", AMBER
     if status.failures:
         return "last run failed", AMBER
-    if not status.newest:
+    if status.unmeasured or not status.newest:
         return "not measured", GREY
     if service_problems() or (status.queued and not Worker.present().exists()):
         return "needs attention", AMBER

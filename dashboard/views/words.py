@@ -10,7 +10,7 @@ from dashboard.models import Investigation, Project, Series
 from dashboard.summaries.alerts import first_cause_label, place_of, simulated_of
 from dashboard.summaries.commits import measurement_of
 from dashboard.summaries.latest import Latest
-from dashboard.summaries.metrics import scenario_named, scenario_order, source_of
+from dashboard.summaries.metrics import first_few, scenario_named, scenario_order, source_of
 from dashboard.summaries.runs import result_phrase, shell_line, status_of
 from dashboard.trends.grid import Move, ScenarioMoves
 from perfci.formats.placing import IMPORTED
@@ -22,6 +22,7 @@ _UNITS_S = {"days": 86400, "h": 3600, "min": 60}
 
 for _function in (
     first_cause_label,
+    first_few,
     metric_label,
     place_of,
     result_phrase,

@@ -213,6 +213,30 @@ def test_a_runs_page_follows_it_without_a_reload(browser, service):
         expect(page.get_by_role("heading", name="Cancelled")).to_be_visible()
 
 
+def test_a_live_list_grows_without_taking_the_focus(browser, service):
+    commits = [run["commit"] for run in service.items("projects/demo/runs")]
+    with visit(browser, service, "/projects/demo/runs/") as page:
+        rows, table = page.locator("#runs tbody tr"), page.get_by_role("group", name="Runs")
+        for base, stop in zip(commits, [table, rows.first.get_by_role("link").first], strict=False):
+            stop.focus()
+            focused, count = page.evaluate_handle("document.activeElement"), rows.count()
+            label = focused.inner_text().split()[:2]
+
+            pair = {"base": base, "head": commits[2]}
+            service.http.post("/api/v1/projects/demo/compare", json=pair).raise_for_status()
+
+            expect(rows).to_have_count(count + 1)
+            assert focused.evaluate("each => each === document.activeElement")
+            assert focused.inner_text().split()[:2] == label
+
+
+def test_a_double_click_shows_the_new_tokens_secret(browser, service):
+    with visit(browser, service, "/account/") as page:
+        page.get_by_label("Name").fill("twice")
+        page.get_by_role("button", name="Create a token").dblclick()
+        expect(page.locator("#secret")).to_contain_text("perfci_")
+
+
 @pytest.mark.parametrize("look", [{"color_scheme": "dark"}, {"viewport": PHONE}], ids=str)
 def test_every_page_is_accessible(browser, service, look):
     compared = next(

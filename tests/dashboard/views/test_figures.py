@@ -200,3 +200,11 @@ def test_many_workloads_take_one_row_of_the_overview_and_the_grid_leads_with_wha
     assert re.findall(r"chat-\S+", grid.partition(f"{others} more stayed")[0]) == ["chat-logprobs"]
     assert len(api_client().get("/api/v1/projects/toy").json()["latest"]) == others + 1
     assert "chat-plain on" in words_of(site.viewer.get(PAGE))
+
+
+def test_a_project_is_not_healthy_while_a_scenario_has_never_been_measured(site):
+    site.measure(1, scenario='[scenarios.gpu]\nsubject = "toy"\nlabels = ["h100"]')
+
+    assert "unmeasured" in site.read("/")
+    assert "No worker has measured gpu yet" in site.read(PAGE)
+    assert "not measured" in site.read(f"{PAGE}badge.svg")
