@@ -93,7 +93,7 @@ class Running:
                 reason = f"{name} exited with status {status}"
                 if status == KILLED_STATUS:
                     reason += " (killed, perhaps for lack of memory)"
-                reason += error + self._workspace.advice_on(error)
+                reason += error + self._workspace.advice_on(self._log)
                 if any(words in error for words in _OUT_OF_MEMORY):
                     reason += _FIT_ADVICE
                 raise StageFailed(stage, reason, self._log)

@@ -60,6 +60,7 @@ _NAMED_CACHE = re.compile(
     r"(?:\bHF_HOME|_CACHE(?:_DIR|_ROOT)?|--download[-_]dir)[= ]+(/[^\s{'\"]+)(?!\S)"
 )
 _KEPT_OUT = re.compile("Read-only file system|No such file or directory|[Dd]ocker daemon")
+_SUDO_ADVICE = ". sudo works only with PERFCI_PORTS=open and PERFCI_SANDBOX=untrusted."
 _SANDBOX_ADVICE = (
     ". It ran in a sandbox, which shows the paths that the suite names, read-only. "
     "PERFCI_SHARED_FOLDERS on the worker opens others."
@@ -147,9 +148,12 @@ class Workspace:
         (listeners := self.records / "listeners").mkdir(exist_ok=True)
         return Firewall(addresses, str(listeners), own_ports_in(tuple(self._settings)))
 
-    def advice_on(self, error: str) -> str:
-        """Return a sentence to follow an error that the sandbox may have caused, or nothing."""
-        return _SANDBOX_ADVICE if self.sandbox and _KEPT_OUT.search(error) else ""
+    def advice_on(self, log: Path) -> str:
+        """Return a sentence to follow an error that perfci's guards may have caused, or nothing."""
+        last_words = b"\n".join(log.read_bytes().splitlines()[-3:]).decode(errors="replace")
+        if "no new privileges" in last_words:
+            return _SUDO_ADVICE
+        return _SANDBOX_ADVICE if self.sandbox and _KEPT_OUT.search(last_words) else ""
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
@@ -269,8 +273,7 @@ class Workspace:
             self._clip(log, MAX_LOG_BYTES)
             return log.read_text(errors="replace")
         self._clip(log)
-        error_line = last_error(log)
-        reason = f"{doing} failed with status {status}{error_line}{self.advice_on(error_line)}"
+        reason = f"{doing} failed with status {status}{last_error(log)}{self.advice_on(log)}"
         raise StageFailed(stage, reason, log)
 
     def _clip(self, log: Path, above_bytes: int = 0) -> None:
