@@ -119,4 +119,4 @@ def _who_failed(plan: Plan, failure: Failure) -> str:
     moved = [name for name in pins if plan.base_pins.get(name) != plan.head_pins.get(name)]
     if len(moved) == 1 and side == failure.arm:
         who += f" with {moved[0]}=={pins[moved[0]]}"
-    return f"{who} ({side})" if plan.base else who
+    return f"{who} ({side})" if plan.base is not None else who

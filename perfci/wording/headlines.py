@@ -48,7 +48,9 @@ def warning_clauses(plan: Plan, verdict: Verdict) -> list[str]:
         clauses.append("requests failed on both sides")
     if verdict.answers_differ:
         sides = "head's answers differ from base's"
-        clauses.append(sides if plan.base else f"its answers differ from {reference_label(plan)}'s")
+        clauses.append(
+            sides if plan.base is not None else f"its answers differ from {reference_label(plan)}'s"
+        )
     return clauses
 
 
@@ -71,7 +73,7 @@ def _main_clause(plan: Plan, verdict: Verdict) -> str:
     rounds = counted_rounds(verdict.rounds)
     if not verdict.metrics:
         return f"measured in {rounds}, with nothing to compare against"
-    against = "" if plan.base else f" against {reference_label(plan)}"
+    against = "" if plan.base is not None else f" against {reference_label(plan)}"
     loss, gain = _largest(verdict.metrics, "regressed"), _largest(verdict.metrics, "improved")
     if loss:
         but = f", though {metric_label(gain)} improved" if gain else ""

@@ -24,12 +24,12 @@ def metric_label(metric: str) -> str:
 def arm_label(plan: Plan, arm: ArmName) -> str:
     side, _, reference = arm.partition("-")
     target = plan.scenario.reference if reference else plan.scenario.subject
-    return f"{target} ({side})" if plan.base else str(target)
+    return f"{target} ({side})" if plan.base is not None else str(target)
 
 
 def side_labels(plan: Plan) -> tuple[str, str]:
     """What head is judged against, and head. Where only pins differ, they name the sides."""
-    if not plan.base:
+    if plan.base is None:
         return arm_label(plan, "head-reference"), arm_label(plan, "head")
     if plan.base == plan.head and plan.base_pins != plan.head_pins:
         base = _pins_apart(plan.base_pins, plan.head_pins)

@@ -72,7 +72,7 @@ class Row:
 
 def other_arm(plan: Plan) -> ArmName:
     """The arm that head is judged against."""
-    return "base" if plan.base else "head-reference"
+    return "base" if plan.base is not None else "head-reference"
 
 
 def verdict_rows(plan: Plan, verdict: Verdict) -> list[Row]:

@@ -69,10 +69,11 @@ def _doubts(plan: Plan, verdict: Verdict) -> Iterator[str]:
             "Run it again when the host is quiet."
         )
     if verdict.answers_differ:
-        steady = "Base" if plan.base else "The reference"
+        steady = "The reference" if plan.base is None else "Base"
+        other = plan.scenario.subject if plan.base is None else "head"
         yield (
             f"{steady} gave the same answers to a few fixed prompts at temperature 0 in every "
-            f"launch, and {'head' if plan.base else plan.scenario.subject} gave others. "
+            f"launch, and {other} gave others. "
             "A gain may come from doing different work."
         )
     failures = verdict.metrics.get(ERROR_RATE)
@@ -98,7 +99,7 @@ def _headroom(plan: Plan, verdict: Verdict) -> Iterator[str]:
             f"{value:,.0f}{sign}" if value >= 10 else f"{value:.2g}{sign}"
             for value in values_of(plan, verdict, metric) or (head[metric],) * 2
         )
-        other = "at base" if plan.base else f"in {reference_label(plan)}"
+        other = "at base" if plan.base is not None else f"in {reference_label(plan)}"
         return f"about {now} {unit}" + (f" ({before} {other})" if before != now else "")
 
     holds = "holds" if head[HOST_SHARE] >= 100 else "would hold"
@@ -138,7 +139,7 @@ def _reference_change(verdict: Verdict, metric: str) -> str:
 
 def _overhead_at_head(plan: Plan, verdict: Verdict) -> Iterator[str]:
     # With no base, or with two references, the rows give it.
-    if not plan.base or verdict.overhead_change:
+    if plan.base is None or verdict.overhead_change:
         return
     subject, reference = verdict.typical.get("head", {}), verdict.typical.get("head-reference", {})
     parts = []
@@ -163,7 +164,7 @@ def _budget(plan: Plan, verdict: Verdict) -> Iterator[str]:
         yield sentence(f"{counted_rounds(verdict.rounds)} could not tell whether {budget} is kept")
     else:
         yield sentence(f"{budget} is breached by {listed([*map(metric_label, verdict.breached)])}")
-        if plan.base and not fails_pull_request(verdict):
+        if plan.base is not None and not fails_pull_request(verdict):
             yield "Nothing shows that this change caused or worsened the breach."
 
 

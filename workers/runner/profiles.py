@@ -21,6 +21,7 @@ from perfci.wire.results import ArmName, Plan, RunResult, Trial
 from workers.failures import StageFailed
 from workers.load.result import LoadResult
 from workers.placement.site import Profiled
+from workers.probes.device_steps import busy_pct_under_load
 from workers.probes.engine import metrics_between, scrape
 from workers.runner.counting import latest_counts
 from workers.runner.launch import Running
@@ -112,6 +113,7 @@ def profile_trial(bench: Bench, arm: Arm, folder: Path) -> ProfiledTrial:
         while time.monotonic() < enough_at:
             passes.append(bench.measure(launched, repeat=len(passes)))
         sampled = [site.stop_stacks() for site in running.sites]
+        busy_pct = _device_busy_pct(running, passes)
         engine = metrics_between(before, scrape(engines))
         trace = Profiled([], [])
         # Any other server might take a request to start its profiler for load.
@@ -134,7 +136,7 @@ def profile_trial(bench: Bench, arm: Arm, folder: Path) -> ProfiledTrial:
         engine=engine,
         gc_pauses=[pauses for each in sampled for pauses in each.gc_pauses],
         memory_mib=[reading for each in passes for reading in each.memory_mib],
-        device_busy_pct=_device_busy_pct(passes),
+        device_busy_pct=busy_pct,
         throttling=_worst_throttling(passes),
         simulated=scenario.is_simulated,
         log=(folder / LOG_NAME).read_text(errors="replace"),
@@ -221,8 +223,14 @@ def _worst_throttling(passes: Sequence[Measured]) -> Throttling | None:
     return max(filter(None, found), key=lambda each: each.share, default=None)
 
 
-def _device_busy_pct(passes: Sequence[Measured]) -> float | None:
+def _device_busy_pct(running: Running, passes: Sequence[Measured]) -> float | None:
     """A device with no request to serve is not waiting for the host."""
+    if running.setting.scenario.is_simulated:
+        requests = [request for each in passes for request in _requests(each.load)]
+        return busy_pct_under_load(
+            [steps for site in running.sites for steps in site.device_steps()],
+            [(each.ended_s - each.first_token_s, each.output_tokens) for each in requests],
+        )
     busy_pct = []
     for each in passes:
         load, utilization_pct = each.load, each.metrics.get("gpu_util_mean_pct")
