@@ -8,6 +8,7 @@ from django.views.decorators.http import require_safe
 from dashboard.models import Run
 from dashboard.summaries.runs import RunDetails
 from dashboard.views.trials import was_pruned
+from perfci.diagnose.counts import COUNTS_NAME
 from perfci.diagnose.html import DIAGNOSIS_CSS, render_diagnosis
 
 register = template.Library()
@@ -23,7 +24,7 @@ def diagnosis_of(run: Run) -> dict[str, object]:
         for arm in arms
         for name in arm.trial.files()
         for ending, viewer in _VIEWERS.items()
-        if name.endswith(ending)
+        if name.endswith(ending) and name != COUNTS_NAME
     ]
     html = render_diagnosis(run.diagnosis) if run.diagnosis else ""
     pruned = any(was_pruned(arm.trial) for arm in arms)
