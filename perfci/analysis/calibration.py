@@ -7,7 +7,7 @@ from statistics import fmean
 from perfci.analysis.sides import sides_of
 from perfci.analysis.workload_length import LengthAdvice, Requests, SampledTrial, advise_length
 from perfci.errors import PerfciError
-from perfci.metrics import ERROR_RATE
+from perfci.metrics import ERROR_RATE, is_timed
 from perfci.stats.changes import LEAST_NOISE_SHARE, expected_rounds, resolvable_pct
 from perfci.stats.outliers import FEWEST_TO_TELL_OUTLIERS
 from perfci.stats.samples import Reading, Sample
@@ -89,7 +89,7 @@ def calibrate(
     }
     watched = {metric: each.noise_pct for metric, each in metrics.items() if each.watched}
     length = None
-    if requests_of and watched:
+    if requests_of and watched and is_timed(scenario.watch):
         counted = (by_arm[arm] for by_arm in rounds for arm in ("base", "head"))
         length = advise_length(
             scenario, watched, [SampledTrial(t, requests_of(t)) for t in counted]
