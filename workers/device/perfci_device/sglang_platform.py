@@ -68,6 +68,7 @@ class SimulatedPlatform(SRTPlatform):  # type: ignore[misc]
                 "--speculative-algorithm on SGLang": server_args.speculative_algorithm,
                 "--enable-lora on SGLang": server_args.enable_lora or server_args.lora_paths,
                 "--enable-hierarchical-cache": server_args.enable_hierarchical_cache,
+                "--disaggregation-mode": server_args.disaggregation_mode in ("prefill", "decode"),
                 "--is-embedding": server_args.is_embedding,
                 "--skip-tokenizer-init": server_args.skip_tokenizer_init,
                 "--nnodes": server_args.nnodes > 1,

@@ -6,7 +6,7 @@ batch and the detokenizer stay as they are.
 
 from __future__ import annotations
 
-from functools import cached_property
+import time
 from importlib import import_module
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -15,6 +15,7 @@ import torch
 from sglang.srt.layers.logits_processor import LogitsProcessorOutput
 from sglang.srt.mem_cache.kv_cache_configurator import KVCacheConfigurator
 from sglang.srt.model_executor import model_runner
+from sglang.srt.model_executor.forward_batch_info import PPProxyTensors
 from sglang.srt.parser.reasoning_parser import ReasoningParser
 
 from .answers import Answer, Mask, Model
@@ -27,13 +28,12 @@ class _Stream:
     """The steps of this process, and events that end with them as CUDA's do."""
 
     launched = ended = 0
+    device: Device
 
-    @cached_property
-    def device(self) -> Device:
-        return Device()
-
-    def launch(self, batch: Batch) -> None:
-        self.device.launch(batch)
+    def launch(self, batch: Batch, stages: int, queued_at_s: float | None) -> None:
+        if not self.launched:
+            self.device = Device(stages)
+        self.device.launch(batch, queued_at_s)
         self.launched += 1
 
     def wait_for(self, step: int) -> None:
@@ -76,9 +76,10 @@ def install(worker_class: Any) -> None:
     def forward_with_requests(worker: Any, batch: Any, *args: Any, **kwargs: Any) -> Any:
         if not hasattr(worker.model_runner, "answers"):
             worker.model_runner.answers = _Answers(worker)
+            worker.model_runner.stages = worker.pp_group
         worker.model_runner.requests = list(batch.reqs)
         result = forward_batch_generation(worker, batch, *args, **kwargs)
-        # Without overlap, reading the tokens would block. With it, the scheduler sets its own event.
+        # With no overlap, reading the tokens would block. The overlap scheduler sets its own event.
         result.copy_done = _Event()
         result.copy_done.record()
         return result
@@ -132,12 +133,24 @@ class _Answers:
         return answer.next_token(mask)
 
 
-def _forward(runner: Any, forward_batch: Any, *args: Any, **kwargs: Any) -> Any:
-    requests = len(runner.requests)
-    prompt_tokens = len(forward_batch.input_ids) - requests
-    _STREAM.launch(Batch(requests, prompt_tokens, int(forward_batch.seq_lens.sum())))
-    logits = LogitsProcessorOutput(next_token_logits=None)
-    return model_runner.ModelRunnerOutput(logits_output=logits, can_run_graph=False)
+def _forward(runner: Any, forward_batch: Any, pp_proxy_tensors: Any = None, **_: Any) -> Any:
+    """In place of hidden states, each stage tells the next when the first got the step."""
+    queued_at_s = (
+        float(pp_proxy_tensors["hidden_states"][0]) if not runner.stages.is_first_rank else None
+    )
+    if runner.stages.is_last_rank:
+        requests = len(runner.requests)
+        prompt_tokens = len(forward_batch.input_ids) - requests
+        batch = Batch(requests, prompt_tokens, int(forward_batch.seq_lens.sum()))
+        _STREAM.launch(batch, runner.stages.world_size, queued_at_s)
+        if runner.stages.world_size > 1:
+            # A GPU would send the tokens to the first stage only once it had them.
+            _STREAM.wait_for(_STREAM.launched)
+        output = LogitsProcessorOutput(next_token_logits=None)
+    else:
+        told = torch.tensor([queued_at_s or time.monotonic()], dtype=torch.float64)
+        output = PPProxyTensors({"hidden_states": told})
+    return model_runner.ModelRunnerOutput(logits_output=output, can_run_graph=False)
 
 
 def _sample(runner: Any, logits_output: Any, forward_batch: Any, **_: Any) -> Any:

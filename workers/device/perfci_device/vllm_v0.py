@@ -35,6 +35,7 @@ def init_device(worker: Any) -> None:
     scheduler = worker.scheduler_config
     refuse_flags(
         {
+            "--enable-lora on vLLM 0.6": worker.lora_config,
             "--num-scheduler-steps": scheduler.is_multi_step,
             "--speculative-model on vLLM 0.6": scheduler.num_lookahead_slots > 0,
         }
