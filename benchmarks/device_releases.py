@@ -1,4 +1,4 @@
-"""Serve each release on the simulated device, and print a table: python -m benchmarks.device_releases
+"""Print how each release serves on the simulated device: python -m benchmarks.device_releases
 
 Each is installed as a user would get it today, launched once with two tensor-parallel ranks and its
 parsers, and put through tests/support/device_checks.py with nothing but loopback. One environment

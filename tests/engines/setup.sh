@@ -19,7 +19,7 @@ readonly RESOLVE_AS_OF=2025-02-15
 readonly CURRENT=(vllm==0.35.0 vllm-router==0.1.17)
 readonly MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
 readonly VISION_MODEL=HuggingFaceTB/SmolVLM-256M-Instruct
-readonly RELEASES=(vllm-0.11.0 vllm-0.36.0 sglang-0.5.23 sglang-1.0.1)
+readonly RELEASES=(vllm-0.11.0 vllm-0.23.0 vllm-0.36.0 sglang-0.5.23 sglang-1.0.1)
 # The device runs none of SGLang's kernels, and not every index has them for its newest release.
 readonly SGLANG_KERNELS=(sglang-kernel sgl-deep-ep sgl-deep-gemm sgl-fa3 sgl-flash-mla
     sgl-deepseek-recipe tml-renderers)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.engines import ENGINES, MODEL
+from tests.support.engines import ENGINES, MODEL, OLDEST_VLLM, SGLANGS
 from tests.support.processes import running_under
 
 pytestmark = pytest.mark.engines
@@ -157,6 +157,27 @@ def test_current_vllm_without_asynchronous_scheduling_is_caught(run, tmp_path, f
     assert scenario["outcome"] == "regressed"
     assert scenario["causes"][0]["kind"] == "synchronous-output-processing"
     assert named in json.dumps(scenario["causes"][0])
+
+
+@pytest.mark.parametrize(
+    ("release", "overlapped", "flag"),
+    [
+        (OLDEST_VLLM, "--async-scheduling", "--no-async-scheduling"),
+        ("vllm-0.23.0", "", "--no-async-scheduling"),
+        (SGLANGS[-1], "", "--disable-overlap-schedule"),
+    ],
+)
+def test_other_engines_that_lose_their_overlap_are_caught(run, release, overlapped, flag):
+    targets = vllm_target("stock", release, f'args = "{overlapped}"')
+    targets += vllm_target("changed", release, f'args = "{flag}"')
+    suite = targets.replace('"vllm"', f'"{release.partition("-")[0]}"')
+    suite += simulated_scenario('subject = "changed"', 'reference = "stock"', "max_rounds = 8")
+
+    (scenario,) = run("versus", suite)["scenarios"]
+
+    first = scenario["causes"][0]
+    assert (scenario["outcome"], first["kind"]) == ("regressed", "synchronous-output-processing")
+    assert first["setting"] in ("async_scheduling", "disable_overlap_schedule")
 
 
 def test_a_commit_compared_with_itself_has_not_regressed(run, repository):

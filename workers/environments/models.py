@@ -38,6 +38,9 @@ def fetch_model(scenario: Scenario, target: Target, cwd: Path, workspace: Worksp
     if not scenario.model:
         return None
     is_engine = target.kind != "command"
+    if is_engine and scenario.model == simulated_chat.NAME and not scenario.is_simulated:
+        reason = f'{scenario.model} has no weights. Name another "model", or set "device".'
+        raise StageFailed("model", reason)
     flags = _flags(f"{scenario.engine_args} {target.args}") if is_engine else {}
     weights: tuple[str, ...] = ()
     if is_engine and not scenario.is_simulated:
@@ -53,9 +56,12 @@ def fetch_model(scenario: Scenario, target: Target, cwd: Path, workspace: Worksp
 
 
 def _flags(line: str) -> dict[str, str]:
-    """As in vLLM, _ stands for -, and the last of a repeated flag counts."""
+    """Return them by vLLM's names. _ stands for -, and the last of a repeated flag counts."""
     words = [part for word in shlex.split(line) for part in word.split("=", 1)]
-    return {word.replace("_", "-"): value for word, value in pairwise(words)}
+    flags = {word.replace("_", "-"): value for word, value in pairwise(words)}
+    if "--tokenizer-path" in flags:
+        flags["--tokenizer"] = flags["--tokenizer-path"]
+    return flags
 
 
 def _tokenizer_in(folder: Path | None) -> Path | None:

@@ -5,6 +5,7 @@ import pytest
 from perfci.diagnose.diagnosis import diagnose
 from perfci.diagnose.engines.facts import facts_of
 from perfci.diagnose.evidence import EngineMetrics, Evidence
+from perfci.wire.results import Command
 from tests.support.streams import alike
 
 VLLM = """
@@ -127,3 +128,48 @@ def test_a_forked_engine_is_not_on_its_parents_event_loop(profiled):
     stacks = {f"{core} > step > execute_model": 800, f"{core} > publish": 60}
     (cause,) = diagnose(profiled(stacks), profiled(stacks | {f"{core} > audit": 200})).causes
     assert (cause.kind, cause.function) == ("slower-function", "audit")
+
+
+NEW_SGLANG = """
+server_args={'attention_backend': 'fa3', 'disable_decode_cuda_graph': False}
+Capture target prefill CUDA graph end. elapsed=3.10 s
+Capture target decode CUDA graph end. elapsed=9.10 s
+"""
+
+
+def test_an_upgrade_of_sglang_does_not_read_as_lost_graphs():
+    causes = diagnose(Evidence(log=SGLANG), Evidence(log=NEW_SGLANG)).causes
+    assert "lost-cuda-graphs" not in [cause.kind for cause in causes]
+
+
+def test_new_sglang_with_graphs_for_prefill_alone_has_lost_them():
+    head = NEW_SGLANG.replace("False", "True").rpartition("Capture")[0]
+    (cause,) = diagnose(Evidence(log=NEW_SGLANG), Evidence(log=head)).causes
+    assert (cause.kind, cause.setting) == ("lost-cuda-graphs", "disable_decode_cuda_graph")
+    assert len(cause.evidence) == 2
+
+
+@pytest.mark.parametrize(("log", "before"), [(VLLM, "FLASH_ATTN"), ("", "the engine's own choice")])
+def test_a_back_end_that_a_flag_chose_is_named_though_it_is_not_logged(log, before):
+    def side(log, *flags):
+        return Evidence(log=log, commands=(Command(argv=("vllm", *flags), env={}, cwd="/"),))
+
+    (cause,) = diagnose(side(log), side("", "--attention-backend", "TRITON_ATTN")).causes
+    assert (cause.kind, cause.setting) == ("backend-change", "attention_backend")
+    assert f"TRITON_ATTN in place of {before}." in cause.summary
+
+
+def test_one_sample_of_a_detokenizers_step_moves_no_work(tmp_path):
+    def side(name, detokenizer_samples):
+        server = 'process 1:"vllm serve";thread (1): MainThread;main (cli.py:1)'
+        core = 'process 2:"VLLM::EngineCore";thread (2): MainThread;run_busy_loop (core.py:1)'
+        lines = [
+            f"{server};run (asyncio/runners.py:1);process_outputs (outputs.py:1) 300",
+            f"{core};step_with_batch_queue (core.py:2);wait (perfci_device/device.py:1) 900",
+            *[f"{server};process_outputs (outputs.py:1);_protected_step (detok.py:1) 1"]
+            * detokenizer_samples,
+        ]
+        (tmp_path / name).write_text("\n".join(lines))
+        return Evidence(stacks=[tmp_path / name])
+
+    assert diagnose(side("base.folded", 0), side("head.folded", 1)).causes == ()

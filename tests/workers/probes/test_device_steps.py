@@ -1,12 +1,13 @@
 """The simulated device, and the figures that come of its log."""
 
+import json
 import os
 
 import numpy as np
 import pytest
 
-from workers.device.perfci_device import Device, device
-from workers.probes.device_steps import read_steps, step_metrics
+from workers.device.perfci_device import Batch, Device, device
+from workers.probes.device_steps import busy_pct_under_load, read_steps, step_metrics
 
 
 class Clock:
@@ -94,3 +95,28 @@ def test_whatever_else_a_server_leaves_in_the_folder_is_passed_over(tmp_path):
     os.mkfifo(tmp_path / "b.steps")
     (tmp_path / "c.steps").symlink_to(tmp_path / "a.steps")
     assert [len(steps) for steps in read_steps(tmp_path)] == [2, 0, 0]
+
+
+def steps_at(starts_s):
+    return np.array([[start_s, start_s + 0.02, start_s + 0.02] for start_s in starts_s])
+
+
+def test_an_instance_with_no_requests_is_not_waiting_for_the_host():
+    busy = steps_at(np.arange(400) * 0.025)
+    nearly_idle = steps_at([0, 0.025, 0.05, 9, 9.025, 9.05])
+    assert busy_pct_under_load([busy, nearly_idle], [(1.0, 41)]) == pytest.approx(80, abs=0.1)
+
+
+def test_a_stall_that_a_request_sat_through_is_the_hosts():
+    steps = steps_at([*np.arange(21) * 0.02, *(1.22 + np.arange(20) * 0.02)])
+    assert busy_pct_under_load([steps], [(1.61, 41)]) == pytest.approx(50)
+
+
+def test_a_step_follows_its_batch(run_engine, monkeypatch):
+    terms = {"request_ms": 0.25, "sqrt_requests_ms": 1, "prompt_token_ms": 0.1}
+    monkeypatch.setenv(
+        "PERFCI_STEP_MODEL", json.dumps({"base_ms": 2, "context_token_ms": 0.001, **terms})
+    )
+    batch = Batch(requests=16, prompt_tokens=300, context_tokens=20_000)
+    metrics = run_engine(lambda timer, work, _: (timer.launch(batch), timer.wait(), work(40)))
+    assert metrics["gpu_util_mean_pct"] == pytest.approx(2 + 4 + 4 + 30 + 20, abs=0.01)

@@ -1,5 +1,6 @@
 from perfci.diagnose.evidence import EngineMetrics
-from workers.probes.engine import engine_metrics, metrics_between, parse_scrape
+from tests.support.remotes import serving
+from workers.probes.engine import EngineSampler, engine_metrics, metrics_between, parse_scrape
 
 
 def scrape(waiting, preempted, hits, queries):
@@ -44,3 +45,18 @@ sglang:spec_accept_length 2.5 1700000000
 """
     expected = EngineMetrics(ttft_ms=250, kv_cache_tokens=5000, acceptance_length=2.5)
     assert metrics_between({}, parse_scrape(text)) == expected
+
+
+def test_what_a_server_answers_decides_whether_it_is_read():
+    asked = []
+
+    def sidecar(path):
+        asked.append(path)
+        return 404, b"", {}
+
+    page = b"vllm:prefix_cache_hits_total 5.0\n"
+    with serving(lambda _: (200, page, {})) as engine, serving(sidecar) as other:
+        with EngineSampler([other, engine]) as sampler:
+            pass
+        assert len(sampler.scrapes) >= 2
+    assert asked == ["/metrics"]
