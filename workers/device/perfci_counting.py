@@ -10,8 +10,6 @@ import gc
 import os
 import sys
 
-# The counter has a row for each.
-_NOT_COLLECTING, _YOUNG_COLLECTION, _FULL_COLLECTION = range(3)
 _OLDEST_GENERATION = 2
 # No other field of a code object is likely to hold this number.
 _TELLTALE_LINE = 987_654
@@ -37,6 +35,8 @@ class Lockstep:
 
 def attach() -> None:
     _show_layout()
+    # An automatic full collection is too rare for a window to hold its fair share of them.
+    gc.set_threshold(*gc.get_threshold()[:_OLDEST_GENERATION], 2**31 - 1)
     gc.callbacks.append(_mark_collection)
 
 
@@ -60,10 +60,6 @@ def _show_layout() -> None:
 
 
 def _mark_collection(phase: str, details: dict[str, int]) -> None:
-    """Otherwise a collection would be charged to whichever function happened to set it off."""
-    if phase == "stop":
-        row = _NOT_COLLECTING
-    else:
-        is_full = details["generation"] == _OLDEST_GENERATION
-        row = _FULL_COLLECTION if is_full else _YOUNG_COLLECTION
-    _tell(f"collect {row}")
+    """A young collection is not the doing of whichever function happened to set it off."""
+    if details["generation"] != _OLDEST_GENERATION:
+        _tell(f"collect {int(phase == 'start')}")

@@ -44,7 +44,7 @@ SPINNING = (
 )
 STORED = "These counts were stored by an earlier launch of the same code on this host."
 
-_STORED_FILES = (LOG_NAME, SAMPLES_NAME, COUNTS_NAME)
+_STORED_FILES = (LOG_NAME, COUNTS_NAME)
 _RECORD_NAME = "record.json"
 
 
@@ -153,6 +153,9 @@ def _counted_at_once(
         finally:
             for site in own.sites:
                 site.count_launches(False)
+        for task in steady:
+            # Latencies under the counter say nothing of the server's own.
+            (task.folder / SAMPLES_NAME).unlink(missing_ok=True)
         _store(bench, arm, tasks[arm.name], served)
         return served
 

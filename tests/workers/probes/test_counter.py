@@ -14,7 +14,7 @@ from workers.probes.counting.tables import read_table
 needs_valgrind = pytest.mark.skipif(not can_count(), reason="needs Valgrind and a C compiler")
 
 PROGRAM = """
-import gc, os, sys
+import os, sys
 from perfci_counting import Lockstep
 
 def spin(times):
@@ -38,7 +38,6 @@ print(flush=True)
 for line in sys.stdin:
     for _ in range(10):
         step(device, history * int(line))
-    gc.collect()
     if not os.fork():
         in_a_child()
         os._exit(0)
@@ -110,10 +109,10 @@ def test_a_forked_child_is_counted_apart(windows):
 
 
 @needs_valgrind
-def test_the_device_and_full_collections_are_left_out(windows):
+def test_the_devices_own_work_is_left_out(windows):
     server = windows[0][0]
     assert not any("perfci" in row.file and row.instructions for row in server.python)
-    assert sum(row.instructions for row in server.native) > server.instructions + 1_000_000
+    assert sum(row.instructions for row in server.native) > server.instructions + 10_000
 
 
 @pytest.mark.parametrize("content", [b"", b"\xff" * 4096, b"\x7f" * 4096])

@@ -47,7 +47,7 @@ extern SysRes VG_(do_syscall)(UWord number, RegWord, RegWord, RegWord, RegWord, 
 #define PAGE (1 << 16)
 
 enum Kind { PYTHON, NATIVE, LEFT_OUT };
-enum FixedRow { NO_PYTHON, YOUNG_COLLECTION, FULL_COLLECTION };
+enum FixedRow { NO_PYTHON, COLLECTION };
 
 typedef struct {
     ULong instructions, in_gaps, calls;
@@ -267,8 +267,7 @@ static UInt row_of_call(UInt caller, Addr code) {
 typedef struct {
     Addr state;
     UInt depth;
-    /* The row that takes everything while the garbage collector runs, or else zero. */
-    UInt collection;
+    Bool collects_garbage;
     ULong *native_counter;
     struct { Addr frame; UInt row; } calls[MAX_DEPTH];
 } Thread;
@@ -288,7 +287,7 @@ static UInt current_row(void) {
 }
 
 static void charge(void) {
-    Row *row = &file.rows[running->collection ? running->collection : current_row()];
+    Row *row = &file.rows[running->collects_garbage ? COLLECTION : current_row()];
     ULong instructions = executed - charged;
     charged = executed;
     row->instructions += instructions;
@@ -355,7 +354,7 @@ static void thread_resumed(ThreadId thread, ULong blocks) {
 static void thread_paused(ThreadId thread, ULong blocks) { charge(); }
 
 static void thread_ended(ThreadId thread) {
-    threads[thread].state = threads[thread].depth = threads[thread].collection = 0;
+    threads[thread].state = threads[thread].depth = threads[thread].collects_garbage = 0;
 }
 
 static void forked(ThreadId survivor) {
@@ -390,9 +389,8 @@ static void before_syscall(ThreadId thread, UInt number, UWord *arguments, UInt 
     } else if (take(&message, "end")) {
         steps_queued -= steps_queued > 0;
     } else if (take(&message, "collect")) {
-        UInt row = next_number(&message) % (FULL_COLLECTION + 1);
-        threads[thread].collection = row;
-        file.rows[row].calls += row != NO_PYTHON;
+        threads[thread].collects_garbage = next_number(&message) != 0;
+        file.rows[COLLECTION].calls += threads[thread].collects_garbage;
     }
 }
 
@@ -513,13 +511,13 @@ static void start(void) {
     start_own_file(0);
     add_row(add_name("", VG_(args_the_exename), 0), 0, PYTHON);
     add_row(add_name("garbage collection", "", 0), 0, PYTHON);
-    /* A full collection is too rare for a window to hold its fair share of them. */
-    add_row(add_name("full garbage collection", "", 0), 0, LEFT_OUT);
     running = threads = VG_(calloc)("threads", VG_N_THREADS, sizeof(Thread));
     VG_(atfork)(NULL, NULL, forked);
     /* Each block then lies in one function, and runs from its start to its end. */
     VG_(clo_vex_control).guest_chase = False;
     VG_(clo_vex_control).iropt_unroll_thresh = 0;
+    /* No stack is ever unwound, so registers need not be saved before each access to memory. */
+    VG_(clo_px_file_backed) = VexRegUpdSpAtMemAccess;
 }
 
 static void finish(Int status) {}

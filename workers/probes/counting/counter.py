@@ -54,7 +54,10 @@ class Counter:
         # Valgrind runs this again for each program that the server starts.
         launcher, folder = self._folder / "launch", shlex.quote(str(self._folder))
         launcher.write_text(
-            f'#!/bin/sh\nVALGRIND_LAUNCHER="$0" VALGRIND_LIB={folder} '
+            "#!/bin/sh\n"
+            # Under Valgrind a server cannot raise this limit itself.
+            '[ "$(ulimit -n)" -ge 16384 ] || ulimit -Sn 16384 2>/dev/null\n'
+            f'VALGRIND_LAUNCHER="$0" VALGRIND_LIB={folder} '
             f'exec {folder}/{TOOL_NAME} "$@"\n'
         )
         launcher.chmod(0o755)
