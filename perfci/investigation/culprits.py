@@ -6,7 +6,6 @@ from math import sqrt
 from perfci.analysis.history import WORTH_A_LOOK
 from perfci.analysis.verdicts import worsening_range
 from perfci.investigation.bisection import narrow
-from perfci.investigation.causes import diagnosed
 from perfci.investigation.model import Finding, Span, short_name
 from perfci.investigation.pins import swapped_pins, with_guilty_pin
 from perfci.investigation.replay import Broken, CompareRun, Replay, Stuck
@@ -79,7 +78,7 @@ def record(
         notes=tuple(notes),
     )
     if finding.kind != "recovery" and not replay.is_auxiliary:
-        finding = diagnosed(replay, _with_pins_searched(replay, finding))
+        finding = _diagnosed(replay, _with_pins_searched(replay, finding))
     replay.findings.append(finding)
 
 
@@ -175,3 +174,25 @@ def _with_pins_searched(replay: Replay, finding: Finding) -> Finding:
     except (Broken, Stuck) as error:
         return finding.with_note(f"It also changed packages, which could not be swapped. {error}")
     return with_guilty_pin(finding, swaps, ends.verdict)
+
+
+def _diagnosed(replay: Replay, finding: Finding) -> Finding:
+    """Profile a confirmed finding, to learn its cause."""
+    base = None if _fell_behind_an_upgrade(replay, finding.verdict) else finding.good
+    plan, result = replay.profile(base, finding.bad)
+    if result.diagnosis is not None:
+        return finding.model_copy(update={"profile_plan": plan, "diagnosis": result.diagnosis})
+    reason = result.failure.reason.rstrip(".") if result.failure else "it did not finish"
+    return finding.with_note(f"The cause is unknown, because the profile run failed: {reason}.")
+
+
+def _fell_behind_an_upgrade(replay: Replay, verdict: Verdict) -> bool:
+    """Tell whether to profile against the reference, which shares the engine's own changes."""
+    signals = shown(verdict, "regressed")
+    reference_moved = any(
+        change.outcome in ("regressed", "improved")
+        or abs(change.change_pct or 0) >= replay.scenario.min_effect_pct_of(metric)
+        for metric, change in verdict.reference_change.items()
+    )
+    of_overhead = [signal.of_overhead for signal in signals]
+    return any(of_overhead) and (reference_moved or all(of_overhead))

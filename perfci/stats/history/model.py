@@ -171,7 +171,7 @@ class SeriesModel:
 
 
 def _running_noise(differences: Values, expected: float | None, weight: int) -> Values:
-    """Return a standard deviation about zero around each difference, after one or more for the prior.
+    """Return a standard deviation about zero around each difference, preceded by the prior's.
 
     The upper quartile gives a first scale, which a noisy quarter of the window already raises.
     Steps and outliers lie far beyond that, and are left out of the root mean square.
