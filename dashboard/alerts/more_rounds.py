@@ -3,6 +3,7 @@
 from dashboard.alerts.scope import Scope
 from dashboard.models import Commit, Priority, ReferenceVersion, Run, Series
 from dashboard.scheduling.queue import plan_for, queue_run
+from perfci.analysis.history import SeriesHistory
 
 
 def queue_rounds_if_in_doubt(scope: Scope, run: Run) -> None:
@@ -10,17 +11,23 @@ def queue_rounds_if_in_doubt(scope: Scope, run: Run) -> None:
     arrived = run.commit.position
     if scope.scenario.rounds != "auto" or not scope.is_current or arrived is None:
         return
-    roles = [Series.Role.SUBJECT]
-    # Elsewhere the overhead moves only as the subject does, and would double the repeats.
-    if scope.scenario.max_overhead_pct is not None or _brings_another_engine(scope, run.commit):
-        roles.append(Series.Role.OVERHEAD)
-    histories = scope.histories(*roles).values()
+    histories = scope.histories(Series.Role.SUBJECT, Series.Role.OVERHEAD).values()
+    has_new_engine = _brings_another_engine(scope, run.commit)
+
+    def is_in_doubt(history: SeriesHistory, position: int) -> bool:
+        if not history.wants_another_round(position):
+            return False
+        # With the same engine an overhead mostly repeats the subject's doubts, and adds the
+        # reference's noise. It gets a round only where it would otherwise start a search.
+        would_be_searched = (each.bad == position for each in history.movements(position))
+        return not history.is_overhead or has_new_engine or any(would_be_searched)
+
     # A commit that arrives late may put the next one in doubt.
     later = [at for each in histories for at in each.commits if at > arrived]
     in_doubt = (
         position
         for position in [arrived, *sorted(later)[:1]]
-        if any(history.wants_another_round(position) for history in histories)
+        if any(is_in_doubt(history, position) for history in histories)
     )
     if (position := next(in_doubt, None)) is None:
         return

@@ -75,10 +75,6 @@ def _suspect_recovery(scope: Scope, alert: Alert, suspicions: list[Suspicion]) -
     is_awaited = of_budget or alert.state in Alert.ACTIVE
     tries_again = is_awaited and is_rested and tried.exists()
     spans = list(_back_at_level(scope, alert, checks, up_to_newest=tries_again))
-    if is_awaited and not of_budget:
-        spans += _gains_since(
-            alert, [seen for seen in suspicions if seen.history.metric.name in metrics]
-        )
     # A new budget is a new question, even of the same commit.
     budget_pct = scope.scenario.max_overhead_pct
     hoped = {
@@ -86,6 +82,10 @@ def _suspect_recovery(scope: Scope, alert: Alert, suspicions: list[Suspicion]) -
         for each in tried.select_related("bad")
         if each.question.template.scenario.max_overhead_pct == budget_pct
     }
+    if is_awaited and not of_budget:
+        gains = _gains_since(alert, [it for it in suspicions if it.history.metric.name in metrics])
+        # A noisier metric gives the same gain a wider range.
+        spans += [gain for gain in gains if not any(gain[0] < (at or 0) <= gain[1] for at in hoped)]
     baseline = alert.good.sha if alert.good and not of_budget else None
     for first, last in spans:
         if last not in hoped and (first < last or baseline or of_budget):

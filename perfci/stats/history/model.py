@@ -183,10 +183,11 @@ def _running_noise(differences: Values, expected: float | None, weight: int) -> 
     # Mirrored by hand, since SciPy's filters mirror a short series only once.
     padded = np.pad(sizes, WINDOW, "symmetric")
     is_kept = padded <= 2.7 * percentile_filter(padded, 75, WINDOW)
-    squares, count = (
-        correlate1d(each, np.ones(WINDOW)) for each in (is_kept * padded**2, is_kept * 1.0)
-    )
-    return np.sqrt(squares / np.maximum(count, 1))[WINDOW:-WINDOW]
+    # The prior keeps early steps out at its full weight, and counts half in the mean.
+    shares = np.repeat([0.5, 1], [len(prior), len(differences)])
+    counts = is_kept * np.pad(shares, WINDOW, "symmetric")
+    squares, count = (correlate1d(each, np.ones(WINDOW)) for each in (counts * padded**2, counts))
+    return np.sqrt(squares / np.maximum(count, 0.5))[WINDOW:-WINDOW]
 
 
 def _potts_cuts(values: Values, scale: Values, penalty: float) -> list[int]:
