@@ -128,6 +128,7 @@ class Site:
 
     def begin(self, arm: ArmName, temp: Path, peers: Sequence[str]) -> Environment:
         """`peers` are the addresses of the other hosts that may reach this launch."""
+        self._workspace.shared.restore_packages()
         self._peers = peers
         self._environment = self._arms[arm].environment
         self._cache = self._workspace.open_up(self._workspace.store.hold(self._cache_name(arm)))

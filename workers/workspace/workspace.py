@@ -79,7 +79,7 @@ class Workspace:
     ) -> None:
         self.trusted, self.sandbox = trusted, sandbox
         self.cancelled, self._held = cancelled, held
-        self.shared = Store(home_dir("environments"), held, cancelled)
+        self.shared = Store(home_dir("environments"), held, cancelled, keeps_packages=True)
         root = self.shared.hold(f"run-{uuid.uuid4().hex[:12]}")
         held.callback(shutil.rmtree, root, ignore_errors=True)
         # `records` is out of sandboxed code's reach, so it cannot swap a log for a link.
