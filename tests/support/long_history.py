@@ -54,7 +54,7 @@ max_overhead_pct = 5
 {load}
 """
 COUNTED = with_parts([INSTRUCTIONS])
-STANDARD = f'workloads = "standard"\nwatch = {[*DEFAULT_WATCH, INSTRUCTIONS]}'
+STANDARD = f'device = "simulated"\nworkloads = "standard"\nwatch = {[*DEFAULT_WATCH, INSTRUCTIONS]}'
 
 
 @transaction.atomic
@@ -76,8 +76,9 @@ def long_history(commits, scenarios, name="long"):
     project = Project.objects.create(name=name, suite_text=text, suite_json=as_json(suite))
     branch = _commits(project, commits)
     token = Token.matching(Token.issue("worker", "worker"))
+    testbed = Testbed.of(HARDWARE)
     worker = Worker.objects.create(
-        token=token, name="gpu-1", testbed=Testbed.of(HARDWARE), gpus=[0, 1]
+        token=token, name="gpu-1", testbed=testbed, cpu_testbed=testbed, gpus=[0, 1]
     )
     for scenario in suite.scenarios.values():
         run = _measured(project, worker, plan_for(project, scenario, "track", branch[-1].sha), 3)
