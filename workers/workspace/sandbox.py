@@ -105,6 +105,7 @@ def sandbox_argv(
     readable: Iterable[Path],
     writable: Iterable[Path],
     hidden: Iterable[Path],
+    scribbled_on: Iterable[Path],
     variables: Mapping[str, str],
     shared_memory: Path,
     trusted: bool,
@@ -112,7 +113,8 @@ def sandbox_argv(
 ) -> list[str]:
     """Return the words that go before a command to confine it.
 
-    `variables` are set inside alone. They are in the command line, so give it no secret.
+    Writes to the readable folders in `scribbled_on` end with the command, where the host allows
+    them. `variables` are set inside alone. They are in the command line, so give it no secret.
     """
     key = os.environ.get("PERFCI_GITHUB_APP_KEY_FILE", "").strip()
     hidden = [*hidden, *SEALED, *_other_folders(), Path.home(), home_dir()]
@@ -120,6 +122,8 @@ def sandbox_argv(
     # The processes of a launch have a sandbox each, and may pass tensors through this memory.
     options = ["--bind", str(shared_memory), str(SHARED_MEMORY)]
     options += _mounts([*readable, *map(Path, _SYSTEM_ELSEWHERE)], writable, hidden)
+    for folder in (_real(each) for each in scribbled_on if _can_overlay(each.parent)):
+        options += ["--overlay-src", str(folder), "--tmp-overlay", str(folder)]
     options += [] if trusted else ["--unshare-ipc"]
     options += ["--unshare-net"] if own_network else []
     _make_gpu_devices()
@@ -128,6 +132,16 @@ def sandbox_argv(
         options += ["--dev-bind", str(device), str(device)]
     options += [word for name, value in variables.items() for word in ("--setenv", name, value)]
     return [_bwrap(), *_ISOLATED, *options, "--chdir", str(cwd), "--"]
+
+
+@functools.cache
+def _can_overlay(folder: Path) -> bool:
+    """That takes bubblewrap 0.11, and a file system that the kernel lets this user overlay."""
+    overlay = ["--overlay-src", str(_real(folder)), "--tmp-overlay", str(_real(folder))]
+    return (
+        subprocess.run([_bwrap(), *_ISOLATED, *overlay, "true"], capture_output=True).returncode
+        == 0
+    )
 
 
 def _other_folders() -> list[Path]:

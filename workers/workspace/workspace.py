@@ -194,7 +194,7 @@ class Workspace:
             loader = {name: env.pop(name) for name in [*env] if name.startswith(_LOADER_VARIABLES)}
             env |= {name: self.variables[name] for name in loader.keys() & self.variables.keys()}
             own_network = bool(firewall and firewall.is_for_untrusted_code)
-            sandbox = self._sandbox(cwd, loader, own_network)
+            sandbox = self._sandbox(cwd, loader, own_network, is_server=peers is not None)
             argv, cwd = [*sandbox, *argv], Path("/")
             stop_argv = stop_argv and [*sandbox, *stop_argv]
         return ProcessTree(
@@ -208,7 +208,9 @@ class Workspace:
             in_sandbox=self.sandbox,
         )
 
-    def _sandbox(self, cwd: Path, variables: dict[str, str], own_network: bool) -> list[str]:
+    def _sandbox(
+        self, cwd: Path, variables: dict[str, str], own_network: bool, *, is_server: bool
+    ) -> list[str]:
         writable, hidden = self.writable_folders, []
         if self.trusted:
             uv_cache = Path(self.variables["UV_CACHE_DIR"]).absolute()
@@ -216,11 +218,14 @@ class Workspace:
             writable += [uv_cache, *made_hugging_face_paths()]
         else:
             hidden = [*hugging_face_paths(), *index_settings()]
+        # Some servers rewrite their own installed files as they start.
+        layers = (each for each in self.shared.root.glob("layer-*") if each in self._readable)
         return sandbox_argv(
             cwd=cwd,
             readable=self._readable,
             writable=writable,
             hidden=hidden,
+            scribbled_on=layers if is_server else (),
             variables=variables,
             shared_memory=self._shared_memory,
             trusted=self.trusted,

@@ -120,7 +120,9 @@ def test_trusted_code_fills_the_shared_caches_and_keeps_hugging_face(
     first = """
 import layer, os, pathlib, subprocess, tool
 assert os.environ["HF_TOKEN"] == "hf_planted" and os.getpid() < 10
-assert not os.access(tool.__file__, os.W_OK)
+assert not pathlib.Path(tool.__file__).read_text()
+if os.access(tool.__file__, os.W_OK):
+    pathlib.Path(tool.__file__).write_text("# Only this launch sees this.")
 subprocess.run(["git", "log", "-1"], check=True)
 pathlib.Path(os.environ["HF_HOME"], "model").touch()
 os.makedirs(os.environ["VLLM_CACHE_ROOT"], exist_ok=True)
@@ -130,7 +132,8 @@ os.makedirs(os.environ["VLLM_CACHE_ROOT"], exist_ok=True)
         assert result.state == "done", result.failure
 
     kept = perfci_home / "environments"
-    assert len(list(kept.glob("layer-*/lib/*/site-packages/tool.py"))) == 1
+    layers = kept.glob("layer-" + "?" * 20 + "/lib/*/site-packages/tool.py")
+    assert [each.read_text() for each in layers] == [""]
     assert len(list(kept.glob("compiled-*/vllm"))) == 2
     assert (tmp_path / "hf/model").exists()
     assert list((perfci_home / "uv").iterdir())
