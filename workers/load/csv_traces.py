@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from datetime import UTC
+from datetime import UTC, datetime
 from itertools import chain, islice
 from typing import Any
 
@@ -84,7 +84,9 @@ def _has_day_first(cells: list[str]) -> bool:
 
 def _moment_ms(cell: str, day_first: bool, where: str) -> float:
     try:
-        moment = parse_date(cell, dayfirst=day_first, tzinfos=lambda _, offset_s: offset_s or 0)
+        moment: datetime = parse_date(
+            cell, dayfirst=day_first, tzinfos=lambda _, offset_s: offset_s or 0
+        )
         return 1000 * moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     except (ValueError, OverflowError):
         raise BadInput(

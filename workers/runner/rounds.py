@@ -96,7 +96,12 @@ def _once_all_are_set(events: Sequence[threading.Event]) -> Iterator[threading.E
         yield events[0]
         return
     joint = threading.Event()
-    with every(CANCEL_POLL_S, lambda: all(each.is_set() for each in events) and joint.set()):
+
+    def set_if_all_are() -> None:
+        if all(each.is_set() for each in events):
+            joint.set()
+
+    with every(CANCEL_POLL_S, set_if_all_are):
         yield joint
 
 

@@ -175,7 +175,7 @@ class Standalone:
                 on_progress=partial(show_progress, plans[0]),
             )
             results |= zip(waiting, ended, strict=True)
-            failures = {i: each for i in waiting if (each := results[i].failure)}
+            failures = {i: why for i in waiting if (why := results[i].failure)}
             waiting = [i for i, failure in failures.items() if _may_pass(failure, attempt)]
             if not waiting:
                 break
