@@ -4,7 +4,6 @@ import platform
 import re
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -20,6 +19,8 @@ from workers.failures import StageFailed
 from workers.workspace.cache import key_of
 
 _INDEX_ANNOTATION = re.compile(r"\n\s+# from (.*)")
+
+_NAME_AND_EXTRAS = re.compile(r"^([\w.-]+)(\[.*?\])", re.MULTILINE)
 
 
 class Resolver:
@@ -67,9 +68,11 @@ class Resolver:
         key = key_of(self._key, lock, lines)
         if (stored := self._locks.get(key)) is not None:
             return stored
-        # An override drops the extras that others ask of its package, so all names stay wanted.
-        wanted = replace(self._requirements, lines=(*self._requirements.lines, *names))
-        pinned = self._resolve(wanted.with_overrides(lines), lock, cutoff=[])
+        # An override drops the extras that others ask of its package, so it repeats them.
+        asked = self._compile(self._requirements, lock, ["--no-strip-extras"])
+        extras = dict(_NAME_AND_EXTRAS.findall(asked))
+        lines = [line.replace("==", extras.get(package_name(line), "") + "==") for line in lines]
+        pinned = self._resolve(self._requirements.with_overrides(lines), lock, cutoff=[])
         # In a family of its own, or later commits would inherit these versions.
         return self._stored(key, key, pinned)
 
@@ -107,7 +110,7 @@ class Resolver:
             raise not_published(commit, self._commit_places[0])
         return "\n".join([*requirements.options, *pins]) + "\n"
 
-    def _compile(self, requirements: Requirements, earlier_lock: str, cutoff: list[str]) -> str:
+    def _compile(self, requirements: Requirements, earlier_lock: str, options: list[str]) -> str:
         folder = self._uv.workspace.new_folder()
         own = [f"{wheel.name}{wheel.extras} @ {wheel.path.as_uri()}" for wheel in self._wheels]
         files = {
@@ -124,7 +127,7 @@ class Resolver:
             *("pip", "compile", "--quiet", "--no-header", "--no-annotate", folder / "wanted.txt"),
             *("--constraints", folder / "constraints.txt", "--overrides", folder / "overrides.txt"),
             *("--python", self._uv.python, "--output-file", folder / "lock.txt"),
-            *cutoff,
+            *options,
             *(f"--no-emit-package={wheel.name}" for wheel in self._wheels),
             *(["--emit-index-annotation"] if self._commit_places else []),
             checkout=self._checkout,
