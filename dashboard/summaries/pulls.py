@@ -32,18 +32,11 @@ class CheckSummary:
     @property
     def outcome(self) -> str | None:
         """The outcome of the verdict that decides the check, or None until there is one."""
-        first = self.statuses[0]
-        if first.mark in (Mark.REGRESSED, Mark.ACCEPTED):
-            return "regressed"
-        if first.mark is Mark.FAILED:
-            return "failed"
-        return first.run.outcome if first.run and first.run.outcome else None
+        return _outcome_of(self.statuses[0])
 
     @property
     def status(self) -> str:
-        """One word: the outcome, or why there is none, or that a regression was accepted."""
-        mark = self.statuses[0].mark
-        return self.outcome if self.outcome and mark is not Mark.ACCEPTED else mark.name.lower()
+        return word_for(self.statuses[0])
 
 
 @dataclass(frozen=True)
@@ -72,6 +65,21 @@ class PullSummary:
         """Its commits and merge groups, newest first."""
         checks = self.pull.checks.select_related("head", "base").order_by("-pk")
         return _summarize_checks(list(checks[:CHECKS_SHOWN]))
+
+
+def word_for(status: ScenarioStatus) -> str:
+    """Return the outcome, or why there is none, or that a regression was accepted."""
+    outcome = _outcome_of(status)
+    return outcome if outcome and status.mark is not Mark.ACCEPTED else status.mark.name.lower()
+
+
+def _outcome_of(status: ScenarioStatus) -> str | None:
+    if status.mark in (Mark.REGRESSED, Mark.ACCEPTED):
+        return "regressed"
+    if status.mark is Mark.FAILED:
+        return "failed"
+    has_verdict = status.run and status.run.outcome and status.mark is not Mark.LEFT_OUT
+    return status.run.outcome if status.run and has_verdict else None
 
 
 def pulls_of(project: Project, state: PullState | None = None) -> QuerySet[PullRequest]:

@@ -12,6 +12,7 @@ from dashboard.models import Run, Trial
 from dashboard.summaries.metrics import scenario_named
 from perfci.report.summary import Summary, summary_of
 from perfci.wire import results
+from perfci.wire.launches import is_left_out
 from perfci.wire.masking import masked_plan, shown_command
 from perfci.wire.results import ArmName, Command
 from perfci.wording import (
@@ -139,6 +140,8 @@ def result_phrase(run: Run) -> str:
         return "waiting for a worker"
     if run.state == Run.State.RUNNING:
         return run.progress.activity if run.progress else "starting"
+    if run.failure and is_left_out(run.failure):
+        return f"Left out: {run.failure.reason.rstrip('. ')}."
     if run.failure:
         return failure_sentence(run.plan, run.failure)
     if verdict := run.verdict:

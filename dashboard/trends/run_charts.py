@@ -1,5 +1,6 @@
 """The charts of one run, from the files of its trials and from the rest of its sweep."""
 
+import math
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -117,7 +118,7 @@ def _but_for_pace(scenario: Scenario) -> object:
 
 def _pace(run: Run) -> float:
     workload = run.plan.scenario.workload
-    return workload.rate or workload.concurrency or 0
+    return math.inf if workload.rate == "max" else workload.rate or workload.concurrency or 0
 
 
 def _sweep(

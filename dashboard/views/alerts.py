@@ -27,7 +27,7 @@ from perfci.wording.findings import package_sentence
 
 INVESTIGATIONS_SHOWN = 20
 # The others are listed under its evidence.
-VERDICTS_SHOWN = 12
+VERDICTS_SHOWN = 4
 
 
 class AlertQuery(Paged):

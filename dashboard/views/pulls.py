@@ -1,25 +1,33 @@
 """A project's pull requests, and a page for each."""
 
+from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from typing import get_args
 
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
-from dashboard.github.check_status import ScenarioStatus
-from dashboard.models import Run
+from dashboard.github.check_status import Mark, ScenarioStatus
+from dashboard.models import Project, Run
 from dashboard.models.github import PullState
+from dashboard.summaries.metrics import scenario_named
 from dashboard.summaries.pulls import CheckSummary, pulls_of, summarize_pulls
 from dashboard.summaries.runs import RunDetails
 from dashboard.views.guards import visible_project
 from dashboard.views.paging import PAGE_SIZE, Page, Paged
 from dashboard.views.refusals import asked
+from perfci.report.grid import WorkloadResult, grid_summary
 from perfci.report.summary import Summary
 from perfci.wire.diagnosis import Cause
+from perfci.wire.results import RunResult
 
 # Each takes its trials to describe. Those after them get their headline alone.
 SCENARIOS_IN_FULL = 10
+# A launch's grid shows all its workloads, so only the gravest few get a card of their own.
+WORKLOADS_IN_FULL = 3
+_NEED_A_LOOK = (Mark.REGRESSED, Mark.FAILED, Mark.UNBOUNDED, Mark.INCONCLUSIVE, Mark.ACCEPTED)
 
 
 class PullQuery(Paged):
@@ -38,6 +46,31 @@ class _Scenario:
         if diagnosis is None:
             return []
         return [(diagnosis.label_of(rank), cause) for rank, cause in enumerate(diagnosis.causes)]
+
+
+@dataclass(frozen=True)
+class _Launch:
+    name: str
+    statuses: list[ScenarioStatus]
+
+    @cached_property
+    def grid(self) -> Summary | None:
+        """The workloads that have a result so far, by their metrics."""
+        runs = (each.run for each in self.statuses if each.run and each.run.outcome)
+        found = [
+            WorkloadResult(run.plan, RunResult(state="done", verdict=run.verdict))
+            for run in runs
+            if run.verdict
+        ]
+        return grid_summary(found) if found else None
+
+    @property
+    def rows(self) -> list[list[tuple[str, str, str]]]:
+        """The grid's rows, with each cell's heading, text and outcome."""
+        assert self.grid
+        headings, *table = self.grid.table
+        rows = zip(table, self.grid.cell_outcomes, strict=True)
+        return [list(zip(headings, cells, outcomes, strict=False)) for cells, outcomes in rows]
 
 
 @require_safe
@@ -69,12 +102,17 @@ def pull_page(request: HttpRequest, name: str, number: int) -> HttpResponse:
         "project": project,
         "pull": pull,
         "about": summary,
-        "scenarios": _scenarios(summary.latest) if summary.latest else [],
+        "scenarios": _scenarios(project, summary.latest) if summary.latest else [],
+        "launches": _launches(project, summary.latest) if summary.latest else [],
     }
     return render(request, "pulls/pull.html", context)
 
 
-def _scenarios(latest: CheckSummary) -> list[_Scenario]:
+def _scenarios(project: Project, latest: CheckSummary) -> list[_Scenario]:
+    named = [each for each in latest.statuses if each.scenario]
+    workloads = [each for each in named if scenario_named(project, each.scenario).launch]
+    gravest = [each for each in workloads if each.mark in _NEED_A_LOOK][:WORKLOADS_IN_FULL]
+    in_grid_only = {each.scenario for each in workloads} - {each.scenario for each in gravest}
     profiles = latest.check.latest_runs(Run.Kind.PROFILE)
     return [
         _Scenario(
@@ -82,6 +120,13 @@ def _scenarios(latest: CheckSummary) -> list[_Scenario]:
             RunDetails(status.run).summary if status.run and rank < SCENARIOS_IN_FULL else None,
             profiles.get(status.scenario),
         )
-        for rank, status in enumerate(latest.statuses)
-        if status.scenario
+        for rank, status in enumerate(each for each in named if each.scenario not in in_grid_only)
     ]
+
+
+def _launches(project: Project, latest: CheckSummary) -> list[_Launch]:
+    statuses, launches = {each.scenario: each for each in latest.statuses}, defaultdict(list)
+    for name, scenario in project.suite.scenarios.items():
+        if scenario.launch and name in statuses:
+            launches[scenario.launch].append(statuses[name])
+    return [_Launch(name, own) for name, own in launches.items()]

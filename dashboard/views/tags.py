@@ -100,11 +100,11 @@ def nav_link(context: Context, path: str, label: str) -> str:
 
 
 @register.simple_tag
-def source_badges(shown: Shown, project: Project) -> str:
+def source_badges(shown: Shown, project: Project, simulated: bool = True) -> str:
     """Beside a figure, say whatever sets it apart from a real measurement of today's suite."""
     badges = [
         _SOURCES.get(source_of(project, shown.scenario, shown.fingerprint), ""),
-        simulated_badge(_simulated_in(shown)),
+        simulated_badge(_simulated_in(shown)) if simulated else "",
     ]
     return format_html_join(" ", "{}", ([each] for each in badges if each))
 

@@ -11,6 +11,7 @@ from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from dashboard.models import Project
+from dashboard.scheduling.noise import limits_of_resolution
 from dashboard.summaries.latest import latest_figures
 from dashboard.summaries.metrics import THROUGHPUT, shown_metrics
 from dashboard.summaries.project_status import project_statuses
@@ -109,7 +110,7 @@ def _first_commits(project: Project) -> str:
 def _shown(
     project: Project, selection: Selection, query: PageQuery, window: Window
 ) -> dict[str, Any]:
-    metrics = shown_metrics(selection.watched)
+    metrics = [each for each in shown_metrics(selection.watched) if not METRICS[each].part_of]
     latest = latest_figures([each for each in selection.series if each.metric in metrics])
     panels = _panels(project, selection, query)
     large = query.large
@@ -126,6 +127,7 @@ def _shown(
         "large": large,
         # This page's query, with what was left to defaults settled.
         "page_query": urlencode({**choices, **selection.scope, "metric": selection.metric}),
+        "limits": limits_of_resolution(project),
         "grid": _grid(moves_in(project, window)),
     }
 
@@ -155,6 +157,7 @@ def _grid(rows: list[ScenarioMoves]) -> dict[str, Any]:
         )
     return {
         "columns": columns,
+        "is_long": len(rows) > ROWS_IN_FULL,
         "has_others": has_others,
         "has_testbeds": len({row.testbed_id for row in rows}) > 1,
         "shown": shown,
@@ -180,18 +183,15 @@ def _panels(project: Project, selection: Selection, query: PageQuery) -> list[Pa
     chosen = [panel(selection.metric)]
     if selection.metric in selection.measured:
         chosen.append(panel(selection.metric, overhead=True))
-    if is_timed(selection.watched):
-        latencies = (
-            each
-            for each in selection.metrics
-            if percentiles_of(each) and each in selection.measured
-        )
-        usual = [next(latencies, THROUGHPUT), THROUGHPUT, GPU_UTILIZATION]
-    else:
-        usual = []
-    # Each process's share of a count, and the device's wait, are charted wherever they exist.
-    counted = (each for each in with_parts(selection.watched) if METRICS[each].is_counted)
-    usual += [each for each in (*counted, STEP_GAP) if each in selection.measured]
+    latencies = (each for each in selection.metrics if percentiles_of(each))
+    latency = next((each for each in latencies if each in selection.measured), THROUGHPUT)
+    # These get a panel even where they are missing, to say so.
+    expected = [latency, THROUGHPUT, GPU_UTILIZATION] if is_timed(selection.watched) else []
+    # A count's shares by process are charted once the count, or one of them, is chosen.
+    whole = METRICS[selection.metric].part_of or selection.metric
+    counted = [each for each in selection.watched if METRICS[each].is_counted]
+    wanted = [*with_parts([whole]), *expected, *counted, STEP_GAP]
+    usual = [each for each in wanted if each in selection.measured or each in expected]
     return chosen + [panel(each) for each in dict.fromkeys(usual) if each != selection.metric]
 
 

@@ -11,6 +11,7 @@ from dashboard.summaries.alerts import first_cause_label, place_of, simulated_of
 from dashboard.summaries.commits import measurement_of
 from dashboard.summaries.latest import Latest
 from dashboard.summaries.metrics import first_few, scenario_named, scenario_order, source_of
+from dashboard.summaries.pulls import word_for
 from dashboard.summaries.runs import result_phrase, shell_line, status_of
 from dashboard.trends.grid import Move, ScenarioMoves
 from perfci.formats.placing import IMPORTED
@@ -29,6 +30,7 @@ for _function in (
     shell_line,
     simulated_of,
     status_of,
+    word_for,
 ):
     register.filter(_function)
 
@@ -76,7 +78,8 @@ def scenario_options(
 @register.simple_tag
 def move_in(row: ScenarioMoves, move: Move, row_link: str) -> str:
     """This is no template, since a grid has hundreds of cells."""
-    values = f"{figure_text(move.metric, move.before)} → {figure_text(move.metric, move.after)}"
+    figures = (figure_text(move.metric, each) for each in (move.before, move.after))
+    values = " → ".join(each.replace(" ", "\N{NO-BREAK SPACE}") for each in figures)
     cell = format_html(
         '<a href="{}&amp;metric={}">{}</a> <small>{}</small>',
         row_link,

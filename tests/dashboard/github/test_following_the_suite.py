@@ -7,7 +7,7 @@ from dashboard.actions.runs import retry
 from dashboard.scheduling.tracking import track
 from tests.dashboard.github.test_merge_queue import Queue
 from tests.support import webhooks
-from tests.support.reporting import DID_NOT_BUILD
+from tests.support.reporting import DID_NOT_BUILD, measured
 from tests.support.site import signed_in, words_of
 
 LONGER = "workload.output_tokens = 99\n"
@@ -34,7 +34,7 @@ def names_of(site, fingerprint):
 
 
 def test_restoring_a_suite_finds_its_history_and_acceptance_under_a_later_name(site, github, save):
-    first, measured = site.project.suite_text, site.project.fingerprint_of("chat")
+    first, fingerprint = site.project.suite_text, site.project.fingerprint_of("chat")
     track(site.project, "main")
     site.work()
     head = site.propose()["head"]["sha"]
@@ -46,7 +46,7 @@ def test_restoring_a_suite_finds_its_history_and_acceptance_under_a_later_name(s
     for text in (renamed, renamed + LONGER, first):
         save(text)
 
-    assert names_of(site, measured) == {"chat"}
+    assert names_of(site, fingerprint) == {"chat"}
     assert github.status_of(head)["description"].startswith("Accepted by maintainer")
     assert len(site.runs(kind="compare")) == 1
 
@@ -102,3 +102,16 @@ def test_a_regression_in_the_merge_queue_shows_until_the_next_push(site, github,
     assert "regressed Open" in read("/projects/toy/pulls/7/")
     site.propose("synchronize")
     assert "merge queue" not in read("/projects/toy/pulls/")
+
+
+def test_a_pull_requests_workloads_share_one_grid(site, github, read):
+    site.configure(scenario='workloads = ["plain", "logprobs", "samples"]')
+    site.propose()
+    for run in site.runs():
+        run.finish(measured(run.plan, slower_pct=20 * (run.scenario == "chat-logprobs")))
+
+    page = read("/projects/toy/pulls/7/")
+
+    assert "chat: 3 workloads" in page
+    assert "chat-plain unchanged chat-logprobs regressed" in page
+    assert page.count("Trials and logs") == 1
