@@ -13,7 +13,7 @@ from dashboard.scheduling.commits import commit_of, fetch_commits
 from dashboard.summaries.metrics import scenario_named, scenario_order, shown_metrics
 from perfci.analysis.overhead import agreeing_reference
 from perfci.errors import BadInput
-from perfci.metrics import METRICS
+from perfci.metrics import GAP_INSTRUCTIONS, METRICS
 from perfci.system.git import WORKTREE, GitError, RemoteError
 from perfci.wording import difference_phrase, overhead_phrase
 
@@ -173,8 +173,9 @@ def measurement_of(
         return Measurement(metric, subject, reference, None, "")
     scenario, values = scenario_named(project, scenario_name), None
     if reference is not None:
-        offset = scenario.offset_of(metric, references)
-        reference = agreeing_reference(metric, reference, subject, overhead_pct, offset)
+        if references or metric != GAP_INSTRUCTIONS:
+            offset = scenario.offset_of(metric, references)
+            reference = agreeing_reference(metric, reference, subject, overhead_pct, offset)
         values = (reference, subject)
     against = scenario.reference or "the reference"
     overhead = overhead_phrase(metric, overhead_pct, against, values=values)
