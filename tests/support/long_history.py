@@ -65,7 +65,7 @@ def long_history(commits, scenarios, name="long"):
     only the newest commit's runs have trials. `scenarios` is a count, or "standard" for the
     standard workloads, whose counts by process have points too.
     """
-    load, charted = STANDARD, (*CHARTED, *COUNTED)
+    load, charted = STANDARD, (*CHARTED, *COUNTED, "memory_per_request_kib", "peak_streams")
     if scenarios != "standard":
         load, charted = (
             f"workload.concurrency = {[8 * (at + 1) for at in range(scenarios)]}",
