@@ -50,7 +50,7 @@ def test_data_parallel_ranks_with_drafts_and_an_adapter(serve, tmp_path, release
 @BOTH_VLLMS
 def test_a_quantized_pipeline_with_a_small_cache(serve, release):
     flags = "--pipeline-parallel-size 2 --quantization fp8 --kv-cache-dtype fp8"
-    with serve(release, f"{flags} --num-gpu-blocks-override 2600") as server:
+    with serve(release, f"{flags} --num-gpu-blocks-override 2600 --block-size 16") as server:
         for check in CHECKS:
             check(server)
     assert facts_of(Evidence(log=server.log.read_text())).kv_cache_tokens == 2600 * 16
