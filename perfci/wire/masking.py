@@ -106,20 +106,21 @@ class Secrets:
     def masked_bytes(self, data: bytes) -> bytes:
         return self.masked(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
-    def masked_command(self, command: Command) -> Command:
-        def shown(name: str, value: str) -> str:
-            if is_secret_name(name):
-                return MASK
-            if value in self._numbers:
-                return f"{MASK}{self._numbers[value]}"
-            return self._without_unknown(self.without_named(value), numbered=True)
+    def masked_setting(self, name: str, value: str) -> str:
+        """Mask what a flag or a variable holds. Unlike values get unlike masks."""
+        if is_secret_name(name):
+            return MASK
+        if value in self._numbers:
+            return f"{MASK}{self._numbers[value]}"
+        return self._without_unknown(self.without_named(value), numbered=True)
 
+    def masked_command(self, command: Command) -> Command:
         self.learn(command.argv, command.env)
         argv = tuple(
-            word.removesuffix(value) + shown(name, value)
+            word.removesuffix(value) + self.masked_setting(name, value)
             for word, (name, value) in zip(command.argv, _arguments(command.argv), strict=True)
         )
-        env = {name: shown(name, value) for name, value in command.env.items()}
+        env = {name: self.masked_setting(name, value) for name, value in command.env.items()}
         return command.model_copy(update={"argv": argv, "env": env})
 
     def _without_unknown(self, text: str, *, numbered: bool) -> str:
