@@ -11,6 +11,10 @@ from perfci.system.git import GitError, Mirror, RemoteError, RemoteUnreachable
 from perfci.wire.results import Plan
 from workers.failures import during
 
+# A folder may change between two commands, so nothing made from it outlives one. Within a command
+# it is one tree, so that a diagnosis finds the builds and the counts of its verdict.
+_FOLDER_TREE = uuid.uuid4().hex
+
 
 @dataclass(frozen=True)
 class Source:
@@ -55,7 +59,7 @@ class Sources:
     def __init__(self, plan: Plan, cancelled: threading.Event) -> None:
         self._plan, self._cancelled = plan, cancelled
         self._resolved: dict[tuple[str, str], Source] = {}
-        self._folder = Source("", uuid.uuid4().hex, folder=Path(plan.folder or ".").absolute())
+        self._folder = Source("", _FOLDER_TREE, folder=Path(plan.folder or ".").absolute())
 
     def of(self, target: Target, commit: str) -> Source:
         repo = target.repo or self._plan.repo
