@@ -155,24 +155,24 @@ def _newest_track_runs(projects: Sequence[Project]) -> list[Run]:
 
 
 def _unmeasured_scenarios(projects: Sequence[Project]) -> dict[int, list[str]]:
-    """A workload that its server cannot take does not count."""
-    left_out = Run.objects.filter(state=Run.State.FAILED, outcome="left-out")
-    known = {
-        row
-        for rows in (Series.objects.all(), left_out)
-        for row in rows.filter(project__in=projects)
-        .values_list("project", "scenario", "fingerprint")
-        .distinct()
-    }
+    series = Series.objects.filter(project__in=projects)
+    known = set(series.values_list("project", "scenario", "fingerprint").distinct())
     return {
         project.pk: [
             name
             for name, scenario in project.suite.scenarios.items()
             if {"push", "nightly"} & set(scenario.on)
             and (project.pk, name, project.fingerprint_of(name)) not in known
+            and not (scenario.launch and _was_left_out(project, name))
         ]
         for project in projects
     }
+
+
+def _was_left_out(project: Project, name: str) -> bool:
+    """Say whether the workload's server could not take it in its latest track run."""
+    ended = project.runs.filter(scenario=name, kind=Run.Kind.TRACK).exclude(outcome="")
+    return ended.order_by("-id").values_list("outcome", flat=True).first() == "left-out"
 
 
 def _in_suite(project: Project, rows: list[Work]) -> list[Work]:

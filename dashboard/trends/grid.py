@@ -69,11 +69,12 @@ def moves_in(project: Project, window: Window) -> list[ScenarioMoves]:
     for scope in scopes:
         one, measured = scope[0], [each for each in scope if each.pk in ends]
         scenario = scenario_named(project, one.scenario)
+        shown = shown_metrics(scenario.watch)
         first_figures = {each.metric: ends[each.pk][0].value for each in measured}
         moves = [
             _move(scenario, each, *ends[each.pk], scenario.offset_of(each.metric, first_figures))
             for each in measured
-            if each.metric in shown_metrics(scenario.watch)
+            if each.metric in shown
         ]
         if moves:
             row = ScenarioMoves(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, get_args
 from urllib.parse import urlencode
 
+from django.core.cache import cache
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
@@ -16,7 +17,7 @@ from dashboard.summaries.latest import latest_figures
 from dashboard.summaries.metrics import THROUGHPUT, shown_metrics
 from dashboard.summaries.project_status import project_statuses
 from dashboard.trends.charts import chart_of, percentiles_of, title_of
-from dashboard.trends.files import ChartQuery, Format, revision_of, trend_file
+from dashboard.trends.files import KEPT_S, ChartQuery, Format, digest, revision_of, trend_file
 from dashboard.trends.grid import ScenarioMoves, moves_in
 from dashboard.trends.loading import Window
 from dashboard.trends.selection import (
@@ -112,7 +113,11 @@ def _shown(
 ) -> dict[str, Any]:
     metrics = [each for each in shown_metrics(selection.watched) if not METRICS[each].part_of]
     latest = latest_figures([each for each in selection.series if each.metric in metrics])
-    panels = _panels(project, selection, query)
+    revision = revision_of(project, selection)
+    panels = _panels(project, selection, query, revision)
+    # An open page asks again every few seconds, and the grid reads every scenario's series.
+    key = digest("moves", revision, window)
+    moves = cache.get_or_set(key, lambda: moves_in(project, window), KEPT_S)
     large = query.large
     if large and large not in [panel.key for panel in panels]:
         # Another metric was chosen, whose chart takes the enlarged one's place.
@@ -128,7 +133,7 @@ def _shown(
         # This page's query, with what was left to defaults settled.
         "page_query": urlencode({**choices, **selection.scope, "metric": selection.metric}),
         "limits": limits_of_resolution(project),
-        "grid": _grid(moves_in(project, window)),
+        "grid": _grid(moves or []),
     }
 
 
@@ -165,10 +170,10 @@ def _grid(rows: list[ScenarioMoves]) -> dict[str, Any]:
     }
 
 
-def _panels(project: Project, selection: Selection, query: PageQuery) -> list[Panel]:
+def _panels(project: Project, selection: Selection, query: PageQuery, revision: str) -> list[Panel]:
     choices = query.model_dump(include={"last", "start", "end", "overlay"}, by_alias=True)
     # A page that is kept live reloads its charts when the revision changes.
-    shared = {**selection.scope, **choices, "revision": revision_of(project, selection)}
+    shared = {**selection.scope, **choices, "revision": revision}
 
     def panel(metric: str, *, overhead: bool = False) -> Panel:
         series = selection.of(metric, overhead=overhead)

@@ -21,6 +21,7 @@ from tests.support.scripted_worker import api_client
 from tests.support.site import words_of
 
 PAGE = "/projects/toy/"
+DONE = results.RunResult(state="done", verdict=results.Verdict(outcome="unchanged", rounds=1))
 SIMULATED = 'simulated = "no model runs"'
 
 
@@ -208,3 +209,14 @@ def test_a_project_is_not_healthy_while_a_scenario_has_never_been_measured(site)
     assert "unmeasured" in site.read("/")
     assert "No worker has measured gpu yet" in site.read(PAGE)
     assert "not measured" in site.read(f"{PAGE}badge.svg")
+
+
+def test_a_workload_that_its_server_cannot_take_leaves_the_project_healthy(site):
+    refusal = results.Failure(stage="measure", cause="not-served", reason="no images")
+    for run in site.queue(1, scenario='workloads = ["plain", "images"]'):
+        is_refused = run.scenario == "chat-images"
+        run.finish(results.RunResult(state="failed", failure=refusal) if is_refused else DONE)
+    measured(site, "chat-plain")
+
+    assert "healthy" in site.read("/")
+    assert "Left out: no images." in site.read(f"{PAGE}runs/")
