@@ -19,8 +19,8 @@ from perfci.metrics import (
 from perfci.wire.base import Value
 
 COUNTS_NAME = "counts.json.gz"
-# What one core gets through in vLLM's host code: docs/measurements.md. It only turns counts into
-# rough times for a reader. No verdict rests on it.
+# About what one core of a server gets through in Python. It only turns counts into rough times for
+# a reader, and no verdict rests on it.
 INSTRUCTIONS_PER_S = 2e9
 
 # The functions by which vLLM's and SGLang's engine cores fill a step.

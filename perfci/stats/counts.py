@@ -11,12 +11,12 @@ from perfci.stats.samples import Estimate
 # Of one launch, as a share of its count. No history is believed to be steadier than this.
 USUAL_NOISE = 0.003
 # The degrees of freedom that this spread counts for, without history and with it.
-USUAL_TRUST, HISTORY_TRUST = 3, 12
+USUAL_TRUST, HISTORY_TRUST = 5, 12
 # A server that polls or sleeps has counts that follow the clock. Until history or a second round
 # shows that this one does not, an alarm takes a change of this size.
 LEAST_FIRST_ALARM = 0.15
 # Rounds that vary this many times more than expected are judged as timings are.
-UNSTEADY_VARIANCE_RATIO = 4
+UNSTEADY_VARIANCE_RATIO = 6
 MISS_RATE = 0.01
 
 
@@ -30,8 +30,8 @@ def count_margins(
     if estimate.variance > UNSTEADY_VARIANCE_RATIO * expected:
         return None
     pooled = estimate.pooled_with(expected, HISTORY_TRUST if known_noise else USUAL_TRUST)
-    # Each look spends half of what the one before it left.
-    alarm_rate = false_alarm_rate / 2**estimate.look
+    # Each look that may raise an alarm by its spread spends half of the rate that is left.
+    alarm_rate = false_alarm_rate / 2 ** (estimate.look - (0 if known_noise else 1))
     to_alarm = -stdtrit(pooled.degrees_of_freedom, alarm_rate) * pooled.standard_error(0)
     if estimate.look == 1 and not known_noise:
         to_alarm = math.log1p(LEAST_FIRST_ALARM)

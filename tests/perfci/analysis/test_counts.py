@@ -57,9 +57,14 @@ def test_with_noise_known_from_history_one_round_catches_it():
     assert tally["regressed", 1] >= 90
 
 
-def test_counts_that_follow_the_clock_raise_few_false_alarms():
-    tally = outcomes(noise=0.03, growth=1, max_rounds=4)
-    assert sum(n for (outcome, _), n in tally.items() if outcome == "regressed") <= 2
+def test_unsteady_counts_raise_few_false_alarms_and_none_once_their_noise_is_known():
+    def false_alarms(**options):
+        tally = outcomes(noise=0.03, growth=1, max_rounds=4, **options)
+        return sum(n for (outcome, _), n in tally.items() if outcome == "regressed")
+
+    # Two rounds agree by chance now and then, and pass for steady.
+    assert false_alarms() <= 5
+    assert false_alarms(known_noise_pct=dict.fromkeys([INSTRUCTIONS, LAYER, API_SERVER], 3)) == 0
 
 
 def test_a_gap_that_was_zero_is_judged_against_the_step_in_one_round():

@@ -64,8 +64,8 @@ static struct {
     HChar text[MAX_TEXT];
 } __attribute__((aligned(PAGE))) file;
 
-/* perfci sets the first byte before its first window. Start-up is quicker uncounted. */
-static volatile UChar switched_on[PAGE] __attribute__((aligned(PAGE)));
+/* perfci fills this in before its first window. Start-up is quicker uncounted. */
+static volatile struct { UInt is_on, cpu; } __attribute__((aligned(PAGE))) order;
 static Bool is_counting;
 
 static const HChar *folder;
@@ -267,7 +267,7 @@ static UInt row_of_call(UInt caller, Addr code) {
 typedef struct {
     Addr state;
     UInt depth;
-    Bool collects_garbage;
+    Bool collects_garbage, takes_turns;
     ULong *native_counter;
     struct { Addr frame; UInt row; } calls[MAX_DEPTH];
 } Thread;
@@ -344,17 +344,34 @@ static void interpreter_entered(Addr state) {
     aim_watch();
 }
 
+/* A reader that wakes for each chunk does more work than one that finds ten waiting, and which
+   happens is up to the kernel. So all of a launch's threads share one CPU, where none interrupts
+   another. A kernel before 6.12 keeps its short time slice, and counts then vary a little more. */
+static void take_turns(void) {
+    enum { SCHED_BATCH = 3, SLICE_NS = 100000000 };
+    struct { UInt size, policy; ULong flags; Int nice; UInt priority; ULong slice_ns, unused[2]; }
+        policy = {.size = sizeof policy, .policy = SCHED_BATCH, .slice_ns = SLICE_NS};
+    ULong cpus[64] = {0};
+    cpus[order.cpu / 64 % 64] = 1ULL << order.cpu % 64;
+    policy.nice = 20 - sr_Res(VG_(do_syscall)(__NR_getpriority, 0, 0, 0, 0, 0, 0, 0, 0));
+    VG_(do_syscall)(__NR_sched_setaffinity, 0, sizeof cpus, (UWord)cpus, 0, 0, 0, 0, 0);
+    VG_(do_syscall)(__NR_sched_setattr, 0, (UWord)&policy, 0, 0, 0, 0, 0, 0);
+    running->takes_turns = True;
+}
+
 static void thread_resumed(ThreadId thread, ULong blocks) {
     running->native_counter = native_counter;
     running = &threads[thread];
     native_counter = running->native_counter ? running->native_counter : &unattributed;
+    if (is_counting && !running->takes_turns) take_turns();
     aim_watch();
 }
 
 static void thread_paused(ThreadId thread, ULong blocks) { charge(); }
 
 static void thread_ended(ThreadId thread) {
-    threads[thread].state = threads[thread].depth = threads[thread].collects_garbage = 0;
+    threads[thread].state = threads[thread].depth = 0;
+    threads[thread].collects_garbage = threads[thread].takes_turns = False;
 }
 
 static void forked(ThreadId survivor) {
@@ -396,7 +413,7 @@ static void before_syscall(ThreadId thread, UInt number, UWord *arguments, UInt 
 
 static void after_syscall(ThreadId thread, UInt number, UWord *arguments, UInt count, SysRes _) {
     /* An idle server is inside system calls, so none of its work comes before this. */
-    if (switched_on[0] && !is_counting) {
+    if (order.is_on && !is_counting) {
         is_counting = True;
         VG_(discard_translations)(0x1000, ~0xFFFULL, "perfci");
     }
@@ -506,8 +523,8 @@ static void print_usage(void) { VG_(printf)("    --counts=FOLDER    where to kee
 static void start(void) {
     HChar path[VKI_PATH_MAX];
     VG_(snprintf)(path, sizeof path, "%s/switch", folder);
-    map_over(switched_on, PAGE, VKI_PROT_READ, VG_(fd_open)(path, VKI_O_RDONLY, 0));
-    is_counting = switched_on[0];
+    map_over(&order, PAGE, VKI_PROT_READ, VG_(fd_open)(path, VKI_O_RDONLY, 0));
+    is_counting = order.is_on;
     start_own_file(0);
     add_row(add_name("", VG_(args_the_exename), 0), 0, PYTHON);
     add_row(add_name("garbage collection", "", 0), 0, PYTHON);

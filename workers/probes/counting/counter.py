@@ -1,8 +1,10 @@
 """Run one launch's processes under the counter, and take windows of their counts."""
 
+import itertools
 import os
 import shlex
 import shutil
+import struct
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -20,6 +22,8 @@ from workers.probes.counting.tables import Table, counts_between, read_table
 SETTLING_TIMEOUT_S = 10
 MAX_PROCESSES = 4096
 
+# Launches at the same time get different CPUs, and so do other workers' most of the time.
+_turns = itertools.count(os.getpid())
 _PAGE_BYTES = 2**16
 # Ray's housekeeping follows the clock, and would start too slowly for Ray's own time limits.
 _SKIPPED_PROGRAMS = "*/gcs_server,*/nvidia-smi"
@@ -61,6 +65,8 @@ class Counter:
             f'exec {folder}/{TOOL_NAME} "$@"\n'
         )
         launcher.chmod(0o755)
+        cpus = sorted(os.sched_getaffinity(0))
+        self._cpu = cpus[next(_turns) % len(cpus)]
         self._held = ExitStack()
         self._pacer = Pacer(self._folder / "pacer", root_pids)
         # For each command so far: the folder of its counts, and the file that steers them.
@@ -97,7 +103,7 @@ class Counter:
     def open_window(self) -> None:
         self._pacer.wait_until_idle(SETTLING_TIMEOUT_S)
         for _, switch in self._commands:
-            os.pwrite(switch, b"\1", 0)
+            os.pwrite(switch, struct.pack("II", True, self._cpu), 0)
         self._before = {
             path: table for counts, _ in self._commands for path, table in _tables(counts).items()
         }

@@ -17,23 +17,26 @@ from typing import Self
 
 from perfci.system.processes import descendants_of
 
-POLL_S = 0.001
+SHORTEST_POLL_S, LONGEST_POLL_S = 0.0005, 0.02
 PROCESS_LIST_MAX_AGE_S = 1
 # A thread that computes for this long without a break is polling, and would never be idle.
 SPINNING_CPU_S = 5
 MAX_DEVICES = 1024
 
-_THREAD_NAME = "pacer"
-
 
 class Pacer:
     def __init__(self, path: Path, root_pids: Callable[[], Collection[int]]) -> None:
-        """Devices connect to `path`. They send a byte to wait for a step, and get one back."""
+        """Devices connect to `path`. They send a byte to wait for a step, and get one back.
+
+        The load client is taken to run in the thread that makes the pacer.
+        """
+        self._client_id = threading.get_native_id()
         self._root_pids = root_pids
         self._listener = socket.create_server(str(path), family=socket.AF_UNIX)
         path.chmod(0o666)
         self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._end_steps, name=_THREAD_NAME, daemon=True)
+        self._thread = threading.Thread(target=self._end_steps, daemon=True)
+        self._last_busy: dict[str, float] = {}
         self._pids: list[int] = []
         self._listed_at_s = -float("inf")
         # The folders in /proc of the threads that are no longer waited for.
@@ -54,12 +57,17 @@ class Pacer:
         while not self._stopped.is_set() and time.monotonic() < deadline_s:
             threads = self._threads()
             self.spinning = set(filter(_is_runnable, self.spinning))
-            before = [_read(f"{thread}/schedstat") for thread in threads]
-            runnable = [each for each in threads if _is_runnable(each)]
-            if not runnable and before == [_read(f"{thread}/schedstat") for thread in threads]:
-                return
-            for thread in runnable:
-                self._wait_for(thread, deadline_s)
+            before = []
+            for thread in threads:
+                before.append(_read(f"{thread}/schedstat"))
+                if _is_runnable(thread):
+                    self._wait_for(thread, deadline_s)
+                    # It is the likeliest to be busy next time too, which ends that scan early.
+                    self._last_busy[thread] = time.monotonic()
+                    break
+            else:
+                if before == [_read(f"{thread}/schedstat") for thread in threads]:
+                    return
 
     def _end_steps(self) -> None:
         with selectors.DefaultSelector() as devices:
@@ -89,28 +97,28 @@ class Pacer:
             device.close()
 
     def _threads(self) -> list[str]:
-        """List the server's threads, and this process's own, among which is the load client."""
+        """List the server's threads and the load client's, the most recently busy first."""
         if time.monotonic() - self._listed_at_s > PROCESS_LIST_MAX_AGE_S:
-            self._pids = [os.getpid(), *(each.pid for each in descendants_of(self._root_pids()))]
+            self._pids = [each.pid for each in descendants_of(self._root_pids())]
             self._listed_at_s = time.monotonic()
-        pacers = [each.native_id for each in threading.enumerate() if each.name == _THREAD_NAME]
-        left_out = {f"/proc/{os.getpid()}/task/{each}" for each in pacers}
-        left_out |= {f"/proc/{os.getpid()}/task/{threading.get_native_id()}", *self.spinning}
-        threads = []
+        is_client = threading.get_native_id() == self._client_id
+        threads = [] if is_client else [f"/proc/self/task/{self._client_id}"]
         for pid in self._pids:
             with suppress(OSError):
                 names = os.listdir(f"/proc/{pid}/task")  # noqa: PTH208 (this runs in every step)
                 threads += [f"/proc/{pid}/task/{name}" for name in names]
-        return [thread for thread in threads if thread not in left_out]
+        awaited = (thread for thread in threads if thread not in self.spinning)
+        return sorted(awaited, key=lambda thread: -self._last_busy.get(thread, 0))
 
     def _wait_for(self, thread: str, deadline_s: float) -> None:
-        began_s = _cpu_s(thread)
+        began_s, poll_s = _cpu_s(thread), SHORTEST_POLL_S
         while _is_runnable(thread) and time.monotonic() < deadline_s:
             if _cpu_s(thread) - began_s > SPINNING_CPU_S:
                 self.spinning = {*self.spinning, thread}
                 return
-            if self._stopped.wait(POLL_S):
+            if self._stopped.wait(poll_s):
                 return
+            poll_s = min(1.5 * poll_s, LONGEST_POLL_S)
 
 
 def _is_runnable(thread: str) -> bool:
