@@ -66,7 +66,7 @@ def fit(
     while True:
         workload = halved(job.workload, halvings)
         # A long answer warms nothing that its start does not.
-        is_long = workload.output_tokens > 2 * SHORTEST_TOKENS
+        is_long = workload.output_tokens > 4 * SHORTEST_TOKENS
         brief = workload.model_copy(update={"cancel_after_tokens": SHORTEST_TOKENS // 2})
         load = _warm_up_load(
             running, replace(job, workload=brief if is_long else workload), cancelled
