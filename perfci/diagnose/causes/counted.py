@@ -179,9 +179,11 @@ def _grown(
 
 
 def _earlier_self(frame: Frame, function: _Function, gone: dict[Frame, _Function]) -> _Function:
-    """A function that was moved or renamed keeps its name, or else its number of calls."""
-    alike = [each for each in gone if each.name == frame.name] or [
-        each for each, old in gone.items() if abs(old.calls - function.calls) <= function.calls / 50
+    """A function that was moved or renamed keeps its name or its number of calls."""
+    alike = [
+        each
+        for each, old in gone.items()
+        if each.name == frame.name or abs(old.calls - function.calls) <= function.calls / 50
     ]
     if not alike:
         return _Function()
