@@ -14,21 +14,19 @@ def queue_rounds_if_in_doubt(scope: Scope, run: Run) -> None:
     histories = scope.histories(Series.Role.SUBJECT, Series.Role.OVERHEAD).values()
     has_new_engine = _brings_another_engine(scope, run.commit)
 
-    def is_in_doubt(history: SeriesHistory, position: int) -> bool:
-        if not history.wants_another_round(position):
+    def is_in_doubt(position: int) -> bool:
+        doubting = [each for each in histories if each.wants_another_round(position)]
+        stepped = [each for each in histories if doubting and _steps_up_at(each, position)]
+        if any(each not in doubting for each in stepped):
+            # One metric has borne a step out, and the search will judge them all.
             return False
         # With the same engine an overhead mostly repeats the subject's doubts, and adds the
         # reference's noise. It gets a round only where it would otherwise start a search.
-        would_be_searched = (each.bad == position for each in history.movements(position))
-        return not history.is_overhead or has_new_engine or any(would_be_searched)
+        return any(not each.is_overhead or has_new_engine or each in stepped for each in doubting)
 
     # A commit that arrives late may put the next one in doubt.
     later = [at for each in histories for at in each.commits if at > arrived]
-    in_doubt = (
-        position
-        for position in [arrived, *sorted(later)[:1]]
-        if any(is_in_doubt(history, position) for history in histories)
-    )
+    in_doubt = filter(is_in_doubt, [arrived, *sorted(later)[:1]])
     if (position := next(in_doubt, None)) is None:
         return
     scenario = scope.scenario.model_copy(update={"rounds": 1})
@@ -59,6 +57,10 @@ def awaits_rounds(scope: Scope) -> bool:
         fingerprint=scope.fingerprint,
         required_testbed=scope.testbed,
     ).exists()
+
+
+def _steps_up_at(history: SeriesHistory, position: int) -> bool:
+    return any(it.bad == position and it.worsening_pct > 0 for it in history.movements(position))
 
 
 def _brings_another_engine(scope: Scope, commit: Commit) -> bool:

@@ -124,6 +124,10 @@ def _beside_known_culprits(suspicion: Suspicion, found: list[_Range]) -> Iterato
     if not inside:
         yield whole
         return
+    # A single step is the culprit's own, wherever a noisy metric places it.
+    levels = suspicion.history.levels
+    if len({level for at, level in levels.items() if whole.good <= at <= whole.bad}) <= 2:
+        return
     edges = [whole.good, *chain(*inside), whole.bad]
     for start, end in zip(edges[::2], edges[1::2], strict=True):
         holds_core = start < whole.core[1] and whole.core[0] < end

@@ -206,10 +206,14 @@ class SeriesHistory:
             before, own, after = fit.medians[at - 1 : at + 2]
             return len(fit.points[at]) == 1 and bool((own - before) * (own - after) > 0)
 
+        def strength(start: int, cut: int, end: int) -> float:
+            # The first points offer chance fewer places, and each workload offers as many again.
+            places = min(cut / 20, 1) * self.workloads
+            return fit.evidence(start, cut, end) / (LEAST_EVIDENCE + math.log(places))
+
         levels = pairwise(fit.edges[1:])
         cuts = [start for start, end in levels if end > start + 1 or not is_outlier(start)]
-        caution = 1 + math.log(self.workloads) / LEAST_EVIDENCE
-        return replace(fit, cuts=cuts).pruned(lambda *around: fit.significance(*around) / caution)
+        return replace(fit, cuts=cuts).pruned(strength)
 
     @property
     def _has_repeats(self) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from perfci.stats.history.model import BLOCK, WINDOW, SeriesModel, Values
+from perfci.stats.history.model import BLOCK, LEAST_EVIDENCE, WINDOW, SeriesModel, Values
 
 # Differences are measured in a unit made of this percentage of the level, and of the noise.
 VISIBLE_PCT = 0.7
@@ -85,7 +85,7 @@ def lasting(model: SeriesModel) -> SeriesModel:
         if contrast < 1 or min(cut - start, end - cut) < 3:
             # These keep their order, so that the best placed of several cuts survives.
             return min(contrast, 1) - 1 / (1 + abs(contrast))
-        return model.significance(start, cut, end)
+        return model.evidence(start, cut, end) / LEAST_EVIDENCE
 
     return model.pruned(strength)
 

@@ -115,8 +115,8 @@ class SeriesModel:
         total = precision.sum()
         return middle + float(offsets @ precision / total), float(total**-0.5)
 
-    def significance(self, start: int, cut: int, end: int) -> float:
-        """Return 1 or more if neither noise nor a run of outliers explains the step at the cut."""
+    def evidence(self, start: int, cut: int, end: int) -> float:
+        """Return the log-likelihood ratio of a step, against noise or else a run of outliers."""
         start, end = max(start, cut - WINDOW), min(end, cut + WINDOW)
         sides = [(start, cut), (cut, end)]
         shorter, longer = sorted(sides, key=lambda side: self.weights[slice(*side)].sum())
@@ -127,8 +127,7 @@ class SeriesModel:
         lead = sum(1 if abs(each - own) < abs(each - other) else -1 for each in trials)
         share = float(self.outlier_share[cut])
         over_outliers = lead * math.log((1 - share + 1e-9) / (share + 1e-9))
-        # The first points offer chance fewer places, so less evidence will do there.
-        return min(over_noise, over_outliers) / (LEAST_EVIDENCE + min(math.log(cut / 20), 0))
+        return min(over_noise, over_outliers)
 
     def pruned(self, strength: Callable[[int, int, int], float]) -> Self:
         """Drop the weakest cut, and weigh its neighbours anew, until each has a strength of 1.
