@@ -67,6 +67,8 @@ _BY_NAME_COMPILED = [
 _FLAG = re.compile(r"(--[a-z][a-z0-9_.-]{0,63}|-[a-z][a-z_.-]{0,31}|-[A-Z]{1,2}\d?|--)(=.*)?", re.S)
 _ASSIGNMENT = re.compile(r"((?:[A-Z][A-Z0-9_]*|[a-z][a-z_.]*)=)([^=].*)", re.S)
 _MAX_ASSIGNMENTS = 20
+# JSON in a flag or a variable may be keyed by secrets, as a table of API keys and their users is.
+_FIELD_NAME = re.compile(r"[a-z_.]{0,64}(\d{1,3}[a-z_.]{1,32}){0,2}\d{0,3}|\D{0,64}|\d{1,12}")
 _OPERATOR = re.compile(r"&&|\|\||[;|&]")
 _REDIRECTION = re.compile(r"\d?>>?(&\d|/dev/null)?|<")
 _SHELL_WORD = re.compile(r"""(?:[^ \t\r\n'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")++""", re.S)
@@ -127,9 +129,13 @@ def shown_value(name: str, value: Any, hide: Hide) -> Any:
     if url := _URL.fullmatch(text):
         host = url[3] if _ANYWHERE.fullmatch(url[3]) or _PUBLIC_HOSTS.fullmatch(url[3]) else None
         return _url_start(url, hide) + (host or hide(url[3])) + _shown_route(url[4], hide)
+
+    def with_shown_keys(table: dict[str, Any]) -> dict[str, Any]:
+        return {key if _FIELD_NAME.fullmatch(key) else hide(key): v for key, v in table.items()}
+
     with suppress(ValueError, RecursionError):
         if isinstance(parsed := json.loads(text), dict | list):
-            shown = shown_value(name, parsed, hide)
+            shown = shown_value(name, json.loads(text, object_hook=with_shown_keys), hide)
             return text if shown == parsed else json.dumps(shown)
     if text.count("=") <= _MAX_ASSIGNMENTS and (assignment := _ASSIGNMENT.fullmatch(text)):
         return assignment[1] + shown_value(assignment[1][:-1], assignment[2], hide)

@@ -18,6 +18,8 @@ from perfci.wire.results import Command, Plan
 
 # Masking "1" or "EMPTY" wherever it occurs would only garble a log.
 MIN_SECRET_CHARS = 6
+# The host's URLs apply to every suite, and their shorter parts are words such as "python".
+MIN_KEY_IN_URL_CHARS = 12
 
 # A name and what follows it within a word, as in a URL's query, JSON, a header or `sh -c`.
 _NAMED = re.compile(
@@ -77,6 +79,17 @@ class Secrets:
     def learn(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
         for name, value in [*_arguments(argv), *env.items()]:
             self._keep([value] if is_secret_name(name) else _within(value))
+
+    def learn_host(self, variables: Mapping[str, str]) -> None:
+        """A private index may have a key in its path, which an installer's errors quote."""
+
+        def keep_if_long(part: str) -> str:
+            self._keep([part] if len(part) >= MIN_KEY_IN_URL_CHARS else [])
+            return MASK
+
+        self.learn((), variables)
+        urls = [word for value in variables.values() for word in value.split() if "://" in word]
+        shown_table({"install": urls}, keep_if_long)
 
     def learn_plan(self, plan: Plan) -> None:
         """One target's log may quote another's settings, and a remote host's the driver's."""

@@ -57,8 +57,16 @@ def shared_folders() -> list[Path]:
 
 
 def index_settings() -> list[Path]:
-    """Return the folders of uv's and pip's settings, which may hold an index's password."""
-    return [_xdg_folder("CONFIG") / name for name in ("uv", "pip")]
+    """Return where installers keep their settings, which may hold an index's password."""
+    folders = [_xdg_folder("CONFIG") / name for name in ("uv", "pip", "go")]
+    return [*folders, *(Path.home() / name for name in (".netrc", ".pip", ".cargo/config.toml"))]
+
+
+def toolchains(*, trusted: bool) -> list[Path]:
+    """Return where rustup and pyenv keep the programs that their stubs on PATH start."""
+    # pyenv's folder also holds whatever packages the user has installed.
+    names = (".cargo/bin", ".rustup", *([".pyenv"] if trusted else []))
+    return [Path.home() / name for name in names]
 
 
 def _xdg_folder(kind: str) -> Path:

@@ -33,6 +33,7 @@ from workers.workspace.env_vars import (
     made_hugging_face_paths,
     paths_in,
     shared_folders,
+    toolchains,
 )
 from workers.workspace.ports import firewall_available, guards_ports, host_addresses, own_ports_in
 from workers.workspace.sandbox import (
@@ -97,6 +98,7 @@ class Workspace:
         # The scenario's model, and the files that it links to.
         self.model_paths: list[Path] = []
         self.variables = host_variables(trusted=trusted) | NO_USAGE_REPORTS
+        self.allow_reading(*toolchains(trusted=trusted))
         named = paths_in(self.variables)
         if trusted:
             self.allow_reading(*named, *index_settings())
@@ -107,7 +109,7 @@ class Workspace:
         # The texts whose URLs name the ports of this host that untrusted code may reach.
         self._settings = list(self.variables.values())
         self.secrets = Secrets()
-        self.secrets.learn((), self.variables)
+        self.secrets.learn_host(self.variables)
         self.variables["TMPDIR"] = str(self.temp)
         self.variables.setdefault("UV_CACHE_DIR", str(home_dir("uv")))
         if not trusted:

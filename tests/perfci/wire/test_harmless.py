@@ -77,6 +77,24 @@ def test_a_secret_is_hidden_wherever_a_suite_has_it_and_whatever_its_name(secret
         assert secret not in masked_plan(plan).model_dump_json() + command_for(plan) + said, line
 
 
+def test_a_secret_is_hidden_as_a_key_in_json():
+    plan = plan_with("""env = { USERS = '{"sk-x7Kq29LmZp0w": {"fp8_e4m3": true, "50256": 1}}' }""")
+
+    assert masked_plan(plan).targets["toy"].env["USERS"].startswith('{"***": {')
+    assert secrets_of(plan).masked("no quota for sk-x7Kq29LmZp0w") == "no quota for ***"
+    command = Command(argv=("serve", "--config", '{"fp8_e4m3": true, "50256": 1, "use_v2": 0}'))
+    assert shown_command(command) == command
+
+
+def test_a_key_in_the_url_of_the_workers_index_is_hidden():
+    index, secrets = "https://dl.example.org/x7Kq29LmZp0w/team/python/simple/", Secrets()
+    secrets.learn_host({"UV_INDEX": f"https://download.pytorch.org/whl/cpu private={index}"})
+
+    said = secrets.masked(f"python cannot fetch {index}ray/")
+
+    assert said == "python cannot fetch https://dl.example.org/***/team/python/simple/ray/"
+
+
 def test_a_number_is_hidden_only_under_a_secrets_name():
     plan = plan_with('env = { DB_PWD = "48151623", BLOCKS = "48151624" }')
 

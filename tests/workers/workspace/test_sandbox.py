@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import uuid
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from workers.placement.choice import placement_for
 from workers.runner import profiles
 from workers.runner.rounds import run_rounds
 from workers.workspace import ports, sandbox
+from workers.workspace.workspace import open_workspace
 
 pytestmark = pytest.mark.skipif(not sandbox.sandbox_available(), reason="needs bubblewrap")
 
@@ -105,6 +107,35 @@ def test_a_suite_that_names_their_folders_does_not_bring_them_back(
     planted["files"].append(str(tmp_path / "user/link/secret-key"))
 
     assert found_by(run, planted, f'env = {{ A = "{":".join(map(str, named))}" }}') == [[], []]
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+def test_a_build_has_the_users_rust_and_only_a_branchs_has_index_passwords(
+    monkeypatch, tmp_path, trusted
+):
+    home = tmp_path / "user"
+    for name in (
+        ".cargo/bin/cargo",
+        ".rustup/cargo",
+        ".netrc",
+        ".cargo/credentials.toml",
+        ".ssh/id",
+    ):
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_text(f"#!/bin/sh\necho {name}\n")
+        (home / name).chmod(0o700)
+    # As rustup's stub does.
+    (home / ".cargo/bin/cargo").write_text("#!/bin/sh\nexec ~/.rustup/cargo\n")
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("PATH", f"{home}/.cargo/bin:{os.environ['PATH']}")
+    script = (
+        "cargo && cd && for f in .netrc .cargo/cred* .ssh/id; do test -s $f && echo $f; done; :"
+    )
+
+    with open_workspace(trusted=trusted, sandbox=True, cancelled=threading.Event()) as workspace:
+        said = workspace.run("build", "it", ["sh", "-c", script], workspace.scratch, {})
+
+    assert said.split() == [".rustup/cargo", *[".netrc"] * trusted]
 
 
 def test_trusted_code_fills_the_shared_caches_and_keeps_hugging_face(
