@@ -162,8 +162,8 @@ def changed_backends(case: Case) -> Iterator[Cause]:
     base, head = (facts.backends for facts in case.facts)
     for name in sorted(base.keys() & head.keys() | asked.keys()):
         given = asked.get(name)
-        before = base.get(name) or _backend_named(given and given.base)
-        after = head.get(name) or _backend_named(given and given.head)
+        before = base.get(name) or _backend_named(given.base if given else None)
+        after = head.get(name) or _backend_named(given.head if given else None)
         if before.lower() == after.lower():
             continue
         setting = given or _setting_with_value(case, after)
