@@ -50,6 +50,7 @@ class Environments:
     def __init__(self, plan: Plan, workspace: Workspace, locks: LockStore) -> None:
         self._plan, self._workspace, self._locks = plan, workspace, locks
         self.sources = Sources(plan, workspace.cancelled)
+        self._failed_downloads: dict[Path, str] = {}
         workspace.admit(plan)
 
     def of(self, name: str, commit: str, pins: Mapping[str, str] | None = None) -> Environment:
@@ -115,7 +116,7 @@ class Environments:
         uv = self.uv_for(installer, commit)
         installation = Installer(uv, self._locks).install(pins if is_pinned else {})
         if not self._plan.scenario.is_simulated and find_gpus():
-            installation = with_gpu_kernels(installation, uv)
+            installation = with_gpu_kernels(installation, uv, self._failed_downloads)
         return installation.without_own_package() if target.installed_by else installation
 
     def _open_sandbox_to(self, source: Source) -> None:
@@ -134,7 +135,7 @@ class Environments:
     def _existing(self, target: Target) -> Path:
         # An image's interpreter is a path inside it.
         python = existing_python(None if target.image else target.interpreter)
-        self._workspace.allow_reading(python.parents[1], python.resolve().parents[1])
+        self._workspace.allow_reading(python, python.resolve().parents[1])
         return python
 
     def _values(self, python: Path, source: Source, entry: Path) -> dict[str, str]:

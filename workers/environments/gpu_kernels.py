@@ -21,8 +21,12 @@ _SUBCOMMAND = "vllm/entrypoints/cli/download_kernels.py"
 _DISABLED = re.compile(r"\b(\w{1,40}) kernels are disabled: ")
 
 
-def with_gpu_kernels(installation: Installation, uv: Uv) -> Installation:
-    """A download that fails stops no run, since a host may never reach the kernels' index."""
+def with_gpu_kernels(installation: Installation, uv: Uv, failed: dict[Path, str]) -> Installation:
+    """A download that fails stops no run, since a host may never reach the kernels' index.
+
+    `failed` keeps the reason by layer, so that one side of a run cannot get kernels that the other
+    went without.
+    """
     if not (packages_in(installation.layer) / "flashinfer").is_dir():
         return installation
 
@@ -35,20 +39,26 @@ def with_gpu_kernels(installation: Installation, uv: Uv) -> Installation:
             path = os.pathsep.join(
                 [str(Path(find_uv_bin()).parent), uv.workspace.variables["PATH"]]
             )
+            settings = {
+                name: text for name, text in uv.target.env.items() if name.startswith("UV_")
+            }
             doing, timeout_s = "`vllm download-kernels`", uv.target.build_timeout_s
-            uv.workspace.run("install", doing, argv, folder, {"PATH": path}, timeout_s)
+            uv.workspace.run("install", doing, argv, folder, settings | {"PATH": path}, timeout_s)
         # Other commits share this folder, so only the kernels may stay in it.
         (packages_in(folder) / "perfci-layer.pth").unlink()
         if own := installation.own_packages:
             uninstall = ("pip", "uninstall", "--python", python, *own)
             uv.run("removing the commit's packages", *uninstall, checkout=checkout)
 
-    try:
-        kernels = uv.workspace.layer(f"kernels-{key_of(installation.layer.name)}", download)
-    except StageFailed as error:
-        note = f"vLLM's kernels could not be downloaded: {error.failure.reason.rstrip('.')}."
-        return replace(installation, notes=(*installation.notes, note))
-    return replace(installation, kernel_layers=(kernels,))
+    layer = installation.layer
+    if layer not in failed:
+        try:
+            kernels = uv.workspace.layer(f"kernels-{key_of(layer.name)}", download)
+            return replace(installation, kernel_layers=(kernels,))
+        except StageFailed as error:
+            failed[layer] = error.failure.reason.rstrip(".")
+    note = f"vLLM's kernels could not be downloaded: {failed[layer]}."
+    return replace(installation, notes=(*installation.notes, note))
 
 
 def missing_kernels(log: str) -> tuple[str, ...]:
