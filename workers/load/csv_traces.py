@@ -1,6 +1,7 @@
 """Request traces in CSV, such as Azure's and BurstGPT's, as records like those of JSON traces."""
 
 import math
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import chain, islice
@@ -18,7 +19,9 @@ _RENAMED = {
     **dict.fromkeys(("context_tokens", "contexttokens", "request_tokens"), "input_length"),
     **dict.fromkeys(("generated_tokens", "generatedtokens", "response_tokens"), "output_length"),
 }
-_NUMERIC = (*PROMPT_LENGTH_KEYS, *OUTPUT_KEYS, "delay")
+_LENGTHS = (*PROMPT_LENGTH_KEYS, *OUTPUT_KEYS)
+_NUMERIC = (*_LENGTHS, "delay")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,.])\d{3}(?:\1\d{3})*")
 _ROWS_THAT_SHOW_THE_DECIMAL_MARK = 1000
 
 
@@ -36,6 +39,8 @@ def csv_records(text: str, source: str) -> Iterator[dict[str, Any]]:
     first = list(islice(rows, _ROWS_THAT_SHOW_THE_DECIMAL_MARK))
     figures = [at for at, name in enumerate(names) if name in (*_NUMERIC, "timestamp")]
     numbers = numbers_in([header, *first], figures)
+    lengths = [row.at(at) for row in first for at in figures if names[at] in _LENGTHS]
+    marks = _grouping_marks(lengths, header.separator)
     at_time = names.index("timestamp") if "timestamp" in names else None
     day_first = _has_day_first([row.at(at_time) for row in first])
     for row in chain(first, rows):
@@ -48,7 +53,10 @@ def csv_records(text: str, source: str) -> Iterator[dict[str, Any]]:
         record: dict[str, Any] = dict(cells)
         for name in {*names} & {*_NUMERIC}:
             # These traces record a request that failed with no tokens, or with none given.
-            number = numbers.read(cells.get(name, ""), where)
+            cell = cells.get(name, "")
+            if name != "delay" and (grouped := _GROUPED.fullmatch(cell)) and grouped[1] in marks:
+                cell = cell.replace(grouped[1], "")
+            number = numbers.read(cell, where)
             record[name] = number if name == "delay" else number or None
         if "timestamp" in cells:
             cell = cells["timestamp"]
@@ -66,6 +74,12 @@ def _names(header: list[str]) -> list[str]:
 
 def _is_header(cells: list[str]) -> bool:
     return not {*PROMPT_KEYS, *PROMPT_LENGTH_KEYS}.isdisjoint(_names(cells))
+
+
+def _grouping_marks(lengths: list[str], separator: str) -> set[str]:
+    """A length is a whole number, so the mark in one such as 1,374 can only group thousands."""
+    grouped = (_GROUPED.fullmatch(cell) for cell in lengths if not cell.endswith("000"))
+    return {each[1] for each in grouped if each} | ({","} if separator == "," else set())
 
 
 def _has_day_first(cells: list[str]) -> bool:

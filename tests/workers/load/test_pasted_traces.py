@@ -45,6 +45,13 @@ def test_dates_are_read_as_spreadsheets_write_them(schedule, first, second):
     assert [request.due_s for request in found.requests] == [0, 4]
 
 
+@pytest.mark.parametrize("rows", ['"2,051",3\n"1,000",4', "2.051;3\n1.000;4"])
+def test_a_length_is_whole_so_its_mark_groups_thousands(schedule, rows):
+    header = "input_length;output_length" if ";" in rows else "input_length,output_length"
+    found = schedule(f"{header}\n{rows}\n")
+    assert [len(request.prompt.split()) for request in found.requests] == [2051, 1000]
+
+
 @pytest.mark.parametrize(
     "text",
     [
