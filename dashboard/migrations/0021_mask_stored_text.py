@@ -7,6 +7,7 @@ since the aim is that old text shows no more than new text does. Going back leav
 import json
 import re
 from collections import Counter, defaultdict
+from contextlib import suppress
 from typing import Any
 
 from django.db import migrations
@@ -40,7 +41,9 @@ class Masker:
         suite = json.dumps([plan["repo"], plan["scenario"], plan["targets"]])
         if suite not in self.suites:
             self.suites.add(suite)
-            self.secrets.learn_plan(Plan.model_validate(plan))
+            # One plan that no longer parses must not keep the service from starting.
+            with suppress(ValueError):
+                self.secrets.learn_plan(Plan.model_validate(plan))
 
     def masked(self, stored: Any, is_prose: bool = True) -> Any:
         if isinstance(stored, str):
