@@ -172,6 +172,9 @@ def _connect(address: str) -> None:
         # Ray itself would go on trying for many minutes.
         socket.create_connection((host, int(port)), CONNECT_TIMEOUT_S).close()
         os.environ.update(NO_USAGE_REPORTS)
+        # Ray prints a node's death to standard output, which may be carrying JSON. It has no
+        # public switch for that.
+        ray._private.worker._worker_logs_enabled = False
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, ValueError, OverflowError, RuntimeError) as error:
         raise BadInput(
