@@ -36,7 +36,7 @@ def wait_until_started(node, log):
 
 @pytest.fixture
 def cluster(tmp_path, toy_repository, monkeypatch):
-    """Yields the command line of a versus from the first host, and the second host's node."""
+    """Yields the command line of a versus from the first host, and a way to add a node."""
     monkeypatch.setenv("RAY_AUTH_MODE", "token")
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
     (tmp_path / "perfci.toml").write_text(FIVE_INSTANCES)
@@ -46,11 +46,9 @@ def cluster(tmp_path, toy_repository, monkeypatch):
         contextlib.ExitStack() as held,
     ):
         head = f"{hosts[0].address}:{RAY_PORT}"
-        roles = [
-            ["--head", f"--port={RAY_PORT}", f"--temp-dir={temp}", "--include-dashboard=false"],
-            [f"--address={head}"],
-        ]
-        for host, role, gpus in zip(hosts, roles, ["0,1,2", "3,4"], strict=True):
+        first = ["--head", f"--port={RAY_PORT}", f"--temp-dir={temp}", "--include-dashboard=false"]
+
+        def start_node(host, gpus, role):
             argv = host.argv(
                 *(sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *role),
                 *(f"--node-ip-address={host.address}", f"--num-gpus={len(gpus.split(','))}"),
@@ -65,20 +63,40 @@ def cluster(tmp_path, toy_repository, monkeypatch):
                 "RAY_worker_niceness": "0",
                 "PYTHONUNBUFFERED": "1",
             }
-            log = tmp_path / f"{host.address}.log"
+            log = tmp_path / f"{host.address}-{secrets.token_hex(2)}.log"
             node = held.enter_context(ProcessTree(argv, env=env, log_path=log, stop_grace_s=1))
             wait_until_started(node, log)
-        yield hosts[0].argv(PERFCI, "versus", tmp_path, "--json", "--ray", head), node
+            return node
+
+        start_node(hosts[0], "0,1,2", first)
+        versus = hosts[0].argv(PERFCI, "versus", tmp_path, "--json", "--ray", head)
+        yield versus, lambda: start_node(hosts[1], "3,4", [f"--address={head}"])
 
 
-def test_five_instances_span_both_nodes_and_a_lost_node_frees_the_other(
+def test_five_instances_wait_for_a_second_node_and_go_on_after_losing_it(
     cluster, toy_repository, tmp_path
 ):
-    versus, second_node = cluster
+    """The test stands in for the autoscaler: it adds a node while the run's group is pending."""
+    versus, add_node = cluster
     toy_repository.commit(files=speeds())
-    done = subprocess.run(versus, capture_output=True, text=True, timeout=600)
-    (scenario,) = json.loads(done.stdout)["scenarios"]
-    assert len(scenario["trials"]) == 2, done.stderr
+    log = tmp_path / "versus.log"
+    with (
+        log.open("w") as progress,
+        subprocess.Popen(versus, stdout=subprocess.PIPE, stderr=progress) as command,
+    ):
+        try:
+            eventually(lambda: "waiting for GPUs" in log.read_text(), 180)
+            node = add_node()
+            eventually(lambda: running_under(tmp_path / "nodes" / "192.0.2.2"), 300)
+            for pid in node.pids():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            add_node()
+            (scenario,) = json.loads(command.communicate(timeout=300)[0])["scenarios"]
+        finally:
+            command.terminate()
+    assert (scenario["failure"], scenario["rounds"]) == (None, 1), log.read_text()
+    assert log.read_text().count("preparing mine") == 2
     for trial in scenario["trials"]:
         placed = [(each["host"], each["env"]["CUDA_VISIBLE_DEVICES"]) for each in trial["commands"]]
         assert sorted(placed) == [
@@ -87,15 +105,4 @@ def test_five_instances_span_both_nodes_and_a_lost_node_frees_the_other(
         ]
         assert (trial["completed"], trial["failed"], trial["gpus"]) == (10, 0, 5)
         assert {each["env"]["RAY_AUTH_MODE"] for each in trial["commands"]} == {"token"}
-    assert running_under(tmp_path / "nodes") == []
-
-    toy_repository.commit(files=speeds(never_ready=True))
-    with subprocess.Popen(versus, stdout=subprocess.PIPE) as command:
-        eventually(lambda: len(running_under(tmp_path / "nodes" / "192.0.2.2")) >= 4, 300)
-        for pid in second_node.pids():
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
-        (scenario,) = json.loads(command.communicate(timeout=300)[0])["scenarios"]
-    assert (command.returncode, scenario["outcome"]) == (3, "failed")
-    assert (scenario["failure"]["stage"], scenario["failure"]["arm"]) == ("worker", None)
     eventually(lambda: not running_under(tmp_path / "nodes"))
