@@ -20,7 +20,7 @@ from tests.support.repositories import Repository
 ENGINE = Path(__file__).resolve().parents[1] / "fixtures" / "planted_faults" / "steady_engine.py"
 COMMITS, CULPRIT = 64, 41
 # The light engine takes about this many turns of an empty loop for each token.
-LOOP_TURNS_PER_TOKEN = 1100
+LOOP_TURNS_PER_TOKEN = 510
 SUITE = """
 [project]
 name = "counted"

@@ -282,7 +282,8 @@ def _moved_work(role: Role, sides: tuple[_Work, _Work], figures: str) -> list[Ca
         before = base.python.get(frame, _Function())
         moved[frame] = min(function.in_gaps - before.in_gaps, before.own - before.in_gaps)
     whole = sum(amount for amount in moved.values() if amount > 0)
-    if whole < LEAST_GROWTH * base.total:
+    before_gaps, gaps = (sum(each.in_gaps for each in side.python.values()) for side in sides)
+    if whole < max(LEAST_GROWTH * base.total, (gaps - before_gaps) / 2):
         return []
     # The outermost function that handles outputs stands for all that it calls.
     by_handler = totals(

@@ -78,6 +78,16 @@ def test_work_that_moved_into_the_gap_is_a_cause_though_none_was_added(name, kin
     assert (cause.kind, cause.function) == (kind, name)
 
 
+def test_work_that_was_added_between_steps_is_not_said_to_have_moved():
+    def engine(added, strayed):
+        stacks = {"step": (20_000, 10, strayed), "step encode": (3000 + added, 10, 3000 + added)}
+        sizes = {"step_instructions": 5000, "gap_instructions": added / 10}
+        return process(stacks, steps=10, device_s=0.2, **sizes)
+
+    found = causes(engine(0, 0), engine(20_000, 1000))
+    assert [(cause.kind, cause.function) for cause in found] == [("slower-function", "encode")]
+
+
 def test_processes_get_their_roles_from_what_they_did():
     server, core = process(HEALTHY), process({"schedule": (20_000, 10)})
     stepping_core, worker = (each.model_copy(update={"steps": 10}) for each in (core, server))
