@@ -84,7 +84,7 @@ def _load(job: LoadJob, cancelled: threading.Event | None, is_warm_up: bool) -> 
     schedule = schedule_of(job.workload, job.seed, tokenizer, is_warm_up, job.repeat)
     endpoints = _endpoints(job)
     whole = Shard(endpoints, job.protocol, schedule.requests, schedule.concurrency, job.workload)
-    whole = replace(whole, is_counted=job.is_counted)
+    whole = replace(whole, is_counted=job.is_counted, before_request=job.before_request)
     processes = 1 if job.is_counted else processes_for(whole, usable_cores())
     recordings = record_in_processes(whole, processes, (cancelled or threading.Event()).is_set)
     job = replace(job, model=endpoints[0].model)

@@ -118,6 +118,8 @@ class InFlight:
         return self.pools[endpoints[request.conversation % len(endpoints)]]
 
     def launch(self, request: Request, due_s: float | None) -> None:
+        if self._shard.before_request:
+            self._shard.before_request()
         pool = self.pool_of(request)
         exchange = Exchange(
             STREAMS[self._shard.protocol](request, self._shard.workload), pool.endpoint

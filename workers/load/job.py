@@ -1,5 +1,6 @@
 """What to load, and with what."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,3 +25,5 @@ class LoadJob:
     from_command: bool = False
     # The server's instructions are counted, so no timer may change what the client does.
     is_counted: bool = False
+    # With `is_counted`, it may hold each request back until the server is idle.
+    before_request: Callable[[], None] | None = None

@@ -1,6 +1,6 @@
 """What goes into the event loop and what comes out. Times are of `time.monotonic`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,6 +49,7 @@ class Shard:
     keeps_text: bool = False
     # See LoadJob.
     is_counted: bool = False
+    before_request: Callable[[], None] | None = None
 
 
 @dataclass(frozen=True, slots=True)
