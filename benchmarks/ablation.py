@@ -126,8 +126,8 @@ CORRECTIONS = {
     verdicts: {
         "MISS_SPENDING_POWER": 1,
         "MISSED_GAIN_RATE": 0,
-        "TRUST_TO_ALARM": 0,
-        "TRUST_TO_RULE_OUT": 0,
+        "TRUST_TO_ALARM": 1,
+        "TRUST_TO_RULE_OUT": 1,
         "STANDARD_ERRORS_AT_HORIZON": NEVER,
         "QUIETER_SHARE": 0,
         "SMALL_SAMPLE_ALLOWANCE": 0,
