@@ -15,8 +15,11 @@ from perfci.system.firewall import name_service
 from perfci.system.firewall.seccomp import Call, checked, libc
 
 _MAX_ADDRESS_BYTES = 128
-# A cloud's metadata service, which hands out the host's credentials, is here or link-local.
-_METADATA_NETWORK = ip_network("fd00:ec2::/32")
+# A cloud's metadata service, which hands out the host's credentials, is link-local or in one of
+# these, which are AWS's, Google's, Alibaba's and Azure's.
+_METADATA_NETWORKS = tuple(
+    map(ip_network, ("fd00:ec2::/32", "fd20:ce::254", "100.100.100.200", "168.63.129.16"))
+)
 # From linux/sock_diag.h and linux/inet_diag.h.
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _REQUEST, _INODE_AT = 4, 20, 1, 84
 _ANY = 0xFFFFFFFF
@@ -71,7 +74,7 @@ def _destination(family: int, where: bytes) -> tuple[_Address, int]:
 def _is_allowed(address: _Address, port: int, may_reach: Callable[[int, int], bool]) -> bool:
     if port == name_service.PORT and str(address) in name_service.name_servers():
         return True
-    if address.is_link_local or address in _METADATA_NETWORK:
+    if address.is_link_local or any(address in each for each in _METADATA_NETWORKS):
         return False
     return not _is_this_host(address) or may_reach(port, _listener_inode(address, port))
 
