@@ -26,6 +26,7 @@ from statistics import fmean, stdev
 from typing import NamedTuple
 
 from perfci.analysis.verdicts import verdict_of, wants_another_round
+from perfci.diagnose.amounts import totals
 from perfci.diagnose.counts import COUNTS_NAME, WindowCounts
 from perfci.diagnose.diagnosis import diagnose
 from perfci.diagnose.evidence import Evidence
@@ -44,8 +45,8 @@ FIXTURES = Path(__file__).resolve().parents[1] / "fixtures" / "planted_faults"
 FAULT_SHARE = 0.03
 # About how many instructions one unit of each kind of work takes.
 UNIT_INSTRUCTIONS = {
-    **{"loop": 45, "copy": 12, "native": 9},
-    **{"weigh_workers": 6, "copy_history": 0.1, "grow_buffers": 65},
+    **{"loop": 72, "copy": 17, "native": 14.7},
+    **{"weigh_workers": 6, "copy_history": 0.1, "grow_buffers": 140},
 }
 
 
@@ -74,7 +75,7 @@ FAULTS = {
         Fault(
             "engine_core", "vllm.v1.core.sched.scheduler", "Scheduler.update_from_output", "copy"
         ),
-        Fault("engine_core", "zmq.sugar.socket", "Socket.send_multipart", "loop"),
+        Fault("api_server", "zmq.sugar.socket", "Socket.send_multipart", "loop"),
         Fault(
             "api_server",
             "vllm.v1.engine.output_processor",
@@ -223,7 +224,9 @@ def amount_of(fault: Fault, healthy: Window) -> int:
     name = "writev" if is_native else fault.function
     file = "" if is_native else f"{fault.module.replace('.', '/')}.py"
     rows = [row for each in processes for row in (*each.python, *each.native)]
-    calls = sum(row.calls for row in rows if row.name == name and row.file.endswith(file))
+    # Several classes of a file may have a method of this name.
+    by_line = totals((r.line, r.calls) for r in rows if r.name == name and r.file.endswith(file))
+    calls = max(by_line.values(), default=0)
     added = FAULT_SHARE * sum(each.instructions for each in processes)
     return max(1, round(added / max(1, calls) / UNIT_INSTRUCTIONS[fault.work]))
 

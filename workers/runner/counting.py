@@ -24,6 +24,7 @@ from workers.load.shards import usable_cores
 from workers.placement.base import Share
 from workers.placement.site import Site
 from workers.probes.counting.build import SOURCE
+from workers.probes.counting.pacer import wait_for_turn
 from workers.runner.launch import Running
 from workers.runner.measurement import Measured, fail_if_broken
 from workers.runner.trials import LOG_NAME, SAMPLES_NAME, Bench, Completed, Served, Task, Warm
@@ -181,8 +182,11 @@ def _window(cancelled: threading.Event, warm: Warm, folder: Path) -> Measured:
     checkouts = [str(process.host.environment.cwd) for process in running.processes]
     for site in sites:
         site.open_count()
+    # Only the simulated device lets a server go idle while it has requests.
+    before_request = wait_for_turn if warm.plan.scenario.is_simulated else None
+    job = replace(warm.job, is_counted=True, before_request=before_request)
     with during("measure"):
-        load = client.measure(replace(warm.job, is_counted=True), cancelled)
+        load = client.measure(job, cancelled)
     windows = {site.address(): site.close_count(checkouts) for site in sites}
     fail_if_broken("measure", load, running)
     warm.watch.spent_s["measure"] += load.ended_s - load.started_s

@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
 from perfci.diagnose import roles
 from perfci.diagnose.amounts import largest, totals
@@ -16,6 +17,8 @@ from perfci.wire.diagnosis import Cause, StackDifference
 LEAST_GROWTH = 0.01
 # Of the largest growth. A function that grew by less is listed, but is not called a cause.
 LEAST_RELATIVE_GROWTH = 0.25
+# A caller that makes this many calls to a function for each of its own is a loop around it.
+LOOP_CALLS = 10
 MAX_CAUSES, MAX_DIFFERENCES, CALLERS_SHOWN = 3, 10, 4
 
 _COLLECTOR = Frame("garbage collection")
@@ -138,7 +141,9 @@ def counted_causes(
         stepping = next(each.role for each in base.processes if each.steps)
         gaps = f"{before[GAP_INSTRUCTIONS]:,.0f}", f"{after[GAP_INSTRUCTIONS]:,.0f}"
         figures = _contrast("Instructions between two steps", gaps, sides)
-        causes[:0] = _moved_work(role, (works[stepping][0], works[role][1]), figures)
+        moved = _moved_work(role, (works[stepping][0], works[role][1]), figures)
+        leads = not leading or added_gap > leading[0].share * before[STEP_INSTRUCTIONS]
+        causes = [*moved, *causes] if leads else [*causes, *moved]
     return causes, [
         _difference(each, touched, each in leading) for each in growths[:MAX_DIFFERENCES]
     ]
@@ -151,7 +156,26 @@ def _growths(role: Role, sides: tuple[_Work, _Work]) -> list[_Growth]:
     native = sum(each.added for each in python if _hands_over(each))
     if python and native > sum(each.added for each in python) / 2:
         return list(_grown(role, sides, base.native, head.native))
-    return [each for each in python if each.frame.name]
+    return _with_library_loops([each for each in python if each.frame.name])
+
+
+def _with_library_loops(growths: list[_Growth]) -> list[_Growth]:
+    """A library's function that is only called more often works for the loop that calls it."""
+    by_frame = {growth.frame: growth for growth in growths}
+    for growth in growths:
+        frame, head = growth.frame, growth.sides[1].python
+        loops = [
+            caller
+            for caller in growth.callers
+            if caller.package == frame.package
+            and LOOP_CALLS * head[caller].calls < growth.head.calls
+        ]
+        is_only_more_calls = growth.head.calls > 2 * growth.base.calls
+        if roles.is_library(frame) and is_only_more_calls and loops and loops[-1] in by_frame:
+            loop = by_frame[loops[-1]]
+            grown = replace(loop.head, own=loop.head.own + by_frame.pop(frame).added)
+            by_frame[loop.frame] = replace(loop, head=grown)
+    return list(by_frame.values())
 
 
 def _hands_over(growth: _Growth) -> bool:
@@ -242,7 +266,9 @@ def _kind_of(frame: Frame, callers: Stack) -> str:
 def _responsible_caller(growth: _Growth) -> Frame | None:
     """Return the caller at which added calls start, or else the nearest that is no library's."""
     base, head = (side.python for side in growth.sides)
-    callers = [frame for frame in reversed(growth.callers) if not is_runtime(frame)]
+    # What lies above an event loop only started it.
+    own = takewhile(lambda frame: frame.package not in _DISPATCHERS, reversed(growth.callers))
+    callers = [frame for frame in own if not is_runtime(frame)]
 
     def runs_more_often(frame: Frame) -> bool:
         return frame not in base or head[frame].calls > (1 + LEAST_GROWTH) * base[frame].calls

@@ -9,6 +9,7 @@ from perfci.diagnose.causes.case import Case
 from perfci.diagnose.frames import Frame
 from perfci.diagnose.settings import logged_settings
 from perfci.diagnose.stacks.findings import StackFinding
+from perfci.diagnose.stacks.work import inclusive_time
 from perfci.wire.diagnosis import Cause
 
 SYNCHRONOUS_OUTPUT = "synchronous-output-processing"
@@ -136,23 +137,31 @@ def _library_at_work(case: Case, finding: StackFinding) -> Frame | None:
     """Return the library function that holds the added time, where old code only calls it."""
     if finding.difference.change != "grew" or largest(finding.calls).gpu_busy is not None:
         return None
-    own = totals((call.stack[-1], n) for call, n in finding.calls.items() if not call.waiting)
-    if not own or own[largest(own)] < MIN_LIBRARY_SHARE * sum(finding.calls.values()):
+    working = {call: count for call, count in finding.calls.items() if not call.waiting}
+    least = MIN_LIBRARY_SHARE * sum(finding.calls.values())
+    own, whole = totals((c.stack[-1], n) for c, n in working.items()), inclusive_time(working)
+    # A loop's time is partly in the small functions that it calls. A wrapper has none of its own.
+    busy = {f: whole[f] for f in own if own[f] >= least / 3 and whole[f] >= least}
+    if not busy:
         return None
-    frame = largest(own)
+    frame = largest(busy)
     is_installed = roles.is_library(frame) or frame.package.replace("_", "-") in case.head.packages
     is_apart = frame.package != finding.function.package and not roles.transports(frame)
-    return frame if is_installed and is_apart else None
+    is_below = all(frame in finding.callees(call) for call in finding.calls if frame in call.stack)
+    return frame if is_installed and is_apart and is_below else None
 
 
 def _library_cause(case: Case, finding: StackFinding, library: Frame) -> Cause:
-    own = sum(count for call, count in finding.calls.items() if call.stack[-1] == library)
-    caller = finding.function.name
+    inside = {call: count for call, count in finding.calls.items() if library in call.stack}
+    stack = largest(inside).stack
+    callers = stack[stack.index(finding.function) : stack.index(library)]
+    own = [f for f in callers if f.package == finding.function.package]
+    caller, share = own[-1].name, sum(inside.values()) / sum(finding.calls.values())
     return Cause(
         kind=MEASURED.kind,
         headline=MEASURED.headline.format(function=library.name),
         summary=f"{library.name} ({library.file}), called by {caller}, holds "
-        f"{own / sum(finding.calls.values()):.0%} of the time that was added there.",
+        f"{share:.0%} of the time that was added.",
         function=library.name,
         file=library.file,
         evidence=(f"{_measured(case, finding)}.", *_evidence(case, finding)[1:]),

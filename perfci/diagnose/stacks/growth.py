@@ -159,7 +159,10 @@ def _judged(
     clear = beyond_noise >= least_share and z_score(before, head, ratio * noise) >= least_z_score
     if not (new or touched):
         by_innermost = totals((call.stack[-1], amount) for call, amount in added.items())
-        whole_thread_slowed = neighbours is None and max(by_innermost.values()) < growth / 2
+        # A slower CPU spreads its time over the functions that base ran too.
+        in_new_code = sum(n for f, n in by_innermost.items() if f not in sides.base.inclusive)
+        is_spread = max(*by_innermost.values(), 2 * in_new_code) < growth / 2
+        whole_thread_slowed = neighbours is None and is_spread
         # Without token counts, a slower device cannot be told from a quicker CPU.
         unknowable = roles.runs_device(function) and not scale.from_tokens
         stepping = sides.head.stepping_groups

@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Self
 
@@ -22,6 +23,20 @@ PROCESS_LIST_MAX_AGE_S = 1
 # A thread that computes for this long without a break is polling, and would never be idle.
 SPINNING_CPU_S = 5
 MAX_DEVICES = 1024
+TURN_TIMEOUT_S = 30
+
+# The pacer of the launch whose load client runs in this thread.
+_own_pacer: "ContextVar[Pacer | None]" = ContextVar("pacer", default=None)
+
+
+def wait_for_turn() -> None:
+    """Hold a request back until the server is idle, so that it never races the server's own work.
+
+    A pool of connections in a router did 3% more or less work by who won that race.
+    """
+    if pacer := _own_pacer.get():
+        with pacer.turn:
+            pacer.wait_until_idle(TURN_TIMEOUT_S)
 
 
 class Pacer:
@@ -35,6 +50,8 @@ class Pacer:
         self._listener = socket.create_server(str(path), family=socket.AF_UNIX)
         path.chmod(0o666)
         self._stopped = threading.Event()
+        # The client holds this while it waits to send, since it would then seem idle.
+        self.turn = threading.Lock()
         self._thread = threading.Thread(target=self._end_steps, daemon=True)
         self._last_busy: dict[str, float] = {}
         self._pids: list[int] = []
@@ -43,10 +60,12 @@ class Pacer:
         self.spinning: set[str] = set()
 
     def __enter__(self) -> Self:
+        _own_pacer.set(self)
         self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        _own_pacer.set(None)
         self._stopped.set()
         self._thread.join()
         self._listener.close()
@@ -75,6 +94,9 @@ class Pacer:
             while not self._stopped.is_set():
                 if devices.select(0.1):
                     self.wait_until_idle()
+                    if self.turn.locked():
+                        with self.turn:
+                            continue
                     # Steps that are due together end together, as on the ranks of one engine.
                     for key, _ in devices.select(0):
                         self._answer(key.fileobj, devices)  # type: ignore[arg-type]
