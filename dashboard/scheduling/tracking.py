@@ -131,11 +131,21 @@ def _shas_of(project: Project, revisions: str) -> list[str]:
     after, is_range, tip = revisions.partition("..")
     if not is_range:
         return [mirror.resolve(revisions)]
-    commits = mirror.first_parents(
-        mirror.resolve(tip or project.options.branch),
-        after=mirror.resolve(after) if after else None,
-        limit=MAX_RUNS_AT_ONCE + 1,
-    )
-    if not commits:
+    end = mirror.resolve(tip or project.options.branch)
+    start = mirror.resolve(after) if after else None
+    shas = _charted_between(project, start, end)
+    if shas is None:
+        shas = [each.sha for each in mirror.first_parents(end, start, MAX_RUNS_AT_ONCE + 1)]
+    if not shas:
         raise BadInput(f'"{revisions}" holds no commit. Put the older end first.')
-    return [commit.sha for commit in commits]
+    return shas
+
+
+def _charted_between(project: Project, start: str | None, end: str) -> list[str] | None:
+    """Return None unless both ends are charted. At a `git pull` merge, first parents are not."""
+    line = project.commits.filter(position__isnull=False).order_by("position")
+    positions = dict(line.filter(sha__in=[start, end]).values_list("sha", "position"))
+    if end not in positions or (start and start not in positions):
+        return None
+    between = line.filter(position__gt=positions.get(start or "", -1), position__lte=positions[end])
+    return list(between.values_list("sha", flat=True)[: MAX_RUNS_AT_ONCE + 1])

@@ -2,6 +2,7 @@
 
 from dashboard.actions.projects import save_project
 from dashboard.scheduling.pushes import queue_push
+from dashboard.scheduling.tracking import track
 from tests.support.repositories import Repository
 from tests.support.stored import suite_text
 
@@ -28,3 +29,17 @@ def test_commits_pushed_while_the_branch_was_wrong_are_queued(add, repository):
     queue_push(project)
 
     assert {run.commit.sha for run in project.runs.all()} == pushed
+
+
+def test_a_range_across_a_pull_merge_holds_the_commits_that_are_charted(add, repository):
+    project, root = add(), repository.git("rev-parse", "main")
+    charted = repository.commit("Pushed first", {"a.py": ""})
+    queue_push(project)
+    project.runs.all().delete()
+    repository.git("reset", "-q", "--hard", root)
+    repository.commit("Made meanwhile", {"b.py": ""})
+    repository.git("merge", "-q", "--no-edit", charted)
+
+    runs, _ = track(project, f"{root}..main")
+
+    assert {run.commit.sha for run in runs} == {charted, repository.git("rev-parse", "main")}
