@@ -108,6 +108,8 @@ class Trial(Value):
     completed: Count
     failed: Count = 0
     output_tokens: Count = 0
+    # How often a standard workload's lengths were halved before the server took them.
+    halvings: Count = 0
     # The server's own words for failed requests, with how many each failed.
     errors: dict[str, Count] = {}
     # What a reader of these figures should know, such as a protocol that the other arm lacks.
