@@ -5,7 +5,7 @@ import threading
 import time
 import zipfile
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -162,11 +162,23 @@ def _counted_at_once(
 
     with ThreadPoolExecutor(max(2, usable_cores()) if can_share else 1) as threads:
         try:
-            return dict(zip((arm.name for arm in arms), threads.map(count, arms), strict=True))
+            started = {arm.name: threads.submit(count, arm) for arm in arms}
+            wait(started.values())
+            # A server may open a fixed port of its own, as routers do for their metrics.
+            return {
+                arm.name: count(arm)
+                if len(arms) > 1 and _found_its_port_taken(started[arm.name].exception())
+                else started[arm.name].result()
+                for arm in arms
+            }
         except (KeyboardInterrupt, SystemExit):
             # Only this thread gets the signal, and the pool is about to wait for the others.
             bench.prepared.workspace.cancelled.set()
             raise
+
+
+def _found_its_port_taken(error: BaseException | None) -> bool:
+    return isinstance(error, StageFailed) and b"address already in use" in error.log.lower()
 
 
 def _patient(arm: Arm) -> Arm:
