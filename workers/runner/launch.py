@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from perfci.metrics import is_counted
 from perfci.suite.model import Scenario
 from perfci.suite.placeholders import fill_line, fill_text
 from perfci.wire.failures import Stage
@@ -25,8 +24,6 @@ from workers.workspace.workspace import Workspace
 KILLED_STATUS = 128 + 9
 # However small max_minutes is, the first round runs.
 LEAST_READY_TIMEOUT_S = 20
-# A server starts about this much more slowly under the instruction counter.
-COUNTED_START_SLOWDOWN = 6
 # Llumnix opens its port before it has registered every instance, and Ray forwards its log late.
 REGISTERING_TIMEOUT_S = 60
 NOT_CHECKED = (
@@ -166,8 +163,6 @@ def _ready_timeout_s(setting: Setting) -> float:
     """It counts from the launch's start, so a layer has its engine's time as well as its own."""
     behind_s = _ready_timeout_s(setting.engine) if setting.engine else 0
     usual_s, minutes = KINDS[setting.target.kind].ready_timeout_s, setting.scenario.max_minutes
-    if is_counted(setting.scenario.watch):
-        usual_s *= COUNTED_START_SLOWDOWN
     limit_s = max(minutes * 60, LEAST_READY_TIMEOUT_S) if minutes else usual_s
     return behind_s + (setting.target.ready_timeout_s or min(usual_s, limit_s))
 
