@@ -13,7 +13,7 @@ from dashboard.scheduling.queue import cancel_run, plan_for, queue_run
 from dashboard.scheduling.tracking import queue_track, track_runs
 from dashboard.scheduling.write_turns import taking_turns
 from perfci.errors import BadInput
-from perfci.suite.model import Scenario
+from perfci.suite.model import Scenario, by_launch
 from perfci.system.git import WORKTREE
 
 
@@ -33,9 +33,7 @@ def queue_comparison(project: Project, base: str, head: str, names: Sequence[str
     }
     pending = sides[1].runs.filter(base=sides[0], kind="compare", state__in=Run.UNFINISHED)
 
-    @transaction.atomic
     def compare(scenario: Scenario) -> Run:
-        project.lock()
         noise = known_noise(project, scenario)
         plan = plan_for(project, scenario, "compare", sides[1].sha, **more, **noise)
         same = {"scenario": scenario.name, "fingerprint": project.fingerprint_of(scenario.name)}
@@ -43,7 +41,12 @@ def queue_comparison(project: Project, base: str, head: str, names: Sequence[str
             project, plan, trigger=Run.Trigger.MANUAL, priority=Priority.PULL_REQUEST
         )
 
-    return [compare(scenario) for scenario in taking_turns(scenarios)]
+    runs: list[Run] = []
+    for together in taking_turns(by_launch(scenarios)):
+        # One transaction, or a worker would claim a launch before all its workloads are queued.
+        with project.locked():
+            runs += map(compare, together)
+    return runs
 
 
 def cancel(run: Run, by: str) -> None:

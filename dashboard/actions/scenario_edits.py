@@ -26,7 +26,7 @@ from dashboard.scheduling.reviews import review_again
 from dashboard.scheduling.tracking import queue_track
 from dashboard.scheduling.write_turns import taking_turns
 from perfci.suite.fingerprint import fingerprint
-from perfci.suite.model import Suite
+from perfci.suite.model import Suite, by_launch
 
 
 @dataclass(frozen=True)
@@ -101,13 +101,19 @@ def rename_scenarios(project: Project, renames: list[Rename]) -> None:
 def follow_scenario_edits(project: Project, edits: ScenarioEdits) -> None:
     """Call it outside a transaction. It uses short ones, as a suite may have many scenarios."""
     _stop_removed_scenarios(project)
-    for name, old_fingerprint in taking_turns(edits.changed.items()):
+    scenarios = project.suite.scenarios
+    # One transaction for each launch, or a worker would claim a part of its workloads.
+    for together in taking_turns(by_launch(scenarios[name] for name in edits.changed)):
         with project.locked():
-            _start_new_series(project, name, old_fingerprint)
-            _replan_comparisons(project, name)
+            for each in together:
+                _start_new_series(project, each.name, edits.changed[each.name])
+                _replan_comparisons(project, each.name)
     is_tracked = project.runs.filter(kind=Run.Kind.TRACK).exists()
-    for name in taking_turns(edits.added if is_tracked else []):
-        _start_added_scenario(project, name)
+    added = [scenarios[name] for name in edits.added if is_tracked]
+    for together in taking_turns(by_launch(added)):
+        with project.locked():
+            for each in together:
+                _start_added_scenario(project, each.name)
     with project.locked():
         _restore_closed_alerts(project, edits.added)
     # A budget or a threshold may have moved.
