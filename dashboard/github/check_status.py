@@ -12,6 +12,8 @@ from perfci.analysis.verdicts import worsening_range
 from perfci.wire.launches import is_left_out
 from perfci.wording import failure_sentence, verdict_headline
 
+_OUTDATED = " (with an earlier suite)"
+
 
 class Mark(Enum):
     """In order of precedence, each with a check run's state and a commit status's."""
@@ -46,6 +48,8 @@ class ScenarioStatus:
     # Empty where the status is that of the whole check.
     scenario: str = ""
     run: Run | None = None
+    # The suite has changed what the scenario measures since the run was queued.
+    is_outdated: bool = False
 
 
 def statuses_of(check: Check, runs: Mapping[str, Run] | None = None) -> list[ScenarioStatus]:
@@ -78,18 +82,24 @@ def headline_of(statuses: list[ScenarioStatus]) -> str:
     where = f", in {first.scenario}" if len(statuses) > 1 else ""
     headline = first.headline + where
     if launch := launch_of(first.run):
-        grid = grid_of(each.run for each in statuses if each.run and launch_of(each.run) == launch)
+        own = [each for each in statuses if launch_of(each.run) == launch]
+        grid = grid_of(each.run for each in own if each.run)
         is_judged = first.mark in (Mark.REGRESSED, Mark.INCONCLUSIVE, Mark.PASSED)
         if grid and is_judged:
-            headline = grid.headline
+            headline = grid.headline + outdated_note(own)
     return f"{'[simulated] ' if is_simulated else ''}{headline}"
+
+
+def outdated_note(statuses: list[ScenarioStatus]) -> str:
+    """Return what must follow a sentence that speaks for all of these."""
+    return _OUTDATED if any(each.is_outdated for each in statuses) else ""
 
 
 def _status_of(check: Check, scenario: str, run: Run | None) -> ScenarioStatus:
     mark, headline = _judged(check, run)
-    if run and run.fingerprint != check.pull.project.fingerprint_of(scenario):
-        headline += " (with an earlier suite)"
-    return ScenarioStatus(mark, headline, scenario, run)
+    is_outdated = bool(run and run.fingerprint != check.pull.project.fingerprint_of(scenario))
+    note = _OUTDATED if is_outdated else ""
+    return ScenarioStatus(mark, headline + note, scenario, run, is_outdated)
 
 
 def _judged(check: Check, run: Run | None) -> tuple[Mark, str]:

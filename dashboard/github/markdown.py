@@ -3,7 +3,13 @@
 from django.conf import settings
 
 from dashboard.alerts.overheads import tracked_overheads
-from dashboard.github.check_status import Mark, ScenarioStatus, headline_of, statuses_of
+from dashboard.github.check_status import (
+    Mark,
+    ScenarioStatus,
+    headline_of,
+    outdated_note,
+    statuses_of,
+)
 from dashboard.github.workloads import grid_of, launch_of
 from dashboard.models import Check, PullRequest, Run
 from perfci.report.markdown import cause_blocks, code_block, escape, repeat_blocks, verdict_blocks
@@ -97,7 +103,9 @@ def _launch_section(
     first, runs = statuses[0], [each.run for each in statuses if each.run]
     own = [profiles.pop(each.scenario) for each in statuses if each.scenario in profiles]
     grid = grid_of(runs)
-    headline = _line(grid.headline if grid and first.mark is not Mark.ACCEPTED else first.headline)
+    headline = _line(first.headline)
+    if grid and first.mark is not Mark.ACCEPTED:
+        headline = _line(grid.headline + outdated_note(statuses))
     shown = next((run for run in runs if own and run.scenario == own[0].scenario), runs[0])
     links = _links(shown, own[0] if own else None)
     brief = f"- **{escape(name)}**: {headline}. {links}"
