@@ -172,11 +172,14 @@ def _new_orders(dispatcher: Worker, room: int) -> Iterator[JobOrder]:
     doubted = set(holding.filter(holds=ClusterJob.Hold.SIZE).values_list("gpus", flat=True))
     probing = others.filter(dispatcher=dispatcher, gpus__in=doubted)
     unclaimed = others.filter(attempt=None).exclude(run__launch_key=None)
+    # A job for any run of a launch claims them all, so they share their pause.
+    resting = paused.filter(holds=ClusterJob.Hold.RUN, run__isnull=False)
     waiting = (
         claimable(dispatcher)
         .exclude(pk__in=others.values("run"))
         .exclude(launch_key__in=unclaimed.values("run__launch_key"))
-        .exclude(pk__in=paused.filter(holds=ClusterJob.Hold.RUN, run__isnull=False).values("run"))
+        .exclude(pk__in=resting.values("run"))
+        .exclude(launch_key__in=resting.exclude(run__launch_key=None).values("run__launch_key"))
         .exclude(gpus__in=paused.filter(holds=ClusterJob.Hold.SIZE).values("gpus"))
         .exclude(gpus__in=probing.values("gpus"))
     )

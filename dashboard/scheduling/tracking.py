@@ -1,6 +1,7 @@
 """Track runs: at most one for each commit and scenario, unless it failed or was cancelled."""
 
 from collections.abc import Sequence
+from itertools import groupby
 
 from django.db import transaction
 from django.db.models import Q, QuerySet
@@ -82,8 +83,8 @@ def queue_tracks(
         return new_run(plan, commit, **columns)
 
     queued: list[Run] = []
-    for start in taking_turns(range(0, len(wanted), _RUNS_PER_TRANSACTION)):
-        runs = [run_of(*each) for each in wanted[start : start + _RUNS_PER_TRANSACTION]]
+    for batch in taking_turns(_batches(wanted)):
+        runs = [run_of(*each) for each in batch]
         with transaction.atomic():
             project.lock()
             unseen, known = _split_by_known(runs, earlier)
@@ -96,6 +97,16 @@ def queue_tracks(
                 queued += Run.objects.bulk_create(unseen)
                 wake_workers()
     return queued
+
+
+def _batches(wanted: Sequence[tuple[Commit, Scenario]]) -> list[list[tuple[Commit, Scenario]]]:
+    """No batch ends within a launch, or a worker could claim a part of its workloads."""
+    batches: list[list[tuple[Commit, Scenario]]] = []
+    for _, together in groupby(wanted, lambda each: (each[0], each[1].launch or each[1].name)):
+        if not batches or len(batches[-1]) >= _RUNS_PER_TRANSACTION:
+            batches.append([])
+        batches[-1] += together
+    return batches
 
 
 def _split_by_known(runs: list[Run], earlier: QuerySet[Run]) -> tuple[list[Run], list[int]]:

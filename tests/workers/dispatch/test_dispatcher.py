@@ -342,3 +342,19 @@ def test_a_job_that_cannot_be_read_is_refused_before_any_cluster_is_asked(tmp_pa
 
     with pytest.raises(BadInput, match=message):
         Kubernetes(JobTemplate(tmp_path / "job", asks_for_gpus=True), None)
+
+
+def test_the_runs_of_one_launch_share_their_pause(queue_runs, start, cluster):
+    queue_runs(6)
+    Run.objects.update(launch_key="shared", tools="counter")
+    dispatcher = start()
+
+    for _ in range(8):
+        dispatcher.take_turn()
+        for order in cluster.active():
+            worker = worker_of(order)
+            worker.offer = worker.offer.model_copy(update={"missing_tools": ("counter",)})
+            assert worker.claim() is None
+            cluster.set(order, "ended")
+
+    assert len(cluster.orders) == 2
