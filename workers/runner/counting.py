@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from perfci.diagnose.counts import COUNTS_NAME, ProcessCounts, WindowCounts, with_roles
@@ -113,7 +113,7 @@ def counted_plan(plan: Plan) -> Plan:
         concurrency = DEFAULT_CONCURRENCY
     elif workload.rate:
         # By Little's law, as many as that rate keeps in flight while the device sets the pace.
-        in_flight = round(workload.rate * workload.output_tokens * scenario.step_ms / 1000)
+        in_flight = round(workload.rate * workload.output_tokens * scenario.step.base_ms / 1000)
         concurrency = min(max(in_flight, 1), workload.requests)
     steady = {
         "concurrency": concurrency,
@@ -245,10 +245,15 @@ def _context(tasks: Sequence[Task]) -> str:
 
 def _entry_name(bench: Bench, arm: Arm, plan: Plan) -> str:
     code = (arm.key, arm.commit, arm.packages, arm.image_digest, arm.engine_image_digest)
-    device = SOURCE.parents[2] / "device"
-    own_code = [path.read_bytes() for path in [SOURCE, *sorted(device.rglob("*.py"))]]
     measured = (fingerprint(plan.scenario, plan.targets), bench.testbed.model_dump())
-    return f"counts-{key_of(code, measured, own_code)}"
+    return f"counts-{key_of(code, measured, _own_code_key())}"
+
+
+@cache
+def _own_code_key() -> str:
+    """Another perfci may send other requests, or count them otherwise."""
+    sources = [SOURCE, *sorted(SOURCE.parents[2].rglob("*.py"))]
+    return key_of([path.read_bytes() for path in sources])
 
 
 def _store(bench: Bench, arm: Arm, tasks: Sequence[Task], served: Sequence[Served]) -> None:
@@ -258,7 +263,8 @@ def _store(bench: Bench, arm: Arm, tasks: Sequence[Task], served: Sequence[Serve
     for task, outcome in zip(tasks, served, strict=True):
         if isinstance(outcome, Completed):
             record = _Record(context=context, trial=outcome.trial, halvings=outcome.halvings)
-        elif is_left_out(outcome.failure):
+        elif is_left_out(outcome.failure) and "HTTP 4" in outcome.failure.reason:
+            # Only a refusal is kept. Any other failure may not happen again.
             record = _Record(context=context, refusal=outcome.failure)
         else:
             continue

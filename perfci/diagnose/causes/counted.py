@@ -131,7 +131,8 @@ def counted_causes(
         if after.total > (1 + LEAST_GROWTH) * before.total
         for growth in _growths(role, (before, after))
     ]
-    growths.sort(key=lambda growth: -growth.share)
+    # One more collection falls into some windows by chance, so the collector needs a clear lead.
+    growths.sort(key=lambda growth: -growth.share / (2 if growth.frame == _COLLECTOR else 1))
     leading = [each for each in growths if each.share >= LEAST_RELATIVE_GROWTH * growths[0].share]
     causes = [_added_work(each, touched, sides) for each in leading[:MAX_CAUSES]]
     before, after = base.metrics(), head.metrics()

@@ -154,8 +154,9 @@ def _library_at_work(case: Case, finding: StackFinding) -> Frame | None:
 def _library_cause(case: Case, finding: StackFinding, library: Frame) -> Cause:
     inside = {call: count for call, count in finding.calls.items() if library in call.stack}
     stack = largest(inside).stack
-    callers = stack[stack.index(finding.function) : stack.index(library)]
-    own = [f for f in callers if f.package == finding.function.package]
+    callers = stack[: stack.index(library)]
+    own = [f for f in callers if f.package != library.package and not roles.is_library(f)]
+    own = own or [finding.function]
     caller, share = own[-1].name, sum(inside.values()) / sum(finding.calls.values())
     return Cause(
         kind=MEASURED.kind,

@@ -3,10 +3,12 @@ import pytest
 from perfci.diagnose.counts import Calls, ProcessCounts, WindowCounts, with_roles
 from perfci.diagnose.diagnosis import diagnose
 from perfci.diagnose.evidence import Evidence
+from tests.support.profiles import folded
 
 FILES = {
     "schedule": "vllm/scheduler.py",
     "assign_requests": "httpcore/connection_pool.py",
+    "is_idle": "httpcore/http11.py",
     "deepcopy": "copy.py",
 }
 HEALTHY = {"main": (1000, 1), "main route": (50_000, 10), "main route assign_requests": (9000, 10)}
@@ -99,3 +101,27 @@ def test_processes_get_their_roles_from_what_they_did():
     assert roles(server, core, worker) == ["api_server", "engine_core", "worker"]
     assert roles(stepping_core) == ["api_server"]
     assert roles(server, is_layer=True) == ["layer"]
+
+
+def test_a_librarys_loop_is_named_and_not_the_small_function_that_it_calls():
+    stack = "main route assign_requests is_idle"
+    base = HEALTHY | {stack: (1000, 100)}
+    head = HEALTHY | {"main route assign_requests": (12_000, 10), stack: (10_000, 1000)}
+    assert [each.function for each in causes(process(base), process(head))] == ["assign_requests"]
+
+
+def test_timed_stacks_name_the_librarys_function_and_its_caller(tmp_path):
+    loop = "main: run_forever@asyncio/base_events.py > process_request@router/app.py"
+    pool = f"{loop} > send@httpx/_client.py > assign_requests@httpcore/connection_pool.py"
+    others = {f"{loop} > part_{n}@router/app.py": 100 for n in range(3)}
+    idle = "main: run_forever@asyncio/base_events.py > select@selectors.py"
+    spread = {f"{loop} > send@httpx/_client.py > other_{n}@httpx/_client.py": 80 for n in range(6)}
+    sides = {
+        "base": {loop: 5, pool: 10, idle: 900},
+        "head": {loop: 5, pool: 400, idle: 30} | spread,
+    }
+    for name, stacks in sides.items():
+        (tmp_path / name).write_text(folded(stacks | others))
+    found = diagnose(*(Evidence(stacks=[tmp_path / name], output_tokens=100) for name in sides))
+    assert found.causes[0].function == "assign_requests"
+    assert "called by process_request" in found.causes[0].summary

@@ -53,10 +53,12 @@ def windows():
         patch.setenv("PERFCI_HOME", f"{folder}/home")
         program = Path(folder, "program.py")
         program.write_text(PROGRAM)
-        with Counter(Path(folder), lambda: [os.getpid()]) as counter:
+        started = []
+        with Counter(Path(folder), lambda: started) as counter:
             argv, env = counter.wrapped([sys.executable, str(program)], os.environ)
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
             with subprocess.Popen(argv, env=env, **pipes) as server:
+                started.append(server.pid)
                 server.stdout.readline()
                 found = []
                 for length in (b"1\n", b"2\n"):

@@ -121,7 +121,9 @@ class Pacer:
     def _threads(self) -> list[str]:
         """List the server's threads and the load client's, the most recently busy first."""
         if time.monotonic() - self._listed_at_s > PROCESS_LIST_MAX_AGE_S:
-            self._pids = [each.pid for each in descendants_of(self._root_pids())]
+            # A root is a supervisor, for whose answer a server waits when it opens a socket.
+            roots = self._root_pids()
+            self._pids = [*roots, *(each.pid for each in descendants_of(roots))]
             self._listed_at_s = time.monotonic()
         is_client = threading.get_native_id() == self._client_id
         threads = [] if is_client else [f"/proc/self/task/{self._client_id}"]
