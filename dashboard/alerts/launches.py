@@ -3,7 +3,7 @@
 from django.db.models import QuerySet
 
 from dashboard.alerts.scope import Scope
-from dashboard.models import Investigation, Run
+from dashboard.models import Investigation, Run, Testbed
 from dashboard.scheduling.queue import plan_for
 from perfci.suite.fingerprint import fingerprint
 from perfci.suite.model import Scenario
@@ -29,7 +29,7 @@ def investigations_of_launch(scope: Scope) -> QuerySet[Investigation]:
     targets = scope.project.suite.targets
     others = [fingerprint(each, targets) for each in _other_workloads(scope)]
     return scope.project.investigations.filter(
-        scenario__in=[scope.scenario.name, *(each.name for each in _other_workloads(scope))],
+        scenario__in=names_of_launch(scope),
         fingerprint__in=[scope.fingerprint, *others],
         testbed=scope.testbed,
     )
@@ -39,6 +39,19 @@ def awaits_other_workloads(run: Run) -> bool:
     """Whether results of the same launches are still to come, which may show a change better."""
     running = run.commit.runs.filter(state=Run.State.RUNNING, worker=run.worker_id)
     return run.launch_key is not None and running.filter(launch_key=run.launch_key).exists()
+
+
+def testbed_of_launch(run: Run) -> Testbed | None:
+    """Only trials tell of fallback kernels, so a run with none asks the others of its launch."""
+    if run.launch_key is None or run.state == Run.State.DONE:
+        return run.testbed
+    alike = run.commit.runs.filter(launch_key=run.launch_key, worker=run.worker_id)
+    measured = alike.filter(state=Run.State.DONE).order_by("ended_at").last()
+    return measured.testbed if measured else None
+
+
+def names_of_launch(scope: Scope) -> list[str]:
+    return [scope.scenario.name, *(each.name for each in _other_workloads(scope))]
 
 
 def _other_workloads(scope: Scope) -> list[Scenario]:
