@@ -3,7 +3,7 @@
 from dashboard.models import Point, Run
 from perfci.report.grid import WorkloadResult
 from perfci.wire.launches import is_left_out
-from perfci.wire.results import RunResult
+from perfci.wire.results import Failure, RunResult
 
 
 def best_witness(run: Run) -> Run | None:
@@ -19,18 +19,33 @@ def best_witness(run: Run) -> Run | None:
 
 
 def failed_if_once_served(run: Run, result: RunResult) -> RunResult:
-    """A track run has no base, so its history tells whether a refusal is new."""
-    failure, position = result.failure, run.commit.position
-    if not (failure and is_left_out(failure) and run.kind == Run.Kind.TRACK and position):
+    """A track run has no base, so its history tells whether a refusal or a shortening is new."""
+    position = run.commit.position
+    if not (run.kind == Run.Kind.TRACK and position and run.plan.scenario.standard_workload):
         return result
     earlier = Point.objects.filter(
         series__project=run.project_id,
         series__scenario=run.scenario,
         series__fingerprint=run.fingerprint,
+        series__testbed=run.testbed_id,
         commit__position__lt=position,
     )
-    if not earlier.exists():
+    latest = earlier.select_related("run").order_by("-commit__position").first()
+    if latest is None:
         return result
-    reason = f"earlier commits served this workload, but here {failure.reason}"
-    failure = failure.model_copy(update={"cause": "commit", "reason": reason})
-    return result.model_copy(update={"failure": failure})
+    if result.failure and is_left_out(result.failure):
+        reason = f"earlier commits served this workload, but here {result.failure.reason}"
+        failure = result.failure.model_copy(update={"cause": "commit", "reason": reason})
+        return result.model_copy(update={"failure": failure})
+    before = _halvings(latest.run) if latest.run else None
+    if result.state == "done" and before is not None and (_halvings(run) or 0) > before:
+        reason = "it refuses requests of the length that earlier commits served"
+        return RunResult(
+            state="failed", failure=Failure(stage="warm-up", reason=reason, arm="head")
+        )
+    return result
+
+
+def _halvings(run: Run) -> int | None:
+    trial = run.trials.filter(attempt=run.attempt, arm="head").last()
+    return trial.result.halvings if trial else None

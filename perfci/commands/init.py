@@ -13,11 +13,14 @@ def command(folder: Path, as_json: bool) -> None:
     import shlex
 
     from perfci.suite.starters import write_starter
+    from perfci.system import valgrind
 
     starter = write_starter(folder)
     if as_json:
         print_json({"path": str(starter.path), "project": starter.project, "kind": starter.kind})
         return
+    if starter.kind != "command" and not valgrind.can_count():
+        click.echo(f"perfci: the suite counts instructions. {valgrind.REMEDY}", err=True)
     shown = shlex.quote(str(starter.path))
     first = "Check the lines marked EDIT, then" if starter.has_guesses else "Next"
     click.echo(

@@ -40,8 +40,8 @@ def command(
     run over the simulated device.
     """
     import hashlib
-    import shutil
 
+    from perfci.system import valgrind
     from perfci.system.home import home_dir
     from workers.commands.presenting import present
     from workers.placement.choice import placement_for
@@ -51,9 +51,9 @@ def command(
     if new is None and old_args == new_args:
         raise BadInput("there is nothing to compare. Give NEW, or --new-args.")
     is_simulated = not placement_for(gpus, ray).gpus
-    can_count = shutil.which("valgrind") is not None
+    can_count = valgrind.can_count()
     if is_simulated and not can_count:
-        click.echo("perfci: timing, to 20%. Install valgrind to count, to 2%.", err=True)
+        click.echo(f"perfci: timing sees 20%, where a count sees 2%. {valgrind.REMEDY}", err=True)
     text = upgrade_suite(
         Version(old, old_args),
         Version(new or old, new_args),

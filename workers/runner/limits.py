@@ -25,8 +25,10 @@ def limits_of(
     with during("measure"), on_client_cores():
         if MEMORY_PER_REQUEST in scenario.watch:
             metrics |= _memory_per_request(running, job, cancelled)
-        if PEAK_STREAMS in scenario.watch and (streams := client.peak_streams(job, cancelled)):
-            metrics[PEAK_STREAMS] = streams
+        if PEAK_STREAMS in scenario.watch:
+            if streams := client.peak_streams(job, cancelled):
+                metrics[PEAK_STREAMS] = streams
+            running.fail_if_exited("measure")
     return metrics
 
 

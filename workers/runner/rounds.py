@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from perfci.errors import Cancelled
+from perfci.metrics import is_counted
 from perfci.suite.standard import standard_tables
 from perfci.system.periodic import every
 from perfci.system.processes import reap_leftovers
+from perfci.system.valgrind import CannotCount, find_valgrind
 from perfci.wire.launches import is_left_out
 from perfci.wire.results import Failure, Plan, Progress, RunResult, Trial
 from perfci.wire.testbeds import testbed_for
@@ -15,6 +17,7 @@ from workers.environments.locks import KnownLocks, LocalLocks, LockStore
 from workers.failures import StageFailed, failed_result
 from workers.load.loop import allow_open_files
 from workers.placement.base import Placement, Prepared, gpus_per_instance
+from workers.placement.local import LocalPlacement
 from workers.runner.profiles import profile
 from workers.runner.progress import Clock
 from workers.runner.round_loop import OnTrial, Order, Tally, measure_rounds
@@ -127,8 +130,13 @@ def open_bench(
     if plan.scenario.launch:
         # Servers inherit this limit, so the client must not raise it between two arms' launches.
         allow_open_files(OPEN_FILES)
-    # Too few GPUs is found out before an hour of building.
+    # What the host lacks is found out before an hour of building.
     gpus_per_instance(plan.scenario, len(placement.gpus))
+    if is_counted(plan.scenario.watch) and isinstance(placement, LocalPlacement):
+        try:
+            find_valgrind()
+        except CannotCount as error:
+            raise StageFailed("placement", str(error)) from error
     with open_workspace(trusted=plan.trusted, cancelled=cancelled) as workspace:
         used = KnownLocks(locks or LocalLocks())
         arms, tokenizer = prepare(plan, workspace, used, clock.announce)

@@ -283,6 +283,7 @@ class Bench:
             completed=load.completed,
             failed=load.failed,
             output_tokens=load.output_tokens,
+            halvings=launched.halvings,
             errors=errors,
             notes=tuple(dict.fromkeys(notes)),
             void=measured.disturbance,
