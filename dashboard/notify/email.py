@@ -31,6 +31,7 @@ TIMEOUT_S = 20
 # Postfix and others turn down the sender, or relaying, only once they are given a recipient. The
 # reply then has a status code of RFC 3463 outside these, or says so in words.
 _MAILBOX_STATUS = re.compile(r"\b[45]\.(1\.[0-6]|1\.10|2\.[0-3])\b")
+_POLICY_STATUS = re.compile(r"\b[45]\.7\.\d{1,3}\b")
 _ANY_STATUS = re.compile(r"\b[45]\.\d{1,3}\.\d{1,3}\b")
 _ABOUT_THE_SENDER = re.compile(r"sender|relay|auth|\bfrom\b|\bspf\b|client|blocked", re.I)
 # Seven bits, which every server relays.
@@ -155,6 +156,9 @@ def _failure_of(error: OSError, server: Server) -> PerfciError:
 
 
 def _is_about_the_mailbox(code: int, words: str) -> bool:
+    # Servers give a bad address many statuses. Only 5.7, a policy, may be about the sender.
+    if "recipient address rejected" in words.lower() and not _POLICY_STATUS.search(words):
+        return True
     if _ANY_STATUS.search(words):
         return bool(_MAILBOX_STATUS.search(words)) and "sender address" not in words.lower()
     # A reply often quotes the address, which may itself hold one of the words.

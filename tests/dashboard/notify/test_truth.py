@@ -153,6 +153,7 @@ def test_a_refused_sender_loses_no_mail_and_everything_says_so(site, inbox):
         ("550 5.1.1 <sender@example.org>: Recipient address rejected: User unknown in relay "
          "recipient table", "dropped", True),
         ("550 <relay@example.org> is unknown", "dropped", True),
+        ("504 5.5.2 <me@laptop>: Recipient address rejected: need a domain", "dropped", True),
         ("452 4.2.2 Mailbox full", "waiting", True),
         ("451 4.3.0 Temporary system problem", "waiting", False),
     ],
