@@ -1,4 +1,5 @@
-from dashboard.models import Run
+from dashboard.github.check_status import headline_of, statuses_of
+from dashboard.models import Check, Run
 from dashboard.pipeline.attempts import end_attempt
 from perfci.wire.results import Failure, RunResult
 from tests.support.reporting import measured
@@ -35,3 +36,10 @@ def test_a_pull_request_gets_one_sentence_one_grid_and_one_profile(site, github)
 def test_a_workload_that_is_left_out_does_not_hold_a_pull_request_back(site, github):
     status = github.status_of(check(site, {}))
     assert (status["state"], status["description"]) == ("success", "Unchanged in all 3 workloads")
+
+
+def test_the_grids_sentence_says_that_the_suite_has_changed_since(site):
+    check(site, {})
+    site.configure(scenario='workloads = ["plain", "schema"]\nengine_args = "--enforce-eager"')
+    headline = headline_of(statuses_of(Check.objects.get()))
+    assert headline == "Unchanged in all 2 workloads (with an earlier suite)"
