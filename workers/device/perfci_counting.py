@@ -36,7 +36,8 @@ class Lockstep:
 def attach() -> None:
     _show_layout()
     # An automatic full collection is too rare for a window to hold its fair share of them.
-    gc.set_threshold(*gc.get_threshold()[:_OLDEST_GENERATION], 2**31 - 1)
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 2**31 - 1)
     gc.callbacks.append(_mark_collection)
 
 

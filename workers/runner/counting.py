@@ -309,7 +309,7 @@ def _outcome_of(bench: Bench, arm: Arm, record: _Record, round_index: int) -> Se
         refusal = StageFailed(record.refusal.stage, record.refusal.reason)
         refusal.amend(**record.refusal.model_dump() | {"arm": arm.name})
         return refusal
-    update = {
+    update: dict[str, object] = {
         "round": round_index,
         "arm": arm.name,
         "arms": tuple(each.name for each in bench.prepared.arms),
