@@ -2,6 +2,7 @@
 
 import re
 import threading
+import time
 import zlib
 from dataclasses import dataclass, replace
 
@@ -18,6 +19,7 @@ from workers.runner.measurement import fail_if_broken
 
 # An engine's first request may compile kernels or start actors.
 FIRST_REQUEST_TIMEOUT_S = 300
+FINDING_ENGINES_S = 60
 # No length of a standard workload is halved to less than this.
 SHORTEST_TOKENS = 96
 
@@ -102,5 +104,12 @@ def _warm_up_load(running: Running, job: LoadJob, cancelled: threading.Event) ->
             "stall_timeout_s": max(workload.stall_timeout_s, FIRST_REQUEST_TIMEOUT_S),
         }
         workload = workload.model_copy(update=patient)
-    with during("warm-up"), on_client_cores():
-        return client.warm_up(replace(job, workload=workload), cancelled)
+    # A router may answer its health route before it has found its engines.
+    deadline = time.monotonic() + (FINDING_ENGINES_S if setting.engine else 0)
+    while True:
+        with during("warm-up"), on_client_cores():
+            load = client.warm_up(replace(job, workload=workload), cancelled)
+        is_unavailable = not load.completed and any(e.startswith("HTTP 503") for e in load.errors)
+        if not is_unavailable or time.monotonic() > deadline:
+            return load
+        cancelled.wait(1)
