@@ -43,7 +43,7 @@ SPINNING = (
     "A thread of the server computes without a break, so its count follows the clock, and may "
     "differ between launches."
 )
-STORED = "These counts were stored by an earlier launch of the same code on this host."
+STORED = "Some counts were kept from an earlier launch of the same code on this host."
 
 _STORED_FILES = (LOG_NAME, COUNTS_NAME)
 _RECORD_NAME = "record.json"
