@@ -14,6 +14,7 @@ from perfci.errors import Cancelled
 from perfci.system.api_client import Away, NotAdmitted, Remote
 from perfci.system.home import home_dir
 from perfci.system.periodic import every
+from perfci.system.valgrind import can_count
 from perfci.wire.claims import MAX_WORDS_CHARS, Claim, Obstacle, Offer, Tool
 from perfci.wire.results import Failure, Plan, Progress, RunResult
 from workers.daemon.attempt import RETRY_S, Attempt, SharedLocks, ask_for_run
@@ -212,7 +213,7 @@ def _missing_tools() -> tuple[Tool, ...]:
     runtime = os.environ.get("PERFCI_CONTAINER_RUNTIME") or which("docker") or which("podman")
     found: dict[Tool, object] = {
         "containers": runtime,
-        "counter": which("valgrind") and (which("gcc") or which("cc")),
+        "counter": can_count(),
     }
     return tuple(tool for tool, path in found.items() if not path)
 
