@@ -6,6 +6,7 @@ from django.db.models import Max, QuerySet
 from django.utils import timezone
 
 from dashboard.alerts.investigations import open_investigation
+from dashboard.alerts.launches import names_of_launch
 from dashboard.alerts.overheads import tells_of_breach
 from dashboard.alerts.scope import Scope
 from dashboard.alerts.suspicions import has_outlasted
@@ -152,4 +153,6 @@ def _must_wait(scope: Scope) -> bool:
 
 
 def _pursued(scope: Scope) -> QuerySet[Investigation]:
-    return scope.project.investigations.filter(scenario=scope.scenario.name, testbed=scope.testbed)
+    """A launch's workloads share their budget, so one breach stands for them all."""
+    names = names_of_launch(scope)
+    return scope.project.investigations.filter(scenario__in=names, testbed=scope.testbed)

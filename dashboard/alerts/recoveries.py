@@ -152,9 +152,9 @@ def _checks_of_regression(scope: Scope, alert: Alert) -> RecoveryChecks:
             )
     for metric, change in verdict.overhead_change.items():
         if change.outcome == "regressed" and metric in verdict.overhead_pct:
-            was = METRICS[metric].worsening_pct(
-                typical["base-reference"][metric], before[metric], scope.scenario.offset_of(metric)
-            )
+            reference = typical["base-reference"]
+            offset = scope.scenario.offset_of(metric, reference)
+            was = METRICS[metric].worsening_pct(reference[metric], before[metric], offset)
             checks[metric, str(Series.Role.OVERHEAD)] = nearer(
                 was or 0, verdict.overhead_pct[metric]
             )

@@ -10,7 +10,7 @@ from django.utils import timezone
 from dashboard.alerts.investigations import open_investigation
 from dashboard.alerts.launches import investigations_of_launch
 from dashboard.alerts.scope import Scope
-from dashboard.models import Commit, Investigation, Series
+from dashboard.models import Alert, Commit, Investigation, Series
 from perfci.analysis.history import Movement, SeriesHistory
 
 # The positions of a range's ends.
@@ -44,6 +44,7 @@ def suspect_regression(scope: Scope, suspicions: list[Suspicion]) -> None:
         return
     searched = _ranges(earlier.values_list("good__position", "bad__position"))
     alerts = scope.project.alerts.filter(investigations__in=of_launch)
+    alerts = alerts.exclude(pk__in=_unfixed(alerts.exclude(investigations__in=earlier), worse))
     found = _ranges(alerts.values_list("good__position", "bad__position"))
     # A step that was confirmed stays known, though a person has blamed another commit for it.
     corrected = alerts.values_list("measured_culprit__position", flat=True)
@@ -92,6 +93,21 @@ def has_outlasted(history: SeriesHistory, since: int, checked: int) -> bool:
     """
     now, then = (history.count_between(since, end) for end in (history.commits[-1], checked))
     return now >= 4 * max(then, 1)
+
+
+def _unfixed(of_other_workloads: QuerySet[Alert], worse: list[Suspicion]) -> list[int]:
+    """Return the ids of the alerts whose fix has left this workload worse for three points."""
+    fixed = of_other_workloads.filter(
+        state=Alert.State.RESOLVED, bad__position__isnull=False, resolved_by__position__isnull=False
+    )
+    return [
+        pk
+        for pk, culprit, fix in fixed.values_list("pk", "bad__position", "resolved_by__position")
+        for each in worse
+        if each.movement.good < culprit <= each.movement.bad
+        and each.history.count_between(fix, each.history.commits[-1]) >= 3
+        and each.history.remainder_of(each.movement)
+    ]
 
 
 def _unexplained_levels(

@@ -9,7 +9,7 @@ from django.db.models import F
 
 from dashboard.alerts.budgets import suspect_breach
 from dashboard.alerts.investigations import advance
-from dashboard.alerts.launches import awaits_other_workloads, scopes_of_launch
+from dashboard.alerts.launches import awaits_other_workloads, scopes_of_launch, testbed_of_launch
 from dashboard.alerts.more_rounds import awaits_rounds, queue_rounds_if_in_doubt
 from dashboard.alerts.points import correct_points, store_points
 from dashboard.alerts.recoveries import suspect_recoveries, suspect_relapse
@@ -100,7 +100,7 @@ def _pursue_suspicions(run: Run) -> None:
             # Suspicions wait for the one before them, and a new alert may be fixed already.
             _look_at(Scope.of_investigation(investigation))
     elif run.kind == Run.Kind.TRACK and run.testbed and (run.launch_key or run.points.exists()):
-        scope = Scope.of_run(run, run.testbed)
+        scope = Scope.of_run(run, testbed_of_launch(run) or run.testbed)
         if run.points.exists():
             queue_rounds_if_in_doubt(scope, run)
         if not awaits_other_workloads(run):
