@@ -4,12 +4,16 @@ from dashboard.alerts.scope import Scope
 from dashboard.models import Commit, Priority, ReferenceVersion, Run, Series
 from dashboard.scheduling.queue import plan_for, queue_run
 from perfci.analysis.history import SeriesHistory
+from perfci.metrics import is_counted
 
 
 def queue_rounds_if_in_doubt(scope: Scope, run: Run) -> None:
     """Queue a round for the point that this track run has made or added to, or for the next."""
     arrived = run.commit.position
     if scope.scenario.rounds != "auto" or not scope.is_current or arrived is None:
+        return
+    if scope.scenario.launch and is_counted(scope.scenario.watch):
+        # A count depends on the workloads served before it, so one made alone would not match.
         return
     histories = scope.histories(Series.Role.SUBJECT, Series.Role.OVERHEAD).values()
     has_new_engine = _brings_another_engine(scope, run.commit)

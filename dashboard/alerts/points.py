@@ -5,7 +5,7 @@ from statistics import fmean, median
 from django.utils import timezone
 
 from dashboard.models import Point, Run, Series
-from perfci.metrics import METRICS
+from perfci.metrics import METRICS, is_counted
 from perfci.suite.model import Scenario
 from perfci.wire.results import ArmName, Round, Verdict
 
@@ -56,6 +56,9 @@ def correct_points(run: Run) -> None:
     if verdict is None or verdict.outcome == "failed" or verdict.host_too_busy:
         return
     if plan.base_pins or plan.head_pins:
+        return
+    if plan.scenario.launch and is_counted(plan.scenario.watch):
+        # A search serves one workload alone, whose count differs from that within its launch.
         return
     series = run.project.series.filter(
         scenario=run.scenario, fingerprint=run.fingerprint, testbed=run.testbed_id

@@ -73,6 +73,8 @@ def statuses_of(check: Check, runs: Mapping[str, Run] | None = None) -> list[Sce
         headline = "Not run: code from a fork needs a maintainer's approval"
         return [ScenarioStatus(Mark.NOT_RUN, headline)]
     statuses = [_status_of(check, name, runs.get(name)) for name in dict.fromkeys(names)]
+    if all(each.mark is Mark.LEFT_OUT for each in statuses):
+        return [ScenarioStatus(Mark.FAILED, "Failed: the server took none of the workloads")]
     return sorted(statuses, key=lambda each: each.mark.rank)
 
 

@@ -15,5 +15,8 @@ def review_again(project: Project) -> None:
     }
     newest = [series.on_branch().last() for series in one_of_each.values()]
     runs = project.runs.filter(pk__in=[point.run_id for point in newest if point])
-    runs.update(needs_follow_up=True)
+    # The follow-up of one run reviews every workload of its launch.
+    rows = runs.values_list("pk", "launch_key", "testbed")
+    one_of_each_launch = {(launch_key or pk, testbed): pk for pk, launch_key, testbed in rows}
+    project.runs.filter(pk__in=one_of_each_launch.values()).update(needs_follow_up=True)
     nudge("follow-up")

@@ -218,7 +218,7 @@ class SeriesHistory:
     @property
     def _has_repeats(self) -> bool:
         """Where most points have one round, the others were repeated because they strayed."""
-        return median(self._fit.weights[-WINDOW:].tolist()) >= 2
+        return bool(median(self._fit.weights[-WINDOW:].tolist()) >= 2)
 
     @property
     def _noise(self) -> float:

@@ -34,7 +34,7 @@ def with_gpu_kernels(installation: Installation, uv: Uv, failed: dict[Path, str]
         build_overlay(folder, installation, uv)
         python, checkout = folder / "bin" / "python", installation.checkout
         if any((packages_in(each) / _SUBCOMMAND).exists() for each in (folder, installation.layer)):
-            argv = [python, "-m", "vllm.entrypoints.cli.main", "download-kernels"]
+            argv = [str(python), "-m", "vllm.entrypoints.cli.main", "download-kernels"]
             # It installs with the uv that it finds.
             path = os.pathsep.join(
                 [str(Path(find_uv_bin()).parent), uv.workspace.variables["PATH"]]
@@ -47,7 +47,7 @@ def with_gpu_kernels(installation: Installation, uv: Uv, failed: dict[Path, str]
         # Other commits share this folder, so only the kernels may stay in it.
         (packages_in(folder) / "perfci-layer.pth").unlink()
         if own := installation.own_packages:
-            uninstall = ("pip", "uninstall", "--python", python, *own)
+            uninstall = ("pip", "uninstall", "--python", str(python), *own)
             uv.run("removing the commit's packages", *uninstall, checkout=checkout)
 
     layer = installation.layer

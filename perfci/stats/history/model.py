@@ -186,7 +186,7 @@ def _running_noise(differences: Values, expected: float | None, weight: int) -> 
     shares = np.repeat([0.5, 1], [len(prior), len(differences)])
     counts = is_kept * np.pad(shares, WINDOW, "symmetric")
     squares, count = (correlate1d(each, np.ones(WINDOW)) for each in (counts * padded**2, counts))
-    return np.sqrt(squares / np.maximum(count, 0.5))[WINDOW:-WINDOW]
+    return np.asarray(np.sqrt(squares / np.maximum(count, 0.5)))[WINDOW:-WINDOW]
 
 
 def _potts_cuts(values: Values, scale: Values, penalty: float) -> list[int]:
