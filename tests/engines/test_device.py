@@ -32,11 +32,12 @@ def serve(tmp_path):
     return started
 
 
-@BOTH_VLLMS
-def test_data_parallel_ranks_with_drafts_and_an_adapter(serve, tmp_path, release):
+@pytest.mark.parametrize(("release", "ranks"), [(NEWEST_VLLM, 2), (OLDEST_VLLM, 1)])
+def test_data_parallel_ranks_with_drafts_and_an_adapter(serve, tmp_path, release, ranks):
+    """The oldest vLLM itself refuses LoRA with several such ranks."""
     (tmp_path / "adapter_config.json").write_text('{"r": 8, "lora_alpha": 8, "target_modules": []}')
     lora = f"--enable-lora --lora-modules tuned={tmp_path}"
-    flags = f"--data-parallel-size 2 --speculative-config '{DRAFTS}' {lora}"
+    flags = f"--data-parallel-size {ranks} --speculative-config '{DRAFTS}' {lora}"
     with serve(release, flags, draft_acceptance_pct=40) as server:
         assert server.chat(model="tuned", max_tokens=600)["usage"]["completion_tokens"] == 600
         accepted = server.counter("vllm:spec_decode_num_accepted_tokens_total")
@@ -44,7 +45,7 @@ def test_data_parallel_ranks_with_drafts_and_an_adapter(serve, tmp_path, release
         assert accepted / drafted == pytest.approx(0.4, abs=0.02)
         for check in CHECKS:
             check(server)
-    assert len(list((tmp_path / "steps").iterdir())) == 2
+    assert len(list((tmp_path / "steps").iterdir())) == ranks
 
 
 @BOTH_VLLMS
