@@ -5,6 +5,7 @@ import pytest
 from dashboard.models import Project, User
 from tests.support import webhooks
 from tests.support.reporting import DID_NOT_BUILD
+from tests.support.scripted_worker import ScriptedWorker
 
 
 def test_deliveries_show_what_each_caused_with_names_as_text(site):
@@ -43,7 +44,7 @@ def test_the_badge_is_green_only_for_what_was_measured_and_is_well(site):
     site.work(DID_NOT_BUILD)
     assert words() == "last run failed"
     head = push()
-    site.work()
+    ScriptedWorker().drain()
     assert words() == "no regressions"
     site.open_alert(head)
     assert words() == "1 open alert"

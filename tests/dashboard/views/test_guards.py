@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from django.core.cache import cache
 from django.db import connection
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
@@ -98,6 +99,7 @@ def test_no_page_asks_more_of_the_database_as_history_grows(site):
     def queries(project):
         counts = {}
         for name, url in pages_of(project).items():
+            cache.clear()
             with CaptureQueriesContext(connection) as made:
                 assert site.maintainer.get(url).status_code == 200, url
             counts[name] = len(made)

@@ -60,7 +60,10 @@ def test_a_compiler_is_needed_on_gpus_and_not_on_the_simulated_device(check, mon
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CC", raising=False)
     assert "install the package gcc" in check('install = ["."]')["compiler"]
-    assert check('install = ["vllm"]', "450.1", 'device = "simulated"').keys() == {"python"}
+    assert check('install = ["vllm"]', "450.1", 'device = "simulated"').keys() == {
+        "python",
+        "simulated device",
+    }
 
 
 def test_an_image_needs_a_runtime(check, monkeypatch, tmp_path):

@@ -61,7 +61,7 @@ def test_other_variables_split_a_layer_only_where_a_package_is_built_from_source
     commit, keys = repository.commit(), 'install = ["{}", OFFLINE]\nenv.FLAVOR = "{}"'
     for flavor in ("fast", "safe"):
         environment_of(commit, keys.format("tool", flavor))
-    assert len(list(perfci_home.glob("environments/layer-*/"))) == 1
+    assert len(list(perfci_home.glob("environments/layer-*/pyvenv.cfg"))) == 1
 
     files = project_files([])
     files["backend.py"] += """

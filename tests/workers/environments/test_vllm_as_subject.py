@@ -33,7 +33,7 @@ def test_each_commit_runs_its_own_wheel_on_one_layer(
         environment = environment_of(commit, keys)
         assert printed_by(environment, "vllm") == commit
         assert environment.own_packages == ("vllm",)
-    assert len(list(perfci_home.glob("environments/layer-*/"))) == 1
+    assert len(list(perfci_home.glob("environments/layer-*/pyvenv.cfg"))) == 1
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_a_fork_names_the_branch_that_follows_upstream(repository, environment_o
     keys = PRECOMPILED + 'env.VLLM_PRECOMPILED_WHEEL_COMMIT = "{}"'
     assert printed_by(environment_of(own, keys.format("upstream")), "layer") == upstream
     assert "may not be its own" in environment_of(own, keys.format("1" * 40)).notes[0]
-    with pytest.raises(StageFailed, match=r"VLLM_PRECOMPILED_WHEEL_COMMIT.*nightly"):
+    with pytest.raises(StageFailed, match=r"VLLM_PRECOMPILED_WHEEL_COMMIT.*shares no history"):
         environment_of(own, keys.format("nightly"))
 
 

@@ -68,7 +68,11 @@ def output_of(arm, *argv):
 
 
 def entries(home, kind):
-    return [path for path in (home / "environments").glob(f"{kind}-*") if path.is_dir()]
+    return [
+        path
+        for path in (home / "environments").glob(f"{kind}-*")
+        if path.is_dir() and not path.suffix
+    ]
 
 
 def test_commits_share_a_layer_and_a_reference_that_sees_neither(repository, arms_of, perfci_home):
