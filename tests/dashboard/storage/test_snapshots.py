@@ -159,7 +159,16 @@ def test_a_snapshot_has_a_row_of_each_model_of_its_release(folder):
 
 def test_no_released_migration_is_ever_edited():
     """Databases that ran it would differ from those that run it now. Add lines at each release."""
-    released = {"0001_initial": "cee3afeba43b7525"}
+    released = {
+        "0001_initial": "cee3afeba43b7525",
+        "0002_project_pause": "e1141f8f7b641b04",
+        "0003_pulls_imports_and_earlier_suites": "5c82710f33e9c87b",
+        "0004_record_earlier_imports": "9de1dec177346deb",
+        "0005_heartbeat": "6ede4394b6004175",
+        "0006_waiting_resuming_and_alert_news": "6f75fda9827bed87",
+        "0007_plain_alert_summaries": "d37f31fb29706872",
+        "0008_import_settings_and_cleared_notices": "84d1a9140663cfca",
+    }
     for name, digest in released.items():
         text = (Path(migrations.__file__).parent / f"{name}.py").read_text()
         # Of its words alone, so that a formatter may do its work.
