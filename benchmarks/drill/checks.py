@@ -79,10 +79,10 @@ def counted_twice(audit):
 
 
 def rounds_counted_twice(audit):
-    """A run may count a round of any attempt, once."""
+    """A run may count a round of any attempt, once. A point also counts its commit's comparisons."""
     made = {(run, attempt, round_) for run, attempt, round_, _ in audit.record.trials}
     query = """
-        SELECT id, rounds, (verdict_json->>'rounds')::int AS judged,
+        SELECT id, kind, commit_id, base_id, rounds, (verdict_json->>'rounds')::int AS judged,
         (SELECT max(jsonb_array_length(rounds)) FROM dashboard_point WHERE run_id = r.id) AS drawn,
         (
             SELECT array_agg(DISTINCT ARRAY[r.id, coalesce(measured_in, t.attempt), round])
@@ -90,11 +90,17 @@ def rounds_counted_twice(audit):
         ) AS places
         FROM dashboard_run r
     """
-    for run in audit.rows(query):
-        distinct = len(made.intersection(map(tuple, run.places or [])))
-        counted = max(run.rounds, run.judged or 0, run.drawn or 0)
-        if counted > distinct:
-            yield f"run {run.id} counts {counted} rounds, and has {distinct} that a worker made"
+    runs = list(audit.rows(query))
+    distinct = {run.id: len(made.intersection(map(tuple, run.places or []))) for run in runs}
+    for run in runs:
+        compared = sum(
+            distinct[other.id]
+            for other in runs
+            if other.kind == "compare" and run.commit_id in (other.commit_id, other.base_id)
+        )
+        counted = max(run.rounds, run.judged or 0, (run.drawn or 0) - compared)
+        if counted > distinct[run.id]:
+            yield f"run {run.id} counts {counted} rounds, and a worker made {distinct[run.id]}"
 
 
 def engines_left(audit):

@@ -14,6 +14,7 @@ from benchmarks.drill.large_push import push_many_commits
 from benchmarks.drill.rig import CAN_DROP_SIGNALS, SERVICE_REMOTE_TIMEOUT_S, WORKER_UP, patiently
 from benchmarks.drill.side_projects import SERVE
 from tests.support.packages import write_wheel
+from workers.workspace.sandbox import sandbox_available
 
 # Under the minute after which a worker gives a silent remote up by itself. It allows for other
 # faults that keep a cancellation from the worker meanwhile.
@@ -135,6 +136,9 @@ def hang_a_build(faults, chance):
 
 def start_a_process_of_another_user(faults, chance):
     def ended_well(run, mails):
+        if sandbox_available():
+            # Confined code cannot become another user, so there is nothing to leave behind.
+            return run.state == "done"
         return run.state == "failed" and "sleep" in run.failure_json["reason"]
 
     name = faults.expect("sudo", ended_well)

@@ -129,6 +129,7 @@ def test_its_worker_is_refused_and_told_what_to_do(release, tmp_path):
     with Service(tmp_path / "service") as service:
         service.up("--no-worker")
         env = {**service.elsewhere(tmp_path / "worker"), "PYTHONPATH": str(release)}
+        del env["PERFCI_SANDBOX"]
         argv = [
             sys.executable,
             "-c",

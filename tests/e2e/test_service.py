@@ -99,6 +99,8 @@ def test_tracked_commits_reach_the_chart_and_a_failed_one_does_not(
         known = {name for name in worker.environ() if name.startswith("PERFCI_")}
         assert known - {"PERFCI_BROKER_URL"} == {
             "PERFCI_HOME",
+            "PERFCI_PORTS",
+            "PERFCI_SANDBOX",
             "PERFCI_SERVICE_URL",
             "PERFCI_TOKEN",
         }
