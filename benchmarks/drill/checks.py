@@ -79,7 +79,7 @@ def counted_twice(audit):
 
 
 def rounds_counted_twice(audit):
-    """A run may count a round of any attempt, once. A point also counts its commit's comparisons."""
+    """A run may count a round of any attempt, once. A point also counts comparisons."""
     made = {(run, attempt, round_) for run, attempt, round_, _ in audit.record.trials}
     query = """
         SELECT id, kind, commit_id, base_id, rounds, (verdict_json->>'rounds')::int AS judged,
