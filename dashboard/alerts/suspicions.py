@@ -104,7 +104,9 @@ def _unfixed(of_other_workloads: QuerySet[Alert], worse: list[Suspicion]) -> lis
         pk
         for pk, culprit, fix in fixed.values_list("pk", "bad__position", "resolved_by__position")
         for each in worse
-        if each.movement.good < culprit <= each.movement.bad
+        if culprit is not None
+        and fix is not None
+        and each.movement.good < culprit <= each.movement.bad
         and each.history.count_between(fix, each.history.commits[-1]) >= 3
         and each.history.remainder_of(each.movement)
     ]
