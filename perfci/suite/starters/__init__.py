@@ -44,6 +44,7 @@ class Serving:
     # What replaces `targets` in the two scenarios on the simulated device, and in the timed one.
     simulated_targets: dict[str, object] = field(default_factory=dict)
     timed_targets: dict[str, object] = field(default_factory=dict)
+    simulated_template: str = "simulated"
 
 
 def _engine(kind: str, subject: str, /, **timed_targets: object) -> Serving:
@@ -70,6 +71,7 @@ _SERVING = {
             "max_overhead_pct": 5,
         },
         simulated={"model": "HuggingFaceTB/SmolLM2-135M-Instruct"},
+        simulated_template="simulated-llumnix",
     ),
     # The gateway reads a model's folder.
     "llumnix-gateway": Serving(
@@ -147,7 +149,7 @@ def _scenarios(kind: str) -> str:
         else 'on = ["push"]',
     )
     targets = serving.targets | serving.simulated_targets
-    simulated = Template(_template("simulated")).substitute(
+    simulated = Template(_template(serving.simulated_template)).substitute(
         targets=_lines(targets),
         timed_targets=_lines(targets | serving.timed_targets),
         engine=_lines(serving.simulated),

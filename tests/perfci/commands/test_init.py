@@ -82,7 +82,6 @@ def test_an_engine_gets_the_standard_workloads_with_its_parsers_on(repository, m
 @pytest.mark.parametrize(
     "files",
     [
-        "llumnix/entrypoints/vllm/api_server.py",
         "cmd/gateway/main.go python/llumnix/setup.py",
         "vllm/engine/arg_utils.py",
     ],
@@ -94,6 +93,14 @@ def test_pull_requests_of_an_engine_are_checked_with_no_gpu(repository, files):
     assert {(each.is_simulated, each.gpus) for each in for_pulls} == {(True, 0)}
     assert suite.stand_in_for(suite.scenarios["chat"]).name == "chat-simulated-plain"
     assert suite.stand_in_for(suite.scenarios["chat-soak"]).name == "chat-simulated-soak"
+
+
+def test_llumnixs_pull_requests_are_timed_for_the_gap_between_steps(repository):
+    repository.commit(files={"llumnix/entrypoints/vllm/api_server.py": ""})
+    suite = started(repository)
+    [scenario] = [each for each in suite.scenarios.values() if "pull_request" in each.on]
+    assert (scenario.is_simulated, scenario.watch[0]) == (True, "step_gap_ms")
+    assert suite.stand_in_for(suite.scenarios["chat"]) == scenario
 
 
 def test_an_unknown_servers_simulated_scenario_works_once_uncommented(repository):
