@@ -290,7 +290,8 @@ def test_a_worker_for_one_run_takes_one_and_is_not_missed(worker, monkeypatch):
 
 def test_a_run_waits_until_a_worker_has_the_tools_that_it_needs(worker, monkeypatch):
     monkeypatch.setattr(rounds, "run_together", lambda *_, **__: [RunResult(state="done")])
-    monkeypatch.setattr(loop, "which", lambda name: name != "valgrind")
+    monkeypatch.setattr(loop, "which", lambda name: True)
+    monkeypatch.setattr(loop, "can_count", lambda: False)
     Run.objects.filter(pk=Run.objects.earliest("id").pk).update(tools="containers,counter")
 
     worker.loop.claim_work()
@@ -299,7 +300,7 @@ def test_a_run_waits_until_a_worker_has_the_tools_that_it_needs(worker, monkeypa
     assert (counted.attempt, timed.state) == (0, "done")
     assert "apt install valgrind" in reasons_for_waiting([counted])[0]
 
-    monkeypatch.setattr(loop, "which", lambda name: True)
+    monkeypatch.setattr(loop, "can_count", lambda: True)
     worker.loop.claim_work()
 
     assert set(Run.objects.values_list("state", flat=True)) == {"done"}
