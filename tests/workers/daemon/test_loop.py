@@ -60,10 +60,11 @@ def worker(live_server, toy_repository, tmp_path):
     )
 
 
-def test_a_plan_that_the_worker_cannot_read_fails_its_run_and_says_to_upgrade(worker):
-    for run in Run.objects.all():
-        run.plan_json["scenario"]["key_from_the_future"] = 1
-        run.save()
+def test_a_plan_that_the_worker_cannot_read_fails_its_run_and_says_to_upgrade(worker, monkeypatch):
+    class OtherPlan(loop.Plan):
+        key_that_the_service_lacks: int
+
+    monkeypatch.setattr(loop, "Plan", OtherPlan)
 
     worker.loop.claim_work()
 
