@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import json
 import os
+import random
 import socket
 import subprocess
 import sys
@@ -24,6 +25,10 @@ _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 # Every process of a tree inherits this, so it can be found even when its supervisor was killed.
 _TREE_VARIABLE = "SUPERVISED_TREE_ID"
 
+# Linux hands out ports from 32768 on by itself, and could take one before its server binds it.
+# Ray's defaults end below this range, and Kubernetes' node ports start above it.
+SERVER_PORTS = range(20_000, 29_000)
+MAX_PORT_TRIES = 2000
 _recent_ports: deque[int] = deque(maxlen=1000)
 
 
@@ -173,13 +178,13 @@ def process_label(pid: int) -> str:
 
 
 def free_port() -> int:
-    """A loopback port that is free now and that this process has not handed out lately."""
-    while True:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port: int = probe.getsockname()[1]
+    """Return a loopback port that is free now and that this process has not handed out lately."""
+    for port in random.SystemRandom().sample(SERVER_PORTS, MAX_PORT_TRIES):
         if port not in _recent_ports:
-            _recent_ports.append(port)
-            return port
+            with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+                _recent_ports.append(port)
+                return port
+    raise OSError(f"no port from {SERVER_PORTS[0]} to {SERVER_PORTS[-1]} is free")
 
 
 def _is_abandoned(record: Path) -> bool:

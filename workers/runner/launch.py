@@ -38,6 +38,10 @@ _FIT_ADVICE = (
 )
 
 
+class ProcessExited(StageFailed):
+    """One of a launch's processes ended by itself."""
+
+
 class Running:
     def __init__(
         self, sites: dict[Host, Site], setting: Setting, workspace: Workspace, log: Path
@@ -93,7 +97,7 @@ class Running:
                 reason += error + self._workspace.advice_on(self._log)
                 if any(words in error for words in _OUT_OF_MEMORY):
                     reason += _FIT_ADVICE
-                raise StageFailed(stage, reason, self._log)
+                raise ProcessExited(stage, reason, self._log)
 
 
 @contextmanager

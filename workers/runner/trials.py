@@ -4,7 +4,7 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,7 +17,7 @@ from workers.placement.base import Prepared, Share
 from workers.placement.site import Site
 from workers.probes.gpu_sampler import save_readings
 from workers.runner.busy_host import Observed
-from workers.runner.launch import Running, serving
+from workers.runner.launch import ProcessExited, Running, serving
 from workers.runner.limits import limits_of
 from workers.runner.measurement import Measured, fixed_answers, measure
 from workers.runner.workloads import fit, longest_request_tokens, seed_of, still_serves, warm_up
@@ -209,15 +209,25 @@ class Bench:
 
     @contextmanager
     def started(self, arm: Arm, folder: Path, *, traced: bool = False) -> Iterator[Launched]:
-        plan, workspace = self.prepared.plan, self.prepared.workspace
-        self._wait_until_gpus_are_free()
-        watch, log = Stopwatch(), folder / LOG_NAME
-        with (
-            blamed_on(arm.name),
-            serving(arm, plan.scenario, self.shares, workspace, log, traced=traced) as running,
-        ):
+        """A server that exits as it starts gets a second try, since Ray does so now and then."""
+        scenario, workspace = self.prepared.plan.scenario, self.prepared.workspace
+
+        def start() -> Launched:
+            self._wait_until_gpus_are_free()
+            watch, log = Stopwatch(), folder / LOG_NAME
+            launch = serving(arm, scenario, self.shares, workspace, log, traced=traced)
+            return Launched(arm, held.enter_context(launch), watch)
+
+        with blamed_on(arm.name), ExitStack() as held:
+            try:
+                launched = start()
+            except ProcessExited as error:
+                self.announce(f"{arm} exited as it started, and gets a second try")
+                launched = start()
+                launched.running.notes.append(f"One launch started only at its second try: {error}")
+            watch = launched.watch
             watch.spent_s["launch"] = watch.since_start_s()
-            yield Launched(arm, running, watch)
+            yield launched
             stopping_at_s = watch.since_start_s()
         watch.spent_s["stop"] = watch.since_start_s() - stopping_at_s
 

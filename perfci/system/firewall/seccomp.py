@@ -29,6 +29,8 @@ _SET_MODE_FILTER, _NO_NEW_PRIVS = 1, 38
 _ALLOW, _NOTIFY, _REFUSE = 0x7FFF0000, 0x7FC00000, 0x00050000 | errno.EPERM
 # Without the second, older kernels would slow the process with a defence against speculation.
 _NEW_LISTENER, _SPEC_ALLOW = 8, 4
+# Since Linux 5.19. Without it, a signal makes a call that is being answered fail with EINTR.
+_WAIT_KILLABLE = 32
 _RECEIVE, _SEND, _IS_VALID, _ADD_FD = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
 _CONTINUE, _ADD_AND_SEND = 1, 2
 _NUMBER_AT, _MACHINE_AT, _ARGUMENTS_AT = 0, 4, 16
@@ -103,8 +105,12 @@ def checked(result: int) -> int:
 def kernel_notifies() -> bool:
     """Linux 5.14 is the first to add a descriptor and answer the call in one step."""
     system = os.uname()
-    release = tuple(map(int, re.findall(r"\d+", system.release)[:2]))
-    return system.sysname == "Linux" and system.machine in _MACHINES and release >= (5, 14)
+    is_known = system.sysname == "Linux" and system.machine in _MACHINES
+    return is_known and _kernel_release() >= (5, 14)
+
+
+def _kernel_release() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 
 
 def intercept(rules: Sequence[Rule]) -> int:
@@ -118,7 +124,8 @@ def intercept(rules: Sequence[Rule]) -> int:
     program.append(when([is_native, Equals(LOAD_WORD, _NUMBER_AT, 0, _X32_BIT)], _ALLOW))
     # A 32-bit call has another number, so code that is refused anything may make none.
     compiled = Program(program, _REFUSE if any(rule.refuses for rule in rules) else _ALLOW)
-    call = (_numbers()["seccomp"], _SET_MODE_FILTER, _NEW_LISTENER | _SPEC_ALLOW, compiled.header)
+    flags = _NEW_LISTENER | _SPEC_ALLOW | (_WAIT_KILLABLE if _kernel_release() >= (5, 19) else 0)
+    call = (_numbers()["seccomp"], _SET_MODE_FILTER, flags, compiled.header)
     if (listener := libc.syscall(*call)) >= 0:
         return int(listener)
     # Any user but root must first give up what sudo and its like could gain.
