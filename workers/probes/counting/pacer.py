@@ -22,6 +22,7 @@ SHORTEST_POLL_S, LONGEST_POLL_S = 0.0005, 0.02
 PROCESS_LIST_MAX_AGE_S = 1
 # A thread that computes for this long without a break is polling, and would never be idle.
 SPINNING_CPU_S = 5
+CALM_SCANS = 3
 MAX_DEVICES = 1024
 TURN_TIMEOUT_S = 30
 
@@ -71,8 +72,12 @@ class Pacer:
         self._listener.close()
 
     def wait_until_idle(self, timeout_s: float = float("inf")) -> None:
-        """Idle means that no thread was runnable, and none ran while the others were looked at."""
-        deadline_s = time.monotonic() + timeout_s
+        """Idle means that no thread was runnable, and none ran while the others were looked at.
+
+        Ray has hundreds of threads, of which some timer wakes one during every scan. So a few
+        scans in a row that find none runnable will do too.
+        """
+        deadline_s, calm_scans = time.monotonic() + timeout_s, 0
         while not self._stopped.is_set() and time.monotonic() < deadline_s:
             threads = self._threads()
             self.spinning = set(filter(_is_runnable, self.spinning))
@@ -83,9 +88,14 @@ class Pacer:
                     self._wait_for(thread, deadline_s)
                     # It is the likeliest to be busy next time too, which ends that scan early.
                     self._last_busy[thread] = time.monotonic()
+                    calm_scans = 0
                     break
             else:
-                if before == [_read(f"{thread}/schedstat") for thread in threads]:
+                calm_scans += 1
+                if calm_scans == CALM_SCANS or all(
+                    ran == _read(f"{thread}/schedstat")
+                    for thread, ran in zip(threads, before, strict=True)
+                ):
                     return
 
     def _end_steps(self) -> None:
