@@ -38,13 +38,20 @@ def every_release():
     return [*(newest(f"vllm==0.{minor}.*") for minor in minors), before, sglang]
 
 
-def outcome_of(release, environment, logs):
+def install(release, environment):
+    """Return what went wrong, if anything did."""
     if not environment.exists():
         uv("venv", "--python", sys.executable, environment)
     # Without the cache, which would grow by gigabytes with each release.
     options = ("--exact", "--upgrade", "--no-cache", "--python", environment)
     if (installed := uv("pip", "install", *options, release)).returncode:
         return f"does not install: {' '.join(installed.stderr.split())[:200]}"
+    return None
+
+
+def outcome_of(release, environment, logs):
+    if problem := install(release, environment):
+        return problem
     itself = [sys.executable, "-m", __spec__.name, "--environment", environment, "--logs", logs]
     checked = subprocess.run(
         [*ONLY_LOOPBACK, *itself, "--installed", release],

@@ -85,7 +85,7 @@ def serving(environment, engine, flags, temp, model=None, **scenario_keys):
 
 def _is_ready(server):
     try:
-        return httpx.get(f"{server.url}/health", timeout=30).status_code == 200
+        return httpx.get(f"{server.url}/health", timeout=30, verify=False).status_code == 200
     except httpx.TransportError:
         return False
 
