@@ -37,13 +37,15 @@ def imported_history(project):
     """One scenario with a value at every commit, 30% slower from the middle on."""
     from dashboard.imports.storing import store
     from perfci.formats.placing import Place, placed
-    from perfci.formats.result import Result
+    from perfci.formats.result import BenchmarkResult
 
     shas = list(project.commits.order_by("position").values_list("sha", flat=True))
     results = []
     for at, sha in enumerate(shas):
         value = (100 + at % 3 / 10) * (1.3 if at > len(shas) / 2 else 1)
-        results.append(Result(format="csv", commit=sha, metrics=dict.fromkeys(METRICS, value)))
+        results.append(
+            BenchmarkResult(format="csv", commit=sha, metrics=dict.fromkeys(METRICS, value))
+        )
     store(project, placed(results, Place()))
     return project.imports.get()
 

@@ -16,7 +16,7 @@ from dashboard.notify.alerts import announce_missed_assignments
 from dashboard.notify.passwords import post_password_reset
 from perfci.errors import BadInput
 
-Role = Literal["viewer", "maintainer", "disabled"]
+AccountRole = Literal["viewer", "maintainer", "disabled"]
 _Text = Annotated[str, Field(max_length=254, pattern=r"^[^\x00]*$")]
 
 # As the forms label them.
@@ -27,21 +27,21 @@ class NewUser(Schema, extra="forbid"):
     name: _Text
     email: _Text = Field("", title="Address")
     password: _Text
-    role: Role = "viewer"
+    role: AccountRole = "viewer"
 
 
 class UserChange(Schema, extra="forbid"):
-    role: Role | None = None
+    role: AccountRole | None = None
     email: _Text | None = Field(None, title="Address")
 
 
-def role_of(user: User) -> Role:
+def role_of(user: User) -> AccountRole:
     if not user.is_active:
         return "disabled"
     return "maintainer" if user.is_maintainer else "viewer"
 
 
-def add_user(name: str, email: str, password: str, role: Role) -> User:
+def add_user(name: str, email: str, password: str, role: AccountRole) -> User:
     if User.objects.filter(username__iexact=name).exists():
         raise BadInput(f'there is already an account named "{name}".')
     user = User(username=name, email=email, is_active=role != "disabled")
@@ -72,7 +72,7 @@ def mail_password_reset(user: User) -> None:
 
 
 @transaction.atomic
-def change_user(user: User, role: Role | None, email: str | None) -> None:
+def change_user(user: User, role: AccountRole | None, email: str | None) -> None:
     """A role or an address that is None is left as the database has it."""
     changed = []
     if role:

@@ -3,23 +3,48 @@
 import logging
 from pathlib import Path
 
+from django.conf import settings
 from django.db import transaction
+from pydantic import BaseModel, Field
 
 from dashboard.actions.scenario_edits import ScenarioEdits, follow_scenario_edits, rename_scenarios
 from dashboard.alerts.findings import resolve_outdated
 from dashboard.celery import wake_workers
 from dashboard.github.refreshing import refresh_checks
-from dashboard.models import EarlierSuite, Project, User
+from dashboard.models import EarlierSuite, Project, Run, User
 from dashboard.models.fields import as_json
 from dashboard.pipeline.alert_news import announce_pending
 from dashboard.scheduling.commits import fetch_branch, number_commits
 from dashboard.scheduling.pushes import follow_new_branch, queue_push
-from perfci.errors import BadInput, PerfciError
+from perfci.errors import BadInput, Conflict, PerfciError
 from perfci.suite import model as suites
 from perfci.suite.problems import unknown
 from perfci.suite.reader import parse_suite
+from perfci.system.git import Mirror, without_credentials
 
 log = logging.getLogger(__name__)
+
+
+class ProjectSaved(BaseModel):
+    name: str
+    created: bool
+    scenarios: list[str]
+    url: str
+
+    @classmethod
+    def of(cls, project: Project, created: bool) -> "ProjectSaved":
+        url = settings.PUBLIC_URL + project.get_absolute_url()
+        scenarios = sorted(project.suite.scenarios)
+        return cls(name=project.name, created=created, scenarios=scenarios, url=url)
+
+
+class Tracked(BaseModel):
+    queued: list[int] = Field(description="The ids of the new runs.")
+    already_tracked: int
+
+    @classmethod
+    def of(cls, runs: list[Run], already_tracked: int) -> "Tracked":
+        return cls(queued=[run.pk for run in runs], already_tracked=already_tracked)
 
 
 class SuiteChanged(BadInput):
@@ -114,7 +139,7 @@ def resume_project(project: Project) -> None:
             log.warning("%s: resumed without its latest commits: %s", project.name, error)
 
 
-def _options_of(suite: suites.Suite, source: str) -> suites.Project:
+def _options_of(suite: suites.Suite, source: str) -> suites.ProjectTable:
     if suite.project is None:
         raise BadInput(f'{source}: there is no [project]; add one with a "name" and a "repo"')
     return suite.project
@@ -132,3 +157,29 @@ def _keep_earlier_suite(project: Project, user: User | None, based_on: str | Non
 
 def _watched(suite: suites.Suite) -> tuple[str, str] | None:
     return (suite.project.repo, suite.project.branch) if suite.project else None
+
+
+def refuse_unrelated_repository(text: str, source: str, folder: Path | None) -> None:
+    """Raise Conflict if the suite moves an existing project to a repository with another history.
+
+    A repository that was moved, cloned or forked has the project's commits, and passes.
+    """
+    named = parse_suite(text, source, Path("/")).project
+    project = Project.objects.filter(name=named.name).first() if named else None
+    if project is None:
+        return
+    folder = folder or (Path(project.suite_folder) if project.suite_folder else None)
+    options = parse_suite(text, source, folder).project
+    if options is None or options.repo == project.options.repo:
+        return
+    fetch_branch(options)
+    # A shallow clone lacks the first commit, and a fork may lack the newest.
+    ends = [project.commits.filter(position=0).first(), project.tip()]
+    known = [commit.sha for commit in ends if commit]
+    if known and not any(map(Mirror(options.repo).has, known)):
+        old, new = (without_credentials(each.repo) for each in (project.options, options))
+        raise Conflict(
+            f'the project "{project.name}" watches {old}, and {new} shares no history with it. '
+            "Switching would take its history off the charts. To watch both, give this one "
+            f"another name in {source}."
+        )

@@ -1,6 +1,7 @@
 """A finding opens an alert, joins one, or resolves one."""
 
-from dashboard.alerts.acceptance import acceptance_of
+from django.db.models import Q
+
 from dashboard.models import Alert, Commit, Investigation, Project
 from dashboard.models.fields import as_json
 from dashboard.scheduling.commits import commit_of
@@ -15,7 +16,7 @@ from perfci.investigation import Finding
 from perfci.wording import verdict_summary
 
 # A scenario's name and a testbed's id.
-Place = tuple[str, int]
+SeriesPosition = tuple[str, int]
 
 
 def publish(investigation: Investigation, finding: Finding) -> None:
@@ -28,7 +29,7 @@ def publish(investigation: Investigation, finding: Finding) -> None:
         _raise(investigation, finding, bad)
 
 
-def unrecovered_places(alert: Alert) -> set[Place]:
+def unrecovered_places(alert: Alert) -> set[SeriesPosition]:
     """Return where the alert was confirmed, is still watched, and has not recovered."""
     scenarios = alert.project.suite.scenarios
     confirmed, recovered = set(), set()
@@ -159,3 +160,16 @@ def _alert_that_covers(
     # Scenarios that are measured at different commits give different ranges for one fault.
     ranges = alerts.filter(culprit=None, resolved_at=None)
     return ranges.filter(good__position__lt=bad.position, bad__position__gt=good.position).first()
+
+
+def acceptance_of(alert: Alert) -> str | None:
+    """Say who accepted it and where, if that covers every scenario in the alert."""
+    if alert.culprit is None and alert.kind != Alert.Kind.BUDGET:
+        return None
+    sha = alert.bad.sha
+    moved = set(alert.confirming_runs.values_list("scenario", flat=True))
+    for pull in alert.project.pull_requests.filter(Q(merged_sha=sha) | Q(head_sha=sha)):
+        check = pull.head_check()
+        if check and moved and moved <= set(check.accepted_scenarios):
+            return f"{check.accepted_by} accepted it in pull request #{pull.number}."
+    return None

@@ -14,7 +14,7 @@ from dashboard.scheduling.fit import Admission, workers_for
 from dashboard.scheduling.noise import known_noise, noise_of
 from dashboard.scheduling.queue import new_run, plan_for, queue_run
 from perfci.investigation import FinishedRun, Question, next_step
-from perfci.investigation.model import Kind
+from perfci.investigation.model import InvestigationKind
 from perfci.metrics import with_parts
 from perfci.suite.model import Scenario
 from perfci.wire.results import Plan
@@ -23,7 +23,12 @@ log = logging.getLogger(__name__)
 
 
 def open_investigation(
-    scope: Scope, kind: Kind, first: int, last: int, alert: Alert | None = None, **asked: Any
+    scope: Scope,
+    kind: InvestigationKind,
+    first: int,
+    last: int,
+    alert: Alert | None = None,
+    **asked: Any,
 ) -> None:
     """Investigate the commits at positions `first` to `last`. `asked` adds to the Question."""
     commits = scope.project.commits.filter(position__range=(first, last)).order_by("position")
@@ -41,7 +46,9 @@ def open_investigation(
     advance(investigation)
 
 
-def question_of(scope: Scope, kind: Kind, shas: list[str], seed: int = 0, **asked: Any) -> Question:
+def question_of(
+    scope: Scope, kind: InvestigationKind, shas: list[str], seed: int = 0, **asked: Any
+) -> Question:
     """Return a question with all that history knows, which makes the search cheaper."""
     known = noise_of(scope.series, scope.scenario)
     template = scope.template.model_copy(

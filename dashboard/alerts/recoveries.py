@@ -11,13 +11,13 @@ from dashboard.alerts.investigations import open_investigation
 from dashboard.alerts.scope import Scope
 from dashboard.alerts.suspicions import Suspicion
 from dashboard.models import Alert, Investigation, Series
+from perfci.investigation.model import Span
 from perfci.metrics import METRICS
 
 # An alert that goes on looking fixed, though runs did not show it, is tried again this often.
 TRY_AGAIN_AFTER = timedelta(days=1)
 
 # The positions of a commit that is still bad, and of a later one that may have recovered.
-Span = tuple[int, int]
 # By metric and role: whether a level looks recovered.
 RecoveryChecks = dict[tuple[str, str], Callable[[float], bool]]
 

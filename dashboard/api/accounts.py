@@ -44,10 +44,10 @@ class UserOut(Schema):
     id: int
     name: str = Field(validation_alias="username")
     email: str
-    role: people.Role
+    role: people.AccountRole
 
     @staticmethod
-    def resolve_role(user: User) -> people.Role:
+    def resolve_role(user: User) -> people.AccountRole:
         return people.role_of(user)
 
 

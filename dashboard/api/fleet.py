@@ -11,8 +11,14 @@ from dashboard.api.auth import may_write
 from dashboard.api.paging import Paging
 from dashboard.api.shapes import RunOut
 from dashboard.models import Worker
-from dashboard.summaries.fleet import open_jobs, queue, reasons_for_waiting, worker_statuses
-from dashboard.summaries.usage import Usage, usage_by_project
+from dashboard.summaries.fleet import (
+    ProjectUsage,
+    open_jobs,
+    queue,
+    reasons_for_waiting,
+    usage_by_project,
+    worker_statuses,
+)
 
 router = Router(tags=["fleet"])
 
@@ -43,7 +49,7 @@ class ClusterJobOut(Schema):
 class FleetOut(Schema):
     workers: list[WorkerOut]
     jobs: list[ClusterJobOut]
-    usage: list[Usage]
+    usage: list[ProjectUsage]
 
 
 class WaitingOut(Schema):

@@ -11,12 +11,12 @@ from ninja import Field, File, Form, Router, Schema, UploadedFile
 from dashboard.api.auth import TokenRequest, may_write
 from dashboard.api.paging import paged
 from dashboard.api.projects import project_or_404
-from dashboard.imports.exporting import Format, download
+from dashboard.imports.exporting import ExportFormat, download
 from dashboard.imports.revising import replace_earlier_imports, withdraw_import
 from dashboard.imports.storing import read_uploads, store
 from dashboard.models import Import
 from perfci.formats.placing import Place
-from perfci.formats.result import Result
+from perfci.formats.result import BenchmarkResult
 from perfci.formats.summary import ImportSummary
 
 RESULTS_LISTED = 1000
@@ -35,7 +35,9 @@ class ImportIn(Schema):
 
 
 class Imported(Schema):
-    results: list[Result] = Field(description=f"The first {RESULTS_LISTED:,} that were read.")
+    results: list[BenchmarkResult] = Field(
+        description=f"The first {RESULTS_LISTED:,} that were read."
+    )
     result_count: int
     stored: ImportSummary | None
     preview: ImportSummary | None = Field(None, description="What a dry run would have stored.")
@@ -92,7 +94,7 @@ def withdraw(request: HttpRequest, name: str, id: int) -> Withdrawn:
 
 @router.get("/projects/{name}/export", response={200: dict})
 def export_history(
-    request: HttpRequest, name: str, format: Format = "json", scenario: str | None = None
+    request: HttpRequest, name: str, format: ExportFormat = "json", scenario: str | None = None
 ) -> StreamingHttpResponse:
     """Every point, measured or imported, in a form that imports again."""
     return download(project_or_404(name), format, scenario)

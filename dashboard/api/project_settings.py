@@ -7,8 +7,7 @@ from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
 from ninja import Field, Router, Schema
 
-from dashboard.actions.projects import pause_project, restore_suite, resume_project
-from dashboard.actions.responses import ProjectSaved
+from dashboard.actions.projects import ProjectSaved, pause_project, restore_suite, resume_project
 from dashboard.api.auth import TokenRequest, may_write
 from dashboard.api.paging import paged
 from dashboard.api.projects import project_or_404

@@ -7,9 +7,14 @@ from django.http import HttpRequest
 from ninja import Field, Router, Schema
 from ninja.errors import HttpError
 
-from dashboard.actions.projects import SuiteChanged, project_named, save_project
-from dashboard.actions.repository_switch import refuse_unrelated_repository
-from dashboard.actions.responses import ProjectSaved, Tracked
+from dashboard.actions.projects import (
+    ProjectSaved,
+    SuiteChanged,
+    Tracked,
+    project_named,
+    refuse_unrelated_repository,
+    save_project,
+)
 from dashboard.api.auth import TokenRequest, may_write
 from dashboard.api.paging import paged
 from dashboard.api.shapes import AlertOut, RunOut

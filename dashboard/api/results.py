@@ -26,9 +26,9 @@ from dashboard.summaries.commits import (
 )
 from dashboard.summaries.markdown import run_markdown
 from dashboard.summaries.runs import RunDetails, shown_trial
-from dashboard.trends.files import ChartQuery, Format, trend_file
+from dashboard.trends.files import ChartFormat, ChartQuery, trend_file
 from dashboard.trends.grid import ScenarioMoves, moves_in
-from dashboard.trends.selection import Name, TrendQuery, select, window_for
+from dashboard.trends.selection import QueryText, TrendQuery, select, window_for
 from dashboard.views import runs, trials
 from perfci.report.reproduce import command_for
 from perfci.wire import results
@@ -103,8 +103,8 @@ class CommitOut(Schema):
 
 
 class CompareIn(Schema, extra="forbid"):
-    base: Name
-    head: Name
+    base: QueryText
+    head: QueryText
     scenarios: list[str] = Field([], description="All, where there are none.")
 
 
@@ -192,7 +192,7 @@ def get_commit(request: HttpRequest, name: str, sha: str) -> CommitOut:
 
 @router.get("/projects/{name}/chart.{format}")
 def get_chart(
-    request: HttpRequest, name: str, format: Format, query: Query[ChartQuery]
+    request: HttpRequest, name: str, format: ChartFormat, query: Query[ChartQuery]
 ) -> HttpResponse:
     """A trend, as the project's page draws it."""
     return trend_file(project_or_404(name), query, format)

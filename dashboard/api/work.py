@@ -34,13 +34,13 @@ log = logging.getLogger(__name__)
 ATTEMPT = "/runs/{run}/attempts/{attempt}"
 STORED = Status(204, None)
 
-Count = Annotated[int, Field(ge=1, lt=2**31)]
+PositiveCount = Annotated[int, Field(ge=1, lt=2**31)]
 Hex = Annotated[str, Field(pattern=r"^[0-9a-f]{1,128}$")]
 
 
 class AttemptPath(Schema):
-    run: Count
-    attempt: Count
+    run: PositiveCount
+    attempt: PositiveCount
 
 
 class FilePath(AttemptPath):

@@ -10,7 +10,7 @@ from dashboard.commands.where import REMOTE_TIMEOUT_S
 from perfci.commands.output import json_option, print_json
 
 if TYPE_CHECKING:
-    from perfci.formats.result import Result
+    from perfci.formats.result import BenchmarkResult
     from perfci.formats.summary import ImportSummary
 
 
@@ -63,8 +63,8 @@ def command(
 
 
 def _store(
-    project: str, results: list["Result"], replace: bool, dry_run: bool
-) -> tuple[list["Result"], "ImportSummary | None"]:
+    project: str, results: list["BenchmarkResult"], replace: bool, dry_run: bool
+) -> tuple[list["BenchmarkResult"], "ImportSummary | None"]:
     if os.environ.get("PERFCI_SERVICE_URL"):
         return _send(project, results, replace, dry_run)
     from dashboard.bootstrap import start_django
@@ -82,8 +82,8 @@ def _store(
 
 
 def _send(
-    project: str, results: list["Result"], replace: bool, dry_run: bool
-) -> tuple[list["Result"], "ImportSummary | None"]:
+    project: str, results: list["BenchmarkResult"], replace: bool, dry_run: bool
+) -> tuple[list["BenchmarkResult"], "ImportSummary | None"]:
     """Only the figures travel, as one file, so any number of large files is one import."""
     import httpx
 
@@ -112,7 +112,9 @@ def _send(
     ], summary
 
 
-def _print(results: list["Result"], summary: "ImportSummary | None", dry_run: bool) -> None:
+def _print(
+    results: list["BenchmarkResult"], summary: "ImportSummary | None", dry_run: bool
+) -> None:
     from perfci.formats.summary import RESULTS_SHOWN, figures_of, notes_of, place_of
 
     for result in results[:RESULTS_SHOWN]:

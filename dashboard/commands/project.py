@@ -31,9 +31,11 @@ def add(suite: Path, public: bool | None, yes: bool, as_json: bool) -> None:
 
     def save(may_switch: bool) -> Any:
         def locally() -> dict[str, Any]:
-            from dashboard.actions.projects import save_project
-            from dashboard.actions.repository_switch import refuse_unrelated_repository
-            from dashboard.actions.responses import ProjectSaved
+            from dashboard.actions.projects import (
+                ProjectSaved,
+                refuse_unrelated_repository,
+                save_project,
+            )
 
             if not may_switch:
                 refuse_unrelated_repository(text, str(path), folder)

@@ -23,8 +23,7 @@ def command(
     """
 
     def locally() -> dict[str, Any]:
-        from dashboard.actions.projects import project_named
-        from dashboard.actions.responses import Tracked
+        from dashboard.actions.projects import Tracked, project_named
         from dashboard.scheduling.tracking import track
 
         runs, already = track(project_named(project), revisions, scenarios, retry=retry)

@@ -11,7 +11,7 @@ from dashboard.models import Delivery, Outbox, Project
 from dashboard.notify import slack
 from dashboard.notify.email import send, try_sender
 from perfci.errors import BadInput, PerfciError
-from perfci.system.checks import Check, Outcome, tried
+from perfci.system.checks import CheckOutcome, HostCheck, tried
 from perfci.system.home import home_dir
 
 _APP_PERMISSIONS = ("checks", "pull_requests")
@@ -19,11 +19,11 @@ _MAIL_SETTINGS = "PERFCI_EMAIL_URL and PERFCI_EMAIL_FROM"
 _GREETING = "This is a test of perfci's settings. Alerts will arrive the same way."
 
 
-def check_messages(mail_to: str | None, to_slack: bool) -> Iterator[Check]:
+def check_messages(mail_to: str | None, to_slack: bool) -> Iterator[HostCheck]:
     return tried({"mail": partial(_mail, mail_to), "slack": partial(_slack, to_slack)})
 
 
-def check_github(*, has_database: bool) -> Iterator[Check]:
+def check_github(*, has_database: bool) -> Iterator[HostCheck]:
     projects = Project.objects.exclude(github="").order_by("name") if has_database else []
     return tried(
         {
@@ -34,11 +34,11 @@ def check_github(*, has_database: bool) -> Iterator[Check]:
     )
 
 
-def _no_repository() -> Outcome:
+def _no_repository() -> CheckOutcome:
     return "off", 'no project names a repository there. Add "github" to a suite\'s [project].'
 
 
-def _mail(address: str | None) -> Outcome:
+def _mail(address: str | None) -> CheckOutcome:
     server = settings.MAIL_SERVER
     if address:
         if "@" not in address or not address.isprintable():
@@ -57,7 +57,7 @@ def _mail(address: str | None) -> Outcome:
     return "ok", f"{accepted}. Add --mail-to ADDRESS to send a mail."
 
 
-def _slack(is_wanted: bool) -> Outcome:
+def _slack(is_wanted: bool) -> CheckOutcome:
     if not settings.SLACK_URL:
         return "off", "PERFCI_SLACK_URL is not set."
     if not is_wanted:
@@ -67,7 +67,7 @@ def _slack(is_wanted: bool) -> Outcome:
     return "ok", "it took a test message."
 
 
-def _webhook(has_database: bool) -> Outcome:
+def _webhook(has_database: bool) -> CheckOutcome:
     if not settings.GITHUB_WEBHOOK_SECRET:
         return "off", "PERFCI_GITHUB_WEBHOOK_SECRET is not set, so only polling finds changes."
     if has_database and (latest := Delivery.objects.exclude(guid="").order_by("id").last()):
@@ -75,7 +75,7 @@ def _webhook(has_database: bool) -> Outcome:
     return "off", f"no signed delivery has come. Point GitHub at {_home_url()}webhooks/github."
 
 
-def _github(project: Project) -> Outcome:
+def _github(project: Project) -> CheckOutcome:
     if settings.GITHUB is None:
         return "off", "neither PERFCI_GITHUB_TOKEN nor an App is set, so nothing is posted."
     client, repository = github(), project.options.github or ""

@@ -9,10 +9,10 @@ from dashboard.doctor.joining import check_joining
 from perfci.errors import BadInput
 from perfci.suite.model import Suite
 from perfci.suite.reader import read_suite
-from perfci.system.checks import Check
+from perfci.system.checks import HostCheck
 
 
-def examine(suite_path: Path | None, mail_to: str | None, to_slack: bool) -> Iterator[Check]:
+def examine(suite_path: Path | None, mail_to: str | None, to_slack: bool) -> Iterator[HostCheck]:
     is_worker_host = bool(os.environ.get("PERFCI_SERVICE_URL") or os.environ.get("PERFCI_TOKEN"))
     if is_worker_host and (mail_to or to_slack):
         raise BadInput(
@@ -33,12 +33,14 @@ def examine(suite_path: Path | None, mail_to: str | None, to_slack: bool) -> Ite
                 projects = project_suites()
     given = None
     if suite_path is None:
-        yield Check("suite", "off", "there is no perfci.toml here. Name one to check its needs.")
+        yield HostCheck(
+            "suite", "off", "there is no perfci.toml here. Name one to check its needs."
+        )
     else:
         try:
             given = read_suite(suite_path)
         except BadInput as error:
-            yield Check("suite", "failed", str(error))
+            yield HostCheck("suite", "failed", str(error))
         else:
-            yield Check("suite", "ok", f"{suite_path} is valid.")
+            yield HostCheck("suite", "ok", f"{suite_path} is valid.")
     yield from check_as_a_worker(given, projects)

@@ -13,7 +13,7 @@ from celery import Celery
 
 from perfci.suite.model import Suite
 from perfci.system.broker import transport_settings
-from perfci.system.checks import Check, Outcome, tried
+from perfci.system.checks import CheckOutcome, HostCheck, tried
 from perfci.system.daemons import PYTHON
 from perfci.system.git import git, without_credentials
 from perfci.system.home import home_dir
@@ -26,11 +26,11 @@ AMPLE_FREE_GIB = 40
 WORKER_TIMEOUT_S = 120
 
 
-def check_host() -> Iterator[Check]:
+def check_host() -> Iterator[HostCheck]:
     return tried({"git": _git, "disk": _disk, "broker": _broker})
 
 
-def _git() -> Outcome:
+def _git() -> CheckOutcome:
     if not shutil.which("git"):
         return "failed", "it is not on PATH. Install the package git."
     said = git("--version", cwd=Path("/")).strip()
@@ -39,7 +39,7 @@ def _git() -> Outcome:
     return "ok", f"{said}."
 
 
-def _disk() -> Outcome:
+def _disk() -> CheckOutcome:
     home, remedy = home_dir(), "or set PERFCI_HOME to another folder."
     try:
         tempfile.TemporaryFile(dir=home).close()
@@ -54,7 +54,7 @@ def _disk() -> Outcome:
     return "ok", f"{found}."
 
 
-def _broker() -> Outcome:
+def _broker() -> CheckOutcome:
     chosen = transport_settings()
     if not os.environ.get("PERFCI_BROKER_URL"):
         return "off", (
@@ -76,7 +76,7 @@ def _broker() -> Outcome:
     return "ok", "Redis answers."
 
 
-def check_as_a_worker(given: Suite | None, projects: dict[str, Suite]) -> list[Check]:
+def check_as_a_worker(given: Suite | None, projects: dict[str, Suite]) -> list[HostCheck]:
     """Asked of the workers' own code, so that the answers are those that a run would get."""
     asked = {
         "given": given and given.model_dump(mode="json"),
@@ -91,7 +91,7 @@ def check_as_a_worker(given: Suite | None, projects: dict[str, Suite]) -> list[C
             timeout=WORKER_TIMEOUT_S,
         )
     except subprocess.TimeoutExpired:
-        return [Check("gpus", "failed", "the check hung. See whether `nvidia-smi` answers.")]
+        return [HostCheck("gpus", "failed", "the check hung. See whether `nvidia-smi` answers.")]
     if done.returncode:
-        return [Check("worker", "failed", done.stderr.strip() or f"status {done.returncode}.")]
-    return [Check(**fields) for fields in json.loads(done.stdout)]
+        return [HostCheck("worker", "failed", done.stderr.strip() or f"status {done.returncode}.")]
+    return [HostCheck(**fields) for fields in json.loads(done.stdout)]

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from dashboard.config.environment import is_loopback
 from perfci.errors import BadInput, PerfciError
 from perfci.system.api_client import Refused, Remote
-from perfci.system.checks import Check, Outcome, tried
+from perfci.system.checks import CheckOutcome, HostCheck, tried
 from perfci.system.git import without_credentials
 from perfci.system.logs import log_config
 from perfci.wire.base import WIRE_VERSION, Value
@@ -28,22 +28,24 @@ class _Health(Value):
     wire_version: int
 
 
-def check_joining() -> Iterator[Check]:
+def check_joining() -> Iterator[HostCheck]:
     try:
         log_config()
     except BadInput as error:
-        yield Check("settings", "failed", str(error))
+        yield HostCheck("settings", "failed", str(error))
     url = os.environ.get("PERFCI_SERVICE_URL", "").strip().rstrip("/")
     shown = without_credentials(url)
     try:
         health = _health_of(url, shown)
     except PerfciError as error:
-        yield Check("service", "failed", str(error))
+        yield HostCheck("service", "failed", str(error))
         return
     if health.problem:
-        yield Check("service", "failed", f"{shown}: {health.problem}. Look in the service's log.")
+        yield HostCheck(
+            "service", "failed", f"{shown}: {health.problem}. Look in the service's log."
+        )
     else:
-        yield Check("service", "ok", f"{shown} is healthy.")
+        yield HostCheck("service", "ok", f"{shown} is healthy.")
     yield from tried({"token": _token, "version": partial(_version, health)})
 
 
@@ -68,14 +70,14 @@ def _health_of(url: str, shown: str) -> _Health:
         ) from None
 
 
-def _token() -> Outcome:
+def _token() -> CheckOutcome:
     # The token is checked first, so a refusal of the call itself means that it was let in.
     with contextlib.suppress(Refused):
         Remote.from_environment().call("GET", _NOBODYS_LOCK, timeout=TIMEOUT_S)
     return "ok", "it may claim runs."
 
 
-def _version(health: _Health) -> Outcome:
+def _version(health: _Health) -> CheckOutcome:
     found = f"perfci {version('perfci')} here, and {health.version} on the service"
     if health.wire_version == WIRE_VERSION:
         return "ok", f"{found}."

@@ -16,20 +16,22 @@ from dashboard.bootstrap import (
 from dashboard.config.checks import TAG, in_words
 from perfci.errors import PerfciError
 from perfci.suite.model import Suite
-from perfci.system.checks import Check, Outcome, tried
+from perfci.system.checks import CheckOutcome, HostCheck, tried
 
 
-def check_service(mail_to: str | None, to_slack: bool) -> Iterator[Check]:
+def check_service(mail_to: str | None, to_slack: bool) -> Iterator[HostCheck]:
     try:
         read_settings()
     except (PerfciError, OSError) as error:
-        yield Check("settings", "failed", f"{error} The other checks wait for that.")
+        yield HostCheck("settings", "failed", f"{error} The other checks wait for that.")
         return
     unsafe = run_checks(tags=[TAG])
     for message in unsafe:
-        yield Check("settings", "failed" if message.is_serious() else "warning", in_words(message))
+        yield HostCheck(
+            "settings", "failed" if message.is_serious() else "warning", in_words(message)
+        )
     if not unsafe:
-        yield Check("settings", "ok", "they are valid, and safe on any address.")
+        yield HostCheck("settings", "ok", "they are valid, and safe on any address.")
 
     [database] = tried({"database": _database})
     yield database
@@ -48,7 +50,7 @@ def project_suites() -> dict[str, Suite]:
     return {project.name: project.suite for project in Project.objects.order_by("name")}
 
 
-def _database() -> Outcome:
+def _database() -> CheckOutcome:
     name = connection.settings_dict["NAME"]
     with explaining_database_errors():
         refuse_stale_database()
@@ -62,7 +64,7 @@ def _database() -> Outcome:
     return "ok", f"{connection.display_name}, {name}."
 
 
-def _accounts() -> Outcome:
+def _accounts() -> CheckOutcome:
     from dashboard.models import User
 
     if count := User.objects.count():
@@ -73,7 +75,7 @@ def _accounts() -> Outcome:
     )
 
 
-def _outbox() -> Outcome:
+def _outbox() -> CheckOutcome:
     from dashboard.models import Outbox
     from dashboard.summaries.problems import undeliverable_mail
 
@@ -84,7 +86,7 @@ def _outbox() -> Outcome:
     return "ok", "no message is stuck."
 
 
-def _repositories() -> Outcome:
+def _repositories() -> CheckOutcome:
     from dashboard.models import Project
 
     if failing := Project.objects.exclude(poll_error="").order_by("name"):

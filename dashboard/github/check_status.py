@@ -1,21 +1,22 @@
 """What a check's runs add up to. Nothing that failed, or has yet to run, passes."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 
 from dashboard.github.checks import PAUSED, has_regressed, required_scenarios
-from dashboard.github.workloads import grid_of, launch_of
 from dashboard.models import Check, Run
 from perfci.analysis.verdicts import worsening_range
-from perfci.wire.launches import is_left_out
+from perfci.report.grid import WorkloadResult, grid_summary
+from perfci.report.summary import Summary
+from perfci.wire.results import is_left_out
 from perfci.wording import failure_sentence, verdict_headline
 
 _OUTDATED = " (with an earlier suite)"
 
 
-class Mark(Enum):
+class CheckMark(Enum):
     """In order of precedence, each with a check run's state and a commit status's."""
 
     REGRESSED = (1, "failure", "failure")
@@ -42,7 +43,7 @@ class Mark(Enum):
 
 @dataclass(frozen=True)
 class ScenarioStatus:
-    mark: Mark
+    mark: CheckMark
     # One line of plain text.
     headline: str
     # Empty where the status is that of the whole check.
@@ -59,22 +60,22 @@ def statuses_of(check: Check, runs: Mapping[str, Run] | None = None) -> list[Sce
     """
     project = check.pull.project
     if check.skipped == PAUSED:
-        return [ScenarioStatus(Mark.QUEUED, f"Waiting: {PAUSED}")]
+        return [ScenarioStatus(CheckMark.QUEUED, f"Waiting: {PAUSED}")]
     if check.skipped:
-        return [ScenarioStatus(Mark.SKIPPED, f"Not measured: {check.skipped}")]
+        return [ScenarioStatus(CheckMark.SKIPPED, f"Not measured: {check.skipped}")]
     if runs is None:
         runs = check.latest_runs(Run.Kind.COMPARE)
     in_suite = [name for name in runs if name in project.suite.scenarios]
     asked = [name for name in in_suite if runs[name].state != Run.State.CANCELLED]
     names = [*required_scenarios(project), *asked] or in_suite
     if not names:
-        return [ScenarioStatus(Mark.SKIPPED, "Not measured: no scenario is for pull requests")]
+        return [ScenarioStatus(CheckMark.SKIPPED, "Not measured: no scenario is for pull requests")]
     if check.needs_approval:
         headline = "Not run: code from a fork needs a maintainer's approval"
-        return [ScenarioStatus(Mark.NOT_RUN, headline)]
+        return [ScenarioStatus(CheckMark.NOT_RUN, headline)]
     statuses = [_status_of(check, name, runs.get(name)) for name in dict.fromkeys(names)]
-    if all(each.mark is Mark.LEFT_OUT for each in statuses):
-        return [ScenarioStatus(Mark.FAILED, "Failed: the server took none of the workloads")]
+    if all(each.mark is CheckMark.LEFT_OUT for each in statuses):
+        return [ScenarioStatus(CheckMark.FAILED, "Failed: the server took none of the workloads")]
     return sorted(statuses, key=lambda each: each.mark.rank)
 
 
@@ -86,7 +87,7 @@ def headline_of(statuses: list[ScenarioStatus]) -> str:
     if launch := launch_of(first.run):
         own = [each for each in statuses if launch_of(each.run) == launch]
         grid = grid_of(each.run for each in own if each.run)
-        is_judged = first.mark in (Mark.REGRESSED, Mark.INCONCLUSIVE, Mark.PASSED)
+        is_judged = first.mark in (CheckMark.REGRESSED, CheckMark.INCONCLUSIVE, CheckMark.PASSED)
         if grid and is_judged:
             headline = grid.headline + outdated_note(own)
     return f"{'[simulated] ' if is_simulated else ''}{headline}"
@@ -104,36 +105,36 @@ def _status_of(check: Check, scenario: str, run: Run | None) -> ScenarioStatus:
     return ScenarioStatus(mark, headline + note, scenario, run, is_outdated)
 
 
-def _judged(check: Check, run: Run | None) -> tuple[Mark, str]:
+def _judged(check: Check, run: Run | None) -> tuple[CheckMark, str]:
     if run is None:
-        return Mark.NOT_RUN, "Not run"
+        return CheckMark.NOT_RUN, "Not run"
     if run.state == Run.State.QUEUED:
-        return Mark.QUEUED, _why_it_waits(check, run)
+        return CheckMark.QUEUED, _why_it_waits(check, run)
     if run.state == Run.State.RUNNING:
-        return Mark.RUNNING, "Measuring"
+        return CheckMark.RUNNING, "Measuring"
     if run.state == Run.State.CANCELLED:
-        return Mark.CANCELLED, f"Cancelled: {run.cancel_reason or 'its worker stopped it'}"
+        return CheckMark.CANCELLED, f"Cancelled: {run.cancel_reason or 'its worker stopped it'}"
     if is_left_out(run.failure):
-        return Mark.LEFT_OUT, "Left out: the server cannot take this workload"
+        return CheckMark.LEFT_OUT, "Left out: the server cannot take this workload"
     verdict = run.verdict
     if run.state == Run.State.FAILED or verdict is None:
         why = failure_sentence(run.plan, run.failure) if run.failure else "no verdict"
-        return Mark.FAILED, f"Failed: {why.rstrip('.')}"
+        return CheckMark.FAILED, f"Failed: {why.rstrip('.')}"
     headline = verdict_headline(run.plan, verdict)
     if has_regressed(run) and run.scenario in check.accepted_scenarios:
-        return Mark.ACCEPTED, f"Accepted by {check.accepted_by}. {headline}"
+        return CheckMark.ACCEPTED, f"Accepted by {check.accepted_by}. {headline}"
     if has_regressed(run):
-        return Mark.REGRESSED, headline
+        return CheckMark.REGRESSED, headline
     if verdict.outcome == "failed" or not verdict.rounds or not verdict.metrics:
-        return Mark.FAILED, headline
+        return CheckMark.FAILED, headline
     if verdict.outcome != "inconclusive":
-        return Mark.PASSED, headline
+        return CheckMark.PASSED, headline
     is_bounded = all(
         worsening_range(metric, change)[1] < math.inf
         for metric, change in [*verdict.metrics.items(), *verdict.overhead_change.items()]
         if change.outcome == "inconclusive"
     )
-    return Mark.INCONCLUSIVE if is_bounded else Mark.UNBOUNDED, headline
+    return CheckMark.INCONCLUSIVE if is_bounded else CheckMark.UNBOUNDED, headline
 
 
 def _why_it_waits(check: Check, run: Run) -> str:
@@ -142,3 +143,15 @@ def _why_it_waits(check: Check, run: Run) -> str:
     if run.waiting_for:
         return f"Waiting out an outage: {run.waiting_for.reason.rstrip('.')}"
     return "Waiting for a worker" if run.trusted else "Waiting for a worker with a sandbox"
+
+
+def launch_of(run: Run | None) -> str | None:
+    return run.plan.scenario.launch if run else None
+
+
+def grid_of(runs: Iterable[Run]) -> Summary | None:
+    """Return None until all of one launch's runs have ended, which they do together."""
+    in_order = sorted(runs, key=lambda run: run.pk)
+    if any(run.state in Run.UNFINISHED for run in in_order):
+        return None
+    return grid_summary([WorkloadResult(run.plan, run.result) for run in in_order])

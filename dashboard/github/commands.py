@@ -12,7 +12,7 @@ from django.conf import settings
 
 from dashboard.github import checks, pulls
 from dashboard.github.client import NotFound, github
-from dashboard.github.effects import Effect, Result, counted_runs, ignore
+from dashboard.github.effects import Effect, Handled, counted_runs, ignore
 from dashboard.github.payloads import CheckRun, CommentEvent
 from dashboard.models import Check, Outbox, Project, Run
 from dashboard.outbox.posting import post
@@ -48,12 +48,12 @@ def obey(project: Project, event: CommentEvent, received_at: datetime) -> Effect
     request = _Request(event.comment.user.login, text, received_at)
     catch_up = _catch_up(project, event.issue.number)
 
-    def effect() -> Result:
+    def effect() -> Handled:
         queued = catch_up().queued
         pull = project.pull_requests.filter(number=event.issue.number, is_open=True).first()
         check = pull.head_check() if pull else None
         if pull is None or check is None:
-            return Result("The pull request is closed, unknown or empty.", ignored=True)
+            return Handled("The pull request is closed, unknown or empty.", ignored=True)
         try:
             if verb.lower() not in _COMMANDS:
                 raise BadInput(f"the commands are {', '.join(_COMMANDS)}")
@@ -61,12 +61,12 @@ def obey(project: Project, event: CommentEvent, received_at: datetime) -> Effect
             pull.refusal = ""
         except BadInput as error:
             pull.refusal = storable(f'"/perfci {verb}" from {request.login} was refused: {error}.')
-            result = Result(pull.refusal, ignored=True)
+            result = Handled(pull.refusal, ignored=True)
         pull.save(update_fields=["refusal"])
         checks.report(check)
         checks.report_comment(pull, create=bool(pull.refusal))
         _react(project, event, "confused" if pull.refusal else "+1")
-        return Result(result.note, [*queued, *result.queued], result.ignored)
+        return Handled(result.note, [*queued, *result.queued], result.ignored)
 
     return effect
 
@@ -76,12 +76,12 @@ def run_again(project: Project, asked: CheckRun) -> Effect:
     if asked.name not in (None, checks.name_of(project)):
         return ignore("The check is not this project's.")
 
-    def effect() -> Result:
+    def effect() -> Handled:
         check = Check.current(project).filter(head__sha=asked.head_sha).first()
         if check is None:
-            return Result("The commit is not the head of an open pull request.", ignored=True)
+            return Handled("The commit is not the head of an open pull request.", ignored=True)
         if check.needs_approval:
-            return Result("It is from a fork, and waits for approval.", ignored=True)
+            return Handled("It is from a fork, and waits for approval.", ignored=True)
         result = _start(check, "compare", [])
         checks.report(check)
         return result
@@ -110,7 +110,7 @@ def _catch_up(project: Project, number: int) -> Effect:
     return pulls.follow(project, news, measure=was_pushed)
 
 
-def _run(kind: RunKind, check: Check, request: _Request) -> Result:
+def _run(kind: RunKind, check: Check, request: _Request) -> Handled:
     try:
         words = shlex.split(request.text)
     except ValueError as error:
@@ -132,7 +132,7 @@ def _run(kind: RunKind, check: Check, request: _Request) -> Result:
     return _start(check, kind, names)
 
 
-def _start(check: Check, kind: RunKind, names: list[str]) -> Result:
+def _start(check: Check, kind: RunKind, names: list[str]) -> Handled:
     project = check.pull.project
     names = names or checks.required_scenarios(project) or list(project.suite.scenarios)
     check.skipped = ""
@@ -140,15 +140,15 @@ def _start(check: Check, kind: RunKind, names: list[str]) -> Result:
         check.accepted_scenarios = [each for each in check.accepted_scenarios if each not in names]
     check.save(update_fields=["skipped", "accepted_scenarios"])
     runs = checks.queue(check, kind, names)
-    return Result(f"Queued {counted_runs(runs)}." if runs else "It is under way already.", runs)
+    return Handled(f"Queued {counted_runs(runs)}." if runs else "It is under way already.", runs)
 
 
-def _cancel(check: Check, request: _Request) -> Result:
+def _cancel(check: Check, request: _Request) -> Handled:
     runs = checks.cancel(checks.unfinished_runs(check.pull), f"{request.login} asked for that")
-    return Result(f"Cancelled {counted_runs(runs)}.")
+    return Handled(f"Cancelled {counted_runs(runs)}.")
 
 
-def _accept(check: Check, request: _Request) -> Result:
+def _accept(check: Check, request: _Request) -> Handled:
     # Nobody can have meant a verdict that came after their comment.
     seen = [
         name
@@ -159,7 +159,7 @@ def _accept(check: Check, request: _Request) -> Result:
         raise BadInput(f"{check.head.short_sha} showed no regression to accept")
     check.accepted_by, check.accepted_scenarios = request.login, seen
     check.save(update_fields=["accepted_by", "accepted_scenarios"])
-    return Result(f"Accepted the regression in {', '.join(seen)}.")
+    return Handled(f"Accepted the regression in {', '.join(seen)}.")
 
 
 def _react(project: Project, event: CommentEvent, reaction: str) -> None:
@@ -174,7 +174,7 @@ def _react(project: Project, event: CommentEvent, reaction: str) -> None:
     )
 
 
-_COMMANDS: dict[str, Callable[[Check, _Request], Result]] = {
+_COMMANDS: dict[str, Callable[[Check, _Request], Handled]] = {
     "run": partial(_run, "compare"),
     "profile": partial(_run, "profile"),
     "cancel": _cancel,

@@ -7,18 +7,18 @@ from dashboard.models import Run
 
 
 @dataclass(frozen=True)
-class Result:
+class Handled:
     note: str
     queued: Sequence[Run] = ()
     ignored: bool = False
 
 
 # Called under the project's lock, in the transaction that marks the delivery as handled.
-Effect = Callable[[], Result]
+Effect = Callable[[], Handled]
 
 
 def ignore(reason: str) -> Effect:
-    return lambda: Result(reason, ignored=True)
+    return lambda: Handled(reason, ignored=True)
 
 
 def counted_runs(runs: Sequence[Run]) -> str:

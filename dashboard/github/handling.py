@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from dashboard.github import commands, merge_queue, pulls
-from dashboard.github.effects import Effect, Result, counted_runs, ignore
+from dashboard.github.effects import Effect, Handled, counted_runs, ignore
 from dashboard.github.payloads import (
     EVENTS,
     CheckEvent,
@@ -86,7 +86,7 @@ def _effect_of(delivery: Delivery, project: Project) -> Effect:
             return commands.obey(project, event, delivery.received_at)
         case CheckEvent():
             return commands.run_again(project, event.check_run)
-    return lambda: Result("The webhook works.")
+    return lambda: Handled("The webhook works.")
 
 
 def _push(project: Project, event: PushEvent, delivery: Delivery) -> Effect:
@@ -104,7 +104,7 @@ def _push(project: Project, event: PushEvent, delivery: Delivery) -> Effect:
     runs = unseen or queue_push(project, event.before, event.after)
     if not runs:
         return ignore("Its commits have their runs already, or no scenario measures them.")
-    return lambda: Result(f"Queued {counted_runs(runs)}.", runs)
+    return lambda: Handled(f"Queued {counted_runs(runs)}.", runs)
 
 
 def _follows_a_waiting_command(delivery: Delivery) -> bool:

@@ -4,13 +4,14 @@ from django.conf import settings
 
 from dashboard.alerts.overheads import tracked_overheads
 from dashboard.github.check_status import (
-    Mark,
+    CheckMark,
     ScenarioStatus,
+    grid_of,
     headline_of,
+    launch_of,
     outdated_note,
     statuses_of,
 )
-from dashboard.github.workloads import grid_of, launch_of
 from dashboard.models import Check, PullRequest, Run
 from perfci.report.markdown import cause_blocks, code_block, escape, repeat_blocks, verdict_blocks
 from perfci.report.summary import summary_of
@@ -56,7 +57,7 @@ def check_text(check: Check, remarks: list[str] | None = None) -> str:
     for name, profile in profiles.items():
         sections.append(
             _section(
-                ScenarioStatus(Mark.NOT_RUN, "Not compared", name), profile, says_headline=True
+                ScenarioStatus(CheckMark.NOT_RUN, "Not compared", name), profile, says_headline=True
             )
         )
     closing = (
@@ -80,7 +81,7 @@ def _section(
     simulated = " (simulated)" if run and run.plan.scenario.simulated else ""
     brief = f"- **{name}**: {_line(status.headline)}{simulated}. {links}"
     has_ended = run is not None and run.state in (Run.State.DONE, Run.State.FAILED)
-    is_folded = status.mark is Mark.PASSED and says_headline and not profile
+    is_folded = status.mark is CheckMark.PASSED and says_headline and not profile
     blocks = [] if is_folded else [f"### {name}"]
     if says_headline and not is_folded:
         blocks.append(f"**{_line(status.headline)}**")
@@ -104,7 +105,7 @@ def _launch_section(
     own = [profiles.pop(each.scenario) for each in statuses if each.scenario in profiles]
     grid = grid_of(runs)
     headline = _line(first.headline)
-    if grid and first.mark is not Mark.ACCEPTED:
+    if grid and first.mark is not CheckMark.ACCEPTED:
         headline = _line(grid.headline + outdated_note(statuses))
     shown = next((run for run in runs if own and run.scenario == own[0].scenario), runs[0])
     links = _links(shown, own[0] if own else None)
@@ -115,7 +116,7 @@ def _launch_section(
     blocks += verdict_blocks(grid)
     for profile in own:
         blocks += [f"#### {escape(profile.scenario)}", *_causes(profile)]
-    if first.mark is Mark.FAILED and first.run and first.run.failure:
+    if first.mark is CheckMark.FAILED and first.run and first.run.failure:
         blocks += _figures(first.run)
     return "\n\n".join([*blocks, *repeat_blocks(shown.plan), links]), brief
 

@@ -5,9 +5,9 @@ from functools import partial
 from django.conf import settings
 
 from dashboard.github import checks, pulls
-from dashboard.github.effects import Effect, Result, counted_runs, ignore
+from dashboard.github.checks import changes_watched_paths, reason_to_skip
+from dashboard.github.effects import Effect, Handled, counted_runs, ignore
 from dashboard.github.payloads import MergeGroup, MergeGroupEvent
-from dashboard.github.skipping import changes_watched_paths, reason_to_skip
 from dashboard.models import Check, Commit, Delivery, Project, PullRequest
 
 
@@ -26,7 +26,7 @@ def follow(project: Project, event: MergeGroupEvent) -> Effect:
     is_known = project.pull_requests.filter(number=number).exists()
     news = pulls.ask_github(project, number) if settings.GITHUB and not is_known else None
 
-    def effect() -> Result:
+    def effect() -> Handled:
         columns = pulls.columns_of(project, news) if news else _placeholder(project, group)
         defaults = {**columns, "updated_at": news.updated_at if news else pulls.LONG_AGO}
         pull, _ = project.pull_requests.get_or_create(number=number, defaults=defaults)
@@ -37,7 +37,7 @@ def follow(project: Project, event: MergeGroupEvent) -> Effect:
 
 def _start(
     pull: PullRequest, group: MergeGroup, base: Commit, head: Commit, is_watched: bool
-) -> Result:
+) -> Handled:
     columns = {
         "base": base,
         "merge_group_ref": group.head_ref,
@@ -51,11 +51,11 @@ def _start(
     queued = [] if check.skipped else checks.measure(check)
     checks.report(check)
     if check.skipped:
-        return Result(f"Not measured: {check.skipped}.")
-    return Result(f"Queued {counted_runs(queued)}.", queued)
+        return Handled(f"Not measured: {check.skipped}.")
+    return Handled(f"Queued {counted_runs(queued)}.", queued)
 
 
-def _end(project: Project, group: MergeGroup) -> Result:
+def _end(project: Project, group: MergeGroup) -> Handled:
     of_group = Check.of_project(project).filter(head__sha=group.head_sha)
     cancelled = []
     for check in of_group.exclude(merge_group_ref=""):
@@ -63,7 +63,7 @@ def _end(project: Project, group: MergeGroup) -> Result:
         check.save(update_fields=["merge_group_ended"])
         unfinished = checks.unfinished_runs(check.pull).filter(commit=check.head_id)
         cancelled += checks.cancel(unfinished, "it has left the merge queue")
-    return Result(f"Cancelled {counted_runs(cancelled)}." if cancelled else "Nothing was running.")
+    return Handled(f"Cancelled {counted_runs(cancelled)}." if cancelled else "Nothing was running.")
 
 
 def _has_ended(project: Project, group: MergeGroup) -> bool:

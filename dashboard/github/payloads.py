@@ -21,11 +21,11 @@ class Repository(Value):
     full_name: Annotated[str, Field(pattern=r"^[\w.-]+/[\w.-]+$", max_length=200)]
 
 
-class User(Value):
+class GitHubUser(Value):
     login: Login
 
 
-class Label(Value):
+class GitHubLabel(Value):
     name: str
 
 
@@ -40,12 +40,12 @@ class Pull(Value):
     number: Number
     title: str | None = None
     # None for a deleted account.
-    user: User | None = None
+    user: GitHubUser | None = None
     state: str = "open"
     draft: bool | None = None
     head: Branch
     base: Branch
-    labels: tuple[Label, ...] = ()
+    labels: tuple[GitHubLabel, ...] = ()
     updated_at: AwareDatetime = Field(default_factory=timezone.now)
     merged_at: datetime | None = None
     merge_commit_sha: str | None = Field(None, max_length=64)
@@ -58,7 +58,7 @@ class Comment(Value):
     id: Id
     body: str | None = None
     # None for a deleted account.
-    user: User | None = None
+    user: GitHubUser | None = None
 
 
 class Issue(Value):

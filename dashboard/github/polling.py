@@ -14,7 +14,7 @@ from dashboard.github.payloads import Comment, CommentEvent, Issue, Pull, PullEv
 from dashboard.github.pulls import ask_github, columns_of
 from dashboard.models import GitHubPoll, Project, PullRequest
 from dashboard.outbox.retries import storable
-from dashboard.scheduling.polling import is_poll_due
+from dashboard.scheduling.pushes import is_poll_due
 from perfci.errors import PerfciError
 from perfci.wire.base import Value
 

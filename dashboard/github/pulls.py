@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 from functools import partial
 
 from dashboard.github import checks
+from dashboard.github.checks import changes_watched_paths, reason_to_skip
 from dashboard.github.client import NotFound, github
-from dashboard.github.effects import Effect, Result, counted_runs, ignore
+from dashboard.github.effects import Effect, Handled, counted_runs, ignore
 from dashboard.github.payloads import Pull
-from dashboard.github.skipping import changes_watched_paths, reason_to_skip
 from dashboard.models import Check, Commit, Project, PullRequest, Run
 from dashboard.outbox.retries import storable
 from dashboard.scheduling.commits import commit_of
@@ -133,30 +133,30 @@ def _store(project: Project, news: Pull) -> PullRequest:
     return project.pull_requests.update_or_create(number=news.number, defaults=columns)[0]
 
 
-def _close(project: Project, news: Pull) -> Result:
+def _close(project: Project, news: Pull) -> Handled:
     if project.pull_requests.filter(number=news.number, updated_at__gt=news.updated_at).exists():
-        return Result(_OUTDATED, ignored=True)
+        return Handled(_OUTDATED, ignored=True)
     cancelled = checks.cancel(
         checks.unfinished_runs(_store(project, news)), "the pull request was closed"
     )
-    return Result(f"Cancelled {counted_runs(cancelled)}." if cancelled else "Nothing was running.")
+    return Handled(f"Cancelled {counted_runs(cancelled)}." if cancelled else "Nothing was running.")
 
 
-def _move(project: Project, news: Pull, action: str, diff: _Diff | None, measure: bool) -> Result:
+def _move(project: Project, news: Pull, action: str, diff: _Diff | None, measure: bool) -> Handled:
     before = project.pull_requests.filter(number=news.number).first()
     if before and _is_outdated(before, news, action):
-        return Result(_OUTDATED, ignored=True)
+        return Handled(_OUTDATED, ignored=True)
     pull = _store(project, news)
     known = pull.head_check()
     was = (before.head_sha, before.base_branch, before.is_open) if before else None
     has_moved = known is None or was != (pull.head_sha, pull.base_branch, True)
     is_newly_wanted = known and known.skipped and before and _is_newly_wanted(before, pull)
     if not has_moved and not is_newly_wanted:
-        return Result("Its commit is known already.", ignored=True)
+        return Handled("Its commit is known already.", ignored=True)
     cancelled = _supersede(pull, diff) if has_moved else []
     if diff is None:
         checks.report_comment(pull)
-        return Result("It has no commits of its own to compare with its base.", ignored=True)
+        return Handled("It has no commits of its own to compare with its base.", ignored=True)
     skipped = reason_to_skip(pull, is_watched=diff.changes_watched_paths)
     columns = {"base": diff.merge_base, "skipped": skipped if measure else checks.NOT_ASKED_FOR}
     check, _ = pull.checks.update_or_create(head=diff.head, defaults=columns)
@@ -165,7 +165,7 @@ def _move(project: Project, news: Pull, action: str, diff: _Diff | None, measure
     note = _note_on(check, queued)
     if cancelled:
         note += f" Cancelled {counted_runs(cancelled)}."
-    return Result(note, queued, ignored=bool(check.skipped) and not cancelled)
+    return Handled(note, queued, ignored=bool(check.skipped) and not cancelled)
 
 
 def _is_newly_wanted(before: PullRequest, now: PullRequest) -> bool:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from django.db import transaction
 
 from dashboard.github import checks
-from dashboard.github.skipping import changes_watched_paths, reason_to_skip
+from dashboard.github.checks import changes_watched_paths, reason_to_skip
 from dashboard.models import Check, Project, Run
 from dashboard.scheduling.write_turns import taking_turns
 from perfci.system.git import GitError

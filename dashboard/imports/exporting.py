@@ -11,14 +11,14 @@ from django.utils.http import content_disposition_header
 from dashboard.models import Point, Project, Series
 from perfci.errors import BadInput
 from perfci.formats import export
-from perfci.formats.result import Result
+from perfci.formats.result import BenchmarkResult
 from perfci.metrics import METRICS
 from perfci.suite.problems import unknown
 
-Format = Literal["json", "csv"]
+ExportFormat = Literal["json", "csv"]
 
 
-def exported(project: Project, scenario: str | None = None) -> Iterator[Result]:
+def exported(project: Project, scenario: str | None = None) -> Iterator[BenchmarkResult]:
     series = project.series.filter(metric__in=METRICS)
     if scenario is not None:
         known = {*series.values_list("scenario", flat=True), *project.suite.scenarios}
@@ -29,7 +29,7 @@ def exported(project: Project, scenario: str | None = None) -> Iterator[Result]:
 
 
 def download(
-    project: Project, format: Format, scenario: str | None = None
+    project: Project, format: ExportFormat, scenario: str | None = None
 ) -> StreamingHttpResponse:
     write, content_type = {
         "json": (export.as_json, "application/json"),
@@ -43,7 +43,7 @@ def download(
     )
 
 
-def _results(series: QuerySet[Series]) -> Iterator[Result]:
+def _results(series: QuerySet[Series]) -> Iterator[BenchmarkResult]:
     """Only one role of one scenario is in memory at a time."""
     ordered = series.select_related("testbed").order_by(
         "scenario", "testbed__name", "fingerprint", "-role", "pk"
@@ -56,7 +56,7 @@ def _results(series: QuerySet[Series]) -> Iterator[Result]:
         rows = points.values_list("commit__sha", "series", "value", "rounds")
         for sha, of_commit in groupby(rows, lambda row: row[0]):
             figures = [(metrics[pk], value, rounds) for _, pk, value, rounds in of_commit]
-            yield Result(
+            yield BenchmarkResult(
                 format=export.FORMAT,
                 commit=sha,
                 metrics={name: value for name, value, _ in figures},

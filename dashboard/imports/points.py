@@ -48,13 +48,13 @@ class PointKey(NamedTuple):
     metric: str
 
 
-class Figure(NamedTuple):
+class PointValue(NamedTuple):
     value: float
     # Empty where the value was measured once.
     rounds: list[float]
 
 
-class Figures(NamedTuple):
+class ImportedColumns(NamedTuple):
     """The columns of an ImportedResult that its points are made from."""
 
     commit_id: int
@@ -68,7 +68,7 @@ class Figures(NamedTuple):
 class Contribution(NamedTuple):
     """What one import says of a destination."""
 
-    results: Sequence[Figures]
+    results: Sequence[ImportedColumns]
     replaces: bool
 
 
@@ -76,8 +76,8 @@ class Contribution(NamedTuple):
 class Changes:
     """How the stored points differ from what the imports say."""
 
-    added: dict[PointKey, Figure] = field(default_factory=dict)
-    changed: dict[PointKey, Figure] = field(default_factory=dict)
+    added: dict[PointKey, PointValue] = field(default_factory=dict)
+    changed: dict[PointKey, PointValue] = field(default_factory=dict)
     unchanged: set[PointKey] = field(default_factory=set)
     removed_ids: list[int] = field(default_factory=list)
 
@@ -149,10 +149,10 @@ def _stored_contributions(
         origin__project=project, commit__in=commit_ids, **destination.filters
     ).exclude(origin__state=Import.State.WITHDRAWING)
     ordered = rows.order_by("origin", "pk").values_list(
-        "origin", "origin__replaces", *Figures._fields
+        "origin", "origin__replaces", *ImportedColumns._fields
     )
     return [
-        Contribution([Figures(*row[2:]) for row in own], replaces)
+        Contribution([ImportedColumns(*row[2:]) for row in own], replaces)
         for (_, replaces), own in groupby(ordered, itemgetter(0, 1))
     ]
 
@@ -163,10 +163,10 @@ class _Rounds:
     def __init__(self) -> None:
         self._values: dict[str, list[float]] = {}
         # A result's own value is kept for as long as no other joins it.
-        self._sole: dict[str, Figure] = {}
+        self._sole: dict[str, PointValue] = {}
         self._given_by: defaultdict[str, set[str]] = defaultdict(set)
 
-    def add(self, results: Sequence[Figures], *, replaces: bool) -> None:
+    def add(self, results: Sequence[ImportedColumns], *, replaces: bool) -> None:
         """A result that was not seen before is a new round, so a repeated import adds nothing."""
         for result in results if replaces else ():
             by_same_tool = () if result.format in _TABLES else self._given_by[result.format]
@@ -187,18 +187,18 @@ class _Rounds:
                     self._sole.pop(name, None)
                 else:
                     self._values[name] = list(values)
-                    self._sole[name] = Figure(result.metrics[name], result.rounds.get(name, []))
+                    self._sole[name] = PointValue(result.metrics[name], result.rounds.get(name, []))
 
-    def figures(self) -> dict[str, Figure]:
+    def figures(self) -> dict[str, PointValue]:
         return {
-            name: self._sole.get(name) or Figure(median(values), values)
+            name: self._sole.get(name) or PointValue(median(values), values)
             for name, values in sorted(self._values.items())
         }
 
 
 def _figures_from(
     contributions: Iterable[Contribution], destination: Destination
-) -> dict[PointKey, Figure]:
+) -> dict[PointKey, PointValue]:
     rounds: defaultdict[tuple[int, str], _Rounds] = defaultdict(_Rounds)
     for results, replaces in contributions:
         by_commit_and_role = defaultdict(list)
@@ -220,16 +220,18 @@ def _figures_from(
     }
 
 
-def _overheads(subject: dict[str, Figure], reference: dict[str, Figure]) -> dict[str, Figure]:
+def _overheads(
+    subject: dict[str, PointValue], reference: dict[str, PointValue]
+) -> dict[str, PointValue]:
     overheads_pct = {
         name: METRICS[name].worsening_pct(reference[name].value, subject[name].value)
         for name in subject.keys() & reference.keys()
     }
-    return {name: Figure(pct, []) for name, pct in overheads_pct.items() if pct is not None}
+    return {name: PointValue(pct, []) for name, pct in overheads_pct.items() if pct is not None}
 
 
 def _save_points(
-    project: Project, destination: Destination, figures: dict[PointKey, Figure]
+    project: Project, destination: Destination, figures: dict[PointKey, PointValue]
 ) -> None:
     series = {(it.role, it.metric): it for it in project.series.filter(**destination.filters)}
     for commit, role, metric in figures:
@@ -256,7 +258,7 @@ def _save_points(
     )
 
 
-def _point(series: Series, commit: int, figure: Figure) -> Point:
+def _point(series: Series, commit: int, figure: PointValue) -> Point:
     return Point(
         series_id=series.pk,
         commit_id=commit,

@@ -17,7 +17,7 @@ from dashboard.imports.points import (
     ROWS_PER_WRITE,
     Contribution,
     Destination,
-    Figures,
+    ImportedColumns,
     changes_in,
     in_batches,
     rebuild_points,
@@ -30,7 +30,7 @@ from dashboard.scheduling.write_turns import taking_turns
 from perfci.errors import BadInput
 from perfci.formats.placing import IMPORTED, Place, placed
 from perfci.formats.reader import MAX_BYTES, read_results
-from perfci.formats.result import Result, Settings, within_limits
+from perfci.formats.result import BenchmarkResult, Settings, within_limits
 from perfci.formats.settings import kept_apart
 from perfci.formats.summary import ImportSummary
 from perfci.system.git import WORKTREE, GitError
@@ -43,16 +43,18 @@ COMMITS_NAMED = 5
 _SHA = re.compile(r"[0-9a-f]{7,64}", re.I)
 
 # The results of each destination, by the id of their commit.
-_Grouped = dict[Destination, dict[int, list[Result]]]
+_Grouped = dict[Destination, dict[int, list[BenchmarkResult]]]
 
 
 class ImportOutcome(NamedTuple):
     # Under the scenarios that they were, or would be, stored in.
-    results: list[Result]
+    results: list[BenchmarkResult]
     summary: ImportSummary
 
 
-def read_uploads(files: Sequence[UploadedFile], place: Place, columns: str) -> list[Result]:
+def read_uploads(
+    files: Sequence[UploadedFile], place: Place, columns: str
+) -> list[BenchmarkResult]:
     if not files:
         raise BadInput("Choose at least one file.")
     if sum(file.size or 0 for file in files) > MAX_BYTES:
@@ -62,14 +64,14 @@ def read_uploads(files: Sequence[UploadedFile], place: Place, columns: str) -> l
     )
 
 
-def _read_upload(file: UploadedFile, columns: str) -> list[Result]:
+def _read_upload(file: UploadedFile, columns: str) -> list[BenchmarkResult]:
     name = file.name or "upload"
     return read_results(decode_text(file.read(), name), name, columns, blank_rows=True)
 
 
 def store(
     project: Project,
-    results: Sequence[Result],
+    results: Sequence[BenchmarkResult],
     *,
     replace: bool = False,
     dry_run: bool = False,
@@ -117,7 +119,11 @@ def _preview(project: Project, grouped: _Grouped, replaces: bool) -> ImportSumma
 
 
 def _save(
-    project: Project, grouped: _Grouped, results: list[Result], replaces: bool, user: User | None
+    project: Project,
+    grouped: _Grouped,
+    results: list[BenchmarkResult],
+    replaces: bool,
+    user: User | None,
 ) -> Import:
     """Save in short transactions, so that other writers get their turn, and undo it on a fault."""
     origin = project.imports.create(
@@ -156,12 +162,16 @@ def _rows(origin: Import, grouped: _Grouped) -> Iterator[ImportedResult]:
                 )
 
 
-def _figures(result: Result, commit_id: int) -> Figures:
+def _figures(result: BenchmarkResult, commit_id: int) -> ImportedColumns:
     role = result.role or Series.Role.SUBJECT
-    return Figures(commit_id, role, result.format, result.metrics, result.rounds, result.blank)
+    return ImportedColumns(
+        commit_id, role, result.format, result.metrics, result.rounds, result.blank
+    )
 
 
-def _grouped(project: Project, results: Sequence[Result], ids: Mapping[str, int]) -> _Grouped:
+def _grouped(
+    project: Project, results: Sequence[BenchmarkResult], ids: Mapping[str, int]
+) -> _Grouped:
     grouped: _Grouped = defaultdict(lambda: defaultdict(list))
     for each in _without_repeats(results):
         destination = Destination(each.scenario, each.fingerprint or IMPORTED, each.testbed)
@@ -180,10 +190,10 @@ def _grouped(project: Project, results: Sequence[Result], ids: Mapping[str, int]
     }
 
 
-def _without_repeats(results: Sequence[Result]) -> Iterator[Result]:
+def _without_repeats(results: Sequence[BenchmarkResult]) -> Iterator[BenchmarkResult]:
     """A file that is given twice counts once."""
     repeated = {source for source, n in Counter(each.source for each in results).items() if n > 1}
-    seen: defaultdict[str, list[Result]] = defaultdict(list)
+    seen: defaultdict[str, list[BenchmarkResult]] = defaultdict(list)
     for each in results:
         if each.source not in repeated:
             yield each
@@ -193,8 +203,8 @@ def _without_repeats(results: Sequence[Result]) -> Iterator[Result]:
 
 
 def _apart_from_earlier(
-    project: Project, results: Sequence[Result], ids: Mapping[str, int], replaces: bool
-) -> list[Result]:
+    project: Project, results: Sequence[BenchmarkResult], ids: Mapping[str, int], replaces: bool
+) -> list[BenchmarkResult]:
     """A run whose settings differ from those of earlier imports gets a scenario of its own."""
     of_scenario = defaultdict(list)
     for index, each in enumerate(results):
@@ -213,9 +223,11 @@ def _apart_from_earlier(
     return named
 
 
-def _earlier_runs(rows: QuerySet[ImportedResult], replacements: list[Result]) -> list[Result]:
+def _earlier_runs(
+    rows: QuerySet[ImportedResult], replacements: list[BenchmarkResult]
+) -> list[BenchmarkResult]:
     """List the kinds of run that each point holds. One that has been replaced no longer counts."""
-    runs: defaultdict[tuple[str, ...], dict[str, list[Result]]] = defaultdict(dict)
+    runs: defaultdict[tuple[str, ...], dict[str, list[BenchmarkResult]]] = defaultdict(dict)
     last_origin: dict[tuple[str, ...], int] = {}
     columns = ("origin", "origin__replaces", "scenario", "commit", "testbed__name", "role")
     for origin, replaces, scenario, commit, testbed, role, settings in (
@@ -225,7 +237,7 @@ def _earlier_runs(rows: QuerySet[ImportedResult], replacements: list[Result]) ->
         if replaces and last_origin.get((*place, scenario)) != origin:
             runs[place][scenario] = []
         last_origin[*place, scenario] = origin
-        run = Result(
+        run = BenchmarkResult(
             format="",
             metrics={},
             scenario=scenario,
@@ -245,7 +257,7 @@ def _earlier_runs(rows: QuerySet[ImportedResult], replacements: list[Result]) ->
     return [run for by_scenario in runs.values() for own in by_scenario.values() for run in own]
 
 
-def _commit_ids(project: Project, results: Sequence[Result]) -> dict[str, int]:
+def _commit_ids(project: Project, results: Sequence[BenchmarkResult]) -> dict[str, int]:
     """Find the commit of each revision. It may fetch, so call it outside a transaction."""
     sources = {each.commit: each.source for each in reversed(results) if not each.is_blank_row}
     for unusable in {"", WORKTREE} & sources.keys():

@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from dashboard.models.accounts import Token
 from dashboard.models.fields import ParsedOrNone, as_json
+from dashboard.models.projects import Project
 from perfci.wire import results
 from perfci.wire.claims import Obstacle
 
@@ -203,3 +204,25 @@ class Heartbeat(models.Model):
     part = models.CharField(max_length=32, primary_key=True)
     at = models.DateTimeField()
     unbroken_since = models.DateTimeField()
+
+
+class GpuDay(models.Model):
+    project = models.ForeignKey(Project, models.CASCADE, related_name="gpu_days", db_index=False)
+    # The day on which the runs ended.
+    day = models.DateField()
+    gpu_s = models.FloatField(default=0)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "day"], name="one_row_per_day")]
+
+
+class Lock(models.Model):
+    project = models.ForeignKey("Project", models.CASCADE, related_name="locks")
+    key = models.CharField(max_length=128)
+    family = models.CharField(max_length=128)
+    text = models.TextField()
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "key"], name="one_lock_per_key")]
+        indexes = [models.Index(fields=["project", "family"], name="locks_by_family")]

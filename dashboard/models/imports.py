@@ -40,7 +40,7 @@ class ImportedResult(models.Model):
     # Such as "vllm-json". Empty where a release that did not record it stored the row.
     format = models.CharField(max_length=200, default="")
     simulated = models.TextField(default="")
-    # Both by metric, as in perfci.formats.result.Result.
+    # Both by metric, as in perfci.formats.result.BenchmarkResult.
     metrics = models.JSONField()
     rounds = models.JSONField(default=dict)
     # The metrics that its file left empty.

@@ -37,7 +37,7 @@ class Project(models.Model):
     suite = Parsed(suites.Suite)
 
     @property
-    def options(self) -> suites.Project:
+    def options(self) -> suites.ProjectTable:
         """The suite's [project] table."""
         assert self.suite.project
         return self.suite.project

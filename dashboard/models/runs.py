@@ -15,8 +15,16 @@ from dashboard.models.projects import Commit, Project
 from perfci.system.home import home_dir
 from perfci.wire.diagnosis import Diagnosis
 from perfci.wire.failures import FAILURE_POLICIES
-from perfci.wire.launches import is_left_out
-from perfci.wire.results import Failure, Plan, Progress, Round, RunResult, Verdict, whole_rounds
+from perfci.wire.results import (
+    Failure,
+    Plan,
+    Progress,
+    Round,
+    RunResult,
+    Verdict,
+    is_left_out,
+    whole_rounds,
+)
 
 RUNS_PER_GROUP = 1000
 # The pause before a run that waits is tried again. It doubles each time.

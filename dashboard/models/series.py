@@ -61,3 +61,14 @@ class Point(models.Model):
         constraints = [
             models.UniqueConstraint(fields=["series", "commit"], name="one_point_per_commit")
         ]
+
+
+class ReferenceVersion(models.Model):
+    commit = models.ForeignKey(Commit, models.CASCADE, related_name="+", db_index=False)
+    scenario = models.CharField(max_length=200)
+    version = models.CharField(max_length=100)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["commit", "scenario"], name="one_version_per_commit")
+        ]

@@ -2,8 +2,8 @@
 
 from django.db import transaction
 
-from dashboard.alerts.acceptance import acceptance_of
 from dashboard.alerts.budgets import accept_breaches_behind, hold_back_if_told
+from dashboard.alerts.findings import acceptance_of
 from dashboard.models import Alert, AlertEvent, Project
 from dashboard.notify.alerts import announce_alert, announce_recovery, announce_relapse
 

@@ -2,10 +2,11 @@
 
 import logging
 from contextlib import suppress
+from datetime import timedelta
 
 from django.core.exceptions import ObjectDoesNotExist
 from django.db import transaction
-from django.db.models import F
+from django.db.models import F, Sum
 
 from dashboard.alerts.budgets import suspect_breach
 from dashboard.alerts.investigations import advance
@@ -16,10 +17,17 @@ from dashboard.alerts.recoveries import suspect_recoveries, suspect_relapse
 from dashboard.alerts.scope import Scope
 from dashboard.alerts.suspicions import newest_loss, review, suspect_regression
 from dashboard.github.checks import profile_regression, report_run
-from dashboard.models import AlertEvent, Commit, Investigation, Project, Run
+from dashboard.models import (
+    AlertEvent,
+    Commit,
+    GpuDay,
+    Investigation,
+    Project,
+    ReferenceVersion,
+    Run,
+)
 from dashboard.outbox.retries import reason_for
 from dashboard.pipeline.alert_news import announce_pending
-from dashboard.pipeline.bookkeeping import count_gpu_time, note_engine_version
 from dashboard.scheduling.isolation import for_each_alone
 from dashboard.scheduling.profiles import found_slower, lacks_profile, queue_profile
 from dashboard.scheduling.queue import lock_run
@@ -125,3 +133,31 @@ def _look_at(scope: Scope, arrived: Commit | None = None) -> None:
 
 def _announce_alerts(run: Run) -> None:
     announce_pending(run.project)
+
+
+def count_gpu_time(run: Run) -> None:
+    """The day's sum is taken anew, so doing this twice counts nothing twice."""
+    if not (run.gpu_s and run.ended_at):
+        return
+    midnight = run.ended_at.replace(hour=0, minute=0, second=0, microsecond=0)
+    that_day = Run.objects.filter(
+        project=run.project_id, ended_at__gte=midnight, ended_at__lt=midnight + timedelta(days=1)
+    )
+    GpuDay.objects.update_or_create(
+        project_id=run.project_id,
+        day=midnight.date(),
+        defaults=that_day.aggregate(gpu_s=Sum("gpu_s")),
+    )
+
+
+def note_engine_version(run: Run) -> None:
+    """The vLLM of a tracked commit, by which charts mark upgrades."""
+    if run.kind != Run.Kind.TRACK or run.state != Run.State.DONE:
+        return
+    # The reference's, where there is one: "head-reference" sorts after "head".
+    trial = run.trials.filter(attempt=run.attempt).order_by("-arm").first()
+    version = trial.result.packages.get("vllm") if trial else None
+    if version:
+        ReferenceVersion.objects.update_or_create(
+            commit_id=run.commit_id, scenario=run.scenario, defaults={"version": version[:100]}
+        )

@@ -11,7 +11,7 @@ from dashboard.models.fleet import SEEN_PRECISION, ClusterJob
 from dashboard.scheduling.fit import Admission, fits, workers_for
 from dashboard.scheduling.leases import take_back
 from perfci.wire.claims import Greeting, Offer
-from perfci.wire.testbeds import without_gpus
+from perfci.wire.results import without_gpus
 
 # The most runs that one claim takes, all of which share their launches.
 MAX_SHARERS = 64

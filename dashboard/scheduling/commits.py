@@ -23,7 +23,7 @@ def commit_of(project: Project, sha: str) -> Commit:
     return project.commits.get_or_create(sha=info.sha, defaults=_columns(info))[0]
 
 
-def fetch_branch(options: suites.Project) -> None:
+def fetch_branch(options: suites.ProjectTable) -> None:
     """May take minutes, so call it outside a transaction."""
     mirror = Mirror(options.repo)
     mirror.fetch()
@@ -98,7 +98,7 @@ def _append(project: Project, commits: list[CommitInfo], first_position: int) ->
     )
 
 
-def _ref(options: suites.Project) -> str:
+def _ref(options: suites.ProjectTable) -> str:
     return f"refs/heads/{options.branch}"
 
 

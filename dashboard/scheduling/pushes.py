@@ -1,19 +1,28 @@
 """Queue what was pushed: the newest commit first, and the rest as GPUs are free."""
 
+import logging
 from collections.abc import Iterable
+from datetime import datetime
 from fnmatch import fnmatchcase
 
 from django.db import transaction
+from django.utils import timezone
 
 from dashboard.models import Commit, Priority, Project, Run
+from dashboard.outbox.retries import reason_for
 from dashboard.scheduling.commits import fetch_commits
+from dashboard.scheduling.daily import queue_first_tip
 from dashboard.scheduling.tracking import queue_tracks, track_runs
 from dashboard.scheduling.write_turns import taking_turns
+from perfci.errors import PerfciError
 from perfci.suite import model as suites
 from perfci.suite.model import by_launch
 
 # Per scenario. Commits beyond it are skipped, and bisection visits them if something changed.
 MAX_BACKLOG = 50
+
+
+log = logging.getLogger(__name__)
 
 
 def queue_push(project: Project, before: str | None = None, after: str | None = None) -> list[Run]:
@@ -57,7 +66,7 @@ def _leaves_a_gap(project: Project, before: str) -> bool:
     return list(ends.order_by("position").values_list("sha", flat=True))[1:] == [before]
 
 
-def touches_watched_paths(options: suites.Project, changed: Iterable[str]) -> bool:
+def touches_watched_paths(options: suites.ProjectTable, changed: Iterable[str]) -> bool:
     return any(
         (not options.paths or _matches(path, options.paths))
         and not _matches(path, options.ignore_paths)
@@ -106,3 +115,35 @@ def _put_newest_first(project: Project, scenario: suites.Scenario) -> None:
     # On a busy branch each tip is soon replaced, and its successor must not start from the back.
     Run.objects.filter(pk=newest).update(priority=min(priorities.values()))
     Run.skip(Run.objects.filter(pk__in=older[MAX_BACKLOG:]), "skipped, because workers fell behind")
+
+
+def projects_due() -> list[int]:
+    active = Project.objects.filter(paused_at=None)
+    rows = active.values_list("pk", "polled_at", "suite_json__project__poll_s")
+    return [pk for pk, polled_at, poll_s in rows if is_poll_due(polled_at, poll_s)]
+
+
+def poll_project(pk: int) -> None:
+    row = Project.objects.filter(pk=pk)
+    project = row.first()
+    if project is None or not is_poll_due(project.polled_at, project.options.poll_s):
+        return
+    # Conditional, so that of two schedulers only one polls.
+    if not row.filter(polled_at=project.polled_at).update(polled_at=timezone.now()):
+        return
+    problem = ""
+    try:
+        queue_push(project)
+        queue_first_tip(project)
+    except Exception as error:
+        problem = reason_for(error)
+        if problem != project.poll_error and row.exists():
+            is_bug = not isinstance(error, PerfciError)
+            log.warning("%s: %s", project.name, problem, exc_info=is_bug)
+    row.exclude(poll_error=problem).update(poll_error=problem)
+
+
+def is_poll_due(polled_at: datetime | None, poll_s: float) -> bool:
+    if not poll_s:
+        return False
+    return polled_at is None or (timezone.now() - polled_at).total_seconds() >= poll_s

@@ -11,8 +11,7 @@ from dashboard.scheduling.commits import commit_of
 from perfci.suite.fingerprint import fingerprint
 from perfci.suite.model import Scenario
 from perfci.wire.claims import tools_for
-from perfci.wire.launches import launch_key
-from perfci.wire.results import Plan, RunKind
+from perfci.wire.results import Plan, RunKind, launch_key
 
 
 def plan_for(project: Project, scenario: Scenario, kind: RunKind, head: str, **more: Any) -> Plan:

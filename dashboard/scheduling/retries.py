@@ -6,8 +6,7 @@ from django.utils import timezone
 
 from dashboard.models import Run
 from perfci.suite.fingerprint import fingerprint
-from perfci.wire.launches import launch_key
-from perfci.wire.results import Failure
+from perfci.wire.results import Failure, launch_key
 
 # People get a notice once a run has waited for this long.
 LONG_OUTAGE = timedelta(hours=1)

@@ -39,9 +39,9 @@ class Job:
 JOBS: dict[str, Job] = {
     "leases": Job("dashboard.scheduling.leases.expire_leases", every_s=2),
     "polling": Job(
-        "dashboard.scheduling.polling.poll_project",
+        "dashboard.scheduling.pushes.poll_project",
         every_s=1,
-        for_each="dashboard.scheduling.polling.projects_due",
+        for_each="dashboard.scheduling.pushes.projects_due",
     ),
     "follow-up": Job("dashboard.pipeline.run_ended.follow_up_leftovers", every_s=10),
     "retries": Job("dashboard.alerts.retries.retry_unresolved", every_s=10),

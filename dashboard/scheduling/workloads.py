@@ -2,8 +2,7 @@
 
 from dashboard.models import Point, Run
 from perfci.report.grid import WorkloadResult
-from perfci.wire.launches import is_left_out
-from perfci.wire.results import Failure, RunResult
+from perfci.wire.results import Failure, RunResult, is_left_out
 
 
 def best_witness(run: Run) -> Run | None:

@@ -16,7 +16,7 @@ from django.db.models import Max
 from django.utils import timezone
 
 from dashboard.bootstrap import refuse_stale_database
-from dashboard.storage import archive, rows, schema
+from dashboard.storage import archive, rows
 from dashboard.storage.mirrors import add_mirrors
 from dashboard.storage.staging import FILE_NAMES
 from perfci.errors import BadInput, PerfciError
@@ -41,7 +41,7 @@ _MADE_AT = {
 def back_up(path: Path) -> None:
     """The database is taken as it is: a backup before an upgrade must not be the upgrade."""
     _connect_even_on_a_full_disk()
-    home, migration = home_dir(), schema.migration_reached()
+    home, migration = home_dir(), rows.migration_reached()
     if migration is None:
         raise BadInput(
             f"there is nothing to back up in {connection.settings_dict['NAME']}. Run this on the "
@@ -81,11 +81,11 @@ def _connect_even_on_a_full_disk() -> None:
 
 def _add_rows(writer: archive.Writer, migration: str) -> int:
     """Return the id of the last run among them."""
-    tables = schema.tables_at(migration)
+    tables = rows.tables_at(migration)
     with connection.cursor() as cursor:
         cursor.execute(_BEGIN_SNAPSHOT[connection.vendor])
         try:
-            if schema.migration_reached() != migration:
+            if rows.migration_reached() != migration:
                 raise BadInput("the database was upgraded just now. Back up again.")
             # Those that identify the service go first, where the next backup finds them quickly.
             for table, model in sorted(tables.items(), key=lambda each: each[0] not in _MADE_AT):
@@ -137,7 +137,7 @@ def _refuse_to_replace_another(path: Path, migration: str) -> None:
         raise foreign
     if not path.stat().st_size:
         return
-    tables = schema.tables_at(migration)
+    tables = rows.tables_at(migration)
     ours = {
         made_at
         for table, column in _MADE_AT.items()

@@ -10,7 +10,7 @@ from django.db.migrations.executor import MigrationExecutor
 from django.db.models import Max
 from filelock import FileLock
 
-from dashboard.storage import archive, rows, schema
+from dashboard.storage import archive, rows
 from dashboard.storage.staging import Staging, in_the_way, staging
 from perfci.errors import BadInput
 from perfci.system.home import home_dir, run_folders
@@ -27,7 +27,7 @@ def restore(path: Path) -> archive.Manifest:
     try:
         with file, FileLock(home_dir() / "migrate.lock"):
             manifest, members = archive.read_archive(file)
-            if not schema.is_known(manifest.migration):
+            if not rows.is_known(manifest.migration):
                 raise archive.too_new(f"release {manifest.release}, {manifest.migration}")
             _refuse_unless_empty()
             with staging() as staged:
@@ -47,8 +47,8 @@ def _refuse_unless_empty() -> None:
 
 
 def _holds_data() -> bool:
-    migration = schema.migration_reached()
-    tables = schema.tables_at(migration) if migration else {}
+    migration = rows.migration_reached()
+    tables = rows.tables_at(migration) if migration else {}
     return any(model._base_manager.exists() for model in tables.values())
 
 
@@ -56,7 +56,7 @@ def _fill(members: Iterable[archive.Member], migration: str, staged: Staging) ->
     try:
         # SQLite changes tables inside a transaction only if its checks were off beforehand.
         with connection.constraint_checks_disabled(), transaction.atomic():
-            MigrationExecutor(connection).migrate([(schema.APP, migration)])
+            MigrationExecutor(connection).migrate([(rows.APP, migration)])
             _unpack(members, migration, staged)
             staged.move_into_place()
     except BaseException:
@@ -67,7 +67,7 @@ def _fill(members: Iterable[archive.Member], migration: str, staged: Staging) ->
 
 
 def _unpack(members: Iterable[archive.Member], migration: str, staged: Staging) -> None:
-    tables = schema.tables_at(migration)
+    tables = rows.tables_at(migration)
     # In PostgreSQL this also defers again the checks that a migration made immediate.
     connection.check_constraints()
     for member in members:

@@ -7,8 +7,11 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import DataError, IntegrityError, connection, connections
+from django.db.migrations.loader import MigrationLoader
+from django.db.migrations.recorder import MigrationRecorder
 from django.db.models import Model
 
+from dashboard.bootstrap import needs_migrating
 from dashboard.models.fields import storable
 from dashboard.storage.archive import Unreadable, damaged
 
@@ -17,6 +20,12 @@ PART_BYTES = 2**20
 MAX_PART_BYTES = 128 * 2**20
 
 _ROWS_PER_QUERY = 250
+
+
+APP = "dashboard"
+# Heartbeats say which processes are alive, which is never true of a copy. Before migration 0009
+# their table has the second name.
+_TRANSIENT = {"dashboard_heartbeat", "dashboard_pulse"}
 
 
 def parts_of(model: type[Model]) -> Iterator[bytes]:
@@ -82,3 +91,21 @@ def _iso(value: object) -> str:
 
 def _quoted(name: str) -> str:
     return connection.ops.quote_name(name)
+
+
+def migration_reached() -> str | None:
+    """Return None for a database that perfci has never used, and refuse a newer release's."""
+    needs_migrating()
+    applied = MigrationRecorder(connection).applied_migrations()
+    return max((name for app, name in applied if app == APP), default=None)
+
+
+def is_known(migration: str) -> bool:
+    return (APP, migration) in MigrationLoader(None).disk_migrations
+
+
+def tables_at(migration: str) -> dict[str, type[Model]]:
+    """Return perfci's tables by name. Other apps hold only sessions and sign-in attempts."""
+    apps = MigrationLoader(None).project_state((APP, migration)).apps
+    models = apps.get_app_config(APP).get_models(include_auto_created=True)
+    return {each._meta.db_table: each for each in models if each._meta.db_table not in _TRANSIENT}

@@ -12,10 +12,10 @@ from perfci.suite.model import DEFAULT_WATCH, Scenario
 THROUGHPUT = "output_tokens_per_s"
 _NAMES_LISTED = 3
 
-Source = Literal["suite", "earlier_suite", "imported"]
+FigureSource = Literal["suite", "earlier_suite", "imported"]
 
 
-def source_of(project: Project, scenario: str, fingerprint: str) -> Source:
+def source_of(project: Project, scenario: str, fingerprint: str) -> FigureSource:
     if fingerprint == IMPORTED:
         return "imported"
     return "suite" if fingerprint == project.fingerprint_of(scenario) else "earlier_suite"

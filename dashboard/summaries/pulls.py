@@ -7,7 +7,7 @@ from functools import cached_property
 
 from django.db.models import F, Q, QuerySet
 
-from dashboard.github.check_status import Mark, ScenarioStatus, headline_of, statuses_of
+from dashboard.github.check_status import CheckMark, ScenarioStatus, headline_of, statuses_of
 from dashboard.github.links import pull_url
 from dashboard.models import Check, Project, PullRequest, Run
 from dashboard.models.github import PullState
@@ -51,7 +51,7 @@ class PullSummary:
 
     @property
     def status(self) -> str:
-        return self.latest.status if self.latest else Mark.SKIPPED.name.lower()
+        return self.latest.status if self.latest else CheckMark.SKIPPED.name.lower()
 
     @property
     def headline(self) -> str:
@@ -70,15 +70,17 @@ class PullSummary:
 def word_for(status: ScenarioStatus) -> str:
     """Return the outcome, or why there is none, or that a regression was accepted."""
     outcome = _outcome_of(status)
-    return outcome if outcome and status.mark is not Mark.ACCEPTED else status.mark.name.lower()
+    return (
+        outcome if outcome and status.mark is not CheckMark.ACCEPTED else status.mark.name.lower()
+    )
 
 
 def _outcome_of(status: ScenarioStatus) -> str | None:
-    if status.mark in (Mark.REGRESSED, Mark.ACCEPTED):
+    if status.mark in (CheckMark.REGRESSED, CheckMark.ACCEPTED):
         return "regressed"
-    if status.mark is Mark.FAILED:
+    if status.mark is CheckMark.FAILED:
         return "failed"
-    has_verdict = status.run and status.run.outcome and status.mark is not Mark.LEFT_OUT
+    has_verdict = status.run and status.run.outcome and status.mark is not CheckMark.LEFT_OUT
     return status.run.outcome if status.run and has_verdict else None
 
 
@@ -114,7 +116,7 @@ def _deciding(own: CheckSummary | None, queued: CheckSummary | None) -> CheckSum
         return own or queued
     mark = queued.statuses[0].mark
     # A group from before the last push, or one that left the queue unjudged, says nothing of it.
-    is_void = queued.check.pk < own.check.pk or mark is Mark.CANCELLED
+    is_void = queued.check.pk < own.check.pk or mark is CheckMark.CANCELLED
     return queued if not is_void and mark.rank < own.statuses[0].mark.rank else own
 
 

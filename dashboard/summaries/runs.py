@@ -12,9 +12,8 @@ from dashboard.models import Run, Trial
 from dashboard.summaries.metrics import scenario_named
 from perfci.report.summary import Summary, summary_of
 from perfci.wire import results
-from perfci.wire.launches import is_left_out
 from perfci.wire.masking import masked_plan, shown_command
-from perfci.wire.results import ArmName, Command
+from perfci.wire.results import ArmName, Command, is_left_out
 from perfci.wording import (
     arm_label,
     failure_sentence,
@@ -30,7 +29,7 @@ _GRAVEST_FIRST = ("regressed", "failed", "inconclusive", "improved", "", "unchan
 
 
 @dataclass(frozen=True)
-class Arm:
+class ShownArm:
     name: ArmName
     label: str
     # Its first trial, whose commands and packages stand for the rest.
@@ -47,10 +46,10 @@ class RunDetails:
         return list(self.run.trials.filter(attempt=self.run.attempt).order_by("pk"))
 
     @cached_property
-    def arms(self) -> list[Arm]:
+    def arms(self) -> list[ShownArm]:
         firsts = {trial.arm: trial for trial in reversed(self.trials)}
         names = [name for name in get_args(ArmName) if name in firsts]
-        return [Arm(name, arm_label(self.run.plan, name), firsts[name]) for name in names]
+        return [ShownArm(name, arm_label(self.run.plan, name), firsts[name]) for name in names]
 
     @cached_property
     def summary(self) -> Summary | None:

@@ -3,7 +3,7 @@
 from dashboard.models import Alert, Series
 from dashboard.trends.charts import chart_of
 from dashboard.trends.drawing import trend_png
-from dashboard.trends.loading import Window
+from dashboard.trends.loading import CommitWindow
 from perfci.wording import headline_metric
 
 COMMITS_BEFORE = 40
@@ -20,14 +20,16 @@ def alert_png(alert: Alert) -> bytes | None:
     )
 
 
-def window_of(alert: Alert) -> Window | None:
+def window_of(alert: Alert) -> CommitWindow | None:
     """Return the commits around it, or None once a forced push has dropped its commit."""
     if alert.bad.position is None:
         return None
     good = alert.good.position if alert.good else None
     first = alert.bad.position if good is None else good
     fixed = alert.resolved_by.position if alert.resolved_by else None
-    return Window(max(0, first - COMMITS_BEFORE), (fixed or alert.bad.position) + COMMITS_AFTER)
+    return CommitWindow(
+        max(0, first - COMMITS_BEFORE), (fixed or alert.bad.position) + COMMITS_AFTER
+    )
 
 
 def series_of(alert: Alert) -> list[Series]:

@@ -6,7 +6,7 @@ import io
 from matplotlib.figure import Figure
 
 from dashboard.models import Commit, Point, Project
-from dashboard.trends.loading import Chart, Window, load_trend
+from dashboard.trends.loading import Chart, CommitWindow, load_trend
 from dashboard.trends.tooltips import spots_of
 from perfci.charts.render import to_png, to_svg
 from perfci.charts.style import DEFAULT_WIDTH
@@ -20,11 +20,11 @@ _CSV_COLUMNS = (
 )
 
 
-def trend_png(project: Project, chart: Chart, window: Window) -> bytes:
+def trend_png(project: Project, chart: Chart, window: CommitWindow) -> bytes:
     return to_png(_titled_figure(project, chart, window))
 
 
-def trend_svg(project: Project, chart: Chart, window: Window, page_width: int | None) -> str:
+def trend_svg(project: Project, chart: Chart, window: CommitWindow, page_width: int | None) -> str:
     """Draw it for a page that gives it this width, or else as a file that stands alone."""
     label = f"{chart.title}: {chart.scenario}, on {chart.testbed}"
     if page_width is None:
@@ -35,7 +35,7 @@ def trend_svg(project: Project, chart: Chart, window: Window, page_width: int | 
     return to_svg(figure, label, spots_of(project, chart, window, trend, commits), themed=True)
 
 
-def trend_csv(project: Project, chart: Chart, window: Window) -> str:
+def trend_csv(project: Project, chart: Chart, window: CommitWindow) -> str:
     """List every point, though a chart shows only the extremes of a long range."""
     points = Point.objects.filter(
         series__in=chart.series, commit__position__range=(window.first, window.last)
@@ -63,7 +63,7 @@ def _as_text(cell: str) -> str:
     return f"'{cell}" if is_formula else cell
 
 
-def _titled_figure(project: Project, chart: Chart, window: Window) -> Figure:
+def _titled_figure(project: Project, chart: Chart, window: CommitWindow) -> Figure:
     trend = load_trend(project, chart, window)
     labels = _axis_labels(_shown_commits(project, trend, DEFAULT_WIDTH))
     title = f"{chart.title}: {chart.scenario}"

@@ -19,7 +19,7 @@ from dashboard.trends.charts import chart_of
 from dashboard.trends.drawing import trend_csv, trend_png, trend_svg
 from dashboard.trends.selection import Selection, TrendQuery, select, window_for
 
-Format = Literal["svg", "png", "csv"]
+ChartFormat = Literal["svg", "png", "csv"]
 # charts.js asks for these. There are few, so that drawings are shared.
 Width = IntEnum("Width", {f"PX_{each}": each for each in (340, 440, 540, 720, 920, 1120)})  # type: ignore[misc]
 
@@ -33,7 +33,7 @@ class ChartQuery(TrendQuery):
     width: Width | None = Field(None, description="For an SVG in a page: with links, no title.")
 
 
-def trend_file(project: Project, query: ChartQuery, format: Format) -> HttpResponse:
+def trend_file(project: Project, query: ChartQuery, format: ChartFormat) -> HttpResponse:
     selection = select(project, query)
     series = selection.of(selection.metric, overhead=query.overhead) if selection else []
     if not selection or not series:
@@ -56,7 +56,7 @@ def trend_file(project: Project, query: ChartQuery, format: Format) -> HttpRespo
     return download(content, name, format)
 
 
-def download(content: str | bytes, name: Sequence[str], format: Format) -> HttpResponse:
+def download(content: str | bytes, name: Sequence[str], format: ChartFormat) -> HttpResponse:
     """Return a file that a browser shows in place, and saves under the words of `name`."""
     file_name = f"{slugify(' '.join(name))[:MAX_NAME_LENGTH]}.{format}"
     headers = {"Content-Disposition": content_disposition_header(False, file_name)}

@@ -10,7 +10,7 @@ from django.db.models import OuterRef, Subquery
 
 from dashboard.models import Commit, Point, Project, Series
 from dashboard.summaries.metrics import scenario_named, scenario_order, shown_metrics, source_of
-from dashboard.trends.loading import Window
+from dashboard.trends.loading import CommitWindow
 from perfci.formats.placing import IMPORTED
 from perfci.metrics import METRICS, STEP_INSTRUCTIONS, worse_sign
 from perfci.suite.model import Scenario
@@ -61,7 +61,7 @@ class _End(NamedTuple):
     value: float
 
 
-def moves_in(project: Project, window: Window) -> list[ScenarioMoves]:
+def moves_in(project: Project, window: CommitWindow) -> list[ScenarioMoves]:
     """Return a row for each present or imported scenario with two points in the window."""
     scopes = _series_by_scope(project)
     ends = _ends_of([each for scope in scopes for each in scope], window)
@@ -114,7 +114,7 @@ def _series_by_scope(project: Project) -> list[list[Series]]:
     return [scope for scope in scopes if scope]
 
 
-def _ends_of(series: Sequence[Series], window: Window) -> dict[int, tuple[_End, _End]]:
+def _ends_of(series: Sequence[Series], window: CommitWindow) -> dict[int, tuple[_End, _End]]:
     """Return each series' first and last point in the window, if it has two."""
     # As a subquery, not a join, it makes any planner walk in from each end and stop at once.
     point = Point.objects.filter(series=OuterRef(OuterRef("pk")), commit=OuterRef("pk"))

@@ -8,7 +8,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
 
 from dashboard.models import Alert, Commit, Point, Project, ReferenceVersion, Run, Series
 from perfci.charts.style import OVERLAY_PENS, PENS, Pen
-from perfci.charts.trend import Line, Mark, Trend
+from perfci.charts.trend import ChartMark, Line, Trend
 from perfci.metrics import METRICS
 
 # Commit.position is a 32-bit column.
@@ -16,7 +16,7 @@ LAST_POSITION = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class Window:
+class CommitWindow:
     """Positions on the branch, both included."""
 
     first: int = 0
@@ -43,7 +43,7 @@ class Chart:
         return self.series[0].role == Series.Role.OVERHEAD
 
 
-def load_trend(project: Project, chart: Chart, window: Window) -> Trend:
+def load_trend(project: Project, chart: Chart, window: CommitWindow) -> Trend:
     one = chart.series[0]
     scenario = project.suite.scenarios.get(one.scenario)
     is_judged = chart.is_overhead and project.fingerprint_of(one.scenario) == one.fingerprint
@@ -72,7 +72,7 @@ def load_trend(project: Project, chart: Chart, window: Window) -> Trend:
     )
 
 
-def value_before(series: Series, window: Window) -> float | None:
+def value_before(series: Series, window: CommitWindow) -> float | None:
     """Return the last value before the window, against which the window's first is a change."""
     value = Point.objects.filter(series=series, commit=OuterRef("pk")).values("value")
     earlier = Commit.objects.filter(project=series.project_id, position__lt=window.first)
@@ -80,12 +80,12 @@ def value_before(series: Series, window: Window) -> float | None:
     return measured.order_by("-position").values_list("value", flat=True).first()
 
 
-def commits_in(project: Project, window: Window) -> QuerySet[Commit]:
+def commits_in(project: Project, window: CommitWindow) -> QuerySet[Commit]:
     return project.commits.filter(position__range=(window.first, window.last))
 
 
 def _line(
-    series: Series, label: str, pen: Pen, window: Window, steps: dict[str, int | None]
+    series: Series, label: str, pen: Pen, window: CommitWindow, steps: dict[str, int | None]
 ) -> Line:
     points = series.points.filter(
         commit__project=series.project_id, commit__position__range=(window.first, window.last)
@@ -108,17 +108,17 @@ def _line(
     )
 
 
-def _alerts(project: Project, series: Series, window: Window) -> list[Mark]:
+def _alerts(project: Project, series: Series, window: CommitWindow) -> list[ChartMark]:
     alerts = project.alerts.filter(
         investigations__scenario=series.scenario,
         investigations__testbed=series.testbed_id,
         bad__position__range=(window.first, window.last),
     ).exclude(state=Alert.State.FALSE_ALARM)
     rows = alerts.values_list("bad__position", "summary").distinct()
-    return [Mark("alert", position or 0, summary) for position, summary in rows]
+    return [ChartMark("alert", position or 0, summary) for position, summary in rows]
 
 
-def _failures(project: Project, series: Series, window: Window) -> list[Mark]:
+def _failures(project: Project, series: Series, window: CommitWindow) -> list[ChartMark]:
     """A commit that a retry has measured has a point, and no mark."""
     measured = Point.objects.filter(
         commit=OuterRef("commit"),
@@ -136,13 +136,13 @@ def _failures(project: Project, series: Series, window: Window) -> list[Mark]:
     # Asked for a kind, SQLite would take that index and read every track run.
     rows = failed.values_list("kind", "commit__position", "failure_json__stage")
     return [
-        Mark("failed run", position or 0, f"at {stage}")
+        ChartMark("failed run", position or 0, f"at {stage}")
         for kind, position, stage in rows
         if kind == Run.Kind.TRACK
     ]
 
 
-def _upgrades(project: Project, series: Series, window: Window) -> list[Mark]:
+def _upgrades(project: Project, series: Series, window: CommitWindow) -> list[ChartMark]:
     # One commit before the window tells whether its first was an upgrade.
     versions = ReferenceVersion.objects.filter(
         commit__project=project,
@@ -151,7 +151,7 @@ def _upgrades(project: Project, series: Series, window: Window) -> list[Mark]:
     )
     rows = versions.order_by("commit__position").values_list("commit__position", "version")
     return [
-        Mark("vLLM upgrade", position or 0, f"{before} to {version}")
+        ChartMark("vLLM upgrade", position or 0, f"{before} to {version}")
         for (_, before), (position, version) in pairwise(rows)
         if version != before
     ]

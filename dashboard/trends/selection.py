@@ -14,7 +14,7 @@ from pydantic import AfterValidator
 from dashboard.models import Point, Project, Series
 from dashboard.summaries.commits import stored_commit
 from dashboard.summaries.metrics import natural_key, scenario_order
-from dashboard.trends.loading import LAST_POSITION, Window
+from dashboard.trends.loading import LAST_POSITION, CommitWindow
 from perfci.errors import BadInput
 from perfci.formats.placing import IMPORTED
 from perfci.metrics import METRICS
@@ -34,22 +34,24 @@ def _is_a_metric(name: str) -> str:
     return name
 
 
-Name = Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
-MetricName = Annotated[Name, AfterValidator(_is_a_metric)]
+QueryText = Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
+MetricName = Annotated[QueryText, AfterValidator(_is_a_metric)]
 
 
 class TrendQuery(Schema):
-    scenario: Name | None = None
+    scenario: QueryText | None = None
     metric: MetricName | None = None
     testbed: int | None = Field(None, ge=0, lt=2**63)
-    fingerprint: Name | None = Field(None, description="Of an earlier version of the scenario.")
+    fingerprint: QueryText | None = Field(
+        None, description="Of an earlier version of the scenario."
+    )
     last: Annotated[int, Field(ge=1, le=LAST_POSITION)] | Literal["all"] = Field(
         DEFAULT_LAST,
         title="Range",
         description="How many measured commits, where there is no `from` or `to`.",
     )
-    start: Name | None = Field(None, alias="from", description=_AN_END)
-    end: Name | None = Field(None, alias="to", description=_AN_END)
+    start: QueryText | None = Field(None, alias="from", description=_AN_END)
+    end: QueryText | None = Field(None, alias="to", description=_AN_END)
     overlay: Overlay | None = Field(None, description="Lines to lay over the subject's.")
 
 
@@ -144,23 +146,23 @@ def select(project: Project, query: TrendQuery) -> Selection | None:
     return Selection(series, metric, watched, scenarios, testbeds, fingerprints, updates)
 
 
-def window_for(project: Project, selection: Selection, query: TrendQuery) -> Window:
+def window_for(project: Project, selection: Selection, query: TrendQuery) -> CommitWindow:
     if query.start or query.end:
-        start = _positions_of(project, query.start) if query.start else Window()
-        end = _positions_of(project, query.end) if query.end else Window()
+        start = _positions_of(project, query.start) if query.start else CommitWindow()
+        end = _positions_of(project, query.end) if query.end else CommitWindow()
         if query.start and query.end and start.first > end.last:
             start, end = end, start
-        return Window(start.first, end.last)
+        return CommitWindow(start.first, end.last)
     if query.last == "all":
-        return Window()
+        return CommitWindow()
     series = (selection.of(selection.watched[0]) or selection.series)[0]
     has_point = Exists(Point.objects.filter(series=series, commit=OuterRef("pk")))
     measured = project.commits.filter(has_point, position__isnull=False).order_by("-position")
     before = measured.values_list("position", flat=True)[query.last : query.last + 1]
-    return Window(next(((position or 0) + 1 for position in before), 0))
+    return CommitWindow(next(((position or 0) + 1 for position in before), 0))
 
 
-def _positions_of(project: Project, end: str) -> Window:
+def _positions_of(project: Project, end: str) -> CommitWindow:
     """`end` is a commit or a day. A day with no commit is an empty window."""
     end = end.strip()
     if _DATE.fullmatch(end):
@@ -168,10 +170,10 @@ def _positions_of(project: Project, end: str) -> Window:
     position = stored_commit(project, end).position
     if position is None:
         raise BadInput(f"{end} is not on the branch, so no range can start or end there.")
-    return Window(position, position)
+    return CommitWindow(position, position)
 
 
-def _positions_on(project: Project, date: str) -> Window:
+def _positions_on(project: Project, date: str) -> CommitWindow:
     year, month, day = map(int, re.findall(r"\d+", date))
     try:
         midnight = datetime(year, month, day, tzinfo=UTC)
@@ -179,7 +181,7 @@ def _positions_on(project: Project, date: str) -> Window:
         raise BadInput(f"{date} is not a date. Write one as 2026-01-31.") from None
     day_end = datetime.combine(midnight, time.max, UTC)
     first = _first_position(project, Q(committed_at__gte=midnight))
-    return Window(first, _first_position(project, Q(committed_at__gt=day_end)) - 1)
+    return CommitWindow(first, _first_position(project, Q(committed_at__gt=day_end)) - 1)
 
 
 def _first_position(project: Project, is_dated_later: Q) -> int:

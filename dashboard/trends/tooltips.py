@@ -4,7 +4,7 @@ from textwrap import shorten
 
 from dashboard.models import Commit, Project, Series
 from dashboard.summaries.metrics import scenario_named
-from dashboard.trends.loading import Chart, Window, value_before
+from dashboard.trends.loading import Chart, CommitWindow, value_before
 from perfci.charts.render import Spot
 from perfci.charts.trend import Trend
 from perfci.wording import difference_phrase, figure_text, overhead_phrase
@@ -13,7 +13,7 @@ _MAX_TITLE_LENGTH = 70
 
 
 def spots_of(
-    project: Project, chart: Chart, window: Window, trend: Trend, commits: dict[int, Commit]
+    project: Project, chart: Chart, window: CommitWindow, trend: Trend, commits: dict[int, Commit]
 ) -> list[Spot]:
     """`commits` are those that the chart shows, by position."""
     lines = {

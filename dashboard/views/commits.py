@@ -18,7 +18,7 @@ from dashboard.summaries.commits import (
     stored_commit,
 )
 from dashboard.summaries.runs import RunDetails, gravity_of
-from dashboard.trends.selection import Name
+from dashboard.trends.selection import QueryText
 from dashboard.views.guards import (
     NotVisible,
     for_maintainers,
@@ -36,13 +36,13 @@ VERDICTS_SHOWN = 6
 
 
 class Pair(Schema):
-    base: Name = ""
-    head: Name = ""
-    scenario: Name = ""
+    base: QueryText = ""
+    head: QueryText = ""
+    scenario: QueryText = ""
 
 
 class Revisions(Schema):
-    revisions: Name
+    revisions: QueryText
 
 
 @require_safe

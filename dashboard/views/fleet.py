@@ -6,8 +6,7 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 
 from dashboard.actions.removal import forget_worker
 from dashboard.models import Project, Run, Worker
-from dashboard.summaries.fleet import queue, reasons_for_waiting, worker_statuses
-from dashboard.summaries.usage import usage_by_project
+from dashboard.summaries.fleet import queue, reasons_for_waiting, usage_by_project, worker_statuses
 from dashboard.views.forms import confirmation
 from dashboard.views.guards import NotVisible, for_maintainers, is_insider, require_maintainer
 from dashboard.views.paging import PAGE_SIZE

@@ -1,16 +1,27 @@
-"""The service's health: /healthz for monitors, and the banner that every page shows."""
+"""Health as machines read it: /healthz for monitors, a project's badge, and every page's banner."""
 
 from collections.abc import Callable
 from importlib.metadata import version
 
-from django.http import HttpRequest, JsonResponse
-from django.views.decorators.cache import never_cache
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import render
+from django.template.defaultfilters import pluralize
+from django.views.decorators.cache import cache_control, never_cache
+from django.views.decorators.http import require_safe
 
+from dashboard.models import Project, Worker
 from dashboard.summaries.problems import Problem, service_problems, why_unhealthy
+from dashboard.summaries.project_status import project_statuses
+from dashboard.views.guards import visible_project
 from perfci.wire.base import WIRE_VERSION
 
 # For `perfci doctor` on a worker's host.
 _VERSIONS = {"version": version("perfci"), "wire_version": WIRE_VERSION}
+
+
+RED, AMBER, GREEN, GREY = "#b62635", "#80520a", "#166e44", "#596475"
+LABEL_PX = 47
+LETTER_PX = 6.2
 
 
 @never_cache
@@ -24,3 +35,34 @@ def healthz(request: HttpRequest) -> JsonResponse:
 def banner(request: HttpRequest) -> dict[str, Callable[[], list[Problem]]]:
     """This context processor passes the function, so only templates that use it run queries."""
     return {"service_problems": service_problems}
+
+
+@require_safe
+# GitHub's image proxy would otherwise keep an old state for days.
+@cache_control(no_cache=True, max_age=0)
+def badge(request: HttpRequest, name: str) -> HttpResponse:
+    project = visible_project(request, name)
+    words, colour = _state_of(project)
+    if any(scenario.simulated for scenario in project.suite.scenarios.values()):
+        words += " (simulated)"
+    text_px = round(len(words) * LETTER_PX)
+    shape = {"label_px": LABEL_PX, "text_px": text_px, "width_px": LABEL_PX + text_px + 12}
+    context = {"words": words, "colour": colour, **shape}
+    return render(request, "github/badge.svg", context, content_type="image/svg+xml")
+
+
+def _state_of(project: Project) -> tuple[str, str]:
+    status = project_statuses([project])[0]
+    if count := len(status.alerts):
+        return f"{count} open alert{pluralize(count)}", RED
+    if status.health == "paused":
+        return "paused", GREY
+    if status.problems or status.health == "unresolved":
+        return "needs attention", AMBER
+    if status.failures:
+        return "last run failed", AMBER
+    if status.unmeasured or not status.newest:
+        return "not measured", GREY
+    if service_problems() or (status.queued and not Worker.present().exists()):
+        return "needs attention", AMBER
+    return "no regressions", GREEN

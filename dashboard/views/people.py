@@ -9,7 +9,14 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_POST
 
-from dashboard.actions.people import NewUser, Role, UserChange, add_user, change_user, role_of
+from dashboard.actions.people import (
+    AccountRole,
+    NewUser,
+    UserChange,
+    add_user,
+    change_user,
+    role_of,
+)
 from dashboard.models import User
 from dashboard.views.forms import Edit
 from dashboard.views.guards import for_maintainers
@@ -58,7 +65,7 @@ def _people_page(
             (each, _edit_of(each, request.POST if each.pk == refused_pk else {}))
             for each in User.objects.order_by("username")
         ],
-        "roles": get_args(Role),
+        "roles": get_args(AccountRole),
         "error": error,
         "refused_pk": refused_pk,
         "new": {} if refused_pk else request.POST.dict(),

@@ -9,7 +9,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
-from dashboard.github.check_status import Mark, ScenarioStatus
+from dashboard.github.check_status import CheckMark, ScenarioStatus
 from dashboard.models import Project, Run
 from dashboard.models.github import PullState
 from dashboard.summaries.metrics import scenario_named
@@ -27,7 +27,13 @@ from perfci.wire.results import RunResult
 SCENARIOS_IN_FULL = 10
 # A launch's grid shows all its workloads, so only the gravest few get a card of their own.
 WORKLOADS_IN_FULL = 3
-_NEED_A_LOOK = (Mark.REGRESSED, Mark.FAILED, Mark.UNBOUNDED, Mark.INCONCLUSIVE, Mark.ACCEPTED)
+_NEED_A_LOOK = (
+    CheckMark.REGRESSED,
+    CheckMark.FAILED,
+    CheckMark.UNBOUNDED,
+    CheckMark.INCONCLUSIVE,
+    CheckMark.ACCEPTED,
+)
 
 
 class PullQuery(Paged):

@@ -20,7 +20,7 @@ from dashboard.summaries.metrics import source_of
 from dashboard.summaries.runs import RunDetails
 from dashboard.trends.files import KEPT_S, Width, digest, download
 from dashboard.trends.run_charts import captions_of, charts_of
-from dashboard.trends.selection import Name
+from dashboard.trends.selection import QueryText
 from dashboard.views.guards import program_for, require_maintainer, visible_project, visible_row
 from dashboard.views.paging import Paged
 from dashboard.views.refusals import asked, reported
@@ -38,10 +38,10 @@ METRICS_PER_TRIAL = 4
 class RunQuery(Paged):
     state: Run.State | None = None
     kind: Run.Kind | None = None
-    scenario: Name | None = None
+    scenario: QueryText | None = None
 
 
-class ChartQuery(Schema):
+class WidthQuery(Schema):
     width: Width | None = None
 
 
@@ -106,7 +106,7 @@ def run_page(request: HttpRequest, pk: int) -> HttpResponse:
 def run_chart(
     request: HttpRequest, pk: int, name: str, format: Literal["svg", "png"]
 ) -> HttpResponse:
-    run, width = visible_run(request, pk), asked(ChartQuery, request.GET).width
+    run, width = visible_run(request, pk), asked(WidthQuery, request.GET).width
 
     def draw() -> str | bytes:
         chart = charts_of(RunDetails(run)).get(name)

@@ -17,13 +17,13 @@ from dashboard.summaries.latest import latest_figures
 from dashboard.summaries.metrics import THROUGHPUT, shown_metrics
 from dashboard.summaries.project_status import project_statuses
 from dashboard.trends.charts import chart_of, percentiles_of, title_of
-from dashboard.trends.files import KEPT_S, ChartQuery, Format, digest, revision_of, trend_file
+from dashboard.trends.files import KEPT_S, ChartFormat, ChartQuery, digest, revision_of, trend_file
 from dashboard.trends.grid import ScenarioMoves, moves_in
-from dashboard.trends.loading import Window
+from dashboard.trends.loading import CommitWindow
 from dashboard.trends.selection import (
     DEFAULT_LAST,
-    Name,
     Overlay,
+    QueryText,
     Selection,
     TrendQuery,
     select,
@@ -42,7 +42,7 @@ ROWS_IN_FULL = 8
 
 class PageQuery(TrendQuery):
     # The key of the panel that takes the page's whole width.
-    large: Name | None = None
+    large: QueryText | None = None
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def trends(request: HttpRequest, name: str) -> HttpResponse:
 
 
 @require_safe
-def chart(request: HttpRequest, name: str, format: Format) -> HttpResponse:
+def chart(request: HttpRequest, name: str, format: ChartFormat) -> HttpResponse:
     return trend_file(visible_project(request, name), asked(ChartQuery, request.GET), format)
 
 
@@ -109,7 +109,7 @@ def _first_commits(project: Project) -> str:
 
 
 def _shown(
-    project: Project, selection: Selection, query: PageQuery, window: Window
+    project: Project, selection: Selection, query: PageQuery, window: CommitWindow
 ) -> dict[str, Any]:
     metrics = [each for each in shown_metrics(selection.watched) if not METRICS[each].part_of]
     latest = latest_figures([each for each in selection.series if each.metric in metrics])

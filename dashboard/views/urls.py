@@ -17,8 +17,8 @@ from dashboard.views import (
     trends,
     trials,
 )
-from dashboard.views.badge import badge
 from dashboard.views.fleet import drain, fleet, forget, resume
+from dashboard.views.health import badge
 from dashboard.views.overview import overview
 from dashboard.views.unsubscribe import unsubscribe
 from dashboard.views.webhook import deliveries, receive

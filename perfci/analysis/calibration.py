@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from statistics import fmean
 
-from perfci.analysis.sides import sides_of
+from perfci.analysis.verdicts import sides_of
 from perfci.analysis.workload_length import LengthAdvice, Requests, SampledTrial, advise_length
 from perfci.errors import PerfciError
 from perfci.metrics import ERROR_RATE, is_timed

@@ -3,14 +3,15 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from statistics import fmean, median
 
 from perfci.analysis import circumstances
 from perfci.analysis.overhead import OVERHEAD_CHANGE, REFERENCE_CHANGE, with_overhead
-from perfci.analysis.sides import medians, sides_of
-from perfci.metrics import ERROR_RATE, metric_named, with_parts, worse_sign
+from perfci.metrics import ERROR_RATE, is_counted, is_timed, metric_named, with_parts, worse_sign
 from perfci.stats.changes import Criteria, changes_of
 from perfci.stats.samples import Sample, Side
 from perfci.stats.sequential import compare_sides
+from perfci.stats.spending import FIRST_LOOK
 from perfci.suite.model import Scenario
 from perfci.wire.results import (
     ArmName,
@@ -214,3 +215,59 @@ def _has_large_open_change(scenario: Scenario, verdict: Verdict) -> bool:
         for changes in (verdict.metrics, verdict.overhead_change)
         for metric, change in changes.items()
     )
+
+
+def wants_counts(plan: Plan, trials: Collection[Trial]) -> bool:
+    """Counts are repeated only in doubt, or where a run has nothing else to measure."""
+    watch = plan.scenario.watch
+    if not is_counted(watch):
+        return False
+    if not whole_rounds(trials):
+        return True
+    return plan.kind == "compare" and (not is_timed(watch) or _is_open(plan, trials, counted=True))
+
+
+def wants_timing(plan: Plan, trials: Collection[Trial]) -> bool:
+    if not is_timed(plan.scenario.watch):
+        return False
+    if len(whole_rounds(trials)) < FIRST_LOOK or not wants_counts(plan, trials):
+        return True
+    return _is_open(plan, trials, counted=False)
+
+
+def _is_open(plan: Plan, trials: Collection[Trial], *, counted: bool) -> bool:
+    verdict = verdict_of(plan, trials)
+    return any(
+        change.outcome == "inconclusive" and metric_named(metric).is_counted == counted
+        for changes in (verdict.metrics, verdict.overhead_change)
+        for metric, change in changes.items()
+    )
+
+
+def sides_of(rounds: Sequence[Round]) -> dict[ArmName, Side]:
+    """Head comes first. `rounds` are whole, and there is at least one."""
+    arms = sorted(rounds[0], key=lambda arm: arm != "head")
+    return {arm: _side_of(rounds, arm) for arm in arms}
+
+
+def medians(side: Side) -> dict[str, float]:
+    return {
+        # The median of a rate that is mostly zero would hide every failure.
+        metric: (fmean if metric_named(metric).in_points else median)(
+            [v for v in values if v is not None]
+        )
+        for metric, values in side.items()
+    }
+
+
+def _side_of(rounds: Sequence[Round], arm: ArmName) -> Side:
+    readings = [_readings(by_arm[arm]) for by_arm in rounds]
+    metrics = dict.fromkeys(metric for reading in readings for metric in reading)
+    return {metric: [reading.get(metric) for reading in readings] for metric in metrics}
+
+
+def _readings(trial: Trial) -> Mapping[str, float]:
+    requests = trial.completed + trial.failed
+    if ERROR_RATE in trial.metrics or not requests:
+        return trial.metrics
+    return {**trial.metrics, ERROR_RATE: 100 * trial.failed / requests}

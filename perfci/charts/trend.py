@@ -61,7 +61,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Mark:
+class ChartMark:
     kind: MarkKind
     position: int
     text: str = ""
@@ -71,7 +71,7 @@ class Mark:
 class Trend:
     metric: Metric
     lines: Sequence[Line]
-    marks: Sequence[Mark] = ()
+    marks: Sequence[ChartMark] = ()
     # Its lines are in percent, positive when the subject is worse.
     is_overhead: bool = False
     budget_pct: float | None = None
@@ -128,7 +128,7 @@ def _kept(line: Line, width: int) -> list[int]:
     return sorted(int(index) for index in chosen if 0 <= index < len(line.positions))
 
 
-def _spaced(marks: Sequence[Mark], width: int) -> list[Mark]:
+def _spaced(marks: Sequence[ChartMark], width: int) -> list[ChartMark]:
     """Keep only the last of the marks of one kind that would cover each other."""
     positions = [mark.position for mark in marks]
     if not positions:

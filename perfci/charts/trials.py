@@ -12,13 +12,17 @@ from numpy.typing import NDArray
 
 from perfci.charts.style import COLOURS, PENS, Captions, finish, new_axes, tick_text
 from perfci.charts.trend import extremes
-from perfci.metrics import Metric
+from perfci.metrics import METRICS, Metric
+from perfci.wire.results import ArmName, Round
 
 # Finer in the tail, where latencies part.
 _SHARES_PCT = np.concatenate([np.arange(0, 99, 0.5), np.linspace(99, 100, 21)])
 _GPU_COLOURS = [COLOURS[name] for name in ("subject", "reference", "overhead", "better", "muted")]
 _GPU_DASHES = ["-", "--", ":", "-."]
 _GPU_BUCKETS = 120
+
+
+WIDTH = 480
 
 
 @dataclass(frozen=True)
@@ -95,3 +99,26 @@ def sweep_figure(
     axes.margins(0.12)
     axes.xaxis.set_major_locator(MaxNLocator(width // 80))
     return finish(axes, keys, captions)
+
+
+def rounds_figure(
+    name: str, rounds: Sequence[Round], labels: Mapping[ArmName, str], simulated: str
+) -> Figure:
+    metric = METRICS[name]
+    better = "lower" if metric.higher_is_worse else "higher"
+    axes = new_axes(WIDTH, "round", f"{metric.unit} ({better} is better)")
+    keys = []
+    for arm, label in labels.items():
+        values = [by_arm[arm].metrics.get(name, float("nan")) for by_arm in rounds]
+        pen = PENS[arm]
+        (line,) = axes.plot(
+            range(1, len(rounds) + 1),
+            values,
+            color=pen.colour,
+            linestyle=pen.dashes,
+            marker=pen.marker,
+            markersize=5,
+        )
+        keys.append((line, label))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return finish(axes, keys, Captions(metric.label, simulated=simulated))

@@ -23,7 +23,7 @@ from perfci.diagnose.traces.kernel_changes import changes_of, table_of
 from perfci.diagnose.traces.like_steps import like_steps
 from perfci.diagnose.traces.side import Traced, read_traces
 from perfci.errors import BadInput
-from perfci.wire.diagnosis import Cause, Diagnosis, Side
+from perfci.wire.diagnosis import Cause, Diagnosis, ProfiledSide
 
 FEW_SAMPLES = 200
 # Of the time in which the GPU is busy.
@@ -32,7 +32,7 @@ MIN_ADDED_IDLE_SHARE = 0.02
 
 @dataclass(frozen=True)
 class _Reading:
-    side: Side
+    side: ProfiledSide
     stacks: Profile | None
     traced: Traced
     notes: tuple[str, ...]
@@ -137,18 +137,20 @@ def _why_nothing_compares(base: Evidence, head: Evidence) -> str:
 
 
 def _read(evidence: Evidence, name: str, strict: bool) -> _Reading:
-    side, stacks, traced, notes = Side(name=name), None, Traced(), []
+    side, stacks, traced, notes = ProfiledSide(name=name), None, Traced(), []
     try:
         if evidence.stacks:
             stacks = read_stacks(evidence.stacks)
             samples = round(sum(stacks.counts.values()))
-            side = Side(name=name, samples=samples)
+            side = ProfiledSide(name=name, samples=samples)
             if samples < FEW_SAMPLES:
                 notes.append(f"{name} has only {samples} samples: small differences cannot show.")
         if evidence.torch_trace:
             traced = read_traces([evidence.torch_trace, *evidence.other_ranks_traces])
             idle_pct, gaps = traced.idle_pct, traced.longest_gaps
-            side = Side(name=name, samples=side.samples, gpu_idle_pct=idle_pct, longest_gaps=gaps)
+            side = ProfiledSide(
+                name=name, samples=side.samples, gpu_idle_pct=idle_pct, longest_gaps=gaps
+            )
             if idle_pct is None:
                 notes.append(
                     f"The trace of {name} has no GPU events, so GPU idle time is unknown. "

@@ -27,7 +27,7 @@ class GcPauses:
     paused_s: Mapping[str, float]
 
 
-class Request(NamedTuple):
+class CompletedRequest(NamedTuple):
     """A completed request as the client saw it, by time.time()."""
 
     sent_s: float
@@ -69,7 +69,7 @@ class Evidence:
     requests_per_instance: Sequence[int] = ()
     # These six are of the same load as the stacks.
     native_stacks: Sequence[Path] = ()
-    requests: Sequence[Request] = ()
+    requests: Sequence[CompletedRequest] = ()
     engine: EngineMetrics = EngineMetrics()
     gc_pauses: Sequence[GcPauses] = ()
     # The server's resident MiB, by time.time().

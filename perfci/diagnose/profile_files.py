@@ -19,7 +19,7 @@ RATIO_CHECKED_FROM_BYTES = 32 * 2**20
 CHUNK_CHARS = 2**20
 ENCODING_SAMPLE_BYTES = 2**16
 
-Kind = Literal["folded", "speedscope", "trace"]
+ProfileFormat = Literal["folded", "speedscope", "trace"]
 EXPECTED = "Give a py-spy profile (--format raw or speedscope) or a torch.profiler trace."
 
 
@@ -60,7 +60,7 @@ def _bounded_chunks(path: Path, text: io.TextIOBase, packed: BinaryIO) -> Iterat
         yield chunk
 
 
-def kind_of(path: Path) -> Kind:
+def kind_of(path: Path) -> ProfileFormat:
     if path.exists() and not path.is_file():
         raise BadInput(f"{path}: not a regular file. {EXPECTED}")
     with open_chunks(path) as chunks:

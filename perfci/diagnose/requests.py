@@ -4,27 +4,27 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from statistics import fmean
 
-from perfci.diagnose.evidence import Request
+from perfci.diagnose.evidence import CompletedRequest
 
 # The client may see one stream start just before it sees the last one end.
 JITTER_SHARE = 0.1
 
 
-def mean_ttft_ms(requests: Sequence[Request]) -> float:
+def mean_ttft_ms(requests: Sequence[CompletedRequest]) -> float:
     return 1000 * fmean(each.first_token_s - each.sent_s for each in requests)
 
 
-def mean_e2e_ms(requests: Sequence[Request]) -> float:
+def mean_e2e_ms(requests: Sequence[CompletedRequest]) -> float:
     return 1000 * fmean(each.ended_s - each.sent_s for each in requests)
 
 
-def mean_tpot_ms(requests: Sequence[Request]) -> float | None:
+def mean_tpot_ms(requests: Sequence[CompletedRequest]) -> float | None:
     streamed_s = sum(each.ended_s - each.first_token_s for each in requests)
     later_tokens = sum(max(0, each.output_tokens - 1) for each in requests)
     return 1000 * streamed_s / later_tokens if streamed_s and later_tokens else None
 
 
-def loaded_s(requests: Sequence[Request]) -> float:
+def loaded_s(requests: Sequence[CompletedRequest]) -> float:
     """For how long any request was in flight."""
     total_s, counted_to_s = 0.0, float("-inf")
     for each in sorted(requests):
@@ -33,11 +33,11 @@ def loaded_s(requests: Sequence[Request]) -> float:
     return total_s
 
 
-def most_in_flight(requests: Sequence[Request]) -> int:
+def most_in_flight(requests: Sequence[CompletedRequest]) -> int:
     return _most_at_once((each.sent_s, each.ended_s) for each in requests)
 
 
-def most_streaming(requests: Sequence[Request]) -> int:
+def most_streaming(requests: Sequence[CompletedRequest]) -> int:
     margins_s = (JITTER_SHARE * (each.ended_s - each.first_token_s) for each in requests)
     return _most_at_once(
         (each.first_token_s + margin_s, each.ended_s - margin_s)

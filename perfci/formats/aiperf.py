@@ -8,7 +8,7 @@ from perfci.errors import BadInput
 from perfci.formats.documents import Document, dig, number_of
 from perfci.formats.labels import STATISTICS, key_of
 from perfci.formats.numbers import scale_of
-from perfci.formats.result import Result, Settings, error_rate, unread_note, workload_of
+from perfci.formats.result import BenchmarkResult, Settings, error_rate, unread_note, workload_of
 from perfci.formats.settings import mean_lengths, settings_of
 from perfci.formats.tables import find_table, numbers_in
 
@@ -35,7 +35,7 @@ class _Figure:
     values: dict[str, float]
 
 
-def read_json(document: Document, source: str) -> list[Result]:
+def read_json(document: Document, source: str) -> list[BenchmarkResult]:
     records = document["records"] if isinstance(document.get("records"), dict) else document
     figures = {
         key: _Figure(
@@ -63,7 +63,7 @@ def read_json(document: Document, source: str) -> list[Result]:
     return [replace(result, **described)]
 
 
-def read_csv(text: str, source: str) -> list[Result]:
+def read_csv(text: str, source: str) -> list[BenchmarkResult]:
     rows = find_table(text, source, _is_header)
     numbers = numbers_in(rows)
     figures: dict[str, _Figure] = {}
@@ -100,7 +100,7 @@ def _is_header(cells: list[str]) -> bool:
     return "metric" in words and ("avg" in words or words - {""} == {"metric", "value"})
 
 
-def _result(figures: dict[str, _Figure], keys: set[str], kind: str, source: str) -> Result:
+def _result(figures: dict[str, _Figure], keys: set[str], kind: str, source: str) -> BenchmarkResult:
     latencies = LATENCIES | ({"inter_token_latency": "itl"} if _EARLY_GENAI_PERF in keys else {})
     notes = []
     if "request_latency" in figures and (
@@ -122,7 +122,9 @@ def _result(figures: dict[str, _Figure], keys: set[str], kind: str, source: str)
         counts = ("request_count", "error_request_count")
         metrics |= error_rate(*(means.get(key) if key in keys else 0 for key in counts))
     tool = "aiperf" if is_aiperf else "genai-perf"
-    return Result(format=f"{tool}-{kind}", source=source, metrics=metrics, notes=tuple(notes))
+    return BenchmarkResult(
+        format=f"{tool}-{kind}", source=source, metrics=metrics, notes=tuple(notes)
+    )
 
 
 def _workload(config: object) -> str:

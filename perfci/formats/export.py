@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from perfci.errors import BadInput
 from perfci.formats.documents import Document, number_of
-from perfci.formats.result import Result, fields_of, validated
+from perfci.formats.result import BenchmarkResult, fields_of, validated
 from perfci.metrics import METRICS
 
 FORMAT = "perfci-json"
@@ -18,7 +18,7 @@ _VERSION = 1
 _GUARDED = (*"=+-@'", *"\uff1d\uff0b\uff0d\uff20")
 
 
-def as_json(results: Iterable[Result]) -> Iterator[str]:
+def as_json(results: Iterable[BenchmarkResult]) -> Iterator[str]:
     """Write one JSON value, with a result on each line."""
     yield f'{{"perfci_export": {_VERSION}, "results": ['
     for index, result in enumerate(results):
@@ -27,7 +27,7 @@ def as_json(results: Iterable[Result]) -> Iterator[str]:
     yield "\n]}\n"
 
 
-def as_csv(results: Iterable[Result]) -> Iterator[str]:
+def as_csv(results: Iterable[BenchmarkResult]) -> Iterator[str]:
     yield _line([*PLACE_FIELDS, *METRICS, "rounds"])
     for result in results:
         place = [_guarded(getattr(result, name) or "") for name in PLACE_FIELDS]
@@ -35,7 +35,7 @@ def as_csv(results: Iterable[Result]) -> Iterator[str]:
         yield _line([*place, *(result.metrics.get(name, "") for name in METRICS), rounds])
 
 
-def read(document: Document, source: str) -> list[Result]:
+def read(document: Document, source: str) -> list[BenchmarkResult]:
     if "perfci_export" not in document:
         return []
     if number_of(document["perfci_export"], f"{source}: perfci_export") != _VERSION:
@@ -49,7 +49,7 @@ def read(document: Document, source: str) -> list[Result]:
     ]
 
 
-def exported_result(fields: object, source: str) -> Result:
+def exported_result(fields: object, source: str) -> BenchmarkResult:
     given = {"format": FORMAT, "source": source, **fields} if isinstance(fields, dict) else fields
     return validated(given, source)
 

@@ -7,7 +7,7 @@ from perfci.errors import BadInput
 from perfci.formats.aiperf import LATENCIES, RATES
 from perfci.formats.labels import STATISTICS, key_of
 from perfci.formats.numbers import Numbers, scale_of
-from perfci.formats.result import Result, unread_note, workload_of
+from perfci.formats.result import BenchmarkResult, unread_note, workload_of
 from perfci.formats.settings import settings_of
 from perfci.formats.tables import TableRow, find_table, numbers_in
 from perfci.metrics import METRICS
@@ -20,7 +20,7 @@ _RUN_NUMBER = re.compile(r"_run_config_\d+$")
 Column = tuple[str, float]
 
 
-def read(text: str, source: str) -> list[Result]:
+def read(text: str, source: str) -> list[BenchmarkResult]:
     rows = find_table(text, source, _is_header)
     if not rows:
         return []
@@ -57,7 +57,7 @@ def _result(
     numbers: Numbers,
     notes: tuple[str, ...],
     source: str,
-) -> Result:
+) -> BenchmarkResult:
     where = f"{source}, line {row.line}"
     if any(row.cells[len(header) :]) or len(row.cells) <= max(columns):
         raise BadInput(f"{where}: its cells do not match the header's. Is the file cut short?")
@@ -73,7 +73,7 @@ def _result(
         if key in cells
     }
     model = _RUN_NUMBER.sub("", cells["config_name"])
-    return Result(
+    return BenchmarkResult(
         format="genai-perf-sweep",
         source=where,
         metrics=metrics,

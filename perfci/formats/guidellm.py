@@ -1,7 +1,7 @@
 """GuideLLM's benchmarks.json, from version 0.2 on."""
 
 from perfci.formats.documents import Document, dig, number_of
-from perfci.formats.result import Result, Settings, error_rate, unread_note, workload_of
+from perfci.formats.result import BenchmarkResult, Settings, error_rate, unread_note, workload_of
 from perfci.formats.settings import mean_lengths, settings_of
 
 # Its "inter-token latency" is TPOT. Its "time per output token" includes TTFT, and is left out.
@@ -28,7 +28,7 @@ _FIGURES = {
 }
 
 
-def read(document: Document, source: str) -> list[Result]:
+def read(document: Document, source: str) -> list[BenchmarkResult]:
     benchmarks = document.get("benchmarks")
     if not isinstance(benchmarks, list):
         return []
@@ -40,7 +40,7 @@ def read(document: Document, source: str) -> list[Result]:
     ]
 
 
-def _result(benchmark: object, step: int, source: str) -> Result:
+def _result(benchmark: object, step: int, source: str) -> BenchmarkResult:
     metrics = {}
     for name, (key, path, scale) in _FIGURES.items():
         found = dig(benchmark, "metrics", key, "successful", *path)
@@ -59,7 +59,7 @@ def _result(benchmark: object, step: int, source: str) -> Result:
         if isinstance(figures, dict)
         else []
     )
-    return Result(
+    return BenchmarkResult(
         format="guidellm-json",
         source=source,
         metrics=metrics | error_rate(completed, failed),

@@ -2,7 +2,7 @@
 
 from perfci.formats.documents import Document, dig, number_of
 from perfci.formats.labels import STATISTICS
-from perfci.formats.result import Result, error_rate, unread_note, workload_of
+from perfci.formats.result import BenchmarkResult, error_rate, unread_note, workload_of
 from perfci.formats.settings import mean_lengths, settings_of
 
 # Its "normalized" time per output token includes TTFT, and is left out.
@@ -15,7 +15,7 @@ _LATENCIES = {
 _RATES = {"output_tokens_per_sec": "output_tokens_per_s", "requests_per_sec": "requests_per_s"}
 
 
-def read(document: Document, source: str) -> list[Result]:
+def read(document: Document, source: str) -> list[BenchmarkResult]:
     successes = document.get("successes")
     if "load_summary" not in document or not isinstance(successes, dict):
         return []
@@ -37,7 +37,7 @@ def read(document: Document, source: str) -> list[Result]:
     # A stage with a fixed concurrency states a rate only so that all its requests are ready.
     asked_rate = None if concurrency else dig(document, "load_summary", "requested_rate")
     lengths = [dig(successes, key, "mean") for key in ("prompt_len", "output_len")]
-    result = Result(
+    result = BenchmarkResult(
         format="inference-perf-json",
         source=source,
         metrics=metrics,

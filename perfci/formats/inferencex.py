@@ -3,7 +3,7 @@
 import math
 
 from perfci.formats.documents import Document, number_of
-from perfci.formats.result import Result, unread_note, workload_of
+from perfci.formats.result import BenchmarkResult, unread_note, workload_of
 from perfci.formats.serving_json import figures_in
 from perfci.formats.settings import settings_of
 
@@ -16,7 +16,7 @@ _SETTINGS = (
 )
 
 
-def read(document: Document, source: str) -> list[Result]:
+def read(document: Document, source: str) -> list[BenchmarkResult]:
     # Its web API keeps the figures in a table of their own.
     nested = document.get("metrics")
     document = document | nested if isinstance(nested, dict) else document
@@ -33,7 +33,7 @@ def read(document: Document, source: str) -> list[Result]:
     load = {key: document.get(key) for key in ("isl", "osl", "tp")}
     system = settings_of({key: document.get(key) for key in _IN_THE_NAME}).load.values()
     workload = workload_of(document.get("model"), concurrency=document["conc"], **load)
-    result = Result(
+    result = BenchmarkResult(
         format="inferencex-json",
         source=source,
         metrics=metrics,

@@ -7,7 +7,7 @@ import numpy as np
 
 from perfci.errors import BadInput
 from perfci.formats.documents import Document, number_of
-from perfci.formats.result import Result, workload_of
+from perfci.formats.result import BenchmarkResult, workload_of
 
 _SUMMARY = re.compile(r"\bdur_s\s+(\S+)\s+tokens_per_s\s+\S+\s+qps\s+(\S+)")
 _OUTPUT_TOKENS = re.compile(r"\bresponse_token_count\s+(\d+)\s")
@@ -27,7 +27,7 @@ _JSON_NOTES = (
 )
 
 
-def read_json(document: Document, source: str) -> list[Result]:
+def read_json(document: Document, source: str) -> list[BenchmarkResult]:
     if not {"request_latencies", "prefill_token_latencies"} <= document.keys():
         return []
     metrics: dict[str, float] = {}
@@ -37,7 +37,7 @@ def read_json(document: Document, source: str) -> list[Result]:
         metrics |= _summary(latency, samples[samples != 0] if latency == "tpot" else samples)
     workload = workload_of(rate=document.get("qps"))
     return [
-        Result(
+        BenchmarkResult(
             format="llumnix-json",
             source=source,
             metrics=metrics,
@@ -47,7 +47,7 @@ def read_json(document: Document, source: str) -> list[Result]:
     ]
 
 
-def read_log(text: str, source: str) -> list[Result]:
+def read_log(text: str, source: str) -> list[BenchmarkResult]:
     summaries = list(_SUMMARY.finditer(text))
     edges = pairwise([0, *(summary.start() for summary in summaries), len(text)])
     parts = [text[start:end] for start, end in edges]
@@ -57,7 +57,7 @@ def read_log(text: str, source: str) -> list[Result]:
     ]
 
 
-def _run(summary: re.Match[str], before: str, after: str, source: str) -> Result:
+def _run(summary: re.Match[str], before: str, after: str, source: str) -> BenchmarkResult:
     duration_s = number_of(summary[1], f"{source}: dur_s")
     tokens, latencies = _OUTPUT_TOKENS.search(after), _LATENCIES.search(after)
     if not duration_s or not tokens or (latencies and not latencies[2]):
@@ -73,7 +73,7 @@ def _run(summary: re.Match[str], before: str, after: str, source: str) -> Result
     elif median := _MEDIAN.search(after):
         metrics["e2e_p50_ms"] = (number_of(median[1], f"{source}: median_e2e_latency") or 0) * 1000
     workload = workload_of(rate=[None, *_OFFERED_RATE.findall(before)][-1])
-    return Result(format="llumnix-log", source=source, metrics=metrics, workload=workload)
+    return BenchmarkResult(format="llumnix-log", source=source, metrics=metrics, workload=workload)
 
 
 def _samples(given: object, where: str) -> np.ndarray:

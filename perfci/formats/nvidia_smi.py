@@ -5,7 +5,7 @@ from statistics import fmean
 
 from perfci.errors import BadInput
 from perfci.formats.labels import COMMIT_KEYS, key_of
-from perfci.formats.result import Result
+from perfci.formats.result import BenchmarkResult
 from perfci.formats.tables import TableRow, find_table, numbers_in
 
 # nvidia-smi's own names, and those that shell loops give the same columns.
@@ -19,7 +19,7 @@ _SAMPLE = re.compile(r"\d[\d.,' ]*(%|[MG]i?B)?|\[?N/A\]?|\[Not Supported\]", re.
 _DMON_HEADER = re.compile(r"^ *#[\s,]*(?:(?:date|time)[\s,]+)*gpu[\s,].*", re.I | re.M)
 
 
-def read_csv(text: str, source: str) -> list[Result]:
+def read_csv(text: str, source: str) -> list[BenchmarkResult]:
     rows = find_table(text, source, _is_header)
     if not rows:
         return []
@@ -38,7 +38,7 @@ def read_csv(text: str, source: str) -> list[Result]:
     return [_result("nvidia-smi-csv", samples, len(header), *_columns(header), source)]
 
 
-def read_dmon(text: str, source: str) -> list[Result]:
+def read_dmon(text: str, source: str) -> list[BenchmarkResult]:
     found = _DMON_HEADER.search(text)
     header = re.findall(r"\w+", found[0].lower()) if found else []
     if not found or not {"sm", "fb"} & set(header):
@@ -78,7 +78,7 @@ def _result(
     utilization: int | None,
     memory: int | None,
     source: str,
-) -> Result:
+) -> BenchmarkResult:
     # A logger that is killed leaves half a line, and the driver's complaints land in the log too.
     whole = [row for row in rows if len(row.cells) >= width and not any(row.cells[width:])]
     whole = whole[:-1] if whole and whole[-1].is_sum else whole
@@ -112,4 +112,4 @@ def _result(
         metrics["gpu_memory_peak_mib"] = max(used)
     if skipped := len(rows) - len(whole):
         notes.append(f"Lines that are not whole samples were skipped: {skipped}.")
-    return Result(format=name, source=source, metrics=metrics, notes=tuple(notes))
+    return BenchmarkResult(format=name, source=source, metrics=metrics, notes=tuple(notes))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from perfci.formats.result import Result, Settings, validated
+from perfci.formats.result import BenchmarkResult, Settings, validated
 from perfci.formats.settings import kept_apart
 
 # The fingerprint of other tools' results, which keeps them out of any worker's series.
@@ -22,7 +22,7 @@ class Place:
     role: str = ""
 
 
-def placed(results: Sequence[Result], place: Place) -> list[Result]:
+def placed(results: Sequence[BenchmarkResult], place: Place) -> list[BenchmarkResult]:
     """Give each result a scenario, a testbed and a role. Placing them again changes nothing."""
     workloads: defaultdict[str, set[str]] = defaultdict(set)
     for result in results:
@@ -32,7 +32,7 @@ def placed(results: Sequence[Result], place: Place) -> list[Result]:
     return kept_apart(_with_gpu_logs_joined([placer.place(result) for result in results]))
 
 
-def _with_gpu_logs_joined(results: list[Result]) -> list[Result]:
+def _with_gpu_logs_joined(results: list[BenchmarkResult]) -> list[BenchmarkResult]:
     """A GPU log follows the one benchmark of its scenario, should that get another name."""
     only_settings: dict[str, Settings | None] = {}
     for each in results:
@@ -54,7 +54,7 @@ class _Placer:
         # The rows of a long table share these, which saves most of their memory.
         self._settings: dict[str, Settings] = {}
 
-    def place(self, result: Result) -> Result:
+    def place(self, result: BenchmarkResult) -> BenchmarkResult:
         place = self._place
         named, workload = result.scenario or place.scenario, result.workload
         beside = self._workloads.get(named, set())
@@ -81,7 +81,7 @@ class _Placer:
         validated(located, result.source)
         return located
 
-    def _settings_of(self, result: Result, scenario: str, *, is_named: bool) -> Settings:
+    def _settings_of(self, result: BenchmarkResult, scenario: str, *, is_named: bool) -> Settings:
         own = result.settings
         if not (own.scenario or result.fingerprint or _is_gpu_log(result)):
             # Under a name that the user gave, the load may change from one commit to the next.
@@ -90,5 +90,5 @@ class _Placer:
         return self._settings.setdefault(repr(own), own)
 
 
-def _is_gpu_log(result: Result) -> bool:
+def _is_gpu_log(result: BenchmarkResult) -> bool:
     return result.format.startswith("nvidia-smi")

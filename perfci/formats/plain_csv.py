@@ -8,7 +8,7 @@ from perfci.errors import BadInput
 from perfci.formats.export import PLACE_FIELDS, unguarded
 from perfci.formats.labels import COMMIT_KEYS, key_of, metric_of
 from perfci.formats.numbers import Numbers, scale_of
-from perfci.formats.result import MAX_RESULTS, Result, listing_note, validated, workload_of
+from perfci.formats.result import MAX_RESULTS, BenchmarkResult, listing_note, validated, workload_of
 from perfci.formats.serving_json import SWEEP_KEYS, settings_in
 from perfci.formats.tables import TableRow, find_table, numbers_in
 from perfci.metrics import METRICS
@@ -20,7 +20,7 @@ _SYNONYMS = {
 _FIELDS = {*PLACE_FIELDS, "rounds", "model", "concurrency", "rate", "metric", "value"}
 
 
-def read(text: str, source: str) -> list[Result]:
+def read(text: str, source: str) -> list[BenchmarkResult]:
     rows = find_table(text, source, _is_header)
     if not rows:
         return []
@@ -104,7 +104,7 @@ def _columns(header: list[str], source: str) -> dict[str, int]:
 
 def _result(
     row: TableRow, header: list[str], columns: dict[str, int], numbers: Numbers, source: str
-) -> Result:
+) -> BenchmarkResult:
     where = f"{source}, line {row.line}"
     if any(row.cells[len(header) :]):
         raise BadInput(

@@ -21,7 +21,7 @@ from perfci.formats import (
     serving_json,
 )
 from perfci.formats.documents import Document, documents_in
-from perfci.formats.result import Result, checked, within_limits
+from perfci.formats.result import BenchmarkResult, checked, within_limits
 from perfci.system.text_files import read_text
 
 MAX_BYTES = 128 * 2**20
@@ -34,7 +34,7 @@ SUPPORTED = (
 )
 
 # Each gives no results for a format that is not its own.
-_JSON_READERS: tuple[Callable[[Document, str], list[Result]], ...] = (
+_JSON_READERS: tuple[Callable[[Document, str], list[BenchmarkResult]], ...] = (
     export.read,
     guidellm.read,
     aiperf.read_json,
@@ -43,7 +43,7 @@ _JSON_READERS: tuple[Callable[[Document, str], list[Result]], ...] = (
     llumnix.read_json,
     serving_json.read,
 )
-_TEXT_READERS: tuple[Callable[[str, str], list[Result]], ...] = (
+_TEXT_READERS: tuple[Callable[[str, str], list[BenchmarkResult]], ...] = (
     serving_console.read,
     llumnix.read_log,
     genai_perf_sweep.read,
@@ -58,13 +58,13 @@ _STARTS_AS_JSON = re.compile(r'\s*(\[\s*[\[\]{]|\{\s*["}])')
 _STARTS_WITH_A_SAMPLE = re.compile(r"\s*\d[^\n]*, *\d|\s*\d+ ?(%|MiB|\n)")
 
 
-def read_file(path: Path, columns: str = "", *, blank_rows: bool = False) -> list[Result]:
+def read_file(path: Path, columns: str = "", *, blank_rows: bool = False) -> list[BenchmarkResult]:
     return read_results(read_text(path, MAX_BYTES), str(path), columns, blank_rows=blank_rows)
 
 
 def read_results(
     text: str, source: str, columns: str = "", *, blank_rows: bool = False
-) -> list[Result]:
+) -> list[BenchmarkResult]:
     """Return all of a file's results, or raise BadInput.
 
     `columns` is the header of a CSV that has none. With `blank_rows`, a row that names a commit and
@@ -86,7 +86,7 @@ def read_results(
     return results if blank_rows else [each for each in results if not each.is_blank_row]
 
 
-def _read_json(text: str, source: str) -> list[Result]:
+def _read_json(text: str, source: str) -> list[BenchmarkResult]:
     try:
         return within_limits(_json_results(text, source))
     except BadInput:
@@ -96,7 +96,7 @@ def _read_json(text: str, source: str) -> list[Result]:
         raise
 
 
-def _json_results(text: str, source: str) -> Iterator[Result]:
+def _json_results(text: str, source: str) -> Iterator[BenchmarkResult]:
     documents = documents_in(text, source)
     first_two = list(islice(documents, 2))
     for number, document in enumerate(chain(first_two, documents), 1):
@@ -110,7 +110,7 @@ def _json_results(text: str, source: str) -> Iterator[Result]:
         yield from found
 
 
-def _read_text(text: str, source: str) -> list[Result]:
+def _read_text(text: str, source: str) -> list[BenchmarkResult]:
     plain = unicodedata.normalize("NFC", text).replace("\xa0", " ")
     return next(filter(None, (read(plain, source) for read in _TEXT_READERS)), [])
 

@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_confi
 from perfci.errors import BadInput
 from perfci.metrics import METRICS
 
-Role = Literal["subject", "reference", "overhead"]
+ResultRole = Literal["subject", "reference", "overhead"]
 # A pattern also makes pydantic refuse lone surrogates, which no database or JSON can hold.
 Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 MAX_NAME_CHARACTERS = 200
@@ -46,7 +46,7 @@ _NO_ROUNDS: dict[str, list[float]] = {}
 
 @with_config(_VALIDATION)
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Result:
+class BenchmarkResult:
     """One benchmark's figures, under perfci's names."""
 
     format: Name
@@ -63,7 +63,7 @@ class Result:
     commit: Name = ""
     scenario: Name = ""
     testbed: Annotated[str, Field(max_length=500, pattern=r"^[^\x00-\x1f]*$")] = ""
-    role: Role | None = None
+    role: ResultRole | None = None
     # Only perfci's own export has these. Rounds are given where a value sums up several.
     fingerprint: Annotated[str, Field(pattern=r"^[0-9a-z]{0,64}$")] = ""
     simulated: Text = ""
@@ -75,10 +75,10 @@ class Result:
         return bool(self.blank) and not (self.metrics or self.notes)
 
 
-_RESULT = TypeAdapter(Result)
+_RESULT = TypeAdapter(BenchmarkResult)
 
 
-def validated(given: object, source: str) -> Result:
+def validated(given: object, source: str) -> BenchmarkResult:
     """Make a result of a mapping, or check the fields of one that a reader has made."""
     try:
         return _RESULT.validate_python(given)
@@ -90,13 +90,13 @@ def validated(given: object, source: str) -> Result:
         raise BadInput(f"{source}: {name}: {reason}. Correct it.") from None
 
 
-def fields_of(result: Result) -> dict[str, Any]:
+def fields_of(result: BenchmarkResult) -> dict[str, Any]:
     """Return the result as JSON values, without the fields that have their defaults."""
     fields: dict[str, Any] = _RESULT.dump_python(result, mode="json", exclude_defaults=True)
     return fields
 
 
-def within_limits(results: Iterable[Result]) -> list[Result]:
+def within_limits(results: Iterable[BenchmarkResult]) -> list[BenchmarkResult]:
     """Collect the results of one import, and stop reading as soon as there are too many."""
     collected, figures = [], 0
     for result in results:
@@ -110,7 +110,7 @@ def within_limits(results: Iterable[Result]) -> list[Result]:
     return collected
 
 
-def checked(result: Result) -> Result:
+def checked(result: BenchmarkResult) -> BenchmarkResult:
     """Refuse impossible figures, and drop the zeros that tools write for "not measured"."""
     result = validated(result, result.source)
     for name, value in result.metrics.items():

@@ -6,7 +6,7 @@ from itertools import pairwise
 from perfci.errors import BadInput
 from perfci.formats.labels import key_of, metric_of
 from perfci.formats.numbers import Numbers
-from perfci.formats.result import Result, error_rate, unread_note, workload_of
+from perfci.formats.result import BenchmarkResult, error_rate, unread_note, workload_of
 from perfci.formats.settings import mean_lengths, settings_of
 
 _TITLE = re.compile(r"Serving\sBenchmark\sResult\s*=", re.I)
@@ -24,7 +24,7 @@ _RATE = re.compile(r"(?:Traffic request rate|Request rate configured \(RPS\)): +
 _SGLANG_ONLY = re.compile(r"\(retokenized\)|E2E Latency \(", re.I)
 
 
-def read(text: str, source: str) -> list[Result]:
+def read(text: str, source: str) -> list[BenchmarkResult]:
     if not _TITLE.search(text):
         return []
     log = text.replace("\t", " ")
@@ -50,7 +50,7 @@ def _workload(text: str) -> str:
     return workload_of(concurrency=concurrency, rate=rate)
 
 
-def _result(table: str, workload: str, source: str) -> Result:
+def _result(table: str, workload: str, source: str) -> BenchmarkResult:
     printed = _FIGURE.findall(table)
     numbers = Numbers(cell for _, cell in printed)
     figures: dict[str, float] = {}
@@ -62,7 +62,7 @@ def _result(table: str, workload: str, source: str) -> Result:
     totals = map(
         figures.get, ("total_input_tokens", "total_generated_tokens", "successful_requests")
     )
-    return Result(
+    return BenchmarkResult(
         format="sglang-console" if _SGLANG_ONLY.search(table) else "vllm-console",
         source=source,
         metrics=metrics,

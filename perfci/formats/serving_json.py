@@ -6,7 +6,7 @@ import re
 
 from perfci.formats.documents import Document, number_of
 from perfci.formats.labels import key_of, metric_of
-from perfci.formats.result import Result, Settings, error_rate, unread_note, workload_of
+from perfci.formats.result import BenchmarkResult, Settings, error_rate, unread_note, workload_of
 from perfci.formats.settings import mean_lengths, settings_of
 
 _SGLANG_ONLY = {"total_output_tokens_retokenized", "mean_e2e_latency_ms", "median_e2e_latency_ms"}
@@ -25,7 +25,7 @@ _RANDOM_LOAD_KEYS = ("random_input_len", "random_output_len", "random_range_rati
 _MAX_S_PER_TOKEN = 2
 
 
-def read(document: Document, source: str) -> list[Result]:
+def read(document: Document, source: str) -> list[BenchmarkResult]:
     if not {"request_throughput", "output_throughput", "mean_ttft_ms"} & document.keys():
         return []
     in_seconds = _bare_latencies_are_seconds(document, source)
@@ -35,7 +35,7 @@ def read(document: Document, source: str) -> list[Result]:
         notes = ("Latencies that name no unit are read as seconds.", *notes)
     completed, failed = _counts(document, source)
     commit = document.get("commit")
-    result = Result(
+    result = BenchmarkResult(
         # Both write "backend", and SGLang's may well say "vllm".
         format="sglang-jsonl" if _SGLANG_ONLY & document.keys() else "vllm-json",
         source=source,

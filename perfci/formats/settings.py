@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from perfci.formats.labels import COMMIT_KEYS, key_of
-from perfci.formats.result import MAX_NAME_CHARACTERS, Result, Settings
+from perfci.formats.result import MAX_NAME_CHARACTERS, BenchmarkResult, Settings
 from perfci.suite.secret_names import is_secret_name
 
 _MAX_SETTINGS = 32
@@ -25,7 +25,7 @@ _A_TIME_OR_AN_ID = re.compile(r"20\d\d-?\d\d-?\d\d[T_ -]?\d\d|[0-9a-f]{8}-[0-9a-
 # Measured lengths vary with the seed. Those within this factor of each other are the same.
 _SAME_WITHIN = {"mean_input_len": 1.5, "mean_output_len": 1.5, "isl": 1.03}
 
-Values = dict[str, str]
+SettingValues = dict[str, str]
 
 
 def settings_of(
@@ -40,7 +40,9 @@ def settings_of(
     return Settings(load=_values(load or {}), labels=dict(list(kept.items())[:_MAX_SETTINGS]))
 
 
-def mean_lengths(input_tokens: object, output_tokens: object, requests: object = 1) -> Values:
+def mean_lengths(
+    input_tokens: object, output_tokens: object, requests: object = 1
+) -> SettingValues:
     totals = {
         "mean_input_len": _positive(input_tokens),
         "mean_output_len": _positive(output_tokens),
@@ -49,7 +51,9 @@ def mean_lengths(input_tokens: object, output_tokens: object, requests: object =
     return {key: f"{total / count:.0f}" for key, total in totals.items() if total and count}
 
 
-def kept_apart(results: Sequence[Result], earlier: Iterable[Result] = ()) -> list[Result]:
+def kept_apart(
+    results: Sequence[BenchmarkResult], earlier: Iterable[BenchmarkResult] = ()
+) -> list[BenchmarkResult]:
     """Return the placed results, each under the scenario of its kind of run.
 
     `earlier` are those that are stored already, oldest first, and spell commits as `results` do.
@@ -80,10 +84,10 @@ def kept_apart(results: Sequence[Result], earlier: Iterable[Result] = ()) -> lis
     return everything[first_new:]
 
 
-def _keys_that_differ(runs: list[Result], values: list[Values]) -> list[str]:
+def _keys_that_differ(runs: list[BenchmarkResult], values: list[SettingValues]) -> list[str]:
     """A label may rightly change from commit to commit, as a version does. The load may not."""
     loads: defaultdict[str, set[str]] = defaultdict(set)
-    points: defaultdict[tuple[str, object], list[Values]] = defaultdict(list)
+    points: defaultdict[tuple[str, object], list[SettingValues]] = defaultdict(list)
     for run, own in zip(runs, values, strict=True):
         points[run.commit, run.role].append(own)
         for key in run.settings.load:
@@ -99,7 +103,7 @@ def _keys_that_differ(runs: list[Result], values: list[Values]) -> list[str]:
     return sorted(keys)
 
 
-def _with_like_lengths_equal(runs: list[Result]) -> list[Values]:
+def _with_like_lengths_equal(runs: list[BenchmarkResult]) -> list[SettingValues]:
     values = [run.settings.labels | run.settings.load for run in runs]
     for key, factor in _SAME_WITHIN.items():
         seen: list[float] = []
@@ -119,7 +123,7 @@ def _name(scenario: str, kind: tuple[str, ...]) -> str:
     return f"{name[: MAX_NAME_CHARACTERS - 9]} {hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-def _values(given: Mapping[str, object]) -> Values:
+def _values(given: Mapping[str, object]) -> SettingValues:
     values = {}
     for label, value in given.items():
         if isinstance(value, str | int | float):

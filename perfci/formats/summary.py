@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from perfci.formats.result import Result
+from perfci.formats.result import BenchmarkResult
 from perfci.metrics import METRICS
 from perfci.wire.base import Value
 
@@ -34,7 +34,7 @@ class ImportSummary(Value):
         return f"{_points(self.added)} added, {others}."
 
 
-def figures_of(result: Result) -> list[tuple[str, str]]:
+def figures_of(result: BenchmarkResult) -> list[tuple[str, str]]:
     """List each metric's label, and its value with its unit."""
     return [
         (metric.label, f"{value:,.2f} {'%' if result.role == 'overhead' else metric.unit}")
@@ -43,12 +43,12 @@ def figures_of(result: Result) -> list[tuple[str, str]]:
     ]
 
 
-def place_of(result: Result) -> str:
+def place_of(result: BenchmarkResult) -> str:
     commit = f" at {result.commit[:12]}" if result.commit else ""
     return f'{result.role} of "{result.scenario}" on testbed "{result.testbed}"{commit}'
 
 
-def notes_of(results: Sequence[Result]) -> list[str]:
+def notes_of(results: Sequence[BenchmarkResult]) -> list[str]:
     """Give each note once, with the first result that it is about."""
     sources: dict[str, list[str]] = {}
     for result in results:

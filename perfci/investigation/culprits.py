@@ -7,7 +7,6 @@ from perfci.analysis.history import WORTH_A_LOOK
 from perfci.analysis.verdicts import worsening_range
 from perfci.investigation.bisection import narrow
 from perfci.investigation.model import Finding, Span, short_name
-from perfci.investigation.pins import swapped_pins, with_guilty_pin
 from perfci.investigation.replay import Broken, CompareRun, Replay, Stuck
 from perfci.investigation.signals import Signal, clearest, shown, signals_of
 from perfci.investigation.trisection import trisect
@@ -196,3 +195,39 @@ def _fell_behind_an_upgrade(replay: Replay, verdict: Verdict) -> bool:
     )
     of_overhead = [signal.of_overhead for signal in signals]
     return any(of_overhead) and (reference_moved or all(of_overhead))
+
+
+def swapped_pins(replay: Replay, finding: Finding) -> Replay | None:
+    """Each "commit" is named for the pin that it moved. None where there is nothing to swap."""
+    changed = finding.verdict.changed_packages
+    # Pins do not move the reference, so they cannot explain a change in the overhead alone.
+    slower = [each.metric for each in shown(finding.verdict, "regressed") if not each.of_overhead]
+    if not (changed and slower and finding.culprit) or finding.bad in replay.pins:
+        return None
+    versions = {name: before for name, (before, _) in changed.items()}
+    first = next(iter(changed))
+    pins = {f"{first}=={versions[first]}": versions}
+    for name, (_, after) in changed.items():
+        versions = versions | {name: after}
+        pins[f"{name}=={after}"] = versions
+    scenario = replay.scenario.model_copy(update={"watch": tuple(slower)})
+    template = finding.plan.model_copy(update={"scenario": scenario})
+    return replay.auxiliary(template, list(pins), pins)
+
+
+def with_guilty_pin(finding: Finding, swaps: Replay, all_swapped: Verdict) -> Finding:
+    """`all_swapped` compared the ends of `swaps`."""
+    if all_swapped.outcome in ("unchanged", "improved"):
+        return finding.with_note("The packages that it changed are not at fault.")
+    if not swaps.findings:
+        return finding.with_note("It also changed packages, and swapping them gave no verdict.")
+    found, *others = swaps.findings
+    if found.culprit is None:
+        start, end = (swaps.commits.index(each) for each in (str(found.good), found.bad))
+        among = ", ".join(swaps.commits[start + 1 : end + 1])
+        return finding.with_note(f"The fault lies among these packages: {among}.")
+    before, _ = finding.verdict.changed_packages[found.culprit.partition("==")[0]]
+    finding = finding.model_copy(update={"package": found.culprit, "package_before": before})
+    if also := [each.culprit for each in others if each.culprit]:
+        return finding.with_note(f"Also at fault: {', '.join(also)}.")
+    return finding

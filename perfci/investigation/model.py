@@ -6,7 +6,7 @@ from perfci.wire.base import Value
 from perfci.wire.diagnosis import Cause, Diagnosis
 from perfci.wire.results import Plan, RunResult, Verdict
 
-Kind = Literal["regression", "budget", "recovery"]
+InvestigationKind = Literal["regression", "budget", "recovery"]
 # Positions in the list of commits.
 Span = tuple[int, int]
 
@@ -24,7 +24,7 @@ class Question(Value):
     recovery: the first is known to be bad; has the last recovered, and since which commit?
     """
 
-    kind: Kind
+    kind: InvestigationKind
     # Every plan is made from this one; its kind and base are ignored. Releases run at its head.
     template: Plan
     # For a recovery: the commit from before the regression, which the last must match again.
@@ -50,7 +50,7 @@ class FinishedRun(NamedTuple):
 class Finding(Value):
     """It changed after `good` and by `bad`; in a recovery, `bad` is where it recovered."""
 
-    kind: Kind
+    kind: InvestigationKind
     # None when there is nothing earlier to compare with.
     good: str | None
     bad: str

@@ -5,7 +5,14 @@ from collections.abc import Callable, Iterable, Sequence
 from perfci.errors import BadInput
 from perfci.investigation.bisection import nearest_that_runs
 from perfci.investigation.culprits import confirm, explain, record, refutes_history
-from perfci.investigation.model import Finding, FinishedRun, Kind, Question, Step, short_name
+from perfci.investigation.model import (
+    Finding,
+    FinishedRun,
+    InvestigationKind,
+    Question,
+    Step,
+    short_name,
+)
 from perfci.investigation.replay import Broken, CompareRun, Pending, Replay, Stuck
 from perfci.investigation.shortcuts import take_shortcuts
 from perfci.investigation.signals import shown
@@ -170,7 +177,7 @@ def _raise_unless_decided(verdict: Verdict) -> None:
         raise Stuck(_UNDECIDED)
 
 
-_ANSWERS: dict[Kind, Callable[[Replay], None]] = {
+_ANSWERS: dict[InvestigationKind, Callable[[Replay], None]] = {
     "regression": _regression,
     "budget": _budget,
     "recovery": _recovery,

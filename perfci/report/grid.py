@@ -17,8 +17,7 @@ from perfci.metrics import (
     worse_sign,
 )
 from perfci.report.summary import Summary
-from perfci.wire.launches import is_left_out
-from perfci.wire.results import Change, Outcome, Plan, RunResult, Verdict, worst
+from perfci.wire.results import Change, Outcome, Plan, RunResult, Verdict, is_left_out, worst
 from perfci.wording import arm_label, failure_sentence, figure_text, metric_label, verdict_headline
 from perfci.wording.phrases import amount, listed, words_of
 from perfci.wording.rows import values_of

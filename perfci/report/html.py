@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from perfci.charts.render import to_svg
-from perfci.charts.rounds import rounds_figure
+from perfci.charts.trials import rounds_figure
 from perfci.diagnose.html import DIAGNOSIS_CSS, render_diagnosis
 from perfci.report.comparison import Comparison, ScenarioResult
 from perfci.report.grid import grid_summary

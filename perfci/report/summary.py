@@ -17,7 +17,7 @@ from perfci.wording import (
     verdict_sentences,
 )
 from perfci.wording.phrases import counted_rounds, side_labels
-from perfci.wording.rows import Row
+from perfci.wording.rows import ChangeRow
 from perfci.wording.sentences import min_effect_sentence, simulated_sentence
 
 NO_TELEMETRY = "No GPU telemetry on this testbed."
@@ -32,7 +32,7 @@ class Summary:
     # As text. The first row is the header. Empty where nothing was measured.
     table: tuple[tuple[str, ...], ...] = ()
     # The same rows as values.
-    rows: tuple[Row, ...] = ()
+    rows: tuple[ChangeRow, ...] = ()
     # How many rounds the figures rest on, and what size of change matters.
     caption: str = ""
     # A sentence, which pages and mail show as a banner. Empty where all was real.
@@ -49,7 +49,7 @@ class Summary:
         return any(row.before for row in self.rows)
 
     @property
-    def plotted(self) -> list[tuple[Row, Bar | None]]:
+    def plotted(self) -> list[tuple[ChangeRow, Bar | None]]:
         return list(zip(self.rows, bars_of([row.worsening for row in self.rows]), strict=True))
 
     @property
@@ -88,7 +88,7 @@ def summary_of(plan: Plan, result: RunResult) -> Summary:
     )
 
 
-def _table(plan: Plan, rows: tuple[Row, ...]) -> tuple[tuple[str, ...], ...]:
+def _table(plan: Plan, rows: tuple[ChangeRow, ...]) -> tuple[tuple[str, ...], ...]:
     if not rows:
         return ()
     if not any(row.before for row in rows):

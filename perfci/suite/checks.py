@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from perfci.metrics import GAP_INSTRUCTIONS, METRICS, is_counted
-from perfci.suite.model import INSTALL_KEYS, Companion, Project, Scenario, Suite, Target
+from perfci.suite.model import INSTALL_KEYS, Companion, ProjectTable, Scenario, Suite, Target
 from perfci.suite.placeholders import (
     PLACEHOLDER,
     PLACEHOLDERS,
@@ -46,7 +46,7 @@ def problems_in(suite: Suite) -> Iterator[SuiteProblem]:
             yield SuiteProblem("", f"{name!r:.120} cannot name a target or scenario; {rule}")
 
 
-def _project_problems(project: Project) -> Iterator[SuiteProblem]:
+def _project_problems(project: ProjectTable) -> Iterator[SuiteProblem]:
     for key, (pattern, form) in _PROJECT_FORMS.items():
         value = getattr(project, key)
         for text in value if isinstance(value, tuple) else [value]:

@@ -55,7 +55,7 @@ Label = Annotated[str, Field(pattern=LABEL_PATTERN)]
 Percent = Annotated[float, Field(gt=0, lt=100, strict=True)]
 
 
-class Project(Table):
+class ProjectTable(Table):
     # Up to 64 letters, digits, dots, dashes or underscores.
     name: str
     # A git URL, or the path of a clone.
@@ -251,7 +251,7 @@ def by_launch(scenarios: Iterable[Scenario]) -> list[list[Scenario]]:
 class Suite(Table):
     """Paths are absolute and `extends` is resolved, so a suite means the same anywhere."""
 
-    project: Project | None = None
+    project: ProjectTable | None = None
     targets: dict[str, Target]
     scenarios: dict[str, Scenario]
 

@@ -2,17 +2,26 @@
 
 import logging
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import ValidationError
 
 from perfci.errors import BadInput
+from perfci.metrics import STEP_GAP
 from perfci.suite.checks import problems_in
 from perfci.suite.expansion import MAX_SCENARIOS, extended, swept
-from perfci.suite.implied import completed_scenario, completed_target
-from perfci.suite.model import CAPACITY, DERIVED_KEYS, Companion, Project, Scenario, Suite, Target
-from perfci.suite.parallelism import parallelism_warnings
+from perfci.suite.model import (
+    CAPACITY,
+    DERIVED_KEYS,
+    Companion,
+    ProjectTable,
+    Scenario,
+    Suite,
+    Target,
+)
+from perfci.suite.parallelism import parallelism_warnings, with_derived_parallelism
 from perfci.suite.problems import SuiteProblem, problem_of
 from perfci.suite.spelling import RawTable, as_table, tidy
 from perfci.suite.standard import chosen_names, sharing_a_launch
@@ -28,6 +37,9 @@ MAX_PROBLEMS_SHOWN = 10
 log = logging.getLogger(__name__)
 
 T = TypeVar("T", bound=Table)
+
+
+_USUAL_INSTALL = {"vllm": ("vllm",), "sglang": ("sglang",), "llumnix": (".[vllm]",), "command": ()}
 
 
 def read_suite(path: Path) -> Suite:
@@ -75,8 +87,8 @@ def _suite_of(document: RawTable, folder: Path | None) -> Suite:
     tables = tidy(document, Suite.model_fields, "", folder)
     project = None
     if "project" in tables:
-        keys = tidy(tables["project"], Project.model_fields, "project", folder)
-        project = _validated(Project, keys, "project")
+        keys = tidy(tables["project"], ProjectTable.model_fields, "project", folder)
+        project = _validated(ProjectTable, keys, "project")
     raw_targets = {
         name: tidy(table, [*Target.model_fields, "extends"], f"targets.{name}", folder)
         for name, table in as_table(tables.get("targets", {}), "targets").items()
@@ -157,3 +169,41 @@ def _validated(model: type[T], keys: RawTable, where: str) -> T:
     except ValidationError as error:
         # Of a union's branches, the one that got deepest is the one that was meant.
         raise problem_of(max(error.errors(), key=lambda each: len(each["loc"])), where) from None
+
+
+def completed_scenario(scenario: Scenario, targets: Mapping[str, Target]) -> Scenario:
+    subject = targets.get(scenario.subject)
+    if scenario.reference is None and subject and subject.fronts in targets:
+        scenario = scenario.model_copy(update={"reference": subject.fronts})
+    if not scenario.is_simulated:
+        return with_derived_parallelism(scenario, targets)
+    words = f"the device is a timer with steps {_step_length(scenario)}, and no model runs"
+    watches_gap = "watch" not in scenario.model_fields_set
+    return scenario.model_copy(
+        update={
+            "simulated": scenario.simulated or words,
+            "gpus_per_instance": 0,
+            "watch": (*scenario.watch, STEP_GAP) if watches_gap else scenario.watch,
+        }
+    )
+
+
+def _step_length(scenario: Scenario) -> str:
+    if isinstance(scenario.step_model, str):
+        return f'that follow their batch as in "{scenario.step_model}"'
+    return "that follow their batch" if scenario.step_model else f"of {scenario.step_ms:g} ms"
+
+
+def completed_target(
+    name: str, targets: Mapping[str, Target], scenarios: Mapping[str, Scenario]
+) -> Target:
+    """An engine that names no source gets the usual one: for a reference, its subject's vLLM."""
+    target = targets[name]
+    if target.install or target.installed_by or target.interpreter or target.image:
+        return target
+    subjects = {each.subject for each in scenarios.values() if each.reference == name}
+    if target.kind == "vllm" and len(subjects) == 1:
+        subject = targets.get(subject_name := subjects.pop())
+        if subject and subject.kind == "llumnix" and not subject.image:
+            return target.model_copy(update={"installed_by": subject_name})
+    return target.model_copy(update={"install": _USUAL_INSTALL[target.kind]})

@@ -8,21 +8,21 @@ from perfci.errors import PerfciError
 
 # off: not set up, which is allowed. warning: perfci works, and something is lost or at risk.
 State = Literal["ok", "off", "warning", "failed"]
-Outcome = tuple[State, str]
+CheckOutcome = tuple[State, str]
 
 
 @dataclass(frozen=True)
-class Check:
+class HostCheck:
     name: str
     state: State
     # Unless all is well, it ends with the remedy.
     detail: str
 
 
-def tried(probes: Mapping[str, Callable[[], Outcome]]) -> Iterator[Check]:
+def tried(probes: Mapping[str, Callable[[], CheckOutcome]]) -> Iterator[HostCheck]:
     """One that fails does not keep the others from running."""
     for name, probe in probes.items():
         try:
-            yield Check(name, *probe())
+            yield HostCheck(name, *probe())
         except (PerfciError, OSError) as error:
-            yield Check(name, "failed", str(error))
+            yield HostCheck(name, "failed", str(error))

@@ -14,7 +14,7 @@ MAX_FILE_BYTES = 512 * 2**20
 MAX_ROUND = 10_000
 MAX_WORDS_CHARS = 2000
 
-Words = Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=MAX_WORDS_CHARS)]
+ShortText = Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=MAX_WORDS_CHARS)]
 
 # What only some runs need of a host, each with the words for it.
 Tool = Literal["containers", "counter"]
@@ -35,7 +35,7 @@ def tools_for(plan: Plan) -> list[Tool]:
 class Obstacle(Value):
     """What keeps a worker from starting some runs, or all, for the time being."""
 
-    reason: Words
+    reason: ShortText
     # Runs that need no more GPUs than this can still start. None means that no run can.
     free_gpus: Count | None = None
     # False where it may well pass by itself, so that people are told only if it lasts.

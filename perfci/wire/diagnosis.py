@@ -54,7 +54,7 @@ class Gap(Value):
     stack: tuple[str, ...] = ()
 
 
-class Side(Value):
+class ProfiledSide(Value):
     name: str
     samples: int | None = None
     gpu_idle_pct: float | None = None
@@ -109,8 +109,8 @@ class Diagnosis(Value):
     causes: tuple[Cause, ...] = ()
     # What could not be looked at, and how to allow it.
     notes: tuple[str, ...] = ()
-    base: Side = Side(name="base")
-    head: Side = Side(name="head")
+    base: ProfiledSide = ProfiledSide(name="base")
+    head: ProfiledSide = ProfiledSide(name="head")
     differences: tuple[StackDifference, ...] = ()
     # For each rank whose traces could be compared.
     kernels: tuple[RankKernels, ...] = ()

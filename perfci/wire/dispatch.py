@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic import Field
 
 from perfci.wire.base import Value
-from perfci.wire.claims import Greeting, Words
+from perfci.wire.claims import Greeting, ShortText
 
 MAX_JOBS = 1000
 MAX_GPUS_PER_JOB = 256
@@ -35,7 +35,7 @@ class JobStatus(Value):
     state: JobState
     # The cluster's words on why it waits, where it runs or how it ended. After the first line
     # there may be the end of its log.
-    detail: Words = ""
+    detail: ShortText = ""
 
     @property
     def is_active(self) -> bool:

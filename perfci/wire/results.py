@@ -1,5 +1,6 @@
 """Plans, trials and verdicts: all that crosses between the service and its workers."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
@@ -19,12 +20,20 @@ ArmName = Literal["head", "head-reference", "base", "base-reference"]
 Outcome = Literal["regressed", "failed", "inconclusive", "improved", "unchanged"]
 # Far past anything real, yet safe to add, divide and square.
 Count = Annotated[int, Field(ge=0, lt=2**63)]
-Figure = Annotated[float, Field(gt=-1e100, lt=1e100)]
+FiniteNumber = Annotated[float, Field(gt=-1e100, lt=1e100)]
 Moment = Annotated[
     AwareDatetime, Field(gt=datetime(1900, 1, 1, tzinfo=UTC), lt=datetime(9000, 1, 1, tzinfo=UTC))
 ]
 # It becomes a column, where PostgreSQL takes no NUL.
 PartName = Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=1000)]
+
+
+# The rest of a plan says how to load a server or how to judge it, which each run does its own way.
+_WHAT_IS_LAUNCHED = (
+    *("kind", "repo", "folder", "targets", "head", "base", "trusted", "fetch_refs"),
+    *("run_shared_reference", "base_pins", "head_pins"),
+)
+_OF_ONE_WORKLOAD = {"name", "standard_workload", "workload", "watch", "rounds"}
 
 
 def worst(outcomes: Iterable[Outcome]) -> Outcome:
@@ -75,7 +84,7 @@ class Testbed(Value):
     gpu_driver: PartName | None = None
     # What a scheduler or a container allows of the host's CPUs. None where it sets no limit.
     allowed_cpus: Count | None = None
-    cpu_quota: Figure | None = None
+    cpu_quota: FiniteNumber | None = None
 
     @property
     def name(self) -> str:
@@ -104,7 +113,7 @@ class Trial(Value):
     target: str
     commit: str
     # A metric that was not measured is absent.
-    metrics: dict[str, Figure]
+    metrics: dict[str, FiniteNumber]
     completed: Count
     failed: Count = 0
     output_tokens: Count = 0
@@ -197,7 +206,7 @@ class Verdict(Value):
     # One trial's relative standard deviation, as these rounds alone show it, for watched metrics.
     noise_pct: dict[str, float] = {}
     # Each arm's typical value of every metric that it measured.
-    typical: dict[ArmName, dict[str, Figure]] = {}
+    typical: dict[ArmName, dict[str, FiniteNumber]] = {}
     # By watched metric: the rounds (Trial.round) that its estimate leaves out as outliers.
     outlier_rounds: dict[str, tuple[Count, ...]] = {}
     # By watched metric, where head is much worse in only some of its launches.
@@ -255,3 +264,26 @@ class RunResult(Value):
     @property
     def met_temporary_trouble(self) -> bool:
         return self.trouble is not None and self.trouble.policy.is_temporary
+
+
+def testbed_for(scenario: Scenario, host: Testbed) -> Testbed:
+    """The simulated device uses the host's CPU alone, whatever GPUs the host has."""
+    return without_gpus(host) if scenario.is_simulated else host
+
+
+def without_gpus(host: Testbed) -> Testbed:
+    return host.model_copy(update={"gpu": None, "gpu_driver": None})
+
+
+def launch_key(plan: Plan) -> str | None:
+    """Plans with one key may go to `run_together`. None means that the plan runs alone."""
+    if plan.scenario.launch is None or plan.kind == "profile":
+        return None
+    launched = plan.model_dump_json(include=set(_WHAT_IS_LAUNCHED))
+    launched += plan.scenario.model_dump_json(exclude=_OF_ONE_WORKLOAD)
+    return hashlib.sha256(launched.encode()).hexdigest()[:32]
+
+
+def is_left_out(failure: Failure | None) -> bool:
+    """Whether the run's workload is one that its server cannot take, which is nobody's fault."""
+    return failure is not None and failure.cause == "not-served"

@@ -26,7 +26,7 @@ _COLOURS = {"regressed": "#b62635", "improved": "#166e44", "inconclusive": "#805
 
 
 @dataclass(frozen=True)
-class Row:
+class ChangeRow:
     metric: str
     label: str
     # Base's value, or with no base the reference's. Empty where only the subject ran.
@@ -75,11 +75,14 @@ def other_arm(plan: Plan) -> ArmName:
     return "base" if plan.base is not None else "head-reference"
 
 
-def verdict_rows(plan: Plan, verdict: Verdict) -> list[Row]:
+def verdict_rows(plan: Plan, verdict: Verdict) -> list[ChangeRow]:
     head = verdict.typical.get("head", {})
     if other_arm(plan) not in verdict.typical and not verdict.metrics:
         measured = [m for m in with_parts([*plan.scenario.watch, GPU_UTILIZATION]) if m in head]
-        return [Row(m, metric_label(m), "", figure_text(m, head[m])) for m in _told_apart(measured)]
+        return [
+            ChangeRow(m, metric_label(m), "", figure_text(m, head[m]))
+            for m in _told_apart(measured)
+        ]
     rows = [
         _judged_row(plan, verdict, metric)
         for metric in _told_apart(verdict.metrics)
@@ -112,11 +115,11 @@ def change_phrase(plan: Plan, verdict: Verdict, metric: str) -> str:
     return percent_phrase(metric, change.change_pct, values=values_of(plan, verdict, metric))
 
 
-def _judged_row(plan: Plan, verdict: Verdict, metric: str) -> Row:
+def _judged_row(plan: Plan, verdict: Verdict, metric: str) -> ChangeRow:
     change, phrase = verdict.metrics[metric], change_phrase(plan, verdict, metric)
     if slow := verdict.slow_launches.get(metric):
         phrase = f"on average {phrase}; {slow_launches_phrase(metric, slow)}"
-    return Row(
+    return ChangeRow(
         metric=metric,
         label=metric_label(metric),
         before=figure_text(metric, _typical(verdict, other_arm(plan), metric)),
@@ -128,14 +131,14 @@ def _judged_row(plan: Plan, verdict: Verdict, metric: str) -> Row:
     )
 
 
-def _unwatched_row(plan: Plan, metric: str, values: tuple[float, float]) -> Row:
+def _unwatched_row(plan: Plan, metric: str, values: tuple[float, float]) -> ChangeRow:
     before, after = (figure_text(metric, value) for value in values)
     outcome = "" if plan.kind == "track" else NOT_WATCHED
     change = difference_phrase(metric, *values)
-    return Row(metric, metric_label(metric), before, after, change, outcome=outcome)
+    return ChangeRow(metric, metric_label(metric), before, after, change, outcome=outcome)
 
 
-def _overhead_row(plan: Plan, verdict: Verdict, metric: str) -> Row:
+def _overhead_row(plan: Plan, verdict: Verdict, metric: str) -> ChangeRow:
     """Its values are the subject's over its reference's, since the change is a ratio of those."""
     change = verdict.overhead_change[metric]
     offset = plan.scenario.offset_of(metric, verdict.typical.get("base"))
@@ -151,7 +154,7 @@ def _overhead_row(plan: Plan, verdict: Verdict, metric: str) -> Row:
         phrase = _unmeasurable(change, OVERHEAD_WORDS)
     else:
         phrase = overhead_change_phrase(metric, change.change_pct)
-    return Row(
+    return ChangeRow(
         metric=metric,
         label=f"{quantity} relative to {reference_label(plan)}",
         before=ratio_text("base", "base-reference"),

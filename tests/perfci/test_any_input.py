@@ -20,7 +20,7 @@ from perfci.diagnose.traces import read_trace
 from perfci.errors import BadInput
 from perfci.formats import export
 from perfci.formats.reader import read_file, read_results
-from perfci.formats.result import Result, fields_of, validated
+from perfci.formats.result import BenchmarkResult, fields_of, validated
 from perfci.formats.series import read_series
 from perfci.metrics import METRICS
 from perfci.suite.fingerprint import fingerprint
@@ -55,7 +55,7 @@ workload = { rate = [0.5, 2], dataset = "data/rows.json" }
 """)
 
 SPREAD = {"successful": {"mean": 2, "median": 1, "percentiles": {"p90": 4, "p99": 6}}}
-EXPORTED = Result(
+EXPORTED = BenchmarkResult(
     format="perfci-json", commit="a", metrics={"itl_p50_ms": 2}, rounds={"itl_p50_ms": [1, 3]}
 )
 RESULTS = {
@@ -179,7 +179,7 @@ figures = st.floats(-1e15, 1e15)
 def test_any_export_reads_back(write, scenario, testbed, metrics):
     place = {"commit": "a" * 40, "scenario": scenario, "testbed": testbed, "role": "overhead"}
     rounds = {name: [value, 0] for name, value in metrics.items()}
-    result = Result(format="", fingerprint="0f", metrics=metrics, rounds=rounds, **place)
+    result = BenchmarkResult(format="", fingerprint="0f", metrics=metrics, rounds=rounds, **place)
     (back,) = read_results("".join(write([result])), "export")
     assert replace(back, format="", source="", blank=()) == result
 

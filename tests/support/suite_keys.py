@@ -5,11 +5,11 @@ import json
 import re
 from pathlib import Path
 
-from perfci.suite.model import DERIVED_KEYS, Project, Scenario, Target
+from perfci.suite.model import DERIVED_KEYS, ProjectTable, Scenario, Target
 from perfci.suite.workload import Workload
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGES = {DOCS / "suites.md": (Project, Target, Scenario), DOCS / "load.md": (Workload,)}
+PAGES = {DOCS / "suites.md": (ProjectTable, Target, Scenario), DOCS / "load.md": (Workload,)}
 # The reader turns these into other keys, so no model has them.
 EXPANDED = {
     Target: {"`extends`": "Another target: `env` merges, `args` appends, and other keys replace."},

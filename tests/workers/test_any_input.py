@@ -8,7 +8,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from perfci.diagnose.engines.engine import Series
+from perfci.diagnose.engines.engine import EngineMetric
 from perfci.suite.model import Target
 from perfci.suite.workload import Workload
 from tests.support.damage import any_bytes, any_text, damaged_value, or_refused
@@ -93,7 +93,7 @@ def test_any_scrapes_give_figures_that_a_trial_can_hold(texts):
 @given(st.lists(st.floats(0, 1e12), min_size=1), st.text(st.characters(codec="utf-8"), max_size=9))
 def test_a_scrape_reads_back_whatever_its_labels_hold(values, label):
     lines = [f"vllm:num_requests_waiting{{name={json.dumps(label)}}} {each}\n" for each in values]
-    assert parse_scrape("".join(lines)) == {Series.WAITING_REQUESTS: values}
+    assert parse_scrape("".join(lines)) == {EngineMetric.WAITING_REQUESTS: values}
 
 
 @given(data=any_bytes(*DATA_SETS))

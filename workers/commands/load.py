@@ -12,7 +12,7 @@ from perfci.errors import BadInput, PerfciError
 
 if TYPE_CHECKING:
     from perfci.suite.workload import Protocol, Workload
-    from workers.load.result import LoadResult
+    from workers.load.job import LoadResult
 
 _PROTOCOLS = click.Choice(
     ["openai-completions", "openai-chat", "openai-responses", "anthropic-messages", "generate"],

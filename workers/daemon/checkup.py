@@ -16,7 +16,7 @@ from pathlib import Path
 from shutil import which
 
 from perfci.suite.model import Suite
-from perfci.system.checks import Check, Outcome, State, tried
+from perfci.system.checks import CheckOutcome, HostCheck, State, tried
 from perfci.system.processes import ProcessTree
 from workers.daemon.suite_checks import check_for_current_vllm, check_suite
 from workers.probes.counting.build import check_counting
@@ -31,13 +31,13 @@ START_TIMEOUT_S = 30
 SAMPLE_S = 0.3
 
 
-def check_host() -> Iterator[Check]:
+def check_host() -> Iterator[HostCheck]:
     profilers = {"ptrace": _ptrace, "perf": _perf}
     profilers["counting"] = lambda: check_counting(is_needed=False)
     return tried({"gpus": _gpus, **profilers, "sandbox": _sandbox, "ports": _ports})
 
 
-def _gpus() -> Outcome:
+def _gpus() -> CheckOutcome:
     gpus = find_gpus()
     if not gpus:
         return "off", (
@@ -56,7 +56,7 @@ def _gpus() -> Outcome:
     return "ok", f"{found}, driver {next(iter(gpus.values())).driver}."
 
 
-def _ptrace() -> Outcome:
+def _ptrace() -> CheckOutcome:
     with _sampled_python() as (pids, folder), StackSampler(pids, folder) as sampler:
         time.sleep(SAMPLE_S)
     if sampler.files:
@@ -64,7 +64,7 @@ def _ptrace() -> Outcome:
     return "warning", f"alerts will not name a function. {' '.join(sampler.notes)}"
 
 
-def _perf() -> Outcome:
+def _perf() -> CheckOutcome:
     with _sampled_python() as (pids, folder), NativeSampler(pids, folder) as sampler:
         time.sleep(SAMPLE_S)
     if not sampler.notes:
@@ -86,7 +86,7 @@ def _sampled_python() -> Iterator[tuple[list[int], Path]]:
             yield [tree.pid], Path(scratch)
 
 
-def _sandbox() -> Outcome:
+def _sandbox() -> CheckOutcome:
     is_chosen = bool(os.environ.get("PERFCI_SANDBOX", "").strip())
     if sandboxes_all_code() or (sandbox_available() and not is_chosen):
         return "ok", "bubblewrap works, and a worker runs all code in it."
@@ -96,13 +96,13 @@ def _sandbox() -> Outcome:
     return "warning", f"this host {lacks}. {how_to_enable_sandbox()}"
 
 
-def _ports() -> Outcome:
+def _ports() -> CheckOutcome:
     if guards_ports():
         return "ok", "no other host can reach the ports of a server under test."
     return "warning", "other hosts can reach the ports of a server under test. See PERFCI_PORTS."
 
 
-def _checks(given: Suite | None, projects: dict[str, Suite]) -> Iterator[Check]:
+def _checks(given: Suite | None, projects: dict[str, Suite]) -> Iterator[HostCheck]:
     yield from check_host()
     if given:
         yield from check_suite(given)
@@ -115,9 +115,9 @@ def _checks(given: Suite | None, projects: dict[str, Suite]) -> Iterator[Check]:
             )
 
 
-def _as_warning(check: Check, name: str) -> Check:
+def _as_warning(check: HostCheck, name: str) -> HostCheck:
     """A project's needs only warn, since this host may never be given its runs."""
-    return Check(name, "warning" if check.state == "failed" else check.state, check.detail)
+    return HostCheck(name, "warning" if check.state == "failed" else check.state, check.detail)
 
 
 if __name__ == "__main__":

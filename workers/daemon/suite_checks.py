@@ -13,7 +13,7 @@ from typing import NamedTuple
 from perfci.metrics import is_counted
 from perfci.suite.driven import undriven_pins
 from perfci.suite.model import Scenario, Suite, Target
-from perfci.system.checks import Check, Outcome, State, tried
+from perfci.system.checks import CheckOutcome, HostCheck, State, tried
 from workers.environments.cuda_builds import (
     CURRENT_VLLM_CUDA,
     MIN_DRIVER_BY_CUDA,
@@ -21,8 +21,7 @@ from workers.environments.cuda_builds import (
 )
 from workers.environments.pythons import existing_python, find_python
 from workers.failures import StageFailed
-from workers.images.image import local_image
-from workers.images.runtime import find_runtimes
+from workers.images.runtime import find_runtimes, local_image
 from workers.probes.counting.build import check_counting
 from workers.probes.gpus import find_gpus
 
@@ -47,7 +46,7 @@ class _PythonFacts(NamedTuple):
     torch_cuda: int | None
 
 
-def check_suite(suite: Suite) -> Iterator[Check]:
+def check_suite(suite: Suite) -> Iterator[HostCheck]:
     used: dict[str, Target] = {}
     on_gpus: dict[str, Target] = {}
     for scenario in suite.scenarios.values():
@@ -57,7 +56,7 @@ def check_suite(suite: Suite) -> Iterator[Check]:
     # A target that is installed by another has that one's Python, which is in these too.
     installed = {name: each for name, each in used.items() if not (each.image or each.installed_by)}
     engines = {name: each for name, each in on_gpus.items() if _is_engine(each)}
-    probes: dict[str, Callable[[], Outcome]] = {}
+    probes: dict[str, Callable[[], CheckOutcome]] = {}
     if installed:
         probes["python"] = partial(_pythons, installed)
     if compiling := {name: each for name, each in engines.items() if name in installed}:
@@ -73,7 +72,7 @@ def check_suite(suite: Suite) -> Iterator[Check]:
     return tried(probes)
 
 
-def check_for_current_vllm() -> Iterator[Check]:
+def check_for_current_vllm() -> Iterator[HostCheck]:
     """For a host with GPUs where no suite is known."""
     engines = {"current vLLM": Target(kind="vllm", install=("vllm",))}
     return tried({"compiler": partial(_compiler, engines), "driver": partial(_driver, engines)})
@@ -92,7 +91,7 @@ def _python_of(target: Target) -> Path | None:
     return existing_python(target.interpreter) if target.interpreter else find_python(target.python)
 
 
-def _pythons(targets: dict[str, Target]) -> Outcome:
+def _pythons(targets: dict[str, Target]) -> CheckOutcome:
     found = {name: _python_of(target) for name, target in targets.items()}
     for name, python in found.items():
         if python is None:
@@ -103,13 +102,13 @@ def _pythons(targets: dict[str, Target]) -> Outcome:
     return "ok", "; ".join(f"{name} uses {python}" for name, python in found.items()) + "."
 
 
-def _simulated_device(suite: Suite) -> Outcome:
+def _simulated_device(suite: Suite) -> CheckOutcome:
     if refusals := list(undriven_pins(suite)):
         return "failed", " ".join(refusals)
     return "ok", "No target pins an engine that it cannot drive."
 
 
-def _compiler(engines: dict[str, Target]) -> Outcome:
+def _compiler(engines: dict[str, Target]) -> CheckOutcome:
     """Triton compiles a launcher for each kernel when the engine starts."""
     remedies = []
     compiler = which(os.environ["CC"]) if os.environ.get("CC") else which("gcc") or which("clang")
@@ -125,7 +124,7 @@ def _compiler(engines: dict[str, Target]) -> Outcome:
     return state, f"{', '.join(engines)} cannot compile kernels on a GPU. {' '.join(remedies)}"
 
 
-def _driver(engines: dict[str, Target]) -> Outcome:
+def _driver(engines: dict[str, Target]) -> CheckOutcome:
     driver = str(next(iter(find_gpus().values())).driver)
     major = int(driver.partition(".")[0])
     cuda_by_name = {name: _cuda_of(each) for name, each in engines.items() if not each.installed_by}
@@ -155,7 +154,7 @@ def _cuda_of(target: Target) -> int | None:
     return cuda_to_install(target)
 
 
-def _containers(*, with_gpus: bool) -> Outcome:
+def _containers(*, with_gpus: bool) -> CheckOutcome:
     runtime = find_runtimes()[0]
     if with_gpus and find_gpus() and not which("nvidia-ctk"):
         return "warning", (

@@ -17,7 +17,7 @@ from workers.environments.overlays import build_overlay
 from workers.environments.pythons import base_python, existing_python
 from workers.environments.sources import Source, Sources
 from workers.environments.uv import Uv
-from workers.images.image import Image
+from workers.images.runtime import Image
 from workers.probes.gpus import find_gpus
 from workers.workspace.cache import key_of
 from workers.workspace.env_vars import paths_in

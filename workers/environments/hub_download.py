@@ -33,7 +33,7 @@ class Download:
 
 
 @dataclass(frozen=True)
-class Answer:
+class DownloadOutcome:
     # The snapshots that hold the files; the first has the config and the tokenizer.
     folders: tuple[str, ...] = ()
     # "not cached" is offline only. "refused" is any answer that waiting will not change.
@@ -41,7 +41,7 @@ class Answer:
     detail: str = ""
 
 
-def answer_to(download: Download) -> Answer:
+def answer_to(download: Download) -> DownloadOutcome:
     try:
         return _fetch(download)
     except Exception as error:
@@ -49,7 +49,7 @@ def answer_to(download: Download) -> Answer:
         return _problem(error)
 
 
-def _fetch(download: Download) -> Answer:
+def _fetch(download: Download) -> DownloadOutcome:
     from huggingface_hub import HfApi, constants, snapshot_download
 
     name, revision, offline = download.name, download.revision, constants.HF_HUB_OFFLINE
@@ -72,11 +72,15 @@ def _fetch(download: Download) -> Answer:
     for pattern in download.weights:
         folder = snapshot([pattern], download.weights_cache)
         if any(folder.glob(pattern)):
-            return Answer((str(small), str(folder)))
-    return Answer(problem="not cached") if offline and download.weights else Answer((str(small),))
+            return DownloadOutcome((str(small), str(folder)))
+    return (
+        DownloadOutcome(problem="not cached")
+        if offline and download.weights
+        else DownloadOutcome((str(small),))
+    )
 
 
-def _problem(error: Exception) -> Answer:
+def _problem(error: Exception) -> DownloadOutcome:
     from huggingface_hub import constants
     from huggingface_hub.errors import HFValidationError
 
@@ -86,12 +90,12 @@ def _problem(error: Exception) -> Answer:
     status = getattr(getattr(first, "response", None), "status_code", None)
     detail = f"HTTP {status}" if status else str(first).partition("\n")[0] or type(first).__name__
     if constants.HF_HUB_OFFLINE:
-        return Answer(problem="not cached")
+        return DownloadOutcome(problem="not cached")
     if isinstance(error, OSError) and (error.errno in NO_ROOM or error.filename):
-        return Answer(problem="no room", detail=str(error))
+        return DownloadOutcome(problem="no room", detail=str(error))
     if status in (400, 401, 403, 404) or isinstance(error, HFValidationError):
-        return Answer(problem="refused", detail=detail)
-    return Answer(problem="unreachable", detail=detail)
+        return DownloadOutcome(problem="refused", detail=detail)
+    return DownloadOutcome(problem="unreachable", detail=detail)
 
 
 def _show_progress() -> None:

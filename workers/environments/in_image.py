@@ -11,8 +11,8 @@ from workers.environments.environment import Environment
 from workers.environments.inventory import INVENTORY_SCRIPT, Inventory, read_inventory
 from workers.failures import StageFailed, clipped_log
 from workers.images.container import runtime_error, start_container
-from workers.images.image import Image
 from workers.images.pulling import fetch_image
+from workers.images.runtime import Image
 from workers.workspace.cache import key_of
 from workers.workspace.workspace import Workspace
 

@@ -16,7 +16,7 @@ from perfci.system.git.remote import remote_timeout_s
 from perfci.system.processes import ProcessTree
 from perfci.system.watchdog import TimedOut, exit_status
 from workers.environments import simulated_chat
-from workers.environments.hub_download import ANSWER_MARK, Answer, Download
+from workers.environments.hub_download import ANSWER_MARK, Download, DownloadOutcome
 from workers.failures import StageFailed, during, last_error
 from workers.workspace.workspace import Workspace
 
@@ -123,7 +123,7 @@ def _for_its_tokenizer(download: Download, target: Target, workspace: Workspace)
     return list(map(Path, _ask(download, target, workspace, {}).folders)) or cached
 
 
-def _failure(download: Download, answer: Answer) -> StageFailed:
+def _failure(download: Download, answer: DownloadOutcome) -> StageFailed:
     model = f"{download.name} at {download.revision}" if download.revision else download.name
     if answer.problem == "unreachable":
         reason = f"{model} is not in the cache, and the hub does not answer ({answer.detail})"
@@ -140,7 +140,7 @@ def _failure(download: Download, answer: Answer) -> StageFailed:
 
 def _ask(
     download: Download, target: Target, workspace: Workspace, more_env: Mapping[str, str]
-) -> Answer:
+) -> DownloadOutcome:
     """Outside the sandbox and with the worker's token, since no code of the commit's runs."""
     of_target = {name: text for name, text in target.env.items() if name.startswith("HF_")}
     env = {**os.environ, **of_target, **more_env, "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
@@ -158,11 +158,11 @@ def _ask(
                 cancelled=workspace.cancelled,
             )
     except TimedOut as error:
-        return Answer(problem="unreachable", detail=f"the download {error}")
+        return DownloadOutcome(problem="unreachable", detail=f"the download {error}")
     _, mark, answer = log.read_text(errors="replace").rpartition(ANSWER_MARK)
     if not mark:
         raise StageFailed("worker", f"the download of {download.name} broke off{last_error(log)}")
-    return Answer(**json.loads(answer.partition("\n")[0]))
+    return DownloadOutcome(**json.loads(answer.partition("\n")[0]))
 
 
 def _with_linked_files(folder: Path) -> list[Path]:

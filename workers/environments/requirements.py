@@ -12,8 +12,9 @@ from packaging.utils import canonicalize_name
 from perfci.errors import BadInput
 from perfci.suite.model import Target
 from perfci.suite.placeholders import fill_text
+from perfci.system.git import without_credentials
 from perfci.system.text_files import read_text
-from workers.environments.published import not_published
+from workers.failures import StageFailed
 
 MAX_FILE_BYTES = 4 * 2**20
 MAX_INCLUDES = 100
@@ -24,6 +25,13 @@ _NAMED = re.compile(r"[\w.-]+\s*(?P<extras>\[.*\])?\s*@\s*(?P<path>[^;]+)")
 _FILE_SCHEME = re.compile(r"\bfile:(//(?=/))?")
 _AFTER_A_NAME = re.compile(r"[^\w.-].*", re.DOTALL)
 _COMMENT = re.compile(r"(^|\s)#.*")
+
+
+# Object stores answer 403 for a key that they lack.
+_ABSENT = re.compile(
+    r"client error \(40[34]|No such file|not found in the (package registry|provided package)"
+    r"|Distribution not found|relative URL without a base|there (is|are) no versions? of"
+)
 
 
 @dataclass(frozen=True)
@@ -130,3 +138,17 @@ def _local_package(line: str, checkout: Path, commit: str) -> LocalPackage | Non
             raise not_published(commit, written)
         raise BadInput(f'"install" names {written}, which this commit does not have')
     return LocalPackage(checkout / written, match["extras"] or "")
+
+
+def not_published(commit: str, place: str) -> StageFailed:
+    reason = (
+        f"no wheel of {commit[:7]} is published at {without_credentials(place)}. If none is on "
+        'its way, correct "install" in the suite.'
+    )
+    return StageFailed("install", reason, cause="not-published")
+
+
+def says_absent(uv_output: str) -> bool:
+    """Not where the wheel is there, and something that it depends on is missing."""
+    said = " ".join(uv_output.split())
+    return bool(_ABSENT.search(said)) and "depends on" not in said

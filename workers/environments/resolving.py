@@ -11,8 +11,7 @@ from packaging.version import InvalidVersion, Version
 
 from perfci.suite.placeholders import fill_text
 from workers.environments.locks import LocalLocks, LockStore
-from workers.environments.published import not_published, says_absent
-from workers.environments.requirements import Requirements, package_name
+from workers.environments.requirements import Requirements, not_published, package_name, says_absent
 from workers.environments.uv import Uv
 from workers.environments.wheels import Wheel
 from workers.failures import StageFailed

@@ -16,8 +16,7 @@ import psutil
 from perfci.system.firewall.guard import Firewall
 from perfci.system.firewall.seccomp import container_profile
 from perfci.system.processes import ProcessTree
-from workers.images.image import Image
-from workers.images.runtime import ANSWER_TIMEOUT_S, setting_words
+from workers.images.runtime import ANSWER_TIMEOUT_S, Image, setting_words
 from workers.workspace.env_vars import NO_USAGE_REPORTS, hugging_face_paths, made_hugging_face_paths
 from workers.workspace.workspace import Workspace
 

@@ -10,8 +10,7 @@ from perfci.system.home import home_dir
 from perfci.system.processes import ProcessTree
 from perfci.system.watchdog import TimedOut, exit_status
 from workers.failures import StageFailed, clipped_log
-from workers.images.image import Image, local_image
-from workers.images.runtime import Runtime, find_runtimes, last_line
+from workers.images.runtime import Image, Runtime, find_runtimes, last_line, local_image
 from workers.workspace.workspace import Workspace
 
 PULL_TIMEOUT_S = 3600

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from perfci.suite.model import CAPACITY
 from perfci.suite.workload import MAX_TOTAL_PROMPT_TOKENS, Workload
-from workers.load.job import LoadJob
-from workers.load.result import LoadResult
+from workers.load.job import LoadJob, LoadResult
 
 MAX_PROBES = 8
 GOOD_SHARE = 0.9

@@ -6,11 +6,10 @@ from dataclasses import replace
 
 from workers.load.capacity import search_capacity
 from workers.load.endpoint import Endpoint, listed_model, locate
-from workers.load.job import LoadJob
+from workers.load.job import LoadJob, LoadResult
 from workers.load.loop import hold_streams, record
 from workers.load.protocols import STREAMS
 from workers.load.records import Request, Shard
-from workers.load.result import LoadResult
 from workers.load.schedule import schedule_of
 from workers.load.shards import processes_for, record_in_processes, usable_cores
 from workers.load.summary import summarise

@@ -30,7 +30,7 @@ _MAX_TOKENS = 1_000_000
 _MAX_DELAY_MS = 3_600_000
 _LOOKS_LIKE_A_LENGTH = re.compile(r"(out|max|gen|resp|compl|decode|answer).*(len|tok)|^osl$")
 
-Fields = dict[str, Any]
+RowFields = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def rows_of(record: Any, number: int, tokenizer: Tokenizer | None, turns: int) -
     return [row]
 
 
-def _prompt_row(fields: Fields, tokenizer: Tokenizer | None) -> DatasetRow:
+def _prompt_row(fields: RowFields, tokenizer: Tokenizer | None) -> DatasetRow:
     prompt = next((_text(fields[key], key) for key in PROMPT_KEYS if key in fields), None)
     if prompt and (length := _count(prompt, tokenizer)):
         return DatasetRow(prompt, length, None)
@@ -155,7 +155,7 @@ def _blocks(given: Any) -> tuple[int | str, ...]:
     raise ValueError('"hash_ids" must be a list of whole numbers')
 
 
-def _pause_s(fields: Fields) -> float | None:
+def _pause_s(fields: RowFields) -> float | None:
     if "delay" not in fields:
         return None
     delay_ms = _number(fields, "delay")
@@ -175,7 +175,7 @@ def _count(text: str, tokenizer: Tokenizer | None) -> int:
     return tokenizer.count([text])[0] if tokenizer else len(text.split())
 
 
-def _tokens(fields: Fields, *keys: str) -> int | None:
+def _tokens(fields: RowFields, *keys: str) -> int | None:
     for key in keys:
         if key in fields:
             number = _number(fields, key)
@@ -185,7 +185,7 @@ def _tokens(fields: Fields, *keys: str) -> int | None:
     return None
 
 
-def _number(fields: Fields, key: str) -> float:
+def _number(fields: RowFields, key: str) -> float:
     with suppress(TypeError, ValueError, OverflowError):
         if not isinstance(fields[key], bool) and math.isfinite(number := float(fields[key])):
             return number

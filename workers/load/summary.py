@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 
 from perfci.suite.workload import Workload
 from workers.load.counting import CutShort, Tokens, tokens_of
-from workers.load.job import LoadJob
+from workers.load.job import LoadJob, LoadResult
 from workers.load.records import Recording, Reply
 from workers.load.remedies import remedy_for
-from workers.load.result import LoadResult
 from workers.load.schedule import Schedule
 from workers.load.tokenizer import Tokenizer
 

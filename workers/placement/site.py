@@ -15,12 +15,11 @@ from perfci.wire.results import ArmName, Command, Plan
 from workers.environments.environment import Environment
 from workers.failures import StageFailed, clipped_log
 from workers.images.container import Container, runtime_error, start_container
-from workers.placement.compile_cache import cache_variables, holds_compiled_code
 from workers.placement.cores import host_cores
-from workers.probes.counting.counter import Counter, Window
-from workers.probes.device_steps import Steps, read_steps
+from workers.probes.counting.counter import CountedWindow, Counter
+from workers.probes.device_steps import StepTimes, read_steps
 from workers.probes.gpu_contention import contention, occupation, throttling
-from workers.probes.gpu_sampler import GpuSampler, Reading
+from workers.probes.gpu_sampler import GpuReading, GpuSampler
 from workers.probes.gpus import processes_on
 from workers.probes.host import CpuContention, HostReading, HostSampler
 from workers.probes.profilers import Profilers, Sampled
@@ -38,9 +37,19 @@ LOOPBACK = "127.0.0.1"
 SIMULATED_STOP_GRACE_S = 0.5
 
 
+_FOLDERS = {
+    "VLLM_CACHE_ROOT": "vllm",
+    "TRITON_CACHE_DIR": "triton",
+    "TORCHINDUCTOR_CACHE_DIR": "inductor",
+    "FLASHINFER_WORKSPACE_BASE": "flashinfer",
+}
+# Written by any launch: PyTorch's empty folder, and what vLLM finds out about models and GPUs.
+_NOT_COMPILED = ("inductor", "vllm/modelinfos", "vllm/modelinfos/*", "vllm/gpu_p2p_access_*")
+
+
 @dataclass(frozen=True)
 class Probed:
-    readings: list[Reading]
+    readings: list[GpuReading]
     host_readings: list[HostReading]
     server_cpu_s: float
     contention: CpuContention | None
@@ -237,7 +246,7 @@ class Site:
             disturbance=throttling(gpus.readings) or competing,
         )
 
-    def device_steps(self) -> list[Steps]:
+    def device_steps(self) -> list[StepTimes]:
         """What the simulated devices have logged in this launch, in seconds from now."""
         return read_steps(step_logs_in(self._temp))
 
@@ -245,7 +254,7 @@ class Site:
         assert self._counter
         self._counter.open_window()
 
-    def close_count(self, own_folders: Sequence[str]) -> Window:
+    def close_count(self, own_folders: Sequence[str]) -> CountedWindow:
         assert self._counter
         return self._counter.close_window(own_folders)
 
@@ -278,3 +287,12 @@ class Site:
         arm, scenario = self._arms[name], self._plan.scenario
         shape = (scenario.model, scenario.engine_args, scenario.gpus_per_instance, scenario.device)
         return f"compiled-{key_of(arm.key, arm.target_name, shape)}"
+
+
+def cache_variables(cache: Path) -> dict[str, str]:
+    return {variable: str(cache / folder) for variable, folder in _FOLDERS.items()}
+
+
+def holds_compiled_code(cache: Path) -> bool:
+    leaves = (path for path in cache.rglob("*") if not (path.is_dir() and any(path.iterdir())))
+    return any(not any(map(leaf.match, _NOT_COMPILED)) for leaf in leaves)

@@ -20,17 +20,17 @@ MAX_LOG_BYTES = 64 * 2**20
 MAX_DEVICES = 1024
 
 # One device's steps in order. Each row: when it started, when it ended, and when the host saw that.
-Steps = NDArray[np.float64]
+StepTimes = NDArray[np.float64]
 
 
-def read_steps(folder: Path) -> list[Steps]:
+def read_steps(folder: Path) -> list[StepTimes]:
     """In seconds from now, so that another host can put them on its own clock."""
     logs = [_rows_of(path) for path in sorted(folder.glob("*.steps"))[:MAX_DEVICES]]
     now_s = time.monotonic()
     return [steps[np.argsort(steps[:, 0])] - now_s for steps in logs]
 
 
-def step_metrics(devices: Sequence[Steps], start_s: float, end_s: float) -> dict[str, float]:
+def step_metrics(devices: Sequence[StepTimes], start_s: float, end_s: float) -> dict[str, float]:
     """Between start and end. A device that ran no step counts as idle."""
     if end_s <= start_s or not any(len(steps) for steps in devices):
         return {}
@@ -44,7 +44,7 @@ def step_metrics(devices: Sequence[Steps], start_s: float, end_s: float) -> dict
 
 
 def busy_pct_under_load(
-    devices: Sequence[Steps], answers: Iterable[tuple[float, float]]
+    devices: Sequence[StepTimes], answers: Iterable[tuple[float, float]]
 ) -> float | None:
     """Return how much of the time the devices ran a step while they had a request to serve.
 
@@ -61,13 +61,13 @@ def busy_pct_under_load(
     return float(100 * lengths_s.sum() / (lengths_s.sum() + gaps_s[gaps_s <= room_s].sum()))
 
 
-def _gaps_s(steps: Steps, start_s: float, end_s: float) -> NDArray[np.float64]:
+def _gaps_s(steps: StepTimes, start_s: float, end_s: float) -> NDArray[np.float64]:
     """From when the host saw a step end: how late a sleep wakes is the timer's fault alone."""
     inside = steps[(steps[:, 0] >= start_s) & (steps[:, 0] <= end_s)]
     return np.maximum(inside[1:, 0] - inside[:-1, 2], 0)
 
 
-def _rows_of(path: Path) -> Steps:
+def _rows_of(path: Path) -> StepTimes:
     rows = []
     for line in _tail_of(path).split(b"\n")[:-1]:
         try:

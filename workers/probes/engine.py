@@ -12,7 +12,7 @@ from typing import Self
 from prometheus_client.parser import text_string_to_metric_families
 
 from perfci.diagnose.engines import ENGINES
-from perfci.diagnose.engines.engine import Series
+from perfci.diagnose.engines.engine import EngineMetric
 from perfci.diagnose.evidence import EngineMetrics
 
 # Each answer costs the server a few milliseconds of its event loop.
@@ -26,7 +26,7 @@ _ENGINE_BY_PREFIX = {engine.metric_prefix: engine for engine in ENGINES}
 _SAMPLE_LINE = re.compile(r"^([a-z]+)[:_](\w+?)(?:_total)?[{ \t].*", re.MULTILINE)
 
 # Every value of each series, over all instances and labels.
-Scrape = dict[Series, list[float]]
+Scrape = dict[EngineMetric, list[float]]
 
 
 class EngineSampler:
@@ -87,34 +87,34 @@ def parse_scrape(text: str) -> Scrape:
 
 
 def metrics_between(first: Scrape, last: Scrape) -> EngineMetrics:
-    def gained(counter: Series) -> float | None:
+    def gained(counter: EngineMetric) -> float | None:
         amount = sum(last.get(counter, ())) - sum(first.get(counter, ()))
         # A counter that was reset under load says nothing, and missing is not zero.
         return amount if counter in last and amount >= 0 else None
 
-    def ratio(amount: Series, count: Series, scale: float = 1) -> float | None:
+    def ratio(amount: EngineMetric, count: EngineMetric, scale: float = 1) -> float | None:
         top, bottom = gained(amount), gained(count)
         return scale * top / bottom if top is not None and bottom else None
 
-    def gauge(series: Series, scale: float = 1) -> float | None:
+    def gauge(series: EngineMetric, scale: float = 1) -> float | None:
         return scale * fmean(last[series]) if series in last else None
 
-    hit_pct = ratio(Series.PREFIX_HITS, Series.PREFIX_QUERIES, 100)
+    hit_pct = ratio(EngineMetric.PREFIX_HITS, EngineMetric.PREFIX_QUERIES, 100)
     if hit_pct is None:
-        hit_pct = gauge(Series.PREFIX_HIT_RATE, 100)
-    accepted = ratio(Series.ACCEPTED_DRAFT_TOKENS, Series.DRAFTS)
+        hit_pct = gauge(EngineMetric.PREFIX_HIT_RATE, 100)
+    accepted = ratio(EngineMetric.ACCEPTED_DRAFT_TOKENS, EngineMetric.DRAFTS)
     # Each step yields one token beside the drafted ones that it accepts.
-    acceptance_length = gauge(Series.ACCEPTANCE_LENGTH) if accepted is None else 1 + accepted
+    acceptance_length = gauge(EngineMetric.ACCEPTANCE_LENGTH) if accepted is None else 1 + accepted
     return EngineMetrics(
-        queue_ms=ratio(Series.QUEUE_SECONDS, Series.QUEUE_COUNT, 1000),
-        prefill_ms=ratio(Series.PREFILL_SECONDS, Series.PREFILL_COUNT, 1000),
-        ttft_ms=ratio(Series.TTFT_SECONDS, Series.TTFT_COUNT, 1000),
-        e2e_ms=ratio(Series.E2E_SECONDS, Series.E2E_COUNT, 1000),
-        steps=gained(Series.STEPS),
-        preemptions=gained(Series.PREEMPTIONS),
+        queue_ms=ratio(EngineMetric.QUEUE_SECONDS, EngineMetric.QUEUE_COUNT, 1000),
+        prefill_ms=ratio(EngineMetric.PREFILL_SECONDS, EngineMetric.PREFILL_COUNT, 1000),
+        ttft_ms=ratio(EngineMetric.TTFT_SECONDS, EngineMetric.TTFT_COUNT, 1000),
+        e2e_ms=ratio(EngineMetric.E2E_SECONDS, EngineMetric.E2E_COUNT, 1000),
+        steps=gained(EngineMetric.STEPS),
+        preemptions=gained(EngineMetric.PREEMPTIONS),
         prefix_hit_pct=hit_pct if hit_pct is not None and hit_pct <= 100 else None,
         acceptance_length=acceptance_length or None,
-        kv_cache_tokens=min(last.get(Series.KV_CACHE_TOKENS, ()), default=0) or None,
+        kv_cache_tokens=min(last.get(EngineMetric.KV_CACHE_TOKENS, ()), default=0) or None,
     )
 
 
@@ -124,7 +124,11 @@ def engine_metrics(scrapes: Sequence[Scrape]) -> dict[str, float]:
         return {}
     first, *loaded, last = scrapes
     counted = metrics_between(first, last)
-    queues = [each[Series.WAITING_REQUESTS] for each in loaded if Series.WAITING_REQUESTS in each]
+    queues = [
+        each[EngineMetric.WAITING_REQUESTS]
+        for each in loaded
+        if EngineMetric.WAITING_REQUESTS in each
+    ]
     metrics = {
         "queue_mean_requests": fmean(map(sum, queues)) if queues else None,
         "preemptions": counted.preemptions,

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pynvml
 
-from workers.probes.gpu_sampler import Reading, Usage
+from workers.probes.gpu_sampler import GpuReading, GpuUsers
 from workers.probes.gpus import Gpu, gpu_named, memory_by_process
 
 # A remote desktop's daemon stays below both.
@@ -32,7 +32,7 @@ def occupation(names: Sequence[str]) -> str | None:
     return None
 
 
-def throttling(readings: Sequence[Reading]) -> str | None:
+def throttling(readings: Sequence[GpuReading]) -> str | None:
     for gpu in sorted({reading.gpu for reading in readings}):
         own = [reading for reading in readings if reading.gpu == gpu]
         top_mhz = max(reading.clock_mhz or 0 for reading in own)
@@ -42,7 +42,9 @@ def throttling(readings: Sequence[Reading]) -> str | None:
     return None
 
 
-def contention(usages: Sequence[Usage], own_pids: set[int], earlier_pids: set[int]) -> str | None:
+def contention(
+    usages: Sequence[GpuUsers], own_pids: set[int], earlier_pids: set[int]
+) -> str | None:
     """`earlier_pids` were on the GPUs, and idle, before the server started."""
     for gpu in sorted({usage.gpu for usage in usages}):
         of_gpu = [usage for usage in usages if usage.gpu == gpu]
@@ -71,7 +73,7 @@ def _occupation_of(gpu: Gpu) -> str | None:
     return None
 
 
-def _slowdown(reading: Reading, top_mhz: float) -> str | None:
+def _slowdown(reading: GpuReading, top_mhz: float) -> str | None:
     events = int(reading.clock_events or 0)
     has_fallen = (reading.clock_mhz or top_mhz) < FALLEN_CLOCK_SHARE * top_mhz
     if events & _SOFTWARE_THERMAL and has_fallen:
@@ -79,7 +81,7 @@ def _slowdown(reading: Reading, top_mhz: float) -> str | None:
     return next((cause for bit, cause in _SLOWDOWNS.items() if events & bit), None)
 
 
-def _competed(pid: int, usages: Sequence[Usage], *, is_newcomer: bool) -> bool:
+def _competed(pid: int, usages: Sequence[GpuUsers], *, is_newcomer: bool) -> bool:
     sampled = [usage.util_pct_by_pid for usage in usages if usage.util_pct_by_pid]
     if sampled:
         busy = sum(util_pct.get(pid, 0) >= BUSY_UTIL_PCT for util_pct in sampled)

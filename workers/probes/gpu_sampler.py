@@ -18,7 +18,7 @@ SAMPLE_PERIOD_S = 0.2
 
 
 @dataclass(frozen=True)
-class Reading:
+class GpuReading:
     at_s: float
     gpu: int
     util_pct: float | None
@@ -29,7 +29,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Usage:
+class GpuUsers:
     """Who was on one GPU at one reading."""
 
     gpu: int
@@ -50,8 +50,8 @@ class GpuSampler:
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._sample, daemon=True)
         self._read_at_s = time.time()
-        self.readings: list[Reading] = []
-        self.usages: list[Usage] = []
+        self.readings: list[GpuReading] = []
+        self.usages: list[GpuUsers] = []
 
     def __enter__(self) -> Self:
         self._read()
@@ -72,11 +72,11 @@ class GpuSampler:
         for index, gpu in self._gpus.items():
             self.readings.append(_reading(index, gpu.handle))
             pids = frozenset(memory_by_process(gpu))
-            self.usages.append(Usage(index, pids, _util_pct_by_pid(gpu.handle, since_s)))
+            self.usages.append(GpuUsers(index, pids, _util_pct_by_pid(gpu.handle, since_s)))
 
 
 def gpu_metrics(
-    readings: Sequence[Reading], start_s: float, end_s: float, output_tokens: int
+    readings: Sequence[GpuReading], start_s: float, end_s: float, output_tokens: int
 ) -> dict[str, float]:
     """Utilization counts between start and end alone; energy and memory, over all readings."""
     metrics = {}
@@ -99,17 +99,17 @@ def gpu_metrics(
     return metrics
 
 
-def save_readings(readings: Sequence[Reading], path: Path) -> None:
+def save_readings(readings: Sequence[GpuReading], path: Path) -> None:
     """One array for each field, with NaN for what could not be read."""
     arrays: dict[str, Any] = {
         field.name: np.array([getattr(each, field.name) for each in readings], dtype=float)
-        for field in fields(Reading)
+        for field in fields(GpuReading)
     }
     np.savez_compressed(path, **arrays)
 
 
-def _reading(index: int, handle: Any) -> Reading:
-    return Reading(
+def _reading(index: int, handle: Any) -> GpuReading:
+    return GpuReading(
         at_s=time.time(),
         gpu=index,
         util_pct=_or_none(lambda: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu),

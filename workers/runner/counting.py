@@ -16,8 +16,7 @@ from perfci.suite.fingerprint import fingerprint
 from perfci.suite.workload import DEFAULT_CONCURRENCY
 from perfci.system.atomic_write import write_durably
 from perfci.wire.base import Value
-from perfci.wire.launches import is_left_out
-from perfci.wire.results import ArmName, Failure, Plan, Trial
+from perfci.wire.results import ArmName, Failure, Plan, Trial, is_left_out
 from workers.failures import StageFailed, during
 from workers.load import client
 from workers.load.shards import usable_cores

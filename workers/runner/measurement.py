@@ -8,13 +8,12 @@ from dataclasses import dataclass, replace
 from perfci.wire.failures import Stage
 from workers.failures import during
 from workers.load import client
-from workers.load.job import LoadJob
-from workers.load.result import LoadResult
+from workers.load.job import LoadJob, LoadResult
 from workers.placement.cores import on_client_cores
 from workers.placement.site import Probed
 from workers.probes.device_steps import step_metrics
 from workers.probes.engine import EngineSampler, engine_metrics
-from workers.probes.gpu_sampler import Reading, gpu_metrics
+from workers.probes.gpu_sampler import GpuReading, gpu_metrics
 from workers.probes.host import CpuContention, HostReading, memory_over_time
 from workers.runner.launch import Running
 
@@ -34,7 +33,7 @@ NO_STEPS = (
 class Measured:
     load: LoadResult
     metrics: dict[str, float]
-    readings: list[Reading]
+    readings: list[GpuReading]
     disturbance: str | None
     # One for each host.
     host_readings: list[list[HostReading]]
@@ -102,7 +101,7 @@ def _device_metrics(running: Running, start_s: float, end_s: float) -> dict[str,
     return step_metrics(devices, start_s, end_s)
 
 
-def _readings_of(probed: Sequence[Probed]) -> list[Reading]:
+def _readings_of(probed: Sequence[Probed]) -> list[GpuReading]:
     return [
         replace(reading, gpu=host * GPUS_PER_HOST + reading.gpu)
         for host, each in enumerate(probed)

@@ -10,7 +10,7 @@ import numpy as np
 
 from perfci.diagnose.counts import COUNTS_NAME, WindowCounts
 from perfci.diagnose.diagnosis import diagnose
-from perfci.diagnose.evidence import Evidence, Request
+from perfci.diagnose.evidence import CompletedRequest, Evidence
 from perfci.diagnose.requests import loaded_s
 from perfci.diagnose.throttling import Throttling
 from perfci.errors import BadInput
@@ -19,7 +19,7 @@ from perfci.system.git import Mirror
 from perfci.wire.diagnosis import Diagnosis
 from perfci.wire.results import ArmName, Plan, RunResult, Trial
 from workers.failures import StageFailed
-from workers.load.result import LoadResult
+from workers.load.job import LoadResult
 from workers.placement.site import Profiled
 from workers.probes.device_steps import busy_pct_under_load
 from workers.probes.engine import metrics_between, scrape
@@ -209,13 +209,15 @@ def _engine_urls(running: Running) -> list[str]:
     return behind or in_front
 
 
-def _requests(load: LoadResult) -> list[Request]:
+def _requests(load: LoadResult) -> list[CompletedRequest]:
     done = np.isfinite(load.samples["ttft_ms"] + load.samples["e2e_ms"])
     sent_s = load.started_s + load.samples["start_s"][done]
     first_token_s = sent_s + load.samples["ttft_ms"][done] / 1000
     ended_s = sent_s + load.samples["e2e_ms"][done] / 1000
     columns = (sent_s, first_token_s, ended_s, load.samples["output_tokens"][done])
-    return [Request(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
+    return [
+        CompletedRequest(*row) for row in zip(*(column.tolist() for column in columns), strict=True)
+    ]
 
 
 def _worst_throttling(passes: Sequence[Measured]) -> Throttling | None:

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from perfci.analysis.circumstances import is_host_too_busy
-from perfci.analysis.counts import wants_counts, wants_timing
-from perfci.analysis.verdicts import verdict_of, wants_another_round
+from perfci.analysis.verdicts import verdict_of, wants_another_round, wants_counts, wants_timing
 from perfci.suite.model import Scenario
 from perfci.wire.results import ArmName, Failure, Plan, RunResult, Testbed, Trial, whole_rounds
 from workers.failures import StageFailed, failed_result

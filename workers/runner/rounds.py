@@ -10,9 +10,7 @@ from perfci.suite.standard import standard_tables
 from perfci.system.periodic import every
 from perfci.system.processes import reap_leftovers
 from perfci.system.valgrind import CannotCount, find_valgrind
-from perfci.wire.launches import is_left_out
-from perfci.wire.results import Failure, Plan, Progress, RunResult, Trial
-from perfci.wire.testbeds import testbed_for
+from perfci.wire.results import Failure, Plan, Progress, RunResult, Trial, is_left_out, testbed_for
 from workers.environments.locks import KnownLocks, LocalLocks, LockStore
 from workers.failures import StageFailed, failed_result
 from workers.load.loop import allow_open_files

@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from perfci.wire.launches import is_left_out
-from perfci.wire.results import Plan, Testbed, Trial
+from perfci.wire.results import Plan, Testbed, Trial, is_left_out
 from workers.failures import StageFailed, blamed_on
 from workers.load.job import LoadJob
 from workers.placement.base import Prepared, Share
@@ -93,7 +92,7 @@ class Completed(Observed):
 # A workload fails by itself where the others of its launch can go on.
 Served = Completed | StageFailed
 # Measures one workload on a warm server. None means that this launch does not count.
-Window = Callable[[Warm, Path], Measured | None]
+MeasureWindow = Callable[[Warm, Path], Measured | None]
 
 
 @dataclass(frozen=True)
@@ -156,7 +155,7 @@ class Bench:
         return served if len(served) == len(tasks) and counts() else None
 
     def serve(
-        self, arm: Arm, tasks: Sequence[Task], round_index: int, window: Window
+        self, arm: Arm, tasks: Sequence[Task], round_index: int, window: MeasureWindow
     ) -> list[Served]:
         """Serve the tasks on one launch, and launch again only if one breaks the server."""
         served: list[Served] = []
@@ -177,7 +176,7 @@ class Bench:
         return served
 
     def _load_each(
-        self, launched: Launched, tasks: Sequence[Task], window: Window, *, has_served: bool
+        self, launched: Launched, tasks: Sequence[Task], window: MeasureWindow, *, has_served: bool
     ) -> list[Loaded | StageFailed]:
         """Stop after a workload that leaves the server unable to serve."""
         loads: list[Loaded | StageFailed] = []

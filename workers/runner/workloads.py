@@ -10,9 +10,8 @@ from perfci.suite.workload import Workload
 from perfci.wire.results import Plan
 from workers.failures import StageFailed, during
 from workers.load import client
-from workers.load.job import LoadJob
+from workers.load.job import LoadJob, LoadResult
 from workers.load.remedies import TOO_LONG
-from workers.load.result import LoadResult
 from workers.placement.cores import on_client_cores
 from workers.runner.launch import Running
 from workers.runner.measurement import fail_if_broken

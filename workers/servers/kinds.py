@@ -10,7 +10,7 @@ from workers.servers.launch import Launch, Setting
 
 
 @dataclass(frozen=True)
-class Kind:
+class TargetKind:
     launch: Callable[[Setting], Launch]
     speaks: Callable[[Environment, Protocol], bool]
     protocol: Protocol
@@ -20,16 +20,16 @@ class Kind:
 
 
 KINDS = {
-    "vllm": Kind(vllm.launch, vllm.speaks, "openai-completions", 900),
-    "sglang": Kind(sglang.launch, sglang.speaks, "openai-completions", 900),
-    "llumnix": Kind(
+    "vllm": TargetKind(vllm.launch, vllm.speaks, "openai-completions", 900),
+    "sglang": TargetKind(sglang.launch, sglang.speaks, "openai-completions", 900),
+    "llumnix": TargetKind(
         llumnix.launch,
         lambda _, protocol: protocol == "generate",
         "generate",
         900,
         instances_serving=llumnix.instances_serving,
     ),
-    "command": Kind(command.launch, lambda *_: True, "openai-completions", 300),
+    "command": TargetKind(command.launch, lambda *_: True, "openai-completions", 300),
 }
 
 

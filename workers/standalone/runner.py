@@ -17,9 +17,8 @@ from perfci.suite.model import Scenario
 from perfci.suite.reader import read_suite
 from perfci.system.git import GitError, Mirror
 from perfci.system.home import home_dir
-from perfci.wire.launches import launch_key
 from perfci.wire.masking import masked_plan
-from perfci.wire.results import Failure, Plan, Progress, RunKind, RunResult, Trial
+from perfci.wire.results import Failure, Plan, Progress, RunKind, RunResult, Trial, launch_key
 from workers.environments.pythons import existing_python
 from workers.failures import StageFailed
 from workers.load.datasets import read_rows

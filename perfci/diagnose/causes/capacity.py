@@ -7,7 +7,7 @@ from statistics import fmean
 from perfci.diagnose.amounts import z_score
 from perfci.diagnose.causes.case import Case
 from perfci.diagnose.engines import ENGINES
-from perfci.diagnose.evidence import Request
+from perfci.diagnose.evidence import CompletedRequest
 from perfci.diagnose.requests import mean_ttft_ms, most_in_flight, most_streaming
 from perfci.diagnose.settings import COMMAND, value_differences
 from perfci.wire.diagnosis import Cause, ValueDifference
@@ -127,7 +127,7 @@ def concurrency_cap(case: Case) -> Iterator[Cause]:
     )
 
 
-def _waits_for_room(requests: Sequence[Request], cap: int, usual_ttft_ms: float) -> bool:
+def _waits_for_room(requests: Sequence[CompletedRequest], cap: int, usual_ttft_ms: float) -> bool:
     """Whether first tokens wait for other streams to end, and not only for a slow admission."""
     ends_s = sorted(each.ended_s for each in requests)
     held_s, turns_if_held_s, turns_if_free_s = 0.0, [], []

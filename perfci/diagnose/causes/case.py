@@ -8,14 +8,14 @@ from typing import NamedTuple
 from perfci.diagnose.engines.facts import EngineFacts
 from perfci.diagnose.evidence import Evidence
 from perfci.diagnose.stacks.findings import ProfilePair, StackFinding
-from perfci.wire.diagnosis import Cause, Side, TimePart, ValueDifference
+from perfci.wire.diagnosis import Cause, ProfiledSide, TimePart, ValueDifference
 
 
 @dataclass(frozen=True)
 class Case:
     base: Evidence
     head: Evidence
-    sides: tuple[Side, Side]
+    sides: tuple[ProfiledSide, ProfiledSide]
     facts: tuple[EngineFacts, EngineFacts]
     time_parts: Sequence[TimePart]
     # None unless both sides have a profile.

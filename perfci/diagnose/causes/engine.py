@@ -1,17 +1,19 @@
 """Causes in how the engine runs its steps: overlap, graphs, back ends and speculation."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
-from perfci.diagnose.amounts import totals
+from perfci.diagnose.amounts import totals, z_score
 from perfci.diagnose.causes.case import Case
 from perfci.diagnose.causes.functions import SYNCHRONOUS_OUTPUT
 from perfci.diagnose.engines import ENGINES
 from perfci.diagnose.engines.engine import Engine
+from perfci.diagnose.engines.llumnix import DISPATCHED
 from perfci.diagnose.evidence import Evidence
 from perfci.diagnose.requests import loaded_s, mean_tpot_ms
 from perfci.diagnose.settings import starts_ray
 from perfci.diagnose.stacks.findings import ProfilePair
-from perfci.diagnose.stacks.work import Work
+from perfci.diagnose.stacks.work import SampledWork
 from perfci.diagnose.time_account import MIN_GROWTH
 from perfci.wire.diagnosis import Cause, ValueDifference
 
@@ -23,6 +25,11 @@ DOMINANCE = 4
 MIN_RISE_IN_STEPS = 1.35
 MIN_FALL_IN_ACCEPTANCE = 0.1
 OWN_CHOICE = "the engine's own choice"
+
+
+# The busiest instance's requests, against an even share.
+MIN_IMBALANCE = 1.3
+MIN_Z_SCORE = 3.5
 
 
 def lost_cuda_graphs(case: Case) -> Iterator[Cause]:
@@ -49,7 +56,7 @@ def lost_cuda_graphs(case: Case) -> Iterator[Cause]:
         )
 
 
-def _replays_graphs(work: Work) -> float:
+def _replays_graphs(work: SampledWork) -> float:
     return sum(
         count
         for frame, count in work.inclusive.items()
@@ -198,3 +205,35 @@ def lower_acceptance(case: Case) -> Iterator[Cause]:
             evidence=tuple(map(case.changed, settings)),
             advice="Check the draft model, its inputs and the sampling parameters.",
         )
+
+
+def uneven_dispatch(case: Case) -> Iterator[Cause]:
+    base, head = _requests_per_instance(case.base), _requests_per_instance(case.head)
+    if not (sum(base) and sum(head)):
+        return
+    if len(case.head.requests_per_instance) < 2:
+        # An instance that got nothing is in no log line.
+        head += [0] * (len(base) - len(head))
+    if len(head) < 2 or _imbalance(head) < MIN_IMBALANCE * _imbalance(base):
+        return
+    if z_score(sum(head) - head[0], head[0], 1 / (len(head) - 1)) >= MIN_Z_SCORE:
+        yield Cause(
+            kind="uneven-dispatch",
+            headline="requests are dispatched unevenly",
+            summary=f"One of {len(head)} instances gets {head[0] / sum(head):.0%} of the requests.",
+            evidence=(case.contrast("Requests per instance", base, head),),
+            advice="Check the dispatch policy, and that the load that it sees is fresh.",
+        )
+
+
+def _requests_per_instance(side: Evidence) -> list[int]:
+    # The load client sees a layer as one instance, so only the layer's log can tell.
+    if len(side.requests_per_instance) > 1:
+        return sorted(side.requests_per_instance, reverse=True)
+    # Any more names than instances come from garbled lines.
+    logged = Counter(DISPATCHED.findall(side.log)).most_common(side.instances)
+    return [count for _, count in logged]
+
+
+def _imbalance(counts: Sequence[int]) -> float:
+    return max(counts) * len(counts) / sum(counts)

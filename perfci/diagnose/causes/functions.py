@@ -19,7 +19,7 @@ RPC_OVERHEAD = "rpc-overhead"
 MIN_LIBRARY_SHARE = 0.25
 
 
-class Rule(NamedTuple):
+class FunctionRule(NamedTuple):
     kind: str
     fits: Callable[[StackFinding], bool]
     # Both may hold {function} and {now}; the summary also {measured}, or {before} for moved work.
@@ -54,7 +54,7 @@ def _blocks_loop(finding: StackFinding) -> bool:
 
 
 RULES = (
-    Rule(
+    FunctionRule(
         SYNCHRONOUS_OUTPUT,
         _moved_output,
         "output processing is synchronous",
@@ -63,28 +63,28 @@ RULES = (
         "Let outputs be processed during the next step. In vLLM 0.6, give the scheduler its output "
         "callback, and check that no flag turns asynchronous output processing off.",
     ),
-    Rule(
+    FunctionRule(
         LOST_OVERLAP,
         _moved,
         "{function} {now}blocks the next step",
         "{function} {now}runs between steps, while the device waits. {before}.",
         "Run it during the device step again, or on another thread.",
     ),
-    Rule(
+    FunctionRule(
         RPC_OVERHEAD,
         _transports,
         "more time in RPC or serialization",
         "RPC or serialization takes longer: {measured}.",
         "Send fewer and smaller messages (deltas, batched by step), off the stepping thread.",
     ),
-    Rule(
+    FunctionRule(
         "scheduler-time",
         _schedules,
         "scheduling takes longer",
         "Scheduling takes longer: {measured}.",
         "Look for work that is done for every queued request at every step.",
     ),
-    Rule(
+    FunctionRule(
         "blocked-event-loop",
         _blocks_loop,
         "{function} blocks the event loop",
@@ -93,7 +93,7 @@ RULES = (
     ),
 )
 # No mechanism is known, so this states the measurement and no more.
-MEASURED = Rule(
+MEASURED = FunctionRule(
     "slower-function",
     lambda _: True,
     "more time in {function}",

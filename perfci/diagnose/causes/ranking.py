@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from perfci.diagnose import roles
-from perfci.diagnose.causes import capacity, dispatch, engine, environment, memory
+from perfci.diagnose.causes import capacity, engine, environment, memory
 from perfci.diagnose.causes.case import Case, Suspect
 from perfci.diagnose.causes.functions import (
     LOST_OVERLAP,
@@ -36,7 +36,7 @@ _STEP_RULES = (
 _CAPACITY_RULES = (
     capacity.lost_prefix_caching,
     capacity.preemption,
-    dispatch.uneven_dispatch,
+    engine.uneven_dispatch,
     capacity.concurrency_cap,
     capacity.lower_batch_limit,
 )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 
-class Series(Enum):
+class EngineMetric(Enum):
     """What a series at /metrics holds, whichever engine names it."""
 
     WAITING_REQUESTS = auto()
@@ -33,7 +33,7 @@ class Engine:
     # What its metrics' names start with, before a colon or an underscore.
     metric_prefix: str
     # By the rest of the name, without a counter's "_total".
-    series: Mapping[str, Series]
+    series: Mapping[str, EngineMetric]
     # For a series whose value is in its labels.
     read_labels: Mapping[str, Callable[[Mapping[str, str]], float]] = field(default_factory=dict)
 

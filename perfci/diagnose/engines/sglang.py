@@ -2,7 +2,7 @@
 
 import re
 
-from perfci.diagnose.engines.engine import Engine, Series
+from perfci.diagnose.engines.engine import Engine, EngineMetric
 
 
 def _kv_cache_tokens(log: str) -> float | None:
@@ -23,18 +23,18 @@ def _prefix_hit_pct(log: str) -> float | None:
 SGLANG = Engine(
     metric_prefix="sglang",
     series={
-        "num_queue_reqs": Series.WAITING_REQUESTS,
-        "num_retracted_requests": Series.PREEMPTIONS,
-        "cached_tokens": Series.PREFIX_HITS,
-        "prompt_tokens": Series.PREFIX_QUERIES,
-        "max_total_num_tokens": Series.KV_CACHE_TOKENS,
-        "spec_accept_length": Series.ACCEPTANCE_LENGTH,
-        "queue_time_seconds_sum": Series.QUEUE_SECONDS,
-        "queue_time_seconds_count": Series.QUEUE_COUNT,
-        "time_to_first_token_seconds_sum": Series.TTFT_SECONDS,
-        "time_to_first_token_seconds_count": Series.TTFT_COUNT,
-        "e2e_request_latency_seconds_sum": Series.E2E_SECONDS,
-        "e2e_request_latency_seconds_count": Series.E2E_COUNT,
+        "num_queue_reqs": EngineMetric.WAITING_REQUESTS,
+        "num_retracted_requests": EngineMetric.PREEMPTIONS,
+        "cached_tokens": EngineMetric.PREFIX_HITS,
+        "prompt_tokens": EngineMetric.PREFIX_QUERIES,
+        "max_total_num_tokens": EngineMetric.KV_CACHE_TOKENS,
+        "spec_accept_length": EngineMetric.ACCEPTANCE_LENGTH,
+        "queue_time_seconds_sum": EngineMetric.QUEUE_SECONDS,
+        "queue_time_seconds_count": EngineMetric.QUEUE_COUNT,
+        "time_to_first_token_seconds_sum": EngineMetric.TTFT_SECONDS,
+        "time_to_first_token_seconds_count": EngineMetric.TTFT_COUNT,
+        "e2e_request_latency_seconds_sum": EngineMetric.E2E_SECONDS,
+        "e2e_request_latency_seconds_count": EngineMetric.E2E_COUNT,
     },
     config_line=r"server_args=(?:ServerArgs\(|\{)(.*)",
     overlap_off={"disable_overlap_schedule": "True"},

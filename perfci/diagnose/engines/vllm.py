@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from statistics import median
 
-from perfci.diagnose.engines.engine import Engine, Series
+from perfci.diagnose.engines.engine import Engine, EngineMetric
 
 DEFAULT_BLOCK_SIZE = 16
 # The logged hit rate is a running one, so only the last few are of the steady load.
@@ -41,23 +41,23 @@ def _prefix_hit_pct(log: str) -> float | None:
 VLLM = Engine(
     metric_prefix="vllm",
     series={
-        "num_requests_waiting": Series.WAITING_REQUESTS,
-        "num_preemptions": Series.PREEMPTIONS,
-        "prefix_cache_hits": Series.PREFIX_HITS,
-        "prefix_cache_queries": Series.PREFIX_QUERIES,
-        "gpu_prefix_cache_hit_rate": Series.PREFIX_HIT_RATE,
-        "cache_config_info": Series.KV_CACHE_TOKENS,
-        "spec_decode_num_drafts": Series.DRAFTS,
-        "spec_decode_num_accepted_tokens": Series.ACCEPTED_DRAFT_TOKENS,
-        "iteration_tokens_total_count": Series.STEPS,
-        "request_queue_time_seconds_sum": Series.QUEUE_SECONDS,
-        "request_queue_time_seconds_count": Series.QUEUE_COUNT,
-        "request_prefill_time_seconds_sum": Series.PREFILL_SECONDS,
-        "request_prefill_time_seconds_count": Series.PREFILL_COUNT,
-        "time_to_first_token_seconds_sum": Series.TTFT_SECONDS,
-        "time_to_first_token_seconds_count": Series.TTFT_COUNT,
-        "e2e_request_latency_seconds_sum": Series.E2E_SECONDS,
-        "e2e_request_latency_seconds_count": Series.E2E_COUNT,
+        "num_requests_waiting": EngineMetric.WAITING_REQUESTS,
+        "num_preemptions": EngineMetric.PREEMPTIONS,
+        "prefix_cache_hits": EngineMetric.PREFIX_HITS,
+        "prefix_cache_queries": EngineMetric.PREFIX_QUERIES,
+        "gpu_prefix_cache_hit_rate": EngineMetric.PREFIX_HIT_RATE,
+        "cache_config_info": EngineMetric.KV_CACHE_TOKENS,
+        "spec_decode_num_drafts": EngineMetric.DRAFTS,
+        "spec_decode_num_accepted_tokens": EngineMetric.ACCEPTED_DRAFT_TOKENS,
+        "iteration_tokens_total_count": EngineMetric.STEPS,
+        "request_queue_time_seconds_sum": EngineMetric.QUEUE_SECONDS,
+        "request_queue_time_seconds_count": EngineMetric.QUEUE_COUNT,
+        "request_prefill_time_seconds_sum": EngineMetric.PREFILL_SECONDS,
+        "request_prefill_time_seconds_count": EngineMetric.PREFILL_COUNT,
+        "time_to_first_token_seconds_sum": EngineMetric.TTFT_SECONDS,
+        "time_to_first_token_seconds_count": EngineMetric.TTFT_COUNT,
+        "e2e_request_latency_seconds_sum": EngineMetric.E2E_SECONDS,
+        "e2e_request_latency_seconds_count": EngineMetric.E2E_COUNT,
     },
     read_labels={"cache_config_info": _cache_tokens_in_labels},
     config_line=r"Initializing an? (?:V\d )?LLM engine \(v?[^)\s]*\) with config: (.*)",

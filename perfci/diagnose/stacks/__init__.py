@@ -1,5 +1,5 @@
 """Sampled call stacks: reading them, and finding what grew or moved between two profiles."""
 
-from perfci.diagnose.stacks.profile import Profile, Sample, Thread, read_stacks
+from perfci.diagnose.stacks.profile import Profile, StackSample, Thread, read_stacks
 
-__all__ = ["Profile", "Sample", "Thread", "read_stacks"]
+__all__ = ["Profile", "StackSample", "Thread", "read_stacks"]

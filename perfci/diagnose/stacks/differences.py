@@ -9,7 +9,7 @@ from perfci.diagnose.stacks.growth import grown_functions
 from perfci.diagnose.stacks.moves import functions_with_new_caller, moved_functions
 from perfci.diagnose.stacks.profile import Profile
 from perfci.diagnose.stacks.scale import scale_between
-from perfci.diagnose.stacks.work import Work, work_in
+from perfci.diagnose.stacks.work import SampledWork, work_in
 
 MAX_DIFFERENCES = 10
 
@@ -48,7 +48,7 @@ def ranked_findings(sides: ProfilePair) -> list[StackFinding]:
     return findings[:MAX_DIFFERENCES]
 
 
-def _while_gpu_idle(work: Work) -> Work:
+def _while_gpu_idle(work: SampledWork) -> SampledWork:
     return replace(work, calls={call: n for call, n in work.calls.items() if not call.gpu_busy})
 
 

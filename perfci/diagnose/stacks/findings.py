@@ -9,7 +9,7 @@ from perfci.diagnose.amounts import largest, totals
 from perfci.diagnose.frames import Frame, Stack
 from perfci.diagnose.stacks.idle import ThreadGroup
 from perfci.diagnose.stacks.scale import Scale
-from perfci.diagnose.stacks.work import Call, Work
+from perfci.diagnose.stacks.work import Call, SampledWork
 from perfci.wire.diagnosis import StackDifference
 
 CALLERS_SHOWN = 4
@@ -17,8 +17,8 @@ CALLERS_SHOWN = 4
 
 @dataclass(frozen=True)
 class ProfilePair:
-    base: Work
-    head: Work
+    base: SampledWork
+    head: SampledWork
     scale: Scale
     tokens: tuple[int, int] | None
     touched: Callable[[Frame], bool]

@@ -39,17 +39,17 @@ MIN_NEW_PART, MIN_WRAPPER_PART = 0.5, 0.85
 # A shared helper is not to blame when one caller brings this much of its added time.
 ONE_CALLER_PART = 0.6
 
-Calls = Mapping[Call, float]
+SamplesByCall = Mapping[Call, float]
 
 
 class _Remaining:
     """Calls that are not yet set aside, and each function's time in them."""
 
-    def __init__(self, calls: Calls) -> None:
+    def __init__(self, calls: SamplesByCall) -> None:
         self.calls = dict(calls)
         self.inclusive = inclusive_time(calls)
 
-    def take(self, function: Frame) -> Calls:
+    def take(self, function: Frame) -> SamplesByCall:
         taken = {call: self.calls.pop(call) for call in list(self.calls) if function in call.stack}
         for frame, amount in inclusive_time(taken).items():
             self.inclusive[frame] -= amount
@@ -90,7 +90,7 @@ def _least_added_parts(sides: ProfilePair) -> dict[Frame, float]:
     }
 
 
-def _blamed(sides: ProfilePair, scores: Mapping[Frame, float], added: Calls) -> Frame:
+def _blamed(sides: ProfilePair, scores: Mapping[Frame, float], added: SamplesByCall) -> Frame:
     best = largest(scores)
     # A caller's score also gathers its other callees' noise, so new code is taken out first.
     new = {
@@ -133,7 +133,11 @@ def _blamed(sides: ProfilePair, scores: Mapping[Frame, float], added: Calls) -> 
 
 
 def _judged(
-    sides: ProfilePair, function: Frame, calls: tuple[Calls, Calls], added: Calls, growth: float
+    sides: ProfilePair,
+    function: Frame,
+    calls: tuple[SamplesByCall, SamplesByCall],
+    added: SamplesByCall,
+    growth: float,
 ) -> StackFinding | None:
     base, head = (sum(side.values()) for side in calls)
     group, scale = thread_group_of(added), sides.scale
@@ -178,7 +182,7 @@ def _judged(
     return StackFinding(function, difference, added, weight)
 
 
-def _delay_weight(sides: ProfilePair, calls: Calls) -> float:
+def _delay_weight(sides: ProfilePair, calls: SamplesByCall) -> float:
     """Time on the stepping thread delays every token; elsewhere it may delay none."""
     call, stepping = largest(calls), sides.head.stepping_groups
     if not stepping or call.group in stepping:

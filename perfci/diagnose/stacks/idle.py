@@ -7,7 +7,7 @@ from typing import NamedTuple
 from perfci.diagnose import roles
 from perfci.diagnose.amounts import largest, totals
 from perfci.diagnose.frames import Frame, Stack
-from perfci.diagnose.stacks.profile import Profile, Sample, Thread
+from perfci.diagnose.stacks.profile import Profile, StackSample, Thread
 
 # Shares of a thread's samples in one function.
 MOSTLY = 0.5
@@ -46,9 +46,11 @@ def samples_per_thread(profile: Profile, working: set[Thread]) -> float:
 
 
 def sleeps_in(
-    profile: Profile, places: Mapping[Sample, tuple[ThreadGroup, Stack]], other_side: set[Frame]
+    profile: Profile,
+    places: Mapping[StackSample, tuple[ThreadGroup, Stack]],
+    other_side: set[Frame],
 ) -> Sleeps:
-    groups: defaultdict[ThreadGroup, dict[Sample, float]] = defaultdict(dict)
+    groups: defaultdict[ThreadGroup, dict[StackSample, float]] = defaultdict(dict)
     for sample, count in profile.counts.items():
         if sample.gpu_busy is None:
             groups[places[sample][0]][sample] = count
@@ -72,7 +74,7 @@ def sleeps_in(
 
 
 def _looks_asleep(
-    counts: Mapping[Sample, float], stack: Stack, share: float, with_idle: bool
+    counts: Mapping[StackSample, float], stack: Stack, share: float, with_idle: bool
 ) -> bool:
     usage = [sample.thread.cpu_pct for sample in counts if sample.thread.cpu_pct is not None]
     if usage:
@@ -96,6 +98,6 @@ def includes_idle(profile: Profile) -> bool:
     )
 
 
-def _thread_of(sample: Sample) -> tuple[Thread, bool]:
+def _thread_of(sample: StackSample) -> tuple[Thread, bool]:
     """Without --threads, all the threads that a process spawned are merged into one."""
     return sample.thread, not sample.thread.id and sample.stack[0].basename == "threading.py"

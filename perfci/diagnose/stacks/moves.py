@@ -13,7 +13,7 @@ from perfci.diagnose.stacks.findings import (
     thread_group_of,
 )
 from perfci.diagnose.stacks.overlap import Overlap, device_test, overlap_in
-from perfci.diagnose.stacks.work import Call, Work
+from perfci.diagnose.stacks.work import Call, SampledWork
 
 MAX_MOVES = 3
 MIN_SHARE = 0.002
@@ -84,7 +84,7 @@ def functions_with_new_caller(sides: ProfilePair) -> Iterator[StackFinding]:
             yield StackFinding(function, difference, calls[1], difference.head_pct / 100)
 
 
-def _split(work: Work, overlap: Overlap) -> tuple[dict[Frame, float], dict[Frame, float]]:
+def _split(work: SampledWork, overlap: Overlap) -> tuple[dict[Frame, float], dict[Frame, float]]:
     """Each function's time alongside the device step, and between steps."""
     depths = [(call.stack, overlap(call), count) for call, count in work.calls.items()]
     hidden = totals((f, n) for stack, at, n in depths for f in set(stack[at:]) - set(stack[:at]))
@@ -92,12 +92,14 @@ def _split(work: Work, overlap: Overlap) -> tuple[dict[Frame, float], dict[Frame
     return hidden, exposed
 
 
-def _calls(work: Work, function: Frame, overlap: Overlap, *, hidden: bool) -> dict[Call, float]:
+def _calls(
+    work: SampledWork, function: Frame, overlap: Overlap, *, hidden: bool
+) -> dict[Call, float]:
     under = work.under(function).items()
     return {call: n for call, n in under if (call.stack.index(function) >= overlap(call)) == hidden}
 
 
-def _outermost(head: Work, amounts: Mapping[Frame, float]) -> Frame:
+def _outermost(head: SampledWork, amounts: Mapping[Frame, float]) -> Frame:
     best = largest(amounts)
     chain = [f for f in largest(head.under(best)).stack if amounts.get(f, 0) >= 0.7 * amounts[best]]
     return min(chain, key=roles.is_utility)

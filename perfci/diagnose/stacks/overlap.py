@@ -6,7 +6,7 @@ from perfci.diagnose import roles
 from perfci.diagnose.amounts import largest, totals
 from perfci.diagnose.frames import Frame
 from perfci.diagnose.stacks.findings import ProfilePair
-from perfci.diagnose.stacks.work import Call, Work
+from perfci.diagnose.stacks.work import Call, SampledWork
 
 # With no telling name, the device step is a thread's largest function, if it fills this much.
 DEVICE_SHARE = 0.25
@@ -44,7 +44,7 @@ def device_test(sides: ProfilePair) -> Callable[[Frame], bool]:
     return devices.__contains__
 
 
-def overlap_in(work: Work, is_device: Callable[[Frame], bool]) -> Overlap:
+def overlap_in(work: SampledWork, is_device: Callable[[Frame], bool]) -> Overlap:
     with_device = {call.group for call in work.calls if any(map(is_device, call.stack))}
     # A detokenizer has a `step` too, which one side's samples may hit and the other's miss. So a
     # name marks a stepping thread only in a program that has the device, where one is known.

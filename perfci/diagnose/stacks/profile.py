@@ -43,7 +43,7 @@ class Thread(NamedTuple):
     sampled_s: float | None = None
 
 
-class Sample(NamedTuple):
+class StackSample(NamedTuple):
     thread: Thread
     stack: Stack
     # Of the innermost frame; 0 where unknown.
@@ -54,7 +54,7 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True)
 class Profile:
-    counts: dict[Sample, float]
+    counts: dict[StackSample, float]
     sample_s: float = PY_SPY_SAMPLE_S
     # How many times it sampled, where that is known.
     ticks: float | None = None
@@ -81,7 +81,7 @@ def program_name(command: str) -> str:
 
 
 def read_stacks(paths: Sequence[Path]) -> Profile:
-    counts: dict[Sample, float] = {}
+    counts: dict[StackSample, float] = {}
     sample_s = PY_SPY_SAMPLE_S
     for path in paths:
         kind = kind_of(path)
@@ -100,7 +100,7 @@ def read_stacks(paths: Sequence[Path]) -> Profile:
     return Profile(counts, _measured_sample_s(counts) or sample_s)
 
 
-def _measured_sample_s(counts: dict[Sample, float]) -> float | None:
+def _measured_sample_s(counts: dict[StackSample, float]) -> float | None:
     """On a busy host py-spy falls behind the rate that it was asked for."""
     by_thread: dict[Thread, float] = {}
     for sample, count in counts.items():
@@ -146,7 +146,7 @@ def _records(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
     yield number, " ".join(held)
 
 
-def _read_folded(path: Path, chunks: Iterable[str]) -> Counter[Sample]:
+def _read_folded(path: Path, chunks: Iterable[str]) -> Counter[StackSample]:
     counts: Counter[str] = Counter()
     for number, line in _records(_lines(path, chunks)):
         words = line.strip().rsplit(maxsplit=1)
@@ -161,13 +161,13 @@ def _read_folded(path: Path, chunks: Iterable[str]) -> Counter[Sample]:
         _check_size(path, len(counts), line.count(";"))
     if not any(";" in stack or stack.endswith(")") for stack in counts):
         raise BadInput(f"{path}: holds no call stacks. {EXPECTED}")
-    samples: Counter[Sample] = Counter()
+    samples: Counter[StackSample] = Counter()
     for text, count in counts.items():
         samples[_folded_sample(text)] += count
     return samples
 
 
-def _folded_sample(text: str) -> Sample:
+def _folded_sample(text: str) -> StackSample:
     thread, start = Thread(), 0
     # A command line may itself hold semicolons.
     while process := _PROCESS.match(text, start):
@@ -178,10 +178,10 @@ def _folded_sample(text: str) -> Sample:
         thread = Thread(thread.pid, thread.program, label[1], label[2] or "", *usage)
         del parts[0]
     frames = [parse_frame(part) for part in parts]
-    return Sample(thread, tuple(frame for frame, _ in frames), frames[-1][1] if frames else 0)
+    return StackSample(thread, tuple(frame for frame, _ in frames), frames[-1][1] if frames else 0)
 
 
-def _read_speedscope(path: Path, chunks: Iterable[str]) -> tuple[Counter[Sample], float]:
+def _read_speedscope(path: Path, chunks: Iterable[str]) -> tuple[Counter[StackSample], float]:
     try:
         document = orjson.loads("".join(_limited(path, chunks, MAX_SPEEDSCOPE_CHARS)))
     except orjson.JSONDecodeError as error:
@@ -192,11 +192,13 @@ def _read_speedscope(path: Path, chunks: Iterable[str]) -> tuple[Counter[Sample]
         raise BadInput(f"{path}: not a sampled speedscope profile. {EXPECTED}") from error
 
 
-def _speedscope_samples(path: Path, table: Any, profiles: Any) -> tuple[Counter[Sample], float]:
+def _speedscope_samples(
+    path: Path, table: Any, profiles: Any
+) -> tuple[Counter[StackSample], float]:
     frames = [frame_of(entry["name"], entry.get("file") or "") for entry in table]
     processes = {i: m for i, entry in enumerate(table) if (m := _PROCESS.match(entry["name"]))}
     unit, sample_s = _one_sample(profiles)
-    samples: Counter[Sample] = Counter()
+    samples: Counter[StackSample] = Counter()
     for profile in profiles:
         name = profile.get("name", "")[:MAX_NAME_CHARS]
         label = _SPEEDSCOPE_THREAD.fullmatch(name)
@@ -210,7 +212,7 @@ def _speedscope_samples(path: Path, table: Any, profiles: Any) -> tuple[Counter[
             own = [i for i in indices if i not in processes and not _THREAD.match(frames[i].name)]
             thread = Thread(pid, programs[-1] if programs else "", thread_id, name)
             line = int(table[own[-1]].get("line") or 0) if own else 0
-            samples[Sample(thread, tuple(frames[i] for i in own), line)] += count
+            samples[StackSample(thread, tuple(frames[i] for i in own), line)] += count
     return samples, sample_s
 
 

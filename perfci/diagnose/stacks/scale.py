@@ -15,7 +15,7 @@ from perfci.diagnose import roles
 from perfci.diagnose.amounts import largest, totals
 from perfci.diagnose.frames import Frame, Stack
 from perfci.diagnose.stacks.idle import ThreadGroup
-from perfci.diagnose.stacks.work import Call, Work
+from perfci.diagnose.stacks.work import Call, SampledWork
 
 MIN_PEER_SAMPLES = 20
 # Fewer samples than this may be missing from the other side by chance.
@@ -50,7 +50,7 @@ class Scale:
         return _median_ratio([peer for peer in outside if peer.base <= half] or outside)
 
 
-def scale_between(base: Work, head: Work, work_ratio: float | None) -> Scale:
+def scale_between(base: SampledWork, head: SampledWork, work_ratio: float | None) -> Scale:
     peers = _peers(base, head)
     if work_ratio:
         return Scale(work_ratio, True, peers)
@@ -60,7 +60,7 @@ def scale_between(base: Work, head: Work, work_ratio: float | None) -> Scale:
     return Scale(min(filter(None, ratios), default=head.ticks / base.ticks), False, peers)
 
 
-def _device_ratio(base: Work, head: Work) -> float | None:
+def _device_ratio(base: SampledWork, head: SampledWork) -> float | None:
     """Work may have left the device step or entered it, so it is counted with and without."""
     ratios = []
     for part in (slice(None), slice(-1, None)):
@@ -76,11 +76,11 @@ def _device_ratio(base: Work, head: Work) -> float | None:
     return max(ratios)
 
 
-def _peers(base: Work, head: Work) -> tuple[Peer, ...]:
+def _peers(base: SampledWork, head: SampledWork) -> tuple[Peer, ...]:
     shared = base.inclusive.keys() & head.inclusive.keys()
     common = {f for f in shared if base.inclusive[f] + head.inclusive[f] >= MIN_PEER_SAMPLES}
 
-    def place(side: Work, stack: Stack) -> Stack:
+    def place(side: SampledWork, stack: Stack) -> Stack:
         """The innermost common function and its caller; nothing for time in one side's own code."""
         for frame in reversed(stack):
             if frame in common:

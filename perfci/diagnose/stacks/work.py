@@ -12,7 +12,7 @@ from perfci.diagnose import roles
 from perfci.diagnose.amounts import totals
 from perfci.diagnose.frames import SIMULATED_DEVICE, Frame, Stack, is_runtime
 from perfci.diagnose.stacks.idle import ThreadGroup, samples_per_thread, sleeps_in
-from perfci.diagnose.stacks.profile import Profile, Sample
+from perfci.diagnose.stacks.profile import Profile, StackSample
 
 
 class Call(NamedTuple):
@@ -29,7 +29,7 @@ class Call(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Work:
+class SampledWork:
     calls: Mapping[Call, float]
     # What one thread would have collected, had it been in every sample.
     ticks: float
@@ -73,7 +73,9 @@ def inclusive_time(calls: Mapping[Call, float]) -> dict[Frame, float]:
     return totals((frame, n) for call, n in calls.items() for frame in dict.fromkeys(call.stack))
 
 
-def work_in(base: Profile, head: Profile, touched: Callable[[Frame], bool]) -> tuple[Work, Work]:
+def work_in(
+    base: Profile, head: Profile, touched: Callable[[Frame], bool]
+) -> tuple[SampledWork, SampledWork]:
     names = _common_names(base, head)
     calls = [{sample: _call(sample, names) for sample in side.counts} for side in (base, head)]
     places = [{sample: (c.group, c.stack) for sample, c in side.items()} for side in calls]
@@ -84,7 +86,7 @@ def work_in(base: Profile, head: Profile, touched: Callable[[Frame], bool]) -> t
         stack for stack in sleeps[0].always & sleeps[1].always if not any(map(touched, stack))
     }
 
-    def work(side: int, profile: Profile) -> Work:
+    def work(side: int, profile: Profile) -> SampledWork:
         def is_idle(call: Call) -> bool:
             return (
                 call.stack in idle_on_both
@@ -99,7 +101,7 @@ def work_in(base: Profile, head: Profile, touched: Callable[[Frame], bool]) -> t
         }
         counts = totals((call, profile.counts[sample]) for sample, call in kept.items())
         ticks = samples_per_thread(profile, {sample.thread for sample in kept})
-        return Work(counts, ticks, profile.sample_s, sleeps[side].mostly)
+        return SampledWork(counts, ticks, profile.sample_s, sleeps[side].mostly)
 
     return work(0, base), work(1, head)
 
@@ -122,7 +124,7 @@ def _common_names(base: Profile, head: Profile) -> dict[Frame, Frame]:
     }
 
 
-def _call(sample: Sample, names: Mapping[Frame, Frame]) -> Call:
+def _call(sample: StackSample, names: Mapping[Frame, Frame]) -> Call:
     forks = (index for index, frame in enumerate(sample.stack) if roles.starts_process(frame))
     frames = [names[frame] for frame in sample.stack[max(forks, default=0) :]]
     while frames[-2:] == [SIMULATED_DEVICE, SIMULATED_DEVICE]:

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from perfci.diagnose import roles
 from perfci.diagnose.frames import Frame, Stack, is_runtime
-from perfci.diagnose.stacks import Profile, Sample, Thread
+from perfci.diagnose.stacks import Profile, StackSample, Thread
 from perfci.diagnose.traces.reading import Timeline, Times, Trace
-from perfci.diagnose.traces.steps import Steps, batch_of
+from perfci.diagnose.traces.steps import TracedSteps, batch_of
 from perfci.wire.diagnosis import Gap
 
 GAPS_SHOWN = 5
@@ -47,7 +47,7 @@ def longest_gaps(trace: Trace) -> tuple[Gap, ...]:
     )
 
 
-def profile_of(trace: Trace, engine_steps: Steps) -> Profile:
+def profile_of(trace: Trace, engine_steps: TracedSteps) -> Profile:
     """Each stack's time, split by whether the GPU was busy where the trace has a GPU."""
     has_gpu = len(trace.busy_starts_us) > 0
     timelines = _driving_timelines(trace) if has_gpu else trace.timelines
@@ -64,7 +64,7 @@ def profile_of(trace: Trace, engine_steps: Steps) -> Profile:
 
     # A step's mark holds its batch, and would otherwise be a new function at every step.
     frames = [Frame("step") if batch_of(frame.name) else frame for frame in trace.frames]
-    counts: defaultdict[Sample, float] = defaultdict(float)
+    counts: defaultdict[StackSample, float] = defaultdict(float)
     for timeline in timelines:
         starts, ends = (np.clip(t, first, last) for t in (timeline.starts_us, timeline.ends_us))
         busy = busy_until(ends) - busy_until(starts)
@@ -75,11 +75,15 @@ def profile_of(trace: Trace, engine_steps: Steps) -> Profile:
                 frames, paths, steps, lengths_us, MAX_STACKS_KEPT // len(timelines)
             )
             for stack, own_us in own_times:
-                counts[Sample(Thread(id=timeline.id), stack, 0, gpu_busy)] += own_us / sample_us
+                counts[StackSample(Thread(id=timeline.id), stack, 0, gpu_busy)] += (
+                    own_us / sample_us
+                )
     return Profile(dict(counts), sample_us / 1e6, SAMPLES_PER_TRACE)
 
 
-def _span_us(trace: Trace, timelines: tuple[Timeline, ...], steps: Steps) -> tuple[float, float]:
+def _span_us(
+    trace: Trace, timelines: tuple[Timeline, ...], steps: TracedSteps
+) -> tuple[float, float]:
     """While the GPU was in use, and the host's work on the first step, which comes before that."""
     host_first = min((timeline.starts_us[0] for timeline in timelines), default=np.inf)
     host_last = max((timeline.ends_us.max() for timeline in timelines), default=-np.inf)

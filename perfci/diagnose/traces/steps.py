@@ -19,26 +19,26 @@ _UNNAMED_STEPS = ("execute_model", "run_batch", "ProfilerStep")
 UNNAMED = ""
 
 
-class Batch(NamedTuple):
+class TracedBatch(NamedTuple):
     # Steps with the same words did the same work, but for the context that attention read.
     words: str
     tokens: int | None = None
     context_tokens: int = 0
 
 
-class Steps(NamedTuple):
+class TracedSteps(NamedTuple):
     """In order of start, on the host's clock."""
 
     starts_us: Times
     ends_us: Times
-    batches: list[Batch]
+    batches: list[TracedBatch]
 
     def at(self, times_us: Times) -> Indices:
         """The step last begun, or -1. What follows a step's mark, such as sampling, is its own."""
         return np.searchsorted(self.starts_us, times_us, side="right") - 1
 
 
-def steps_of(trace: Trace) -> Steps:
+def steps_of(trace: Trace) -> TracedSteps:
     named = {}
     for index, frame in enumerate(trace.frames):
         if batch := batch_of(frame.name):
@@ -46,13 +46,15 @@ def steps_of(trace: Trace) -> Steps:
     if named:
         return _outermost(trace, named)
     for name in _UNNAMED_STEPS:
-        marks = {n: Batch(UNNAMED) for n, frame in enumerate(trace.frames) if frame.name == name}
+        marks = {
+            n: TracedBatch(UNNAMED) for n, frame in enumerate(trace.frames) if frame.name == name
+        }
         if marks:
             return _outermost(trace, marks)
-    return Steps(np.empty(0), np.empty(0), [])
+    return TracedSteps(np.empty(0), np.empty(0), [])
 
 
-def batch_of(mark: str) -> Batch | None:
+def batch_of(mark: str) -> TracedBatch | None:
     if found := _VLLM_STEP.fullmatch(mark):
         prompts, prompt_tokens, prompt_keys, decodes, decode_tokens, decode_keys = (
             int(number or 0) for number in found.groups()
@@ -61,18 +63,20 @@ def batch_of(mark: str) -> Batch | None:
         if decodes or not prompts:
             drafts = f" ({decode_tokens} tokens)" if decode_tokens != decodes else ""
             parts.append(f"decode of {decodes}{drafts}")
-        return Batch(" with ".join(parts), prompt_tokens + decode_tokens, prompt_keys + decode_keys)
+        return TracedBatch(
+            " with ".join(parts), prompt_tokens + decode_tokens, prompt_keys + decode_keys
+        )
     if found := _OLDER_VLLM_STEP.fullmatch(mark):
-        return Batch(f"{found[1]} new and {found[2]} running requests")
+        return TracedBatch(f"{found[1]} new and {found[2]} running requests")
     if found := _SGLANG_STEP.fullmatch(mark):
         mode, requests = found[1].lower().replace("extend", "prefill"), int(found[2])
         if found[3] and mode != "decode":
-            return Batch(f"{mode} of {requests} ({found[3]} tokens)", int(found[3]))
-        return Batch(f"{mode} of {requests}", requests if mode == "decode" else None)
+            return TracedBatch(f"{mode} of {requests} ({found[3]} tokens)", int(found[3]))
+        return TracedBatch(f"{mode} of {requests}", requests if mode == "decode" else None)
     return None
 
 
-def _outermost(trace: Trace, marks: dict[int, Batch]) -> Steps:
+def _outermost(trace: Trace, marks: dict[int, TracedBatch]) -> TracedSteps:
     found: list[tuple[float, float, int]] = []
     for timeline in trace.timelines:
         is_mark = np.isin(timeline.frames, list(marks))
@@ -84,4 +88,4 @@ def _outermost(trace: Trace, marks: dict[int, Batch]) -> Steps:
             starts_us.append(start_us)
             ends_us.append(end_us)
             batches.append(marks[frame])
-    return Steps(np.array(starts_us), np.array(ends_us[1:]), batches)
+    return TracedSteps(np.array(starts_us), np.array(ends_us[1:]), batches)

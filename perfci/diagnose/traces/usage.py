@@ -11,7 +11,7 @@ from perfci.diagnose.frames import MAX_NAME_CHARS
 from perfci.diagnose.traces.call_sites import CallSite, RuntimeCalls, launches_of, runtime_calls
 from perfci.diagnose.traces.events import trace_properties
 from perfci.diagnose.traces.reading import Indices, Times, Trace, whole_characters
-from perfci.diagnose.traces.steps import UNNAMED, Batch, Steps
+from perfci.diagnose.traces.steps import UNNAMED, TracedBatch, TracedSteps
 
 
 class KernelUse(NamedTuple):
@@ -72,14 +72,14 @@ def rank_of(path: Path) -> Rank:
     return Rank(number, world_size, whole_characters(", ".join(sorted(names))[:MAX_NAME_CHARS]))
 
 
-def usage_of(trace: Trace, steps: Steps, rank: Rank) -> RankUsage:
+def usage_of(trace: Trace, steps: TracedSteps, rank: Rank) -> RankUsage:
     """The trace must hold GPU events."""
     calls = runtime_calls(trace)
     launches = launches_of(trace, calls)
     step_of_kernel = _steps_of_kernels(trace, steps, calls, launches)
     marks_steps = bool((step_of_kernel >= 0).any())
     if not marks_steps:
-        steps = Steps(np.array([-np.inf]), np.array([np.inf]), [Batch(UNNAMED)])
+        steps = TracedSteps(np.array([-np.inf]), np.array([np.inf]), [TracedBatch(UNNAMED)])
         step_of_kernel = np.zeros_like(step_of_kernel)
     whole_steps = _whole_steps(steps, step_of_kernel)
     work_us, idle_us = _device_times(trace, step_of_kernel, len(steps.batches))
@@ -100,7 +100,7 @@ def usage_of(trace: Trace, steps: Steps, rank: Rank) -> RankUsage:
 
 
 def _steps_of_kernels(
-    trace: Trace, steps: Steps, calls: RuntimeCalls, launches: Indices
+    trace: Trace, steps: TracedSteps, calls: RuntimeCalls, launches: Indices
 ) -> Indices:
     """By launch, since the host runs ahead of the device. -1 for a kernel before any step."""
     is_known = launches >= 0
@@ -114,7 +114,7 @@ def _steps_of_kernels(
     return np.where(last_known >= 0, by_launch, by_own_start if len(steps.batches) == 1 else -1)
 
 
-def _whole_steps(steps: Steps, step_of_kernel: Indices) -> list[int]:
+def _whole_steps(steps: TracedSteps, step_of_kernel: Indices) -> list[int]:
     """Those that ran kernels, but for a first or last one that the trace's ends cut short."""
     counts = np.bincount(step_of_kernel + 1, minlength=len(steps.batches) + 1)[1:]
     ran: list[int] = np.flatnonzero(counts).tolist()
@@ -166,7 +166,7 @@ def _last_launch_us(calls: RuntimeCalls, launches: Indices) -> float:
 
 
 def _add_waits(
-    calls: RuntimeCalls, steps: Steps, by_step: dict[int, BatchUsage], work_ended_us: float
+    calls: RuntimeCalls, steps: TracedSteps, by_step: dict[int, BatchUsage], work_ended_us: float
 ) -> None:
     # The profiler itself waits for the device as it stops.
     is_profilers = np.array([site.call.endswith("DeviceSynchronize") for site in calls.sites], bool)

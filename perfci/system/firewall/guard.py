@@ -14,7 +14,7 @@ from typing import NamedTuple
 from perfci.system.firewall.incoming import Gate, may_filter_tcp
 from perfci.system.firewall.name_service import answer_lookups_in
 from perfci.system.firewall.outgoing import connect_for
-from perfci.system.firewall.seccomp import Call, Rule, calls_at, intercept
+from perfci.system.firewall.seccomp import Syscall, SyscallRule, calls_at, intercept
 
 # Sockets that are made and never used would otherwise pile up.
 MAX_UNUSED_SOCKETS = 512
@@ -43,15 +43,16 @@ class Firewall(NamedTuple):
         return self.listeners_folder is not None
 
     @property
-    def rules(self) -> list[Rule]:
-        rules = [Rule("socket", mask=_INTEGER, value=int(family)) for family in _FAMILIES]
+    def rules(self) -> list[SyscallRule]:
+        rules = [SyscallRule("socket", mask=_INTEGER, value=int(family)) for family in _FAMILIES]
         if self.is_for_untrusted_code or not may_filter_tcp():
-            rules += map(Rule, ("bind", "listen", "connect"))
+            rules += map(SyscallRule, ("bind", "listen", "connect"))
         if self.is_for_untrusted_code:
             rules += [
-                Rule(name, True, at, _MSG_FASTOPEN, _MSG_FASTOPEN) for name, at in _FLAGS_AT.items()
+                SyscallRule(name, True, at, _MSG_FASTOPEN, _MSG_FASTOPEN)
+                for name, at in _FLAGS_AT.items()
             ]
-            rules.append(Rule("io_uring_setup", refuses=True))
+            rules.append(SyscallRule("io_uring_setup", refuses=True))
         return rules
 
 
@@ -93,7 +94,7 @@ class _Guard:
                 else:
                     self._use_socket(call)
 
-    def _make_socket(self, call: Call) -> None:
+    def _make_socket(self, call: Syscall) -> None:
         family, kind, protocol = (each & _INTEGER for each in call.arguments[:3])
         plain_kind = kind & ~(socket.SOCK_CLOEXEC | socket.SOCK_NONBLOCK)
         is_udp = plain_kind == socket.SOCK_DGRAM and not self._firewall.is_for_untrusted_code
@@ -124,7 +125,7 @@ class _Guard:
         descriptor = os.dup(made.fileno())
         self._unused[os.fstat(descriptor).st_ino] = socket.socket(fileno=descriptor)
 
-    def _use_socket(self, call: Call) -> None:
+    def _use_socket(self, call: Syscall) -> None:
         inode, folder = call.inode(), self._firewall.listeners_folder
         if unused := self._unused.pop(inode, None):
             if call.name != "connect":
@@ -154,7 +155,7 @@ class _Guard:
                 )
                 raise
 
-    def _connect(self, call: Call, listeners: Path) -> None:
+    def _connect(self, call: Syscall, listeners: Path) -> None:
         shared = self._firewall.shared_ports
         with _failing(call):
             connect_for(
@@ -164,7 +165,7 @@ class _Guard:
 
 
 @contextlib.contextmanager
-def _failing(call: Call) -> Iterator[None]:
+def _failing(call: Syscall) -> Iterator[None]:
     """Pass an error on to the caller, if that is still there."""
     try:
         yield

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 from perfci.system.firewall import name_service
-from perfci.system.firewall.seccomp import Call, checked, libc
+from perfci.system.firewall.seccomp import Syscall, checked, libc
 
 _MAX_ADDRESS_BYTES = 128
 # A cloud's metadata service, which hands out the host's credentials, is link-local or in one of
@@ -29,7 +29,7 @@ _OPENAT2, _RESOLVE_IN_ROOT = 437, 0x10
 _Address = IPv4Address | IPv6Address
 
 
-def connect_for(call: Call, may_reach: Callable[[int, int], bool]) -> None:
+def connect_for(call: Syscall, may_reach: Callable[[int, int], bool]) -> None:
     """`may_reach` is given a port of this host, and the inode of the socket that listens there."""
     if call.arguments[2] > _MAX_ADDRESS_BYTES:
         raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))

@@ -43,7 +43,7 @@ _MASKED = "SCMP_CMP_MASKED_EQ"
 libc = ctypes.CDLL(None, use_errno=True)
 
 
-class Rule(NamedTuple):
+class SyscallRule(NamedTuple):
     """It applies where the masked argument at `position` has this value: by default, always."""
 
     call: str
@@ -53,7 +53,7 @@ class Rule(NamedTuple):
     value: int = 0
 
 
-class Call(NamedTuple):
+class Syscall(NamedTuple):
     """A system call whose thread waits for an answer."""
 
     listener: int
@@ -113,7 +113,7 @@ def _kernel_release() -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 
 
-def intercept(rules: Sequence[Rule]) -> int:
+def intercept(rules: Sequence[SyscallRule]) -> int:
     """Apply the rules to this thread and all that it starts later. Return the calls' listener."""
     is_native = Equals(LOAD_WORD, _MACHINE_AT, _MACHINES[os.uname().machine][0])
     program = []
@@ -133,9 +133,9 @@ def intercept(rules: Sequence[Rule]) -> int:
     return checked(libc.syscall(*call))
 
 
-def container_profile(rules: Sequence[Rule], listener_path: str) -> dict[str, object]:
+def container_profile(rules: Sequence[SyscallRule], listener_path: str) -> dict[str, object]:
     """Return the same rules for Docker or Podman, which sends the listener to that Unix socket."""
-    refused = (Rule(name, refuses=True) for name in _REFUSED_IN_CONTAINERS)
+    refused = (SyscallRule(name, refuses=True) for name in _REFUSED_IN_CONTAINERS)
     calls = [
         {
             "names": [name],
@@ -149,7 +149,7 @@ def container_profile(rules: Sequence[Rule], listener_path: str) -> dict[str, ob
     return {"defaultAction": "SCMP_ACT_ALLOW", "listenerPath": listener_path, "syscalls": calls}
 
 
-def calls_at(listener: int) -> Iterator[Call]:
+def calls_at(listener: int) -> Iterator[Syscall]:
     """Yield each call, until no process is left to make one."""
     names = {number: name for name, number in _numbers().items()}
     poller = select.poll()
@@ -162,7 +162,7 @@ def calls_at(listener: int) -> Iterator[Call]:
             call_id, thread_id, number, *arguments = _NOTIFICATION.unpack(notification)
             # The first and the third are 32-bit values in every call that is intercepted.
             arguments[0], arguments[2] = arguments[0] & 0xFFFFFFFF, arguments[2] & 0xFFFFFFFF
-            yield Call(listener, call_id, thread_id, names[number], tuple(arguments))
+            yield Syscall(listener, call_id, thread_id, names[number], tuple(arguments))
     os.close(listener)
 
 

@@ -8,8 +8,7 @@ from dashboard.alerts.budgets import accept_breaches_behind
 from dashboard.alerts.retries import retry_unresolved
 from dashboard.models import Investigation, Outbox, Project, Run
 from dashboard.scheduling.daily import queue_daily_runs
-from dashboard.scheduling.polling import projects_due
-from dashboard.scheduling.pushes import queue_push
+from dashboard.scheduling.pushes import projects_due, queue_push
 from dashboard.scheduling.tracking import track
 from dashboard.summaries.fleet import reasons_for_waiting
 from dashboard.summaries.project_status import project_statuses

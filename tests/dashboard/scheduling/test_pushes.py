@@ -6,8 +6,12 @@ from django.utils import timezone
 from dashboard.models import Priority, Project, Run
 from dashboard.scheduling import pushes
 from dashboard.scheduling.daily import queue_daily_runs
-from dashboard.scheduling.polling import poll_project, projects_due
-from dashboard.scheduling.pushes import queue_push, touches_watched_paths
+from dashboard.scheduling.pushes import (
+    poll_project,
+    projects_due,
+    queue_push,
+    touches_watched_paths,
+)
 from dashboard.scheduling.tracking import track
 from perfci.suite import model as suites
 from tests.support.scripted_worker import ScriptedWorker
@@ -98,7 +102,9 @@ def test_a_commit_that_touches_no_watched_path_is_not_measured(add, repository):
     ],
 )
 def test_globs_match_as_people_write_them(path, watched):
-    options = suites.Project(name="a", repo="b", paths=("src/", "**/*.py"), ignore_paths=("*.md",))
+    options = suites.ProjectTable(
+        name="a", repo="b", paths=("src/", "**/*.py"), ignore_paths=("*.md",)
+    )
 
     assert touches_watched_paths(options, [path]) == watched
 

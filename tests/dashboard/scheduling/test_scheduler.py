@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from dashboard.models import Outbox, Project, Run, Worker
 from dashboard.models.fleet import Heartbeat
-from dashboard.scheduling import heartbeats, polling
+from dashboard.scheduling import heartbeats, pushes
 from dashboard.scheduling.pushes import queue_push
 from dashboard.scheduling.scheduler import ThreadForEach
 from dashboard.scheduling.tracking import track
@@ -44,9 +44,9 @@ def test_an_item_that_fails_makes_the_job_fail_until_it_is_no_longer_due():
 
 def test_any_fault_in_polling_is_recorded_against_its_project(add, monkeypatch):
     project = add()
-    monkeypatch.setattr(polling, "queue_push", lambda project: 1 / 0)
+    monkeypatch.setattr(pushes, "queue_push", lambda project: 1 / 0)
 
-    polling.poll_project(project.pk)
+    pushes.poll_project(project.pk)
 
     assert "ZeroDivisionError" in Project.objects.get().poll_error
 
@@ -66,7 +66,7 @@ def test_all_goes_on_when_the_clock_is_set_back_an_hour(add, settings):
     heartbeats.beat("scheduler")
 
     now = timezone.now()
-    assert (heartbeats.alive(), polling.projects_due()) == (["scheduler"], [project.pk])
+    assert (heartbeats.alive(), pushes.projects_due()) == (["scheduler"], [project.pk])
     assert max(Outbox.objects.get().next_try_at, Worker.objects.get().seen_at) <= now
     assert Run.objects.get().lease_ends_at <= now + timedelta(seconds=settings.LEASE_S)
 

@@ -3,8 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from perfci.analysis.counts import wants_counts, wants_timing
-from perfci.analysis.verdicts import verdict_of, wants_another_round
+from perfci.analysis.verdicts import verdict_of, wants_another_round, wants_counts, wants_timing
 from perfci.metrics import (
     GAP_INSTRUCTIONS,
     HOST_LIMIT,

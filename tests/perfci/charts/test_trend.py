@@ -8,7 +8,7 @@ from matplotlib.image import imread
 
 from perfci.charts.render import Spot, to_png, to_svg
 from perfci.charts.style import PENS
-from perfci.charts.trend import Line, Mark, Trend, shown_positions, trend_figure
+from perfci.charts.trend import ChartMark, Line, Trend, shown_positions, trend_figure
 from perfci.metrics import METRICS
 
 TPOT = METRICS["tpot_p50_ms"]
@@ -40,7 +40,7 @@ def test_the_axis_says_which_way_is_better(trend, words):
 
 
 def test_the_legend_names_all_that_is_drawn():
-    marks = [Mark("alert", 1), Mark("failed run", 3), Mark("vLLM upgrade", 1)]
+    marks = [ChartMark("alert", 1), ChartMark("failed run", 3), ChartMark("vLLM upgrade", 1)]
     trend = Trend(TPOT, [line(steps=[1], noise_pct=1)], marks, budget_pct=5, simulated="a timer")
 
     said = texts(drawn(trend))

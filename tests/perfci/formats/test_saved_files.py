@@ -13,7 +13,7 @@ from perfci.errors import BadInput
 from perfci.formats import export
 from perfci.formats.placing import Place, placed
 from perfci.formats.reader import read_file, read_results
-from perfci.formats.result import Result
+from perfci.formats.result import BenchmarkResult
 
 FIXTURES = sorted((Path(__file__).parents[3] / "fixtures" / "results").iterdir())
 
@@ -100,7 +100,7 @@ def test_damage_gives_results_or_a_refusal_and_never_a_crash(fixture, data):
     "name", ["=1+1", "+1", "-2+3", "@SUM(A1)", "'=x", 'a;=b,"c"', "#1", "total"]
 )
 def test_an_export_reads_back_and_carries_no_formula(write, name):
-    result = Result(
+    result = BenchmarkResult(
         **{"format": "perfci-json", "commit": "a" * 40, "fingerprint": "0f", "role": "overhead"},
         **{"scenario": name, "testbed": name, "simulated": name},
         metrics={"ttft_mean_ms": -1.234, "tpot_p50_ms": 0.0},
@@ -116,7 +116,7 @@ def test_an_export_reads_back_and_carries_no_formula(write, name):
 
 def scenarios(workloads, place):
     results = [
-        Result(format="vllm-json" if load else "nvidia-smi-csv", metrics={}, workload=load)
+        BenchmarkResult(format="vllm-json" if load else "nvidia-smi-csv", metrics={}, workload=load)
         for load in workloads
     ]
     once = placed(results, place)

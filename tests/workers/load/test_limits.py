@@ -8,7 +8,7 @@ import pytest
 from tests.support.scripted_server import event, job_for, serving
 from workers.load import client
 from workers.load.capacity import search_capacity
-from workers.load.result import LoadResult
+from workers.load.job import LoadResult
 from workers.load.schedule import schedule_of
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from workers.probes.gpu_contention import contention, throttling
-from workers.probes.gpu_sampler import Reading, Usage
+from workers.probes.gpu_sampler import GpuReading, GpuUsers
 
 SERVER, DESKTOP, NEWCOMER = 100, 200, 300
 POWER_CAP, HARDWARE, SOFTWARE_THERMAL, HARDWARE_THERMAL = 0x04, 0x08, 0x20, 0x40
@@ -10,7 +10,7 @@ POWER_CAP, HARDWARE, SOFTWARE_THERMAL, HARDWARE_THERMAL = 0x04, 0x08, 0x20, 0x40
 def readings(*spans):
     """Each span: how many readings, their clock events and their clock."""
     flat = [(events, mhz) for count, events, mhz in spans for _ in range(count)]
-    return [Reading(at, 0, 90, 1, 1, mhz, events) for at, (events, mhz) in enumerate(flat)]
+    return [GpuReading(at, 0, 90, 1, 1, mhz, events) for at, (events, mhz) in enumerate(flat)]
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def test_lasting_throttling_spoils_a_trial(events):
 
 
 def usages(util_pct_by_pid, count=20, *, tells=True):
-    return [Usage(0, frozenset(util_pct_by_pid), util_pct_by_pid if tells else {})] * count
+    return [GpuUsers(0, frozenset(util_pct_by_pid), util_pct_by_pid if tells else {})] * count
 
 
 @pytest.mark.parametrize("own_pids", [{SERVER}, {7}], ids=["ids match", "worker in a container"])

@@ -2,13 +2,15 @@ import time
 
 import pytest
 
-from workers.probes.gpu_sampler import GpuSampler, Reading, gpu_metrics
+from workers.probes.gpu_sampler import GpuReading, GpuSampler, gpu_metrics
 from workers.probes.gpus import find_gpus
 
 
 def test_utilization_counts_only_within_the_measured_window():
     busy_pct = [0, 90, 100, 0]
-    readings = [Reading(at_s, 0, each, 10 + at_s, 50 * at_s) for at_s, each in enumerate(busy_pct)]
+    readings = [
+        GpuReading(at_s, 0, each, 10 + at_s, 50 * at_s) for at_s, each in enumerate(busy_pct)
+    ]
     assert gpu_metrics(readings, start_s=1, end_s=2, output_tokens=300) == {
         "gpu_util_mean_pct": 95,
         "gpu_memory_peak_mib": 13,
@@ -17,7 +19,7 @@ def test_utilization_counts_only_within_the_measured_window():
 
 
 def test_what_cannot_be_read_is_absent_not_zero():
-    readings = [Reading(at_s, 0, None, None, None) for at_s in range(3)]
+    readings = [GpuReading(at_s, 0, None, None, None) for at_s in range(3)]
     assert gpu_metrics(readings, 0, 2, 100) == gpu_metrics([], 0, 2, 100) == {}
 
 

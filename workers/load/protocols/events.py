@@ -8,7 +8,7 @@ _SILENT_FIELDS = (b":", b"id:", b"retry:")
 _MAX_LINES_PARSED_EARLY = 4
 
 # Its data, when it arrived, and whether the server named it an error.
-Event = tuple[bytes, float, bool]
+StreamEvent = tuple[bytes, float, bool]
 
 
 class EventReader:
@@ -21,7 +21,7 @@ class EventReader:
         self._is_error = False
         self._line_s = self._partial_s = 0.0
 
-    def feed(self, data: bytes, arrival_s: float) -> Iterator[Event]:
+    def feed(self, data: bytes, arrival_s: float) -> Iterator[StreamEvent]:
         ends_a_crlf = self._after_cr and data.startswith(b"\n")
         self._after_cr = data.endswith(b"\r")
         # On bytes, splitlines knows only CR, LF and CR LF, as the SSE grammar does.
@@ -36,12 +36,12 @@ class EventReader:
             yield from self._take(line.rstrip(b"\r\n"), arrival_s)
         self.between_events = not (self._partial or self._lines or self._after_cr or self._is_error)
 
-    def flush(self) -> Iterator[Event]:
+    def flush(self) -> Iterator[StreamEvent]:
         if self._partial:
             yield from self._take(bytes(self._partial), self._partial_s)
         yield from self._dispatch(self._line_s)
 
-    def _take(self, line: bytes, arrival_s: float) -> Iterator[Event]:
+    def _take(self, line: bytes, arrival_s: float) -> Iterator[StreamEvent]:
         line = line.removeprefix(b"\xef\xbb\xbf")
         if not line:
             yield from self._dispatch(arrival_s)
@@ -55,7 +55,7 @@ class EventReader:
             self._lines.append(line.removeprefix(b"data:"))
             self._line_s = arrival_s
 
-    def _dispatch(self, arrival_s: float) -> Iterator[Event]:
+    def _dispatch(self, arrival_s: float) -> Iterator[StreamEvent]:
         data, is_error = b"\n".join(self._lines).strip(), self._is_error
         self._lines, self._is_error = [], False
         if data:

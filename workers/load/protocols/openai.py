@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from perfci.suite.workload import Workload
-from workers.load.protocols.events import Event, EventReader
+from workers.load.protocols.events import EventReader, StreamEvent
 from workers.load.protocols.stream import (
     BrokenStream,
     Fields,
@@ -56,7 +56,7 @@ class OpenAIStream(Stream):
     def _flush(self) -> None:
         self._take_all(self._events.flush())
 
-    def _take_all(self, events: Iterable[Event]) -> None:
+    def _take_all(self, events: Iterable[StreamEvent]) -> None:
         for data, arrival_s, is_error in events:
             if is_error:
                 raise BrokenStream(f"error inside the stream: {words_of_body(data)}")

@@ -7,7 +7,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from perfci.system.checks import Outcome
+from perfci.system.checks import CheckOutcome
 from perfci.system.home import home_dir
 from perfci.system.valgrind import REMEDY, CannotCount, Valgrind, find_valgrind
 from workers.workspace.cache import key_of
@@ -35,7 +35,7 @@ def built_counter() -> Path:
     return folder
 
 
-def check_counting(*, is_needed: bool) -> Outcome:
+def check_counting(*, is_needed: bool) -> CheckOutcome:
     """Tell `perfci doctor` whether this host can count."""
     try:
         built_counter()

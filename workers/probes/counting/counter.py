@@ -16,7 +16,7 @@ from workers import device
 from workers.failures import StageFailed
 from workers.probes.counting.build import TOOL_NAME, built_counter
 from workers.probes.counting.pacer import Pacer
-from workers.probes.counting.tables import Table, counts_between, read_table
+from workers.probes.counting.tables import CounterFile, counts_between, read_table
 
 # A window opens and closes on an idle server, unless it takes longer than this to become idle.
 SETTLING_TIMEOUT_S = 10
@@ -38,7 +38,7 @@ _OPTIONS = (
 )
 
 
-class Window(NamedTuple):
+class CountedWindow(NamedTuple):
     # What the processes of each command did, in the order in which the commands started.
     by_command: list[list[ProcessCounts]]
     # Whether some thread never went idle.
@@ -71,7 +71,7 @@ class Counter:
         self._pacer = Pacer(self._folder / "pacer", root_pids)
         # For each command so far: the folder of its counts, and the file that steers them.
         self._commands: list[tuple[Path, int]] = []
-        self._before: dict[Path, Table] = {}
+        self._before: dict[Path, CounterFile] = {}
 
     def __enter__(self) -> Self:
         self._held.enter_context(self._pacer)
@@ -108,7 +108,7 @@ class Counter:
             path: table for counts, _ in self._commands for path, table in _tables(counts).items()
         }
 
-    def close_window(self, own_folders: Sequence[str]) -> Window:
+    def close_window(self, own_folders: Sequence[str]) -> CountedWindow:
         self._pacer.wait_until_idle(SETTLING_TIMEOUT_S)
         by_command = []
         for tables in [_tables(counts) for counts, _ in self._commands]:
@@ -117,9 +117,9 @@ class Counter:
                 for path, table in tables.items()
             ]
             by_command.append([process for process in processes if process.instructions])
-        return Window(by_command, bool(self._pacer.spinning))
+        return CountedWindow(by_command, bool(self._pacer.spinning))
 
 
-def _tables(folder: Path) -> dict[Path, Table]:
+def _tables(folder: Path) -> dict[Path, CounterFile]:
     paths = sorted(folder.glob("*.counts"))[:MAX_PROCESSES]
     return {path: table for path in paths if (table := read_table(path))}

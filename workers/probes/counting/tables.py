@@ -29,7 +29,7 @@ _LONGEST_NAME = 2000
 
 
 @dataclass(frozen=True)
-class Table:
+class CounterFile:
     """All that one process has counted since it started."""
 
     header: np.void
@@ -48,7 +48,7 @@ class Table:
         return words[0].decode(), words[1].decode(), int(line[:9]) if line.isdigit() else 0
 
 
-def read_table(path: Path) -> Table | None:
+def read_table(path: Path) -> CounterFile | None:
     """The server can write anything here, so only a plain file is read, and only so much of it."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -63,14 +63,18 @@ def read_table(path: Path) -> Table | None:
         if not (0 < rows_used <= _MAX_ROWS and 0 < text_used <= _MAX_TEXT):
             return None
         rows = os.pread(descriptor, rows_used * _ROW.itemsize, _HEADER.itemsize)
-        return Table(header, np.frombuffer(rows, _ROW), os.pread(descriptor, text_used, _TEXT_AT))
+        return CounterFile(
+            header, np.frombuffer(rows, _ROW), os.pread(descriptor, text_used, _TEXT_AT)
+        )
     except ValueError:
         return None
     finally:
         os.close(descriptor)
 
 
-def counts_between(before: Table | None, after: Table, folders: Sequence[str]) -> ProcessCounts:
+def counts_between(
+    before: CounterFile | None, after: CounterFile, folders: Sequence[str]
+) -> ProcessCounts:
     """Return what a process did in a window. Paths lose `folders`, which differ between sides."""
     figures = after.rows["figures"].copy()
     steps, step_us = int(after.header["steps"]), int(after.header["step_us"])
@@ -99,7 +103,7 @@ def counts_between(before: Table | None, after: Table, folders: Sequence[str]) -
 
 
 def _calls(
-    table: Table, figures: NDArray[np.int64], rows: NDArray[np.intp], folders: Sequence[str]
+    table: CounterFile, figures: NDArray[np.int64], rows: NDArray[np.intp], folders: Sequence[str]
 ) -> tuple[Calls, ...]:
     """Keep these rows and their callers. Row 0 stands for no caller, and for no Python at all."""
     callers = table.rows["caller"]
