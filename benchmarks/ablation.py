@@ -70,6 +70,7 @@ def verdicts(given):
             "known_outlier_pct": dict.fromkeys(DEFAULT_WATCH, outlier_pct),
         }
 
+    third = {"slower_pct": 30, "slower_share": 1 / 3}
     cases = {
         "no change": ("unchanged", Noise(1, "outliers"), {}),
         "known": ("unchanged", Noise(1, "outliers"), known(1, 5)),
@@ -77,7 +78,11 @@ def verdicts(given):
         "2.7%": ("regressed", Noise(1, "outliers"), {"slower_pct": 2.7}),
         "2.7%, known": ("regressed", Noise(1, "outliers"), {"slower_pct": 2.7} | known(1, 5)),
         "2.7%, drift": ("regressed", Noise(1), {"slower_pct": 2.7, "drift_pct": 1}),
-        "a third slow": ("regressed", Noise(1), {"slower_pct": 30, "slower_share": 1 / 3}),
+        "a third slow": ("regressed", Noise(1), third),
+        "a third slow, known": ("regressed", Noise(1), third | known(1)),
+        "2%, missed": ("unchanged", Noise(1), {"slower_pct": 2}),
+        "noisy, false": ("regressed", Noise(4), {"max_rounds": 8}),
+        "understated, false": ("regressed", Noise(4), known(2) | {"max_rounds": 8}),
     }
     figures = {}
     for name, (right, noise, options) in cases.items():
@@ -131,21 +136,15 @@ CORRECTIONS = {
         "STANDARD_ERRORS_AT_HORIZON": NEVER,
         "QUIETER_SHARE": 0,
         "SMALL_SAMPLE_ALLOWANCE": 0,
-        "KNOWN_OUTLIER_DEVIATIONS": NEVER,
         "ROUNDS_PER_OUTLIER": 0,
         "LEAST_EXCESS_AT_BASE": 0,
         "DECISIVE_COUNT": NEVER,
     },
     searches: {
         "LEAST_SEPARATION": NEVER,
-        "LEAST_FROM_MIDDLE": 0,
-        "MOST_FROM_LEVEL": NEVER,
         "MAX_LOOKS": 1,
         "CLEAR_SHARE": NEVER,
-        "THIN_SHARE": 0,
         "WRONG_TURNS": 0,
-        "LEFT_OVER_ERRORS": 0,
-        "EXPECTED_NOISE_WEIGHT": 0,
     },
 }
 
@@ -174,6 +173,6 @@ if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_DATA, (2**32, 2**32))
     for part, corrections in CORRECTIONS.items():
         if given.only in (None, part.__name__):
-            print(f"{part.__name__:28}{measured_with(part, given, {})}", flush=True)
+            print(f"{part.__name__:30}{measured_with(part, given, {})}", flush=True)
             for name, value in corrections.items():
-                print(f"  {name:26}{measured_with(part, given, {name: value})}", flush=True)
+                print(f"  {name:28}{measured_with(part, given, {name: value})}", flush=True)

@@ -100,7 +100,7 @@ def calibrate(
 
 
 def _samples(scenario: Scenario, rounds: Sequence[Round]) -> dict[str, Sample]:
-    """Of each metric that both sides measured twice or more, the watched ones first."""
+    """Return a sample of each metric that both sides measured twice, the watched ones first."""
     sides, samples = sides_of(rounds), {}
     for metric in dict.fromkeys([*scenario.watch, *sides["head"]]):
         by_arm: dict[str, Sequence[Reading]] = {
@@ -109,7 +109,7 @@ def _samples(scenario: Scenario, rounds: Sequence[Round]) -> dict[str, Sample]:
         sample = Sample.of(by_arm, scenario.offset_of(metric))
         if metric != ERROR_RATE and sample and sample.has(_SAME) and len(sample.rounds) >= 2:
             least_noise = LEAST_NOISE_SHARE * LEAST_ADVISED_PCT / 100
-            samples[metric] = sample.without_outliers(_SAME, least_noise, None)
+            samples[metric] = sample.without_outliers(_SAME, least_noise)
     return samples
 
 

@@ -13,7 +13,7 @@ def void_rounds(trials: Collection[Trial]) -> dict[int, str]:
 
 
 def is_host_too_busy(trials: Collection[Trial]) -> bool:
-    """Whether to give up. Where most rounds are void for it, the rest cannot be trusted either."""
+    """Tell whether to give up. If the host voided most rounds, the rest are suspect too."""
     busy = {trial.round for trial in trials if trial.host_busy}
     if len(busy) < MAX_BUSY_ROUNDS:
         return False
@@ -22,7 +22,7 @@ def is_host_too_busy(trials: Collection[Trial]) -> bool:
 
 
 def answers_differ(rounds: Sequence[Round], base: ArmName) -> bool:
-    """Whether base always gave some prompt one answer, and head mostly another."""
+    """Tell whether base always gave some prompt one answer, and head mostly another."""
     before, after = (
         [by_arm[arm].answers for by_arm in rounds if by_arm[arm].answers] for arm in (base, "head")
     )
@@ -36,7 +36,7 @@ def answers_differ(rounds: Sequence[Round], base: ArmName) -> bool:
 
 
 def unequal_output_tokens(rounds: Sequence[Round]) -> dict[ArmName, int]:
-    """Each arm's median count, if they differ. Rounds with failed requests are left out."""
+    """Return each arm's median count, if they differ. Rounds with failed requests are left out."""
     clean = [by_arm for by_arm in rounds if not any(trial.failed for trial in by_arm.values())]
     if not clean:
         return {}
@@ -45,7 +45,7 @@ def unequal_output_tokens(rounds: Sequence[Round]) -> dict[ArmName, int]:
 
 
 def changed_packages(by_arm: Round) -> dict[str, tuple[str, str]]:
-    """Those that are built from the checkout change with every commit, and are left out."""
+    """Return the changed versions, but for the packages that each commit builds itself."""
     if "base" not in by_arm:
         return {}
     base, head = by_arm["base"], by_arm["head"]

@@ -11,10 +11,6 @@ from perfci.suite.model import Scenario
 # One trial's noise in the nightly runs of a real LLM server.
 TYPICAL_TTFT_NOISE_PCT = 4.9
 TYPICAL_NOISE_PCT = 1.1
-# At that noise, with rounds = "auto".
-TYPICAL_AUTO_ROUNDS = 1.25
-# The launch that fills an arm's compile cache sends no measured load.
-COLD_LAUNCH_TRIALS = 0.5
 
 
 @dataclass(frozen=True)
@@ -24,10 +20,11 @@ class Habits:
     trial_s: float = 180
     pushes_a_day: float = 5
     pull_requests_a_day: float = 5
-    # Zero where `trial_s` is measured, and so has them in it.
-    cold_launch_trials: float = COLD_LAUNCH_TRIALS
-    auto_rounds: float = TYPICAL_AUTO_ROUNDS
-    # Of a pull request's comparison. With None, the noise tells.
+    # The launch that fills a compile cache sends no load. A measured `trial_s` includes it already.
+    cold_launch_trials: float = 0.5
+    # A track run's mean rounds with rounds = "auto", at typical noise.
+    auto_rounds: float = 1.25
+    # A pull request's mean rounds. With None, they are estimated from the noise.
     compare_rounds: float | None = None
     noise_pct: Mapping[str, float] = field(default_factory=dict)
     investigation_trials_a_day: float = 0

@@ -51,7 +51,7 @@ def agreeing_reference(
 
 
 def _typical_changes_pct(verdict: Verdict, scenario: Scenario) -> dict[str, float]:
-    """Head's typical values against its reference's, in each metric's own direction."""
+    """Compare head's typical values with its reference's, in each metric's own direction."""
     subject, reference = verdict.typical["head"], verdict.typical["head-reference"]
     changes_pct = {}
     for metric in subject.keys() & reference.keys() - {ERROR_RATE}:

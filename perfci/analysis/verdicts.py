@@ -48,7 +48,7 @@ def verdict_of(plan: Plan, trials: Collection[Trial]) -> Verdict:
 
 
 def wants_another_round(plan: Plan, trials: Collection[Trial]) -> bool:
-    """For compare runs. Time limits are the caller's to keep."""
+    """Tell whether a comparison goes on. The caller keeps its time limit."""
     rounds = whole_rounds(trials)
     if len(rounds) >= plan.scenario.max_rounds:
         return False
@@ -84,7 +84,7 @@ def outcome_with_budget(plan: Plan, verdict: Verdict) -> Outcome:
 
 
 def seems_over_budget(scenario: Scenario, verdict: Verdict) -> tuple[str, ...]:
-    """The watched metrics whose estimated overhead is over budget: a suspicion to confirm."""
+    """Return the watched metrics whose estimated overhead is over budget."""
     budget_pct = scenario.max_overhead_pct
     if budget_pct is None:
         return ()
@@ -92,14 +92,14 @@ def seems_over_budget(scenario: Scenario, verdict: Verdict) -> tuple[str, ...]:
 
 
 def worsening_range(metric: str, change: Change) -> tuple[float, float]:
-    """The least and the most that the metric got worse, in percent; negative for a gain."""
+    """Return the least and the most that a metric got worse, in percent. A gain is negative."""
     low = -math.inf if change.low_pct is None else change.low_pct
     high = math.inf if change.high_pct is None else change.high_pct
     return (low, high) if worse_sign(metric) > 0 else (-high, -low)
 
 
 def _judged(plan: Plan, rounds: Sequence[Round]) -> tuple[Verdict, bool]:
-    """The verdict, and whether more rounds could settle something in it."""
+    """Return the verdict, and whether more rounds could settle something in it."""
     if not rounds:
         return Verdict(outcome="inconclusive", rounds=0), True
     sides = sides_of(rounds)
@@ -176,7 +176,7 @@ def _criteria(
 def _typical(
     sides: Mapping[ArmName, Side], samples: Mapping[str, Sample]
 ) -> dict[ArmName, dict[str, float]]:
-    """Those of a judged metric are the very values whose ratio is its change."""
+    """Return each arm's typical values. For a judged metric, their ratio is its change."""
     return {
         arm: medians(side)
         | {m: each.typical(arm) for m, each in samples.items() if arm in each.logs}
@@ -194,7 +194,7 @@ def _noise_pct(samples: Mapping[str, Sample], base: ArmName) -> dict[str, float]
 
 
 def _undecided(verdict: Verdict) -> Verdict:
-    """The same figures, with no conclusion drawn from them."""
+    """Return the same figures, with no conclusion drawn from them."""
     update: dict[str, object] = {
         field: {
             metric: change.model_copy(update={"outcome": "inconclusive"})
@@ -245,7 +245,7 @@ def _is_open(plan: Plan, trials: Collection[Trial], *, counted: bool) -> bool:
 
 
 def sides_of(rounds: Sequence[Round]) -> dict[ArmName, Side]:
-    """Head comes first. `rounds` are whole, and there is at least one."""
+    """Return each arm's values by metric and round, head first. There must be a whole round."""
     arms = sorted(rounds[0], key=lambda arm: arm != "head")
     return {arm: _side_of(rounds, arm) for arm in arms}
 

@@ -27,8 +27,6 @@ _SHARES = (1 / 16, 1 / 8, 1 / 6, 1 / 4, 1 / 3, 1 / 2, 3 / 4, 1, 1.5, 2, 3, 4)
 _FEWEST_REQUESTS = 16
 # With fewer requests for each stream, the load would be little but its ramp up and down.
 _FEWEST_PER_STREAM = 2
-# A shorter workload is preferred while it costs at most this many times the cheapest.
-_COST_TOLERANCE = 1.05
 
 
 class Length(Value):
@@ -54,7 +52,7 @@ class SampledTrial:
 def advise_length(
     scenario: Scenario, noise_pct: Mapping[str, float], trials: Sequence[SampledTrial]
 ) -> LengthAdvice:
-    """`noise_pct` is of each watched metric, at the present length."""
+    """Find the cheapest length. `noise_pct` is each watched metric's, at the present length."""
     sent = min(len(each.requests["start_s"]) for each in trials)
     trial_s = fmean(sum(each.trial.spent_s.values()) for each in trials)
     window_s = fmean(_duration_s(each.requests, sent) for each in trials)
@@ -74,13 +72,12 @@ def advise_length(
 
     lengths = map(length, _candidates(scenario.workload, sent))
     resolving = [each for each in lengths if each.rounds < scenario.max_rounds]
-    least = min((each.comparison_minutes for each in resolving), default=0)
-    cheap = (each for each in resolving if each.comparison_minutes <= _COST_TOLERANCE * least)
-    return LengthAdvice(present=length(sent), advised=next(cheap, None))
+    cheapest = min(resolving, key=lambda each: each.comparison_minutes, default=None)
+    return LengthAdvice(present=length(sent), advised=cheapest)
 
 
 def _candidates(workload: Workload, sent: int) -> list[int]:
-    """Shortest first. In a closed loop, every stream sends as many as the others."""
+    """Return the numbers of requests to try. In a closed loop, all streams send equally many."""
     streams = 1 if workload.rate else workload.concurrency or DEFAULT_CONCURRENCY
     unit = streams * workload.turns
     fewest = max(_FEWEST_REQUESTS, _FEWEST_PER_STREAM * streams)
@@ -91,7 +88,7 @@ def _candidates(workload: Workload, sent: int) -> list[int]:
 def _noise_pct(
     metric: str, present_pct: float, trials: Sequence[SampledTrial], count: int, sent: int
 ) -> float:
-    """One trial's noise with `count` requests."""
+    """Return one trial's noise with `count` requests."""
     if count <= sent:
         return math.sqrt(present_pct**2 + _added_variance(metric, trials, count, sent))
     # Halving the window doubles the variance within a launch, so it adds just that much.
@@ -100,7 +97,7 @@ def _noise_pct(
 
 
 def _added_variance(metric: str, trials: Sequence[SampledTrial], count: int, sent: int) -> float:
-    """By measuring the first `count` requests alone, in squared percent."""
+    """Return the variance, in squared percent, that measuring only `count` requests adds."""
     with np.errstate(all="ignore"):
         ratios = [
             _value(metric, t.requests, count) / _value(metric, t.requests, sent) for t in trials
@@ -108,11 +105,11 @@ def _added_variance(metric: str, trials: Sequence[SampledTrial], count: int, sen
     logs = [100 * math.log(ratio) for ratio in ratios if 0 < ratio < math.inf]
     if len(logs) < 2:
         return 0.0
-    return float(np.var([logs[index] for index in inlier_rounds(logs, 0.1, None)], ddof=1))
+    return float(np.var([logs[index] for index in inlier_rounds(logs, 0.1)], ddof=1))
 
 
 def _value(metric: str, requests: Requests, count: int) -> np.float64:
-    """Of the first requests. Throughput stands for the metrics that requests do not give."""
+    """Return a metric of the first requests. Throughput stands in for those that they lack."""
     latency, _, statistic = metric.removesuffix("_ms").partition("_")
     if f"{latency}_ms" not in requests:
         return np.float64(requests["output_tokens"][:count].sum()) / _duration_s(requests, count)

@@ -4,19 +4,16 @@ import math
 from itertools import pairwise
 from statistics import median
 
+from perfci.analysis.history import WORTH_A_LOOK
 from perfci.investigation.model import Span, short_name
 from perfci.investigation.replay import Broken, Replay, Stuck
 from perfci.investigation.signals import Signal
 
 # A short run is about long enough to put half of the change this many standard errors from none.
 SEPARATION = 2.2
-MAX_SHORT_ROUNDS = 8
-ENOUGH_LOOKS = 3
 MAX_LOOKS = 4
 # A look is clear when it finds at most this share of the change, or all but this share.
 CLEAR_SHARE = 0.3
-# A part of the change below this share of min_effect_pct could never be confirmed.
-THIN_SHARE = 0.8
 # Inside a stretch whose ends do not run, this many commits are tried in all.
 MAX_BROKEN_TRIED = 12
 
@@ -24,7 +21,7 @@ MAX_BROKEN_TRIED = 12
 def narrow(replay: Replay, span: Span, signal: Signal, size: float) -> Span | None:
     """Follow the larger part of a change until no commit that runs lies inside the span.
 
-    None when the change is spread so thin that neither half holds enough to matter.
+    Return None when the change is spread so thin that neither half holds enough to matter.
     """
     low, high = span
     min_effect = signal.min_effect(replay, size)
@@ -39,7 +36,7 @@ def narrow(replay: Replay, span: Span, signal: Signal, size: float) -> Span | No
         low, high = (low, middle) if before >= after else (middle, high)
         if min(abs(before), abs(after)) > 2.5 * error:
             size = max(before, after)
-            if size < THIN_SHARE * min_effect and high - low > 1:
+            if size < WORTH_A_LOOK * min_effect and high - low > 1:
                 return None
     return low, high
 
@@ -47,11 +44,11 @@ def narrow(replay: Replay, span: Span, signal: Signal, size: float) -> Span | No
 def _rounds_to_see(replay: Replay, signal: Signal, size: float) -> int:
     wanted = (2 * SEPARATION * signal.round_noise(replay, size) / max(size, 1e-9)) ** 2
     # Rounded down, since a doubtful look is repeated anyway.
-    return max(1, min(math.floor(wanted), MAX_SHORT_ROUNDS, replay.scenario.max_rounds))
+    return max(1, min(math.floor(wanted), replay.scenario.max_rounds))
 
 
 def nearest_that_runs(replay: Replay, broken: int, other: int) -> int:
-    """The edge of a stretch of commits that cannot run; `other` if it reaches that far."""
+    """Return the first commit that runs, going from `broken` towards `other`."""
     while abs(other - broken) > 1:
         middle = (broken + other) // 2
         commit = replay.commits[middle]
@@ -68,7 +65,7 @@ def nearest_that_runs(replay: Replay, broken: int, other: int) -> int:
 def _share_before(
     replay: Replay, span: Span, signal: Signal, size: float, suspects: int
 ) -> tuple[float, float]:
-    """How much of the change lies within the span, and the standard error of that."""
+    """Return how much of the change lies within the span, and the standard error of that."""
     base, head = (replay.commits[end] for end in span)
     purpose = f"Bisecting {suspects} {replay.noun}s at {short_name(head)}."
     rounds = _rounds_to_see(replay, signal, size)
@@ -82,12 +79,12 @@ def _share_before(
         seen = median(within or looks)
         is_clear = within and min(seen, size - seen) <= CLEAR_SHARE * size
         agree = max(within or looks) - min(within or looks) <= 4 * error
-        if (is_clear and agree) or len(within) == ENOUGH_LOOKS or len(looks) == MAX_LOOKS:
+        if (is_clear and agree) or len(looks) == MAX_LOOKS:
             return seen, error / math.sqrt(len(within or looks)) if agree else math.inf
 
 
 def _next_to_try(replay: Replay, low: int, high: int) -> int | None:
-    """The middle; or, since commits break in stretches, that of the wider gap beside them."""
+    """Return the middle. Commits break in stretches, so first halve the gaps beside broken ones."""
     broken = [at for at in range(low + 1, high) if replay.commits[at] in replay.broken]
     gaps = list(pairwise([low, *broken, high]))
     inner = gaps[1:-1] if len(broken) < MAX_BROKEN_TRIED else []

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import sqrt
 
-from perfci.analysis.history import WORTH_A_LOOK
+from perfci.analysis.history import DOUBT_ERRORS, WORTH_A_LOOK
 from perfci.analysis.verdicts import worsening_range
 from perfci.investigation.bisection import narrow
 from perfci.investigation.model import Finding, Span, short_name
@@ -15,8 +15,6 @@ from perfci.wire.results import Outcome, Verdict
 
 # How often a search starts over after its suspect was cleared.
 WRONG_TURNS = 2
-# What is left of a change is worth a look only from so many standard errors.
-LEFT_OVER_ERRORS = 1.7
 # After a wrong turn, the search goes on only in a side that holds this share of the change.
 MIN_SHARE_OF_CHANGE = 0.6
 
@@ -102,7 +100,7 @@ def search_the_rest(replay: Replay, sides: Sequence[Span], whole: Verdict, step:
         size = signal.size(whole)
         error = signal.round_noise(replay, size) * sqrt(1 / whole.rounds + 1 / step.rounds)
         rest = size - max(signal.size(step), 0)
-        return rest >= max(worth_a_look(signal), LEFT_OVER_ERRORS * error)
+        return rest >= max(worth_a_look(signal), DOUBT_ERRORS * error)
 
     def seems_to_hold_it(side: Span) -> bool:
         look = _look(replay, side)
@@ -162,7 +160,7 @@ def _look(replay: Replay, side: Span) -> Verdict:
 
 
 def _with_pins_searched(replay: Replay, finding: Finding) -> Finding:
-    swaps = swapped_pins(replay, finding)
+    swaps = _swapped_pins(replay, finding)
     if swaps is None:
         return finding
     span = (0, len(swaps.commits) - 1)
@@ -172,7 +170,7 @@ def _with_pins_searched(replay: Replay, finding: Finding) -> Finding:
             explain(swaps, span, ends, "regressed")
     except (Broken, Stuck) as error:
         return finding.with_note(f"It also changed packages, which could not be swapped. {error}")
-    return with_guilty_pin(finding, swaps, ends.verdict)
+    return _with_guilty_pin(finding, swaps, ends.verdict)
 
 
 def _diagnosed(replay: Replay, finding: Finding) -> Finding:
@@ -197,8 +195,8 @@ def _fell_behind_an_upgrade(replay: Replay, verdict: Verdict) -> bool:
     return any(of_overhead) and (reference_moved or all(of_overhead))
 
 
-def swapped_pins(replay: Replay, finding: Finding) -> Replay | None:
-    """Each "commit" is named for the pin that it moved. None where there is nothing to swap."""
+def _swapped_pins(replay: Replay, finding: Finding) -> Replay | None:
+    """Return a search whose "commits" each move one more pin, or None if no pin can matter."""
     changed = finding.verdict.changed_packages
     # Pins do not move the reference, so they cannot explain a change in the overhead alone.
     slower = [each.metric for each in shown(finding.verdict, "regressed") if not each.of_overhead]
@@ -215,8 +213,8 @@ def swapped_pins(replay: Replay, finding: Finding) -> Replay | None:
     return replay.auxiliary(template, list(pins), pins)
 
 
-def with_guilty_pin(finding: Finding, swaps: Replay, all_swapped: Verdict) -> Finding:
-    """`all_swapped` compared the ends of `swaps`."""
+def _with_guilty_pin(finding: Finding, swaps: Replay, all_swapped: Verdict) -> Finding:
+    """Add what the search among pins found. `all_swapped` compared its ends."""
     if all_swapped.outcome in ("unchanged", "improved"):
         return finding.with_note("The packages that it changed are not at fault.")
     if not swaps.findings:

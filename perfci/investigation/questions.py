@@ -136,7 +136,7 @@ def _recovery(replay: Replay) -> None:
 
 
 def _back_to_normal(replay: Replay) -> CompareRun | None:
-    """The run that shows the last commit back to normal; None if nothing says what normal is."""
+    """Return the run that shows the last commit back to normal, or None if normal is unknown."""
     question, tip = replay.question, replay.commits[-1]
     if question.of_budget:
         versus = _against_budget(replay)

@@ -12,14 +12,12 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from perfci.investigation.model import Finding, FinishedRun, Question, short_name
-from perfci.metrics import metric_named, with_parts
+from perfci.metrics import with_parts
 from perfci.stats.outliers import FEWEST_TO_TELL_OUTLIERS
 from perfci.suite.model import Scenario
 from perfci.wire.results import Failure, Plan, RunKind, Verdict
 
 MAX_RUNS = 150
-# The noise that min_effect_pct implies counts for this many degrees of freedom.
-EXPECTED_NOISE_WEIGHT = 6
 
 # Versions by package.
 Pins = Mapping[str, str]
@@ -61,7 +59,7 @@ class RunLog:
         self._counted = 0
 
     def run(self, plan: Plan, purpose: str) -> FinishedRun:
-        """Gives the plan its seed. A run that met temporary trouble is asked for again."""
+        """Give the plan its seed, and return its run. A run that met temporary trouble is asked for again."""
         self._counted += 1
         if self._counted > MAX_RUNS and plan.kind == "compare":
             raise Stuck(f"The search was stopped after {MAX_RUNS} runs.")
@@ -112,7 +110,7 @@ class Replay:
 
     @property
     def noun(self) -> str:
-        """What is searched among."""
+        """Name what the search is among."""
         if not self.pins:
             return "commit"
         return "pin" if self.is_auxiliary else "release"
@@ -127,7 +125,7 @@ class Replay:
         max_rounds: int | None = None,
         reuses_counts: bool = False,
     ) -> CompareRun:
-        """Raises Broken, or Stuck."""
+        """Run a comparison until it gives a verdict, or raise Broken or Stuck."""
         scenario = self.scenario.model_copy(
             update={
                 "watch": tuple(watch) or self.scenario.watch,
@@ -156,7 +154,7 @@ class Replay:
         *,
         watch: Sequence[str] = (),
     ) -> CompareRun:
-        """A full compare run, tried once more if it cannot tell."""
+        """Run a full comparison, and once more if it cannot tell."""
         other = short_name(base) if base else "its reference"
         purpose = f"Comparing {short_name(head) or 'the subject'} with {other}."
         first = self.compare(base, head, purpose, watch=watch)
@@ -169,7 +167,7 @@ class Replay:
         return self.log.run(plan, f"Profiling {short_name(head) or 'both sides'}.")
 
     def noise_pct(self, metric: str) -> float | None:
-        """One trial's noise: what history knows, or else what the runs so far have shown."""
+        """Return one trial's noise, from history or else from the runs so far."""
         if known := self.question.template.known_noise_pct.get(metric):
             return known
         # Runs too short to leave out an outlier are a last resort.
@@ -181,14 +179,7 @@ class Replay:
         if not degrees_of_freedom:
             return None
         squares = sum(each * noise_pct**2 for each, noise_pct in seen)
-        if metric_named(metric).is_counted:
-            # Counts are judged with a least noise of their own.
-            return math.sqrt(squares / degrees_of_freedom)
-        # Runs end when their noise looks low, so a low figure from few rounds is pulled towards the
-        # noise that this min_effect_pct is meant for.
-        expected = EXPECTED_NOISE_WEIGHT * (self.scenario.min_effect_pct_of(metric) / 2) ** 2
-        pulled = (squares + expected) / (degrees_of_freedom + EXPECTED_NOISE_WEIGHT)
-        return math.sqrt(max(squares / degrees_of_freedom, pulled))
+        return math.sqrt(squares / degrees_of_freedom)
 
     def _plan(self, kind: RunKind, base: str | None, head: str, scenario: Scenario) -> Plan:
         template = self.question.template

@@ -45,7 +45,7 @@ def take_shortcuts(replay: Replay) -> None:
 
 
 def _evident_in_history(replay: Replay) -> list[Span]:
-    """The commit whose own point shows most of the change, if there is one."""
+    """Return the commit whose own point shows most of the change, if there is one."""
     last, scenario = len(replay.commits) - 1, replay.scenario
     wholes = {metric: _worsening_pct(replay, metric, (0, last)) for metric in scenario.watch}
     metric = max(wholes, key=lambda each: wholes[each] / scenario.min_effect_pct_of(each))
@@ -71,7 +71,7 @@ def _found_on_stand_in(simulated: Replay) -> list[Span]:
 
 
 def _as_history_has_it(replay: Replay) -> Verdict:
-    """The change between the ends of the range, as one round would have measured it."""
+    """Return the change between the ends of the range, as one round would have measured it."""
     metrics = {}
     for metric in replay.scenario.watch:
         pct = worse_sign(metric) * _worsening_pct(replay, metric, (0, len(replay.commits) - 1))
@@ -82,7 +82,7 @@ def _as_history_has_it(replay: Replay) -> Verdict:
 
 
 def _worsening_pct(replay: Replay, metric: str, span: Span) -> float:
-    """Zero where history lacks a point."""
+    """Return the change between two points of history, or zero if one is missing."""
     before, after = (
         replay.question.levels.get(replay.commits[end], {}).get(metric) for end in span
     )

@@ -20,7 +20,7 @@ class Signal:
     sought: Outcome
 
     def size(self, verdict: Verdict) -> float:
-        """The change in the direction sought, in log percent so that parts add up to the whole."""
+        """Return the change in the direction sought, in log percent, so that parts add up."""
         change = self._change(verdict)
         if change is None or (change.change_pct is None and change.outcome == "inconclusive"):
             return 0.0
@@ -36,7 +36,7 @@ class Signal:
         return change.outcome if change else "unchanged"
 
     def levels(self, replay: Replay, verdict: Verdict) -> tuple[float, float] | None:
-        """Base's and head's own values on the scale of `size`, where they have any."""
+        """Return base's and head's own values on the scale of `size`, where they have any."""
         if self.of_overhead or metric_named(self.metric).in_points:
             return None
         offset = replay.scenario.offset_of(self.metric)
@@ -48,7 +48,7 @@ class Signal:
         return self._sign * 100 * math.log(base), self._sign * 100 * math.log(head)
 
     def round_noise(self, replay: Replay, size: float) -> float:
-        """The standard deviation of the size that one round shows."""
+        """Return the standard deviation of the size that one round shows."""
         noise_pct = replay.noise_pct(self.metric)
         if noise_pct is None:
             return size / 4
@@ -85,7 +85,7 @@ def shown(verdict: Verdict, sought: Outcome) -> list[Signal]:
 
 
 def clearest(replay: Replay, signals: Sequence[Signal], verdict: Verdict) -> Signal:
-    """The one that stands highest above its noise, and so takes the fewest rounds to follow."""
+    """Return the signal that is largest against its noise, which takes the fewest rounds."""
 
     def clarity(signal: Signal) -> float:
         size = signal.size(verdict)

@@ -7,19 +7,15 @@ from perfci.investigation.model import Span, short_name
 from perfci.investigation.replay import Broken, Replay
 from perfci.investigation.signals import Signal
 from perfci.metrics import metric_named
+from perfci.stats.history.model import STRAY_DEVIATIONS
 from perfci.wire.results import Verdict
 
-# In standard deviations of one trial: the least distance between the levels, how far a trial
-# must lie from their middle, and how far it may lie from the nearer one.
+# The two levels must lie this many standard deviations of one trial apart.
 LEAST_SEPARATION = 5
-LEAST_FROM_MIDDLE = 0.8
-MOST_FROM_LEVEL = 3.5
-# Drift, a second step or a run of outliers makes rounds unclear. Bisection is proof against them.
-MAX_UNCLEAR_ROUNDS = 2
 
 
 def trisect(replay: Replay, span: Span, signal: Signal, ends: Verdict) -> Span:
-    """As narrow a span as clear rounds give. `ends` compared the ends of `span`."""
+    """Narrow the span for as long as the rounds are clear. `ends` compared the ends of `span`."""
     # A worker keeps base's counts, so a step of bisection launches only one commit.
     if metric_named(signal.metric).is_counted:
         return span
@@ -29,8 +25,8 @@ def trisect(replay: Replay, span: Span, signal: Signal, ends: Verdict) -> Span:
     # One launch cannot clear a commit that slows only some of them.
     if signal.metric in ends.slow_launches:
         return span
-    (low, high), unclear = span, 0
-    while high - low >= 3 and unclear < MAX_UNCLEAR_ROUNDS:
+    low, high = span
+    while high - low >= 3:
         first, second = low + round((high - low) / 3), low + round(2 * (high - low) / 3)
         base, head = replay.commits[first], replay.commits[second]
         at = f"at {short_name(base)} and {short_name(head)}"
@@ -48,14 +44,13 @@ def trisect(replay: Replay, span: Span, signal: Signal, ends: Verdict) -> Span:
             case [False, False]:
                 low = second
             case _:
-                unclear += 1
+                # Drift, a second step or an outlier made this unclear. Bisection copes with those.
+                break
     return low, high
 
 
 def _has_changed(seen: float, levels: tuple[float, float], noise: float) -> bool | None:
-    """None if the trial is clearly at neither level."""
-    past_middle = seen - sum(levels) / 2
-    from_level = min(abs(seen - level) for level in levels)
-    if abs(past_middle) < LEAST_FROM_MIDDLE * noise or from_level > MOST_FROM_LEVEL * noise:
+    """Tell whether a trial is at the second level. Return None if it is at neither."""
+    if min(abs(seen - level) for level in levels) > STRAY_DEVIATIONS * noise:
         return None
-    return past_middle > 0
+    return seen > sum(levels) / 2

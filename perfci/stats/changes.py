@@ -5,30 +5,27 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
-from perfci.metrics import STEP_GAP, metric_named, worse_sign
+from perfci.metrics import metric_named, worse_sign
 from perfci.stats.counts import count_margins
 from perfci.stats.samples import UNBOUNDED, Contrast, Estimate, Sample
 from perfci.stats.spending import FIRST_LOOK, USUAL_HORIZON, Spending, critical_value
 from perfci.wire.results import Change, Outcome
 
-# For runs with no change, shared among all that a run tests. Estimating the noise, leaving out
-# outliers and choosing whether to pair each add to it, and the result stays under 1%.
+# All the tests of a run share this rate. Estimating the noise, leaving out outliers and choosing
+# whether to pair each add to it, and the sum stays under 1%.
 FALSE_ALARM_RATE = 0.003
-# The gap between steps shows the host's faults best, so where it is watched it gets this share.
-STEP_GAP_SHARE = 0.6
 # The chance that an interval, at some look, wrongly rules out a loss. "Unchanged" needs every
 # metric to agree, so it is not shared. Most is kept for late looks, which only noisy runs reach.
 MISS_RATE = 0.06
 # The same for a gain, which costs less to overlook, in a run that may reach the usual horizon.
 MISSED_GAIN_RATE = 0.2
 MISS_SPENDING_POWER = 2
-# The degrees of freedom that known noise counts for. An alarm must survive history that
-# understates the noise by half, which shows sooner with more metrics: each adds two, up to this.
+# Known noise counts for these degrees of freedom. An alarm trusts it little, since history may
+# understate it. That shows sooner with more metrics, so each metric adds two, up to the limit.
 TRUST_TO_ALARM = 7
 TRUST_TO_RULE_OUT = 40
 # With known noise, most alpha is spent by the round where min_effect is so many standard errors.
 STANDARD_ERRORS_AT_HORIZON = 5.0
-SHORTEST_HORIZON = 6
 # Known noise is dropped by a run that shows less than this share of its variance.
 QUIETER_SHARE = 0.3
 # Values that repeat exactly, such as rounded ones, still get this share of min_effect as noise.
@@ -114,13 +111,9 @@ def changes_of(
     return changes
 
 
-def alarm_spending(metric: str, criteria: Criteria) -> Spending:
-    """Share the false-alarm rate among the metrics, by Bonferroni's method with weights."""
-    share, others = 1 / criteria.tests, len(criteria.min_effect_pct) - 1
-    if STEP_GAP in criteria.min_effect_pct and others:
-        weight = STEP_GAP_SHARE if metric == STEP_GAP else (1 - STEP_GAP_SHARE) / others
-        share *= weight * (others + 1)
-    return Spending(FALSE_ALARM_RATE * share, 1, criteria.max_rounds)
+def alarm_spending(criteria: Criteria) -> Spending:
+    """Share the false-alarm rate among the tests, by Bonferroni's method."""
+    return Spending(FALSE_ALARM_RATE / criteria.tests, 1, criteria.max_rounds)
 
 
 def miss_spendings(max_rounds: int, horizon: int = USUAL_HORIZON) -> tuple[Spending, Spending]:
@@ -139,16 +132,13 @@ def _steady_count_margins(
 ) -> Margins | None:
     if not metric_named(metric).is_counted:
         return None
-    alpha = alarm_spending(metric, criteria).alpha
+    alpha = alarm_spending(criteria).alpha
     found = count_margins(estimate, len(contrast), criteria.known_noise(metric), alpha)
     return Margins(found[0], found[1], found[1]) if found else None
 
 
 def _own_margins(metric: str, estimate: Estimate, criteria: Criteria) -> Margins:
-    spendings = (
-        alarm_spending(metric, criteria),
-        *miss_spendings(criteria.max_rounds),
-    )
+    spendings = (alarm_spending(criteria), *miss_spendings(criteria.max_rounds))
     return Margins(*(estimate.margin(each, criteria.least_noise(metric)) for each in spendings))
 
 
@@ -160,17 +150,14 @@ def _known_margins(
     # It depends on nothing that the run sees, so the error rates hold.
     min_effect = criteria.min_effect_pct[metric] / 100
     root = min(STANDARD_ERRORS_AT_HORIZON * math.sqrt(variance) / min_effect, USUAL_HORIZON)
-    horizon = min(max(round(root**2), SHORTEST_HORIZON), USUAL_HORIZON)
+    horizon = min(max(round(root**2), FIRST_LOOK), USUAL_HORIZON)
     # The measured excess is itself noisy, so an alarm allows for more of it: its 1.5th power.
     trust = min(2 * len(known), TRUST_TO_ALARM)
     wary = estimate.pooled_with(variance * max(1, excess) ** 1.5, trust)
     trusting = estimate.pooled_with(variance * max(1, excess / 1.5), TRUST_TO_RULE_OUT)
     to_alarm, for_loss, for_gain = (
         replace(each, horizon=horizon, first_look=FIRST_LOOK - 1)
-        for each in (
-            alarm_spending(metric, criteria),
-            *miss_spendings(criteria.max_rounds, horizon),
-        )
+        for each in (alarm_spending(criteria), *miss_spendings(criteria.max_rounds, horizon))
     )
     return Margins(
         wary.margin(to_alarm, least_noise),
@@ -180,7 +167,7 @@ def _known_margins(
 
 
 def _could_all_be_outliers(metric: str, rounds: int, criteria: Criteria) -> bool:
-    """Whether chance might well give one side an outlier in every round, and the other none."""
+    """Tell whether chance might give one side an outlier in every round, and the other none."""
     share = criteria.known_outlier_share(metric) or 0.0
     return (share * (1 - share)) ** rounds > FALSE_ALARM_RATE
 
@@ -224,7 +211,7 @@ def _budget_outcome(least: float, excess: float, most: float, min_effect_pct: fl
 
 
 def resolvable_pct(noise_pct: float, rounds: int, max_rounds: int = 30) -> float:
-    """The min_effect_pct at which a run with no change ends after about `rounds` (3 or more)."""
+    """Return the min_effect_pct at which a run with no change takes about `rounds` (3 or more)."""
     to_rule_out_loss, _ = miss_spendings(max(max_rounds, rounds))
     reach = critical_value(to_rule_out_loss, rounds, 2 * (rounds - 1))
     stray = TYPICAL_STRAY * min(1.0, math.sqrt(ORDINARY_ROUNDS / rounds))
@@ -232,7 +219,7 @@ def resolvable_pct(noise_pct: float, rounds: int, max_rounds: int = 30) -> float
 
 
 def expected_rounds(noise_pct: float, min_effect_pct: float, max_rounds: int = 30) -> int:
-    """About how many rounds a compare run takes when nothing changed."""
+    """Estimate how many rounds a comparison takes when nothing changed."""
     enough = (
         rounds
         for rounds in range(FIRST_LOOK, max_rounds)

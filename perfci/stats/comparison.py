@@ -16,10 +16,8 @@ from perfci.wire.results import Change, Outcome, SlowLaunches
 DECISIVE_COUNT = 8
 OPPOSITE_WEIGHT = 4
 
-# Outliers count while head has an excess of slow ones in more than one round of so many. The
-# fewer a testbed's history has, the longer a lone one is followed up.
+# Outliers stay in while head has an excess of slow ones in more than one round of so many.
 ROUNDS_PER_OUTLIER = 12
-FEWEST_ROUNDS_PER_OUTLIER, MOST_ROUNDS_PER_OUTLIER = 6, 16
 # Slow launches of base can only hide a gain, so it takes more of them.
 LEAST_EXCESS_AT_BASE = 3
 
@@ -101,34 +99,27 @@ def compare_arms(
 def screened_sample(
     sides: Mapping[str, Side], metric: str, contrast: Contrast, criteria: Criteria
 ) -> Sample | None:
-    """A metric of `criteria` without its outliers; None if the arms share no round of it."""
+    """Return a metric's sample without its outliers, or None if the arms share no round of it."""
     by_arm = {arm: side.get(metric, ()) for arm, side in sides.items()}
     sample = Sample.of(by_arm, criteria.offsets.get(metric, 0.0))
     if sample is None or not sample.has(contrast):
         return sample
     least_noise = criteria.least_noise(metric) / math.sqrt(2)
-    return sample.without_outliers(contrast, least_noise, criteria.known_noise(metric))
+    return sample.without_outliers(contrast, least_noise)
 
 
 def _outliers_count(
     metric: str, sample: Sample, contrast: Contrast, imbalance: Imbalance, criteria: Criteria
 ) -> bool:
-    """Whether they may be one side's own doing, and move its average by enough to matter."""
+    """Tell whether the outliers may be one side's fault, and move its mean enough to matter."""
     average_pct = abs(percent(fmean(sample.differences(contrast))))
     if imbalance.is_beyond_chance:
         return average_pct >= criteria.min_effect_pct[metric] / 2
-    rounds_per_outlier = _rounds_per_outlier(criteria.known_outlier_share(metric))
-    is_lopsided = imbalance.excess * rounds_per_outlier > imbalance.of_rounds
+    # A testbed whose own outliers are frequent needs twice the excess.
+    is_common = (criteria.known_outlier_share(metric) or 0) * ROUNDS_PER_OUTLIER > 0.5
+    is_lopsided = imbalance.excess * ROUNDS_PER_OUTLIER > imbalance.of_rounds * (1 + is_common)
     is_lopsided = is_lopsided and imbalance.count > 2 * imbalance.opposite
     return is_lopsided and average_pct >= criteria.min_effect_pct[metric]
-
-
-def _rounds_per_outlier(known_share: float | None) -> float:
-    """As many as hold half an outlier of the testbed's own."""
-    if known_share is None:
-        return ROUNDS_PER_OUTLIER
-    rounds = 0.5 / known_share if known_share else math.inf
-    return min(max(rounds, FEWEST_ROUNDS_PER_OUTLIER), MOST_ROUNDS_PER_OUTLIER)
 
 
 def _decided(change: Change, outcome: Outcome) -> Change:

@@ -63,7 +63,7 @@ class Estimate:
         return max(math.sqrt(self.variance), least_noise) / math.sqrt(self.rounds)
 
     def margin(self, spending: Spending, least_noise: float) -> float:
-        """How far the truth may lie to one side of the mean, at any look of a run."""
+        """Return how far the truth may lie to one side of the mean, at any look of a run."""
         # One round may be an outlier, however well the noise is known.
         if self.rounds < 2:
             return math.inf
@@ -118,12 +118,12 @@ class Sample:
         return Estimate.unpaired(signed, len(self.rounds))
 
     def outliers(self) -> list[int]:
-        """The rounds of which some trial is left out."""
+        """Return the rounds of which some trial is left out."""
         whole = set.intersection(*map(set, self.inliers.values()))
         return [index for index in range(len(self.rounds)) if index not in whole]
 
     def typical(self, arm: str) -> float:
-        """The geometric mean of the arm's inliers, so that two arms' ratio is their estimate."""
+        """Return the inliers' geometric mean, so that two arms' ratio equals their estimate."""
         kept = [self.values[arm][index] for index in self.inliers[arm]]
         if not all(is_bounded(value + self.offset) for value in kept):
             return median(kept)
@@ -131,18 +131,16 @@ class Sample:
         # Rounding must not turn a gap of zero into a negative one.
         return min(max(mean, min(kept)), max(kept))
 
-    def without_outliers(
-        self, contrast: Contrast, least_noise: float, known_noise: float | None
-    ) -> Self:
-        """Pair the rounds or not, whichever gives the narrower interval. Noises are of one trial.
+    def without_outliers(self, contrast: Contrast, least_noise: float) -> Self:
+        """Leave out outliers, and pair the rounds if that gives the narrower interval.
 
         Pairing cancels drift. Without drift it only halves the degrees of freedom, and loses
         a good trial with each outlier.
         """
         unpaired, paired = self, replace(self, is_paired=True)
         if len(self.rounds) >= FEWEST_TO_TELL_OUTLIERS:
-            unpaired = replace(self, inliers=inliers_by_arm(self.logs, least_noise, known_noise))
-            whole = self._whole_inliers(least_noise, known_noise)
+            unpaired = replace(self, inliers=inliers_by_arm(self.logs, least_noise))
+            whole = self._whole_inliers(least_noise)
             paired = replace(paired, inliers=dict.fromkeys(self.logs, whole or self._all()))
 
         one_look = Spending(alpha=0.001, power=1, max_rounds=1)
@@ -160,18 +158,17 @@ class Sample:
     def _all(self) -> range:
         return range(len(self.rounds))
 
-    def _whole_inliers(self, least_noise: float, known_noise: float | None) -> list[int]:
+    def _whole_inliers(self, least_noise: float) -> list[int]:
         first, *others = self.logs
         inliers = set(self._all())
         for arm in others:
             differences = self.differences({first: 1, arm: -1})
-            known = known_noise and known_noise * math.sqrt(2)
-            inliers &= set(inlier_rounds(differences, least_noise * math.sqrt(2), known))
+            inliers &= set(inlier_rounds(differences, least_noise * math.sqrt(2)))
         return sorted(inliers)
 
 
 def measured_rounds(by_arm: Iterable[Sequence[Reading]]) -> list[int]:
-    """The rounds in which every arm has a value."""
+    """Return the rounds in which every arm has a value."""
     return [
         index
         for index, readings in enumerate(zip(*by_arm, strict=False))

@@ -46,7 +46,7 @@ class Spending:
 
 @lru_cache(maxsize=65536)
 def critical_value(spending: Spending, look: int, degrees_of_freedom: int) -> float:
-    """How many standard errors it takes at this look: the t quantile at its nominal level."""
+    """Return the t quantile at this look's nominal level, in standard errors."""
     from scipy.special import stdtrit  # Slow to import, and most commands never get here.
 
     look = min(look, spending.max_rounds)
@@ -64,7 +64,7 @@ def _levels_of(spending: Spending) -> list[float]:
 
 
 def nominal_levels(spent: Sequence[float]) -> list[float]:
-    """Each look's level, such that noise has crossed by that look with the chance `spent`.
+    """Return each look's level, such that noise has crossed by that look with the chance `spent`.
 
     This is Armitage, McPherson and Rowe's recursion. It follows the distribution of a sum of
     normal rounds, and at each look cuts off the tail that would have stopped the run.

@@ -17,7 +17,7 @@ def test_levels_agree_with_the_published_bounds_of_obrien_flemings_spending():
 
 def test_the_bounds_leave_room_under_one_percent_for_what_screening_and_pairing_add():
     """Those nearly treble the rate, so plain normal noise may cross in a third of a percent."""
-    spending = alarm_spending("m", Criteria({"m": 2}, max_rounds=30, tests=1))
+    spending = alarm_spending(Criteria({"m": 2}, max_rounds=30, tests=1))
     looks = np.arange(1, 31)
     bounds = [critical_value(spending, look, 10**6) for look in looks.tolist()]
     sums = np.random.default_rng(0).standard_normal((100_000, 30), "f").cumsum(axis=1)
