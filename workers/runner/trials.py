@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from perfci.wire.results import Plan, Testbed, Trial, is_left_out
+from workers.environments.gpu_kernels import fallback_notes, missing_kernels
 from workers.failures import StageFailed, blamed_on
 from workers.load.job import LoadJob
 from workers.placement.base import Prepared, Share
@@ -276,6 +277,8 @@ class Bench:
         notes += [*load.notes, *measured.notes]
         if self.prepared.plan.scenario.model and not self.tokenizer:
             notes.append("No tokenizer.json was found for the model, so prompts count words.")
+        missing = missing_kernels((folder / LOG_NAME).read_text(errors="replace"))
+        notes += fallback_notes(missing)
         if launched.halvings:
             tokens = longest_request_tokens(launched.job.workload)
             notes.append(f"Requests were shortened to about {tokens:,} tokens, to fit the server.")
@@ -301,6 +304,7 @@ class Bench:
             engine_image=arm.engine_image_digest,
             packages=arm.packages,
             own_packages=arm.own_packages,
+            missing_kernels=missing,
             testbed=self.testbed,
             gpus=sum(len(share.gpus) for share in self.shares),
             started_at=launched.watch.started_at,

@@ -60,6 +60,23 @@ cache.mkdir(exist_ok=True)
     assert len({trial.commands[0].env["VLLM_CACHE_ROOT"] for trial in result.trials}) == 2
 
 
+def test_an_engine_on_fallback_kernels_says_so_in_its_trial(run, toy_repository):
+    warning = 'print("FlashInfer kernels are disabled: no nvcc", flush=True)\n'
+    server = warning + (toy_repository.path / "server.py").read_text()
+    trial = run({**speeds(), "server.py": server}, ONE_ROUND).trials[0]
+    assert trial.missing_kernels == ("FlashInfer",)
+    assert any("fallback kernels" in note for note in trial.notes)
+
+
+def test_a_server_that_exits_once_as_it_starts_is_not_blamed(run, toy_repository, tmp_path):
+    flaky = f"import os\nif not os.path.exists({str(tmp_path / 'tried')!r}):\n"
+    flaky += f"    os.mkdir({str(tmp_path / 'tried')!r})\n    raise SystemExit(7)\n"
+    server = flaky + (toy_repository.path / "server.py").read_text()
+    first, second = run({**speeds(), "server.py": server}, ONE_ROUND).trials
+    assert any("second try" in note and "status 7" in note for note in first.notes)
+    assert not any("second try" in note for note in second.notes)
+
+
 def test_several_instances_each_get_a_port(run):
     result = run(speeds(), TOY_SUITE.replace("rounds = 2", "rounds = 1\ninstances = 3"))
     assert len({command.argv[2] for command in result.trials[0].commands}) == 3
