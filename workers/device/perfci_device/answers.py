@@ -42,6 +42,7 @@ class Model:
         """`think_marks` open and close reasoning, where the server parses it."""
         self._tokenizer = tokenizer
         self._think = [self._encode(mark) for mark in think_marks or ()]
+        self.end_of_reasoning = self._think[1][-1] if self._think else None
         self._end = [tokenizer.eos_token_id]
         self.sentence = self._encode(SENTENCE)
         self._other_scripts = self._encode(OTHER_SCRIPTS)
@@ -185,8 +186,10 @@ class Answer:
         self._drafts_owed -= accepted
         tokens = [self.next_token(None if masks is None else masks[0])]
         for index in range(accepted):
-            # A mask holds only if the drafts before it were taken.
-            if masks is not None and tokens[-1] != drafts[index]:
+            # A mask holds only if the drafts before it were taken. Older releases also fail to
+            # advance a grammar over what follows the reasoning in the same step.
+            is_last = tokens[-1] != drafts[index] or tokens[-1] == self._model.end_of_reasoning
+            if masks is not None and is_last:
                 break
             tokens.append(self.next_token(None if masks is None else masks[index + 1]))
         return tokens
