@@ -95,6 +95,8 @@ class Counter:
         return [str(self._folder / "launch"), *_OPTIONS, f"--counts={counts}", *argv], {
             # Otherwise each launch has other collisions in its dictionaries.
             "PYTHONHASHSEED": "0",
+            # Ray gives up on a worker that takes a minute to start, and starts another.
+            "RAY_worker_register_timeout_seconds": "1800",
             **env,
             "PYTHONPATH": python_path,
             "PERFCI_COUNTS": str(self._folder),
