@@ -48,7 +48,7 @@ def count(release, environment, folder):
         Path(temp, "perfci.toml").write_text(tomli_w.dumps(tables))
         argv = [*ONLY_LOOPBACK, PERFCI, "run", temp, "--gpus", "none", "--json"]
         answer = subprocess.run(argv, stdout=subprocess.PIPE, timeout=TIMEOUT_S).stdout
-    shutil.copytree(Path(json.loads(answer)["scenarios"][0]["files"]).parent, folder / release)
+    shutil.copytree(Path(json.loads(answer)["scenarios"][0]["files"][0]).parent, folder / release)
 
 
 def trial_in(folder):
