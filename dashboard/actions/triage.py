@@ -28,7 +28,9 @@ class Triage(Schema, extra="forbid"):
     note: str = Field("", max_length=4000, pattern=r"^[^\x00]*$")
     issue_url: _Text | None = Field(None, title="Link to an issue", description='"" removes it.')
     assignee: _Text | None = Field(None, description='An account\'s name, or "" for nobody.')
-    culprit: _Text | None = Field(None, description="The SHA of a commit on the watched branch.")
+    culprit: _Text | None = Field(
+        None, description='The SHA of a commit on the watched branch. "" restores a measured range.'
+    )
 
 
 @transaction.atomic
@@ -91,6 +93,9 @@ def _assign(alert: Alert, user: User | None, name: str) -> None:
 def _correct_culprit(alert: Alert, user: User | None, sha: str) -> None:
     if alert.kind == Alert.Kind.BUDGET:
         raise BadInput("a breach of the budget has no culprit. Correct that of its regression.")
+    if not sha:
+        _restore_range(alert, user)
+        return
     culprit = _commit_on_branch(alert, sha)
     if culprit == alert.culprit:
         return
@@ -106,6 +111,36 @@ def _correct_culprit(alert: Alert, user: User | None, sha: str) -> None:
             f"alert {other.pk} blames {culprit.short_sha} already. Mark this one a false alarm."
         )
     alert.correct_culprit(user, culprit, parent)
+
+
+def _restore_range(alert: Alert, user: User | None) -> None:
+    """Take back the culprit that a person named for an alert that had only a range."""
+    if alert.culprit is None:
+        return
+    bad = alert.measured_culprit or alert.bad
+    good = _start_of_measured_range(alert, bad)
+    if good is None:
+        raise BadInput(
+            f"it was measured at {bad.short_sha}, so it has no range to return to. Name a commit."
+        )
+    if bad.position is None:
+        raise BadInput(f"its range ended at {bad.short_sha}, which has left the branch.")
+    note = f"from {alert.bad.short_sha} to the range {good.short_sha}..{bad.short_sha}"
+    alert.good, alert.bad, alert.culprit, alert.measured_culprit = good, bad, None, None
+    alert.first_measurable = bool(alert.finding and alert.finding.first_measurable)
+    alert.save(update_fields=["good", "bad", "culprit", "measured_culprit", "first_measurable"])
+    alert.history.create(event="corrected", user=user, note=note)
+
+
+def _start_of_measured_range(alert: Alert, bad: Commit) -> Commit | None:
+    """Return the last good commit, or None if the measurements blame `bad` alone."""
+    if finding := alert.finding:
+        has_culprit = finding.culprit or alert.history.filter(event="narrowed").exists()
+        return None if has_culprit else alert.project.commits.filter(sha=finding.good or "").first()
+    # An alert from imported history has no finding, and its investigation holds the range.
+    first = alert.investigations.order_by("pk").first()
+    good = first.good if first else None
+    return good if good and good.sha != bad.parent else None
 
 
 def _commit_on_branch(alert: Alert, sha: str) -> Commit:

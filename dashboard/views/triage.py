@@ -48,7 +48,8 @@ def _edit_of(request: HttpRequest, alert: Alert) -> Edit:
         "state": alert.state,
     }
     sent = request.POST.dict()
-    # A culprit cannot be taken away, and any start of its SHA names the same commit.
-    if sha.startswith(str(sent.get("culprit", "")).strip().lower()):
+    typed = str(sent.get("culprit", "")).strip().lower()
+    # Any prefix of the culprit's SHA names the same commit, so it is no edit.
+    if typed and sha.startswith(typed):
         sent["culprit"] = sent.get("was_culprit", stored["culprit"])
     return Edit(sent, stored)

@@ -137,6 +137,18 @@ def test_an_imported_step_is_listed_once_before_and_after_its_correction(site, s
         assert "Suspicions with no alert" not in site.read(f"{PAGE}alerts/")
 
 
+def test_emptying_a_corrected_culprit_restores_the_range(site, shas):
+    import_columns(site, shas[:5] + shas[7:], ttft_mean_ms=[50] * 5 + [80] * 5)
+    url = site.project.alerts.get().get_absolute_url()
+
+    for culprit in (shas[5], shas[7], ""):
+        Form(site.maintainer, site.maintainer.get(url), "Save").send(culprit=culprit)
+        alert = site.project.alerts.get()
+        assert (alert.culprit.sha if alert.culprit else "") == culprit
+
+    assert (alert.good.sha, alert.bad.sha, alert.measured_culprit) == (shas[4], shas[7], None)
+
+
 def test_an_overlay_reaches_other_testbeds_and_names_what_it_lacks(site):
     site.add(1, scenario="".join(f'[scenarios.{name}]\nsubject = "toy"\n' for name in "xy"))
     measured(site, "chat")

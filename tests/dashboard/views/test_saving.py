@@ -116,6 +116,21 @@ def test_reopening_an_alert_that_is_fixed_resolves_it_with_no_new_commit(site):
     assert (alert.state, alert.resolved_by.sha) == ("resolved", fix)
 
 
+def test_only_a_culprit_that_no_run_confirmed_can_be_emptied(site):
+    site.measure(1, 1, 1.3)
+    alert = site.project.alerts.get()
+    assert "no range to return to" in words_of(press(site, alert, "Save", culprit=""))
+
+    first = site.project.commits.get(position=0)
+    finding = alert.finding_json | {"good": first.sha, "culprit": None}
+    Alert.objects.update(good=first, culprit=None, finding_json=finding)
+    press(site, alert, "Save", culprit=site.commits[1])
+    press(site, alert, "Save", culprit="")
+
+    alert.refresh_from_db()
+    assert (alert.good, alert.bad.sha, alert.culprit) == (first, site.commits[2], None)
+
+
 def test_a_misspelt_key_is_refused_by_name(site, alert):
     body = {"note": "Ours.", "asignee": "viewer"}
 
