@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from django.db.models import OuterRef, Subquery
+from django.db.models import OuterRef, QuerySet, Subquery
 
 from dashboard.models import Commit, Point, Series
 
@@ -22,17 +22,18 @@ class Latest:
     simulated: str
 
 
+def measured_commits() -> QuerySet[Commit]:
+    """Return, as a subquery of a query on series, the commits at which a series has a point."""
+    # Unlike a join, a subquery makes the planner walk the commits in order and stop at the first.
+    point = Point.objects.filter(series=OuterRef(OuterRef("pk")), commit=OuterRef("pk"))
+    commits = Commit.objects.filter(project=OuterRef("project"))
+    return commits.alias(point=Subquery(point.values("pk")[:1])).filter(point__isnull=False)
+
+
 def latest_figures(series: Collection[Series]) -> dict[int, Latest]:
     """Return each subject series' newest figure, with the reference's at the same commit."""
     subjects = [each for each in series if each.role == Series.Role.SUBJECT]
-    # As a subquery, not a join, it makes any planner walk back from the tip and stop at once.
-    point = Point.objects.filter(series=OuterRef(OuterRef("pk")), commit=OuterRef("pk"))
-    newest = (
-        Commit.objects.filter(project=OuterRef("project"), position__isnull=False)
-        .alias(point=Subquery(point.values("pk")[:1]))
-        .filter(point__isnull=False)
-        .order_by("-position")
-    )
+    newest = measured_commits().filter(position__isnull=False).order_by("-position")
     rows = Series.objects.filter(pk__in=[each.pk for each in subjects]).annotate(
         newest=Subquery(newest.values("pk")[:1])
     )

@@ -1,23 +1,23 @@
 """Scenarios by metrics: how each moved from the first measured commit of a range to the last."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from django.db.models import OuterRef, Subquery
+from django.db.models import Subquery
 
-from dashboard.models import Commit, Point, Project, Series
+from dashboard.models import Point, Project, Series
+from dashboard.summaries.latest import measured_commits
 from dashboard.summaries.metrics import scenario_named, scenario_order, shown_metrics, source_of
 from dashboard.trends.loading import CommitWindow
+from perfci.analysis.history import SeriesHistory, resolution_pct
 from perfci.formats.placing import IMPORTED
 from perfci.metrics import METRICS, STEP_INSTRUCTIONS, worse_sign
-from perfci.suite.model import Scenario
 from perfci.wording.phrases import difference_phrase
 
-# A difference within this many of its standard deviations may well be noise.
-_NOISE_SIGMAS = 3
+# The model reads this many commits at each end of a range, so a long range costs no more.
+_COMMITS_AT_EACH_END = 50
 
 Direction = Literal["worse", "better", "steady"]
 
@@ -35,7 +35,7 @@ class Move:
     change_pct: float | None
     # Such as "6.7% slower".
     change: str
-    # "steady" within the scenario's min_effect_pct, or within the series' noise.
+    # It is "steady" unless the model of the series finds that its level moved this way.
     direction: Direction
 
 
@@ -58,6 +58,7 @@ class ScenarioMoves:
 
 class _End(NamedTuple):
     sha: str
+    position: int
     value: float
 
 
@@ -65,16 +66,21 @@ def moves_in(project: Project, window: CommitWindow) -> list[ScenarioMoves]:
     """Return a row for each present or imported scenario with two points in the window."""
     scopes = _series_by_scope(project)
     ends = _ends_of([each for scope in scopes for each in scope], window)
+    offsets = {}
+    for scope in scopes:
+        scenario = scenario_named(project, scope[0].scenario)
+        firsts = {each.metric: ends[each.pk][0].value for each in scope if each.pk in ends}
+        for each in scope:
+            if each.metric in firsts and each.metric in shown_metrics(scenario.watch):
+                offsets[each] = scenario.offset_of(each.metric, firsts)
+    directions = _directions(project, ends, offsets)
     rows = []
     for scope in scopes:
-        one, measured = scope[0], [each for each in scope if each.pk in ends]
-        scenario = scenario_named(project, one.scenario)
-        shown = shown_metrics(scenario.watch)
-        first_figures = {each.metric: ends[each.pk][0].value for each in measured}
+        one = scope[0]
         moves = [
-            _move(scenario, each, *ends[each.pk], scenario.offset_of(each.metric, first_figures))
-            for each in measured
-            if each.metric in shown
+            _move(each.metric, *ends[each.pk], offsets[each], directions.get(each, "steady"))
+            for each in scope
+            if each in offsets
         ]
         if moves:
             row = ScenarioMoves(
@@ -116,16 +122,7 @@ def _series_by_scope(project: Project) -> list[list[Series]]:
 
 def _ends_of(series: Sequence[Series], window: CommitWindow) -> dict[int, tuple[_End, _End]]:
     """Return each series' first and last point in the window, if it has two."""
-    # As a subquery, not a join, it makes any planner walk in from each end and stop at once.
-    point = Point.objects.filter(series=OuterRef(OuterRef("pk")), commit=OuterRef("pk"))
-    measured = (
-        Commit.objects.filter(
-            project=OuterRef("project"), position__range=(window.first, window.last)
-        )
-        .alias(point=Subquery(point.values("pk")[:1]))
-        .filter(point__isnull=False)
-        .values("pk")
-    )
+    measured = measured_commits().filter(position__range=(window.first, window.last)).values("pk")
     rows = Series.objects.filter(pk__in=[each.pk for each in series]).values_list(
         "pk",
         Subquery(measured.order_by("position")[:1]),
@@ -135,20 +132,59 @@ def _ends_of(series: Sequence[Series], window: CommitWindow) -> dict[int, tuple[
     points = Point.objects.filter(
         series__in=commits, commit__in={commit for pair in commits.values() for commit in pair}
     )
+    columns = ("series", "commit", "commit__sha", "commit__position", "value")
     found = {
-        (pk, commit): _End(sha, value)
-        for pk, commit, sha, value in points.values_list("series", "commit", "commit__sha", "value")
+        (pk, commit): _End(sha, position, value)
+        for pk, commit, sha, position, value in points.values_list(*columns)
     }
     return {pk: (found[pk, first], found[pk, last]) for pk, (first, last) in commits.items()}
 
 
-def _move(scenario: Scenario, series: Series, first: _End, last: _End, offset: float) -> Move:
-    metric, before, after = series.metric, first.value, last.value
+def _directions(
+    project: Project, ends: dict[int, tuple[_End, _End]], offsets: dict[Series, float]
+) -> dict[Series, Direction]:
+    """Return the direction of each series whose model confirms the change between its ends."""
+    histories = {}
+    for each, offset in offsets.items():
+        scenario, metric = scenario_named(project, each.scenario), METRICS[each.metric]
+        policy = (scenario.min_effect_pct_of(each.metric), scenario.max_rounds)
+        change_pct = metric.change_pct(ends[each.pk][0].value, ends[each.pk][1].value, offset)
+        # A change that the testbed cannot resolve is steady, and needs no fit.
+        if change_pct is None or abs(change_pct) >= resolution_pct(each.noise_pct or 0, *policy):
+            histories[each] = SeriesHistory({}, metric, *policy, offset=offset)
+    rounds = _rounds_near(project, {each.pk: ends[each.pk] for each in histories})
+    directions: dict[Series, Direction] = {}
+    for each, history in histories.items():
+        first, last = ends[each.pk]
+        is_worse = worse_sign(each.metric) * (last.value - first.value) > 0
+        movements = replace(history, rounds=rounds[each.pk]).movements()
+        if any((movement.worsening_pct > 0) == is_worse for movement in movements):
+            directions[each] = "worse" if is_worse else "better"
+    return directions
+
+
+def _rounds_near(
+    project: Project, ends: dict[int, tuple[_End, _End]]
+) -> dict[int, dict[int, list[float]]]:
+    """Return each series' rounds by position, for the commits at and just inside its ends."""
+    positions = {
+        position
+        for first, last in ends.values()
+        for step in range(_COMMITS_AT_EACH_END)
+        for position in (first.position + step, last.position - step)
+    }
+    commits = project.commits.filter(position__in=positions)
+    points = Point.objects.filter(series__in=ends, commit__in=commits).order_by("commit__position")
+    found: dict[int, dict[int, list[float]]] = {pk: {} for pk in ends}
+    columns = ("series", "commit__position", "rounds", "value")
+    for pk, position, rounds, value in points.values_list(*columns):
+        if ends[pk][0].position <= position <= ends[pk][1].position:
+            found[pk][position] = rounds or [value]
+    return found
+
+
+def _move(metric: str, first: _End, last: _End, offset: float, direction: Direction) -> Move:
+    before, after = first.value, last.value
     change_pct = METRICS[metric].change_pct(before, after, offset)
-    noise_pct = _NOISE_SIGMAS * math.sqrt(2) * (series.noise_pct or 0)
-    least_pct = max(scenario.min_effect_pct_of(metric), noise_pct)
-    direction: Direction = "steady"
-    if change_pct is None or abs(change_pct) >= least_pct:
-        direction = "worse" if worse_sign(metric) * (after - before) > 0 else "better"
     change = difference_phrase(metric, before, after, offset)
     return Move(metric, first.sha, last.sha, before, after, change_pct, change, direction)

@@ -146,7 +146,7 @@ def test_the_grid_tells_what_moved_from_what_is_small_or_noise(site, project):
     store(project, [20, 21, 22, 23])
     store(project, [4.2, 4.2, 6.3, 6.3], metric=GAP)
     store(project, [90, 90, 90, 90.9], metric="gpu_util_mean_pct")
-    store(project, [20, 20, 20, 22], "batch", noise_pct=5)
+    store(project, [20, 24, 18, 22], "batch")
 
     items = api_client().get("/api/v1/projects/toy/moves").json()["items"]
 
