@@ -5,6 +5,8 @@ scenario finds its history under any name that this has had, however many edits 
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
 
 from django.db.models import Q
 from django.utils import timezone
@@ -14,6 +16,7 @@ from dashboard.alerts.findings import unrecovered_places
 from dashboard.models import (
     Alert,
     Check,
+    EarlierSuite,
     ImportedResult,
     Investigation,
     Priority,
@@ -25,8 +28,10 @@ from dashboard.scheduling.queue import cancel_run
 from dashboard.scheduling.reviews import review_again
 from dashboard.scheduling.tracking import queue_track
 from dashboard.scheduling.write_turns import taking_turns
+from perfci.errors import BadInput
 from perfci.suite.fingerprint import fingerprint
 from perfci.suite.model import Suite, by_launch
+from perfci.suite.reader import parse_suite
 
 
 @dataclass(frozen=True)
@@ -153,6 +158,7 @@ def _move_history(project: Project, rename: Rename) -> None:
         moving &= Q(fingerprint=rename.fingerprint)
     # The new name may have had a history of its own, which is not mixed with this one.
     taken = set(project.series.filter(scenario=new_name).values_list("fingerprint", "testbed"))
+    taken |= _imports_that_held_the_name(project, old_name)
     clashes = Q(pk__in=[])
     for measured, testbed in taken:
         clashes |= Q(fingerprint=measured, testbed=testbed)
@@ -174,6 +180,36 @@ def _move_history(project: Project, rename: Rename) -> None:
     imported = ImportedResult.objects.filter(origin__project=project)
     for rows in (project.series.all(), project.investigations.all(), imported):
         rows.filter(moving).exclude(clashes).update(scenario=new_name)
+
+
+def _imports_that_held_the_name(project: Project, name: str) -> set[tuple[str, int]]:
+    """Return the fingerprint and testbed of imports that had a name before a rename took it.
+
+    They are not the renamed scenario's history, so they stay behind when it is renamed again.
+    """
+    # An import's settings keep the name that it was made under, which no rename changes.
+    imported = ImportedResult.objects.filter(
+        origin__project=project, scenario=name, settings__scenario=name
+    )
+    if not imported.exists():
+        return set()
+    suites = [(each, _fingerprints_in(each)) for each in project.earlier_suites.order_by("pk")]
+    since = project.created_at
+    held = Q(pk__in=[])
+    for (replaced, before), (_, after) in pairwise(suites):
+        if name in before:
+            since = replaced.replaced_at
+        elif after.get(name) in before.values():
+            held |= Q(origin__created_at__range=(since, replaced.replaced_at))
+    return set(imported.filter(held).values_list("fingerprint", "testbed").distinct())
+
+
+def _fingerprints_in(earlier: EarlierSuite) -> dict[str, str]:
+    try:
+        return _fingerprints(parse_suite(earlier.text, "perfci.toml", Path(earlier.folder or "/")))
+    except BadInput:
+        # A suite that an older release accepted must not keep today's from being saved.
+        return {}
 
 
 def _stop_removed_scenarios(project: Project) -> None:

@@ -10,6 +10,7 @@ from html import unescape
 import pytest
 from django.test import Client
 
+from dashboard.actions.projects import save_project
 from dashboard.imports.storing import store
 from dashboard.models import Point, Series, Testbed
 from dashboard.scheduling.tracking import track
@@ -147,6 +148,26 @@ def test_emptying_a_corrected_culprit_restores_the_range(site, shas):
         assert (alert.culprit.sha if alert.culprit else "") == culprit
 
     assert (alert.good.sha, alert.bad.sha, alert.measured_culprit) == (shas[4], shas[7], None)
+
+
+@pytest.mark.parametrize(
+    ("names", "holder"),
+    [
+        (["import", "bench", "chat"], "bench"),
+        (["import", "bench", "other", "bench", "chat"], "bench"),
+        (["bench", "import", "chat", "bench", "other"], "other"),
+    ],
+)
+def test_a_rename_takes_along_only_the_scenarios_own_imports(site, shas, names, holder):
+    for name in names:
+        if name == "import":
+            import_columns(site, shas[:2], ttft_mean_ms=[50, 50])
+        else:
+            text = site.suite.replace("scenarios.chat", f"scenarios.{name}")
+            save_project(text, "perfci.toml", None)
+
+    assert site.project.series.get(fingerprint="imported").scenario == holder
+    assert site.project.imports.get().scenarios == [holder]
 
 
 def test_an_overlay_reaches_other_testbeds_and_names_what_it_lacks(site):
