@@ -19,7 +19,7 @@ from perfci.errors import BadInput
 AccountRole = Literal["viewer", "maintainer", "disabled"]
 _Text = Annotated[str, Field(max_length=254, pattern=r"^[^\x00]*$")]
 
-# As the forms label them.
+# Errors name a field as its form labels it.
 _LABELS = {"username": "Name", "email": "Address"}
 
 
@@ -96,20 +96,20 @@ def change_user(user: User, role: AccountRole | None, email: str | None) -> None
 def issue_named_token(user: User, name: str, scope: str, nonce: str = "") -> str:
     """A form that is sent twice makes one token, and both answers show its secret.
 
-    The secret follows from the service's key and the form's random `nonce`, which is never stored.
+    The secret is derived from the service's key and the form's `nonce`, which is never stored.
     """
     User.objects.select_for_update().get(pk=user.pk)
-    namesakes = user.tokens.filter(name=name)
-    # The count keeps an old form from making a revoked secret again.
-    asked = (
+    same_name = user.tokens.filter(name=name)
+    # The count keeps a resent form from recreating a revoked secret.
+    seed = (
         nonce or token_urlsafe(),
         user.pk,
         name,
         scope,
-        namesakes.exclude(revoked_at=None).count(),
+        same_name.exclude(revoked_at=None).count(),
     )
-    secret = f"perfci_{salted_hmac('token', repr(asked), algorithm='sha256').hexdigest()}"
-    earlier = namesakes.filter(revoked_at=None).first()
+    secret = f"perfci_{salted_hmac('token', repr(seed), algorithm='sha256').hexdigest()}"
+    earlier = same_name.filter(revoked_at=None).first()
     if earlier and not earlier.has_secret(secret):
         raise BadInput(
             f'you have a token named "{name}" already, whose secret cannot be shown again. '
@@ -138,7 +138,7 @@ def _check(user: User) -> None:
         user.full_clean(exclude=["password"])
     except ValidationError as error:
         faults = (
-            f"{_LABELS.get(field, field)}: {' '.join(said)}"
-            for field, said in error.message_dict.items()
+            f"{_LABELS.get(field, field)}: {' '.join(messages)}"
+            for field, messages in error.message_dict.items()
         )
         raise BadInput(" ".join(faults)) from None

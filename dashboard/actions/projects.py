@@ -127,11 +127,11 @@ def pause_project(project: Project) -> None:
 
 
 def resume_project(project: Project) -> None:
-    """What was pushed or proposed meanwhile is queued now."""
+    """Queue the commits and pull requests that arrived during the pause."""
     project.resume()
     wake_workers()
     refresh_checks(project)
-    # Otherwise the next poll does it, and a repository that is away delays nobody here.
+    # Where there is polling, leave it to the next poll, so an unreachable remote delays nobody.
     if not project.options.poll_s:
         try:
             queue_push(project)
@@ -164,13 +164,12 @@ def refuse_unrelated_repository(text: str, source: str, folder: Path | None) -> 
 
     A repository that was moved, cloned or forked has the project's commits, and passes.
     """
-    named = parse_suite(text, source, Path("/")).project
-    project = Project.objects.filter(name=named.name).first() if named else None
+    project = Project.objects.filter(name=name_in(text, source)).first()
     if project is None:
         return
     folder = folder or (Path(project.suite_folder) if project.suite_folder else None)
-    options = parse_suite(text, source, folder).project
-    if options is None or options.repo == project.options.repo:
+    options = _options_of(parse_suite(text, source, folder), source)
+    if options.repo == project.options.repo:
         return
     fetch_branch(options)
     # A shallow clone lacks the first commit, and a fork may lack the newest.

@@ -26,7 +26,7 @@ from perfci.errors import BadInput
 
 
 def remove_project(project: Project) -> None:
-    """Until the last step it is a paused project, so one that is interrupted starts no work."""
+    """Pause the project first, so that an interrupted removal starts no work."""
     project.pause()
     delete = partial(_delete_in_batches, project)
     # What refers to a row goes before it, so that no deletion cascades far.
@@ -86,7 +86,10 @@ def _remove_mirror(path: Path) -> None:
 
 
 def _batches_of(rows: QuerySet[Any], size: int) -> Iterator[QuerySet[Any]]:
-    """Short transactions let others write in between. The caller takes each batch out of `rows`."""
+    """Yield batches until `rows` is empty, so the caller must delete or change each one.
+
+    Short transactions let others write in between.
+    """
 
     def next_ids() -> list[int]:
         return list(rows.order_by().values_list("pk", flat=True)[:size])

@@ -18,7 +18,7 @@ from perfci.system.git import WORKTREE
 
 
 def queue_comparison(project: Project, base: str, head: str, names: Sequence[str]) -> list[Run]:
-    """Queue a run for each scenario named, or for all. One that waits or runs is reused."""
+    """Queue a run for each scenario named, or for all. An unfinished run is reused."""
     scenarios = project.suite.scenarios_named(names)
     if WORKTREE in (base, head):
         raise BadInput(f"{WORKTREE} is for `perfci compare`. Name a commit, branch or tag.")
@@ -43,7 +43,7 @@ def queue_comparison(project: Project, base: str, head: str, names: Sequence[str
 
     runs: list[Run] = []
     for together in taking_turns(by_launch(scenarios)):
-        # One transaction, or a worker would claim a launch before all its workloads are queued.
+        # A launch is queued in one transaction, or a worker could claim a part of its workloads.
         with project.locked():
             runs += map(compare, together)
     return runs
@@ -64,7 +64,7 @@ def can_retry(run: Run) -> bool:
 
 
 def retry(run: Run) -> Run:
-    """Run it again with the suite as it is now, which may be what was fixed.
+    """Repeat a run with today's suite, since the fix may have been to the suite.
 
     Return the new run; or an earlier retry, if that is under way or has succeeded.
     """
@@ -106,7 +106,7 @@ def retry(run: Run) -> Run:
 
 
 def can_diagnose(run: Run) -> bool:
-    """An investigation profiles what it confirms by itself."""
+    """An investigation's runs are excluded, since it profiles what it confirms by itself."""
     return run.investigation_id is None and lacks_profile(run)
 
 

@@ -1,7 +1,7 @@
 """What follows when a suite edit adds, renames, changes or removes scenarios.
 
 History belongs to what a scenario measures, which is its fingerprint, and not to its name. So a
-scenario finds its history under any name that this has had, however many edits ago.
+scenario finds its history under any name that its fingerprint has had, however many edits ago.
 """
 
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ from perfci.suite.reader import parse_suite
 class Rename:
     old_name: str
     new_name: str
-    # The one version that moves, where the old name stays in use. None moves all of them.
+    # If the old name stays in use, only this fingerprint's history moves. None moves all of it.
     fingerprint: str | None
 
 
@@ -58,7 +58,7 @@ class ScenarioEdits:
         moved_away = {
             each.old_name for each in renames if each.fingerprint == before.get(each.old_name, "")
         }
-        # Each name's forerunner in the earlier suite.
+        # This maps each scenario's name to its name in the earlier suite.
         was = {name: name for name in before if name not in moved_away}
         was |= {
             each.new_name: each.old_name
@@ -83,7 +83,7 @@ class ScenarioEdits:
 
 
 def rename_scenarios(project: Project, renames: list[Rename]) -> None:
-    """Call it holding the project's lock."""
+    """The caller must hold the project's lock."""
     if not renames:
         return
     # An acceptance follows the run that was accepted, even after its pull request is merged.
@@ -104,10 +104,10 @@ def rename_scenarios(project: Project, renames: list[Rename]) -> None:
 
 
 def follow_scenario_edits(project: Project, edits: ScenarioEdits) -> None:
-    """Call it outside a transaction. It uses short ones, as a suite may have many scenarios."""
+    """The caller must be outside a transaction: a large suite needs many short ones."""
     _stop_removed_scenarios(project)
     scenarios = project.suite.scenarios
-    # One transaction for each launch, or a worker would claim a part of its workloads.
+    # Each launch gets one transaction, or a worker could claim a part of its workloads.
     for together in taking_turns(by_launch(scenarios[name] for name in edits.changed)):
         with project.locked():
             for each in together:
@@ -134,7 +134,7 @@ def _renames(project: Project, before: dict[str, str], after: dict[str, str]) ->
         .values_list("scenario", "fingerprint")
         .distinct()
     }
-    # Histories that no scenario continues under their name. Those of the last suite come first.
+    # No scenario continues these histories under their name. The last suite's come first.
     unclaimed = [
         pair
         for pair in dict.fromkeys([*before.items(), *sorted(stored)])
@@ -213,7 +213,7 @@ def _fingerprints_in(earlier: EarlierSuite) -> dict[str, str]:
 
 
 def _stop_removed_scenarios(project: Project) -> None:
-    """Cancel their work. Their history stays."""
+    """Cancel the runs and investigations of removed scenarios, and keep their history."""
     kept = list(project.suite.scenarios)
     pursued = project.investigations.filter(state=Investigation.State.OPEN)
     with project.locked():
@@ -225,7 +225,7 @@ def _stop_removed_scenarios(project: Project) -> None:
 
 
 def _start_added_scenario(project: Project, name: str) -> None:
-    """Measure the tip. One that is back after its removal also resumes the searches cut short."""
+    """Measure the tip, and resume any investigations that the scenario's removal had stopped."""
     scenario, tip = project.suite.scenarios[name], project.tip()
     if tip and "push" in scenario.on:
         queue_track(tip, scenario, Run.Trigger.PUSH, Priority.TRACK)
@@ -238,7 +238,7 @@ def _start_added_scenario(project: Project, name: str) -> None:
 
 
 def _start_new_series(project: Project, name: str, old_fingerprint: str) -> None:
-    """Start it where the old one ends, so that no commit falls between the two."""
+    """Start the new series where the old one ends, so that no commit falls between the two."""
     old = project.runs.filter(
         kind=Run.Kind.TRACK, scenario=name, fingerprint=old_fingerprint, commit__position__gte=0
     ).order_by("commit__position")
@@ -265,7 +265,7 @@ def _replan_comparisons(project: Project, name: str) -> None:
 
 
 def _restore_closed_alerts(project: Project, added: list[str]) -> None:
-    """Take back what an earlier edit closed, now that the suite judges it as it did before.
+    """Reopen the alerts that an earlier edit closed, if the suite again judges them as it did.
 
     If commits have landed since, an alert that awaited its fix needs fresh trials to return.
     """
@@ -288,7 +288,7 @@ def _restore_closed_alerts(project: Project, added: list[str]) -> None:
 
 
 def _is_judged_as_before(alert: Alert, run: Run) -> bool:
-    """A breach of another budget is another alert."""
+    """A budget alert returns only with the same budget, and only if no later one replaced it."""
     if alert.kind != Alert.Kind.BUDGET:
         return True
     project = alert.project

@@ -22,7 +22,7 @@ _Text = Annotated[str, Field(max_length=500, pattern=r"^[^\x00]*$")]
 
 
 class Triage(Schema, extra="forbid"):
-    """What is left out stays as it is."""
+    """A field that is left out stays as it is."""
 
     state: Literal["open", "acknowledged", "accepted", "false_alarm"] | None = None
     note: str = Field("", max_length=4000, pattern=r"^[^\x00]*$")

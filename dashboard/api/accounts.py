@@ -5,7 +5,7 @@ from datetime import datetime
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
-from ninja import Field, Router, Schema, Status
+from ninja import Field, Router, Schema
 
 from dashboard.actions import people
 from dashboard.api.auth import TokenRequest, may_write
@@ -62,9 +62,8 @@ def list_tokens(request: HttpRequest) -> QuerySet[Token]:
 
 
 @router.delete("/tokens/{int:id}", response={204: None}, auth=may_write)
-def revoke_token(request: HttpRequest, id: int) -> Status[None]:
+def revoke_token(request: HttpRequest, id: int) -> None:
     get_object_or_404(Token, pk=id).revoke()
-    return Status(204, None)
 
 
 @router.get("/users", response=list[UserOut], auth=may_write)
@@ -92,16 +91,14 @@ def mail_password_reset(request: HttpRequest, id: int) -> None:
 
 
 @router.put("/projects/{name}/subscription", response={204: None}, auth=may_write)
-def subscribe(request: TokenRequest, name: str) -> Status[None]:
+def subscribe(request: TokenRequest, name: str) -> None:
     """Mail the project's alerts to the token's owner."""
     Subscription.start(_owner(request), project_or_404(name))
-    return Status(204, None)
 
 
 @router.delete("/projects/{name}/subscription", response={204: None}, auth=may_write)
-def unsubscribe(request: TokenRequest, name: str) -> Status[None]:
+def unsubscribe(request: TokenRequest, name: str) -> None:
     Subscription.stop(_owner(request), project_or_404(name))
-    return Status(204, None)
 
 
 def _owner(request: TokenRequest) -> User:

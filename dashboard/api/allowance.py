@@ -21,29 +21,27 @@ MAX_LOCKS = 1000
 
 
 def within_allowance(operation: Callable[..., Any]) -> Callable[..., Any]:
-    """A lease and a result replace the last one, so a run that is at its limit can still end."""
-    excess_of = _EXCESS.get(operation.__name__)
+    """Refuse an upload past its limit. Leases and results have none, so a run can always end."""
+    exceeded_limit = _LIMIT_CHECKS.get(operation.__name__)
+    if exceeded_limit is None:
+        return operation
 
     @wraps(operation)
     def limited(request: HttpRequest, **given: Any) -> Any:
         run = Run.objects.only("project", "started_at").filter(pk=given["at"].run).first()
         length = request.headers.get("Content-Length", "")
-        if (
-            run
-            and excess_of
-            and (limit := excess_of(run, int(length) if length.isdecimal() else 0))
-        ):
+        if run and (limit := exceeded_limit(run, int(length) if length.isdecimal() else 0)):
             raise HttpError(413, f"a run may store {limit} at most")
         return operation(request, **given)
 
-    return limited if excess_of else operation
+    return limited
 
 
 def _files(run: Run, more_bytes: int) -> str | None:
     sizes = [more_bytes]
     for folder, _, names in os.walk(Trial(run=run).folder.parent):
         for name in names:
-            # Another upload's draft may have just got its name.
+            # Another upload may just have renamed its temporary file.
             with suppress(FileNotFoundError):
                 sizes.append(os.lstat(f"{folder}/{name}").st_size)
     is_over = len(sizes) > MAX_FILES or sum(sizes) > MAX_FILES_BYTES
@@ -61,4 +59,4 @@ def _locks(run: Run, more_bytes: int) -> str | None:
     return f"{MAX_LOCKS:,} locks" if (count or 0) >= MAX_LOCKS else None
 
 
-_EXCESS = {"put_file": _files, "put_trial": _trials, "put_lock": _locks}
+_LIMIT_CHECKS = {"put_file": _files, "put_trial": _trials, "put_lock": _locks}

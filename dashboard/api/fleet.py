@@ -87,7 +87,7 @@ def delete_worker(request: HttpRequest, id: int) -> None:
 
 @router.get("/queue", response=QueuePage)
 def list_queue(request: HttpRequest, paging: Query[Paging]) -> dict[str, object]:
-    """In the order that workers take it, with why each run waits."""
+    """Runs come in the order in which workers take them, each with why it waits."""
     page = paging.page_of(queue().prefetch_related("testbed"))
     runs = page["items"]
     items = [

@@ -25,7 +25,7 @@ router = Router(tags=["imports"])
 
 
 class ImportIn(Schema):
-    commit: str = Field("", description="For results that name none, as are the next three.")
+    commit: str = Field("", description="This and the next three are for results with none.")
     scenario: str = ""
     testbed: str = ""
     role: Literal["", "subject", "reference"] = ""

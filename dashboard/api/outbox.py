@@ -45,6 +45,6 @@ def discard_message(request: TokenRequest, id: int) -> None:
 
 @router.post("/outbox/{int:id}/resend", response={204: None}, auth=may_write)
 def resend_message(request: HttpRequest, id: int) -> None:
-    """For one that was dropped."""
+    """Only a dropped message can be sent again."""
     if not outbox.send_again(id):
         raise BadInput(f"message {id} was not dropped.")

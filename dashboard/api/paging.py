@@ -24,7 +24,7 @@ def paged(view: Any) -> Any:
 
 
 class Paging(_Pagination.Input):
-    """These page a route that describes its rows together, in one query."""
+    """These are the parameters of a route that describes a whole page of rows in one query."""
 
     def page_of(self, rows: QuerySet[Row]) -> dict[str, Any]:
         pagination = _Pagination(max_limit=MAX_LIMIT)

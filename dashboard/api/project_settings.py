@@ -1,4 +1,4 @@
-"""What a project's Settings page shows and does, but for saving a suite."""
+"""What a project's Settings page shows and does, apart from saving a suite."""
 
 from datetime import datetime
 

@@ -1,4 +1,4 @@
-"""Each project's status. These share their paths with dashboard.api.projects, and so its router."""
+"""Projects' status. The routes use dashboard.api.projects' router, since they share its paths."""
 
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
@@ -61,13 +61,13 @@ def change_project(request: HttpRequest, name: str, given: ProjectChange) -> Pro
 
 @router.delete("/projects/{name}", response={204: None}, auth=may_write)
 def delete_project(request: HttpRequest, name: str) -> None:
-    """With all its history, runs, alerts and files. It cannot be undone."""
+    """Its history, runs, alerts and files are deleted too. This cannot be undone."""
     remove_project(project_or_404(name))
 
 
 @router.get("/projects/{name}/suite", auth=may_write)
 def get_suite(request: HttpRequest, name: str) -> HttpResponse:
-    """As its author wrote it. It may hold secrets, so a token that only reads is refused."""
+    """The text is as written. It may hold secrets, so a token that only reads is refused."""
     project = project_or_404(name)
     headers = {"ETag": f'"{project.suite_version}"'}
     return HttpResponse(project.suite_text, "text/plain; charset=utf-8", headers=headers)

@@ -105,12 +105,12 @@ class CommitOut(Schema):
 class CompareIn(Schema, extra="forbid"):
     base: QueryText
     head: QueryText
-    scenarios: list[str] = Field([], description="All, where there are none.")
+    scenarios: list[str] = Field([], description="An empty list means all of them.")
 
 
 class Compared(Schema):
     runs: list[RunOut]
-    history: list[Difference] = Field(description="From track runs, and so no verdict.")
+    history: list[Difference] = Field(description="From unpaired track runs, so no verdict.")
 
 
 @router.get("/runs/{int:id}", response=RunInFull)
@@ -158,7 +158,7 @@ def list_series(request: HttpRequest, name: str) -> QuerySet[Series]:
 @router.get("/series/{int:id}/points", response=list[PointOut])
 @paged
 def list_points(request: HttpRequest, id: int) -> QuerySet[Point]:
-    """On the branch, oldest first."""
+    """Only points on the branch are listed, oldest first."""
     series = get_object_or_404(Series, pk=id)
     return series.on_branch().filter(commit__project=series.project_id).select_related("commit")
 

@@ -7,6 +7,7 @@ from ninja import Field, Schema
 
 from dashboard.models import Alert, Run
 from dashboard.summaries.alerts import simulated_of
+from dashboard.summaries.metrics import simulated_in
 from perfci.wire.diagnosis import Cause
 from perfci.wire.results import Failure, Progress, RunKind, Verdict
 
@@ -33,8 +34,7 @@ class RunOut(Schema):
 
     @staticmethod
     def resolve_simulated(run: Run) -> str | None:
-        simulated: str | None = run.plan_json["scenario"].get("simulated")
-        return simulated
+        return simulated_in(run) or None
 
     @staticmethod
     def resolve_url(run: Run) -> str:

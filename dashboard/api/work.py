@@ -32,7 +32,6 @@ router = Router(tags=["workers"], auth=may_work)
 log = logging.getLogger(__name__)
 
 ATTEMPT = "/runs/{run}/attempts/{attempt}"
-STORED = Status(204, None)
 
 PositiveCount = Annotated[int, Field(ge=1, lt=2**31)]
 Hex = Annotated[str, Field(pattern=r"^[0-9a-f]{1,128}$")]
@@ -73,73 +72,67 @@ def dispatch(request: TokenRequest, report: DispatchReport) -> DispatchOrders:
 
 
 @router.put(f"{ATTEMPT}/lease", response={204: None})
-def renew_lease(request: TokenRequest, at: Path[AttemptPath], renewal: Renewal) -> Status[None]:
-    """409 once the attempt is over: the worker must stop its servers."""
+def renew_lease(request: TokenRequest, at: Path[AttemptPath], renewal: Renewal) -> None:
+    """The answer is 409 once the attempt is over, and the worker must then stop its servers."""
     is_held = leases.renew_lease(request.auth, at.run, at.attempt, renewal.progress)
     if not (is_held or leases.resume_attempt(_claimed(request, at), at.attempt)):
         raise HttpError(409, f"run {at.run} was cancelled, or its lease ran out")
-    return STORED
 
 
 @router.put(f"{ATTEMPT}/files/{{round}}/{{arm}}/{{name}}", response={204: None})
-def put_file(request: TokenRequest, at: Path[FilePath]) -> Status[None]:
-    """The body is the file. 507 while the disk is full: send it again later."""
+def put_file(request: TokenRequest, at: Path[FilePath]) -> None:
+    """The body is the file. While the disk is full the answer is 507: send it again later."""
     trial = Trial(run=_claimed(request, at), attempt=at.attempt, round=at.round, arm=at.arm)
-    with _unless_disk_is_full(at.run):
+    with _full_disk_as_507(at.run):
         uploads.store_file(trial, at.name, _body_of(request))
-    return STORED
 
 
 @router.put(f"{ATTEMPT}/failure-log", response={204: None})
-def put_failure_log(request: TokenRequest, at: Path[AttemptPath]) -> Status[None]:
-    """The body is the whole log of the step that failed. 507 while the disk is full."""
+def put_failure_log(request: TokenRequest, at: Path[AttemptPath]) -> None:
+    """The body is the whole log of the step that failed. A full disk answers 507."""
     run = _claimed(request, at)
-    with _unless_disk_is_full(at.run):
+    with _full_disk_as_507(at.run):
         uploads.store_failure_log(run, at.attempt, _body_of(request))
-    return STORED
 
 
 @router.put(f"{ATTEMPT}/resumed", response={204: None})
-def put_resumed(request: TokenRequest, at: Path[AttemptPath], resumed: Resumption) -> Status[None]:
+def put_resumed(request: TokenRequest, at: Path[AttemptPath], resumed: Resumption) -> None:
     """Say which of the rounds that came with the claim still count, before sending any trial."""
     uploads.resume_rounds(_claimed(request, at), at.attempt, resumed)
-    return STORED
 
 
 @router.put(f"{ATTEMPT}/trial", response={204: None})
-def put_trial(request: TokenRequest, at: Path[AttemptPath], trial: results.Trial) -> Status[None]:
+def put_trial(request: TokenRequest, at: Path[AttemptPath], trial: results.Trial) -> None:
     if not 0 <= trial.round <= MAX_ROUND:
         raise HttpError(422, f"round must be from 0 to {MAX_ROUND}")
     uploads.store_trial(_claimed(request, at), at.attempt, trial)
-    return STORED
 
 
 @router.put(f"{ATTEMPT}/result", response={204: None})
-def put_result(
-    request: TokenRequest, at: Path[AttemptPath], result: results.RunResult
-) -> Status[None]:
-    """Ends the run; "cancelled" hands it back to the queue."""
+def put_result(request: TokenRequest, at: Path[AttemptPath], result: results.RunResult) -> None:
+    """End the run. The state "cancelled" hands it back to the queue."""
     attempts.end_attempt(_claimed(request, at), at.attempt, result)
-    return STORED
 
 
 @router.get(f"{ATTEMPT}/locks/{{key}}", response={200: LockText, 204: None})
 def get_lock(request: TokenRequest, at: Path[LockPath]) -> Status[LockText | None]:
-    return _shown(_claimed(request, at).project.locks.filter(key=at.key).first())
+    return _lock_response(_claimed(request, at).project.locks.filter(key=at.key).first())
 
 
 @router.get(f"{ATTEMPT}/lock-families/{{family}}", response={200: LockText, 204: None})
 def get_latest_lock(request: TokenRequest, at: Path[FamilyPath]) -> Status[LockText | None]:
-    return _shown(_claimed(request, at).project.locks.filter(family=at.family).last())
+    return _lock_response(_claimed(request, at).project.locks.filter(family=at.family).last())
 
 
 @router.put(f"{ATTEMPT}/locks/{{key}}", response=LockText)
 def put_lock(request: TokenRequest, at: Path[LockPath], lock: LockText) -> Status[LockText | None]:
-    """The first text stored for a key stands, and is returned."""
+    """Only the first text for a key is stored, and that text is returned."""
     run = _claimed(request, at)
     if not run.trusted or run.attempt != at.attempt or run.state != Run.State.RUNNING:
         raise HttpError(409, "only a trusted run in progress may store a lock")
-    return _shown(run.project.locks.get_or_create(key=at.key, defaults=lock.model_dump())[0])
+    return _lock_response(
+        run.project.locks.get_or_create(key=at.key, defaults=lock.model_dump())[0]
+    )
 
 
 def _claimed(request: TokenRequest, at: AttemptPath) -> Run:
@@ -151,7 +144,7 @@ def _claimed(request: TokenRequest, at: AttemptPath) -> Run:
 
 
 @contextmanager
-def _unless_disk_is_full(run: int) -> Iterator[None]:
+def _full_disk_as_507(run: int) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -161,7 +154,7 @@ def _unless_disk_is_full(run: int) -> Iterator[None]:
         raise HttpError(507, "the service's disk is full") from error
 
 
-def _shown(lock: Lock | None) -> Status[LockText | None]:
+def _lock_response(lock: Lock | None) -> Status[LockText | None]:
     return Status(200, LockText(family=lock.family, text=lock.text)) if lock else Status(204, None)
 
 

@@ -1,1 +1,1 @@
-"""What the pages and the API say, read in a number of queries that history cannot grow."""
+"""The data of the pages and the API. The number of queries does not grow with history."""

@@ -7,6 +7,7 @@ from statistics import median
 from django.db.models import Count, Prefetch, Q, prefetch_related_objects
 
 from dashboard.models import Alert, Project, Run
+from dashboard.summaries.metrics import simulated_in
 from perfci.wire.diagnosis import Cause, Diagnosis
 from perfci.wording.findings import what_happened, with_place
 
@@ -16,11 +17,11 @@ ALERTS_TIMED = 100
 @dataclass(frozen=True)
 class Record:
     alerts: int
-    # Those that a person triaged or a fix resolved: an open one may yet go either way.
+    # These were triaged or resolved. An open alert may yet prove real or false.
     settled: int
     false_alarms: int
     false_alarm_pct: float | None
-    # From the commit to its alert, over the latest confirmed regressions.
+    # The time from a commit to its alert, over the latest confirmed regressions.
     median_detection_s: float | None
 
 
@@ -48,8 +49,7 @@ def prefetch_plans(alerts: Sequence[Alert]) -> None:
 
 def simulated_of(alert: Alert) -> str:
     """Return what was not real in the run that confirmed it, or "" if all was."""
-    words = alert.run.plan_json["scenario"].get("simulated") if alert.run else None
-    return words or ""
+    return simulated_in(alert.run) if alert.run else ""
 
 
 def confirming_runs(alert: Alert) -> list[Run]:

@@ -17,7 +17,7 @@ from perfci.metrics import GAP_INSTRUCTIONS, METRICS
 from perfci.system.git import WORKTREE, GitError, RemoteError
 from perfci.wording import difference_phrase, overhead_phrase
 
-# Not git's searches by message, such as :/fix, which read the whole history.
+# This excludes git's searches by message, such as :/fix, which read the whole history.
 _REVISION = re.compile(r"(?!-)(?!.*\^\{/)[^\s:\x00]+")
 
 
@@ -97,7 +97,7 @@ def _fetched_commit(project: Project, name: str) -> Commit:
     try:
         return commit_of(project, project.mirror.resolve(name))
     except RemoteError:
-        # The revision may well exist, so the outage is what must be told.
+        # The revision may well exist, so report the outage instead.
         raise
     except GitError as error:
         raise _unknown(project, name) from error
@@ -106,7 +106,7 @@ def _fetched_commit(project: Project, name: str) -> Commit:
 def _with_sha(project: Project, name: str) -> list[Commit]:
     """Return up to two commits whose SHAs start with the name."""
     start = name.lower()
-    # A range, since LIKE would not use the index.
+    # A range uses the index, which LIKE would not.
     matches = project.commits.filter(sha__gte=start, sha__lt=f"{start}g")
     return list(matches[:2]) if re.fullmatch("[0-9a-f]{4,64}", start) else []
 
@@ -127,15 +127,20 @@ def neighbours_of(commit: Commit) -> tuple[Commit | None, Commit | None]:
 def figures_at(project: Project, commit: Commit) -> list[Figures]:
     figures = []
     for scope, by_metric in _values_at(project, commit).items():
-        known = project.suite.scenarios.get(scope.scenario)
         references = _of_role(by_metric, Series.Role.REFERENCE)
         measurements = [
             measurement_of(project, scope.scenario, metric, by_metric[metric], references)
-            for metric in shown_metrics(known.watch if known else tuple(METRICS))
+            for metric in _metrics_of(project, scope.scenario)
             if Series.Role.SUBJECT in by_metric.get(metric, {})
         ]
         figures.append(Figures(**scope._asdict(), measurements=measurements))
     return figures
+
+
+def _metrics_of(project: Project, scenario: str) -> tuple[str, ...]:
+    """A scenario that is not in the suite has no watched metrics, so it shows them all."""
+    known = project.suite.scenarios.get(scenario)
+    return shown_metrics(known.watch if known else tuple(METRICS))
 
 
 def _values_at(project: Project, commit: Commit) -> dict[_Scope, dict[str, dict[str, float]]]:
@@ -188,8 +193,7 @@ def differences(project: Project, base: Commit, head: Commit) -> list[Difference
     for scope, by_metric in _values_at(project, head).items():
         before = _of_role(at_base.get(scope, {}), Series.Role.SUBJECT)
         after = _of_role(by_metric, Series.Role.SUBJECT)
-        known = project.suite.scenarios.get(scope.scenario)
-        for metric in shown_metrics(known.watch if known else tuple(METRICS)):
+        for metric in _metrics_of(project, scope.scenario):
             if metric in before and metric in after:
                 offset = scenario_named(project, scope.scenario).offset_of(metric, before)
                 sides = (metric, before[metric], after[metric], offset)

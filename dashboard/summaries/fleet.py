@@ -17,7 +17,7 @@ MAX_WORKERS_SHOWN = 200
 class WorkerStatus:
     worker: Worker
     run: Run | None
-    # Of a dispatcher: the jobs that are pending or running.
+    # A dispatcher's jobs that are pending or running.
     jobs: Sequence[ClusterJob] = ()
 
     @property
@@ -68,7 +68,7 @@ def _job_reason(run: Run, jobs: list[ClusterJob]) -> str | None:
     for job in jobs:
         if job.retry_at:
             if job.run_id == run.pk or (job.holds == ClusterJob.Hold.SIZE and job.gpus == run.gpus):
-                # The lines that follow are of the job's log, and a run's page may be public.
+                # Later lines quote the job's log, and a run's page may be public.
                 outcome = job.outcome.partition("\n")[0]
                 return f"It gets its next job at {job.retry_at:%H:%M:%S} UTC. {outcome}"
         elif job.run_id == run.pk or (
@@ -101,7 +101,7 @@ def _reason(run: Run, present: list[Worker], busy: set[int], admission: Admissio
 
 @dataclass(frozen=True)
 class ProjectUsage:
-    """Of runs that have ended. Days are UTC's, and include today."""
+    """Only runs that have ended count. Days are in UTC, and include today."""
 
     project: str
     today_gpu_hours: float

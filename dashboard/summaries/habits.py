@@ -1,4 +1,4 @@
-"""What a project's recent runs say of the cost of its coming ones."""
+"""Estimate the cost of a project's coming runs from its recent ones."""
 
 from datetime import timedelta
 from statistics import fmean, median
@@ -20,7 +20,7 @@ TIMED_RUNS = 50
 
 
 def measured_habits(project: Project, suite: Suite, scenario: Scenario) -> dict[str, Any]:
-    """The fields of `Habits` that history knows. `suite` may differ from the project's own."""
+    """Return the cost assumptions that history can supply. `suite` may not be the project's."""
     same = {"scenario": scenario.name, "fingerprint": fingerprint(scenario, suite.targets)}
     recent = project.runs.filter(queued_at__gte=timezone.now() - RECENT)
     done = recent.filter(**same, state=Run.State.DONE)
@@ -31,7 +31,7 @@ def measured_habits(project: Project, suite: Suite, scenario: Scenario) -> dict[
 
 
 def _trial_length(done: QuerySet[Run]) -> dict[str, Any]:
-    """A run holds its GPUs through builds and first launches too, so its trials share those."""
+    """A run holds its GPUs through builds and first launches too, so trials share that time."""
     lengths_s = []
     for run in done.exclude(kind=Run.Kind.PROFILE).order_by("-id")[:TIMED_RUNS]:
         trials = [trial.result for trial in run.trials.filter(attempt=run.attempt)]
@@ -66,7 +66,7 @@ def _rates(recent: QuerySet[Run], done: QuerySet[Run]) -> dict[str, Any]:
         ("pushes", Run.Trigger.PUSH),
         ("pull_requests", Run.Trigger.PULL_REQUEST),
     ):
-        # With none, the suite may not have asked for any, which says nothing of the rate.
+        # A count of zero is no rate: the suite may not have asked for such runs.
         if commits := recent.filter(trigger=trigger).values("commit").distinct().count():
             known[f"{name}_a_day"] = commits / days
     return known

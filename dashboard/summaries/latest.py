@@ -44,13 +44,13 @@ def latest_figures(series: Collection[Series]) -> dict[int, Latest]:
     by_pk = {each.pk: each for each in series}
     values, shas = {}, {}
     for pk, commit, sha, value in points.values_list("series", "commit", "commit__sha", "value"):
-        values[_measure(by_pk[pk]), by_pk[pk].role, commit] = value
+        values[_key_of(by_pk[pk]), by_pk[pk].role, commit] = value
         shas[commit] = sha
     latest = {}
     for each in subjects:
         commit, testbed = ends[each.pk]
         subject, reference, overhead_pct = (
-            values.get((_measure(each), role, commit)) for role in Series.Role.values
+            values.get((_key_of(each), role, commit)) for role in Series.Role.values
         )
         if subject is not None:
             latest[each.pk] = Latest(
@@ -68,5 +68,5 @@ def latest_figures(series: Collection[Series]) -> dict[int, Latest]:
     return latest
 
 
-def _measure(series: Series) -> tuple[int, str, str, int, str]:
+def _key_of(series: Series) -> tuple[int, str, str, int, str]:
     return series.project_id, series.scenario, series.fingerprint, series.testbed_id, series.metric

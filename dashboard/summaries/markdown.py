@@ -59,8 +59,8 @@ def _what_ran(details: RunDetails) -> Iterator[str]:
     }
     commits = [_commit("Base", run.base)] if run.base else []
     commits.append(_commit("Head" if run.base else "Commit", run.commit))
-    told = (f"- {name}: {escape(value)}" for name, value in facts.items() if value)
-    yield "\n".join([*commits, *told])
+    lines = (f"- {name}: {escape(value)}" for name, value in facts.items() if value)
+    yield "\n".join([*commits, *lines])
     yield from repeat_blocks(run.plan)
     for arm in details.arms:
         trial = arm.trial.result

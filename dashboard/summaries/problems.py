@@ -60,17 +60,17 @@ class Problem:
 
 
 def problems_of(projects: Sequence[Project]) -> dict[int, list[Problem]]:
-    """By project's id: what keeps its commits from being measured or judged, gravest first."""
+    """Return, by project id, what keeps commits from being measured or judged, gravest first."""
     found: dict[int, dict[str, Problem]] = {project.pk: {} for project in projects}
     checked = [problem for check in _CHEAP_CHECKS for problem in check(projects)]
-    for problem in [*checked, *_noticed(projects)]:
+    for problem in [*checked, *_from_notices(projects)]:
         if problem.project and not problem.project.paused_at:
             found[problem.project.pk].setdefault(problem.key, problem)
     return {pk: list(own.values()) for pk, own in found.items()}
 
 
 def service_problems() -> list[Problem]:
-    """What keeps every project's alerts from being raised or mailed. No mail can report these."""
+    """Return what keeps all alerts from being raised or mailed. No mail can report these."""
     try:
         return [*_stopped_scheduler(), *_faulty_jobs(), *undeliverable_mail()]
     except Error:
@@ -78,7 +78,7 @@ def service_problems() -> list[Problem]:
 
 
 def why_unhealthy() -> str | None:
-    """The answer of /healthz. The broker is left out: without it, work only starts later."""
+    """Return the problem for /healthz. A lost broker is none, since it only delays work."""
     try:
         if "scheduler" not in heartbeats.alive():
             return "the scheduler is not running"
@@ -91,7 +91,7 @@ def why_unhealthy() -> str | None:
 
 
 def problems_for_notices() -> tuple[list[Problem], list[tuple[Project | None, Exception]]]:
-    """Run every check. Each that raised is returned with its project, and stops no other."""
+    """Run every check. Return the problems, and any exceptions with their projects."""
     active = list(Project.objects.filter(paused_at=None))
     of_one_project = (
         partial(_stalled_queue, Admission.now()),
@@ -100,7 +100,7 @@ def problems_for_notices() -> tuple[list[Problem], list[tuple[Project | None, Ex
         _unresolved_suspicions,
     )
     checks: list[tuple[Project | None, Callable[[], Iterable[Problem]]]] = [
-        *((None, check) for check in (_of_the_fleet, _failing_pull_polls, _stuck_messages)),
+        *((None, check) for check in (_fleet_problems, _failing_pull_polls, _stuck_messages)),
         *((None, partial(check, active)) for check in _CHEAP_CHECKS),
         *((each, partial(check, each)) for each in active for check in of_one_project),
     ]
@@ -114,7 +114,7 @@ def problems_for_notices() -> tuple[list[Problem], list[tuple[Project | None, Ex
     return [each for each in problems if not (each.project and each.project.paused_at)], faults
 
 
-def _noticed(projects: Sequence[Project]) -> Iterator[Problem]:
+def _from_notices(projects: Sequence[Project]) -> Iterator[Problem]:
     by_id = {project.pk: project for project in projects}
     # Pages list unresolved suspicions themselves, among the investigations.
     notices = Notice.unresolved().filter(project__in=by_id).exclude(key__startswith="suspicion/")
@@ -152,7 +152,7 @@ def undeliverable_mail() -> Iterator[Problem]:
         yield Problem("mail", None, "mail cannot be sent", detail, "/outbox/")
 
 
-def _of_the_fleet() -> Iterator[Problem]:
+def _fleet_problems() -> Iterator[Problem]:
     for it in fleet_problems():
         yield Problem(it.key, None, it.headline, it.detail, "/fleet/", it.cleared, it.tell_after)
 
@@ -245,7 +245,7 @@ def _runs_not_followed_up() -> QuerySet[Run]:
 
 
 def _fails_to_poll(project: Project) -> bool:
-    """The last error stays behind where polling has been turned off since."""
+    """An error that is left over from before polling was turned off does not count."""
     return bool(project.poll_error) and project.suite_json["project"].get("poll_s") != 0
 
 
@@ -277,7 +277,7 @@ def _failing_pull_polls() -> Iterator[Problem]:
 
 
 def _stalled_queue(admission: Admission, project: Project) -> Iterator[Problem]:
-    """A run that waits behind others, for its daily budget or out an outage is not stalled."""
+    """Waiting behind other runs, for the daily budget or for an outage to end is no stall."""
     queued = project.runs.filter(state=Run.State.QUEUED)
     if project.pk in admission.over_budget or not queued.exists():
         return
@@ -297,7 +297,7 @@ def _stalled_queue(admission: Admission, project: Project) -> Iterator[Problem]:
 
 
 def _failing_scenarios(project: Project) -> Iterator[Problem]:
-    # By commit, newest first: old commits that no longer build say nothing of today.
+    # Sort by commit and not by time, since an old commit that no longer builds is no problem.
     ended = project.runs.filter(
         kind=Run.Kind.TRACK,
         state__in=[Run.State.DONE, Run.State.FAILED],

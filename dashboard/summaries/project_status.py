@@ -1,4 +1,4 @@
-"""How each project stands: is it healthy, how far behind is it, what is open, what is running."""
+"""Each project's health, open alerts and investigations, runs and newest figures."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -32,7 +32,7 @@ class ProjectStatus:
     alerts: list[Alert]
     # Open, or lately unresolved.
     investigations: list[Investigation]
-    # The newest commit that track runs ended on, and those of them that measured nothing.
+    # The newest commit with a finished track run, and its track runs that measured nothing.
     newest: Commit | None
     failures: list[Run]
     # The scenarios for the branch that have no figure yet, as the suite now has them.
@@ -44,7 +44,7 @@ class ProjectStatus:
 
     @property
     def health(self) -> Health:
-        """What could not be measured, or could not be told, is never healthy."""
+        """A project with a failed measurement or an unresolved suspicion is never healthy."""
         if self.alerts:
             return "regressed"
         if self.project.paused_at:
@@ -100,7 +100,7 @@ def watched_figures(
 ) -> dict[int, list[Latest]]:
     """Return, by project, the watched metrics of today's scenarios and of imports.
 
-    With `one_per_launch`, the first measured workload of a launch stands for the others.
+    With `one_per_launch`, the first measured workload of a launch represents the others.
     """
     scenarios = [each for project in projects for each in project.suite.scenarios.values()]
     metrics = {*DEFAULT_WATCH, *(metric for each in scenarios for metric in each.watch)}
@@ -110,9 +110,8 @@ def watched_figures(
     )
     ids: defaultdict[int, _SeriesIds] = defaultdict(dict)
     for project_id, name, fingerprint, testbed, metric, pk in rows:
-        ids[project_id].setdefault((name, fingerprint, testbed), {}).setdefault(metric, []).append(
-            pk
-        )
+        by_metric = ids[project_id].setdefault((name, fingerprint, testbed), {})
+        by_metric.setdefault(metric, []).append(pk)
     wanted = [pk for each in projects for pk in _watched_ids(each, ids[each.pk], one_per_launch)]
     series = Series.objects.defer("change_points", "updated_at").in_bulk(wanted)
     latest = latest_figures(series.values())
@@ -130,9 +129,8 @@ def _watched_ids(project: Project, ids: _SeriesIds, one_per_launch: bool) -> Ite
         watch: Sequence[str] = DEFAULT_WATCH
         if fingerprint != IMPORTED:
             scenario = scenario_named(project, name)
-            if (scenario.launch, testbed) in launches or project.fingerprint_of(
-                name
-            ) != fingerprint:
+            is_current = project.fingerprint_of(name) == fingerprint
+            if not is_current or (scenario.launch, testbed) in launches:
                 continue
             watch = scenario.watch
             if one_per_launch and scenario.launch:

@@ -1,4 +1,4 @@
-"""How pull requests stand, for their pages and the API."""
+"""The status of pull requests, for their pages and the API."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -42,7 +42,7 @@ class CheckSummary:
 @dataclass(frozen=True)
 class PullSummary:
     pull: PullRequest
-    # The check that decides it: its head's, or a merge queue's that found worse. None if neither.
+    # The deciding check: the head's, or the merge queue's if that is worse. None if there is none.
     latest: CheckSummary | None
 
     @property
@@ -96,7 +96,7 @@ def pulls_of(project: Project, state: PullState | None = None) -> QuerySet[PullR
 
 
 def summarize_pulls(pulls: Sequence[PullRequest]) -> list[PullSummary]:
-    """This takes two queries, however many they are."""
+    """Any number of pull requests takes two queries."""
     by_id = {pull.pk: pull for pull in pulls}
     relevant = Q(head__sha=F("pull__head_sha")) | ~Q(merge_group_ref="")
     rows = Check.objects.filter(relevant, pull__in=by_id).select_related("head", "base")
@@ -115,7 +115,7 @@ def _deciding(own: CheckSummary | None, queued: CheckSummary | None) -> CheckSum
     if own is None or queued is None:
         return own or queued
     mark = queued.statuses[0].mark
-    # A group from before the last push, or one that left the queue unjudged, says nothing of it.
+    # Ignore a merge group from before the last push, or one that left the queue with no verdict.
     is_void = queued.check.pk < own.check.pk or mark is CheckMark.CANCELLED
     return queued if not is_void and mark.rank < own.statuses[0].mark.rank else own
 

@@ -32,7 +32,7 @@ _GRAVEST_FIRST = ("regressed", "failed", "inconclusive", "improved", "", "unchan
 class ShownArm:
     name: ArmName
     label: str
-    # Its first trial, whose commands and packages stand for the rest.
+    # Its first trial, whose commands and packages represent the rest.
     trial: Trial
 
 
@@ -124,13 +124,13 @@ def runs_beside(run: Run, kind: str, scenarios: Collection[str]) -> list[Run]:
 
 
 def status_of(run: Run) -> str:
-    """A track run's outcome only says whether there is overhead, which is no regression."""
+    """A track run shows its state: its outcome is about overhead, and is no regression."""
     is_judged = run.kind == Run.Kind.COMPARE or run.outcome in ("failed", "left-out")
     return run.outcome if is_judged and run.outcome else run.state
 
 
 def gravity_of(run: Run) -> int:
-    """Return a key that sorts the runs that need a look before those that do not."""
+    """Return a key that sorts the runs that need attention first."""
     return _GRAVEST_FIRST.index(run.outcome if run.outcome in _GRAVEST_FIRST else "")
 
 
@@ -168,6 +168,6 @@ def shell_line(command: Command) -> str:
 
 
 def shown_trial(trial: results.Trial) -> results.Trial:
-    """A worker masks what it found in the suite. This leaves only what is known to be harmless."""
+    """Keep only what is known to be harmless, since a worker masks only the suite's secrets."""
     commands = tuple(map(shown_command, trial.commands))
     return trial.model_copy(update={"commands": commands})

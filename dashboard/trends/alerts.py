@@ -11,13 +11,11 @@ COMMITS_AFTER = 20
 
 
 def alert_png(alert: Alert) -> bytes | None:
-    """A chart 720 pixels wide, drawn at twice that. None where history has nothing to show."""
+    """Return a chart to show 720 pixels wide, drawn at twice that, or None with no history."""
     series, window = series_of(alert), window_of(alert)
-    return (
-        trend_png(alert.project, chart_of(alert.project, series), window)
-        if series and window
-        else None
-    )
+    if not (series and window):
+        return None
+    return trend_png(alert.project, chart_of(alert.project, series), window)
 
 
 def window_of(alert: Alert) -> CommitWindow | None:

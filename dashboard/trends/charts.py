@@ -93,12 +93,11 @@ def _labelled_scenarios(
     order = scenario_order(project)
     labels = {}
     for each in sorted(chosen.values(), key=lambda each: (each != one, order(each.scenario))):
-        notes = {
-            "imported": each.fingerprint == IMPORTED,
-            f"on {each.testbed.name}": each.testbed_id != one.testbed_id
-            and each.fingerprint != IMPORTED,
-        }
-        labels[each] = ", ".join([each.scenario, *(note for note, is_so in notes.items() if is_so)])
+        labels[each] = each.scenario
+        if each.fingerprint == IMPORTED:
+            labels[each] += ", imported"
+        elif each.testbed_id != one.testbed_id:
+            labels[each] += f", on {each.testbed.name}"
     return labels
 
 

@@ -20,7 +20,7 @@ from dashboard.trends.drawing import trend_csv, trend_png, trend_svg
 from dashboard.trends.selection import Selection, TrendQuery, select, window_for
 
 ChartFormat = Literal["svg", "png", "csv"]
-# charts.js asks for these. There are few, so that drawings are shared.
+# charts.js asks only for these widths, so that readers share cached drawings.
 Width = IntEnum("Width", {f"PX_{each}": each for each in (340, 440, 540, 720, 920, 1120)})  # type: ignore[misc]
 
 CONTENT_TYPES = {"svg": "image/svg+xml", "png": "image/png", "csv": "text/csv; charset=utf-8"}
@@ -47,12 +47,11 @@ def trend_file(project: Project, query: ChartQuery, format: ChartFormat) -> Http
         return (trend_png if format == "png" else trend_csv)(project, chart, window)
 
     key = digest(revision_of(project, selection), query.model_dump(), format)
-    content = draw() if format == "csv" else cache.get_or_set(key, lambda: _collected(draw), KEPT_S)
+    content = draw() if format == "csv" else cached_drawing(key, draw)
     scenario, testbed = series[0].scenario, selection.testbeds[series[0].testbed_id]
     overhead = ["overhead"] if query.overhead else []
     overlay = [query.overlay] if query.overlay else []
     name = [project.name, scenario, selection.metric, *overhead, *overlay, testbed]
-    assert content is not None
     return download(content, name, format)
 
 
@@ -63,17 +62,20 @@ def download(content: str | bytes, name: Sequence[str], format: ChartFormat) -> 
     return HttpResponse(content, CONTENT_TYPES[format], headers=headers)
 
 
-def _collected(draw: Callable[[], str | bytes]) -> str | bytes:
-    """A figure is a third of a megabyte of cycles, and Python would let a hundred pile up."""
-    drawn = draw()
-    gc.collect()
-    _freeze_modules()
+def cached_drawing(key: str, draw: Callable[[], str | bytes]) -> str | bytes:
+    drawn: str | bytes | None = cache.get(key)
+    if drawn is None:
+        drawn = draw()
+        cache.set(key, drawn, KEPT_S)
+        # A figure leaves 0.3 MB of reference cycles, and Python would let a hundred pile up.
+        gc.collect()
+        _freeze_modules()
     return drawn
 
 
 @functools.cache
 def _freeze_modules() -> None:
-    """Exempt all that lives now from later collections, which then take milliseconds."""
+    """Exempt every live object from later collections, which then take milliseconds."""
     gc.freeze()
 
 
@@ -89,5 +91,5 @@ def revision_of(project: Project, selection: Selection) -> str:
 
 
 def digest(*parts: object) -> str:
-    """A key for the cache."""
+    """Return a cache key."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

@@ -73,7 +73,7 @@ def load_trend(project: Project, chart: Chart, window: CommitWindow) -> Trend:
 
 
 def value_before(series: Series, window: CommitWindow) -> float | None:
-    """Return the last value before the window, against which the window's first is a change."""
+    """Return the last value before the window, to compare the window's first value with."""
     value = Point.objects.filter(series=series, commit=OuterRef("pk")).values("value")
     earlier = Commit.objects.filter(project=series.project_id, position__lt=window.first)
     measured = earlier.annotate(value=Subquery(value)).filter(value__isnull=False)
@@ -143,7 +143,7 @@ def _failures(project: Project, series: Series, window: CommitWindow) -> list[Ch
 
 
 def _upgrades(project: Project, series: Series, window: CommitWindow) -> list[ChartMark]:
-    # One commit before the window tells whether its first was an upgrade.
+    # The commit before the window shows whether the window's first commit was an upgrade.
     versions = ReferenceVersion.objects.filter(
         commit__project=project,
         scenario=series.scenario,

@@ -22,7 +22,7 @@ from perfci.suite.model import Scenario
 from perfci.wire.results import ArmName
 
 LATENCIES = {"ttft": "TTFT", "tpot": "TPOT", "itl": "ITL", "e2e": "end-to-end latency"}
-# Unpacked. Workers upload these files, and a small one can unpack to any size.
+# This limits the unpacked size, since a small file from a worker can unpack to any size.
 MAX_ARRAY_BYTES = 64 * 2**20
 MAX_SAMPLES_PER_TRIAL = 20_000
 
@@ -30,7 +30,7 @@ MAX_SAMPLES_PER_TRIAL = 20_000
 @dataclass(frozen=True)
 class RunChart:
     title: str
-    # Of a width.
+    # It takes a width in pixels.
     draw: Callable[[int, Captions], Figure]
 
 
@@ -102,16 +102,16 @@ def _array(path: Path, name: str) -> NDArray[np.float64]:
 
 
 def _sweep_of(run: Run) -> list[Run]:
-    """The runs that differ from this one in their pace alone, the lightest first."""
-    own = _but_for_pace(run.plan.scenario)
-    names = [n for n, each in run.project.suite.scenarios.items() if _but_for_pace(each) == own]
+    """Return the runs that differ from this one only in rate or concurrency, lightest first."""
+    own = _without_pace(run.plan.scenario)
+    names = [n for n, each in run.project.suite.scenarios.items() if _without_pace(each) == own]
     if len(names) < 2 or not run.verdict:
         return []
     done = [each for each in runs_beside(run, run.kind, names) if each.outcome != "failed"]
     return sorted({each.scenario: each for each in [*done, run]}.values(), key=_pace)
 
 
-def _but_for_pace(scenario: Scenario) -> object:
+def _without_pace(scenario: Scenario) -> object:
     shape = scenario.model_dump(exclude={"name": True, "workload": {"concurrency", "rate"}})
     return shape, scenario.workload.rate is None
 

@@ -24,7 +24,7 @@ from perfci.suite.problems import unknown
 DEFAULT_LAST = 100
 Overlay = Literal["scenarios", "testbeds", "percentiles"]
 
-_AN_END = "A commit, a tag, or a date such as 2026-01-31. It is included."
+_RANGE_END_HELP = "A commit, a tag, or a date such as 2026-01-31. It is included."
 _DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?")
 
 
@@ -50,8 +50,8 @@ class TrendQuery(Schema):
         title="Range",
         description="How many measured commits, where there is no `from` or `to`.",
     )
-    start: QueryText | None = Field(None, alias="from", description=_AN_END)
-    end: QueryText | None = Field(None, alias="to", description=_AN_END)
+    start: QueryText | None = Field(None, alias="from", description=_RANGE_END_HELP)
+    end: QueryText | None = Field(None, alias="to", description=_RANGE_END_HELP)
     overlay: Overlay | None = Field(None, description="Lines to lay over the subject's.")
 
 
@@ -64,7 +64,7 @@ class Selection:
     watched: tuple[str, ...]
     scenarios: list[str]
     testbeds: dict[int, str]
-    # Each with words for a person to choose by.
+    # Each fingerprint has a label for the form's list.
     fingerprints: dict[str, str]
     # When each of the project's scopes last changed, since an overlay may draw any of them.
     updates: tuple[datetime, ...]
@@ -92,7 +92,7 @@ class Selection:
 
 
 def select(project: Project, query: TrendQuery) -> Selection | None:
-    """Return None until the scenario has a point. What is left open is the latest that fits."""
+    """Return None until the scenario has a point. Choices left out default to the latest."""
     scopes = list(
         project.series.values("scenario", "fingerprint", "testbed", "testbed__name")
         .annotate(moved_at=Max("updated_at"))
@@ -185,7 +185,7 @@ def _positions_on(project: Project, date: str) -> CommitWindow:
 
 
 def _first_position(project: Project, is_dated_later: Q) -> int:
-    """Return where the branch passes a moment. Its commits' dates need not be in order.
+    """Return the position of the first commit after a moment. Dates need not be in order.
 
     A commit lands no earlier than its parent, whatever its date, so the first later one counts.
     The exception is a lone commit that is dated ahead of the next two: its clock was wrong.

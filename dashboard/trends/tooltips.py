@@ -1,4 +1,4 @@
-"""What a chart says of each commit that is pointed at."""
+"""The tooltip of each commit in a chart."""
 
 from textwrap import shorten
 

@@ -32,7 +32,7 @@ class NewToken(Schema):
 
 class _SignInForm(AuthenticationForm):
     def clean_username(self) -> str:
-        """Phones capitalize a name. Failed attempts are counted under its stored spelling too."""
+        """Use the stored spelling, since phones capitalize names. Lockouts count under it too."""
         typed: str = self.cleaned_data["username"]
         alike = list(User.objects.filter(username__iexact=typed).values_list("username", flat=True))
         return alike[0] if len(alike) == 1 else typed
@@ -54,12 +54,12 @@ class SignIn(auth.LoginView):
 @require_safe
 @login_required
 def account(request: UserRequest) -> HttpResponse:
-    return _account(request)
+    return _account_page(request)
 
 
 @require_POST
 def subscribe(request: UserRequest, name: str) -> HttpResponse:
-    # Not `login_required`, which would come back here with a GET after the sign-in.
+    # `login_required` would come back here with a GET after the sign-in.
     if not request.user.is_authenticated:
         raise PermissionDenied("Sign in to choose which mail you get.")
     project = visible_project(request, name)
@@ -79,8 +79,8 @@ def subscribe(request: UserRequest, name: str) -> HttpResponse:
 def create_token(request: UserRequest) -> HttpResponse:
     with reported(request):
         given = asked(NewToken, request.POST)
-        # Not through a redirect, which would put the secret in a cookie or the database.
-        return _account(request, issue_named_token(request.user, **given.model_dump()))
+        # A redirect would have to keep the secret in a cookie or the database.
+        return _account_page(request, issue_named_token(request.user, **given.model_dump()))
     return redirect("/account/")
 
 
@@ -100,7 +100,7 @@ def revoke_token(request: UserRequest, pk: int) -> HttpResponse:
     return redirect("/account/")
 
 
-def _account(request: UserRequest, secret: str = "") -> HttpResponse:
+def _account_page(request: UserRequest, secret: str = "") -> HttpResponse:
     projects, reached = Project.objects.order_by("name"), mail_reaching(request.user)
     context = {
         "projects": [(each, reached.get(each.pk)) for each in projects],

@@ -26,7 +26,7 @@ from perfci.errors import BadInput
 from perfci.wording.findings import package_sentence
 
 INVESTIGATIONS_SHOWN = 20
-# The others are listed under its evidence.
+# An alert's further verdicts are only listed, under its evidence.
 VERDICTS_SHOWN = 4
 
 
@@ -37,15 +37,13 @@ class AlertQuery(Paged):
 @require_safe
 def alert_list(request: HttpRequest, name: str | None = None) -> HttpResponse:
     """List one project's alerts, or those of all."""
-    project, query = (
-        visible_project(request, name) if name else None,
-        asked(AlertQuery, request.GET),
-    )
+    project = visible_project(request, name) if name else None
+    query = asked(AlertQuery, request.GET)
     projects = [project] if project else list(visible_projects(request))
     alerts = Alert.objects.filter(project__in=projects).defer("finding_json")
     if query.state:
         alerts = alerts.filter(state=query.state)
-    # One that has an alert is listed on that alert's page.
+    # An investigation that has an alert is listed on that alert's page.
     others = Investigation.objects.filter(project__in=projects, alerts=None)
     others = others.exclude(state=Investigation.State.CONFIRMED)
     investigations = light_investigations(others).prefetch_related("project")

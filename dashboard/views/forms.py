@@ -1,4 +1,4 @@
-"""Forms that two people may have open at once, and the question before what cannot be undone."""
+"""Forms that two people may have open at once, and the page that confirms a final action."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -22,7 +22,7 @@ Row = TypeVar("Row", bound=Model)
 
 
 class NotVisible(Http404):
-    """It is private or it does not exist; which, a visitor is not told."""
+    """The page is private or does not exist, and a visitor is not told which."""
 
 
 class UserRequest(HttpRequest):
@@ -65,8 +65,20 @@ def for_maintainers(view: View) -> View:
     return guarded
 
 
+def for_operators(view: View) -> View:
+    """Hide a page from visitors and viewers, since it shows addresses or other repositories."""
+
+    @wraps(view)
+    def guarded(request: HttpRequest) -> HttpResponseBase:
+        if readable_without_signing_in(request) or has_read_token(request):
+            return view(request)
+        return for_maintainers(view)(request)
+
+    return guarded
+
+
 def is_from_this_machine(request: HttpRequest) -> bool:
-    # A proxy or a tunnel reaches loopback too, as does a web page that rebinds its own name.
+    # Requests through a proxy, a tunnel or DNS rebinding also arrive on loopback.
     relayed = "X-Forwarded-For" in request.headers or "Forwarded" in request.headers
     asked_for_loopback = is_loopback(split_domain_port(request.get_host())[0])
     return settings.LOOPBACK_ONLY and asked_for_loopback and not relayed
@@ -88,11 +100,11 @@ def token_of(request: HttpRequest) -> Token | None:
     return Token.matching(secret.strip()) if scheme.lower() == "bearer" else None
 
 
-def visible_projects(request: HttpRequest) -> QuerySet[Project]:
+def has_read_token(request: HttpRequest) -> bool:
     token = token_of(request)
-    reads_all = (
-        request.user.is_authenticated
-        or (token is not None and token.allows(Token.Scope.READ))
-        or readable_without_signing_in(request)
-    )
+    return token is not None and token.allows(Token.Scope.READ)
+
+
+def visible_projects(request: HttpRequest) -> QuerySet[Project]:
+    reads_all = is_insider(request) or has_read_token(request)
     return Project.objects.all() if reads_all else Project.objects.filter(public=True)

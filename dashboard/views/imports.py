@@ -1,4 +1,4 @@
-"""The page that takes other tools' results, takes them back, and gives history back."""
+"""Import other tools' results, withdraw an import, and export history."""
 
 from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponse, StreamingHttpResponse
@@ -27,7 +27,7 @@ def import_page(request: UserRequest, name: str) -> HttpResponse:
     context: dict[str, object] = {"project": project, "given": request.POST.dict(), "query": query}
     if request.method == "POST":
         try:
-            context |= _take(request, project)
+            context |= _import_uploads(request, project)
             if not context["is_preview"]:
                 # The next upload is seldom a correction too.
                 context["given"] = {**request.POST.dict(), "replace": ""}
@@ -79,7 +79,7 @@ def _page_of(project: Project) -> str:
     return f"{project.get_absolute_url()}import/"
 
 
-def _take(request: UserRequest, project: Project) -> dict[str, object]:
+def _import_uploads(request: UserRequest, project: Project) -> dict[str, object]:
     given = request.POST
     place = Place(*(given.get(field, "") for field in _PLACE_FIELDS))
     read = read_uploads(request.FILES.getlist("files"), place, given.get("columns", ""))

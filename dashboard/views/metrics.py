@@ -15,10 +15,10 @@ from django.views.decorators.http import require_safe
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.registry import Collector
 
-from dashboard.models import Alert, Delivery, Notice, Outbox, Project, Run, Token, Worker
+from dashboard.models import Alert, Delivery, Notice, Outbox, Project, Run, Worker
 from dashboard.summaries.fleet import WorkerStatus
 from dashboard.summaries.problems import why_unhealthy
-from dashboard.views.guards import is_insider, token_of, visible_projects
+from dashboard.views.guards import has_read_token, is_insider, token_of, visible_projects
 from perfci.system.home import home_dir
 
 _TEXT = "text/plain; version=0.0.4; charset=utf-8"
@@ -30,13 +30,13 @@ _WORKER_STATES = ("running", "idle", "draining", "drained", "absent")
 def metrics(request: HttpRequest) -> HttpResponse:
     """A visitor gets health and the public projects, as on the pages."""
     try:
-        token = token_of(request)
-        may_read = token is not None and token.allows(Token.Scope.READ)
+        may_read = has_read_token(request)
         if "Authorization" in request.headers and not may_read:
-            # Fewer metrics, silently, would look like a service with nothing wrong.
+            # Silently serving a visitor's few metrics would make the service look healthy.
             remedy = "Use a token from `perfci token create NAME --scope read`.\n"
             challenge = {"WWW-Authenticate": "Bearer"}
-            return HttpResponse(remedy, _TEXT, status=403 if token else 401, headers=challenge)
+            status = 403 if token_of(request) else 401
+            return HttpResponse(remedy, _TEXT, status=status, headers=challenge)
         registry = CollectorRegistry()
         registry.register(_Scrape(visible_projects(request), may_read or is_insider(request)))
         return HttpResponse(generate_latest(registry), _TEXT)

@@ -1,40 +1,17 @@
 """/outbox/: what waits and why, what was sent, and what never will be."""
 
-from collections.abc import Callable
-from functools import wraps
-
 from django.conf import settings
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
-from django.http.response import HttpResponseBase
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
 from dashboard.actions import outbox as actions
-from dashboard.models import Notice, Outbox, Token
-from dashboard.views.guards import (
-    UserRequest,
-    View,
-    for_maintainers,
-    readable_without_signing_in,
-    token_of,
-)
+from dashboard.models import Notice, Outbox
+from dashboard.views.guards import UserRequest, for_maintainers, for_operators
 from dashboard.views.paging import PAGE_SIZE, Paged
 from dashboard.views.refusals import asked
 from perfci.system.home import home_dir
-
-
-def for_operators(view: Callable[[HttpRequest], HttpResponse]) -> View:
-    """These pages show addresses and other repositories' names, so no visitor sees them."""
-
-    @wraps(view)
-    def guarded(request: HttpRequest) -> HttpResponseBase:
-        token = token_of(request)
-        if readable_without_signing_in(request) or (token and token.allows(Token.Scope.READ)):
-            return view(request)
-        return for_maintainers(view)(request)
-
-    return guarded
 
 
 @require_safe

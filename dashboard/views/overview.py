@@ -15,7 +15,7 @@ from dashboard.views.guards import is_insider, visible_projects
 from perfci.formats.placing import IMPORTED
 
 SCENARIOS_SHOWN = 12
-# As in parts/troubles.html.
+# This must match parts/troubles.html.
 ALERTS_SHOWN = 3
 
 

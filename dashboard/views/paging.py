@@ -21,8 +21,8 @@ class Page(Generic[Row]):
 class Paged(Schema):
     before: int | None = Field(None, ge=1, lt=2**63)
 
-    def page_of(self, rows: QuerySet[Row]) -> Page[Row]:
-        """Return this page's rows, newest first."""
-        earlier = rows.filter(pk__lt=self.before) if self.before else rows
-        found = list(earlier.order_by("-pk")[: PAGE_SIZE + 1])
-        return Page(found[:PAGE_SIZE], found[-2].pk if len(found) > PAGE_SIZE else None)
+    def page_of(self, rows: QuerySet[Row], by: str = "pk") -> Page[Row]:
+        """Return this page's rows, in descending order of the column `by`."""
+        earlier = rows.filter(**{f"{by}__lt": self.before}) if self.before else rows
+        found = list(earlier.order_by(f"-{by}")[: PAGE_SIZE + 1])
+        return Page(found[:PAGE_SIZE], getattr(found[-2], by) if len(found) > PAGE_SIZE else None)

@@ -19,7 +19,7 @@ class ChangePassword(SuccessMessageMixin, auth.PasswordChangeView):  # type: ign
 
 
 class _ResetThroughOutbox(PasswordResetForm):
-    """So that the mail outlasts an outage, and its link never comes from the Host header."""
+    """The outbox keeps the mail through an outage, and builds its link without the Host header."""
 
     def save(self, *args: Any, **kwargs: Any) -> None:
         for user in self.get_users(self.cleaned_data["email"]):

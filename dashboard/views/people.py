@@ -59,7 +59,7 @@ def change_person(request: HttpRequest, pk: int) -> HttpResponse:
 def _people_page(
     request: HttpRequest, error: BadInput | None = None, refused_pk: int | None = None
 ) -> HttpResponse:
-    """The error is of the account `refused_pk`, or else of the form that adds one."""
+    """Show the error beside the account `refused_pk`, or else in the form that adds one."""
     context = {
         "people": [
             (each, _edit_of(each, request.POST if each.pk == refused_pk else {}))

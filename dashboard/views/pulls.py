@@ -16,18 +16,18 @@ from dashboard.summaries.metrics import scenario_named
 from dashboard.summaries.pulls import CheckSummary, pulls_of, summarize_pulls
 from dashboard.summaries.runs import RunDetails
 from dashboard.views.guards import visible_project
-from dashboard.views.paging import PAGE_SIZE, Page, Paged
+from dashboard.views.paging import Paged
 from dashboard.views.refusals import asked
 from perfci.report.grid import WorkloadResult, grid_summary
 from perfci.report.summary import Summary
 from perfci.wire.diagnosis import Cause
 from perfci.wire.results import RunResult
 
-# Each takes its trials to describe. Those after them get their headline alone.
+# Describing a scenario loads its trials, so those past this many get only a headline.
 SCENARIOS_IN_FULL = 10
 # A launch's grid shows all its workloads, so only the gravest few get a card of their own.
 WORKLOADS_IN_FULL = 3
-_NEED_A_LOOK = (
+_NEED_ATTENTION = (
     CheckMark.REGRESSED,
     CheckMark.FAILED,
     CheckMark.UNBOUNDED,
@@ -82,11 +82,7 @@ class _Launch:
 @require_safe
 def pull_list(request: HttpRequest, name: str) -> HttpResponse:
     project, query = visible_project(request, name), asked(PullQuery, request.GET)
-    pulls = pulls_of(project, query.state)
-    if query.before:
-        pulls = pulls.filter(number__lt=query.before)
-    found = list(pulls[: PAGE_SIZE + 1])
-    page = Page(found[:PAGE_SIZE], found[-2].number if len(found) > PAGE_SIZE else None)
+    page = query.page_of(pulls_of(project, query.state), by="number")
     context = {
         "project": project,
         "query": query,
@@ -117,7 +113,7 @@ def pull_page(request: HttpRequest, name: str, number: int) -> HttpResponse:
 def _scenarios(project: Project, latest: CheckSummary) -> list[_Scenario]:
     named = [each for each in latest.statuses if each.scenario]
     workloads = [each for each in named if scenario_named(project, each.scenario).launch]
-    gravest = [each for each in workloads if each.mark in _NEED_A_LOOK][:WORKLOADS_IN_FULL]
+    gravest = [each for each in workloads if each.mark in _NEED_ATTENTION][:WORKLOADS_IN_FULL]
     in_grid_only = {each.scenario for each in workloads} - {each.scenario for each in gravest}
     profiles = latest.check.latest_runs(Run.Kind.PROFILE)
     return [

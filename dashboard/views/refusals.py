@@ -20,7 +20,7 @@ from perfci.errors import BadInput, PerfciError
 
 Asked = TypeVar("Asked", bound=BaseModel)
 
-# The fields that take long to type again.
+# These fields take long to type again, so a refused form shows them back.
 _TYPED = {"note": "Your note", "issue_url": "Your link", "text": "Your suite"}
 
 

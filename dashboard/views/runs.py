@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Literal
 
 from django.contrib import messages
-from django.core.cache import cache
 from django.db.models import Count
 from django.http import FileResponse, Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -18,7 +17,7 @@ from dashboard.summaries.fleet import reasons_for_waiting
 from dashboard.summaries.markdown import run_markdown
 from dashboard.summaries.metrics import source_of
 from dashboard.summaries.runs import RunDetails
-from dashboard.trends.files import KEPT_S, Width, digest, download
+from dashboard.trends.files import Width, cached_drawing, digest, download
 from dashboard.trends.run_charts import captions_of, charts_of
 from dashboard.trends.selection import QueryText
 from dashboard.views.guards import program_for, require_maintainer, visible_project, visible_row
@@ -120,8 +119,7 @@ def run_chart(
     # A sweep grows as the commit's other runs end.
     ended = run.commit.runs.aggregate(Count("ended_at"))
     key = digest(pk, run.queued_at, run.attempt, run.trials.count(), ended, name, width, format)
-    content = cache.get_or_set(key, draw, KEPT_S)
-    assert content is not None
+    content = cached_drawing(key, draw)
     testbed = run.testbed.name if run.testbed else ""
     return download(content, [run.project.name, run.scenario, f"run {pk}", name, testbed], format)
 
@@ -169,7 +167,7 @@ def failure_log(request: HttpRequest, pk: int) -> FileResponse:
 
 
 def command_for_reader(request: HttpRequest, run: Run) -> str:
-    """Return the command that repeats the run, masked as far as its reader calls for."""
+    """Return the command that repeats the run, with what this reader may not see masked."""
     is_maintainer = getattr(request.user, "is_maintainer", False)
     return command_for(run.plan, program_for(request), may_read_suite=is_maintainer)
 

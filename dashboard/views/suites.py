@@ -31,7 +31,7 @@ def suite_page(request: UserRequest, name: str | None = None) -> HttpResponse:
     based_on = request.POST.get("based_on", project.suite_version if project else "")
     if request.method == "POST":
         try:
-            text, source = _sent(request)
+            text, source = _submitted_suite(request)
             _check_name(name_in(text, source), source, project)
             saved, is_new = save_project(text, source, None, user=request.user, based_on=based_on)
         except PerfciError as refused:
@@ -48,7 +48,7 @@ def suite_page(request: UserRequest, name: str | None = None) -> HttpResponse:
     if project is None:
         return render(request, "project/add.html", context, status=_status_of(error))
     if isinstance(error, SuiteChanged):
-        # They have now seen the other edit, so a second save stands.
+        # They have now seen the other edit, so a second save is accepted.
         project.refresh_from_db()
         context |= {"based_on": project.suite_version, "conflict": _diff(project.suite_text, text)}
     earlier = project.earlier_suites.select_related("replaced_by").defer("text").order_by("-pk")
@@ -97,8 +97,8 @@ def _diff(before: str, after: str) -> list[tuple[str, str]]:
     return [(line[0], "…" if line[0] == "@" else line) for line in islice(lines, 3, None)]
 
 
-def _sent(request: HttpRequest) -> tuple[str, str]:
-    """The text and its name. A file wins over the text box."""
+def _submitted_suite(request: HttpRequest) -> tuple[str, str]:
+    """Return the suite's text and its name. A file wins over the text box."""
     upload = request.FILES.get("file")
     source = upload.name if upload and upload.name else "perfci.toml"
     data = upload.read(MAX_SUITE_BYTES + 1) if upload else request.POST.get("text", "").encode()

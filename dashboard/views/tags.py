@@ -17,7 +17,7 @@ from django.utils.timesince import timesince
 from dashboard.models import Import, Project, Run, Series
 from dashboard.summaries.commits import Difference, Figures
 from dashboard.summaries.latest import Latest
-from dashboard.summaries.metrics import first_few, source_of
+from dashboard.summaries.metrics import first_few, simulated_in, source_of
 from dashboard.trends.grid import ScenarioMoves
 from dashboard.views.guards import is_from_this_machine, program_for, visible_projects
 from perfci.system.home import home_path
@@ -75,7 +75,7 @@ def simulated_badge(words: str | None) -> str:
 
 @register.simple_tag
 def changed_query(query: str, **changes: object) -> str:
-    """This is Django's `querystring`, for any query. None takes a key out."""
+    """Change any query string, as Django's `querystring` does the page's. None removes a key."""
     keys = dict(parse_qsl(query)) | changes
     return f"?{urlencode({key: value for key, value in keys.items() if value is not None})}"
 
@@ -113,7 +113,10 @@ def source_badges(shown: Shown, project: Project, simulated: bool = True) -> str
 def simulated_notice(*lists: Iterable[Shown]) -> dict[str, Any]:
     """Say what is not real in the runs and figures that a page shows."""
     shown = [(each.scenario, _simulated_in(each)) for some in lists for each in some]
-    return {"simulated": _by_words(shown), "is_mixed": not all(words for _, words in shown)}
+    return {
+        "simulated": _scenarios_by_simulation(shown),
+        "is_mixed": not all(words for _, words in shown),
+    }
 
 
 @register.inclusion_tag("parts/simulated.html", takes_context=True)
@@ -133,7 +136,7 @@ def simulated_in_suites(context: Context) -> dict[str, Any]:
         is_mixed |= is_partly_real
         notices += [
             (f"{each.name} ({names})" if is_partly_real else each.name, words)
-            for names, words in _by_words(shown)
+            for names, words in _scenarios_by_simulation(shown)
         ]
     if notices and not is_mixed:
         is_mixed = Import.objects.filter(project__in=projects).exists()
@@ -141,14 +144,10 @@ def simulated_in_suites(context: Context) -> dict[str, Any]:
 
 
 def _simulated_in(shown: Shown) -> str:
-    # A run's plan has the words, since the suite may have changed since.
-    words = (
-        shown.plan_json["scenario"].get("simulated") if isinstance(shown, Run) else shown.simulated
-    )
-    return words or ""
+    return simulated_in(shown) if isinstance(shown, Run) else shown.simulated
 
 
-def _by_words(shown: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+def _scenarios_by_simulation(shown: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
     """Gather the names of the scenarios under the words for what they simulate."""
     names = defaultdict(list)
     for name, words in dict.fromkeys(shown):
@@ -159,7 +158,7 @@ def _by_words(shown: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
 
 @register.simple_tag(takes_context=True)
 def perfci(context: Context) -> str:
-    """Return how a command that uses the service's data starts, for the reader to paste."""
+    """Return the start of a `perfci` command that finds this service's data when pasted."""
     request = context.get("request")
     if not (request and is_from_this_machine(request)):
         return "perfci"

@@ -89,11 +89,11 @@ def trends(request: HttpRequest, name: str) -> HttpResponse:
         try:
             window = window_for(project, selection, query)
         except (BadInput, Http404) as error:
-            # Beside the form, so that the range can be corrected.
+            # The error is shown beside the form, so that the range can be corrected.
             context["range_error"] = error
             status = 404 if isinstance(error, Http404) else 400
         else:
-            context |= _shown(project, selection, query, window)
+            context |= _charts_context(project, selection, query, window)
     return render(request, "project/trends.html", context, status=status)
 
 
@@ -108,7 +108,7 @@ def _first_commits(project: Project) -> str:
     return f"{branch}~10..{branch}" if tip and (tip.position or 0) >= 10 else f"..{branch}"
 
 
-def _shown(
+def _charts_context(
     project: Project, selection: Selection, query: PageQuery, window: CommitWindow
 ) -> dict[str, Any]:
     metrics = [each for each in shown_metrics(selection.watched) if not METRICS[each].part_of]
@@ -130,7 +130,7 @@ def _shown(
         "latest": sorted(latest.values(), key=lambda each: metrics.index(each.metric)),
         "panels": panels,
         "large": large,
-        # This page's query, with what was left to defaults settled.
+        # This is the page's query, with its defaults filled in.
         "page_query": urlencode({**choices, **selection.scope, "metric": selection.metric}),
         "limits": limits_of_resolution(project),
         "grid": _grid(moves or []),
@@ -140,7 +140,7 @@ def _shown(
 def _grid(rows: list[ScenarioMoves]) -> dict[str, Any]:
     """A metric that half of the rows have gets a column. The rest share the last one.
 
-    That one also names each process whose share of a count has moved.
+    The last column also names each process whose share of a count has moved.
     """
     counts = Counter(move.metric for row in rows for move in row.moves)
     wholes = [metric for metric in counts if not METRICS[metric].part_of]

@@ -17,7 +17,7 @@ from perfci.wire.masking import Secrets
 from perfci.wording import arm_label
 
 LOG_NAME = "server.log"
-# Escaping can make each byte six.
+# HTML escaping can turn one byte into six.
 LOG_BYTES_SHOWN = 48 * 2**10
 # Four times what a worker keeps.
 MAX_LOG_BYTES_SERVED = 16 * 2**20
@@ -74,16 +74,14 @@ def log_tail(trial: Trial, most_bytes: int) -> str:
         with (trial.folder / LOG_NAME).open("rb") as file:
             skipped = max(0, file.seek(0, 2) - most_bytes)
             file.seek(skipped)
-            text = _TERMINAL_COLOURS.sub(
-                "", _masked(trial.run, file.read()).decode(errors="replace")
-            )
-            return f"…{text}" if skipped else text
+            text = _masked(trial.run, file.read()).decode(errors="replace")
     except FileNotFoundError:
         return ""
+    return ("…" if skipped else "") + _TERMINAL_COLOURS.sub("", text)
 
 
 def was_pruned(trial: Trial) -> bool:
-    """Every trial leaves a log, if only an empty one. The setting may have changed since."""
+    """Infer it from a missing log, since every trial leaves one and retention may have changed."""
     ended_at = trial.run.ended_at
     is_old = ended_at is not None and timezone.now() - ended_at > _SHORTEST_RETENTION
     return is_old and not (trial.folder / LOG_NAME).exists()

@@ -18,7 +18,7 @@ from dashboard.github.payloads import EVENTS, Event
 from dashboard.github.spool import store_promptly
 from dashboard.models import Delivery, GitHubPoll, Run
 from dashboard.summaries.connections import webhook_url
-from dashboard.views.outbox import for_operators
+from dashboard.views.guards import for_operators
 from dashboard.views.paging import Paged
 from dashboard.views.refusals import asked
 
@@ -60,11 +60,10 @@ def receive(request: HttpRequest) -> HttpResponse:
 
 def _body_of(request: HttpRequest) -> bytes | None:
     """Return None if it is too large. Django's limit is lower, and it reads no chunked body."""
-    is_chunked = not request.META.get("CONTENT_LENGTH") and request.META.get(
-        "wsgi.input_terminated"
-    )
+    length = request.META.get("CONTENT_LENGTH")
+    is_chunked = not length and request.META.get("wsgi.input_terminated")
     stream = request.META["wsgi.input"] if is_chunked else request
-    if int(request.META.get("CONTENT_LENGTH") or 0) > 4 * MAX_BODY_BYTES:
+    if int(length or 0) > 4 * MAX_BODY_BYTES:
         return None
     chunks, size = [], 0
     # A sender that is cut off sees a reset instead of the answer, so some excess is read.

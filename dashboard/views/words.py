@@ -65,7 +65,7 @@ def budget_of(latest: Latest, project: Project) -> str:
 def scenario_options(
     project: Project, names: Iterable[str], chosen: str | None = None, *, launches: bool = False
 ) -> dict[str, object]:
-    """A launch's workloads stand in a group. With `launches`, the whole group is a choice too."""
+    """Group a launch's workloads. With `launches`, the whole group is a choice too."""
     ordered = sorted(names, key=scenario_order(project))
     groups = groupby(ordered, lambda name: scenario_named(project, name).launch)
     return {
@@ -77,7 +77,7 @@ def scenario_options(
 
 @register.simple_tag
 def move_in(row: ScenarioMoves, move: Move, row_link: str) -> str:
-    """This is no template, since a grid has hundreds of cells."""
+    """Build a cell without a template, which is too slow for a grid's hundreds of cells."""
     figures = (figure_text(move.metric, each) for each in (move.before, move.after))
     values = " → ".join(each.replace(" ", "\N{NO-BREAK SPACE}") for each in figures)
     cell = format_html(
@@ -114,7 +114,7 @@ def question(investigation: Investigation) -> str:
 
 @register.filter
 def progress_of(investigation: Investigation) -> str:
-    """An open alert is bad news, but an open investigation is no news yet."""
+    """Say "investigating" for an open one, since "open" has the colour of a regression."""
     if investigation.fingerprint == IMPORTED:
         return "imported"
     is_open = investigation.state == Investigation.State.OPEN

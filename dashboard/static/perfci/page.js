@@ -16,7 +16,7 @@ function keepLive() {
     try {
       if (!document.hidden) await refresh(parts);
     } catch {
-      // The service is restarting, or the session has ended. The next turn will tell.
+      // The service is restarting, or the session has ended. The next refresh tries again.
     }
     keepLive();
   }, REFRESH_MS);
@@ -66,7 +66,7 @@ function update(shown, fresh) {
   rest.forEach((gone) => gone.remove());
 }
 
-// What an element is about. A row that is pushed down must not turn into its neighbour.
+// Identify an element by its content. A row that is pushed down must not turn into its neighbour.
 function keyOf(node) {
   if (node.nodeType !== Node.ELEMENT_NODE) return node.nodeName;
   const about = {
@@ -136,8 +136,8 @@ document.addEventListener("change", ({ target }) => {
   if (pointing && target.matches("form[data-at-once] select")) target.form.requestSubmit();
 });
 
-// Back brings a page's lists back as they were left, which is not what the page shows.
-// Forms that ask for a page have autocomplete="off" for a reload, and this for the browser's cache.
+// Back restores a form's choices as they were left, which no longer match what the page shows.
+// autocomplete="off" prevents that on a reload, and this does for the back-forward cache.
 addEventListener("pageshow", ({ persisted }) => {
   if (persisted) document.querySelectorAll("form:not([method=post])").forEach((form) => form.reset());
 });

@@ -36,7 +36,7 @@ export function keepFormsThroughSignIn() {
   document.addEventListener("submit", ({ target }) => store(SENT, [target]));
 }
 
-// Hidden fields too: they say what the form was opened on, by which a conflict is found.
+// Hidden fields are kept too: they hold the values that the form opened with, which reveal a conflict.
 function fieldsOf(form) {
   const fields = "textarea, select, input:not([type=password], [type=file], [name=csrfmiddlewaretoken])";
   return [...form.querySelectorAll(fields)];
