@@ -16,8 +16,8 @@ from perfci.formats.placing import IMPORTED
 from perfci.metrics import METRICS, STEP_INSTRUCTIONS, worse_sign
 from perfci.wording.phrases import difference_phrase
 
-# The model reads this many commits at each end of a range, so a long range costs no more.
-_COMMITS_AT_EACH_END = 50
+# The model reads this many commits on each side of a range's ends, so a long range costs no more.
+_COMMITS_AROUND_AN_END = 25
 
 Direction = Literal["worse", "better", "steady"]
 
@@ -154,32 +154,36 @@ def _directions(
             histories[each] = SeriesHistory({}, metric, *policy, offset=offset)
     rounds = _rounds_near(project, {each.pk: ends[each.pk] for each in histories})
     directions: dict[Series, Direction] = {}
-    for each, history in histories.items():
+    for each, unfitted in histories.items():
         first, last = ends[each.pk]
-        is_worse = worse_sign(each.metric) * (last.value - first.value) > 0
-        movements = replace(history, rounds=rounds[each.pk]).movements()
-        if any((movement.worsening_pct > 0) == is_worse for movement in movements):
-            directions[each] = "worse" if is_worse else "better"
+        change = last.value - first.value
+        history = replace(unfitted, rounds=rounds[each.pk])
+        if not {first.position, last.position} <= set(history.commits):
+            # The model leaves out a value that is too large to compute with.
+            continue
+        level_change = history.levels[last.position] - history.levels[first.position]
+        # Until the model knows the noise, it cannot put a change down to noise.
+        if history.known_noise_pct is None or level_change * change > 0:
+            directions[each] = "worse" if worse_sign(each.metric) * change > 0 else "better"
     return directions
 
 
 def _rounds_near(
     project: Project, ends: dict[int, tuple[_End, _End]]
 ) -> dict[int, dict[int, list[float]]]:
-    """Return each series' rounds by position, for the commits at and just inside its ends."""
+    """Return each series' rounds by position, for the commits around its ends."""
     positions = {
-        position
-        for first, last in ends.values()
-        for step in range(_COMMITS_AT_EACH_END)
-        for position in (first.position + step, last.position - step)
+        end.position + step
+        for pair in ends.values()
+        for end in pair
+        for step in range(-_COMMITS_AROUND_AN_END, _COMMITS_AROUND_AN_END + 1)
     }
     commits = project.commits.filter(position__in=positions)
     points = Point.objects.filter(series__in=ends, commit__in=commits).order_by("commit__position")
     found: dict[int, dict[int, list[float]]] = {pk: {} for pk in ends}
     columns = ("series", "commit__position", "rounds", "value")
     for pk, position, rounds, value in points.values_list(*columns):
-        if ends[pk][0].position <= position <= ends[pk][1].position:
-            found[pk][position] = rounds or [value]
+        found[pk][position] = rounds or [value]
     return found
 
 

@@ -1,5 +1,6 @@
 import csv
 import io
+import random
 import re
 from datetime import UTC, datetime
 from html import unescape
@@ -146,7 +147,10 @@ def test_the_grid_tells_what_moved_from_what_is_small_or_noise(site, project):
     store(project, [20, 21, 22, 23])
     store(project, [4.2, 4.2, 6.3, 6.3], metric=GAP)
     store(project, [90, 90, 90, 90.9], metric="gpu_util_mean_pct")
-    store(project, [20, 24, 18, 22], "batch")
+    for position in range(len(DAYS), 40):
+        project.commits.create(sha=f"{position:040x}", position=position)
+    chance = random.Random(0)
+    store(project, [20, *(chance.gauss(21, 1) for _ in range(38)), 22], "batch")
 
     items = api_client().get("/api/v1/projects/toy/moves").json()["items"]
 
