@@ -62,7 +62,7 @@ def suspect_regression(scope: Scope, suspicions: list[Suspicion]) -> None:
         if is_new(each.movement)
         for part in _beside_known_culprits(each, found)
         if is_new(part)
-    ] or list(_unexplained_levels(worse, earlier, found))
+    ] or list(_unexplained_levels(worse, earlier, alerts))
     if new:
         first = max(
             (each.movement for each in new), key=lambda it: (it.kind == "step", it.core, it.good)
@@ -113,7 +113,7 @@ def _unfixed(of_other_workloads: QuerySet[Alert], worse: list[Suspicion]) -> lis
 
 
 def _unexplained_levels(
-    worse: list[Suspicion], earlier: QuerySet[Investigation], found: list[_Range]
+    worse: list[Suspicion], earlier: QuerySet[Investigation], alerts: QuerySet[Alert]
 ) -> Iterator[Suspicion]:
     """Yield the levels that stay worse though their step was cleared, each up to its newest point.
 
@@ -122,8 +122,7 @@ def _unexplained_levels(
     for each in worse:
         history, movement = each.history, each.movement
         last_old, first_new = movement.core
-        is_explained = any(movement.good < bad for _, bad in found)
-        if is_explained or not (remainder := history.remainder_of(movement)):
+        if not (remainder := history.remainder_of(movement)):
             continue
         across = earlier.filter(good__position__lte=last_old, bad__position__gte=first_new)
         latest = across.order_by("bad__position", "id").values_list("state", "bad__position").last()
@@ -131,8 +130,33 @@ def _unexplained_levels(
             latest
             and latest[0] == Investigation.State.DISMISSED
             and has_outlasted(history, first_new, latest[1] or 0)
+            and not _is_explained(history, remainder, alerts)
         ):
             yield Suspicion(history, remainder)
+
+
+def _is_explained(history: SeriesHistory, remainder: Movement, alerts: QuerySet[Alert]) -> bool:
+    """Tell whether the unfixed regressions since a step account for most of what remains of it."""
+    since = alerts.filter(bad__position__gt=remainder.good, resolved_at=None)
+    confirmed_pct = sum(
+        _confirmed_pct(alert, history.metric.name)
+        for alert in since.exclude(state=Alert.State.FALSE_ALARM).distinct()
+    )
+    # The newest level also holds any step on top of this one, which explains only itself.
+    newest = history.remainder_of(remainder) or remainder
+    return newest.worsening_pct - confirmed_pct < remainder.worsening_pct / 2
+
+
+def _confirmed_pct(alert: Alert, metric: str) -> float:
+    """Return the largest regression in the metric that a confirming run measured."""
+    changes = [
+        by_metric[metric]
+        for run in alert.confirming_runs
+        if run.verdict
+        for by_metric in (run.verdict.metrics, run.verdict.overhead_change)
+        if metric in by_metric
+    ]
+    return max((abs(it.change_pct or 0) for it in changes if it.outcome == "regressed"), default=0)
 
 
 def _beside_known_culprits(suspicion: Suspicion, found: list[_Range]) -> Iterator[Movement]:

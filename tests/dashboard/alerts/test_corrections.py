@@ -73,6 +73,15 @@ def test_a_level_that_stays_worse_is_pursued_though_the_host_was_slow_throughout
     assert [alert.culprit.position for alert in healthy.alerts()] == [8]
 
 
+def test_a_small_later_regression_does_not_explain_a_level_that_stays_worse(healthy):
+    push(healthy, 1, slowdown=1.44)
+
+    for level in (1.44, 1.44, 1.55, 1.55):
+        push(healthy, level, slow_runs=0)
+
+    assert [alert.culprit.position for alert in healthy.alerts()] == [10, 8]
+
+
 def test_a_host_that_stays_slow_costs_a_few_comparisons_in_all(healthy):
     plans = [plan for _ in range(10) for plan in push(healthy, 1, slowdown=1.3)]
 
