@@ -13,28 +13,38 @@ _ARMS: dict[str, ArmName] = {Series.Role.SUBJECT: "head", Series.Role.REFERENCE:
 
 
 def store_points(run: Run) -> None:
-    """Of a track run. What failed is never charted as a number."""
+    """Store a track run's figures as points. A run that failed is never charted as a number.
+
+    A run of more rounds adds to its commit's points, and any other run replaces them.
+    """
     if run.kind != Run.Kind.TRACK or run.state != Run.State.DONE:
         return
-    if run.verdict is None or run.verdict.outcome == "failed" or run.points.exists():
+    if run.verdict is None or run.verdict.outcome == "failed":
         return
-    runs = _runs_of_the_point(run)
-    rounds = [by_arm for each in runs for by_arm in each.whole_rounds()]
-    scenario = run.plan.scenario
     scope = {"scenario": run.scenario, "fingerprint": run.fingerprint, "testbed": run.testbed}
+    stored = run.commit.points.filter(series__in=run.project.series.filter(**scope))
+    if stored.filter(run__gte=run.pk).exists():
+        # A run may be followed up twice, and must neither count twice nor undo a later run.
+        return
+    kept = {
+        point.series_id: point.rounds or [point.value]
+        for point in (stored if run.trigger == Run.Trigger.MORE_ROUNDS else ())
+    }
+    rounds, scenario = run.whole_rounds(), run.plan.scenario
     known = {(each.role, each.metric): each for each in run.project.series.filter(**scope)}
     points = []
     for (role, metric), value in _typical_values(run.verdict).items():
         values = _each_round(rounds, "head", role, metric, scenario)
         if not values:
             continue
-        if len(runs) > 1:
-            value = _typical(metric, values)
         series = known.get((role, metric)) or run.project.series.create(
             **scope, role=role, metric=metric, simulated=scenario.simulated or ""
         )
+        if series.pk in kept:
+            values = kept[series.pk] + values
+            value = _typical(metric, values)
         spread = {"rounds": values, "low": min(values), "high": max(values)}
-        points.append(Point(series=series, commit=run.commit, run=runs[-1], value=value, **spread))
+        points.append(Point(series=series, commit=run.commit, run=run, value=value, **spread))
     Point.objects.bulk_create(
         points,
         update_conflicts=True,
@@ -111,21 +121,6 @@ def correct_points(run: Run) -> None:
 def _typical(metric: str, values: list[float]) -> float:
     # The median of a rate that is mostly zero would hide every failure.
     return fmean(values) if METRICS[metric].in_points else median(values)
-
-
-def _runs_of_the_point(run: Run) -> list[Run]:
-    """The run that measured its commit, and those that have added rounds to that since."""
-    alike = run.commit.runs.filter(
-        kind=Run.Kind.TRACK,
-        state=Run.State.DONE,
-        scenario=run.scenario,
-        fingerprint=run.fingerprint,
-        testbed=run.testbed_id,
-    ).exclude(outcome="failed")
-    first = run
-    if run.trigger == Run.Trigger.MORE_ROUNDS:
-        first = alike.filter(pk__lt=run.pk).exclude(trigger=run.trigger).last() or run
-    return [first, *alike.filter(pk__gt=first.pk, trigger=Run.Trigger.MORE_ROUNDS).order_by("pk")]
 
 
 def _typical_values(verdict: Verdict) -> dict[tuple[str, str], float]:

@@ -2,7 +2,7 @@
 
 from dashboard.models import GpuDay, Point, Run
 from dashboard.pipeline.run_ended import follow_up_leftovers
-from dashboard.scheduling.queue import cancel_run
+from dashboard.scheduling.queue import cancel_run, queue_run
 from dashboard.scheduling.reviews import review_again
 from dashboard.scheduling.tracking import track
 from tests.support.scripted_worker import ScriptedWorker
@@ -59,6 +59,21 @@ def test_one_slow_launch_costs_more_rounds_and_no_investigation(watched):
     review_again(watched.project)
     watched.work()
     assert rounds_by_position() == counted
+
+
+def test_a_further_round_keeps_the_trials_that_a_comparison_added(watched):
+    watched.commit(1, 1, 1, 1.3)
+    watched.add(AUTO)
+    watched.track()
+    corrected = rounds_by_position()[3]
+    last = Run.objects.filter(trigger="more_rounds").latest("pk")
+    assert (last.commit.position, corrected > 2) == (3, True)
+
+    queue_run(watched.project, last.plan, trigger=last.trigger, priority=last.priority)
+    Run.objects.filter(pk=last.pk).update(needs_follow_up=True)
+    watched.work()
+
+    assert rounds_by_position()[3] == corrected + 1
 
 
 def test_a_point_whose_further_rounds_are_cancelled_is_judged_as_it_is(watched):
