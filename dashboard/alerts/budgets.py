@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from dashboard.alerts.investigations import open_investigation
 from dashboard.alerts.launches import names_of_launch
-from dashboard.alerts.overheads import tells_of_breach
+from dashboard.alerts.overheads import reports_breach
 from dashboard.alerts.scope import Scope
 from dashboard.alerts.suspicions import has_outlasted
 from dashboard.models import Alert, AlertEvent, Investigation, Run, Series
@@ -33,8 +33,8 @@ def suspect_breach(scope: Scope) -> None:
     if not over:
         return
     uncleared = _uncleared_alerts(scope)
-    for alert in uncleared.filter(state__in=Alert.ACTIVE):
-        _follow_its_regression(alert)
+    for alert in uncleared:
+        _announce_if_no_longer_covered(alert)
     if uncleared or _must_wait(scope):
         return
     newest = max(history.commits[-1] for history in over.values())
@@ -71,23 +71,25 @@ def _last_checked(scope: Scope, newest: int) -> int | None:
     return position
 
 
-def hold_back_if_told(alert: Alert) -> bool:
-    """One fault gets one mail: True of a breach that a regression's mail has told of."""
-    regression = _regression_behind(alert) if alert.kind == Alert.Kind.BUDGET else None
+def suppress_if_already_mailed(alert: Alert) -> bool:
+    """Return True for a breach that a regression's mail reported, so one fault gets one mail."""
+    regression = _cause_of(alert) if alert.kind == Alert.Kind.BUDGET else None
     if regression and regression.state == Alert.State.ACCEPTED:
         alert.accept_with(regression)
     elif regression:
-        note = f"Not mailed, since the mail for alert {regression.pk} tells of this breach."
+        note = f"Not mailed, since the mail for alert {regression.pk} reports this breach."
         alert.history.create(event=_HELD_BACK, note=note)
     return regression is not None
 
 
 def accept_breaches_behind(regression: Alert) -> None:
-    """Call it when an alert is triaged: a breach is accepted for as long as its cause is."""
+    """Accept the breaches that a regression caused, or undo that. Call it when its state changes."""
     if regression.kind != Alert.Kind.REGRESSION:
         return
     for breach in regression.project.alerts.filter(kind=Alert.Kind.BUDGET, resolved_at=None):
-        cause = _regression_behind(breach)
+        if not any(regression in _regressions_reporting(run) for run in breach.confirming_runs):
+            continue
+        cause = _cause_of(breach)
         is_excused = cause is not None and cause.state == Alert.State.ACCEPTED
         if cause and is_excused and breach.state in Alert.ACTIVE:
             breach.accept_with(cause)
@@ -95,49 +97,56 @@ def accept_breaches_behind(regression: Alert) -> None:
             breach.undo_acceptance_with(cause or regression)
 
 
-def _follow_its_regression(alert: Alert) -> None:
-    latest = alert.history.filter(event__in=[_HELD_BACK, _ANNOUNCED]).last()
-    if not (latest and latest.event == _HELD_BACK):
+def _announce_if_no_longer_covered(breach: Alert) -> None:
+    """Mail a breach that was held back or accepted with a regression, if it has outlasted that."""
+    latest = breach.history.filter(event__in=[_HELD_BACK, _ANNOUNCED]).last()
+    is_held_back = breach.state in Alert.ACTIVE and latest and latest.event == _HELD_BACK
+    if not (is_held_back or breach.is_accepted_with_cause):
         return
-    regression = _regression_behind(alert)
-    if regression is None:
-        note = "The breach has outlasted that alert."
-        alert.record_news(AlertEvent.News.OPENED, _ANNOUNCED, note=note)
-    elif regression.state == Alert.State.ACCEPTED:
-        alert.accept_with(regression)
+    cause = _cause_of(breach)
+    if cause is None:
+        if breach.is_accepted_with_cause:
+            breach.reopen()
+        note = "No open or accepted regression accounts for this breach any longer."
+        breach.record_news(AlertEvent.News.OPENED, _ANNOUNCED, note=note)
+    elif is_held_back and cause.state == Alert.State.ACCEPTED:
+        breach.accept_with(cause)
 
 
-def _regression_behind(breach: Alert) -> Alert | None:
-    """None unless each scenario's breach was told of. One that is not accepted comes first."""
-    told = [_regression_that_told_of(run) for run in breach.confirming_runs]
-    found = [each for each in told if each]
-    if not found or len(found) < len(told):
-        return None
-    return min(found, key=lambda each: each.state == Alert.State.ACCEPTED)
+def _cause_of(breach: Alert) -> Alert | None:
+    """Return the regression whose mail reported the breach, or None if any scenario lacks one.
+
+    Where scenarios have different causes, one that is not accepted is returned.
+    """
+    causes = []
+    for run in breach.confirming_runs:
+        real = [it for it in _regressions_reporting(run) if it.state != Alert.State.FALSE_ALARM]
+        if not real:
+            return None
+        causes.append(real[0])
+    return min(causes, key=lambda each: each.state == Alert.State.ACCEPTED, default=None)
 
 
-def _regression_that_told_of(breaching: Run) -> Alert | None:
-    """The unresolved one whose mail, about its first confirming run, told of this breach."""
+def _regressions_reporting(breaching: Run) -> list[Alert]:
+    """List the unresolved regressions whose mail reports this run's breach, the newest first."""
     alerts = breaching.project.alerts.filter(run__scenario=breaching.scenario)
-    # It has nothing to say of a breach that began after an earlier one cleared.
+    # A regression from before the last breach cleared cannot have caused this one.
     since = alerts.filter(kind=Alert.Kind.BUDGET).aggregate(at=Max("resolved_by__position"))["at"]
     regressions = alerts.filter(
         kind=Alert.Kind.REGRESSION,
-        state__in=[*Alert.ACTIVE, Alert.State.ACCEPTED],
         resolved_at=None,
         bad__position__gt=since or 0,
         run__fingerprint=breaching.fingerprint,
         run__testbed=breaching.testbed_id,
     )
     budget_pct = breaching.plan.scenario.max_overhead_pct
-    for each in regressions.order_by("-bad__position"):
-        if (
-            each.run
-            and each.run.plan.scenario.max_overhead_pct == budget_pct
-            and tells_of_breach(each.run)
-        ):
-            return each
-    return None
+    return [
+        each
+        for each in regressions.order_by("-bad__position")
+        if each.run
+        and each.run.plan.scenario.max_overhead_pct == budget_pct
+        and reports_breach(each.run)
+    ]
 
 
 def _uncleared_alerts(scope: Scope) -> QuerySet[Alert]:

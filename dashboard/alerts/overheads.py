@@ -33,7 +33,7 @@ def tracked_overheads(run: Run) -> list[str]:
     return sentences
 
 
-def tells_of_breach(run: Run) -> bool:
+def reports_breach(run: Run) -> bool:
     """Whether a report on this compare run says that its change broke the budget."""
     verdict = run.verdict
     if verdict is None or (verdict.overhead_pct and verdict.budget != "breached"):

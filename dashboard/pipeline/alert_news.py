@@ -2,7 +2,7 @@
 
 from django.db import transaction
 
-from dashboard.alerts.budgets import accept_breaches_behind, hold_back_if_told
+from dashboard.alerts.budgets import accept_breaches_behind, suppress_if_already_mailed
 from dashboard.alerts.findings import acceptance_of
 from dashboard.models import Alert, AlertEvent, Project
 from dashboard.notify.alerts import announce_alert, announce_recovery, announce_relapse
@@ -17,6 +17,8 @@ def announce_pending(project: Project) -> None:
         match event.pending_news:
             case AlertEvent.News.OPENED:
                 _announce_unless_known(event.alert)
+                # Its pull request may have accepted it, or that acceptance may have been withdrawn.
+                accept_breaches_behind(event.alert)
             case AlertEvent.News.RESOLVED:
                 announce_recovery(event.alert)
             case AlertEvent.News.RELAPSED:
@@ -30,6 +32,5 @@ def _announce_unless_known(alert: Alert) -> None:
         announce_alert(alert)
     elif acceptance := acceptance_of(alert):
         alert.accept(note=acceptance)
-        accept_breaches_behind(alert)
-    elif not hold_back_if_told(alert):
+    elif not suppress_if_already_mailed(alert):
         announce_alert(alert)

@@ -65,17 +65,50 @@ def test_a_retry_that_was_cancelled_does_not_stand_in_the_way_of_another(watched
     assert again == actions.retry(run) == Run.objects.get(state="queued")
 
 
-def test_accepting_a_regression_accepts_the_breach_that_it_caused(watched):
+@pytest.fixture
+def accepted(watched):
+    """An accepted regression, which has taken the overhead over its budget."""
     watched.commit(1, 1, 1.2)
     watched.add("max_overhead_pct = 5")
     watched.track()
     regression = watched.project.alerts.get(kind="regression")
-
     regression.accept()
     accept_breaches_behind(regression)
+    return regression
 
+
+def test_accepting_a_regression_accepts_the_breach_that_it_caused(watched, accepted):
     assert [alert.state for alert in watched.alerts()] == ["accepted", "accepted"]
     assert (health(watched), len(watched.mails())) == ("healthy", 1)
+
+
+def test_a_withdrawn_acceptance_reopens_the_breach_too(watched, accepted):
+    accepted.withdraw_acceptance("It shows in another scenario.")
+
+    watched.work()
+
+    assert [alert.state for alert in watched.alerts()] == ["open", "open"]
+
+
+def test_triage_of_an_unrelated_regression_leaves_a_breach_alone(watched, accepted):
+    accepted.resolve(None)
+    other = watched.project.alerts.create(kind="regression", bad=accepted.good)
+
+    other.acknowledge()
+    accept_breaches_behind(other)
+
+    assert watched.project.alerts.get(kind="budget").state == "accepted"
+
+
+def test_a_breach_that_outlasts_its_accepted_regression_is_reopened_and_mailed(watched, accepted):
+    watched.commit(1.08, 1.08)
+    watched.track(3)
+    accepted.resolve(watched.project.tip())
+
+    watched.track(4)
+
+    breach = watched.project.alerts.get(kind="budget")
+    assert (breach.state, watched.mails()[-1].payload) == ("open", {"id": breach.pk})
 
 
 def test_a_corrected_culprit_stays_and_its_step_is_not_pursued_again(watched):
