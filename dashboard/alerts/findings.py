@@ -115,12 +115,23 @@ def _raise(investigation: Investigation, finding: Finding, bad: Commit) -> None:
     alert.save(update_fields=["causes_json", "package", "package_before"])
     if known is None:
         alert.announce()
+        if alert.kind == Alert.Kind.BUDGET:
+            _inherit_assignee(alert, investigation.scenario)
     elif alert.state == Alert.State.RESOLVED and unrecovered_places(alert):
         _reopen(alert, investigation)
     elif was_accepted and not alert.resolved_at and not acceptance_of(alert):
         alert.withdraw_acceptance(
             f"What its pull request accepted leaves out {investigation.scenario}."
         )
+
+
+def _inherit_assignee(breach: Alert, scenario: str) -> None:
+    """If a suite edit closed the last breach and no commit fixed it, its assignee carries over."""
+    breaches = breach.project.alerts.filter(kind=breach.kind, investigations__scenario=scenario)
+    last = breaches.exclude(pk=breach.pk).order_by("pk").last()
+    assignee = last.assignee if last and last.resolved_at and not last.resolved_by else None
+    if assignee and assignee.is_active:
+        breach.assign(None, assignee)
 
 
 def _reopen(alert: Alert, investigation: Investigation) -> None:

@@ -1,5 +1,6 @@
 import pytest
 
+from dashboard.models import User
 from dashboard.scheduling.tracking import track
 from perfci.wire.results import RunResult, Verdict
 
@@ -91,12 +92,16 @@ def test_tightening_the_budget_needs_no_new_commit(watched):
     assert [alert.kind for alert in watched.alerts()] == ["budget"]
 
 
-def test_a_budget_that_is_put_back_is_breached_again(breached):
+def test_a_budget_that_is_put_back_is_breached_again_and_keeps_its_assignee(breached):
+    assignee = User.objects.create(username="ada")
+    breached.alerts()[0].assign(None, assignee)
+
     for budget in ("max_overhead_pct = 30", BUDGET):
         breached.add(budget)
         breached.work()
 
     assert [alert.state for alert in breached.alerts()] == ["resolved", "open"]
+    assert breached.alerts()[1].assignee == assignee
 
 
 @pytest.mark.parametrize("budgets_pct", [(30, 5), (5, 30)])
