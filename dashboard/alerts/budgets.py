@@ -1,4 +1,4 @@
-"""Hold the newest level of an overhead against `max_overhead_pct`, and mail each breach once."""
+"""Compare the newest level of an overhead with `max_overhead_pct`, and mail each breach once."""
 
 from datetime import timedelta
 
@@ -9,7 +9,7 @@ from dashboard.alerts.investigations import open_investigation
 from dashboard.alerts.launches import names_of_launch
 from dashboard.alerts.overheads import reports_breach
 from dashboard.alerts.scope import Scope
-from dashboard.alerts.suspicions import has_outlasted
+from dashboard.alerts.suspicions import is_due_for_recheck
 from dashboard.models import Alert, AlertEvent, Investigation, Run, Series
 from perfci.analysis.history import SeriesHistory
 
@@ -23,7 +23,7 @@ def suspect_breach(scope: Scope) -> None:
     budget_pct = scope.scenario.max_overhead_pct
     if budget_pct is None or not scope.is_current:
         return
-    # Points of one round scatter across a budget that is only just kept.
+    # Single rounds scatter across a budget that is barely kept, so "auto" needs a margin.
     least_errors = 1 if scope.scenario.rounds == "auto" else 0
     over = {
         series.metric: history
@@ -48,11 +48,11 @@ def _needs_a_check(history: SeriesHistory, checked: int | None, budget_pct: floa
     since = max((each.core[1] for each in history.movements()), default=history.commits[0])
     if checked is None or checked < since:
         return True
-    return history.errors_over(budget_pct) > 3 and has_outlasted(history, since, checked)
+    return history.errors_over(budget_pct) > 3 and is_due_for_recheck(history, since, checked)
 
 
 def _last_checked(scope: Scope, newest: int) -> int | None:
-    """Return the position of the newest commit that was held against today's budget."""
+    """Return the position of the newest commit that was checked against the current budget."""
     checks = scope.investigations.filter(
         kind=Investigation.Kind.BUDGET,
         question_json__template__scenario__max_overhead_pct=scope.scenario.max_overhead_pct,
@@ -64,7 +64,7 @@ def _last_checked(scope: Scope, newest: int) -> int | None:
     )
     checks = checks.exclude(pk__in=failed)
     if scope.is_tip(newest):
-        # What cleared these was a suite edit, or a commit that a forced push has taken away.
+        # A suite edit or a forced push closed these alerts, so their checks no longer count.
         undone = scope.project.alerts.filter(resolved_at__isnull=False, resolved_by__position=None)
         checks = checks.exclude(alerts__in=undone)
     position: int | None = checks.aggregate(at=Max("bad__position"))["at"]
@@ -83,7 +83,7 @@ def suppress_if_already_mailed(alert: Alert) -> bool:
 
 
 def accept_breaches_behind(regression: Alert) -> None:
-    """Accept the breaches that a regression caused, or undo that. Call it when its state changes."""
+    """Accept the breaches that a regression caused, or undo that, after its state has changed."""
     if regression.kind != Alert.Kind.REGRESSION:
         return
     for breach in regression.project.alerts.filter(kind=Alert.Kind.BUDGET, resolved_at=None):
@@ -150,18 +150,22 @@ def _regressions_reporting(breaching: Run) -> list[Alert]:
 
 
 def _uncleared_alerts(scope: Scope) -> QuerySet[Alert]:
-    """A suite edit does not make a breach news again."""
-    breaches = _pursued(scope).filter(kind=Investigation.Kind.BUDGET)
+    """Match by name and not by fingerprint, so that a suite edit does not repeat an alert."""
+    breaches = _launch_investigations(scope).filter(kind=Investigation.Kind.BUDGET)
     return Alert.objects.filter(investigations__in=breaches, resolved_at=None).distinct()
 
 
 def _must_wait(scope: Scope) -> bool:
-    """A regression goes first, since it names the commit that a breach cannot."""
+    """Wait for an open check, or for a regression's search, which can name the culprit."""
     kinds = [Investigation.Kind.BUDGET, Investigation.Kind.REGRESSION]
-    return _pursued(scope).filter(kind__in=kinds, state=Investigation.State.OPEN).exists()
+    return (
+        _launch_investigations(scope)
+        .filter(kind__in=kinds, state=Investigation.State.OPEN)
+        .exists()
+    )
 
 
-def _pursued(scope: Scope) -> QuerySet[Investigation]:
-    """A launch's workloads share their budget, so one breach stands for them all."""
+def _launch_investigations(scope: Scope) -> QuerySet[Investigation]:
+    """A launch's workloads share their budget, so an investigation of one covers them all."""
     names = names_of_launch(scope)
     return scope.project.investigations.filter(scenario__in=names, testbed=scope.testbed)

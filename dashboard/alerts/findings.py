@@ -15,9 +15,6 @@ from perfci.analysis.verdicts import seems_over_budget
 from perfci.investigation import Finding
 from perfci.wording import verdict_summary
 
-# A scenario's name and a testbed's id.
-SeriesPosition = tuple[str, int]
-
 
 def publish(investigation: Investigation, finding: Finding) -> None:
     project = investigation.project
@@ -26,30 +23,30 @@ def publish(investigation: Investigation, finding: Finding) -> None:
             if not unrecovered_places(alert):
                 alert.resolve(commit_of(project, finding.bad), " ".join(finding.notes))
     elif bad := _on_branch(commit_of(project, finding.bad)):
-        _raise(investigation, finding, bad)
+        _open_or_join_alert(investigation, finding, bad)
 
 
-def unrecovered_places(alert: Alert) -> set[SeriesPosition]:
-    """Return where the alert was confirmed, is still watched, and has not recovered."""
+def unrecovered_places(alert: Alert) -> set[tuple[str, int]]:
+    """Return each watched (scenario, testbed id) where the alert is confirmed and not recovered."""
     scenarios = alert.project.suite.scenarios
     confirmed, recovered = set(), set()
-    pursued = alert.investigations.defer("question_json", "shas", "findings_json")
-    for each in pursued.select_related("bad").order_by("id"):
+    investigations = alert.investigations.defer("question_json", "shas", "findings_json")
+    for each in investigations.select_related("bad").order_by("id"):
         scenario = scenarios.get(each.scenario)
         if scenario is None or (each.kind == "budget" and scenario.max_overhead_pct is None):
             continue
         if each.kind != Investigation.Kind.RECOVERY:
             confirmed.add((each.scenario, each.testbed_id))
             if alert.resolved_at is None:
-                # It has relapsed, so a recovery must be shown anew.
+                # The alert was confirmed again, so an earlier recovery no longer counts.
                 recovered.discard((each.scenario, each.testbed_id))
-        elif each.state == Investigation.State.CONFIRMED and _still_stands(each, alert):
+        elif each.state == Investigation.State.CONFIRMED and _is_still_fixed(each, alert):
             recovered.add((each.scenario, each.testbed_id))
     return confirmed - recovered
 
 
-def _still_stands(recovery: Investigation, alert: Alert) -> bool:
-    """A forced push can take a fix away, or bring back a culprit that an earlier one took."""
+def _is_still_fixed(recovery: Investigation, alert: Alert) -> bool:
+    """A forced push can remove the fix, or restore the culprit at a later position than it."""
     culprit, fix = alert.bad.position, recovery.bad.position
     return culprit is None or (fix is not None and fix >= culprit)
 
@@ -64,7 +61,7 @@ def resolve_outdated(project: Project) -> None:
 
 
 def _is_now_allowed(breach: Alert) -> bool:
-    """Whether the overhead that was confirmed, wherever it stands, lies within today's budget."""
+    """Tell whether every confirmed, unrecovered overhead lies within the current budget."""
     scenarios, places = breach.project.suite.scenarios, unrecovered_places(breach)
     over = [
         seems_over_budget(scenarios[run.scenario], run.verdict)
@@ -75,21 +72,25 @@ def _is_now_allowed(breach: Alert) -> bool:
 
 
 def _on_branch(commit: Commit) -> Commit | None:
-    """The branch may have been rewritten while the runs went on."""
+    """Return the commit or, if the branch was rewritten during the runs, its replacement."""
     if commit.position is not None:
         return commit
     branch = commit.project.commits.filter(position__isnull=False).order_by("-position")
     return successor_of(commit, list(branch[:MAX_COMMITS_SEARCHED]))
 
 
-def _raise(investigation: Investigation, finding: Finding, bad: Commit) -> None:
+def _open_or_join_alert(investigation: Investigation, finding: Finding, bad: Commit) -> None:
     project = investigation.project
     confirming = investigation.runs_of(finding.plan).get()
     good = commit_of(project, finding.good) if finding.good else None
     if finding.culprit:
         good = commit_of(project, bad.parent)
     known = _alert_that_covers(project, finding, good, bad)
-    if known is None and finding.culprit and (known := _stranded_alert(investigation, bad)):
+    if (
+        known is None
+        and finding.culprit
+        and (known := _alert_of_rewritten_culprit(investigation, bad))
+    ):
         move(known, bad)
     was_accepted = known and known.state == Alert.State.ACCEPTED and acceptance_of(known)
     alert = known or project.alerts.create(
@@ -108,8 +109,8 @@ def _raise(investigation: Investigation, finding: Finding, bad: Commit) -> None:
         alert.evidence.add(investigation.runs_of(finding.profile_plan).get())
     if finding.culprit and not alert.culprit and good:
         alert.narrow_to(bad, good)
-    told = {(cause.kind, cause.function) for cause in alert.causes}
-    alert.causes_json += [as_json(c) for c in finding.causes if (c.kind, c.function) not in told]
+    listed = {(cause.kind, cause.function) for cause in alert.causes}
+    alert.causes_json += [as_json(c) for c in finding.causes if (c.kind, c.function) not in listed]
     if finding.package and not alert.package:
         alert.package, alert.package_before = finding.package, finding.package_before or ""
     alert.save(update_fields=["causes_json", "package", "package_before"])
@@ -145,16 +146,16 @@ def _reopen(alert: Alert, investigation: Investigation) -> None:
     alert.relapse(note)
 
 
-def _stranded_alert(investigation: Investigation, culprit: Commit) -> Alert | None:
+def _alert_of_rewritten_culprit(investigation: Investigation, culprit: Commit) -> Alert | None:
     """Find an alert whose culprit was amended or squashed into this one."""
-    stranded = investigation.project.alerts.filter(
+    off_branch = investigation.project.alerts.filter(
         kind=Alert.Kind.REGRESSION,
         state__in=Alert.ACTIVE,
         culprit__isnull=False,
         bad__position=None,
         investigations__scenario=investigation.scenario,
     )
-    return next((each for each in stranded if is_rewritten_as(each.bad, culprit)), None)
+    return next((each for each in off_branch if is_rewritten_as(each.bad, culprit)), None)
 
 
 def _alert_that_covers(
@@ -174,13 +175,13 @@ def _alert_that_covers(
 
 
 def acceptance_of(alert: Alert) -> str | None:
-    """Say who accepted it and where, if that covers every scenario in the alert."""
+    """Say who accepted the alert in a pull request, if they accepted all of its scenarios."""
     if alert.culprit is None and alert.kind != Alert.Kind.BUDGET:
         return None
     sha = alert.bad.sha
-    moved = set(alert.confirming_runs.values_list("scenario", flat=True))
+    regressed = set(alert.confirming_runs.values_list("scenario", flat=True))
     for pull in alert.project.pull_requests.filter(Q(merged_sha=sha) | Q(head_sha=sha)):
         check = pull.head_check()
-        if check and moved and moved <= set(check.accepted_scenarios):
+        if check and regressed and regressed <= set(check.accepted_scenarios):
             return f"{check.accepted_by} accepted it in pull request #{pull.number}."
     return None

@@ -52,13 +52,13 @@ def question_of(
     """Return a question with all that history knows, which makes the search cheaper."""
     known = noise_of(scope.series, scope.scenario)
     template = scope.template.model_copy(
-        update={"seed": seed, "scenario": _at_its_resolution(scope), **known}
+        update={"seed": seed, "scenario": _with_resolvable_effects(scope), **known}
     )
     levels = _levels(scope, shas)
     return Question(kind=kind, template=template, levels=levels, stand_in=_stand_in(scope), **asked)
 
 
-def _at_its_resolution(scope: Scope) -> Scenario:
+def _with_resolvable_effects(scope: Scope) -> Scenario:
     """Return the scenario with each min_effect_pct raised to what its testbed can resolve."""
     scenario = scope.scenario
     asked = {metric: scenario.min_effect_pct_of(metric) for metric in scope.judged_metrics}
@@ -90,7 +90,7 @@ def _levels(scope: Scope, shas: list[str]) -> dict[str, dict[str, float]]:
 
 
 def _stand_in(scope: Scope) -> Plan | None:
-    """The plan of the simulated scenario that stands for this one, if a worker could take it."""
+    """Return the plan of the scenario's simulated stand-in, if a worker could run it."""
     project = scope.project
     simulated = project.suite.stand_in_for(scope.scenario) if scope.is_current else None
     tip = project.tip()
@@ -103,16 +103,19 @@ def _stand_in(scope: Scope) -> Plan | None:
 
 
 def advance(investigation: Investigation) -> None:
-    """Call it holding the project's lock. With no run ended since, it changes nothing."""
+    """Publish new findings, and queue the next runs. The caller holds the project's lock.
+
+    If no run has ended since the last call, nothing changes.
+    """
     if investigation.state != Investigation.State.OPEN:
         return
     ended = list(investigation.runs.exclude(state__in=Run.UNFINISHED))
     finished = [FinishedRun(run.plan, run.result) for run in ended]
     step = next_step(investigation.question, investigation.shas, finished)
-    news = step.findings[len(investigation.findings_json) :]
+    new_findings = step.findings[len(investigation.findings_json) :]
     investigation.take_step(step)
     log.info("investigation %d: %s", investigation.pk, step.note or investigation.state)
-    for finding in news:
+    for finding in new_findings:
         publish(investigation, finding)
     for plan in step.plans:
         if not investigation.runs_of(plan).exists():
@@ -120,16 +123,16 @@ def advance(investigation: Investigation) -> None:
 
 
 def _queue(investigation: Investigation, plan: Plan) -> None:
-    """The plans of a stand-in may go to any worker; its own need the testbed of the suspicion."""
-    is_its_own = plan.scenario.name == investigation.question.template.scenario.name
+    """A stand-in's plan may go to any worker. Other plans need the suspicion's testbed."""
+    is_original = plan.scenario.name == investigation.question.template.scenario.name
     run = queue_run(
         investigation.project,
         plan,
         trigger=Run.Trigger.INVESTIGATION,
         priority=Priority.INVESTIGATION,
-        testbed=investigation.testbed if is_its_own else None,
+        testbed=investigation.testbed if is_original else None,
         investigation=investigation,
     )
-    if is_its_own:
-        # Its frozen plan may still hold a name that the suite has changed since.
+    if is_original:
+        # The frozen plan may hold a scenario's name from before a rename.
         Run.objects.filter(pk=run.pk).update(scenario=investigation.scenario)

@@ -36,13 +36,16 @@ def investigations_of_launch(scope: Scope) -> QuerySet[Investigation]:
 
 
 def awaits_other_workloads(run: Run) -> bool:
-    """Whether results of the same launches are still to come, which may show a change better."""
+    """Tell whether other workloads of the launch still run. They may show a change better."""
     running = run.commit.runs.filter(state=Run.State.RUNNING, worker=run.worker_id)
     return run.launch_key is not None and running.filter(launch_key=run.launch_key).exists()
 
 
 def testbed_of_launch(run: Run) -> Testbed | None:
-    """Only trials tell of fallback kernels, so a run with none asks the others of its launch."""
+    """Return the testbed that the run's launch was measured on.
+
+    Only trials reveal fallback kernels, so a run without trials takes another workload's testbed.
+    """
     if run.launch_key is None or run.state == Run.State.DONE:
         return run.testbed
     alike = run.commit.runs.filter(launch_key=run.launch_key, worker=run.worker_id)

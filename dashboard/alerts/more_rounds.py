@@ -8,7 +8,7 @@ from perfci.metrics import is_counted
 
 
 def queue_rounds_if_in_doubt(scope: Scope, run: Run) -> None:
-    """Queue a round for the point that this track run has made or added to, or for the next."""
+    """Queue another round if this track run's point, or the next commit's, is in doubt."""
     arrived = run.commit.position
     if scope.scenario.rounds != "auto" or not scope.is_current or arrived is None:
         return
@@ -22,7 +22,7 @@ def queue_rounds_if_in_doubt(scope: Scope, run: Run) -> None:
         doubting = [each for each in histories if each.wants_another_round(position)]
         stepped = [each for each in histories if doubting and _steps_up_at(each, position)]
         if any(each not in doubting for each in stepped):
-            # One metric has borne a step out, and the search will judge them all.
+            # One metric already shows a clear step, and its search will judge every metric.
             return False
         # With the same engine an overhead mostly repeats the subject's doubts, and adds the
         # reference's noise. It gets a round only where it would otherwise start a search.
@@ -34,7 +34,7 @@ def queue_rounds_if_in_doubt(scope: Scope, run: Run) -> None:
     if (position := next(in_doubt, None)) is None:
         return
     scenario = scope.scenario.model_copy(update={"rounds": 1})
-    # The seed carries on the alternation of the arms' order.
+    # This seed continues the alternating order of the arms.
     plan = plan_for(
         scope.project,
         scenario,
@@ -46,7 +46,7 @@ def queue_rounds_if_in_doubt(scope: Scope, run: Run) -> None:
         scope.project,
         plan,
         trigger=Run.Trigger.MORE_ROUNDS,
-        # Soon, while the commit's environment is still cached.
+        # It should run soon, while the commit's environment is still cached.
         priority=min(run.priority, Priority.INVESTIGATION),
         key=f"more-rounds:{run.pk}",
         testbed=scope.testbed,

@@ -1,6 +1,4 @@
-"""A compare run leaves out a reference that both sides share, so history gives the overhead."""
-
-from dataclasses import dataclass
+"""Read overheads from history, since a compare run skips a reference that both sides share."""
 
 from django.db.models import OuterRef, Subquery
 
@@ -8,33 +6,29 @@ from dashboard.models import Commit, Point, Run, Series
 from perfci.suite.model import Scenario
 from perfci.wording import metric_label, overhead_phrase
 
-
-@dataclass(frozen=True)
-class _Tracked:
-    commit: Commit
-    # By watched metric.
-    overhead_pct: dict[str, float]
+# A tracked commit, and its overhead in percent for each watched metric.
+_Tracked = tuple[Commit, dict[str, float]]
 
 
 def tracked_overheads(run: Run) -> list[str]:
-    """A sentence each for the nearest tracked commit up to its base, and from its head on."""
+    """Describe the overhead at the nearest tracked commits before and after the run's change."""
     scenario = run.plan.scenario
     if not (scenario.reference and run.verdict) or run.verdict.overhead_pct:
         return []
     nearest, sentences = _nearest_tracked(run), []
-    for when, tracked in nearest.items():
+    for when, (commit, overhead_pct) in nearest.items():
         said = "; ".join(
             f"{metric_label(metric)} {overhead_phrase(metric, pct, scenario.reference)}"
-            for metric, pct in tracked.overhead_pct.items()
+            for metric, pct in overhead_pct.items()
         )
-        sentences.append(f"The overhead {when} the change, at {tracked.commit.short_sha}: {said}.")
+        sentences.append(f"The overhead {when} the change, at {commit.short_sha}: {said}.")
     if _crosses_budget(scenario, nearest):
         sentences.append(f"That takes it over its budget of {scenario.max_overhead_pct:g}%.")
     return sentences
 
 
 def reports_breach(run: Run) -> bool:
-    """Whether a report on this compare run says that its change broke the budget."""
+    """Tell whether the report on this compare run says that its change broke the budget."""
     verdict = run.verdict
     if verdict is None or (verdict.overhead_pct and verdict.budget != "breached"):
         return False
@@ -42,7 +36,7 @@ def reports_breach(run: Run) -> bool:
 
 
 def _crosses_budget(scenario: Scenario, nearest: dict[str, _Tracked]) -> bool:
-    most_pct = {when: max(tracked.overhead_pct.values()) for when, tracked in nearest.items()}
+    most_pct = {when: max(pct.values()) for when, (_, pct) in nearest.items()}
     budget_pct = scenario.max_overhead_pct
     if budget_pct is None or len(most_pct) < 2:
         return False
@@ -61,7 +55,7 @@ def _nearest_tracked(run: Run) -> dict[str, _Tracked]:
     if not (run.base and (metrics := dict(series.values_list("pk", "metric")))):
         return {}
     points = Point.objects.filter(series__in=list(metrics))
-    # As a subquery, it makes any planner walk along the branch and stop at once.
+    # With a subquery, the database walks along the branch and stops at the first match.
     point = Subquery(points.filter(commit=OuterRef("pk")).values("pk")[:1])
     tracked = run.project.commits.alias(point=point).filter(point__isnull=False)
     nearest = {}
@@ -72,6 +66,6 @@ def _nearest_tracked(run: Run) -> dict[str, _Tracked]:
 
     def read(commit: Commit) -> _Tracked:
         pct = {metrics[each.series_id]: each.value for each in points.filter(commit=commit)}
-        return _Tracked(commit, {metric: pct[metric] for metric in watch if metric in pct})
+        return commit, {metric: pct[metric] for metric in watch if metric in pct}
 
     return {when: read(commit) for when, commit in nearest.items() if commit}

@@ -57,8 +57,9 @@ def store_points(run: Run) -> None:
 def correct_points(run: Run) -> None:
     """Add a comparison's trials to the points of its commits.
 
-    They replace rounds that they contradict, since they ran side by side with the other commit's.
-    If base too measures otherwise than it did, the testbed has moved, and only overheads count.
+    The trials replace rounds that they contradict, because they ran side by side with the other
+    commit's. If the base also differs from its point, the testbed itself has changed, and only
+    overheads are corrected.
     """
     plan, verdict = run.plan, run.verdict
     if run.kind != Run.Kind.COMPARE or run.state != Run.State.DONE or run.pull_request:
@@ -93,8 +94,10 @@ def correct_points(run: Run) -> None:
             else plan.scenario.offset_of(name, verdict.typical.get("head"))
         )
         change_pct = metric.change_pct(point.value, _typical(name, values), offset)
-        reach_pct = max(plan.scenario.min_effect_pct_of(name), 3 * verdict.noise_pct.get(name, 0))
-        return change_pct is None or abs(change_pct) > reach_pct
+        tolerance_pct = max(
+            plan.scenario.min_effect_pct_of(name), 3 * verdict.noise_pct.get(name, 0)
+        )
+        return change_pct is None or abs(change_pct) > tolerance_pct
 
     compared = {point: values for point in points if (values := trials_of(point))}
     base_moved = [
@@ -102,9 +105,11 @@ def correct_points(run: Run) -> None:
         for point, values in compared.items()
         if point.commit_id == run.base_id and point.series.metric in plan.scenario.watch
     ]
-    testbed_held = bool(base_moved) and not any(base_moved)
+    is_testbed_unchanged = bool(base_moved) and not any(base_moved)
     corrected = [
-        each for each in compared if testbed_held or each.series.role == Series.Role.OVERHEAD
+        each
+        for each in compared
+        if is_testbed_unchanged or each.series.role == Series.Role.OVERHEAD
     ]
     for point in corrected:
         values, kept = compared[point], point.rounds or [point.value]
@@ -137,7 +142,7 @@ def _typical_values(verdict: Verdict) -> dict[tuple[str, str], float]:
 def _each_round(
     rounds: list[Round], side: str, role: str, metric: str, scenario: Scenario
 ) -> list[float]:
-    """`side` is "base" or "head"."""
+    """Return the metric's value in each round that has one. `side` is "base" or "head"."""
 
     def value_of(by_arm: Round) -> float | None:
         figures = {str(arm): trial.metrics for arm, trial in by_arm.items()}

@@ -1,4 +1,4 @@
-"""Notice that an alert seems fixed, or back again. Only a compare run may say that it is."""
+"""Notice that an alert seems fixed, or has come back, and have a compare run confirm it."""
 
 from collections.abc import Callable, Iterator
 from datetime import timedelta
@@ -14,16 +14,15 @@ from dashboard.models import Alert, Investigation, Series
 from perfci.investigation.model import Span
 from perfci.metrics import METRICS
 
-# An alert that goes on looking fixed, though runs did not show it, is tried again this often.
+# An alert that keeps looking fixed, though runs did not confirm it, is rechecked this often.
 TRY_AGAIN_AFTER = timedelta(days=1)
 
-# The positions of a commit that is still bad, and of a later one that may have recovered.
-# By metric and role: whether a level looks recovered.
+# For each metric and role, a function that tells whether a level looks recovered.
 RecoveryChecks = dict[tuple[str, str], Callable[[float], bool]]
 
 
 def suspect_recoveries(scope: Scope, suspicions: list[Suspicion]) -> None:
-    # Any breach must be seen to clear, or the next could not alert.
+    # Even a false alarm's breach must be seen to clear, or the next breach could not alert.
     watched = Q(state__in=[*Alert.ACTIVE, Alert.State.ACCEPTED]) | Q(kind=Alert.Kind.BUDGET)
     place = (scope.scenario.name, scope.testbed.pk)
     for alert in scope.project.alerts.filter(watched, resolved_at=None):
@@ -39,7 +38,7 @@ def suspect_relapse(scope: Scope) -> None:
     searches = scope.investigations.filter(kind=Investigation.Kind.REGRESSION)
     if not scope.is_current or searches.filter(state=Investigation.State.OPEN).exists():
         return
-    # One that a suite edit closed has no fix, and so no position either.
+    # An alert that a suite edit closed has no fix, so the first condition matches it too.
     undone = scope.project.alerts.filter(
         Q(resolved_by__position=None) | Q(resolved_by__position__lt=F("bad__position")),
         kind=Alert.Kind.REGRESSION,
@@ -54,7 +53,7 @@ def suspect_relapse(scope: Scope) -> None:
         looks_recovered = _recovered_by_position(
             scope, _checks_of_regression(scope, alert), alert.bad.position
         )
-        # Until the tip has its point, the fix may only have been amended.
+        # Wait for the tip's point, since the fix may only have been amended.
         is_known = looks_recovered and scope.is_tip(max(looks_recovered))
         if is_known and not any(looks_recovered.values()):
             open_investigation(scope, "regression", alert.good.position, max(looks_recovered))
@@ -70,14 +69,14 @@ def _suspect_recovery(scope: Scope, alert: Alert, suspicions: list[Suspicion]) -
     of_budget = alert.kind == Alert.Kind.BUDGET
     checks = _checks_of_budget(scope) if of_budget else _checks_of_regression(scope, alert)
     metrics = tuple(dict.fromkeys(metric for metric, _ in checks))
-    is_rested = not tried.filter(closed_at__gte=timezone.now() - TRY_AGAIN_AFTER).exists()
-    # Nobody waits for the fix of an accepted regression, so only a plain return is worth a run.
+    has_waited = not tried.filter(closed_at__gte=timezone.now() - TRY_AGAIN_AFTER).exists()
+    # Nobody waits for an accepted regression's fix, so only a return to the old level is checked.
     is_awaited = of_budget or alert.state in Alert.ACTIVE
-    tries_again = is_awaited and is_rested and tried.exists()
-    spans = list(_back_at_level(scope, alert, checks, up_to_newest=tries_again))
-    # A new budget is a new question, even of the same commit.
+    tries_again = is_awaited and has_waited and tried.exists()
+    spans = list(_ranges_back_at_old_level(scope, alert, checks, up_to_newest=tries_again))
+    # A commit that was checked against another budget may be checked again.
     budget_pct = scope.scenario.max_overhead_pct
-    hoped = {
+    checked = {
         each.bad.position
         for each in tried.select_related("bad")
         if each.question.template.scenario.max_overhead_pct == budget_pct
@@ -85,20 +84,22 @@ def _suspect_recovery(scope: Scope, alert: Alert, suspicions: list[Suspicion]) -
     if is_awaited and not of_budget:
         gains = _gains_since(alert, [it for it in suspicions if it.history.metric.name in metrics])
         # A noisier metric gives the same gain a wider range.
-        spans += [gain for gain in gains if not any(gain[0] < (at or 0) <= gain[1] for at in hoped)]
+        spans += [
+            gain for gain in gains if not any(gain[0] < (at or 0) <= gain[1] for at in checked)
+        ]
     baseline = alert.good.sha if alert.good and not of_budget else None
     for first, last in spans:
-        if last not in hoped and (first < last or baseline or of_budget):
+        if last not in checked and (first < last or baseline or of_budget):
             asked = {"baseline": baseline, "of_budget": of_budget, "metrics": metrics}
             open_investigation(scope, "recovery", first, last, alert, **asked)
             return
 
 
-def _back_at_level(
+def _ranges_back_at_old_level(
     scope: Scope, alert: Alert, checks: RecoveryChecks, *, up_to_newest: bool
 ) -> Iterator[Span]:
-    """Where the points that now look recovered, in every check, began."""
-    # A culprit that was forced off the branch leaves any point on it to speak for the branch.
+    """Yield ranges that may hold the fix, from a commit that looks bad to a recovered one."""
+    # If a forced push removed the culprit, every point on the branch is evidence.
     since = -1 if alert.bad.position is None else alert.bad.position
     looks_recovered = _recovered_by_position(scope, checks, since)
     newest = max(looks_recovered, default=-1)
@@ -117,7 +118,10 @@ def _back_at_level(
 
 
 def _gains_since(alert: Alert, suspicions: list[Suspicion]) -> list[Span]:
-    """Levels drift, and other commits move them too; a step for the better is a sign anyway."""
+    """Return the ranges of the improvements since the culprit.
+
+    Drift and other commits move the level too, so a fix need not restore the old one.
+    """
     since = alert.bad.position
     gains = [seen.movement for seen in suspicions if seen.movement.worsening_pct < 0]
     if since is None:
@@ -134,7 +138,7 @@ def _checks_of_budget(scope: Scope) -> RecoveryChecks:
 
 
 def _checks_of_regression(scope: Scope, alert: Alert) -> RecoveryChecks:
-    """Go by the figures of the last run that confirmed the alert here."""
+    """A level looks recovered if it is nearer the good figure of the last confirming run."""
 
     def nearer(good: float, bad: float) -> Callable[[float], bool]:
         return lambda value: abs(value - good) < abs(value - bad)

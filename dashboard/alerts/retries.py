@@ -1,6 +1,5 @@
 """A suspected regression that runs could not settle is tried again."""
 
-from django.db import transaction
 from django.utils import timezone
 
 from dashboard.alerts.investigations import advance, question_of
@@ -8,16 +7,12 @@ from dashboard.alerts.scope import Scope
 from dashboard.models import Alert, Investigation
 from dashboard.scheduling.isolation import for_each_alone
 
-# The note of an investigation that is taken up again if its scenario comes back.
-SCENARIO_REMOVED = "Its scenario was removed from the suite."
-
 
 def retry_unresolved() -> None:
     due = Investigation.objects.filter(retry_at__lte=timezone.now(), project__paused_at=None)
 
     def retry_if_still_due(investigation: Investigation) -> None:
-        with transaction.atomic():
-            investigation.project.lock()
+        with investigation.project.locked():
             if due.filter(pk=investigation.pk).exists():
                 _retry(investigation)
 
@@ -28,7 +23,7 @@ def _retry(investigation: Investigation) -> None:
     scope = Scope.of_investigation(investigation)
     searches = scope.investigations.filter(kind=Investigation.Kind.REGRESSION)
     if searches.filter(state=Investigation.State.OPEN).exists():
-        # That one may answer this one too.
+        # The open search may answer this one too.
         return
     if investigation.scenario not in scope.project.suite.scenarios:
         investigation.shelve()
@@ -37,7 +32,7 @@ def _retry(investigation: Investigation) -> None:
     elif alert := _alert_within(investigation):
         investigation.give_up(f"Alert {alert.pk} has since been raised within its range.")
     else:
-        # With today's thresholds, which its note may have asked to raise.
+        # Use the current thresholds, since the search's note may have advised raising them.
         suspected_pct = investigation.question.suspected_pct
         question = question_of(
             scope,

@@ -1,4 +1,4 @@
-"""One scenario on one testbed: where a suspicion arises, and where it must be pursued."""
+"""A scope is one scenario on one testbed. A suspicion is investigated where it arose."""
 
 from dataclasses import dataclass, field
 from typing import Self
@@ -19,7 +19,7 @@ class Scope:
     project: Project
     fingerprint: str
     testbed: Testbed
-    # What the plans of its investigations are made from.
+    # The plans of its investigations are copies of this one.
     template: Plan
     # False once a suite edit has ended its series.
     is_current: bool
@@ -102,7 +102,7 @@ class Scope:
         return self._histories[series] if self._histories[series].commits else None
 
     def _offset_of(self, series: Series) -> float:
-        """A counted gap learns the size of a step from the figures of its newest point."""
+        """A counted gap is relative to a step's size, which is read from the newest point."""
         metric = METRICS[series.metric]
         newest = series.on_branch().last() if metric.is_gap and metric.is_counted else None
         if newest is None:

@@ -1,4 +1,4 @@
-"""Review history as it arrives, and pursue what looks worse."""
+"""Review history as it arrives, and investigate what looks worse."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -27,8 +27,8 @@ def review(scope: Scope, arrived: Commit | None) -> list[Suspicion]:
     """Store the change points and the noise of every judged series, and return how they moved."""
     suspicions = []
     for series, history in scope.histories(*Series.Role).items():
-        _store_what_was_learned(series, history)
-        # The reference is not ours to fix. What it means for us shows in the overhead.
+        _store_change_points_and_noise(series, history)
+        # A project cannot fix its reference. The effect of a change there shows in the overhead.
         if series.role != Series.Role.REFERENCE:
             movements = history.movements(arrived.position if arrived else None)
             suspicions += [Suspicion(history, each) for each in movements]
@@ -36,7 +36,7 @@ def review(scope: Scope, arrived: Commit | None) -> list[Suspicion]:
 
 
 def suspect_regression(scope: Scope, suspicions: list[Suspicion]) -> None:
-    """Open one search at a time, since its findings often answer the others, the newest first."""
+    """Search the newest suspicion. Only one search runs at a time, as it often answers others."""
     earlier = scope.investigations.filter(kind=Investigation.Kind.REGRESSION)
     worse = [each for each in suspicions if each.movement.worsening_pct > 0]
     of_launch = investigations_of_launch(scope).filter(kind=Investigation.Kind.REGRESSION)
@@ -44,9 +44,11 @@ def suspect_regression(scope: Scope, suspicions: list[Suspicion]) -> None:
         return
     searched = _ranges(earlier.values_list("good__position", "bad__position"))
     alerts = scope.project.alerts.filter(investigations__in=of_launch)
-    alerts = alerts.exclude(pk__in=_unfixed(alerts.exclude(investigations__in=earlier), worse))
+    alerts = alerts.exclude(
+        pk__in=_not_fixed_here(alerts.exclude(investigations__in=earlier), worse)
+    )
     found = _ranges(alerts.values_list("good__position", "bad__position"))
-    # A step that was confirmed stays known, though a person has blamed another commit for it.
+    # A confirmed step is not searched again, even if a person has blamed another commit for it.
     corrected = alerts.values_list("measured_culprit__position", flat=True)
     found += [(position - 1, position) for position in corrected if position]
 
@@ -60,7 +62,7 @@ def suspect_regression(scope: Scope, suspicions: list[Suspicion]) -> None:
         Suspicion(each.history, part)
         for each in worse
         if is_new(each.movement)
-        for part in _beside_known_culprits(each, found)
+        for part in _without_known_culprits(each, found)
         if is_new(part)
     ] or list(_unexplained_levels(worse, earlier, alerts))
     if new:
@@ -77,7 +79,7 @@ def suspect_regression(scope: Scope, suspicions: list[Suspicion]) -> None:
 
 
 def newest_loss(suspicions: list[Suspicion]) -> tuple[int, float]:
-    """Return its position, and its size as a multiple of the least change that is pursued."""
+    """Return the newest slowdown's position, and its size in multiples of the resolution."""
     losses = (
         (each.movement.core[1], each.movement.worsening_pct / each.history.resolution_pct)
         for each in suspicions
@@ -86,7 +88,7 @@ def newest_loss(suspicions: list[Suspicion]) -> tuple[int, float]:
     return max(losses, default=(-1, 0))
 
 
-def has_outlasted(history: SeriesHistory, since: int, checked: int) -> bool:
+def is_due_for_recheck(history: SeriesHistory, since: int, checked: int) -> bool:
     """Tell whether a level has four times the points that it had at its last check.
 
     A testbed that moved for good then costs a few comparisons in all, not one for each commit.
@@ -95,7 +97,7 @@ def has_outlasted(history: SeriesHistory, since: int, checked: int) -> bool:
     return now >= 4 * max(then, 1)
 
 
-def _unfixed(of_other_workloads: QuerySet[Alert], worse: list[Suspicion]) -> list[int]:
+def _not_fixed_here(of_other_workloads: QuerySet[Alert], worse: list[Suspicion]) -> list[int]:
     """Return the ids of the alerts whose fix has left this workload worse for three points."""
     fixed = of_other_workloads.filter(
         state=Alert.State.RESOLVED, bad__position__isnull=False, resolved_by__position__isnull=False
@@ -115,9 +117,10 @@ def _unfixed(of_other_workloads: QuerySet[Alert], worse: list[Suspicion]) -> lis
 def _unexplained_levels(
     worse: list[Suspicion], earlier: QuerySet[Investigation], alerts: QuerySet[Alert]
 ) -> Iterator[Suspicion]:
-    """Yield the levels that stay worse though their step was cleared, each up to its newest point.
+    """Yield the levels that stay worse though a search dismissed their step.
 
-    A commit that was measured on a slow host may hide a guilty one just after it.
+    A commit that was measured on a slow host may hide a real culprit just after it, so each range
+    is extended to the newest point.
     """
     for each in worse:
         history, movement = each.history, each.movement
@@ -129,7 +132,7 @@ def _unexplained_levels(
         if (
             latest
             and latest[0] == Investigation.State.DISMISSED
-            and has_outlasted(history, first_new, latest[1] or 0)
+            and is_due_for_recheck(history, first_new, latest[1] or 0)
             and not _is_explained(history, remainder, alerts)
         ):
             yield Suspicion(history, remainder)
@@ -159,14 +162,14 @@ def _confirmed_pct(alert: Alert, metric: str) -> float:
     return max((abs(it.change_pct or 0) for it in changes if it.outcome == "regressed"), default=0)
 
 
-def _beside_known_culprits(suspicion: Suspicion, found: list[_Range]) -> Iterator[Movement]:
+def _without_known_culprits(suspicion: Suspicion, found: list[_Range]) -> Iterator[Movement]:
     """Cut known culprits out of a range, or bisection would spend its runs finding them again."""
     whole = suspicion.movement
     inside = sorted({(good, bad) for good, bad in found if whole.good <= good < bad <= whole.bad})
     if not inside:
         yield whole
         return
-    # A single step is the culprit's own, wherever a noisy metric places it.
+    # If the range holds one step, the known culprit made it, wherever a noisy metric places it.
     levels = suspicion.history.levels
     if len({level for at, level in levels.items() if whole.good <= at <= whole.bad}) <= 2:
         return
@@ -181,7 +184,7 @@ def _ranges(ends: Iterable[tuple[int | None, int | None]]) -> list[_Range]:
     return [(good, bad) for good, bad in ends if good is not None and bad is not None]
 
 
-def _store_what_was_learned(series: Series, history: SeriesHistory) -> None:
+def _store_change_points_and_noise(series: Series, history: SeriesHistory) -> None:
     changed = series.project.commits.filter(position__in=history.change_points)
     learned = {
         "change_points": list(changed.order_by("position").values_list("sha", flat=True)),

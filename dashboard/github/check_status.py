@@ -1,4 +1,4 @@
-"""What a check's runs add up to. Nothing that failed, or has yet to run, passes."""
+"""Derive a check's status from its runs. A run that failed, or has yet to run, never passes."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -17,7 +17,7 @@ _OUTDATED = " (with an earlier suite)"
 
 
 class CheckMark(Enum):
-    """In order of precedence, each with a check run's state and a commit status's."""
+    """Each value is a rank (the lowest decides), a check run's state and a commit status."""
 
     REGRESSED = (1, "failure", "failure")
     RUNNING = (2, "in_progress", "pending")
@@ -25,7 +25,8 @@ class CheckMark(Enum):
     FAILED = (4, "failure", "error")
     CANCELLED = (5, "cancelled", "error")
     NOT_RUN = (6, "action_required", "pending")
-    # A status has no neutral. It passes, as a neutral check does, if some size was ruled out.
+    # A commit status cannot be neutral. An inconclusive run passes only if its interval has a
+    # bound.
     UNBOUNDED = (7, "neutral", "error")
     INCONCLUSIVE = (8, "neutral", "success")
     ACCEPTED = (9, "neutral", "success")
@@ -54,9 +55,9 @@ class ScenarioStatus:
 
 
 def statuses_of(check: Check, runs: Mapping[str, Run] | None = None) -> list[ScenarioStatus]:
-    """One for each scenario that is required or was asked for, the weightiest first.
+    """Return a status for each required or requested scenario, the deciding one first.
 
-    `runs` are the check's latest compare runs, for a caller that has loaded them.
+    A caller that has loaded the check's latest compare runs may pass them as `runs`.
     """
     project = check.pull.project
     if check.skipped == PAUSED:
@@ -94,18 +95,18 @@ def headline_of(statuses: list[ScenarioStatus]) -> str:
 
 
 def outdated_note(statuses: list[ScenarioStatus]) -> str:
-    """Return what must follow a sentence that speaks for all of these."""
+    """Return the suffix for a headline about these statuses, if any ran with an earlier suite."""
     return _OUTDATED if any(each.is_outdated for each in statuses) else ""
 
 
 def _status_of(check: Check, scenario: str, run: Run | None) -> ScenarioStatus:
-    mark, headline = _judged(check, run)
+    mark, headline = _mark_and_headline(check, run)
     is_outdated = bool(run and run.fingerprint != check.pull.project.fingerprint_of(scenario))
     note = _OUTDATED if is_outdated else ""
     return ScenarioStatus(mark, headline + note, scenario, run, is_outdated)
 
 
-def _judged(check: Check, run: Run | None) -> tuple[CheckMark, str]:
+def _mark_and_headline(check: Check, run: Run | None) -> tuple[CheckMark, str]:
     if run is None:
         return CheckMark.NOT_RUN, "Not run"
     if run.state == Run.State.QUEUED:

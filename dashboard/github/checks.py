@@ -1,4 +1,4 @@
-"""A pull request's runs: queue them, cancel them, and have each turn of theirs reported."""
+"""Queue and cancel a pull request's runs, and report each change in their state."""
 
 from collections.abc import Iterable
 
@@ -19,7 +19,7 @@ NOT_ASKED_FOR = "nobody asked for it"
 
 
 def name_of(project: Project) -> str:
-    """Of the check run, or the status's context."""
+    """Return the name of the check run, which is also the commit status's context."""
     return f"perfci/{project.name}"
 
 
@@ -36,7 +36,9 @@ def has_regressed(run: Run) -> bool:
 
 
 def measure(check: Check, scenarios: Iterable[str] | None = None) -> list[Run]:
-    """Compare those that have not been compared. By default, all that are required."""
+    """Queue the scenarios that have no comparison yet. The default is all required ones."""
+    if check.skipped or check.needs_approval:
+        return []
     if scenarios is None:
         scenarios = required_scenarios(check.pull.project)
     earlier = check.latest_runs(Run.Kind.COMPARE)
@@ -75,7 +77,7 @@ def unfinished_runs(pull: PullRequest) -> QuerySet[Run]:
 
 
 def cancel(runs: Iterable[Run], reason: str) -> list[Run]:
-    """Return those that had not ended."""
+    """Cancel the runs, and return those that had not ended already."""
     return [run for run in runs if cancel_run(run, reason)]
 
 
@@ -93,7 +95,7 @@ def report_comment(pull: PullRequest, *, create: bool = False) -> None:
         _post(pull, f"comment/{pull.pk}", "comment", "Comment", {"pull": pull.pk})
 
 
-def report_run(run: Run, **_: object) -> None:
+def report_run(run: Run) -> None:
     """Bring the check of a pull request's run up to date. Other runs have none."""
     check = _check_of(run)
     if check:
@@ -150,7 +152,7 @@ def changes_watched_paths(base: Commit, head: Commit) -> bool:
 
 
 def reason_to_skip(pull: PullRequest, *, is_watched: bool, in_merge_queue: bool = False) -> str:
-    """Empty where it is to be measured."""
+    """Say why the pull request is not measured, or return "" if it is."""
     options = pull.project.options
     if not required_scenarios(pull.project):
         return 'no scenario has "pull_request" in its "on"'

@@ -15,7 +15,7 @@ from perfci.errors import PerfciError
 
 TIMEOUT_S = 15
 MAX_PAGES = 100
-# GitHub asks for a minute where it names no time, and its longest window is an hour.
+# GitHub asks for a minute's wait if it names no time, and its longest limit lasts an hour.
 DEFAULT_LIMIT_S = 60
 LONGEST_LIMIT_S = 3700
 # An installation's token lasts an hour.
@@ -31,7 +31,7 @@ _REMEDIES = {
 
 
 class NotFound(Unavailable):
-    """GitHub also says this of what we may not see."""
+    """GitHub answered 404, which it also does for what the token may not see."""
 
 
 _ERRORS: dict[int, type[PerfciError]] = {404: NotFound, 410: Undeliverable}
@@ -50,7 +50,7 @@ class Client:
             },
         )
         self._installation_tokens: dict[str, tuple[str, float]] = {}
-        # By `_quota_of` a repository, on the monotonic clock.
+        # The keys come from `_quota_of`, and the times from the monotonic clock.
         self._limited_until: dict[str, float] = {}
 
     def call(self, method: str, repository: str, path: str = "", body: object = None) -> Any:
@@ -59,7 +59,7 @@ class Client:
         return _json_of(self._request(method, url, repository, self._token(repository), body))
 
     def each(self, repository: str, path: str, **query: str) -> Iterator[Any]:
-        """The items of a paged list."""
+        """Yield the items of a paged list."""
         root = f"{self._account.api_url}/"
         url = str(httpx.URL(f"{root}repos/{repository}{path}", params={**query, "per_page": 100}))
         for _ in range(MAX_PAGES):
@@ -71,7 +71,7 @@ class Client:
             following = answer.links.get("next", {}).get("url")
             if not following:
                 return
-            # Only its query, so that the token goes to no other host.
+            # Take only the link's query, so that the token goes to no other host.
             url = str(httpx.URL(url).copy_with(query=httpx.URL(following).query))
 
     def installation(self, repository: str) -> Any:

@@ -33,7 +33,7 @@ class _Request:
 
 
 def command_line_of(body: str | None) -> str | None:
-    """What follows "/perfci". Only a comment's first line counts, so that quoting one is safe."""
+    """Return what follows "/perfci". Only the first line counts, so a quoted command is safe."""
     first_line = (body or "").strip().partition("\n")[0][:MAX_LINE_LENGTH]
     match = re.fullmatch(r"/perfci(\s.*)?", first_line, re.IGNORECASE)
     return " ".join((match[1] or "").split()) if match else None
@@ -72,7 +72,7 @@ def obey(project: Project, event: CommentEvent, received_at: datetime) -> Effect
 
 
 def run_again(project: Project, asked: CheckRun) -> Effect:
-    """GitHub shows the button only to people with write access. It approves nothing."""
+    """Handle "Re-run", which GitHub offers only to writers. It does not approve a fork."""
     if asked.name not in (None, checks.name_of(project)):
         return ignore("The check is not this project's.")
 
@@ -99,15 +99,20 @@ def _may_write(project: Project, login: str) -> bool:
 
 
 def _catch_up(project: Project, number: int) -> Effect:
-    """The comment may have overtaken the news of a push, or be on an older pull request."""
-    news = pulls.ask_github(project, number)
-    if news is None:
+    """Refresh the pull request, which may be unknown or have a push whose event is late."""
+    payload = pulls.ask_github(project, number)
+    if payload is None:
         return ignore("")
     known = project.pull_requests.filter(number=number).first()
-    was_pushed = known is not None and known.head_sha != news.head.sha
-    if known and not was_pushed and known.is_open == (news.state == "open") and known.head_check():
+    was_pushed = known is not None and known.head_sha != payload.head.sha
+    if (
+        known
+        and not was_pushed
+        and known.is_open == (payload.state == "open")
+        and known.head_check()
+    ):
         return ignore("")
-    return pulls.follow(project, news, measure=was_pushed)
+    return pulls.handle(project, payload, measure=was_pushed)
 
 
 def _run(kind: RunKind, check: Check, request: _Request) -> Handled:
@@ -149,7 +154,7 @@ def _cancel(check: Check, request: _Request) -> Handled:
 
 
 def _accept(check: Check, request: _Request) -> Handled:
-    # Nobody can have meant a verdict that came after their comment.
+    # Accept only the verdicts that existed when the comment arrived.
     seen = [
         name
         for name, run in check.latest_runs(Run.Kind.COMPARE).items()

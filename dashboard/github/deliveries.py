@@ -1,4 +1,4 @@
-"""Store an event once, and say at once why it is ignored where the payload alone tells."""
+"""Store each event once. If its payload shows that it is irrelevant, record why."""
 
 import hashlib
 from datetime import datetime, timedelta
@@ -31,7 +31,7 @@ _PULL_ACTIONS = {
 def store(
     name: str, event: Event, guid: str = "", received_at: datetime | None = None
 ) -> tuple[Delivery, bool]:
-    """Return the delivery, and whether it is new. What polling found has no guid."""
+    """Return the delivery, and whether it is new. An event found by polling has no guid."""
     repository = event.repository.full_name.lower() if event.repository else ""
     reason = _reason_to_ignore(name, event, repository)
     columns = {

@@ -1,4 +1,8 @@
-"""Handling has two steps: ask git and GitHub, which may be slow or repeated; then write, once."""
+"""A delivery is handled in two steps.
+
+The first asks git and GitHub, which may be slow or repeated, and returns an Effect. The second
+calls the Effect, which writes to the database exactly once.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

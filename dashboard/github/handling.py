@@ -24,19 +24,19 @@ from dashboard.scheduling.pushes import queue_push
 from perfci.errors import PerfciError
 
 GIVE_UP_AFTER = timedelta(days=3)
-_UNDONE = (Delivery.State.WAITING, Delivery.State.FAILED)
+_UNHANDLED = (Delivery.State.WAITING, Delivery.State.FAILED)
 
 log = logging.getLogger(__name__)
 
 
 def repositories_with_deliveries() -> list[str]:
-    """Those with one that is due. The scheduler gives each a thread, since a fetch may hang."""
+    """List repositories with a due delivery. Each gets a thread, since a fetch may hang."""
     store_spooled()
     return list(_due().order_by("repository").values_list("repository", flat=True).distinct())
 
 
 def handle_deliveries(repository: str | None = None) -> None:
-    """Those of one repository, or of all."""
+    """Handle the due deliveries of one repository, or of all."""
     if repository is None:
         store_spooled()
     due = _due() if repository is None else _due().filter(repository=repository)
@@ -57,7 +57,7 @@ def _handle(delivery: Delivery) -> None:
     projects = list(Project.objects.filter(github=delivery.repository).order_by("pk"))
     effects = [_effect_of(delivery, project) for project in projects]
     with transaction.atomic():
-        # Conditional, so that of two schedulers only one has any effect.
+        # The update is conditional, so that only one of two schedulers applies the effects.
         if not _if_waiting(delivery).update(state=Delivery.State.HANDLED):
             return
         for project in projects:
@@ -79,9 +79,9 @@ def _effect_of(delivery: Delivery, project: Project) -> Effect:
         case PushEvent():
             return _push(project, event, delivery)
         case PullEvent():
-            return pulls.follow(project, event.pull_request, event.action)
+            return pulls.handle(project, event.pull_request, event.action)
         case MergeGroupEvent():
-            return merge_queue.follow(project, event)
+            return merge_queue.handle(project, event)
         case CommentEvent():
             return commands.obey(project, event, delivery.received_at)
         case CheckEvent():
@@ -95,7 +95,7 @@ def _push(project: Project, event: PushEvent, delivery: Delivery) -> Effect:
     if project.paused_at:
         return ignore("The project is paused. Its commits are queued when it resumes.")
     # Two webhooks may bring one push, and the second would revive runs that were skipped.
-    same = Delivery.objects.filter(payload=delivery.payload).exclude(state__in=_UNDONE)
+    same = Delivery.objects.filter(payload=delivery.payload).exclude(state__in=_UNHANDLED)
     if project.commits.filter(sha=event.after, position__isnull=False).exists() and same.exists():
         return ignore("The same push was handled before.")
     # A commit is never tracked twice, so this is safe to repeat and need not wait for the effect.

@@ -48,16 +48,17 @@ def check_text(check: Check, remarks: list[str] | None = None) -> str:
     by_launch: dict[str, list[ScenarioStatus]] = {}
     for each in statuses:
         by_launch.setdefault(launch_of(each.run) or each.scenario, []).append(each)
+    # The first section's headline is the comment's own, so it is not repeated.
     sections = [
-        _launch_section(name, own, profiles, says_headline=rank > 0)
+        _launch_section(name, own, profiles, with_headline=rank > 0)
         if launch_of(own[0].run)
-        else _section(own[0], profiles.pop(name, None), says_headline=rank > 0)
+        else _section(own[0], profiles.pop(name, None), with_headline=rank > 0)
         for rank, (name, own) in enumerate(by_launch.items())
     ]
     for name, profile in profiles.items():
         sections.append(
             _section(
-                ScenarioStatus(CheckMark.NOT_RUN, "Not compared", name), profile, says_headline=True
+                ScenarioStatus(CheckMark.NOT_RUN, "Not compared", name), profile, with_headline=True
             )
         )
     closing = (
@@ -73,17 +74,17 @@ def link_of(check: Check, statuses: list[ScenarioStatus]) -> str:
 
 
 def _section(
-    status: ScenarioStatus, profile: Run | None, *, says_headline: bool
+    status: ScenarioStatus, profile: Run | None, *, with_headline: bool
 ) -> tuple[str, str]:
-    """In full, and in one line. The first scenario's headline is the comment's own."""
+    """Return a scenario's section in full, and as one line in case room runs out."""
     run, name = status.run, escape(status.scenario)
     links = _links(run, profile)
     simulated = " (simulated)" if run and run.plan.scenario.simulated else ""
     brief = f"- **{name}**: {_line(status.headline)}{simulated}. {links}"
     has_ended = run is not None and run.state in (Run.State.DONE, Run.State.FAILED)
-    is_folded = status.mark is CheckMark.PASSED and says_headline and not profile
+    is_folded = status.mark is CheckMark.PASSED and with_headline and not profile
     blocks = [] if is_folded else [f"### {name}"]
-    if says_headline and not is_folded:
+    if with_headline and not is_folded:
         blocks.append(f"**{_line(status.headline)}**")
     if run and has_ended:
         blocks += _figures(run)
@@ -98,9 +99,9 @@ def _section(
 
 
 def _launch_section(
-    name: str, statuses: list[ScenarioStatus], profiles: dict[str, Run], *, says_headline: bool
+    name: str, statuses: list[ScenarioStatus], profiles: dict[str, Run], *, with_headline: bool
 ) -> tuple[str, str]:
-    """One grid for all the workloads, and under it the cause. It takes their `profiles` out."""
+    """Return a launch's grid and causes, and one line. Its runs are removed from `profiles`."""
     first, runs = statuses[0], [each.run for each in statuses if each.run]
     own = [profiles.pop(each.scenario) for each in statuses if each.scenario in profiles]
     grid = grid_of(runs)
@@ -112,7 +113,7 @@ def _launch_section(
     brief = f"- **{escape(name)}**: {headline}. {links}"
     if grid is None:
         return brief, brief
-    blocks = [f"### {escape(name)}", *([f"**{headline}**"] if says_headline else [])]
+    blocks = [f"### {escape(name)}", *([f"**{headline}**"] if with_headline else [])]
     blocks += verdict_blocks(grid)
     for profile in own:
         blocks += [f"#### {escape(profile.scenario)}", *_causes(profile)]
@@ -150,7 +151,7 @@ def _causes(profile: Run) -> list[str]:
 
 
 def _fitted(sections: list[tuple[str, str]], room: int) -> list[str]:
-    """Whole sections only, since a cut could leave a code block open or a mention bare."""
+    """Keep each section whole or as one line. A cut could break its escaping or code block."""
 
     def size(text: str) -> int:
         return len(text.encode()) + 2

@@ -5,13 +5,12 @@ from functools import partial
 from django.conf import settings
 
 from dashboard.github import checks, pulls
-from dashboard.github.checks import changes_watched_paths, reason_to_skip
 from dashboard.github.effects import Effect, Handled, counted_runs, ignore
 from dashboard.github.payloads import MergeGroup, MergeGroupEvent
 from dashboard.models import Check, Commit, Delivery, Project, PullRequest
 
 
-def follow(project: Project, event: MergeGroupEvent) -> Effect:
+def handle(project: Project, event: MergeGroupEvent) -> Effect:
     group = event.merge_group
     if event.action == "destroyed":
         return partial(_end, project, group)
@@ -22,13 +21,13 @@ def follow(project: Project, event: MergeGroupEvent) -> Effect:
         return ignore("The group's branch names no pull request.")
     project.mirror.fetch()
     base, head = (pulls.fetched_commit(project, sha) for sha in (group.base_sha, group.head_sha))
-    is_watched = changes_watched_paths(base, head)
+    is_watched = checks.changes_watched_paths(base, head)
     is_known = project.pull_requests.filter(number=number).exists()
-    news = pulls.ask_github(project, number) if settings.GITHUB and not is_known else None
+    payload = pulls.ask_github(project, number) if settings.GITHUB and not is_known else None
 
     def effect() -> Handled:
-        columns = pulls.columns_of(project, news) if news else _placeholder(project, group)
-        defaults = {**columns, "updated_at": news.updated_at if news else pulls.LONG_AGO}
+        columns = pulls.columns_of(project, payload) if payload else _placeholder(project, group)
+        defaults = {**columns, "updated_at": payload.updated_at if payload else pulls.LONG_AGO}
         pull, _ = project.pull_requests.get_or_create(number=number, defaults=defaults)
         return _start(pull, group, base, head, is_watched)
 
@@ -42,17 +41,15 @@ def _start(
         "base": base,
         "merge_group_ref": group.head_ref,
         "merge_group_ended": False,
-        "skipped": reason_to_skip(pull, is_watched=is_watched, in_merge_queue=True),
+        "skipped": checks.reason_to_skip(pull, is_watched=is_watched, in_merge_queue=True),
     }
-    # Otherwise a regression that was accepted could never be merged.
+    # Copy the acceptance, or an accepted regression could never be merged.
     if own := pull.head_check():
         columns |= {"accepted_by": own.accepted_by, "accepted_scenarios": own.accepted_scenarios}
     check, _ = pull.checks.update_or_create(head=head, defaults=columns)
-    queued = [] if check.skipped else checks.measure(check)
+    queued = checks.measure(check)
     checks.report(check)
-    if check.skipped:
-        return Handled(f"Not measured: {check.skipped}.")
-    return Handled(f"Queued {counted_runs(queued)}.", queued)
+    return Handled(pulls.note_on(check, queued), queued)
 
 
 def _end(project: Project, group: MergeGroup) -> Handled:
@@ -67,7 +64,7 @@ def _end(project: Project, group: MergeGroup) -> Handled:
 
 
 def _has_ended(project: Project, group: MergeGroup) -> bool:
-    """The news of its end may have overtaken the news of its start."""
+    """The event that ends a group may arrive before the one that starts it."""
     about_it = Delivery.objects.filter(
         event="merge_group", repository=project.github, payload__contains=group.head_ref
     )
@@ -79,12 +76,12 @@ def _has_ended(project: Project, group: MergeGroup) -> bool:
 
 
 def _placeholder(project: Project, group: MergeGroup) -> dict[str, object]:
-    """For a pull request of which nothing else is known. Its first news replaces this."""
+    """Return columns for an unknown pull request. Its first event replaces them."""
     return {
         "repository": project.github,
         "head_sha": "",
         "base_branch": group.base_ref.removeprefix("refs/heads/"),
-        # Until that news comes, its code is not trusted.
+        # Its code is not trusted until an event says where it comes from.
         "from_fork": True,
         "is_open": True,
         "labelled": False,

@@ -9,7 +9,7 @@ from pydantic import AliasChoices, AwareDatetime, Field
 
 from perfci.wire.base import Value
 
-# These forms are what keeps a payload's text out of git's options and the API's paths.
+# These patterns keep a payload's text from becoming a git option or a part of an API path.
 Sha = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
 Login = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.\[\]-]{0,99}$")]
 Ref = Annotated[str, Field(pattern=r"^[^\x00-\x20\x7f]+$", max_length=1000)]
@@ -81,7 +81,7 @@ class MergeGroup(Value):
 
     @property
     def pull_number(self) -> int | None:
-        """Of the last pull request in the group."""
+        """The number of the group's last pull request, which its branch is named after."""
         match = re.search(r"/pr-([1-9][0-9]{0,8})(-[^/]*)?$", self.head_ref)
         return int(match[1]) if match else None
 

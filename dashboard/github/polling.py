@@ -32,7 +32,7 @@ class _ListedComment(Comment):
 
 
 def projects_to_poll() -> list[int]:
-    """The ids of those that are due. The scheduler gives each a thread, since a call may hang."""
+    """List the ids of the projects that are due. Each gets a thread, since a call may hang."""
     if settings.GITHUB is None:
         return []
     projects = Project.objects.exclude(github="").filter(paused_at=None)
@@ -53,7 +53,7 @@ def poll_project(pk: int) -> None:
         poll.repository, poll.listed_at = project.github, None
         poll.comments_since = timezone.now().replace(microsecond=0)
         poll.save(update_fields=["repository", "listed_at", "comments_since"])
-    # Conditional, so that of two schedulers only one polls.
+    # The update is conditional, so that only one of two schedulers polls.
     unclaimed = GitHubPoll.objects.filter(pk=poll.pk, tried_at=poll.tried_at)
     if is_poll_due(poll.tried_at, project.options.poll_s) and unclaimed.update(
         tried_at=timezone.now()
@@ -79,20 +79,20 @@ def _poll(project: Project, poll: GitHubPoll) -> None:
 
 
 def _find_pulls(project: Project, repository: Repository, poll: GitHubPoll) -> set[int]:
-    """Return the numbers of the open ones."""
+    """Store changes to pull requests. Return the numbers of those that are, or just were, open."""
     listed = github().each(repository.full_name, "/pulls", state="open")
-    found = sorted(map(Pull.model_validate, listed), key=lambda news: news.updated_at)
-    numbers = {news.number for news in found}
+    found = sorted(map(Pull.model_validate, listed), key=lambda payload: payload.updated_at)
+    numbers = {payload.number for payload in found}
     stored = project.pull_requests
     known = {pull.number: pull for pull in stored.filter(is_open=True)}
-    for rank, news in enumerate(found):
-        pull = known.get(news.number) or stored.filter(number=news.number).first()
-        is_old = rank < len(found) - FIRST_PULLS and news.updated_at < poll.comments_since
+    for rank, payload in enumerate(found):
+        pull = known.get(payload.number) or stored.filter(number=payload.number).first()
+        is_old = rank < len(found) - FIRST_PULLS and payload.updated_at < poll.comments_since
         if poll.listed_at is None and is_old:
-            columns = {**columns_of(project, news), "updated_at": news.updated_at}
-            stored.get_or_create(number=news.number, defaults=columns)
+            columns = {**columns_of(project, payload), "updated_at": payload.updated_at}
+            stored.get_or_create(number=payload.number, defaults=columns)
         else:
-            _store_if_changed(project, repository, pull, news)
+            _store_if_changed(project, repository, pull, payload)
     # A list that changes between its pages can skip one, so absence alone proves nothing.
     for number in known.keys() - numbers:
         latest = ask_github(project, number)
@@ -102,9 +102,9 @@ def _find_pulls(project: Project, repository: Repository, poll: GitHubPoll) -> s
 
 
 def _store_if_changed(
-    project: Project, repository: Repository, pull: PullRequest | None, news: Pull
+    project: Project, repository: Repository, pull: PullRequest | None, payload: Pull
 ) -> None:
-    columns = columns_of(project, news)
+    columns = columns_of(project, payload)
     if pull is None:
         action = "opened"
     elif all(getattr(pull, name) == value for name, value in columns.items()):
@@ -112,12 +112,12 @@ def _store_if_changed(
     elif pull.is_open != columns["is_open"]:
         action = "closed" if pull.is_open else "reopened"
     else:
-        action = "edited" if pull.head_sha == news.head.sha else "synchronize"
-    store("pull_request", PullEvent(action=action, repository=repository, pull_request=news))
+        action = "edited" if pull.head_sha == payload.head.sha else "synchronize"
+    store("pull_request", PullEvent(action=action, repository=repository, pull_request=payload))
 
 
 def _find_commands(repository: Repository, numbers: set[int], since: datetime) -> datetime:
-    """Return where the next poll should start."""
+    """Store new commands, and return the time from which the next poll should read."""
     # An older command may have been obeyed, and its delivery forgotten since.
     since = max(since, timezone.now() - KEPT_FOR / 2)
     listed = github().each(
@@ -126,7 +126,7 @@ def _find_commands(repository: Repository, numbers: set[int], since: datetime) -
     comments = sorted(map(_ListedComment.model_validate, listed), key=lambda each: each.id)
     for comment in comments:
         number = comment.issue_url.rpartition("/")[2]
-        # Others can edit a comment, so an edited one is not its author's word.
+        # Other people can edit a comment, so an edited one may not be its author's command.
         is_command = (
             comment.created_at == comment.updated_at and command_line_of(comment.body) is not None
         )

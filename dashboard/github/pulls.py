@@ -1,11 +1,10 @@
-"""Follow a pull request's head, whatever order the news of it comes in."""
+"""Keep a pull request's check on its head, in whatever order its events arrive."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 
 from dashboard.github import checks
-from dashboard.github.checks import changes_watched_paths, reason_to_skip
 from dashboard.github.client import NotFound, github
 from dashboard.github.effects import Effect, Handled, counted_runs, ignore
 from dashboard.github.payloads import Pull
@@ -14,10 +13,10 @@ from dashboard.outbox.retries import storable
 from dashboard.scheduling.commits import commit_of
 from perfci.system.git import GitError, Mirror
 
-# Any news is newer than this.
+# Every event is newer than this.
 LONG_AGO = datetime.fromtimestamp(0, UTC)
 
-_OUTDATED = "Newer news of this pull request came first."
+_OUTDATED = "A newer event of this pull request was handled first."
 
 
 @dataclass(frozen=True)
@@ -27,17 +26,17 @@ class _Diff:
     changes_watched_paths: bool
 
 
-def follow(project: Project, news: Pull, action: str = "", *, measure: bool = True) -> Effect:
-    """With no action, the news is GitHub's answer of just now."""
-    known = project.pull_requests.filter(number=news.number).first()
-    if known and _is_outdated(known, news, action):
+def handle(project: Project, payload: Pull, action: str = "", *, measure: bool = True) -> Effect:
+    """Handle an event. Without an action, `payload` is what GitHub's API has just returned."""
+    known = project.pull_requests.filter(number=payload.number).first()
+    if known and _is_outdated(known, payload, action):
         return ignore(_OUTDATED)
-    if news.state != "open":
-        return partial(_close, project, news)
-    diff = _known_diff(known, news) or _fetched_diff(project, news)
-    if known and action and _is_an_earlier_head(project.mirror, known, news):
+    if payload.state != "open":
+        return partial(_close, project, payload)
+    diff = _known_diff(known, payload) or _fetched_diff(project, payload)
+    if known and action and _is_an_earlier_head(project.mirror, known, payload):
         return ignore(_OUTDATED)
-    return partial(_move, project, news, action, diff, measure)
+    return partial(_update_open, project, payload, action, diff, measure)
 
 
 def ask_github(project: Project, number: int) -> Pull | None:
@@ -58,42 +57,42 @@ def fetched_commit(project: Project, sha: str) -> Commit:
         ) from error
 
 
-def columns_of(project: Project, news: Pull) -> dict[str, object]:
-    own = {project.github, news.base.repo and news.base.repo.full_name.lower()}
+def columns_of(project: Project, payload: Pull) -> dict[str, object]:
+    own = {project.github, payload.base.repo and payload.base.repo.full_name.lower()}
     return {
         "repository": project.github,
-        "title": storable(news.title or ""),
-        "author": news.user.login if news.user else "",
-        "is_draft": bool(news.draft),
-        "head_sha": news.head.sha,
-        "base_branch": news.base.ref,
-        "from_fork": news.head.repo is None or news.head.repo.full_name.lower() not in own,
-        "is_open": news.state == "open",
-        "labelled": news.has_label(project.options.pull_request_label),
-        "merged_sha": (news.merged_at and news.merge_commit_sha) or "",
+        "title": storable(payload.title or ""),
+        "author": payload.user.login if payload.user else "",
+        "is_draft": bool(payload.draft),
+        "head_sha": payload.head.sha,
+        "base_branch": payload.base.ref,
+        "from_fork": payload.head.repo is None or payload.head.repo.full_name.lower() not in own,
+        "is_open": payload.state == "open",
+        "labelled": payload.has_label(project.options.pull_request_label),
+        "merged_sha": (payload.merged_at and payload.merge_commit_sha) or "",
     }
 
 
-def _is_outdated(known: PullRequest, news: Pull, action: str) -> bool:
-    if news.updated_at != known.updated_at:
-        return news.updated_at < known.updated_at
+def _is_outdated(known: PullRequest, payload: Pull, action: str) -> bool:
+    if payload.updated_at != known.updated_at:
+        return payload.updated_at < known.updated_at
     return not known.is_open and action not in ("", "reopened", "closed")
 
 
-def _is_an_earlier_head(mirror: Mirror, known: PullRequest, news: Pull) -> bool:
+def _is_an_earlier_head(mirror: Mirror, known: PullRequest, payload: Pull) -> bool:
     """GitHub's times are whole seconds, so git settles a tie."""
-    ours, theirs = known.head_sha, news.head.sha
-    if news.updated_at != known.updated_at or ours == theirs:
+    ours, theirs = known.head_sha, payload.head.sha
+    if payload.updated_at != known.updated_at or ours == theirs:
         return False
-    refs = [checks.ref_of(known.number), *([] if known.from_fork else [_branch(news.head.ref)])]
+    refs = [checks.ref_of(known.number), *([] if known.from_fork else [_branch(payload.head.ref)])]
     tips = {mirror.commit(ref).sha for ref in refs if mirror.has(ref)}
     shared = mirror.merge_base(ours, theirs)
     return theirs not in tips and shared != ours and (ours in tips or shared == theirs)
 
 
-def _known_diff(known: PullRequest | None, news: Pull) -> _Diff | None:
-    """Most news is of titles and labels, and needs no fetch."""
-    if not known or (known.head_sha, known.base_branch) != (news.head.sha, news.base.ref):
+def _known_diff(known: PullRequest | None, payload: Pull) -> _Diff | None:
+    """Reuse the stored merge base. Most events are about titles and labels, and need no fetch."""
+    if not known or (known.head_sha, known.base_branch) != (payload.head.sha, payload.base.ref):
         return None
     check = known.head_check()
     # A mirror that was made again has lost the pull requests' own refs.
@@ -102,17 +101,17 @@ def _known_diff(known: PullRequest | None, news: Pull) -> _Diff | None:
     return None
 
 
-def _fetched_diff(project: Project, news: Pull) -> _Diff | None:
-    """None where the head has nothing that its base branch lacks, or nothing in common with it."""
+def _fetched_diff(project: Project, payload: Pull) -> _Diff | None:
+    """Return None if the head adds nothing to its base branch, or shares no history with it."""
     mirror = project.mirror
     try:
-        mirror.fetch([checks.ref_of(news.number)])
+        mirror.fetch([checks.ref_of(payload.number)])
     except GitError:
         # Only GitHub's own copy has that ref. Elsewhere the head may still be on a branch.
         mirror.fetch()
-    head = fetched_commit(project, news.head.sha)
+    head = fetched_commit(project, payload.head.sha)
     # base.sha is where the branch once was, so it serves only if the branch is gone.
-    choices = (_branch(news.base.ref), news.base.sha, _branch(project.options.branch))
+    choices = (_branch(payload.base.ref), payload.base.sha, _branch(project.options.branch))
     target = next((rev for rev in choices if mirror.has(rev)), head.sha)
     base = mirror.merge_base(target, head.sha)
     if base is None or base == head.sha:
@@ -121,32 +120,36 @@ def _fetched_diff(project: Project, news: Pull) -> _Diff | None:
 
 
 def _diff(merge_base: Commit, head: Commit) -> _Diff:
-    return _Diff(merge_base, head, changes_watched_paths(merge_base, head))
+    return _Diff(merge_base, head, checks.changes_watched_paths(merge_base, head))
 
 
 def _branch(name: str) -> str:
     return f"refs/heads/{name}"
 
 
-def _store(project: Project, news: Pull) -> PullRequest:
-    columns = {**columns_of(project, news), "updated_at": news.updated_at}
-    return project.pull_requests.update_or_create(number=news.number, defaults=columns)[0]
+def _store(project: Project, payload: Pull) -> PullRequest:
+    columns = {**columns_of(project, payload), "updated_at": payload.updated_at}
+    return project.pull_requests.update_or_create(number=payload.number, defaults=columns)[0]
 
 
-def _close(project: Project, news: Pull) -> Handled:
-    if project.pull_requests.filter(number=news.number, updated_at__gt=news.updated_at).exists():
+def _close(project: Project, payload: Pull) -> Handled:
+    if project.pull_requests.filter(
+        number=payload.number, updated_at__gt=payload.updated_at
+    ).exists():
         return Handled(_OUTDATED, ignored=True)
     cancelled = checks.cancel(
-        checks.unfinished_runs(_store(project, news)), "the pull request was closed"
+        checks.unfinished_runs(_store(project, payload)), "the pull request was closed"
     )
     return Handled(f"Cancelled {counted_runs(cancelled)}." if cancelled else "Nothing was running.")
 
 
-def _move(project: Project, news: Pull, action: str, diff: _Diff | None, measure: bool) -> Handled:
-    before = project.pull_requests.filter(number=news.number).first()
-    if before and _is_outdated(before, news, action):
+def _update_open(
+    project: Project, payload: Pull, action: str, diff: _Diff | None, measure: bool
+) -> Handled:
+    before = project.pull_requests.filter(number=payload.number).first()
+    if before and _is_outdated(before, payload, action):
         return Handled(_OUTDATED, ignored=True)
-    pull = _store(project, news)
+    pull = _store(project, payload)
     known = pull.head_check()
     was = (before.head_sha, before.base_branch, before.is_open) if before else None
     has_moved = known is None or was != (pull.head_sha, pull.base_branch, True)
@@ -157,12 +160,12 @@ def _move(project: Project, news: Pull, action: str, diff: _Diff | None, measure
     if diff is None:
         checks.report_comment(pull)
         return Handled("It has no commits of its own to compare with its base.", ignored=True)
-    skipped = reason_to_skip(pull, is_watched=diff.changes_watched_paths)
+    skipped = checks.reason_to_skip(pull, is_watched=diff.changes_watched_paths)
     columns = {"base": diff.merge_base, "skipped": skipped if measure else checks.NOT_ASKED_FOR}
     check, _ = pull.checks.update_or_create(head=diff.head, defaults=columns)
-    queued = [] if check.skipped or check.needs_approval else checks.measure(check)
+    queued = checks.measure(check)
     checks.report(check)
-    note = _note_on(check, queued)
+    note = note_on(check, queued)
     if cancelled:
         note += f" Cancelled {counted_runs(cancelled)}."
     return Handled(note, queued, ignored=bool(check.skipped) and not cancelled)
@@ -173,7 +176,7 @@ def _is_newly_wanted(before: PullRequest, now: PullRequest) -> bool:
 
 
 def _supersede(pull: PullRequest, diff: _Diff | None) -> list[Run]:
-    """Cancel the runs of its earlier heads. A merge group's end has news of its own."""
+    """Cancel the runs of earlier heads. A merge group's runs are cancelled by its own event."""
     pull.refusal = ""
     pull.save(update_fields=["refusal"])
     groups = pull.checks.exclude(merge_group_ref="")
@@ -183,7 +186,7 @@ def _supersede(pull: PullRequest, diff: _Diff | None) -> list[Run]:
     return checks.cancel(outdated, f"superseded by {pull.head_sha[:7]}")
 
 
-def _note_on(check: Check, queued: list[Run]) -> str:
+def note_on(check: Check, queued: list[Run]) -> str:
     if check.skipped:
         return f"Not measured: {check.skipped}."
     if check.needs_approval:

@@ -6,28 +6,27 @@ from contextlib import suppress
 from django.db import transaction
 
 from dashboard.github import checks
-from dashboard.github.checks import changes_watched_paths, reason_to_skip
 from dashboard.models import Check, Project, Run
 from dashboard.scheduling.write_turns import taking_turns
 from perfci.system.git import GitError
 
 
 def refresh_checks(project: Project, newly_required: Collection[str] = ()) -> None:
-    """One short transaction for each check, so call it outside any."""
+    """Call it outside a transaction, since it takes a short one for each check."""
     _cancel_runs_of_other_repositories(project)
     for check in taking_turns(Check.current(project)):
         # A suite edit may name another repository, which lacks the check's commits.
         with suppress(GitError):
-            is_watched = changes_watched_paths(check.base, check.head)
+            is_watched = checks.changes_watched_paths(check.base, check.head)
             _refresh(project, check.pk, newly_required, is_watched)
 
 
 def _cancel_runs_of_other_repositories(project: Project) -> None:
-    strays = Check.objects.filter(pull__project=project).exclude(pull__repository=project.github)
+    foreign = Check.objects.filter(pull__project=project).exclude(pull__repository=project.github)
     unfinished = project.runs.filter(state__in=Run.UNFINISHED).exclude(pull_request=None)
     reason = "the suite no longer names its pull request's repository"
     checks.cancel(
-        unfinished.filter(commit__in=strays.values("head")).exclude(
+        unfinished.filter(commit__in=foreign.values("head")).exclude(
             commit__in=Check.current(project).values("head")
         ),
         reason,
@@ -40,14 +39,13 @@ def _refresh(project: Project, pk: int, newly_required: Collection[str], is_watc
     check = Check.current(project).filter(pk=pk).first()
     if check is None:
         return
-    # Only these, so that what someone cancelled stays cancelled.
+    # Queue only newly required scenarios, so that a cancelled run stays cancelled.
     wanted = newly_required
     if check.skipped and check.skipped != checks.NOT_ASKED_FOR:
         wanted = checks.required_scenarios(project)
-        check.skipped = reason_to_skip(
+        check.skipped = checks.reason_to_skip(
             check.pull, is_watched=is_watched, in_merge_queue=bool(check.merge_group_ref)
         )
         check.save(update_fields=["skipped"])
-    if not (check.skipped or check.needs_approval):
-        checks.measure(check, wanted)
+    checks.measure(check, wanted)
     checks.report(check)

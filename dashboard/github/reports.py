@@ -1,4 +1,4 @@
-"""Tell GitHub how things stand now: a check run or a status, and one comment."""
+"""Send a pull request's current state to GitHub: a check run or a status, and one comment."""
 
 from contextlib import suppress
 
@@ -24,11 +24,10 @@ def send_check(message: Outbox) -> None:
 def send_comment(message: Outbox) -> None:
     repository = _repository(message)
     pull = PullRequest.objects.get(pk=message.payload["pull"])
-    # Nobody else can write this mark first, so a comment that starts with it is ours.
+    # Nobody else can guess this mark, so the first comment that starts with it is perfci's.
     secret = salted_hmac("comment", f"{pull.project.name}#{pull.number}", algorithm="sha256")
     mark = f"<!-- perfci {secret.hexdigest()[:16]} -->"
     body = {"body": f"{mark}\n{comment_text(pull)}"}
-    row = PullRequest.objects.filter(pk=pull.pk)
     if pull.comment_id and _edited(repository, pull.comment_id, body):
         return
     # An earlier try may have posted it and lost the answer.
@@ -36,7 +35,7 @@ def send_comment(message: Outbox) -> None:
     if not (comment_id and _edited(repository, comment_id, body)):
         posted = github().call("POST", repository, f"/issues/{pull.number}/comments", body)
         comment_id = posted.get("id")
-    row.update(comment_id=comment_id)
+    PullRequest.objects.filter(pk=pull.pk).update(comment_id=comment_id)
 
 
 def send_reaction(message: Outbox) -> None:
@@ -74,7 +73,7 @@ def _send_check_run(repository: str, check: Check, statuses: list[ScenarioStatus
     row = Check.objects.filter(pk=check.pk)
     # A completed check run cannot start again. A new one of the same name takes its place.
     if check.check_run_id and (is_completed or not check.check_run_completed):
-        # Noted first, since GitHub may complete it and we may not hear.
+        # Store this first, since GitHub may complete the check run and its answer may be lost.
         row.update(check_run_completed=is_completed)
         with suppress(NotFound):
             github().call("PATCH", repository, f"/check-runs/{check.check_run_id}", body)

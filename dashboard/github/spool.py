@@ -1,4 +1,4 @@
-"""GitHub neither waits nor tries again, so what the database cannot take now goes to a file."""
+"""Spool a webhook to a file while the database is busy. GitHub neither waits nor retries."""
 
 import logging
 import time
@@ -19,7 +19,7 @@ from perfci.system.broker import SCHEDULER_QUEUE
 from perfci.system.home import home_dir
 from perfci.wire.base import Value
 
-PATIENCE_MS = 25
+BUSY_TIMEOUT_MS = 25
 
 log = logging.getLogger(__name__)
 
@@ -32,14 +32,14 @@ class _Spooled(Value):
 
 
 def store_promptly(name: str, event: Event, guid: str) -> tuple[Delivery, bool] | None:
-    """Like `store`, but None where it was spooled."""
-    with suppress(OperationalError, InterfaceError), _impatiently():
+    """Store the event as `store` does, or else spool it and return None."""
+    with suppress(OperationalError, InterfaceError), _short_busy_timeout():
         return store(name, event, guid)
     payload = event.model_dump_json()
     spooled = _Spooled(name=name, guid=guid, payload=payload, received_at=timezone.now())
     path = home_dir("deliveries") / f"{time.time_ns()}-{uuid.uuid4().hex}.json"
     write_durably(path, [spooled.model_dump_json().encode()])
-    # Not `nudge`, which asks the database whether a transaction is open.
+    # `nudge` cannot be used here, since it asks the database whether a transaction is open.
     broker().send("deliveries", SCHEDULER_QUEUE)
     return None
 
@@ -60,14 +60,14 @@ def store_spooled() -> None:
 
 
 @contextmanager
-def _impatiently() -> Iterator[None]:
-    """SQLite has one writer at a time."""
+def _short_busy_timeout() -> Iterator[None]:
+    """Give up quickly if another writer has locked SQLite."""
     if connection.vendor != "sqlite":
         yield
         return
     with connection.cursor() as cursor:
         (usual_ms,) = cursor.execute("PRAGMA busy_timeout").fetchone()
-        cursor.execute(f"PRAGMA busy_timeout = {PATIENCE_MS}")
+        cursor.execute(f"PRAGMA busy_timeout = {BUSY_TIMEOUT_MS}")
         try:
             yield
         finally:

@@ -1,1 +1,1 @@
-"""Other tools' results become history, and history is given back."""
+"""Import other tools' results as history, and export history."""

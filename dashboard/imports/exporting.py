@@ -1,4 +1,4 @@
-"""Every point of a project, measured or imported, as results."""
+"""Export every point of a project, whether measured or imported."""
 
 from collections.abc import Iterator
 from itertools import groupby

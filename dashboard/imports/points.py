@@ -1,4 +1,4 @@
-"""Imported points are derived: each is what the stored imports say of it, merged in order."""
+"""Derive imported points by merging the stored imports in order."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -20,7 +20,8 @@ from perfci.metrics import METRICS
 # The first bounds memory. The second keeps a transaction to about a tenth of a second.
 COMMITS_PER_STEP = 500
 ROWS_PER_WRITE = 500
-# A table says what it covers by its columns. A tool's file covers all that the tool reports.
+# A replacing table replaces only its own columns. A tool's file replaces all of that tool's
+# metrics.
 _TABLES = ("", "csv", export.FORMAT)
 
 T = TypeVar("T")
@@ -66,7 +67,7 @@ class ImportedColumns(NamedTuple):
 
 
 class Contribution(NamedTuple):
-    """What one import says of a destination."""
+    """The results that one import has for a destination."""
 
     results: Sequence[ImportedColumns]
     replaces: bool
@@ -74,7 +75,7 @@ class Contribution(NamedTuple):
 
 @dataclass
 class Changes:
-    """How the stored points differ from what the imports say."""
+    """How the stored points differ from those that the imports give."""
 
     added: dict[PointKey, PointValue] = field(default_factory=dict)
     changed: dict[PointKey, PointValue] = field(default_factory=dict)
@@ -113,7 +114,7 @@ def changes_in(
 
 
 def rebuild_points(project: Project, commits: Mapping[Destination, Collection[int]]) -> None:
-    """Make the points at these commits what the stored imports say. Hold `imports_locked`."""
+    """Rebuild these commits' points from the stored imports, while holding `imports_locked`."""
     for destination, changes in taking_turns(_small_changes(project, commits)):
         with project.locked():
             series = project.series.filter(**destination.filters)
@@ -162,7 +163,7 @@ class _Rounds:
 
     def __init__(self) -> None:
         self._values: dict[str, list[float]] = {}
-        # A result's own value is kept for as long as no other joins it.
+        # A result's own value is used, not its rounds' median, until another result joins it.
         self._sole: dict[str, PointValue] = {}
         self._given_by: defaultdict[str, set[str]] = defaultdict(set)
 

@@ -20,20 +20,22 @@ def imports_locked(project: Project, timeout_s: float = -1) -> BaseFileLock:
 
 
 def withdraw_import(origin: Import) -> list[int]:
-    """Points become what the other imports say. Return the ids of the alerts that went with it."""
+    """Rebuild its points from the other imports, and return the ids of the alerts deleted."""
     with imports_locked(origin.project):
         return withdraw_while_locked(origin)
 
 
 def withdraw_while_locked(origin: Import) -> list[int]:
     project, commits = origin.project, _commits_of(origin)
-    # From here on it counts for no point. If this is cut short, the scheduler finishes it.
+    # From now on no point counts this import. If the rest is interrupted, the scheduler finishes
+    # it.
     Import.objects.filter(pk=origin.pk).update(state=Import.State.WITHDRAWING)
     rebuild_points(project, commits)
     withdrawn = withdraw_unfounded_alerts(project, list(commits))
     review_imported(project, commits, is_correction=True)
-    for ids in taking_turns(in_batches(list(origin.results.values_list("pk")), ROWS_PER_WRITE)):
-        ImportedResult.objects.filter(pk__in=[pk for (pk,) in ids]).delete()
+    ids = list(origin.results.values_list("pk", flat=True))
+    for batch in taking_turns(in_batches(ids, ROWS_PER_WRITE)):
+        ImportedResult.objects.filter(pk__in=batch).delete()
     Import.objects.filter(pk=origin.pk).delete()
     forget_unused_testbeds()
     return withdrawn
@@ -42,16 +44,16 @@ def withdraw_while_locked(origin: Import) -> list[int]:
 def withdraw_unfinished_imports() -> None:
     """An import is stored whole or not at all, even if its process is killed half-way."""
 
-    def withdraw_unless_at_work(project: Project) -> None:
+    def withdraw_unless_locked(project: Project) -> None:
         with suppress(Timeout), imports_locked(project, timeout_s=0):
             withdraw_unfinished(project)
 
     unfinished = Import.objects.exclude(state=Import.State.STORED).values("project")
-    for_each_alone(Project.objects.filter(pk__in=unfinished), withdraw_unless_at_work)
+    for_each_alone(Project.objects.filter(pk__in=unfinished), withdraw_unless_locked)
 
 
 def withdraw_unfinished(project: Project) -> None:
-    """Call it holding `imports_locked`, so that none of them can still be at work."""
+    """Withdraw interrupted imports. Hold `imports_locked`, so that none is still running."""
     for origin in project.imports.exclude(state=Import.State.STORED):
         withdraw_while_locked(origin)
 

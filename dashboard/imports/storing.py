@@ -47,7 +47,7 @@ _Grouped = dict[Destination, dict[int, list[BenchmarkResult]]]
 
 
 class ImportOutcome(NamedTuple):
-    # Under the scenarios that they were, or would be, stored in.
+    # Each result names the scenario that it was, or would be, stored in.
     results: list[BenchmarkResult]
     summary: ImportSummary
 
@@ -77,15 +77,16 @@ def store(
     dry_run: bool = False,
     user: User | None = None,
 ) -> ImportOutcome:
-    """Store results that are placed. With `replace`, they take the place of earlier figures.
+    """Store results whose commit, scenario and testbed are known.
 
-    A dry run is refused, and warns, wherever the import would.
+    With `replace`, they take the place of earlier figures. A dry run gives the same errors and
+    warnings as the import would.
     """
     ids = _commit_ids(project, results)
     given = [each for each in results if each.commit in ids]
     with imports_locked(project):
         withdraw_unfinished(project)
-        named = _apart_from_earlier(project, given, ids, replace)
+        named = _separate_by_settings(project, given, ids, replace)
         grouped = _grouped(project, named, ids)
         summary = _preview(project, grouped, replace)
         renamed = {a.scenario: b.scenario for a, b in zip(given, named, strict=True) if a is not b}
@@ -95,7 +96,7 @@ def store(
         if not dry_run:
             if summary.added or summary.changed or summary.removed:
                 done["import_id"] = _save(project, grouped, shown, replace, user).pk
-            # Also where nothing changed, which finishes an import that was interrupted here.
+            # Review even if nothing changed, to finish an import that was interrupted here.
             alerts = review_imported(project, grouped, is_correction=replace)
             done["alerts"] = tuple(alert.url for alert in alerts)
     return ImportOutcome(shown, summary.model_copy(update=done))
@@ -105,7 +106,9 @@ def _preview(project: Project, grouped: _Grouped, replaces: bool) -> ImportSumma
     counts: Counter[str] = Counter()
     for destination, by_commit in grouped.items():
         for commits in in_batches(by_commit, COMMITS_PER_STEP):
-            arriving = [_figures(each, commit) for commit in commits for each in by_commit[commit]]
+            arriving = [
+                _columns_of(each, commit) for commit in commits for each in by_commit[commit]
+            ]
             given = {(it.commit_id, it.role, name) for it in arriving for name in it.metrics}
             changes = changes_in(project, destination, commits, Contribution(arriving, replaces))
             counts.update(
@@ -158,11 +161,11 @@ def _rows(origin: Import, grouped: _Grouped) -> Iterator[ImportedResult]:
                     testbed_id=testbed.pk,
                     simulated=each.simulated,
                     settings={key: value for key, value in asdict(each.settings).items() if value},
-                    **_figures(each, commit)._asdict(),
+                    **_columns_of(each, commit)._asdict(),
                 )
 
 
-def _figures(result: BenchmarkResult, commit_id: int) -> ImportedColumns:
+def _columns_of(result: BenchmarkResult, commit_id: int) -> ImportedColumns:
     role = result.role or Series.Role.SUBJECT
     return ImportedColumns(
         commit_id, role, result.format, result.metrics, result.rounds, result.blank
@@ -181,7 +184,7 @@ def _grouped(
             f"these results name {len(grouped):,} scenarios and testbeds, and one import takes "
             f"{MAX_SCENARIOS}. Check the scenario column, or import them in parts."
         )
-    # Blank rows alone matter only where there is a series to take figures from.
+    # A destination with only blank rows matters only if it has figures for them to remove.
     return {
         destination: by_commit
         for destination, by_commit in grouped.items()
@@ -202,7 +205,7 @@ def _without_repeats(results: Sequence[BenchmarkResult]) -> Iterator[BenchmarkRe
             yield each
 
 
-def _apart_from_earlier(
+def _separate_by_settings(
     project: Project, results: Sequence[BenchmarkResult], ids: Mapping[str, int], replaces: bool
 ) -> list[BenchmarkResult]:
     """A run whose settings differ from those of earlier imports gets a scenario of its own."""

@@ -23,13 +23,13 @@ from perfci.wire.results import Plan
 # A history that is imported a file at a time must not mail each of its old steps.
 _OLD = timedelta(days=14)
 _QUIET_FOR = timedelta(days=1)
-# Files hold whichever figures their tool gives. Tails are too noisy to judge with no second look.
+# Files hold whichever metrics their tool gives. Tail latencies are too noisy to judge unconfirmed.
 _STEADY = {*DEFAULT_WATCH, *(name for name in METRICS if name.endswith(("_mean_ms", "_p50_ms")))}
 _STEADY |= {"requests_per_s"}
 
 
-def scope_of(project: Project, name: str, fingerprint: str, testbed: Testbed) -> Scope:
-    """Judge by the suite's scenario of that name, if it has one. No worker gets the plan."""
+def _scope_of(project: Project, name: str, fingerprint: str, testbed: Testbed) -> Scope:
+    """Use the thresholds of the suite's scenario of that name, if any. The plan is never run."""
     own = project.series.filter(scenario=name, fingerprint=fingerprint, testbed=testbed)
     present = set(own.filter(role=Series.Role.SUBJECT).values_list("metric", flat=True))
     known = project.suite.scenarios.get(name)
@@ -52,15 +52,16 @@ class _Judge:
     def judge(self, destination: Destination) -> tuple[Scope, list[Worsening]]:
         if destination not in self._judged:
             testbed = Testbed.objects.get(name=destination.testbed)
-            scope = scope_of(self._project, destination.scenario, destination.fingerprint, testbed)
+            scope = _scope_of(self._project, destination.scenario, destination.fingerprint, testbed)
             review(scope, None)
-            # Workers pursue the steps of a restored export of their own series.
+            # A restored export of a worker's series gets no unconfirmed alerts: workers can rerun
+            # it.
             found = worsenings_of(scope) if destination.fingerprint == IMPORTED else []
             self._judged[destination] = scope, found
         return self._judged[destination]
 
     def evidence_for(self, alert: Alert) -> dict[int, list[Worsening]]:
-        """By the id of each of its investigations, which stand for its scenarios."""
+        """Return the matching worsenings by investigation id. Each scenario has one of those."""
         return {
             each.pk: [one for one in self.judge(_destination_of(each))[1] if _is_about(alert, one)]
             for each in alert.investigations.select_related("testbed")
@@ -79,12 +80,12 @@ def review_imported(
     evidence = {alert: judge.evidence_for(alert) for alert in _alerts_on(project, destinations)}
     with project.locked():
         for alert, found in evidence.items():
-            _follow(alert, [one for own in found.values() for one in own], is_correction)
+            _update_alert(alert, [one for own in found.values() for one in own], is_correction)
         return _open_alerts(project, judged)
 
 
 def withdraw_unfounded_alerts(project: Project, destinations: list[Destination]) -> list[int]:
-    """Delete those that history no longer supports in any scenario, and return their ids."""
+    """Delete the alerts that history no longer supports in any scenario, and return their ids."""
     judge, withdrawn = _Judge(project), []
     for alert in _alerts_on(project, destinations):
         evidence = judge.evidence_for(alert)
@@ -112,15 +113,15 @@ def _destination_of(investigation: Investigation) -> Destination:
     return Destination(investigation.scenario, investigation.fingerprint, testbed)
 
 
-def _follow(alert: Alert, evidence: list[Worsening], is_correction: bool) -> None:
-    """It has recovered only once every metric of every scenario that showed it has."""
+def _update_alert(alert: Alert, evidence: list[Worsening], is_correction: bool) -> None:
+    """Update the alert. It resolves only once every metric in every scenario has recovered."""
     lasting = [each for each in evidence if each.recovered_at is None]
     if lasting and lasting[0].is_creep:
-        _span(alert, lasting[0])
+        _widen_to_creep(alert, lasting[0])
     if lasting and is_correction:
         Alert.objects.filter(pk=alert.pk).update(summary=lasting[0].words)
         if alert.state == Alert.State.RESOLVED:
-            alert.relapse("Imported history was corrected, and shows it still.")
+            alert.relapse("Imported history was corrected, and still shows it.")
     elif evidence and not lasting:
         last = max(evidence, key=lambda each: each.recovered_at or 0)
         fix = alert.project.commits.get(position=last.recovered_at)
@@ -129,8 +130,8 @@ def _follow(alert: Alert, evidence: list[Worsening], is_correction: bool) -> Non
         alert.resolve(None, "The imported figures that showed it were replaced.")
 
 
-def _span(alert: Alert, creep: Worsening) -> None:
-    """A creep grows as history arrives, and its first part may have looked like a step."""
+def _widen_to_creep(alert: Alert, creep: Worsening) -> None:
+    """Widen the alert to the creep, which grows as history arrives and may start as a step."""
     good, bad = (alert.project.commits.get(position=at) for at in (creep.good, creep.bad))
     is_spanned = alert.project.alerts.filter(kind=alert.kind, good=good, bad=bad).exists()
     if not (is_spanned or alert.measured_culprit_id or alert.resolved_at):
@@ -140,7 +141,7 @@ def _span(alert: Alert, creep: Worsening) -> None:
 
 def _open_alerts(project: Project, judged: list[tuple[Scope, list[Worsening]]]) -> list[Alert]:
     known = list(project.alerts.filter(kind=Alert.Kind.UNCONFIRMED).select_related("good", "bad"))
-    told_lately = any(timezone.now() - alert.opened_at < _QUIET_FOR for alert in known)
+    has_recent_alert = any(timezone.now() - alert.opened_at < _QUIET_FOR for alert in known)
     opened = []
     for scope, worsenings in judged:
         lasting = [each for each in worsenings if each.recovered_at is None]
@@ -161,7 +162,7 @@ def _open_alerts(project: Project, judged: list[tuple[Scope, list[Worsening]]]) 
     opened.sort(key=lambda alert: alert.bad.position or 0)
     for alert in opened:
         is_old = timezone.now() - alert.bad.committed_at > _OLD
-        if alert is opened[-1] and not (is_old and told_lately):
+        if alert is opened[-1] and not (is_old and has_recent_alert):
             alert.announce()
         else:
             alert.history.create(event="opened", note="Not mailed: an earlier step of its history.")
@@ -169,7 +170,7 @@ def _open_alerts(project: Project, judged: list[tuple[Scope, list[Worsening]]]) 
 
 
 def _is_about(alert: Alert, worsening: Worsening, is_of_its_series: bool = True) -> bool:
-    # History still shows it where it did, whichever commit a person has blamed since.
+    # The step stays where it was measured, whichever commit a person has blamed since.
     measured = alert.measured_culprit
     bad = (measured or alert.bad).position
     if bad is None or alert.good is None:
@@ -193,7 +194,10 @@ def _create(scope: Scope, worsening: Worsening) -> Alert:
 
 
 def _investigation(scope: Scope, worsening: Worsening) -> Investigation:
-    """It ties the alert to its series. With no closing time, it never counts against health."""
+    """Create the row that ties an alert to its series.
+
+    It has no closing time, so it never counts against the project's health.
+    """
     return scope.project.investigations.create(
         **scope.columns,
         kind=Investigation.Kind.REGRESSION,

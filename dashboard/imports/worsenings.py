@@ -8,13 +8,13 @@ from perfci.analysis.history import Movement, SeriesHistory
 from perfci.metrics import METRICS
 from perfci.wording import difference_phrase, figure_text
 
-# As points arrive, and from metric to metric, one step is placed up to this many points apart.
+# One step's estimated place varies by up to this many points, over time and between metrics.
 _DRIFT_POINTS = 2
 
 
 @dataclass(frozen=True)
 class Worsening:
-    """Its commits are given by position."""
+    """A step or a creep. Its commits are given by their positions on the branch."""
 
     good: int
     bad: int

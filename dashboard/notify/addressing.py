@@ -26,7 +26,7 @@ def topic_of(message: Outbox) -> str:
 def post_mails(
     topic: str, kind: str, audience: Audience, subject: str, payload: object, follows: str = ""
 ) -> None:
-    """Post one to each who has none on this topic yet, as a reply to their mail on `follows`."""
+    """Post a mail to each addressee who has none on `topic`, as a reply to that on `follows`."""
     for address, each in audience.items():
         post(
             f"{topic}{_SEPARATOR}{address}",
@@ -44,13 +44,16 @@ def post_mails(
 def post_replies(
     topic: str, kind: str, audience: Audience, subject: str, payload: object, follows: str
 ) -> None:
-    """Nothing is posted about the end of something that was never mailed."""
+    """Post the replies only if the topic `follows` was mailed to anyone."""
     if mails_about(follows).exists():
         post_mails(topic, kind, audience, subject, payload, follows)
 
 
 def require_recipient(message: Outbox, audience: Audience) -> None:
-    """Raise Undeliverable unless the recipient is still in the audience."""
+    """Raise Undeliverable unless the recipient is still in the audience.
+
+    If the recipient's role has moved to another address, the mail is first posted to that one.
+    """
     if message.recipient.lower() in audience:
         return
     if message.project and has_unsubscribed(message.project, message.recipient):

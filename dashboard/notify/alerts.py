@@ -1,6 +1,6 @@
-"""Announce an alert once, and what becomes of it in the same thread.
+"""Announce an alert once, and its later events in the same thread.
 
-The outbox holds only the alert's id. Subject and body are written together as the message leaves,
+The outbox holds only the alert's id. Subject and body are written together as the message is sent,
 so they agree with each other and with the alert's page.
 """
 
@@ -26,7 +26,7 @@ from dashboard.summaries.alerts import with_place_of
 # A message in a channel is read at a glance.
 MAX_FIGURES_IN_SLACK = 6
 
-_SINCE_THEN: dict[str, str] = {
+_STATE_REMARKS: dict[str, str] = {
     Alert.State.ACCEPTED: "This alert was accepted while the message was waiting to be sent.",
     Alert.State.FALSE_ALARM: "This alert has been marked a false alarm, so no fix is needed.",
     Alert.State.RESOLVED: "This alert is resolved already, so no fix is needed.",
@@ -59,7 +59,7 @@ def announce_assignment(alert: Alert, by: User | None) -> None:
 
 
 def announce_missed_assignments(user: User) -> None:
-    """Call it when the account gets a new address, since its old one may have reached nobody."""
+    """Mail assignments that were never sent to the user. Call it when their address changes."""
     for alert in Alert.objects.filter(assignee=user, state__in=Alert.ACTIVE):
         if event := alert.history.filter(event="assigned").last():
             mails = Outbox.about_alert(alert.pk).filter(kind="assignment", dropped_because="")
@@ -106,17 +106,17 @@ def send_assignment(message: Outbox) -> None:
 
 def send_to_slack(message: Outbox) -> None:
     kind = message.payload["kind"]
-    alert = _alert_now(message, kind)
+    alert = _current_alert(message, kind)
     if kind == "alert":
         lines = [
-            _SINCE_THEN.get(alert.state, ""),
+            _STATE_REMARKS.get(alert.state, ""),
             _commit_line(alert.bad),
             *_figure_lines(evidence_of(alert)),
             pin_of(alert),
             *(f"{label}: {each.summary}" for label, each in labelled_causes(alert)[:1]),
         ]
     elif kind == "relapse":
-        lines = [_SINCE_THEN.get(alert.state, ""), _last_note(alert, "reopened")]
+        lines = [_STATE_REMARKS.get(alert.state, ""), _last_note(alert, "reopened")]
     else:
         fix = [_commit_line(alert.resolved_by)] if alert.resolved_by else []
         figures = _figure_lines(evidence_of_recovery(alert)) if fix else []
@@ -136,13 +136,13 @@ def _post_to_slack(alert: Alert, topic: str, kind: str, follows: str = "") -> No
 
 
 def _alert_to_mail(message: Outbox) -> Alert:
-    alert = _alert_now(message, message.kind)
+    alert = _current_alert(message, message.kind)
     is_personal = message.kind == "assignment"
     require_recipient(message, assignee_of(alert) if is_personal else audience_of_alert(alert))
     return alert
 
 
-def _alert_now(message: Outbox, kind: str) -> Alert:
+def _current_alert(message: Outbox, kind: str) -> Alert:
     """Read the message's alert, and bring the message's subject up to date with it."""
     alert = Alert.objects.get(pk=message.payload["id"])
     if kind == "recovery" and alert.resolved_at is None:
@@ -194,7 +194,7 @@ def _context_of(alert: Alert, headline: str) -> dict[str, object]:
     return {
         "alert": alert,
         "headline": headline,
-        "since_then": _SINCE_THEN.get(alert.state, ""),
+        "since_then": _STATE_REMARKS.get(alert.state, ""),
         "what_and_where": _what_and_where(alert),
         "url": alert.url,
         "simulated": simulated_in(alert),

@@ -54,30 +54,30 @@ def send_slack() -> None:
 
 def send_due(channel: str) -> None:
     due = Outbox.objects.filter(is_due(), channel=channel, sent_at=None)
-    in_turn = due.filter(_is_free(), Q(follows=None) | Q(follows__sent_at__isnull=False))
+    ready = due.filter(_is_unleased(), Q(follows=None) | Q(follows__sent_at__isnull=False))
     timed_out: set[int | None] = set()
-    # Those that have failed before go last, so that they delay no new message.
-    for pk, project in list(in_turn.order_by("attempts", "id").values_list("pk", "project")):
-        # Conditional, so that of two schedulers only one sends it.
-        if project in timed_out or not _hold(due.filter(_is_free(), pk=pk)):
+    # Messages that have failed before go last, so that they delay no new one.
+    for pk, project in list(ready.order_by("attempts", "id").values_list("pk", "project")):
+        # The update is conditional, so that only one of two schedulers sends the message.
+        if project in timed_out or not _lease(due.filter(_is_unleased(), pk=pk)):
             continue
         message, began_s = Outbox.objects.filter(pk=pk).first(), time.monotonic()
         if message and not _send(message) and time.monotonic() - began_s > SLOW_FAILURE_S:
             timed_out.add(project)
 
 
-def _is_free() -> Q:
+def _is_unleased() -> Q:
     return Q(held_until__lte=timezone.now())
 
 
-def _hold(row: QuerySet[Outbox]) -> int:
-    """If its sender dies, a message waits for one lease."""
+def _lease(row: QuerySet[Outbox]) -> int:
+    """Reserve the message for one lease, after which another scheduler may send it."""
     return row.update(held_until=timezone.now() + timedelta(seconds=settings.LEASE_S))
 
 
-def _hold_longer(row: QuerySet[Outbox]) -> None:
+def _renew_lease(row: QuerySet[Outbox]) -> None:
     with closing(connection), suppress(Error):
-        _hold(row)
+        _lease(row)
 
 
 def _send(message: Outbox) -> bool:
@@ -86,7 +86,7 @@ def _send(message: Outbox) -> bool:
     # A report that changed while it was being sent stays in the outbox.
     unchanged = row.filter(revision=message.revision)
     try:
-        with every(settings.LEASE_S / 3, partial(_hold_longer, row)):
+        with every(settings.LEASE_S / 3, partial(_renew_lease, row)):
             SENDERS[message.kind](message)
     except Undeliverable as error:
         log.warning("%s is not sent: %s", message.key, error)

@@ -34,7 +34,7 @@ _MAILBOX_STATUS = re.compile(r"\b[45]\.(1\.[0-6]|1\.10|2\.[0-3])\b")
 _POLICY_STATUS = re.compile(r"\b[45]\.7\.\d{1,3}\b")
 _ANY_STATUS = re.compile(r"\b[45]\.\d{1,3}\.\d{1,3}\b")
 _ABOUT_THE_SENDER = re.compile(r"sender|relay|auth|\bfrom\b|\bspf\b|client|blocked", re.I)
-# Seven bits, which every server relays.
+# Quoted-printable needs only seven bits, which every server relays.
 _QUOTED_PRINTABLE = charset.Charset("utf-8")
 _QUOTED_PRINTABLE.body_encoding = charset.QP
 
@@ -116,7 +116,7 @@ def _connection_to(server: Server) -> Iterator[EmailBackend]:
     except OSError as error:
         raise _failure_of(error, server) from error
     finally:
-        # A mail that was accepted must not be sent again because the goodbye failed.
+        # An accepted mail must not be sent again just because QUIT failed.
         with suppress(OSError):
             backend.close()
 
@@ -167,7 +167,7 @@ def _is_about_the_mailbox(code: int, words: str) -> bool:
 
 
 def _reply_of(error: OSError) -> tuple[int, str]:
-    """The code is 0 where the server gave no reply."""
+    """Return the SMTP code, or 0 if the server gave no reply, and the error's text."""
     said: str | bytes
     if isinstance(error, smtplib.SMTPRecipientsRefused):
         code, said = next(iter(error.recipients.values()))

@@ -25,7 +25,7 @@ class ScenarioEvidence:
     # Which commits were run, and where.
     caption: str
     summary: Summary | None
-    # From history, where the run left the reference out.
+    # Overheads from history, for a run that skipped the reference.
     overheads: tuple[str, ...] = ()
     command: str = ""
 

@@ -20,11 +20,11 @@ def review_health() -> None:
     gone = Notice.objects.filter(cleared_at=None, seen_at__lte=began).exclude(
         key__in=[problem.key for problem in found]
     )
-    # A problem that could not be looked for must not pass for cleared.
+    # If a check itself failed, its problems must not be reported as cleared.
     for project, _ in faults:
         gone = gone.exclude(project=project) if project else gone.none()
     try:
-        for_each_alone(found, _note)
+        for_each_alone(found, _record_and_announce)
     finally:
         for_each_alone(list(gone), _clear)
     if faults:
@@ -45,7 +45,7 @@ def send_notice(message: Outbox) -> None:
 
 
 @transaction.atomic
-def _note(problem: Problem) -> None:
+def _record_and_announce(problem: Problem) -> None:
     columns = {
         "project": problem.project,
         "headline": storable(problem.headline),

@@ -42,7 +42,7 @@ Audience = dict[str, Addressee]
 
 
 def recipients_of(project: Project) -> list[Recipient]:
-    """Those who get no mail are listed too, so that a page can say why."""
+    """List every address that the project knows, even one that gets no mail, with the reason."""
     found: dict[str, Recipient] = {}
     disabled = _disabled_addresses()
 
@@ -73,13 +73,13 @@ def mail_reaching(user: User) -> dict[int, Recipient]:
 
 
 def audience_of(*projects: Project) -> Audience:
-    return _reachable({project: _regulars(project) for project in projects})
+    return _reachable({project: _project_addresses(project) for project in projects})
 
 
 def audience_of_alert(alert: Alert) -> Audience:
     """Add the assignee to the project's audience, and the culprit's author if the suite says so."""
     project = alert.project
-    named = [*_regulars(project), *_assignee(alert)]
+    named = [*_project_addresses(project), *_assignee(alert)]
     is_blamed = alert.kind == Alert.Kind.REGRESSION and project.options.notify_author
     if is_blamed and alert.culprit and _is_a_mailbox(alert.culprit.author_email):
         named.append((alert.culprit.author_email, "author"))
@@ -90,7 +90,7 @@ def assignee_of(alert: Alert) -> Audience:
     return _reachable({alert.project: _assignee(alert)})
 
 
-def _regulars(project: Project) -> list[tuple[str, str]]:
+def _project_addresses(project: Project) -> list[tuple[str, str]]:
     # The suite is not parsed, so that one unreadable suite cannot hold up the service's notices.
     notify = project.suite_json["project"].get("notify", [])
     subscribers = [(user.email, f"account/{user.pk}") for user in _subscribers(project)]
@@ -108,7 +108,7 @@ def _assignee(alert: Alert) -> list[tuple[str, str]]:
 
 
 def _reachable(named: dict[Project, list[tuple[str, str]]]) -> Audience:
-    """Every audience passes through here, so no role gets past an opt-out or a disabled account."""
+    """Build an audience without the addresses that unsubscribed or whose account is disabled."""
     audience: Audience = {}
     disabled = _disabled_addresses()
     for project, addresses_and_roles in named.items():
@@ -121,7 +121,7 @@ def _reachable(named: dict[Project, list[tuple[str, str]]]) -> Audience:
 
 
 def _disabled_addresses() -> set[str]:
-    """An address that an enabled account shares, such as a team's, is not among them."""
+    """Return disabled accounts' addresses, except any that an enabled account shares."""
     accounts = User.objects.values_list(Lower("email"), flat=True)
     return set(accounts.filter(is_active=False).difference(accounts.filter(is_active=True)))
 

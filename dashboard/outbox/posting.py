@@ -19,7 +19,7 @@ def post(key: str, channel: str, kind: str, **columns: Any) -> Outbox:
 
 
 def post_again(key: str, channel: str, kind: str, **columns: Any) -> None:
-    """Send a report again. It is written as it leaves, so a retry never posts stale results."""
+    """Queue a report again. Its text is written as it is sent, so it is never stale."""
     now = timezone.now()
     message = Outbox.objects.filter(key=key)
     if not message.update(revision=F("revision") + 1):

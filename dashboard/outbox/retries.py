@@ -29,7 +29,7 @@ def is_due() -> Q:
 
 
 def next_try_at(failures: int, error: Exception) -> datetime:
-    """Pauses grow gently, so that a message is late by about a third of the outage at most."""
+    """Pauses grow slowly, so that a message is late by about a third of the outage at most."""
     pause_s = min(LONGEST_PAUSE_S, 1.3 ** min(failures, 100))
     asked_s = error.retry_after_s if isinstance(error, Unavailable) else 0
     return timezone.now() + timedelta(seconds=max(pause_s, asked_s))
@@ -41,5 +41,5 @@ def reason_for(error: Exception) -> str:
 
 
 def storable(text: str) -> str:
-    """PostgreSQL refuses NUL."""
+    """Remove NUL characters, which PostgreSQL refuses."""
     return text.replace("\0", "")

@@ -1,4 +1,4 @@
-"""Decide who hears of what happened to an alert."""
+"""Announce the pending events of alerts."""
 
 from django.db import transaction
 
@@ -10,7 +10,7 @@ from dashboard.notify.alerts import announce_alert, announce_recovery, announce_
 
 @transaction.atomic
 def announce_pending(project: Project) -> None:
-    """Put the news of the project's alerts in the outbox, in the order in which it happened."""
+    """Put the pending events of the project's alerts in the outbox, oldest first."""
     project.lock()
     pending = AlertEvent.objects.exclude(pending_news="").filter(alert__project=project)
     for event in list(pending):
@@ -27,7 +27,7 @@ def announce_pending(project: Project) -> None:
 
 
 def _announce_unless_known(alert: Alert) -> None:
-    """One that was accepted in its pull request, or told of in another's mail, is no news."""
+    """Skip an alert that its pull request accepted, or that another alert's mail reported."""
     if alert.resolved_at:
         announce_alert(alert)
     elif acceptance := acceptance_of(alert):

@@ -47,14 +47,14 @@ def _claim_of(run: Run) -> Claim:
 
 @transaction.atomic
 def end_attempt(run: Run, attempt: int, result: RunResult) -> None:
-    """A result that comes after its lease still counts, unless the run was claimed again."""
+    """Store the result. It counts even after its lease, unless the run was claimed again."""
     lock_run(run)
     if attempt != run.attempt or run.state not in Run.UNFINISHED:
         return
     is_held = run.state == Run.State.RUNNING
     if result.state == "cancelled":
         if is_held:
-            # Nobody here cancelled it, so its worker is shutting down.
+            # The service did not cancel the run, so its worker must be shutting down.
             run.hand_back()
             wake_workers()
     elif result.trouble and deserves_retry(run, result.trouble):

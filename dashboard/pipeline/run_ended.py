@@ -1,4 +1,4 @@
-"""What the end of a run sets in motion. Every step can be repeated without harm."""
+"""The steps that follow the end of a run. Every step can be repeated without harm."""
 
 import logging
 from contextlib import suppress
@@ -39,15 +39,16 @@ log = logging.getLogger(__name__)
 
 
 def follow_up(run: Run) -> None:
-    """Call it holding the project's lock.
+    """Run every step for a run that has ended. The caller holds the project's lock.
 
-    A fault in one step undoes that step alone. The run then stays marked, and keeps the reason.
+    An error in one step undoes that step alone. The run then keeps the reason, and stays marked for
+    another try.
     """
     steps = (
         store_points,
         correct_points,
         count_gpu_time,
-        note_engine_version,
+        _store_engine_version,
         _diagnose_regression,
         report_run,
         _pursue_suspicions,
@@ -60,7 +61,8 @@ def follow_up(run: Run) -> None:
                 step(run)
         except Exception as error:
             if transaction.get_rollback():
-                # The database is gone, and with it the result, which must not pass for stored.
+                # The whole transaction is lost, so the worker must not hear that its result is
+                # stored.
                 raise
             reason = reason or reason_for(error)
             if reason != run.follow_up_error:
@@ -103,27 +105,27 @@ def _pursue_suspicions(run: Run) -> None:
     if investigation := run.investigation:
         advance(investigation)
         if investigation.state != Investigation.State.OPEN:
-            # Whether its alert is accepted already bears on what is suspected next.
+            # Announcing may accept the new alert, which affects what is suspected next.
             announce_pending(run.project)
-            # Suspicions wait for the one before them, and a new alert may be fixed already.
-            _look_at(Scope.of_investigation(investigation))
+            # Other suspicions have waited for this search, and its alert may be fixed already.
+            _review_launch(Scope.of_investigation(investigation))
     elif run.kind == Run.Kind.TRACK and run.testbed and (run.launch_key or run.points.exists()):
         scope = Scope.of_run(run, testbed_of_launch(run) or run.testbed)
         if run.points.exists():
             queue_rounds_if_in_doubt(scope, run)
         if not awaits_other_workloads(run):
-            _look_at(scope, arrived=run.commit)
+            _review_launch(scope, arrived=run.commit)
     elif run.trigger == Run.Trigger.MORE_ROUNDS and run.required_testbed:
-        # It added nothing, so the point is judged as it is.
-        _look_at(Scope.of_run(run, run.required_testbed), arrived=run.commit)
+        # The extra round gave no figures, so the point is judged as it is.
+        _review_launch(Scope.of_run(run, run.required_testbed), arrived=run.commit)
 
 
-def _look_at(scope: Scope, arrived: Commit | None = None) -> None:
+def _review_launch(scope: Scope, arrived: Commit | None = None) -> None:
     reviewed = [(each, review(each, arrived)) for each in scopes_of_launch(scope)]
     is_removed = scope.scenario.name not in scope.project.suite.scenarios
     if is_removed or any(awaits_rounds(each) for each, _ in reviewed):
         return
-    # The workload that shows the newest loss best is searched first, and answers for the others.
+    # The workload that shows the newest slowdown best is searched first, on behalf of all.
     for each, suspicions in sorted(reviewed, key=lambda pair: newest_loss(pair[1]), reverse=True):
         suspect_regression(each, suspicions)
         suspect_relapse(each)
@@ -136,7 +138,7 @@ def _announce_alerts(run: Run) -> None:
 
 
 def count_gpu_time(run: Run) -> None:
-    """The day's sum is taken anew, so doing this twice counts nothing twice."""
+    """Sum the whole day's GPU time again, so that a repeated call counts nothing twice."""
     if not (run.gpu_s and run.ended_at):
         return
     midnight = run.ended_at.replace(hour=0, minute=0, second=0, microsecond=0)
@@ -150,11 +152,11 @@ def count_gpu_time(run: Run) -> None:
     )
 
 
-def note_engine_version(run: Run) -> None:
-    """The vLLM of a tracked commit, by which charts mark upgrades."""
+def _store_engine_version(run: Run) -> None:
+    """Store a tracked commit's vLLM version, from which charts mark upgrades."""
     if run.kind != Run.Kind.TRACK or run.state != Run.State.DONE:
         return
-    # The reference's, where there is one: "head-reference" sorts after "head".
+    # Prefer the reference's version: "head-reference" sorts after "head".
     trial = run.trials.filter(attempt=run.attempt).order_by("-arm").first()
     version = trial.result.packages.get("vllm") if trial else None
     if version:

@@ -1,4 +1,4 @@
-"""Take in what a worker reports. Taking it twice changes nothing."""
+"""Store what a worker uploads. A repeated upload changes nothing."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -19,7 +19,7 @@ MAX_FILES_PER_TRIAL = 1000
 
 
 def store_file(trial: Trial, name: str, chunks: Iterable[bytes]) -> None:
-    """The trial need not be stored yet. Its worker deletes its own copy once this returns."""
+    """Write the file durably, since the worker then deletes its copy. `trial` may be unsaved."""
     if len(trial.files().keys() - {name}) >= MAX_FILES_PER_TRIAL:
         raise BadInput(f"a trial may have {MAX_FILES_PER_TRIAL} files at most.")
     _write(trial.folder / name, chunks)
@@ -46,7 +46,7 @@ def store_trial(run: Run, attempt: int, trial: results.Trial) -> None:
 
 @transaction.atomic
 def resume_rounds(run: Run, attempt: int, resumed: Resumption) -> None:
-    """Trials are moved and not copied, so that no round can count twice."""
+    """Move an earlier attempt's trials to this one. A copy could make a round count twice."""
     lock_run(run)
     if attempt != run.attempt or resumed.attempt >= attempt or run.state not in Run.UNFINISHED:
         return
