@@ -3,6 +3,7 @@
 import pytest
 
 from dashboard.models import Point
+from dashboard.models.fields import as_json
 from dashboard.scheduling.reviews import review_again
 from dashboard.scheduling.tracking import track
 from perfci.wire.results import Change, Plan, RunResult, Verdict
@@ -73,13 +74,32 @@ def test_a_level_that_stays_worse_is_pursued_though_the_host_was_slow_throughout
     assert [alert.culprit.position for alert in healthy.alerts()] == [8]
 
 
-def test_a_small_later_regression_does_not_explain_a_level_that_stays_worse(healthy):
+@pytest.mark.parametrize(
+    ("confirmed_pct", "state", "culprits"),
+    [(3, "open", [9, 8]), (44, "false_alarm", [9, 8]), (44, "open", [9])],
+)
+def test_only_a_real_alert_of_its_size_explains_a_level_that_stays_worse(
+    healthy, confirmed_pct, state, culprits
+):
     push(healthy, 1, slowdown=1.44)
+    # A step in the overhead would give the culprit away at once.
+    healthy.project.series.filter(role="overhead").delete()
+    for _ in range(2):
+        push(healthy, 1.44, slow_runs=0)
+    project, tip = healthy.project, healthy.project.tip()
+    search = project.investigations.get()
+    change = Change(change_pct=confirmed_pct, low_pct=2, high_pct=50, outcome="regressed")
+    search.runs.update(
+        verdict_json=as_json(Verdict(outcome="regressed", rounds=9, metrics={TPOT: change}))
+    )
+    parent = project.commits.get(position=8)
+    later = project.alerts.create(kind="regression", state=state, good=parent, bad=tip, culprit=tip)
+    later.investigations.add(search)
+    later.evidence.add(search.runs.last())
 
-    for level in (1.44, 1.44, 1.55, 1.55):
-        push(healthy, level, slow_runs=0)
+    push(healthy, 1.44, slow_runs=0)
 
-    assert [alert.culprit.position for alert in healthy.alerts()] == [10, 8]
+    assert [alert.culprit.position for alert in healthy.alerts()] == culprits
 
 
 def test_a_host_that_stays_slow_costs_a_few_comparisons_in_all(healthy):
