@@ -7,6 +7,7 @@ from pathlib import Path
 from django.conf import settings
 from django.db import models
 from django.utils import timezone
+from pydantic import ValidationError
 
 from dashboard.celery import nudge
 from dashboard.models.fields import Parsed, ParsedOrNone, as_json
@@ -173,6 +174,14 @@ class Run(models.Model):
 
     def get_absolute_url(self) -> str:
         return f"/runs/{self.pk}/"
+
+    @property
+    def has_readable_plan(self) -> bool:
+        """The plan may be damaged, or another release's. Such a run must still be able to end."""
+        try:
+            return self.plan is not None
+        except ValidationError:
+            return False
 
     @property
     def result(self) -> RunResult:

@@ -50,7 +50,7 @@ def _may_yet_be_published(run: Run, failure: Failure) -> bool:
 def _apply_suite_edits(run: Run) -> None:
     """A plan is frozen, so a run that waits would never learn of a corrected address."""
     project = run.project
-    if run.plan.repo != project.options.repo:
+    if run.has_readable_plan and run.plan.repo != project.options.repo:
         run.plan_json = {**run.plan_json, "repo": project.options.repo}
         run.launch_key = launch_key(run.plan)
         run.save(update_fields=["plan_json", "launch_key"])

@@ -20,7 +20,8 @@ def best_witness(run: Run) -> Run | None:
 def failed_if_once_served(run: Run, result: RunResult) -> RunResult:
     """A track run has no base, so its history tells whether a refusal or a shortening is new."""
     position = run.commit.position
-    if not (run.kind == Run.Kind.TRACK and position and run.plan.scenario.standard_workload):
+    is_standard = run.has_readable_plan and run.plan.scenario.standard_workload
+    if not (run.kind == Run.Kind.TRACK and position and is_standard):
         return result
     earlier = Point.objects.filter(
         series__project=run.project_id,

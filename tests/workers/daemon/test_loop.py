@@ -71,6 +71,22 @@ def test_a_plan_that_the_worker_cannot_read_fails_its_run_and_says_to_upgrade(wo
     assert ["Upgrade the worker" in run.failure.reason for run in Run.objects.all()] == [True] * 2
 
 
+def test_a_plan_that_the_service_cannot_read_either_still_ends_its_run(worker):
+    for run in Run.objects.all():
+        run.plan_json["scenario"]["key_from_the_future"] = 1
+        run.save()
+    # A worker whose result is refused would retry for ever.
+    give_up = threading.Timer(20, worker.loop.stopping.set)
+    give_up.start()
+
+    worker.loop.claim_work()
+
+    give_up.cancel()
+    assert ["cannot read this plan" in run.failure.reason for run in Run.objects.all()] == [
+        True
+    ] * 2
+
+
 def test_a_worker_with_a_full_disk_claims_nothing(worker, monkeypatch, caplog):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=0))
 
