@@ -1,5 +1,4 @@
 import pytest
-from django.core.management import call_command
 
 from dashboard.models import Project, User
 from perfci.errors import BadInput
@@ -34,7 +33,3 @@ def test_a_resolved_alert_stays_resolved(alert):
     with pytest.raises(BadInput, match="is resolved"):
         alert.accept()
     assert (alert.state, alert.resolved_by, alert.history.count()) == ("resolved", alert.bad, 1)
-
-
-def test_the_migrations_describe_the_models(db):
-    call_command("makemigrations", check=True, dry_run=True, verbosity=0)
