@@ -1,16 +1,14 @@
 """The commands that copy the service's data out, and back in."""
 
-import os
 import signal
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import quote
 
 import click
 
-from dashboard.commands.where import REMOTE_TIMEOUT_S
+from dashboard.commands.where import call_service, is_remote, project_path
 
 if TYPE_CHECKING:
     from perfci.formats.result import BenchmarkResult
@@ -22,7 +20,7 @@ def backup(file: Path) -> None:
     """Write the service's data to one archive, even while it runs."""
     from dashboard.bootstrap import explaining_database_errors, read_settings
 
-    # Stopped by systemd or `timeout`, it tidies up as it does after Ctrl-C.
+    # When systemd or `timeout` stops the command, it tidies up as it does after Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     read_settings()
     from dashboard.storage.backup import back_up
@@ -39,7 +37,7 @@ def restore(file: Path) -> None:
     """Fill an empty database and PERFCI_HOME from a backup."""
     from dashboard.bootstrap import explaining_database_errors, read_settings, start_django
 
-    # Stopped by systemd or `timeout`, it tidies up as it does after Ctrl-C.
+    # When systemd or `timeout` stops the command, it tidies up as it does after Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     read_settings()
     from dashboard.storage.restore import restore as restore_from
@@ -64,16 +62,11 @@ def export(project: str, scenario: str | None, as_csv: bool) -> None:
 
 
 def _results(project: str, scenario: str | None) -> Iterable["BenchmarkResult"]:
-    if os.environ.get("PERFCI_SERVICE_URL"):
+    if is_remote():
         from perfci.formats.export import exported_result
-        from perfci.system.api_client import Remote
 
-        answer = Remote.from_environment().call(
-            "GET",
-            f"projects/{quote(project, safe='')}/export",
-            params={} if scenario is None else {"scenario": scenario},
-            timeout=REMOTE_TIMEOUT_S,
-        )
+        params = {} if scenario is None else {"scenario": scenario}
+        answer = call_service("GET", f"{project_path(project)}/export", params=params)
         return (exported_result({"source": "", **each}, project) for each in answer["results"])
     from dashboard.bootstrap import start_django
 

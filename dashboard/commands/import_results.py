@@ -2,11 +2,10 @@ import dataclasses
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import quote
 
 import click
 
-from dashboard.commands.where import REMOTE_TIMEOUT_S
+from dashboard.commands.where import call_service, is_remote, project_path
 from perfci.commands.output import json_option, print_json
 
 if TYPE_CHECKING:
@@ -65,7 +64,7 @@ def command(
 def _store(
     project: str, results: list["BenchmarkResult"], replace: bool, dry_run: bool
 ) -> tuple[list["BenchmarkResult"], "ImportSummary | None"]:
-    if os.environ.get("PERFCI_SERVICE_URL"):
+    if is_remote():
         return _send(project, results, replace, dry_run)
     from dashboard.bootstrap import start_django
     from perfci.system.home import SQLITE_NAME, home_path
@@ -84,27 +83,23 @@ def _store(
 def _send(
     project: str, results: list["BenchmarkResult"], replace: bool, dry_run: bool
 ) -> tuple[list["BenchmarkResult"], "ImportSummary | None"]:
-    """Only the figures travel, as one file, so any number of large files is one import."""
+    """Upload only the figures, as one file, so that any number of large files is one import."""
     import httpx
 
     from perfci.formats.export import as_json
     from perfci.formats.summary import ImportSummary
-    from perfci.system.api_client import Remote
 
-    # In parts, so that the service never has more than one of them parsed.
+    # The file is written in parts, so that the service need parse only one of them at a time.
     parts = (results[at : at + 1000] for at in range(0, len(results), 1000))
     file = ("results.json", b"".join("".join(as_json(part)).encode() for part in parts))
     options = {"replace": replace, "dry_run": dry_run}
     form = httpx.Request("POST", "/", data=options, files={"files": file})
-    answer = Remote.from_environment().call(
-        "POST",
-        f"projects/{quote(project, safe='')}/imports",
-        content=form.read(),
-        headers={"Content-Type": form.headers["Content-Type"]},
-        timeout=REMOTE_TIMEOUT_S,
+    headers = {"Content-Type": form.headers["Content-Type"]}
+    answer = call_service(
+        "POST", f"{project_path(project)}/imports", content=form.read(), headers=headers
     )
     summary = ImportSummary.model_validate(answer["stored"] or answer["preview"])
-    # The service may have kept some apart from earlier imports, under another scenario.
+    # The service may have stored some under another scenario, apart from earlier imports.
     names = summary.renamed
     return [
         dataclasses.replace(it, scenario=names[it.scenario]) if it.scenario in names else it

@@ -80,7 +80,7 @@ def command(
 
 
 def _history(suite: "Suite") -> dict[str, dict[str, Any]]:
-    """By scenario. A database that cannot be read costs only the history, not the estimate."""
+    """Return each scenario's measured figures, or none if the database cannot be read."""
     try:
         return _read_history(suite)
     except PerfciError as error:
@@ -89,7 +89,7 @@ def _history(suite: "Suite") -> dict[str, dict[str, Any]]:
 
 
 def _read_history(suite: "Suite") -> dict[str, dict[str, Any]]:
-    """It only reads: no database is created or migrated."""
+    """Read the history without creating or migrating a database."""
     from dashboard.config.environment import database
 
     if suite.project is None:

@@ -1,10 +1,9 @@
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import click
 
-from dashboard.commands.where import call_or_run, post_or_run
+from dashboard.commands.where import call_or_run, project_path
 from perfci.commands.output import json_option, print_json
 from perfci.errors import BadInput, Conflict
 
@@ -44,7 +43,7 @@ def add(suite: Path, public: bool | None, yes: bool, as_json: bool) -> None:
 
         body = {"suite": text, "source": str(path), "folder": str(folder), "public": public}
         consent = {"switch_repository": True} if may_switch else {}
-        return post_or_run("projects", body | consent, locally)
+        return call_or_run("POST", "projects", locally, body | consent)
 
     try:
         saved = save(may_switch=yes)
@@ -90,7 +89,7 @@ def pause(name: str) -> None:
 
         pause_project(project_named(name))
 
-    call_or_run("POST", f"{_path_of(name)}/pause", locally)
+    call_or_run("POST", f"{project_path(name)}/pause", locally)
     click.echo(f"Paused {name}.")
 
 
@@ -104,7 +103,7 @@ def resume(name: str) -> None:
 
         resume_project(project_named(name))
 
-    call_or_run("POST", f"{_path_of(name)}/resume", locally)
+    call_or_run("POST", f"{project_path(name)}/resume", locally)
     click.echo(f"Resumed {name}.")
 
 
@@ -126,10 +125,10 @@ def remove(name: str, yes: bool) -> None:
         remove_project(project_named(name))
 
     if not yes:
-        call_or_run("GET", _path_of(name), find_locally)
+        call_or_run("GET", project_path(name), find_locally)
         question = f"Remove {name}, with its history, runs and alerts? This cannot be undone."
         _confirm(question, f"{name} was not removed")
-    call_or_run("DELETE", _path_of(name), remove_locally)
+    call_or_run("DELETE", project_path(name), remove_locally)
     click.echo(f"Removed {name}.")
 
 
@@ -138,10 +137,6 @@ def _confirm(question: str, otherwise: str) -> None:
         click.confirm(question, abort=True, err=True)
     except click.Abort:
         raise BadInput(f"{otherwise}. Answer y, or add --yes.") from None
-
-
-def _path_of(name: str) -> str:
-    return f"projects/{quote(name, safe='')}"
 
 
 def _row_of(project: dict[str, Any]) -> list[str]:

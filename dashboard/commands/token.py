@@ -1,14 +1,11 @@
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from dashboard.commands.where import post_or_run
+from dashboard.commands.where import call_or_run, call_service, is_remote
 from perfci.commands.output import json_option, print_json
 from perfci.errors import BadInput
-
-if TYPE_CHECKING:
-    from perfci.system.api_client import Remote
 
 
 @click.group()
@@ -34,11 +31,11 @@ def create(name: str, scope: str, as_json: bool) -> None:
 
         return {"token": Token.issue(name, scope)}
 
-    # The first token can come from nowhere else.
-    if not os.environ.get("PERFCI_TOKEN") and os.environ.get("PERFCI_SERVICE_URL"):
+    # The API needs a token, so the first one can only be made in this host's database.
+    if not os.environ.get("PERFCI_TOKEN") and is_remote():
         del os.environ["PERFCI_SERVICE_URL"]
         click.echo("PERFCI_TOKEN is not set, so this token is for this host's service.", err=True)
-    created = post_or_run("tokens", {"name": name, "scope": scope}, locally)
+    created = call_or_run("POST", "tokens", locally, {"name": name, "scope": scope})
     if as_json:
         print_json(created)
     else:
@@ -51,7 +48,7 @@ def list_tokens(as_json: bool) -> None:
     """List the tokens that are not revoked."""
     from perfci.commands.terminal import print_table
 
-    tokens = _valid_tokens(_remote())
+    tokens = _valid_tokens()
     if as_json:
         print_json({"items": tokens})
         return
@@ -66,8 +63,7 @@ def list_tokens(as_json: bool) -> None:
 @click.argument("token", metavar="NAME_OR_ID")
 def revoke(token: str) -> None:
     """Refuse a token from now on. A worker that uses it stops, and its run is queued again."""
-    remote = _remote()
-    tokens = _valid_tokens(remote)
+    tokens = _valid_tokens()
     found = [each for each in tokens if str(each["id"]) == token]
     found = found or [each for each in tokens if each["name"] == token]
     if not found:
@@ -75,8 +71,8 @@ def revoke(token: str) -> None:
     if len(found) > 1:
         ids = ", ".join(str(each["id"]) for each in found)
         raise BadInput(f'several tokens are named "{token}". Give one of their ids: {ids}.')
-    if remote:
-        remote.call("DELETE", f"tokens/{found[0]['id']}")
+    if is_remote():
+        call_service("DELETE", f"tokens/{found[0]['id']}")
     else:
         from dashboard.models import Token
 
@@ -84,16 +80,10 @@ def revoke(token: str) -> None:
     click.echo(f'Revoked the token "{found[0]["name"]}".')
 
 
-def _remote() -> "Remote | None":
-    from perfci.system.api_client import Remote
-
-    return Remote.from_environment() if os.environ.get("PERFCI_SERVICE_URL") else None
-
-
-def _valid_tokens(remote: "Remote | None") -> list[dict[str, Any]]:
-    if remote:
+def _valid_tokens() -> list[dict[str, Any]]:
+    if is_remote():
         tokens: list[dict[str, Any]] = []
-        while page := remote.call("GET", "tokens", params={"offset": len(tokens)})["items"]:
+        while page := call_service("GET", "tokens", params={"offset": len(tokens)})["items"]:
             tokens += page
         return tokens
     from dashboard.bootstrap import start_django

@@ -1,9 +1,8 @@
 from typing import Any
-from urllib.parse import quote
 
 import click
 
-from dashboard.commands.where import post_or_run
+from dashboard.commands.where import call_or_run, project_path
 from perfci.commands.output import json_option, print_json
 
 
@@ -30,7 +29,7 @@ def command(
         return Tracked.of(runs, already).model_dump()
 
     body = {"revisions": revisions, "scenarios": scenarios, "retry": retry}
-    tracked = post_or_run(f"projects/{quote(project, safe='')}/track", body, locally)
+    tracked = call_or_run("POST", f"{project_path(project)}/track", locally, body)
     if as_json:
         print_json(tracked)
         return

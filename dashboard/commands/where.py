@@ -3,23 +3,32 @@
 import os
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import quote
 
 # The service may have to clone a repository before it can answer.
 REMOTE_TIMEOUT_S = 1800
 
 
-def post_or_run(path: str, body: dict[str, Any], locally: Callable[[], dict[str, Any]]) -> Any:
-    return call_or_run("POST", path, locally, body)
+def is_remote() -> bool:
+    return bool(os.environ.get("PERFCI_SERVICE_URL"))
+
+
+def call_service(method: str, path: str, **options: Any) -> Any:
+    from perfci.system.api_client import Remote
+
+    return Remote.from_environment().call(method, path, timeout=REMOTE_TIMEOUT_S, **options)
 
 
 def call_or_run(
     method: str, path: str, locally: Callable[[], Any], body: dict[str, Any] | None = None
 ) -> Any:
-    if os.environ.get("PERFCI_SERVICE_URL"):
-        from perfci.system.api_client import Remote
-
-        return Remote.from_environment().call(method, path, json=body, timeout=REMOTE_TIMEOUT_S)
+    if is_remote():
+        return call_service(method, path, json=body)
     from dashboard.bootstrap import start_django
 
     start_django()
     return locally()
+
+
+def project_path(name: str) -> str:
+    return f"projects/{quote(name, safe='')}"
