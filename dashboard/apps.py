@@ -7,5 +7,5 @@ class DashboardConfig(AppConfig):
     name = "dashboard"
 
     def ready(self) -> None:
-        # Which registers the checks of the settings.
+        # The import registers the checks of the settings.
         import_module("dashboard.config.checks")

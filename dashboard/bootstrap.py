@@ -16,7 +16,7 @@ from perfci.errors import BadInput, PerfciError
 from perfci.system.broker import transport_settings
 from perfci.system.home import SQLITE_NAME, home_dir, home_path, make_private, run_folders
 
-# Any number will do that nothing else in the database locks.
+# This is the key of a PostgreSQL advisory lock. Any number that nothing else uses would do.
 _MIGRATION_LOCK = int.from_bytes(b"perfci")
 _LAST_ID = {
     "sqlite": "SELECT max(seq) FROM sqlite_sequence WHERE name = %s",
@@ -31,7 +31,7 @@ def start_django() -> None:
         refuse_stale_database()
         _keep_sqlite_private()
         if needs_migrating():
-            with _alone_among_hosts():
+            with _database_migration_lock():
                 call_command("migrate", verbosity=0, skip_checks=True)
 
 
@@ -39,7 +39,7 @@ def read_settings() -> None:
     """Set Django up far enough to import models, and leave the database alone."""
     os.environ["DJANGO_SETTINGS_MODULE"] = "dashboard.settings"
     django.setup()
-    # Refuses a bad PERFCI_BROKER_URL now, and not after the work is stored.
+    # This refuses a bad PERFCI_BROKER_URL now, and not after the work is stored.
     transport_settings()
 
 
@@ -118,7 +118,7 @@ def explaining_database_errors() -> Iterator[None]:
 
 
 @contextmanager
-def _alone_among_hosts() -> Iterator[None]:
+def _database_migration_lock() -> Iterator[None]:
     """A file lock covers one PERFCI_HOME, and PostgreSQL may serve several."""
     if connection.vendor == "postgresql":
         with connection.cursor() as cursor:

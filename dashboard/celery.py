@@ -32,6 +32,6 @@ class _Message:
         broker().send(self.task, self.queue)
 
     def send_on_commit(self) -> None:
-        # One per transaction, however many runs that queues.
+        # A transaction sends each message once, however many runs it queues.
         if all(waiting[1] != self for waiting in transaction.get_connection().run_on_commit):
             transaction.on_commit(self)

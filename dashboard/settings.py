@@ -44,7 +44,7 @@ CSRF_FAILURE_VIEW = "dashboard.views.refusals.stale_form"
 PASSWORD_RESET_TIMEOUT = 3 * 3600
 LOGIN_URL = "/sign-in/"
 LOGIN_REDIRECT_URL = LOGOUT_REDIRECT_URL = "/"
-# By name and address together: behind a proxy, everyone has one address.
+# Lock out by name and address together, since behind a proxy everyone has one address.
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
 AXES_FAILURE_LIMIT = 5
 AXES_COOLOFF_TIME = timedelta(minutes=15)

@@ -11,7 +11,7 @@ _django = get_wsgi_application()
 from dashboard.config.checks import refuse_unsafe_settings  # noqa: E402
 from dashboard.scheduling.scheduler import start_heartbeat  # noqa: E402
 
-# For a server other than `perfci up`, since Django runs no check under WSGI.
+# Django runs no checks under WSGI, and the server may not have been started by `perfci up`.
 refuse_unsafe_settings()
 start_heartbeat("web")
 

@@ -1,4 +1,4 @@
-"""Django system checks for settings that work, and are not safe."""
+"""Django system checks for settings that work but are not safe."""
 
 import logging
 import os
@@ -69,7 +69,7 @@ def _plain_http() -> Iterator[checks.CheckMessage]:
         "PERFCI_SLACK_URL": settings.SLACK_URL,
     }
     for name, url in carrying_secrets.items():
-        if _is_readable_on_the_way(url):
+        if _is_unencrypted(url):
             problem = f"{name} would send a secret to another host unencrypted."
             yield checks.Error(problem, "Use https://.", id="perfci.plain_http")
 
@@ -85,7 +85,7 @@ def _webhook_secret() -> Iterator[checks.CheckMessage]:
 
 
 def _public_url() -> Iterator[checks.CheckMessage]:
-    if _is_readable_on_the_way(settings.PUBLIC_URL):
+    if _is_unencrypted(settings.PUBLIC_URL):
         yield checks.Warning(
             f"Links point at {settings.PUBLIC_URL}, where passwords and tokens travel unencrypted.",
             "Put a proxy with TLS in front, and set PERFCI_PUBLIC_URL to its address.",
@@ -100,7 +100,7 @@ def _is_guessable(secret: str) -> bool:
     return len(secret) < MIN_SECRET_LENGTH or is_repetitive or bool(_PLACEHOLDER.search(secret))
 
 
-def _is_readable_on_the_way(url: str) -> bool:
+def _is_unencrypted(url: str) -> bool:
     return urlsplit(url).scheme == "http" and not _is_local(url)
 
 

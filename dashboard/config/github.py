@@ -1,4 +1,4 @@
-"""Who perfci is on GitHub, as the environment says. The settings read this, so it needs none."""
+"""Read perfci's GitHub account from the environment. Django's settings import this module."""
 
 import os
 from dataclasses import dataclass, field
@@ -37,7 +37,7 @@ def account_from_environment() -> Account | None:
 
 
 def web_url_of(account: Account | None, repo: str) -> str:
-    """Where GitHub's pages are: on an Enterprise host if the API or the repository is on one."""
+    """Return the address of GitHub's pages: an Enterprise host's if the API or repo is on one."""
     if account is None:
         url = urlsplit(repo)
         is_on_the_web = url.scheme == "https" and url.hostname

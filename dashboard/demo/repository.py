@@ -15,7 +15,7 @@ COUNTED = (INSTRUCTIONS, GAP_INSTRUCTIONS)
 
 _FILES = Path(__file__).with_name("files")
 _IDENTITY = ("-c", "user.name=perfci demo", "-c", "user.email=demo@example.org")
-# The user's own hooks and signing settings have no business here.
+# The user's own hooks and signing settings must not apply here.
 _OWN_SETTINGS_ONLY = {"GIT_CONFIG_GLOBAL": "/dev/null", "GIT_CONFIG_NOSYSTEM": "1"}
 
 _OWN_SCHEDULER = """class CountingScheduler(Scheduler):

@@ -40,10 +40,8 @@ def fill_dashboard(service: Service, *, open_browser: bool) -> "list[AlertOut]":
     page = service.url + project.get_absolute_url()
     click.echo(f"Measuring the demo's commits. Watch at {page}", err=True)
     # With no screen, Python would start a text browser in this very terminal.
-    has_screen = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & {
-        *os.environ
-    }
-    if open_browser and has_screen:
+    has_screen = any(name in os.environ for name in ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))
+    if open_browser and (has_screen or sys.platform == "darwin"):
         threading.Thread(target=webbrowser.open, args=[page], daemon=True).start()
     _watch(service, project)
     from dashboard.api.shapes import AlertOut
@@ -62,12 +60,12 @@ def _metrics_for_this_host() -> tuple[str, ...]:
 def _watch(service: Service, project: "Project") -> None:
     from django.db.models import Q
 
-    told: set[int] = set()
+    printed: set[int] = set()
     unsettled = project.runs.filter(Q(ended_at=None) | Q(needs_follow_up=True))
     while True:
         is_settled = not unsettled.all().exists()
-        for run in project.runs.exclude(ended_at=None).exclude(pk__in=told).order_by("ended_at"):
-            told.add(run.pk)
+        for run in project.runs.exclude(ended_at=None).exclude(pk__in=printed).order_by("ended_at"):
+            printed.add(run.pk)
             click.echo(_line(run), err=True)
         if is_settled:
             break

@@ -1,4 +1,4 @@
-"""Try the settings for mail, GitHub and Slack against the real things."""
+"""Try the settings for mail, GitHub and Slack against the real servers."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,13 +45,13 @@ def _mail(address: str | None) -> CheckOutcome:
             raise BadInput(f"--mail-to: {address!r} is not an address.")
         message = Outbox(key="test", recipient=address, subject="[perfci] test of the settings")
         context = {"headline": "mail works", "detail": _GREETING, "url": _home_url()}
-        with _naming(_MAIL_SETTINGS):
+        with _pointing_to_setting(_MAIL_SETTINGS):
             send(message, "notice", context)
     if server is None:
         return "off", f"PERFCI_EMAIL_URL is not set, so mail is written to {home_dir('mail')}."
     if address:
         return "ok", f"{server.host}:{server.port} took a mail for {address}."
-    with _naming(_MAIL_SETTINGS):
+    with _pointing_to_setting(_MAIL_SETTINGS):
         try_sender(server)
     accepted = f"{server.host}:{server.port} accepts the sender {settings.MAIL_FROM}"
     return "ok", f"{accepted}. Add --mail-to ADDRESS to send a mail."
@@ -62,7 +62,7 @@ def _slack(is_wanted: bool) -> CheckOutcome:
         return "off", "PERFCI_SLACK_URL is not set."
     if not is_wanted:
         return "ok", "PERFCI_SLACK_URL is set, and untried. Add --slack to post a message."
-    with _naming("PERFCI_SLACK_URL"):
+    with _pointing_to_setting("PERFCI_SLACK_URL"):
         slack.send_text(_GREETING)
     return "ok", "it took a test message."
 
@@ -79,7 +79,7 @@ def _github(project: Project) -> CheckOutcome:
     if settings.GITHUB is None:
         return "off", "neither PERFCI_GITHUB_TOKEN nor an App is set, so nothing is posted."
     client, repository = github(), project.options.github or ""
-    with _naming('"github" in the suite, and the PERFCI_GITHUB_ settings'):
+    with _pointing_to_setting('"github" in the suite, and the PERFCI_GITHUB_ settings'):
         about = client.call("GET", repository)
         client.call("GET", repository, "/pulls?per_page=1")
     if client.is_app:
@@ -93,7 +93,7 @@ def _github(project: Project) -> CheckOutcome:
 
 
 @contextmanager
-def _naming(setting: str) -> Iterator[None]:
+def _pointing_to_setting(setting: str) -> Iterator[None]:
     try:
         yield
     except PerfciError as error:

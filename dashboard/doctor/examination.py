@@ -24,7 +24,7 @@ def examine(suite_path: Path | None, mail_to: str | None, to_slack: bool) -> Ite
     if is_worker_host:
         yield from check_joining()
     else:
-        # Not before: a worker's host has no use for Django.
+        # This is imported late, since a worker's host has no use for Django.
         from dashboard.doctor.service import check_service, project_suites
 
         for check in check_service(mail_to, to_slack):

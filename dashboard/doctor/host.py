@@ -18,10 +18,10 @@ from perfci.system.daemons import PYTHON
 from perfci.system.git import git, without_credentials
 from perfci.system.home import home_dir
 
-# The first whose rev-parse has --end-of-options.
+# This is the first git whose rev-parse has --end-of-options.
 MIN_GIT = (2, 30)
 MIN_FREE_GIB = 1
-# Two installs of vLLM and a small model.
+# This is room for two installs of vLLM and a small model.
 AMPLE_FREE_GIB = 40
 WORKER_TIMEOUT_S = 120
 
@@ -77,7 +77,7 @@ def _broker() -> CheckOutcome:
 
 
 def check_as_a_worker(given: Suite | None, projects: dict[str, Suite]) -> list[HostCheck]:
-    """Asked of the workers' own code, so that the answers are those that a run would get."""
+    """Run the workers' own checks, so that the answers are those that a run would get."""
     asked = {
         "given": given and given.model_dump(mode="json"),
         "projects": {name: suite.model_dump(mode="json") for name, suite in projects.items()},

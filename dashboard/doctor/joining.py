@@ -18,8 +18,8 @@ from perfci.system.logs import log_config
 from perfci.wire.base import WIRE_VERSION, Value
 
 TIMEOUT_S = 10
-# A workers' route that only reads, of an attempt that nobody holds.
-_NOBODYS_LOCK = f"runs/1/attempts/{2**31 - 1}/locks/0"
+# This route needs a worker's token, only reads, and names an attempt that nobody holds.
+_HARMLESS_ROUTE = f"runs/1/attempts/{2**31 - 1}/locks/0"
 
 
 class _Health(Value):
@@ -71,9 +71,9 @@ def _health_of(url: str, shown: str) -> _Health:
 
 
 def _token() -> CheckOutcome:
-    # The token is checked first, so a refusal of the call itself means that it was let in.
+    # The token is checked first, so a refusal of the call itself means the token is good.
     with contextlib.suppress(Refused):
-        Remote.from_environment().call("GET", _NOBODYS_LOCK, timeout=TIMEOUT_S)
+        Remote.from_environment().call("GET", _HARMLESS_ROUTE, timeout=TIMEOUT_S)
     return "ok", "it may claim runs."
 
 

@@ -11,11 +11,11 @@ from django.utils.crypto import salted_hmac
 
 from perfci.errors import BadInput
 
-# Django's own, so that the sessions of an account that was never disabled are signed as by Django.
+# This is Django's own salt, so that an account that was never disabled keeps Django's signature.
 _SESSION_SALT = "django.contrib.auth.models.AbstractBaseUser.get_session_auth_hash"
 # Recording every use would make every read a write.
 _LAST_USE_PRECISION = timedelta(minutes=5)
-# In SQL, since every call of every worker asks it, and the ORM is slower to build it than to run.
+# This is raw SQL, since every API call runs it, and the ORM takes longer to build than to run it.
 _VALID_TOKEN = """
     SELECT t.* FROM dashboard_token t LEFT JOIN dashboard_user u ON u.id = t.user_id
     WHERE t.digest = %s AND t.revoked_at IS NULL AND (u.id IS NULL OR u.is_active)
@@ -25,7 +25,7 @@ _VALID_TOKEN = """
 class User(AbstractUser):
     # Everyone else is a viewer.
     is_maintainer = models.BooleanField(default=False)
-    # When it was last disabled. Sessions and reset links are signed with this, so none outlives it.
+    # Sessions and reset links are signed with this time, so disabling an account ends them all.
     disabled_at = models.DateTimeField(null=True, blank=True)
 
     def _get_session_auth_hash(self, secret: str | None = None) -> str:

@@ -21,7 +21,7 @@ class Alert(models.Model):
     class Kind(models.TextChoices):
         REGRESSION = "regression"
         BUDGET = "budget"
-        # From imported history, which no worker can rerun.
+        # It was found in imported history, which no worker can rerun.
         UNCONFIRMED = "unconfirmed"
 
     class State(models.TextChoices):
@@ -37,12 +37,12 @@ class Alert(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="alerts")
     kind = models.CharField(max_length=16, choices=Kind)
     state = models.CharField(max_length=16, choices=State, default=State.OPEN)
-    # It is a breach that counts as accepted only because the regression behind it is.
+    # True for a budget breach that was accepted only because the regression that caused it was.
     is_accepted_with_cause = models.BooleanField(default=False, db_default=False)
     # It got worse after `good` and by `bad`. A budget may be breached with no good commit known.
     good = models.ForeignKey(Commit, models.CASCADE, null=True, related_name="+")
     bad = models.ForeignKey(Commit, models.CASCADE, related_name="+")
-    # `bad`, once the range is down to one commit.
+    # The same commit as `bad`, once the range is down to one commit.
     culprit = models.ForeignKey(Commit, models.CASCADE, null=True, related_name="alerts")
     # The commits just before `bad` could not run: say "first measurable at", not "since".
     first_measurable = models.BooleanField(default=False)
@@ -98,7 +98,7 @@ class Alert(models.Model):
 
     @transaction.atomic
     def announce(self) -> None:
-        """Have it mailed. Call this once, when the new alert and its evidence are stored."""
+        """Have the alert mailed. Call this once, when it and its evidence are stored."""
         self.record_news(AlertEvent.News.OPENED, "opened", at=self.opened_at)
 
     def record_news(self, news: str, event: str, **columns: object) -> None:
@@ -168,7 +168,7 @@ class Alert(models.Model):
     def resolve(self, commit: Commit | None, note: str = "") -> None:
         """`commit` is where it recovered; None if a suite edit or a forced push ended it."""
         unresolved = Alert.objects.filter(pk=self.pk, resolved_at=None)
-        # What a person decided stands, and the false-alarm rate rests on it.
+        # A state that a person chose is kept, since the false-alarm rate is computed from it.
         was_active = unresolved.filter(state__in=self.ACTIVE).update(state=self.State.RESOLVED)
         if unresolved.update(resolved_by=commit, resolved_at=timezone.now()):
             self.refresh_from_db()
@@ -182,7 +182,7 @@ class Alert(models.Model):
 
     def relapse(self, note: str) -> None:
         """Reopen a resolved alert that is confirmed again."""
-        # Where no commit had fixed it, whoever acknowledged it is still on it.
+        # If no commit had fixed it, an earlier acknowledgement still holds.
         self.state = self.State.OPEN if self.resolved_by_id else self._last_active_state()
         self.resolved_at = self.resolved_by = None
         self.save(update_fields=["state", "resolved_at", "resolved_by"])
@@ -190,7 +190,7 @@ class Alert(models.Model):
         self.record_news(AlertEvent.News.RELAPSED, event, note=note)
 
     def undo_resolution(self, note: str) -> None:
-        """Take back a suite edit's closing of an alert that a person had settled already."""
+        """Undo a suite edit's closing of an alert that was accepted or marked a false alarm."""
         self.resolved_at = None
         self.save(update_fields=["resolved_at"])
         self.history.create(event="restored", note=note)
@@ -231,7 +231,7 @@ class AlertEvent(models.Model):
     user = models.ForeignKey(User, models.SET_NULL, null=True, related_name="+")
     note = models.TextField(default="")
     at = models.DateTimeField(default=timezone.now)
-    # What people have yet to be told of it; empty once they have, or if it is no news.
+    # The kind of mail that this event still needs. Empty once that is queued, or if it needs none.
     pending_news = models.CharField(max_length=16, choices=News, default="")
 
     class Meta:

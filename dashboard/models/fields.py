@@ -12,7 +12,7 @@ _UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
 
 
 class Parsed(Generic[V]):
-    """Reads the JSON column `NAME_json` as a value, parsing it only when asked."""
+    """A descriptor that parses the JSON column `NAME_json` into a value when it is first read."""
 
     def __init__(self, kind: type[V]) -> None:
         self._kind = kind
@@ -37,7 +37,7 @@ class Parsed(Generic[V]):
 
 
 class ParsedOrNone(Parsed[V]):
-    """The same, for a column that may be null."""
+    """A `Parsed` for a column that may be null."""
 
     @overload  # type: ignore[override]
     def __get__(self, row: None, owner: type) -> Self: ...

@@ -12,9 +12,9 @@ from dashboard.models.projects import Project
 from perfci.wire import results
 from perfci.wire.claims import Obstacle
 
-# Several missed beats: workers and the service's processes are heard every few seconds.
+# Workers and the service's processes report every few seconds, and count as gone after this long.
 SILENCE = timedelta(seconds=45)
-# A worker's `seen_at` is written no more often, since each write waits for the disk.
+# A worker's `seen_at` is written at most this often, since each write waits for the disk.
 SEEN_PRECISION = SILENCE / 3
 
 
@@ -24,17 +24,17 @@ class Testbed(models.Model):
     name = models.CharField(max_length=500, unique=True)
     # Null for imported history, which no worker can rerun.
     hardware_json = models.JSONField(null=True)
-    # The same hardware, where this one stands for runs whose engine fell back on other kernels.
+    # Runs whose engine fell back on other kernels get a variant of their hardware's testbed.
     variant_of = models.ForeignKey("self", models.PROTECT, null=True, related_name="variants")
 
     hardware = ParsedOrNone(results.Testbed)
 
     @classmethod
     def of(cls, hardware: results.Testbed, formerly: "Testbed | None" = None) -> "Testbed":
-        """`formerly` is the testbed that the worker with this hardware had until now."""
+        """Return the row for this hardware. `formerly` is its worker's testbed until now."""
         name, defaults = hardware.name[:500], {"hardware_json": as_json(hardware)}
         if formerly and formerly._lacks_only_limits_of(hardware):
-            # Only a worker can tell the limits under which it measured the stored series.
+            # Complete the old row, so that its series go on. Only the worker knows its CPU limits.
             is_free = not cls.objects.filter(name=name).exclude(pk=formerly.pk).exists()
             if is_free:
                 cls.objects.filter(pk=formerly.pk).update(name=name, **defaults)
@@ -74,7 +74,7 @@ class Worker(models.Model):
     drained = models.BooleanField(default=False)
     version = models.CharField(max_length=100, default="")
     seen_at = models.DateTimeField(default=timezone.now)
-    # After an outage it passes over that project for a moment, so that others get their turn.
+    # After a run meets an outage, the worker briefly skips its project, so that others get a turn.
     avoided_project = models.ForeignKey("Project", models.SET_NULL, null=True, related_name="+")
     avoided_until = models.DateTimeField(null=True)
     # It takes one run and leaves, as a cluster's job does.
@@ -147,7 +147,7 @@ class ClusterJob(models.Model):
     dispatcher = models.ForeignKey(Worker, models.SET_NULL, null=True, related_name="jobs")
     run = models.ForeignKey("Run", models.SET_NULL, null=True, related_name="cluster_jobs")
     name = models.CharField(max_length=63, unique=True)
-    # Its run's `gpus`.
+    # A copy of its run's `gpus`.
     gpus = models.PositiveIntegerField()
     # The attempt that it claimed.
     attempt = models.PositiveIntegerField(null=True)
@@ -159,7 +159,7 @@ class ClusterJob(models.Model):
     misfit = models.TextField(default="")
     ordered_at = models.DateTimeField(default=timezone.now)
     ended_at = models.DateTimeField(null=True)
-    # Null again once a later job has got further.
+    # Set back to null once a later job has got further than this one.
     holds = models.CharField(max_length=8, choices=Hold, null=True)
     retry_at = models.DateTimeField(null=True)
 
@@ -184,7 +184,7 @@ class ClusterJob(models.Model):
 
     @property
     def outcome(self) -> str:
-        """A sentence on how a job ended that achieved nothing."""
+        """Say how a job that achieved nothing ended."""
         if self.state == "refused":
             return f"The cluster refused its job: {self.detail}"
         if self.misfit:

@@ -61,13 +61,13 @@ class GitHubPoll(models.Model):
 
     @classmethod
     def failing(cls) -> "list[GitHubPoll]":
-        """An error is left behind where polling has been turned off since."""
+        """Return the polls whose last try failed, unless polling has been turned off since."""
         polls = cls.objects.exclude(error="").exclude(project__github="")
         polls = polls.filter(project__paused_at=None).select_related("project")
         return [poll for poll in polls if settings.GITHUB and poll.project.options.poll_s]
 
 
-class _OfTodaysRepository(models.Manager["PullRequest"]):
+class _CurrentRepositoryManager(models.Manager["PullRequest"]):
     """Hides the pull requests of a repository that the project's suite no longer names."""
 
     def get_queryset(self) -> "models.QuerySet[PullRequest]":
@@ -90,13 +90,13 @@ class PullRequest(models.Model):
     labelled = models.BooleanField()
     # The commit that merging put on the base branch.
     merged_sha = models.CharField(max_length=64, default="")
-    # By GitHub's clock: it orders deliveries.
+    # This is GitHub's own time, which puts deliveries that arrive late in order.
     updated_at = models.DateTimeField()
     comment_id = models.BigIntegerField(null=True)
     # Why the last command was refused, as plain text for the comment.
     refusal = models.TextField(default="")
 
-    objects = _OfTodaysRepository()
+    objects = _CurrentRepositoryManager()
 
     class Meta:
         constraints = [
@@ -147,21 +147,23 @@ class Check(models.Model):
 
     @classmethod
     def current(cls, project: Project) -> "models.QuerySet[Check]":
-        """Those that GitHub still shows: of open pull requests' heads, and in the merge queue."""
+        """Return the checks that GitHub still shows: of open pull requests, and in merge queues."""
         at_head = models.Q(pull__is_open=True, pull__head_sha=models.F("head__sha"))
         queued = models.Q(merge_group_ended=False) & ~models.Q(merge_group_ref="")
         return cls.of_project(project).filter(at_head | queued).order_by("pk")
 
     @classmethod
     def of_project(cls, project: Project) -> "models.QuerySet[Check]":
-        """Leaves out those of a repository that its suite no longer names."""
+        """Return a project's checks, except those of a repository that it no longer names."""
         return cls.objects.filter(pull__in=project.pull_requests.all())
 
     @property
     def is_trusted(self) -> bool:
         """A merge group also holds the code of every group ahead of it in the queue."""
-        if self.pull.from_fork or not self.merge_group_ref:
-            return not self.pull.from_fork
+        if self.pull.from_fork:
+            return False
+        if not self.merge_group_ref:
+            return True
         mirror, base = self.pull.project.mirror, self.base.sha
         if mirror.merge_base(base, f"refs/heads/{self.pull.base_branch}") == base:
             return True
@@ -174,7 +176,7 @@ class Check(models.Model):
         return self.pull.from_fork and not (self.approved_by or self.merge_group_ref)
 
     def latest_runs(self, kind: str) -> dict[str, Run]:
-        """By scenario."""
+        """Return this check's newest run of that kind for each scenario."""
         runs = self.pull.project.runs.filter(
             pull_request=self.pull.number, commit=self.head_id, base=self.base_id, kind=kind
         )

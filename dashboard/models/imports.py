@@ -10,7 +10,7 @@ from dashboard.models.projects import Commit, Project
 
 class Import(models.Model):
     class State(models.TextChoices):
-        # Each of the first two takes many transactions.
+        # Storing and withdrawing each take many transactions, so each is a state.
         STORING = "storing"
         WITHDRAWING = "withdrawing"
         STORED = "stored"
@@ -29,7 +29,7 @@ class Import(models.Model):
 
 
 class ImportedResult(models.Model):
-    """Imported points are these, merged in the order of their ids."""
+    """One result of an import. Imported points are made by merging these in order of id."""
 
     origin = models.ForeignKey(Import, models.CASCADE, related_name="results")
     commit = models.ForeignKey(Commit, models.CASCADE, related_name="+")
@@ -40,10 +40,10 @@ class ImportedResult(models.Model):
     # Such as "vllm-json". Empty where a release that did not record it stored the row.
     format = models.CharField(max_length=200, default="")
     simulated = models.TextField(default="")
-    # Both by metric, as in perfci.formats.result.BenchmarkResult.
+    # Both are keyed by metric, as in perfci.formats.result.BenchmarkResult.
     metrics = models.JSONField()
     rounds = models.JSONField(default=dict)
     # The metrics that its file left empty.
     blank = models.JSONField(default=list)
-    # A perfci.formats.result.Settings, which keeps later imports of other runs apart from it.
+    # A perfci.formats.result.Settings. A later import with other settings gets another scenario.
     settings = models.JSONField(default=dict)

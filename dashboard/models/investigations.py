@@ -12,10 +12,10 @@ from dashboard.models.runs import Run
 from perfci.investigation import Question, Step
 from perfci.wire.results import Plan
 
-# The pauses before an unresolved regression is tried again. Runs that failed cost little, while
-# runs that could not tell went to max_rounds.
+# The pauses before an unresolved regression is tried again. Failed runs cost little, so they get
+# more tries than inconclusive ones, which ran until max_rounds.
 _PAUSES_AFTER_FAILURE = [timedelta(minutes=minutes) for minutes in (1, 10, 60, 6 * 60, 24 * 60)]
-_PAUSES_AFTER_DOUBT = [timedelta(hours=1), timedelta(days=1)]
+_PAUSES_IF_INCONCLUSIVE = [timedelta(hours=1), timedelta(days=1)]
 
 
 class Investigation(models.Model):
@@ -27,9 +27,9 @@ class Investigation(models.Model):
     class State(models.TextChoices):
         OPEN = "open"
         CONFIRMED = "confirmed"
-        # Fresh trials did not bear the suspicion out.
+        # Fresh trials did not confirm the suspicion.
         DISMISSED = "dismissed"
-        # Fresh trials could not tell, or could not run.
+        # Fresh trials were inconclusive, or could not run.
         UNRESOLVED = "unresolved"
         CANCELLED = "cancelled"
 
@@ -63,12 +63,12 @@ class Investigation(models.Model):
 
     @property
     def is_unresolved(self) -> bool:
-        """Also while it is being tried again."""
+        """An investigation still counts as unresolved while it is being tried again."""
         is_retried = self.state == self.State.OPEN and self.tries > 1
         return self.state == self.State.UNRESOLVED or is_retried
 
     def runs_of(self, plan: Plan) -> models.QuerySet[Run]:
-        """The one that carries out a plan of its own, if that has been queued."""
+        """Return the run that carries out one of this investigation's plans, if it was queued."""
         return self.runs.filter(
             kind=plan.kind, commit__sha=plan.head, base__sha=plan.base, plan_json__seed=plan.seed
         )
@@ -91,7 +91,7 @@ class Investigation(models.Model):
         self.save(update_fields=["question_json", "state", "closed_at", "retry_at", "tries"])
 
     def give_up(self, reason: str) -> None:
-        """An unresolved one that is no longer worth another try."""
+        """Cancel an unresolved investigation that is not worth another try."""
         self.state, self.note, self.retry_at = self.State.CANCELLED, reason, None
         self.save(update_fields=["state", "note", "retry_at"])
 
@@ -105,9 +105,9 @@ class Investigation(models.Model):
         return self.runs.order_by("id").values_list("state", flat=True).last() == "cancelled"
 
     def _next_try_at(self) -> datetime | None:
-        """Breaches and recoveries are suspected anew by later points."""
+        """Only regressions are retried. Later points raise breaches and recoveries again."""
         if self.state != self.State.UNRESOLVED or self.kind != self.Kind.REGRESSION:
             return None
         last_outcome = self.runs.order_by("id").values_list("outcome", flat=True).last()
-        pauses = _PAUSES_AFTER_FAILURE if last_outcome == "failed" else _PAUSES_AFTER_DOUBT
+        pauses = _PAUSES_AFTER_FAILURE if last_outcome == "failed" else _PAUSES_IF_INCONCLUSIVE
         return timezone.now() + pauses[self.tries - 1] if self.tries <= len(pauses) else None

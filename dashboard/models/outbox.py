@@ -23,7 +23,7 @@ class Outbox(models.Model):
     class Fault(models.TextChoices):
         # The server is out of reach or failing, which may pass by itself.
         OUTAGE = "outage"
-        # It turns down perfci's sender, sign-in or message, which somebody must correct.
+        # The server refuses perfci's sender, sign-in or message, which somebody must correct.
         REFUSED = "refused"
         # Only this recipient's mailbox cannot take mail just now.
         MAILBOX = "mailbox"
@@ -37,7 +37,7 @@ class Outbox(models.Model):
     recipient = models.TextField(default="")
     # Why a mail goes to that address; see dashboard.notify.addressing.
     roles = models.JSONField(default=list)
-    # It is written again as the message leaves.
+    # The subject is written again when the message is sent.
     subject = models.TextField(default="")
     payload = models.JSONField()
     # A reply waits for the message that it follows.
@@ -47,7 +47,7 @@ class Outbox(models.Model):
     created_at = models.DateTimeField(default=timezone.now)
     attempts = models.PositiveIntegerField(default=0)
     next_try_at = models.DateTimeField(default=timezone.now)
-    # One sender has it until then.
+    # Until then one sender holds the message, and no other may send it.
     held_until = models.DateTimeField(default=timezone.now)
     last_error = models.TextField(default="")
     fault = models.CharField(max_length=16, choices=Fault, default="")
@@ -89,7 +89,7 @@ class Outbox(models.Model):
 
 
 class Notice(models.Model):
-    # Names the problem, which has one notice for as long as it lasts.
+    # The key names the problem, which has one notice for as long as it lasts.
     key = models.CharField(max_length=400)
     # Null where it concerns the whole service.
     project = models.ForeignKey(Project, models.CASCADE, null=True, related_name="notices")

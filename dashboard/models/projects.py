@@ -18,7 +18,7 @@ from perfci.system.git import Mirror
 
 class Project(models.Model):
     name = models.CharField(max_length=64, unique=True)
-    # As its author wrote it, and as it was read.
+    # The suite as its author wrote it, and as perfci parsed it.
     suite_text = models.TextField(default="")
     suite_json = models.JSONField()
     # Where the suite's relative paths start. Empty if it came with no folder.
@@ -44,7 +44,7 @@ class Project(models.Model):
 
     @property
     def suite_version(self) -> str:
-        """A hash of the suite's text, by which an edit says which version it began from."""
+        """An edit sends this hash of the suite's text, to say which version it began from."""
         return hashlib.sha256(self.suite_text.encode()).hexdigest()[:16]
 
     @property
@@ -88,7 +88,7 @@ class Project(models.Model):
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """A transaction that holds its lock."""
+        """Run the block in a transaction that holds the project's lock."""
         with transaction.atomic():
             self.lock()
             yield
@@ -110,7 +110,7 @@ class Commit(models.Model):
     sha = models.CharField(max_length=64)
     # The first parent's SHA; empty for a root.
     parent = models.CharField(max_length=64, default="")
-    # In the branch's first-parent order. Null off the branch: a pull request, or forced away.
+    # In the branch's first-parent order. Null for a pull request, or after a forced push.
     position = models.PositiveIntegerField(null=True)
     subject = models.TextField(default="")
     author_name = models.TextField(default="")

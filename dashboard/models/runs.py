@@ -31,7 +31,7 @@ RUNS_PER_GROUP = 1000
 # The pause before a run that waits is tried again. It doubles each time.
 FIRST_PAUSE = timedelta(seconds=5)
 LONGEST_PAUSE = timedelta(minutes=10)
-# Not the plan above all, which is large.
+# Only these columns are saved when a run ends, mainly to leave out the plan, which is large.
 _WRITTEN_AT_THE_END = (
     *("state", "ended_at", "needs_follow_up", "lease_ends_at", "lost_leases", "gpu_s"),
     *("outcome", "cancel_reason", "progress_json", "verdict_json", "diagnosis_json"),
@@ -90,7 +90,7 @@ class Run(models.Model):
     pull_request = models.PositiveIntegerField(null=True)
 
     plan_json = models.JSONField()
-    # From the plan, so that claims and lists need not read it.
+    # These are copied from the plan, so that claims and lists need not read it.
     kind = models.CharField(max_length=16, choices=Kind)
     scenario = models.CharField(max_length=200)
     fingerprint = models.CharField(max_length=64)
@@ -100,9 +100,9 @@ class Run(models.Model):
     gpus = models.PositiveIntegerField(default=0)
     # It takes `gpus` on a host that has any, and the CPU elsewhere.
     gpus_optional = models.BooleanField(default=False)
-    # Its testbed is then its worker's CPU, whatever GPUs that has.
+    # On the simulated device, a run's testbed is its worker's CPU, whatever GPUs the worker has.
     on_simulated_device = models.BooleanField(default=False)
-    # The tools and the labels that its worker must have, in order and with commas.
+    # The tools and the labels that its worker must have, sorted and joined by commas.
     tools = models.CharField(max_length=100, default="")
     labels = models.CharField(max_length=400, default="")
     # Queued runs of one project that have the same key are claimed together, and share launches.
@@ -136,15 +136,15 @@ class Run(models.Model):
     # Time held, times GPUs held, over the attempts that have ended.
     gpu_s = models.FloatField(default=0)
 
-    # The verdict's, or "failed", or "left-out"; empty where there is none of these.
+    # The verdict's outcome, "failed" or "left-out". Empty if none of these applies.
     outcome = models.CharField(max_length=16, default="")
     verdict_json = models.JSONField(null=True)
     diagnosis_json = models.JSONField(null=True)
     failure_json = models.JSONField(null=True)
     cancel_reason = models.TextField(default="")
-    # It has ended, and history and its investigation have yet to take that in.
+    # The run has ended, and dashboard.pipeline.run_ended has yet to process it.
     needs_follow_up = models.BooleanField(default=False)
-    # Why the last try at that failed.
+    # Why the last follow-up failed.
     follow_up_error = models.TextField(null=True)
 
     plan = Parsed(Plan)
@@ -220,7 +220,7 @@ class Run(models.Model):
         return self.gpus * max(0, held.total_seconds()) / self.sharers
 
     def claim(self, worker: Worker, sharers: int = 1) -> bool:
-        """Claim it by one conditional update. Return False if another worker was first."""
+        """Claim the run by one conditional update. Return False if another worker was first."""
         now = timezone.now()
         claimed = {
             "state": self.State.RUNNING,
@@ -255,7 +255,7 @@ class Run(models.Model):
         return True
 
     def hand_back(self) -> None:
-        """Queue it again at no cost to its tries, since its worker cannot go on."""
+        """Queue the run again without using up a retry, since its worker cannot go on."""
         self._end_attempt(self.State.QUEUED)
         self.save()
         log.info("run %d: queued again", self.pk)
@@ -282,9 +282,9 @@ class Run(models.Model):
         return pause
 
     def count_rounds(self) -> None:
-        """Call it when the current attempt gains a trial."""
+        """Update the count of whole rounds. Call this when the current attempt gains a trial."""
         self.rounds = len(self.whole_rounds())
-        # A host that is too busy still gives some rounds.
+        # A new trial shows that the trouble is over, except on a busy host, which still gives some.
         if self.waiting_for and self.waiting_for.cause != "busy-host":
             self.waiting_for_json = self.waiting_since = None
         self.save(update_fields=["rounds", "waiting_for_json", "waiting_since"])

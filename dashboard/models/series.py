@@ -30,7 +30,7 @@ class Series(models.Model):
     noise_pct = models.FloatField(null=True)
     # For watched metrics: the share of trials that are outliers.
     outlier_pct = models.FloatField(null=True)
-    # Moves whenever its points, their order or its change points do.
+    # Set whenever its points, their order or its change points change.
     updated_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
@@ -42,7 +42,7 @@ class Series(models.Model):
         ]
 
     def on_branch(self) -> "models.QuerySet[Point]":
-        """Its points in first-parent order."""
+        """Return the points of the commits on the branch, oldest first."""
         return self.points.filter(commit__position__isnull=False).order_by("commit__position")
 
 

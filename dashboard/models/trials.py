@@ -11,9 +11,9 @@ from perfci.wire import results
 
 class Trial(models.Model):
     run = models.ForeignKey(Run, models.CASCADE, related_name="trials", db_index=False)
-    # Only the current attempt's trials count. Those that it resumes are moved to it.
+    # Only the current attempt's trials count. Trials that it resumes are moved to it.
     attempt = models.PositiveIntegerField()
-    # Of one that was moved: the attempt that made it.
+    # The attempt that measured this trial, if the trial was moved to a later one.
     measured_in = models.PositiveIntegerField(null=True)
     round = models.PositiveIntegerField()
     arm = models.CharField(max_length=32)
@@ -34,5 +34,5 @@ class Trial(models.Model):
         return Run(pk=self.run_id).folder / f"{made_in}-{self.round}-{self.arm}"
 
     def files(self) -> dict[str, Path]:
-        """By name, such as "server.log" and "samples.npz"."""
+        """Return the trial's files by name, such as "server.log" and "samples.npz"."""
         return {path.name: path for path in sorted(self.folder.glob("[!.]*"))}

@@ -24,7 +24,7 @@ def claim_runs(token: Token, offer: Offer) -> list[Run]:
         labels = job.dispatcher.labels if job.dispatcher else ()
         offer = offer.model_copy(update={"once": True, "labels": labels})
     worker = _register(token, offer)
-    # A worker asks only when idle, so it has lost whatever it held.
+    # A worker asks only when it is idle, so any run that is still recorded as its own is lost.
     take_back(Q(worker=worker), costs_a_try=not offer.repeated)
     runs = _claim_for_job(job, worker, offer) if job else _claim(worker, claimable(worker))
     if worker.once and not runs and not job and not worker.runs.exists():
@@ -49,14 +49,15 @@ def columns_of(greeting: Greeting) -> dict[str, object]:
 
 
 @transaction.atomic
-def _claim(worker: Worker, waiting: QuerySet[Run], **lead_is: int) -> list[Run]:
-    # Skipping spares PostgreSQL a queue of workers behind one row. The update alone decides.
+def _claim(worker: Worker, waiting: QuerySet[Run], **lead_filter: int) -> list[Run]:
+    # On PostgreSQL, skipping locked rows keeps workers from queuing behind one of them. It is only
+    # an optimization: the conditional update in Run.claim decides who gets a run.
     unlocked = waiting.select_for_update(skip_locked=True, no_key=True)
-    while lead := unlocked.filter(**lead_is).first():
+    while lead := unlocked.filter(**lead_filter).first():
         alike = unlocked.filter(project=lead.project_id, launch_key=lead.launch_key)
         beside = list(alike.exclude(pk=lead.pk)[: MAX_SHARERS - 1]) if lead.launch_key else []
         if runs := [run for run in (lead, *beside) if run.claim(worker, 1 + len(beside))]:
-            # One message stands for any number of runs, so each claim passes it on.
+            # One wake-up message covers any number of runs, so each claim wakes another worker.
             wake_workers()
             return runs
     return []

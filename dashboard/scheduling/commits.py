@@ -15,7 +15,7 @@ _MERGE_QUEUES = "refs/heads/gh-readonly-queue/"
 
 
 def commit_of(project: Project, sha: str) -> Commit:
-    """The row of a commit that is stored, or that the project's mirror has fetched."""
+    """Return a commit's row. A commit that only the project's mirror has is stored first."""
     if known := project.commits.filter(sha=sha).first():
         return known
     mirror = project.mirror
@@ -24,7 +24,7 @@ def commit_of(project: Project, sha: str) -> Commit:
 
 
 def fetch_branch(options: suites.ProjectTable) -> None:
-    """May take minutes, so call it outside a transaction."""
+    """Fetching may take minutes, so call this outside a transaction."""
     mirror = Mirror(options.repo)
     mirror.fetch()
     if not mirror.has(_ref(options)):
@@ -36,7 +36,7 @@ def fetch_branch(options: suites.ProjectTable) -> None:
 
 
 def is_trusted(commit: Commit) -> bool:
-    """Asking for a stranger's pull request by its SHA makes its code no more trusted."""
+    """Tell whether a commit is the project's own. A fork's is not, even if named by its SHA."""
     if commit.position is not None:
         return True
     if earlier := set(commit.runs.values_list("trusted", flat=True)):

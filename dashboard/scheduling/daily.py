@@ -1,4 +1,4 @@
-"""Nightly scenarios, and a tip that is measured daily whatever else wants the GPUs."""
+"""Queue nightly scenarios, and measure the branch's tip daily however long the queue is."""
 
 from datetime import timedelta
 from functools import partial
@@ -39,18 +39,18 @@ def _queue_daily_runs_for(project: Project, together: list[Scenario]) -> None:
             if tip and "nightly" in scenario.on:
                 _queue_nightly(project, scenario, tip)
             if tip and {"push", "nightly"} & set(scenario.on):
-                _hurry_overdue_tip(project, scenario, tip)
+                _prioritize_overdue_tip(project, scenario, tip)
 
 
 def _queue_nightly(project: Project, scenario: Scenario, tip: Commit) -> None:
     midnight = timezone.now().replace(hour=0, minute=0, second=0, microsecond=0)
     today = track_runs(project, scenario).filter(queued_at__gte=midnight)
-    tonight_is_done = today.filter(trigger=Run.Trigger.NIGHTLY) | today.filter(commit=tip)
-    if project.created_at < midnight and not tonight_is_done.exists():
+    todays_runs = today.filter(trigger=Run.Trigger.NIGHTLY) | today.filter(commit=tip)
+    if project.created_at < midnight and not todays_runs.exists():
         queue_track(tip, scenario, Run.Trigger.NIGHTLY, Priority.TRACK, retry=True)
 
 
-def _hurry_overdue_tip(project: Project, scenario: Scenario, tip: Commit) -> None:
+def _prioritize_overdue_tip(project: Project, scenario: Scenario, tip: Commit) -> None:
     """A tip that has its point is not measured again: the same code would only cost GPU time."""
     yesterday = timezone.now() - DAY
     runs = track_runs(project, scenario)

@@ -24,9 +24,9 @@ from perfci.wire.results import whole_rounds
 # The pause after a job that achieved nothing. It doubles with each further one.
 FIRST_PAUSE = timedelta(minutes=1)
 LONGEST_PAUSE = timedelta(hours=1)
-# For so long a run's page still names the job or the short-lived worker that carried it out.
+# For this long a run's page still names the job or the short-lived worker that carried it out.
 JOBS_KEPT_FOR = timedelta(days=30)
-# Few, so that the answer comes quickly. The dispatcher asks again at once.
+# This is small so that the answer comes quickly. The dispatcher asks again at once.
 MAX_ORDERS = 20
 
 log = logging.getLogger(__name__)
@@ -42,12 +42,12 @@ def orders_for(token: Token, report: DispatchReport) -> DispatchOrders:
     for job in list(dispatcher.jobs.filter(ended_at=None).select_related("run")):
         status = statuses.get(job.name)
         if status:
-            _note(job, status)
+            _record_status(job, status)
         if status and status.is_active:
             jobs.append(job)
         else:
             _close(job, dispatcher)
-    # Any that the service does not know are cancelled too, and count until they are gone.
+    # Jobs that the service does not know are cancelled too, and count against the limit until then.
     active = {status.name for status in report.jobs if status.is_active}
     room = min(MAX_ORDERS, report.max_jobs - len(active))
     return DispatchOrders(
@@ -57,10 +57,10 @@ def orders_for(token: Token, report: DispatchReport) -> DispatchOrders:
 
 
 def forget_old_jobs() -> None:
-    """Also closes the jobs whose dispatcher is gone for good, which nothing else would do."""
+    """Delete old jobs and one-run workers, and close the jobs whose dispatcher is gone for good."""
     long_ago = timezone.now() - JOBS_KEPT_FOR
-    tended = Worker.expected().filter(seen_at__gte=long_ago)
-    for job in ClusterJob.open().exclude(dispatcher__in=tended):
+    live_dispatchers = Worker.expected().filter(seen_at__gte=long_ago)
+    for job in ClusterJob.open().exclude(dispatcher__in=live_dispatchers):
         if not Run.objects.filter(worker__token=job.token_id, state=Run.State.RUNNING).exists():
             job.end()
     for worker in Worker.objects.filter(once=True, seen_at__lt=long_ago):
@@ -75,7 +75,7 @@ def _register(token: Token, report: DispatchReport) -> Worker:
         "cluster": report.cluster,
         "max_jobs": report.max_jobs,
         "gpus": list(range(report.max_gpus_per_job)),
-        # Only a job can tell. If it has none, it says so and takes no untrusted code.
+        # Only a job can tell whether its node has a sandbox. One without takes no untrusted code.
         "sandbox": True,
         "session": report.session,
     }
@@ -96,7 +96,7 @@ def _register(token: Token, report: DispatchReport) -> Worker:
     return dispatcher
 
 
-def _note(job: ClusterJob, status: JobStatus) -> None:
+def _record_status(job: ClusterJob, status: JobStatus) -> None:
     if status.state != "refused" and not job.state:
         refused = ClusterJob.holding().filter(dispatcher=job.dispatcher_id, state="refused")
         refused.filter(gpus=job.gpus).update(holds=None)
@@ -118,9 +118,9 @@ def _close(job: ClusterJob, dispatcher: Worker) -> None:
     job.end()
     run = Run.objects.filter(cluster_jobs=job).first()
     if run and not (has_connected or job.state == "interrupted"):
-        _hold(job, ClusterJob.Hold.SIZE, Q(gpus=job.gpus), dispatcher)
+        _back_off(job, ClusterJob.Hold.SIZE, Q(gpus=job.gpus), dispatcher)
     elif run and _has_achieved_nothing(job, run, dispatcher):
-        _hold(job, ClusterJob.Hold.RUN, Q(run=run), dispatcher)
+        _back_off(job, ClusterJob.Hold.RUN, Q(run=run), dispatcher)
     elif run:
         run.cluster_jobs.filter(holds=ClusterJob.Hold.RUN).update(holds=None)
 
@@ -136,12 +136,12 @@ def _has_achieved_nothing(job: ClusterJob, run: Run, dispatcher: Worker) -> bool
     return not (has_met_an_outage or whole_rounds([trial.result for trial in own]))
 
 
-def _hold(job: ClusterJob, hold: str, alike: Q, dispatcher: Worker) -> None:
+def _back_off(job: ClusterJob, hold: str, alike: Q, dispatcher: Worker) -> None:
     earlier = dispatcher.jobs.filter(alike, holds=hold).count()
-    # Any one job may be unlucky, so a run gets its second at once.
+    # Any one job may be unlucky, so a run's second job is submitted with no pause.
     doublings = earlier - (hold == ClusterJob.Hold.RUN)
-    pause = min(FIRST_PAUSE * 2 ** min(doublings, 20), LONGEST_PAUSE) if doublings >= 0 else None
-    job.holds, job.retry_at = hold, timezone.now() + (pause or timedelta())
+    pause = FIRST_PAUSE * 2 ** min(doublings, 20) if doublings >= 0 else timedelta()
+    job.holds, job.retry_at = hold, timezone.now() + min(pause, LONGEST_PAUSE)
     job.save(update_fields=["holds", "retry_at"])
     log.warning("run %s: %s", job.run_id, job.outcome)
 
@@ -157,7 +157,7 @@ def _still_wanted(jobs: list[ClusterJob], dispatcher: Worker) -> set[str]:
     def is_wanted(job: ClusterJob) -> bool:
         if job.attempt is None or job.token_id in at_work:
             return job.token_id in at_work or job.run_id in awaited
-        # One that has handed in its result is left to end by itself, unless it hangs.
+        # A job that has uploaded its result is left to end by itself, unless it hangs.
         is_cancelled = job.run is None or job.run.state == Run.State.CANCELLED
         return not is_cancelled and any(each.is_present for each in job.token.workers.all())
 
@@ -168,18 +168,19 @@ def _new_orders(dispatcher: Worker, room: int) -> Iterator[JobOrder]:
     others = ClusterJob.open().filter(dispatcher__in=Worker.present()).exclude(run=None)
     holding = ClusterJob.holding().filter(dispatcher=dispatcher)
     paused = holding.filter(retry_at__gt=timezone.now())
-    # Until a job of a size that failed has got further, one at a time tries that size.
-    doubted = set(holding.filter(holds=ClusterJob.Hold.SIZE).values_list("gpus", flat=True))
-    probing = others.filter(dispatcher=dispatcher, gpus__in=doubted)
+    # After a job with some number of GPUs has failed, only one such job is open at a time, until
+    # one of them reaches the service.
+    failing_sizes = set(holding.filter(holds=ClusterJob.Hold.SIZE).values_list("gpus", flat=True))
+    probing = others.filter(dispatcher=dispatcher, gpus__in=failing_sizes)
     unclaimed = others.filter(attempt=None).exclude(run__launch_key=None)
     # A job for any run of a launch claims them all, so they share their pause.
-    resting = paused.filter(holds=ClusterJob.Hold.RUN, run__isnull=False)
+    paused_runs = paused.filter(holds=ClusterJob.Hold.RUN, run__isnull=False)
     waiting = (
         claimable(dispatcher)
         .exclude(pk__in=others.values("run"))
         .exclude(launch_key__in=unclaimed.values("run__launch_key"))
-        .exclude(pk__in=resting.values("run"))
-        .exclude(launch_key__in=resting.exclude(run__launch_key=None).values("run__launch_key"))
+        .exclude(pk__in=paused_runs.values("run"))
+        .exclude(launch_key__in=paused_runs.exclude(run__launch_key=None).values("run__launch_key"))
         .exclude(gpus__in=paused.filter(holds=ClusterJob.Hold.SIZE).values("gpus"))
         .exclude(gpus__in=probing.values("gpus"))
     )

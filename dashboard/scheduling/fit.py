@@ -1,4 +1,7 @@
-"""Whether a worker may take a run. Claims and the reasons for waiting both read this one list."""
+"""Decide whether a worker may take a run.
+
+REQUIREMENTS gives both the filter for a claim and the reason that is shown for a waiting run.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,9 +26,9 @@ class Admission:
 
     projects: frozenset[int]
     paused: frozenset[int]
-    # Those that have used their `daily_gpu_hours` in the last 24 hours.
+    # These projects have used their `daily_gpu_hours` in the last 24 hours.
     over_budget: frozenset[int]
-    # The ids of the testbeds that are variants of another, each with that one's id.
+    # Each pair is the id of a variant, and the id of the testbed that it is a variant of.
     testbed_variants: tuple[tuple[int, int | None], ...]
 
     @classmethod
@@ -149,8 +152,8 @@ def _sandbox(worker: Worker, admission: Admission) -> list[Pattern]:
 
 
 def _tools(worker: Worker, admission: Admission) -> list[Pattern]:
-    at_hand = [tool for tool in TOOLS if tool not in worker.missing_tools]
-    return [{"tools": _subsets(at_hand)}] if worker.missing_tools else _ANY_RUN
+    installed = [tool for tool in TOOLS if tool not in worker.missing_tools]
+    return [{"tools": _subsets(installed)}] if worker.missing_tools else _ANY_RUN
 
 
 def _missing_tools(run: Run, workers: Sequence[Worker]) -> str:
@@ -163,7 +166,7 @@ def _labels(worker: Worker, admission: Admission) -> list[Pattern]:
 
 
 def _subsets(names: Sequence[str]) -> list[str]:
-    """There are few names, so every set of them can be listed, which any database can match."""
+    """List every subset, since there are few names and any database can match a list."""
     return [",".join(some) for size in range(len(names) + 1) for some in combinations(names, size)]
 
 
@@ -191,22 +194,26 @@ def _not_avoided(worker: Worker, admission: Admission) -> list[Pattern]:
     return [{"project_id": admission.projects - {worker.avoided_project_id}}]
 
 
-def _saying(reason: str) -> Callable[[Run, Sequence[Worker]], str]:
+def _fixed_reason(reason: str) -> Callable[[Run, Sequence[Worker]], str]:
     return lambda run, workers: reason
 
 
 REQUIREMENTS = [
-    Requirement(_not_paused, _saying("Its project is paused.")),
+    Requirement(_not_paused, _fixed_reason("Its project is paused.")),
     Requirement(
         _testbed,
-        _saying("It must run on the same testbed as before, and no worker there is connected."),
+        _fixed_reason(
+            "It must run on the same testbed as before, and no worker there is connected."
+        ),
     ),
     Requirement(_gpus, _too_few_gpus),
-    Requirement(_sandbox, _saying("Its code is untrusted, and no worker that fits has a sandbox.")),
+    Requirement(
+        _sandbox, _fixed_reason("Its code is untrusted, and no worker that fits has a sandbox.")
+    ),
     Requirement(_tools, _missing_tools),
     Requirement(_labels, _missing_labels),
-    Requirement(_not_drained, _saying("Every worker that fits is drained.")),
-    Requirement(_daily_budget, _saying("Its project has used its daily GPU-hours.")),
+    Requirement(_not_drained, _fixed_reason("Every worker that fits is drained.")),
+    Requirement(_daily_budget, _fixed_reason("Its project has used its daily GPU-hours.")),
     Requirement(_no_obstacle, _obstacle),
-    Requirement(_not_avoided, _saying("Another run of its project has just met an outage.")),
+    Requirement(_not_avoided, _fixed_reason("Another run of its project has just met an outage.")),
 ]

@@ -11,7 +11,7 @@ from django.utils import timezone
 from dashboard.models import ClusterJob, Run, Worker
 from dashboard.scheduling.fit import Admission, fits
 
-# Long enough for a restart, or for a neighbour's short job, to pass unremarked.
+# A restart, or another user's short job, is over within this time and needs no notice.
 PATIENCE = timedelta(minutes=5)
 # On a shared cluster it is ordinary for jobs to wait for hours.
 LONGEST_PENDING = timedelta(hours=12)
@@ -23,7 +23,7 @@ class FleetProblem:
     key: str
     headline: str
     detail: str
-    # The sentence that tells of its end.
+    # The sentence that is sent once the problem is over.
     cleared: str
     # How long it must last before people are told.
     tell_after: timedelta = timedelta()
@@ -37,7 +37,7 @@ def unserved(queued: QuerySet[Run]) -> QuerySet[Run]:
     """Leave out the runs that wait their turn, and those that a fleet problem accounts for."""
     busy = Worker.objects.filter(runs__state=Run.State.RUNNING, token__cluster_job=None)
     others = [each for each in Worker.present() if each.cluster or each.obstacle]
-    return _not_fitting(queued, [_unhindered(w) for w in {*busy, *others} if w.is_present])
+    return _not_fitting(queued, [_without_obstacle(w) for w in {*busy, *others} if w.is_present])
 
 
 def _not_fitting(runs: QuerySet[Run], workers: list[Worker]) -> QuerySet[Run]:
@@ -48,8 +48,7 @@ def _not_fitting(runs: QuerySet[Run], workers: list[Worker]) -> QuerySet[Run]:
     return runs
 
 
-def _unhindered(worker: Worker) -> Worker:
-    """Return the worker as it would be without its obstacle."""
+def _without_obstacle(worker: Worker) -> Worker:
     worker = copy(worker)
     worker.obstacle_json = None
     return worker
@@ -88,7 +87,9 @@ def _obstacles() -> Iterator[FleetProblem]:
 
 
 def _holds_up_a_run(worker: Worker, present: list[Worker]) -> bool:
-    wanting = Run.objects.filter(fits(_unhindered(worker), Admission.now()), state=Run.State.QUEUED)
+    wanting = Run.objects.filter(
+        fits(_without_obstacle(worker), Admission.now()), state=Run.State.QUEUED
+    )
     return _not_fitting(wanting, present).exists()
 
 
@@ -98,8 +99,8 @@ def _failing_jobs() -> Iterator[FleetProblem]:
     of_a_size = holding.filter(holds=ClusterJob.Hold.SIZE, gpus__in=queued.values("gpus"))
     of_a_run = list(holding.filter(holds=ClusterJob.Hold.RUN, run__state__in=Run.UNFINISHED))
     run_ids = [job.run_id for job in of_a_run]
-    again_and_again = [j for j in of_a_run if run_ids.count(j.run_id) >= FRUITLESS_JOBS_IN_A_ROW]
-    for dispatcher, job in {j.dispatcher: j for j in (*again_and_again, *of_a_size)}.items():
+    repeated = [j for j in of_a_run if run_ids.count(j.run_id) >= FRUITLESS_JOBS_IN_A_ROW]
+    for dispatcher, job in {j.dispatcher: j for j in (*repeated, *of_a_size)}.items():
         assert dispatcher
         yield FleetProblem(
             f"jobs/{dispatcher.identity}",

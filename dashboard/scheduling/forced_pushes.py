@@ -1,6 +1,6 @@
 """Tell a forced push from an ordinary one, and carry points and alerts over it.
 
-Points follow the code that they measured, and alerts follow their patch.
+Points are copied to a new commit with the same files, and alerts move to one with the same patch.
 A commit that was forced away keeps its row, its runs and its points; it loses only its position.
 """
 
@@ -15,7 +15,7 @@ from dashboard.models import Alert, Commit, Point, Project, Run
 from dashboard.scheduling.reviews import review_again
 from perfci.system.git import CommitInfo, GitError, Mirror
 
-# Each costs a few calls to git.
+# Each commit that is searched costs a few calls to git.
 MAX_COMMITS_SEARCHED = 200
 
 
@@ -49,8 +49,8 @@ def carry_over(project: Project, dropped: Sequence[Commit], added: Sequence[Comm
     Run.skip(project.runs.filter(commit__position=None), "its commit was forced off the branch")
     _copy_points(project, dropped[-MAX_COMMITS_SEARCHED:], added[-MAX_COMMITS_SEARCHED:])
     for alert in project.alerts.filter(Q(bad__position=None) | Q(good__position=None)):
-        _follow_patch(alert, added)
-    _follow_fixes(project, added)
+        _move_to_same_patch(alert, added)
+    _move_rebased_fixes(project, added)
     review_again(project)
 
 
@@ -108,7 +108,7 @@ def _copy_points(project: Project, dropped: Sequence[Commit], added: Sequence[Co
             Point.objects.bulk_create(points, ignore_conflicts=True)
 
 
-def _follow_fixes(project: Project, added: Sequence[Commit]) -> None:
+def _move_rebased_fixes(project: Project, added: Sequence[Commit]) -> None:
     """A fix that was only rebased still resolves its alert."""
     for alert in project.alerts.filter(resolved_by__isnull=False, resolved_by__position=None):
         if alert.resolved_by and (fix := successor_of(alert.resolved_by, added)):
@@ -119,7 +119,7 @@ def _follow_fixes(project: Project, added: Sequence[Commit]) -> None:
             ).update(bad=fix)
 
 
-def _follow_patch(alert: Alert, added: Sequence[Commit]) -> None:
+def _move_to_same_patch(alert: Alert, added: Sequence[Commit]) -> None:
     project, old = alert.project, alert.bad
     new = old if old.position is not None else successor_of(old, added)
     if new is None or new == old:

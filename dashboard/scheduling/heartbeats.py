@@ -69,7 +69,7 @@ def _longest_gap() -> timedelta:
 def _make_all_due() -> None:
     """After the clock jumps back, stored times lie in the future. Make every deadline due now."""
     now = timezone.now()
-    log.warning("the clock has been set back, so all that was waiting is due now")
+    log.warning("the clock has been set back, so every deadline is due now")
     lease_end = now + timedelta(seconds=settings.LEASE_S)
     latest_times = [
         (Run.objects.filter(state=Run.State.RUNNING), "lease_ends_at", lease_end),
@@ -87,6 +87,6 @@ def _make_all_due() -> None:
     ]
     for rows, column, latest in latest_times:
         rows.filter(**{f"{column}__gt": latest}).update(**{column: latest})
-    # These hold when a poll last ran, and none means that it is due.
+    # These columns hold when a poll last ran, and null makes the next one due.
     Project.objects.filter(polled_at__gt=now).update(polled_at=None)
     GitHubPoll.objects.filter(tried_at__gt=now).update(tried_at=None)

@@ -1,4 +1,4 @@
-"""A run belongs to its worker for as long as the worker keeps saying so."""
+"""A worker keeps a run for as long as it keeps renewing the lease."""
 
 from datetime import timedelta
 
@@ -16,8 +16,8 @@ from dashboard.scheduling.isolation import for_each_alone
 from dashboard.scheduling.queue import lock_run
 from perfci.wire.results import Progress
 
-# In SQL, since every busy worker renews every few seconds: building these two statements through
-# the ORM would take more of the web's time than all claims together.
+# These are raw SQL, since every busy worker renews every few seconds: building them through the
+# ORM would take more of the web server's time than all claims together.
 _RENEW = """
     UPDATE dashboard_run SET lease_ends_at = %s, progress_json = %s
     WHERE id = %s AND attempt = %s AND state = 'running'
@@ -43,19 +43,19 @@ def renew_lease(token: Token, run_id: int, attempt: int, progress: Progress | No
 
 @transaction.atomic
 def resume_attempt(run: Run, attempt: int) -> bool:
-    """A worker that was only cut off goes on, unless another has taken its place."""
+    """Let a worker that lost its connection go on, unless the run was claimed again."""
     lock_run(run)
     return run.attempt == attempt and (run.state == Run.State.RUNNING or run.resume())
 
 
 def expire_leases() -> None:
-    # Silence is the worker's fault only if it could have been heard for a whole lease.
+    # A worker could not renew while the web server was down, so wait a whole lease after that.
     if has_been_up_for("web", settings.LEASE_S):
         take_back(Q(lease_ends_at__lt=timezone.now()))
 
 
 def take_back(lost: Q, *, costs_a_try: bool = True) -> None:
-    """Queue runs again. It costs no try where the run cannot be why its worker was lost."""
+    """Queue lost runs again. Pass `costs_a_try=False` if a run cannot have caused the loss."""
     runs = Run.objects.filter(lost, state=Run.State.RUNNING)
 
     @transaction.atomic
@@ -69,6 +69,6 @@ def take_back(lost: Q, *, costs_a_try: bool = True) -> None:
             wake_workers()
             nudge("follow-up")
 
-    # There is seldom any, and asking is much cheaper than listing.
+    # A run is seldom lost, and exists() is much cheaper than loading rows.
     if runs.exists():
         for_each_alone(list(runs), queue_again)

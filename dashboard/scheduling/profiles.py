@@ -16,7 +16,7 @@ def profile_of(comparison: Run) -> Run | None:
 
 
 def lacks_profile(run: Run) -> bool:
-    """Whether it is a compare run with a verdict, and no profile of it is done or under way."""
+    """Tell whether a compare run has a verdict, and no profile that is done or under way."""
     if run.kind != Run.Kind.COMPARE or run.state != Run.State.DONE or run.outcome == "failed":
         return False
     profile = profile_of(run)

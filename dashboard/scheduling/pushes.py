@@ -18,9 +18,8 @@ from perfci.errors import PerfciError
 from perfci.suite import model as suites
 from perfci.suite.model import by_launch
 
-# Per scenario. Commits beyond it are skipped, and bisection visits them if something changed.
+# A scenario's older commits beyond this many are skipped. Bisection visits them after a change.
 MAX_BACKLOG = 50
-
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +41,7 @@ def queue_push(project: Project, before: str | None = None, after: str | None = 
     # If this is cut short, followed_sha has not moved, and the next call queues the rest.
     for together in taking_turns(by_launch(on_push) if relevant else []):
         wanted = [(commit, scenario) for commit in relevant for scenario in together]
-        # One transaction, or a worker would claim a launch before all its workloads are queued.
+        # In one transaction, so that no worker claims a launch before all its workloads are queued.
         with transaction.atomic():
             queued += queue_tracks(project, wanted, Run.Trigger.PUSH, Priority.TRACK)
             for scenario in together:
@@ -53,7 +52,10 @@ def queue_push(project: Project, before: str | None = None, after: str | None = 
 
 
 def follow_new_branch(project: Project, tip: Commit) -> None:
-    """Call it when "repo" or "branch" was edited. What was pushed meanwhile is still queued."""
+    """After an edit of "repo" or "branch", go on from the new tip if its history is unrelated.
+
+    Otherwise polling keeps its place, so that what was pushed meanwhile is still queued.
+    """
     followed = project.followed_sha
     if not (followed and project.mirror.merge_base(followed, tip.sha)):
         project.followed_sha = tip.sha
@@ -61,7 +63,7 @@ def follow_new_branch(project: Project, tip: Commit) -> None:
 
 
 def _leaves_a_gap(project: Project, before: str) -> bool:
-    """The push before this one went unheard, so polling has yet to queue its commits."""
+    """Tell whether an earlier push was missed, whose commits polling has yet to queue."""
     ends = project.commits.filter(sha__in=[project.followed_sha, before], position__isnull=False)
     return list(ends.order_by("position").values_list("sha", flat=True))[1:] == [before]
 
@@ -92,7 +94,7 @@ def _is_relevant(commit: Commit) -> bool:
 
 
 def _pushed(project: Project, before: str, newest: Commit) -> list[Commit]:
-    """Newest first. With no known start, as on a new branch, only the newest."""
+    """Return the pushed commits, newest first. If `before` is unknown, return only the newest."""
     mirror = project.mirror
     if not before or not mirror.has(before):
         return [newest]
@@ -112,7 +114,7 @@ def _put_newest_first(project: Project, scenario: suites.Scenario) -> None:
         return
     newest, *older = priorities
     Run.objects.filter(pk__in=older).update(priority=Priority.BACKFILL)
-    # On a busy branch each tip is soon replaced, and its successor must not start from the back.
+    # On a busy branch each tip is soon replaced, so the new one inherits the best priority.
     Run.objects.filter(pk=newest).update(priority=min(priorities.values()))
     Run.skip(Run.objects.filter(pk__in=older[MAX_BACKLOG:]), "skipped, because workers fell behind")
 
@@ -128,7 +130,7 @@ def poll_project(pk: int) -> None:
     project = row.first()
     if project is None or not is_poll_due(project.polled_at, project.options.poll_s):
         return
-    # Conditional, so that of two schedulers only one polls.
+    # The update is conditional, so that only one of two schedulers polls.
     if not row.filter(polled_at=project.polled_at).update(polled_at=timezone.now()):
         return
     problem = ""

@@ -94,6 +94,6 @@ def cancel_run(run: Run, reason: str) -> bool:
 
 
 def lock_run(run: Run) -> None:
-    """Lock a run's project and then the run, and bring it up to date."""
+    """Lock a run's project and then the run, and reload the run from the database."""
     Project(pk=run.project_id).lock()
     run.refresh_from_db(from_queryset=Run.objects.select_for_update(no_key=True))

@@ -12,7 +12,7 @@ from perfci.wire.results import Failure, launch_key
 LONG_OUTAGE = timedelta(hours=1)
 # How long a commit's own CI may take to publish its image or wheel.
 PUBLISHED_WITHIN = timedelta(hours=6)
-# Short, or one run whose index is gone for good would hold up all others of its project.
+# This is short, or one run whose index is gone for good would hold up all others of its project.
 _LONGEST_AVOIDED = timedelta(minutes=1)
 
 
@@ -31,7 +31,7 @@ def retry(run: Run, failure: Failure) -> None:
 
 
 def _may_yet_be_published(run: Run, failure: Failure) -> bool:
-    """Only a new commit is waited for, and never by a search, which steps over it."""
+    """Only a new commit's image or wheel is waited for. A search skips the commit instead."""
     is_of_base = failure.arm in ("base", "base-reference")
     commit = run.base if is_of_base and run.base else run.commit
     since = timezone.now() - PUBLISHED_WITHIN
@@ -42,7 +42,7 @@ def _may_yet_be_published(run: Run, failure: Failure) -> bool:
         return False
     if commit.position is None:
         return True
-    # Once a later commit has been published, this one was passed over.
+    # Once a later commit has been published, this one never will be.
     later = run.project.runs.filter(scenario=run.scenario, commit__position__gt=commit.position)
     return not later.filter(state=Run.State.DONE).exists()
 

@@ -15,9 +15,9 @@ from dashboard.scheduling import heartbeats
 from perfci.system.broker import SCHEDULER_QUEUE
 
 PAUSE_AFTER_FAULT_S = 5
-# Longer than the database takes to restart.
+# This is longer than the database takes to restart.
 FAILING_AFTER_S = 60
-# Long enough for a day's pruning.
+# This is long enough to prune a day's files.
 STUCK_AFTER_S = 600
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class Job:
     for_each: str | None = None
 
 
-# dashboard.celery.nudge(NAME) runs one without waiting for its turn.
+# dashboard.celery.nudge(NAME) runs a job at once.
 JOBS: dict[str, Job] = {
     "leases": Job("dashboard.scheduling.leases.expire_leases", every_s=2),
     "polling": Job(
@@ -68,8 +68,6 @@ JOBS: dict[str, Job] = {
 
 
 class RepeatingJob:
-    """Runs one job again and again."""
-
     def __init__(self, name: str, job: Callable[[], object], every_s: float) -> None:
         self.name, self._job, self._every_s = name, job, every_s
         self._nudged = threading.Event()
@@ -112,7 +110,7 @@ class RepeatingJob:
 
 
 class ThreadForEach:
-    """A job that hands each item that is due to a thread, unless that item's is still at work."""
+    """A job that starts a thread for each item that is due, unless that item has one running."""
 
     def __init__(
         self, list_due: Callable[[], Iterable[Hashable]], work: Callable[..., object]
@@ -122,7 +120,7 @@ class ThreadForEach:
         self._faults: dict[Hashable, Exception] = {}
 
     def __call__(self) -> None:
-        """Raises what an item that is still due raised last, so that the job counts as failing."""
+        """Raise the last error of any item that is still due, so that the job counts as failing."""
         self._threads = {item: each for item, each in self._threads.items() if each.is_alive()}
         due = set(self._list_due())
         for item in due - self._threads.keys():
@@ -149,7 +147,7 @@ def _function_of(job: Job) -> Callable[[], object]:
 
 
 def start_scheduler() -> None:
-    """Its threads end with the process: each job commits whole steps, so any moment is safe."""
+    """The threads end with the process, which is safe since each job commits whole steps."""
     jobs = [RepeatingJob(name, _function_of(job), job.every_s) for name, job in JOBS.items()]
     for job in jobs:
         job.start()
@@ -163,8 +161,7 @@ def report_on(jobs: Iterable[RepeatingJob], now_s: float) -> None:
     """Report through the database, since the web may be another process."""
     heartbeats.beat("scheduler")
     for job in jobs:
-        problem = job.problem(now_s)
-        if problem:
+        if problem := job.problem(now_s):
             heartbeats.beat(f"{problem} {job.name}")
 
 

@@ -68,7 +68,7 @@ def queue_tracks(
     retry: bool = False,
     testbed: Testbed | None = None,
 ) -> list[Run]:
-    """Queue those that have no run yet, in order and in short transactions, and return them."""
+    """Queue a run for each pair that has none, in short transactions, and return the new runs."""
     is_manual = trigger == Run.Trigger.MANUAL
     trusted = {commit: not is_manual or is_trusted(commit) for commit in dict(wanted)}
     columns = {"trigger": trigger, "priority": priority, "required_testbed": testbed}
@@ -89,7 +89,7 @@ def queue_tracks(
             project.lock()
             unseen, known = _split_by_known(runs, earlier)
             if is_manual:
-                # Asked for by name now, so no longer one that may be skipped.
+                # A person has now asked for these runs, so they may no longer be skipped.
                 waiting = Run.objects.filter(pk__in=known, state=Run.State.QUEUED)
                 waiting.exclude(trigger=Run.Trigger.MORE_ROUNDS).update(trigger=trigger)
                 waiting.filter(priority__gt=priority).update(priority=priority)
@@ -153,7 +153,10 @@ def _shas_of(project: Project, revisions: str) -> list[str]:
 
 
 def _charted_between(project: Project, start: str | None, end: str) -> list[str] | None:
-    """Return None unless both ends are charted. At a `git pull` merge, first parents are not."""
+    """Return the range in the charts' order, or None unless both ends are on the branch.
+
+    After a `git pull` merge, that order differs from git's first parents.
+    """
     line = project.commits.filter(position__isnull=False).order_by("position")
     positions = dict(line.filter(sha__in=[start, end]).values_list("sha", "position"))
     if end not in positions or (start and start not in positions):

@@ -18,7 +18,10 @@ def best_witness(run: Run) -> Run | None:
 
 
 def failed_if_once_served(run: Run, result: RunResult) -> RunResult:
-    """A track run has no base, so its history tells whether a refusal or a shortening is new."""
+    """Fail a track run whose server refuses a workload, or a length, that earlier commits served.
+
+    A track run has no base, so only history can tell that the refusal is new.
+    """
     position = run.commit.position
     is_standard = run.has_readable_plan and run.plan.scenario.standard_workload
     if not (run.kind == Run.Kind.TRACK and position and is_standard):

@@ -1,6 +1,7 @@
-"""SQLite has one writer at a time, and no queue: those that wait look again ten times a second.
+"""Pause between transactions, so that other writers get SQLite's one write lock.
 
-Transactions that follow each other closely would keep all others out, however short each.
+Waiting writers do not queue: they retry ten times a second. So even short transactions would keep
+them out, if each began as soon as the last had ended.
 """
 
 import time

@@ -15,7 +15,7 @@ OPTIONS = {
     "timeout": 120,
     "loglevel": "warning",
     "proc_name": "perfci web",
-    # From gunicorn 25.1 on. It would be one socket for all of a user's gunicorns.
+    # From 25.1 on, all of a user's gunicorns would otherwise share one control socket.
     "control_socket_disable": True,
 }
 
@@ -34,7 +34,7 @@ class Web(BaseApplication):  # type: ignore[misc]
     def load(self) -> object:
         from dashboard.wsgi import application
 
-        # Or each full collection walks all that was imported, and every request waits for it.
+        # Otherwise each full collection walks all that was imported, while every request waits.
         gc.freeze()
         return application
 

@@ -1,4 +1,4 @@
-"""The whole service under one process: the scheduler in it, web and a worker beneath it."""
+"""Run the whole service: the scheduler in this process, the web and a worker as its children."""
 
 import contextlib
 import logging
@@ -29,7 +29,7 @@ from perfci.system.daemons import (
 from perfci.system.home import home_dir
 from perfci.system.processes import ProcessTree, reap_leftovers
 
-# Together, under the 30 s within which `perfci up` exits.
+# These two add up to less than the 30 s within which `perfci up` exits.
 WORKER_STOP_S = 18
 WEB_STOP_S = 4
 START_TIMEOUT_S = 120
@@ -76,7 +76,7 @@ class Service:
     children: list[Child]
 
     def wait(self, seconds: float) -> bool:
-        """Tend the children for a while. False once asked to stop."""
+        """Wait, then restart any child that has exited. Return False once asked to stop."""
         if self.stopping.wait(seconds):
             return False
         for child in self.children:
@@ -109,7 +109,7 @@ def running_service(
 
     reachable = {"0.0.0.0": f"127.0.0.1:{port}", "::": f"[::1]:{port}"}.get(host, listen)
     service = Service(f"http://{reachable}", stopping, [])
-    # Unwinds the worker first, which needs the web to hand its run back.
+    # The stack stops the worker first, since it needs the web server to hand its run back.
     with contextlib.ExitStack() as stack:
 
         def adopt(child: Child) -> None:
@@ -147,7 +147,7 @@ def _wait_until_serving(service: Service) -> bool:
     with httpx.Client(trust_env=False) as http:
         while not service.stopping.wait(0.1):
             with contextlib.suppress(httpx.RequestError):
-                # Unhealthy will do: the scheduler may be elsewhere, and start later.
+                # An unhealthy answer counts too: the scheduler may be elsewhere, and start later.
                 if http.get(f"{service.url}/healthz").status_code in (200, 503):
                     return True
             if service.children[0].tree.poll() is not None or time.monotonic() > deadline:
@@ -160,7 +160,7 @@ def _local_worker(url: str, number: int, args: Sequence[str]) -> Child:
 
     which = "local" if number == 1 else f"local {number}"
     name = f"{socket.gethostname()[:60]} ({which})"
-    # One token for good, since attempts and spooled uploads belong to it; a new secret each time.
+    # The token is reused, since attempts and spooled uploads belong to it. Only its secret is new.
     kept_id = home_dir("services") / f"{number}.token-id"
     own = {"name": f"the worker {name}", "scope": Token.Scope.WORKER, "revoked_at": None}
     earlier = kept_id.read_text() if kept_id.exists() else ""

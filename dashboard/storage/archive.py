@@ -11,14 +11,14 @@ import time
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO, Literal
+from typing import IO
 
 from pydantic import AwareDatetime, Field, ValidationError
 
 from perfci.errors import BadInput
 from perfci.wire.base import Value
 
-# Raised only when an earlier release would misread the archive. Earlier formats stay readable.
+# Increase this only if an earlier release would misread the archive. Older formats stay readable.
 FORMAT = 1
 MANIFEST = "perfci-backup.json"
 
@@ -34,7 +34,7 @@ class Unreadable(BadInput):
 
 
 class _StreamCut(Unreadable):
-    """The gzip stream stops before its end, so even its first bytes may be a backup's."""
+    """The gzip stream ends early. That is reported as truncation even in the first header."""
 
 
 def damaged(what: str) -> Unreadable:
@@ -57,19 +57,16 @@ class Manifest(_Format):
 
 class Writer:
     def __init__(self, file: IO[bytes], manifest: Manifest) -> None:
-        # The fastest level: samples, profiles and git's packs are compressed already.
+        # Use the fastest level, since samples, profiles and git's packs are compressed already.
         self._stream = gzip.GzipFile("", "wb", compresslevel=1, fileobj=file)
         self.add(MANIFEST, io.BytesIO(manifest.model_dump_json(indent=2).encode() + b"\n"))
 
     def add(self, name: str, source: IO[bytes]) -> None:
         header = tarfile.TarInfo(name)
-        header.size, header.mode, header.mtime = (
-            source.seek(0, io.SEEK_END),
-            0o600,
-            int(time.time()),
-        )
+        header.size = source.seek(0, io.SEEK_END)
+        header.mode, header.mtime = 0o600, int(time.time())
         source.seek(0)
-        # Only the first has room for a long path, and only the second for a mirror of 8 GiB.
+        # In a single header, only USTAR has room for a long path, and only GNU for 8 GiB or more.
         is_small = header.size < 2**33
         self._stream.write(header.tobuf(tarfile.USTAR_FORMAT if is_small else tarfile.GNU_FORMAT))
         for start in range(0, header.size, _CHUNK_BYTES):
@@ -79,11 +76,10 @@ class Writer:
     def __enter__(self) -> "Writer":
         return self
 
-    def __exit__(self, failure: object, *_: object) -> Literal[False]:
+    def __exit__(self, failure: object, *_: object) -> None:
         with self._stream:
             if not failure:
                 self._stream.write(bytes(2 * _BLOCK))
-        return False
 
 
 @dataclass(frozen=True)
@@ -111,7 +107,7 @@ def read_archive(file: IO[bytes]) -> tuple[Manifest, Iterator[Member]]:
         raise Unreadable(_FOREIGN)
     text = first.read(_MAX_MANIFEST_BYTES)
     try:
-        # On its own, since a later format may change every other field.
+        # The format is read on its own, since a later format may change every other field.
         if (given := _Format.model_validate_json(text).format) > FORMAT:
             raise too_new(f"format {given}")
         return Manifest.model_validate_json(text), members

@@ -29,8 +29,8 @@ _BEGIN_SNAPSHOT = {
     "sqlite": "BEGIN DEFERRED",
     "postgresql": "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
 }
-# A service is known by the microseconds at which these rows were made. Those outlast a restore,
-# and every release's backups hold them.
+# A service is identified by the exact times at which these rows were made. The times survive a
+# restore, and every release's backups hold them.
 _MADE_AT = {
     "dashboard_project": "created_at",
     "dashboard_token": "created_at",
@@ -39,7 +39,7 @@ _MADE_AT = {
 
 
 def back_up(path: Path) -> None:
-    """The database is taken as it is: a backup before an upgrade must not be the upgrade."""
+    """Back the database up without migrating it, since the backup may precede an upgrade."""
     _connect_even_on_a_full_disk()
     home, migration = home_dir(), rows.migration_reached()
     if migration is None:
@@ -68,7 +68,7 @@ def back_up(path: Path) -> None:
 
 
 def _connect_even_on_a_full_disk() -> None:
-    """While the service is stopped, SQLite needs a new file for its index, unless it is alone."""
+    """With the service stopped, SQLite must create its WAL index, unless in exclusive mode."""
     try:
         connection.ensure_connection()
         connection.introspection.table_names()
@@ -80,14 +80,14 @@ def _connect_even_on_a_full_disk() -> None:
 
 
 def _add_rows(writer: archive.Writer, migration: str) -> int:
-    """Return the id of the last run among them."""
+    """Add every table from one snapshot, and return the id of the last run in it."""
     tables = rows.tables_at(migration)
     with connection.cursor() as cursor:
         cursor.execute(_BEGIN_SNAPSHOT[connection.vendor])
         try:
             if rows.migration_reached() != migration:
                 raise BadInput("the database was upgraded just now. Back up again.")
-            # Those that identify the service go first, where the next backup finds them quickly.
+            # The tables that identify the service go first, so the next backup finds them quickly.
             for table, model in sorted(tables.items(), key=lambda each: each[0] not in _MADE_AT):
                 for number, part in enumerate(rows.parts_of(model)):
                     writer.add(f"rows/{table}.{number}.jsonl", io.BytesIO(part))
@@ -158,7 +158,7 @@ def _refuse_to_replace_another(path: Path, migration: str) -> None:
 
 
 def _shares_rows(members: Iterable[archive.Member], ours: set[datetime]) -> bool:
-    """A backup that holds no project, token or account is anybody's to replace."""
+    """Tell whether a backup holds a project, token or account of ours, or none at all."""
     is_empty = True
     for member in members:
         if column := _MADE_AT.get(member.name.removeprefix("rows/").partition(".")[0]):

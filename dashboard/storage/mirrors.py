@@ -59,7 +59,7 @@ def unbundle_all(folder: Path) -> None:
 
 
 def add_kept_commits(source: Path, mirror: Path) -> None:
-    """Add them to a mirror that exists already, and leave its branches, which may be newer."""
+    """Add a backup's kept commits to an existing mirror, whose branches may be newer and stay."""
     with FileLock(mirror.with_suffix(".lock")):
         _git(mirror, "fetch", "-q", "--update-shallow", str(source), f"{_KEPT}:{_KEPT}")
 

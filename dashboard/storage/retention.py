@@ -25,10 +25,10 @@ DRAFT_AGE = timedelta(days=1)
 # A run's folder is searched for drafts for this long after its end, and again once it is old.
 DRAFT_SEARCH = timedelta(days=7)
 
-# Named one by one, so that a new kind of file is kept until someone decides otherwise.
+# These are named one by one, so that a new kind of file is kept until someone decides otherwise.
 _LOGS_AND_PROFILES = (".log", ".folded.gz", ".json.gz")
 _DRAFTS = ("deliveries/*.draft", "mail/*.draft", "broker/*/*.draft", "mirrors/.bundle-*")
-# In a group of runs that has nothing left to remove, so that the work does not grow with history.
+# This file marks a group of runs with nothing left to remove, so that pruning can skip it.
 _PRUNED_MARK = ".pruned"
 _ROWS_PER_DELETE = 500
 
@@ -45,12 +45,12 @@ def days_from_environment() -> int:
     return int(given) or MAX_DAYS
 
 
-# Read as the scheduler starts, which a bad value then stops.
+# This is read on import, so that a bad value stops the scheduler as it starts.
 KEPT_FOR = timedelta(days=days_from_environment())
 
 
 def prune() -> None:
-    # Files first: on a full disk, they make the room that the database needs.
+    # Files go first, since on a full disk that makes the room that the database needs.
     cutoff = timezone.now() - KEPT_FOR
     _prune_trials(cutoff)
     for pattern in _DRAFTS:
@@ -70,10 +70,10 @@ def _prune_trials(cutoff: datetime) -> None:
         first, last = number * RUNS_PER_GROUP, (number + 1) * RUNS_PER_GROUP - 1
         runs = Run.objects.filter(pk__range=(first, last))
         old = set(runs.filter(ended_at__lt=cutoff).values_list("pk", flat=True)) - _evidence()
-        resting = runs.filter(ended_at__range=(cutoff, timezone.now() - DRAFT_SEARCH))
-        passed_over = set(resting.values_list("pk", flat=True))
+        searched = runs.filter(ended_at__range=(cutoff, timezone.now() - DRAFT_SEARCH))
+        skipped = set(searched.values_list("pk", flat=True))
         for run, folder in numbered(group).items():
-            for path in () if run in passed_over else folder.glob("*/*"):
+            for path in () if run in skipped else folder.glob("*/*"):
                 if path.name.startswith("."):
                     _remove_if_older(path, DRAFT_AGE)
                 elif run in old and path.name.endswith(_LOGS_AND_PROFILES):
@@ -86,7 +86,7 @@ def _prune_trials(cutoff: datetime) -> None:
 
 
 def _evidence() -> set[int]:
-    """The runs that an open alert or investigation rests on, with the points that raised it."""
+    """Return the ids of the runs of open alerts and investigations, and of their end commits."""
     alerts = Alert.objects.filter(state__in=Alert.ACTIVE)
     pursued = Investigation.objects.filter(Q(state=Investigation.State.OPEN) | Q(alerts__in=alerts))
     ends = [rows.values(end) for rows in (alerts, pursued) for end in ("good", "bad")]
@@ -100,11 +100,11 @@ def _evidence() -> set[int]:
 
 
 def _prune_outbox(cutoff: datetime) -> None:
-    """A recovery is sent to those who got the first message, so that one stays until then."""
+    """Delete old messages, except those whose recipients still await the mail of a recovery."""
     unresolved = Alert.objects.filter(resolved_at=None).values_list("pk", flat=True)
     with_news = AlertEvent.objects.exclude(pending_news="").values_list("alert", flat=True)
     uncleared = Notice.objects.filter(cleared_at=None).values_list("pk", flat=True)
-    # In this order, so that an alert that resolves between the two queries is in one of them.
+    # With the queries in this order, an alert that resolves between them is in one of them.
     awaiting_reply = {f"alert/{pk}" for pk in (*unresolved, *with_news)}
     awaiting_reply |= {f"notice/{pk}" for pk in uncleared}
     old = Outbox.objects.filter(sent_at__lt=cutoff)
@@ -117,7 +117,7 @@ def _prune_outbox(cutoff: datetime) -> None:
     followed = Outbox.objects.exclude(sent_at__lt=cutoff).exclude(follows=None).values("follows")
     for start in range(0, len(spent), _ROWS_PER_DELETE):
         batch = old.filter(pk__in=spent[start : start + _ROWS_PER_DELETE]).exclude(pk__in=followed)
-        # Locked, since a report that is kept up to date may be posted again at any moment.
+        # Lock the rows, since a report that is kept up to date may be posted again at any moment.
         with transaction.atomic():
             batch.filter(
                 pk__in=list(batch.select_for_update().values_list("pk", flat=True))

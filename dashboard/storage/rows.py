@@ -1,4 +1,7 @@
-"""A table as parts of JSON lines that any database can load: column names, then a list a row."""
+"""Write and load tables in a form that suits any database.
+
+A table is split into parts of JSON lines. The first line names the columns, and the rest are rows.
+"""
 
 import json
 from collections.abc import Iterator
@@ -20,7 +23,6 @@ PART_BYTES = 2**20
 MAX_PART_BYTES = 128 * 2**20
 
 _ROWS_PER_QUERY = 250
-
 
 APP = "dashboard"
 # Heartbeats say which processes are alive, which is never true of a copy. Before migration 0009
@@ -46,7 +48,7 @@ def load_part(model: type[Model], part: bytes) -> None:
     table, database = model._meta.db_table, connections["default"]
     by_column = {field.column: field for field in model._meta.concrete_fields}
     # SQLite takes characters that PostgreSQL refuses.
-    needs_care = database.vendor != "sqlite" and (b"\\u0000" in part or b"\\ud" in part)
+    needs_cleaning = database.vendor != "sqlite" and (b"\\u0000" in part or b"\\ud" in part)
     try:
         columns, *rows = (json.loads(line) for line in part.splitlines())
         if sorted(columns) != sorted(by_column):
@@ -55,7 +57,9 @@ def load_part(model: type[Model], part: bytes) -> None:
         values = [
             [
                 field.get_db_prep_save(value, database)
-                for field, value in zip(fields, storable(row) if needs_care else row, strict=True)
+                for field, value in zip(
+                    fields, storable(row) if needs_cleaning else row, strict=True
+                )
             ]
             for row in rows
         ]
@@ -95,6 +99,7 @@ def _quoted(name: str) -> str:
 
 def migration_reached() -> str | None:
     """Return None for a database that perfci has never used, and refuse a newer release's."""
+    # This call raises if a newer release has migrated the database.
     needs_migrating()
     applied = MigrationRecorder(connection).applied_migrations()
     return max((name for app, name in applied if app == APP), default=None)

@@ -40,7 +40,7 @@ class Staging:
         staged.touch(0o600)
         with staged.open("wb") as file:
             file.writelines(member.chunks)
-        # The key that is there has signed nothing, since the database is empty.
+        # An existing secret key may be replaced: the database is empty, so it has signed nothing.
         if member.name != "secret-key" and place.exists():
             # Moving to another database in the same PERFCI_HOME meets every file again.
             if not filecmp.cmp(staged, place, shallow=False):
@@ -53,7 +53,7 @@ class Staging:
             if (existing := home_dir("mirrors") / mirror.name).exists():
                 add_kept_commits(mirror, existing)
                 shutil.rmtree(mirror)
-        # Or a power cut could leave rows whose files were never written.
+        # Otherwise a power cut could leave rows whose files were never written.
         os.sync()
         staged = sorted(self._folder.iterdir())
         if self._folder / "secret-key" in staged and (self._home / "secret-key").exists():
@@ -73,7 +73,7 @@ class Staging:
                 self._merge(each, place / each.name)
 
     def _move(self, source: Path, place: Path) -> None:
-        # Not a rename: trials/ may be a disk of its own.
+        # A rename could fail, since trials/ may be a disk of its own.
         shutil.move(source, place)
         self._moves.append((source, place))
 

@@ -46,7 +46,7 @@ class Attempt:
         self._progress = progress
 
     def renew_lease(self) -> None:
-        """While the service is away the run goes on, since that expires no lease."""
+        """The run goes on while the service is unavailable, since no lease expires meanwhile."""
         renewal = Renewal(progress=self._progress).model_dump_json()
         try:
             self._remote.call(
@@ -60,26 +60,26 @@ class Attempt:
             self.cancelled.set()
 
     def report_trial(self, trial: Trial, files: dict[str, Path]) -> None:
-        # The fault drill holds the service to these two lines.
+        # The fault drill reads this method's two debug lines, to check that no trial is lost.
         which = (self._run, self._number, trial.round, trial.arm)
         log.debug("run %d: trial %d/%d/%s of %s finished", *which, trial.started_at.isoformat())
-        # Files first, so that a trial never shows without them.
+        # The files go first, so that a trial never shows without them.
         for name, path in files.items():
             if path.is_symlink() or not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
                 log.warning("leaving out %s: not a plain file of at most 512 MiB", name)
             else:
-                self._keep(f"files/{trial.round}/{trial.arm}/{name}", path)
-        self._keep("trial", trial.model_dump_json())
+                self._upload(f"files/{trial.round}/{trial.arm}/{name}", path)
+        self._upload("trial", trial.model_dump_json())
         log.debug("run %d: trial %d/%d/%s kept", *which)
 
     def report_resumed(self, trials: Sequence[Trial]) -> None:
         if trials and self._earlier_attempt:
             rounds = tuple(sorted({trial.round for trial in trials}))
             resumed = Resumption(attempt=self._earlier_attempt, rounds=rounds)
-            self._keep("resumed", resumed.model_dump_json())
+            self._upload("resumed", resumed.model_dump_json())
 
     def report_failure_log(self, text: bytes) -> None:
-        self._keep("failure-log", text)
+        self._upload("failure-log", text)
 
     def hand_back_now(self) -> None:
         """Hand back a run that will not stop. If this call is lost, its lease runs out."""
@@ -89,10 +89,10 @@ class Attempt:
 
     def report_result(self, result: RunResult) -> None:
         self._has_result = True
-        self._keep("result", result.model_dump_json(exclude={"trials"}))
+        self._upload("result", result.model_dump_json(exclude={"trials"}))
 
-    def _keep(self, name: str, body: Body) -> None:
-        """Wait until either this disk or the service has it."""
+    def _upload(self, name: str, body: Body) -> None:
+        """Save an upload to the spool. If the disk is full, wait until the service takes it."""
         path = f"{self._path}/{name}"
         has_warned = False
         while True:
@@ -113,14 +113,14 @@ class Attempt:
                     raise Cancelled from error
 
     def call(self, method: str, path: str, **options: Any) -> Any:
-        """Call a route of this attempt, waiting for as long as the service is away."""
+        """Call a route of this attempt, waiting for as long as the service is unavailable."""
         while True:
             try:
                 return self._remote.call(method, f"{self._path}/{path}", **options)
             except Away:
                 self.cancelled.wait(RETRY_S)
             except Refused:
-                # Tells a run that was taken away from any other refusal.
+                # If the run was taken from this worker, the renewal fails too, and cancels it.
                 self.renew_lease()
                 if not self.cancelled.is_set():
                     raise

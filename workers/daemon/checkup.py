@@ -75,13 +75,13 @@ def _perf() -> CheckOutcome:
 
 @contextmanager
 def _sampled_python() -> Iterator[tuple[list[int], Path]]:
-    """Start a process to profile just as a run would, since no setting tells the whole story."""
+    """Start a process to profile as a run would, since settings alone do not show what works."""
     with tempfile.TemporaryDirectory() as scratch:
-        said = Path(scratch, "log")
+        log_path = Path(scratch, "log")
         argv = [sys.executable, "-Ic", "print(flush=True)\nwhile True: pass"]
-        with ProcessTree(argv, log_path=said) as tree:
+        with ProcessTree(argv, log_path=log_path) as tree:
             deadline = time.monotonic() + START_TIMEOUT_S
-            while not said.stat().st_size and time.monotonic() < deadline:
+            while not log_path.stat().st_size and time.monotonic() < deadline:
                 time.sleep(0.02)
             yield [tree.pid], Path(scratch)
 

@@ -1,4 +1,4 @@
-"""A worker's working life: claim a run, carry it out, report, and claim again."""
+"""A worker's main loop: claim a run, carry it out, report, and claim again."""
 
 import logging
 import os
@@ -23,7 +23,8 @@ from workers.daemon.tasks import Results, RunTasks
 from workers.failures import MIN_FREE_BYTES, MIN_FREE_INODES, failed_result, is_disk_full
 from workers.placement.base import Placement
 
-# Far more often than a lease needs: a renewal also brings progress out, and a cancellation in.
+# This is far more often than a lease needs, since a renewal also reports progress and learns of
+# a cancellation.
 RENEW_EVERY_S = 5
 STOP_WITHIN_S = 14
 
@@ -38,7 +39,7 @@ class WorkLoop:
         self._tasks = tasks
         self._busy = threading.Lock()
         self._attempts: list[Attempt] = []
-        self._is_cut_off = False
+        self._is_disconnected = False
         self._had_obstacle = False
         self._fault: Exception | None = None
         self._offer_unanswered = False
@@ -53,13 +54,13 @@ class WorkLoop:
                     if self._offer.once:
                         self.stopping.set()
                     if any(r.failure and r.failure.cause == "disk-full" for r in results.values()):
-                        # A quota, or another disk, shows nowhere else. Let other workers try.
+                        # _obstacle cannot see a quota or another disk, so let other workers try.
                         self.stopping.wait(claim.lease_s)
             except (Away, OSError) as error:
-                self._note_cut_off(error)
+                self._note_disconnected(error)
                 return error
             except Cancelled:
-                log.warning("stopping with a result that neither the disk nor the service took")
+                log.warning("stopping with a result that could be neither saved nor uploaded")
             except Exception as error:
                 self.fail(error)
         return None
@@ -101,15 +102,15 @@ class WorkLoop:
         self._offer_unanswered = True
         claim = ask_for_run(self._remote, self._offer.model_copy(update=changes))
         self._offer_unanswered = False
-        if self._is_cut_off:
+        if self._is_disconnected:
             log.info("working again")
-        self._is_cut_off = False
+        self._is_disconnected = False
         if self._offer.once and not claim:
             log.info("no run that waits fits this worker")
         return claim
 
     def _obstacle(self) -> Obstacle | None:
-        """Without this, runs would fail here one after another until the queue was empty."""
+        """Return what keeps runs from starting here, so that they wait instead of failing."""
         if is_disk_full():
             least = f"{MIN_FREE_BYTES >> 20} MiB or {MIN_FREE_INODES} inodes"
             reason = f"Its disk has under {least} free; make room in {home_dir()}."
@@ -137,7 +138,8 @@ class WorkLoop:
             with every(0.5, self._send_meanwhile):
                 results = self._results_of(claims, attempts)
             if self.stopping.is_set():
-                # A cluster signals every process of a job, so its servers die with the worker.
+                # A cluster signals every process of a job, so servers die with the worker. Such a
+                # failure is not the commit's, and the run is handed back instead.
                 cancelled = RunResult(state="cancelled")
                 results = [cancelled if each.state == "failed" else each for each in results]
             for claim, attempt, renewing, result in zip(
@@ -191,21 +193,21 @@ class WorkLoop:
         try:
             self._spool.send(self._remote)
         except (Away, NotAdmitted, OSError) as error:
-            self._note_cut_off(error)
+            self._note_disconnected(error)
 
     def _send_all(self) -> None:
         while True:
             try:
                 return self._spool.send(self._remote)
             except Away as error:
-                self._note_cut_off(error)
+                self._note_disconnected(error)
                 if self.stopping.wait(RETRY_S):
                     return None
 
-    def _note_cut_off(self, error: Exception) -> None:
-        if not self._is_cut_off:
+    def _note_disconnected(self, error: Exception) -> None:
+        if not self._is_disconnected:
             log.warning("%s Any results wait on disk meanwhile.", error)
-        self._is_cut_off = True
+        self._is_disconnected = True
 
 
 def _missing_tools() -> tuple[Tool, ...]:

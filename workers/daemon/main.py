@@ -25,7 +25,7 @@ from workers.daemon.tasks import RunTasks
 from workers.placement.base import Placement
 from workers.workspace.sandbox import sandbox_available
 
-# This covers a lost message and a broker out of reach, and tells the service that we are here.
+# Polling covers a lost message and a broker that is down, and tells the service that we are here.
 ASK_EVERY_S = 5
 # A cluster's job holds GPUs meanwhile, so it waits out a restart of the service and no more.
 ONCE_WAITS_FOR_SERVICE_S = 60
@@ -33,7 +33,7 @@ ONCE_WAITS_FOR_SERVICE_S = 60
 
 @dataclass(frozen=True)
 class WorkerSlot:
-    """What makes a restarted worker the same worker."""
+    """The name, identity and spool that a worker keeps across restarts."""
 
     name: str
     identity: str
@@ -46,7 +46,7 @@ def work_until_stopped(
     broker = Broker("workers")
     tasks = RunTasks(broker)
     reap_leftovers()
-    with _passing_slot(name) if once else take_slot(name) as slot:
+    with _temporary_slot(name) if once else take_slot(name) as slot:
         offer = Offer(
             identity=slot.identity,
             name=slot.name,
@@ -95,7 +95,7 @@ def take_slot(name: str) -> Iterator[WorkerSlot]:
 
 
 @contextmanager
-def _passing_slot(name: str) -> Iterator[WorkerSlot]:
+def _temporary_slot(name: str) -> Iterator[WorkerSlot]:
     """A worker that never comes back leaves nothing in PERFCI_HOME, which many jobs may share."""
     with tempfile.TemporaryDirectory(prefix="perfci-spool-") as folder:
         yield WorkerSlot(name, uuid.uuid4().hex, Spool(Path(folder)))

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 class Spool:
-    """Each file is the body of one idempotent PUT, named by its turn and its path."""
+    """Each file is the body of one idempotent PUT, named by its sequence number and its path."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -24,12 +24,12 @@ class Spool:
         folder.mkdir(exist_ok=True)
         for half_written in folder.glob(".*.draft"):
             half_written.unlink()
-        self._turn = max((int(each.name.partition("-")[0]) for each in self._waiting()), default=0)
+        self._last = max((int(each.name.partition("-")[0]) for each in self._waiting()), default=0)
 
     def add(self, path: str, body: Body) -> None:
         """Raises OSError, and keeps nothing of it, if the disk is full."""
-        self._turn += 1
-        upload = self._folder / f"{self._turn:012d}-{quote(path, safe='')}"
+        self._last += 1
+        upload = self._folder / f"{self._last:012d}-{quote(path, safe='')}"
         with _opened(body) as source:
             write_durably(upload, iter(lambda: source.read(2**20), b""))
 

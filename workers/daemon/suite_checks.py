@@ -53,7 +53,7 @@ def check_suite(suite: Suite) -> Iterator[HostCheck]:
         used |= suite.targets_of(scenario)
         if _wants_gpus(scenario):
             on_gpus |= suite.targets_of(scenario)
-    # A target that is installed by another has that one's Python, which is in these too.
+    # A target that another installs uses that one's Python, so it needs no check of its own.
     installed = {name: each for name, each in used.items() if not (each.image or each.installed_by)}
     engines = {name: each for name, each in on_gpus.items() if _is_engine(each)}
     probes: dict[str, Callable[[], CheckOutcome]] = {}
@@ -73,7 +73,7 @@ def check_suite(suite: Suite) -> Iterator[HostCheck]:
 
 
 def check_for_current_vllm() -> Iterator[HostCheck]:
-    """For a host with GPUs where no suite is known."""
+    """Check what current vLLM needs, on a host that has GPUs and knows no suite."""
     engines = {"current vLLM": Target(kind="vllm", install=("vllm",))}
     return tried({"compiler": partial(_compiler, engines), "driver": partial(_driver, engines)})
 

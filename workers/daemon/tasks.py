@@ -27,7 +27,7 @@ Results = dict[int, RunResult]
 
 
 class RunFailed(Exception):
-    """Makes a task's state FAILURE."""
+    """Raising this sets a task's state to FAILURE."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class RunTasks:
             raise Ignore
         handover.begun.set()
         if self.woken.is_set():
-            # This worker took a call to work after it had found some, so another should hear it.
+            # This worker got a wake-up message after it had found work, so pass that on.
             self._broker.send(CLAIM_WORK, WORKERS_QUEUE)
         try:
             results = handover.work()
@@ -89,7 +89,7 @@ class RunTasks:
             handover.results.set_exception(error)
             raise RunFailed(type(error).__name__) from None
         handover.results.set_result(results)
-        # No reasons, since a broker's readers may not read suites and logs.
+        # Reasons are left out, since whoever reads the broker may have no right to suites and logs.
         summary = "; ".join(f"run {run}: {_outcome(each)}" for run, each in results.items())
         if all(each.state == "failed" for each in results.values()):
             raise RunFailed(summary)

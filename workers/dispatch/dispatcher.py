@@ -31,8 +31,8 @@ RELIST_AFTER_S = 15
 log = logging.getLogger(__name__)
 
 
-class ClusterAway(PerfciError):
-    """The cluster does not answer. What it refuses is BadInput instead."""
+class ClusterUnavailable(PerfciError):
+    """The cluster does not answer. A request that it refuses raises BadInput instead."""
 
 
 class Cluster(Protocol):
@@ -40,7 +40,7 @@ class Cluster(Protocol):
     template: JobTemplate
 
     def jobs(self, prefix: str) -> list[JobStatus]:
-        """List the jobs whose names begin so, with those that have lately ended."""
+        """List the jobs whose names have this prefix, including those that ended recently."""
 
     def submit(self, order: JobOrder, prefix: str) -> str:
         """Return the cluster's id for the new job."""
@@ -49,7 +49,7 @@ class Cluster(Protocol):
 
 
 def job_status(name: str, cluster_id: str, state: JobState, detail: str) -> JobStatus:
-    return JobStatus(name=name, cluster_id=cluster_id, state=state, detail=_words(detail))
+    return JobStatus(name=name, cluster_id=cluster_id, state=state, detail=_clipped(detail))
 
 
 class Dispatcher:
@@ -106,7 +106,8 @@ class Dispatcher:
         changes = {"jobs": jobs, "obstacle": obstacle, "begins_session": self._begins_session}
         content = self._report.model_copy(update=changes).model_dump_json()
         orders = DispatchOrders(**self._remote.call("POST", "dispatch", content=content))
-        # Whoever restarts a dispatcher or edits its template has probably mended these.
+        # Whoever restarts a dispatcher or edits its template has probably mended what made
+        # jobs stuck, so those are cancelled, and then submitted again.
         stuck = [job.name for job in jobs if job.state == "stuck" and self._begins_session]
         self._begins_session = False
         if obstacle:
@@ -118,14 +119,14 @@ class Dispatcher:
         return bool(orders.submit)
 
     def _refresh(self) -> Obstacle | None:
-        """An idle dispatcher does not trouble the cluster."""
+        """List the cluster's jobs, unless this dispatcher is known to have none."""
         if self._is_up_to_date and not self._jobs:
             return None
         try:
             listed = self._cluster.jobs(self._prefix)
-        except (ClusterAway, BadInput) as error:
+        except (ClusterUnavailable, BadInput) as error:
             self._is_up_to_date = False
-            reason = _words(f"{self._cluster.kind} does not list its jobs: {error}")
+            reason = _clipped(f"{self._cluster.kind} does not list its jobs: {error}")
             self._log_trouble(reason)
             return Obstacle(reason=reason, needs_a_person=isinstance(error, BadInput))
         self._is_up_to_date = True
@@ -136,15 +137,15 @@ class Dispatcher:
             if job.is_active
         }
         # A job that was taken for refused, as after a timeout, may exist after all.
-        news = {job.name: job for job in listed if job.is_active or job.name not in self._ended}
-        self._jobs |= forgotten | news
+        reported = {job.name: job for job in listed if job.is_active or job.name not in self._ended}
+        self._jobs |= forgotten | reported
         return None
 
     def _cancel(self, names: Sequence[str]) -> None:
         for job in filter(None, map(self._jobs.get, names)):
             try:
                 self._cluster.cancel(job)
-            except (ClusterAway, BadInput) as error:
+            except (ClusterUnavailable, BadInput) as error:
                 self._log_trouble(f"cannot cancel job {job.cluster_id}: {error}")
 
     def _submit(self, orders: Sequence[JobOrder]) -> None:
@@ -155,7 +156,7 @@ class Dispatcher:
                 continue
             try:
                 cluster_id = self._cluster.submit(order, self._prefix)
-            except (ClusterAway, BadInput) as error:
+            except (ClusterUnavailable, BadInput) as error:
                 log.warning("run %d: its job was refused: %s", order.run, error)
                 refused_sizes.add(order.gpus)
                 self._jobs[order.name] = job_status(order.name, "", "refused", str(error))
@@ -170,5 +171,5 @@ class Dispatcher:
         self._last_trouble = words
 
 
-def _words(text: str) -> str:
+def _clipped(text: str) -> str:
     return text.replace("\0", "").strip()[:MAX_WORDS_CHARS]

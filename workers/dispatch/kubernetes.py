@@ -16,11 +16,11 @@ from kubernetes import client
 
 from perfci.errors import BadInput
 from perfci.wire.dispatch import ClusterKind, JobOrder, JobState, JobStatus
-from workers.dispatch.dispatcher import ClusterAway, job_status
+from workers.dispatch.dispatcher import ClusterUnavailable, job_status
 from workers.dispatch.template import JobTemplate
 
 ANSWER_TIMEOUT_S = 20
-# For so long after its end, `kubectl logs` still shows a job.
+# For this long after its end, `kubectl logs` still shows a job.
 ENDED_JOB_TTL_S = 3600
 MAX_JSON_PARTS = 100_000
 
@@ -66,8 +66,8 @@ class Kubernetes:
             owner = {"apiVersion": "batch/v1", "kind": "Job", "name": order.name, "uid": uid}
             owned = {"metadata": {"ownerReferences": [owner]}}
             self._call("PATCH", f"{secrets}/{order.name}", owned)
-        except (BadInput, ClusterAway):
-            with suppress(BadInput, ClusterAway):
+        except (BadInput, ClusterUnavailable):
+            with suppress(BadInput, ClusterUnavailable):
                 self._call("DELETE", f"{secrets}/{order.name}")
             raise
         return order.name
@@ -113,9 +113,9 @@ class Kubernetes:
             with suppress(ValueError, TypeError, KeyError):
                 words = json.loads(error.body or "")["message"]
             is_refusal = 400 <= (error.status or 0) < 500 and error.status != 429
-            raise (BadInput if is_refusal else ClusterAway)(words) from None
+            raise (BadInput if is_refusal else ClusterUnavailable)(words) from None
         except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
-            raise ClusterAway(f"the API server does not answer: {error}") from None
+            raise ClusterUnavailable(f"the API server does not answer: {error}") from None
 
 
 def _connect() -> tuple[Any, str]:
@@ -142,7 +142,7 @@ def _connect() -> tuple[Any, str]:
 
 
 def _only_document(text: str) -> Resource:
-    """Read it by way of JSON, which has no dates, and no aliases that could multiply its size."""
+    """Parse one YAML document into plain JSON: no dates, and no aliases to multiply its size."""
     documents = list(filter(None, yaml.safe_load_all(text)))
     if len(documents) != 1:
         raise TypeError
@@ -197,21 +197,21 @@ def _state_of_pod(pod: Resource) -> tuple[JobState, str]:
         if disruption or "deletionTimestamp" in pod["metadata"]:
             return "interrupted", disruption or "its pod was deleted."
         ends = [each["state"]["terminated"] for each in containers if "terminated" in each["state"]]
-        failures = [f"status {e['exitCode']}.\n{_said(e)}" for e in ends if e["exitCode"]]
-        return "ended", " ".join(failures) or _said(status) or "its worker left."
+        failures = [f"status {e['exitCode']}.\n{_reason_of(e)}" for e in ends if e["exitCode"]]
+        return "ended", " ".join(failures) or _reason_of(status) or "its worker left."
     if status.get("phase") == "Running":
         return "running", f"on {pod['spec'].get('nodeName')}"
     if unscheduled := _conditions(pod, "False").get("PodScheduled"):
         return "stuck" if "not found" in unscheduled else "pending", unscheduled
     for waiting in (each["state"]["waiting"] for each in containers if "waiting" in each["state"]):
-        return "pending" if waiting.get("reason") in _STARTING else "stuck", _said(waiting)
+        return "pending" if waiting.get("reason") in _STARTING else "stuck", _reason_of(waiting)
     return "pending", "its pod is starting." if "nodeName" in pod["spec"] else "it has no node yet."
 
 
 def _conditions(resource: Resource, status: str) -> dict[str, str]:
     conditions = resource.get("status", {}).get("conditions", [])
-    return {c["type"]: _said(c) or c["type"] for c in conditions if c["status"] == status}
+    return {c["type"]: _reason_of(c) or c["type"] for c in conditions if c["status"] == status}
 
 
-def _said(state: Resource) -> str:
+def _reason_of(state: Resource) -> str:
     return ": ".join(filter(None, (state.get("reason"), state.get("message"))))

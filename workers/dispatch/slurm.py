@@ -13,7 +13,7 @@ from perfci.errors import BadInput
 from perfci.system.daemons import worker_environment
 from perfci.system.home import home_dir
 from perfci.wire.dispatch import ClusterKind, JobOrder, JobState, JobStatus
-from workers.dispatch.dispatcher import ClusterAway, job_status
+from workers.dispatch.dispatcher import ClusterUnavailable, job_status
 from workers.dispatch.template import JobTemplate
 
 # Slurm's commands try for some time themselves before they give up on the controller.
@@ -23,8 +23,8 @@ LOG_TAIL_BYTES = 1200
 
 _ENDED = {"COMPLETED", "FAILED", "TIMEOUT", "OUT_OF_MEMORY", "DEADLINE", "SPECIAL_EXIT"}
 _INTERRUPTED = {"CANCELLED", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL", "REVOKED"}
-# The reasons for pending that no other job's end will lift.
-_WILL_NOT_PASS = re.compile(
+# A job that is pending for one of these reasons will not start, whichever other jobs end.
+_PERMANENT_REASONS = re.compile(
     r"Partition(Config|NodeLimit|TimeLimit|Inactive)|BadConstraints|Invalid|NotAllowed|PerJob"
     r"|QOSMin|NeverSatisfied|held",
     re.IGNORECASE,
@@ -45,7 +45,7 @@ class Slurm:
         try:
             listing = _run("squeue", *options)
         except BadInput as error:
-            raise ClusterAway(str(error)) from None
+            raise ClusterUnavailable(str(error)) from None
         rows = [line.split("|", 4) for line in listing.splitlines()]
         own = re.compile(rf"{prefix}-\d+-[0-9a-f]+")
         return [_status(*row) for row in rows if len(row) == 5 and own.fullmatch(row[0])]
@@ -83,7 +83,7 @@ def _status(name: str, cluster_id: str, slurm_state: str, nodes: str, reason: st
     state: JobState = "running"
     detail = f"on {nodes}" if nodes else ""
     if slurm_state == "PENDING":
-        state = "stuck" if _WILL_NOT_PASS.search(reason) else "pending"
+        state = "stuck" if _PERMANENT_REASONS.search(reason) else "pending"
         detail = "Slurm has yet to consider it" if reason == "None" else reason
     elif slurm_state in _ENDED | _INTERRUPTED:
         state = "ended" if slurm_state in _ENDED else "interrupted"
@@ -122,9 +122,9 @@ def _run(*argv: str, script: str = "", env: Mapping[str, str] | None = None) -> 
             timeout=ANSWER_TIMEOUT_S,
         )
     except subprocess.TimeoutExpired:
-        raise ClusterAway(f"{argv[0]} gave no answer within {ANSWER_TIMEOUT_S} s.") from None
+        raise ClusterUnavailable(f"{argv[0]} gave no answer within {ANSWER_TIMEOUT_S} s.") from None
     except OSError as error:
-        raise ClusterAway(f"cannot run {argv[0]}: {error.strerror}.") from None
+        raise ClusterUnavailable(f"cannot run {argv[0]}: {error.strerror}.") from None
     if done.returncode:
         raise BadInput(done.stderr.strip() or f"{argv[0]} exited with status {done.returncode}.")
     return done.stdout

@@ -18,7 +18,7 @@ from perfci.system.api_client import Away, Refused
 from perfci.wire import results
 from tests.support.scripted_worker import ScriptedWorker, api_client
 from tests.support.stored import suite_text
-from workers.dispatch.dispatcher import ClusterAway, Dispatcher, job_status
+from workers.dispatch.dispatcher import ClusterUnavailable, Dispatcher, job_status
 from workers.dispatch.kubernetes import Kubernetes
 from workers.dispatch.template import STARTERS, JobTemplate
 
@@ -287,7 +287,7 @@ def test_a_cluster_that_does_not_answer_loses_no_job(queue_runs, start, cluster)
     dispatcher = start()
     turns(dispatcher)
 
-    cluster.before_listing = raising(ClusterAway("Unable to contact slurm controller"))
+    cluster.before_listing = raising(ClusterUnavailable("Unable to contact slurm controller"))
     turns(dispatcher)
     (problem,) = fleet_problems()
     assert "Unable to contact" in problem.detail
