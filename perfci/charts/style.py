@@ -36,6 +36,8 @@ _LEFT, _RIGHT, _LINE = 62, 16, 18
 _CHARACTER_WIDTH = 6.6
 _LEGEND_KEY_WIDTH = 42
 _MAX_LABEL_LENGTH = 44
+# Each row holds the least value that takes a suffix, what the suffix stands for, and the suffix.
+_LARGE_NUMBERS = ((1e12, 1e12, "T"), (1e9, 1e9, "G"), (1e6, 1e6, "M"), (1e4, 1e3, "k"))
 
 
 @dataclass(frozen=True)
@@ -157,8 +159,10 @@ def say_instead_of_axes(axes: Axes, words: str) -> None:
 
 
 def tick_text(value: float) -> str:
-    if abs(value) >= 10_000:
-        return f"{value / 1000:.6g}k"
+    """Shorten a large number, as in 30k or 30M, so that it fits beside the axis's label."""
+    for least, unit, suffix in _LARGE_NUMBERS:
+        if abs(value) >= least:
+            return f"{value / unit:.6g}{suffix}"
     return f"{round(value, 10) + 0:.6g}"
 
 

@@ -112,3 +112,11 @@ def test_the_range_of_rounds_stands_in_until_the_noise_is_known():
 
     assert "range of rounds" in texts(drawn(Trend(TPOT, [line(spreads=spreads)])))
     assert "range of rounds" not in texts(drawn(Trend(TPOT, [line(spreads=spreads, noise_pct=1)])))
+
+
+@pytest.mark.parametrize(
+    ("middle", "tick"), [(3e3, "3000"), (3e4, "30k"), (3e7, "30M"), (3e9, "3G")]
+)
+def test_large_values_get_short_ticks(middle, tick):
+    values = (0.7 * middle, middle, 1.3 * middle)
+    assert tick in texts(drawn(Trend(TPOT, [line(values=values)])))
