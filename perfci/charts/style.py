@@ -9,7 +9,7 @@ from itertools import pairwise
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
 # A page may restyle each of these through the CSS variable --chart-NAME.
 COLOURS = {
@@ -92,7 +92,7 @@ def new_axes(width: int, x_label: str, y_label: str) -> Axes:
     axes.set_axisbelow(True)
     axes.tick_params(colors=COLOURS["muted"], labelsize=FONT_SIZE, left=False)
     axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: tick_text(value)))
+    axes.yaxis.set_major_formatter(lambda value, _: tick_text(value))
     axes.set_xlabel(x_label, color=COLOURS["muted"], fontsize=FONT_SIZE)
     axes.set_ylabel(y_label, color=COLOURS["muted"], fontsize=FONT_SIZE)
     return axes
@@ -149,7 +149,7 @@ def finish(axes: Axes, keys: Sequence[tuple[Artist, str]], captions: Captions) -
     return figure
 
 
-def say_instead_of_axes(axes: Axes, words: str) -> None:
+def show_message_only(axes: Axes, words: str) -> None:
     """Where there is nothing to draw, a scale would only mislead."""
     axes.set(yticks=[], ylabel="")
     if not axes.lines:

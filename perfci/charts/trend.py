@@ -18,7 +18,7 @@ from perfci.charts.style import (
     Pen,
     finish,
     new_axes,
-    say_instead_of_axes,
+    show_message_only,
 )
 from perfci.metrics import Metric
 
@@ -80,8 +80,8 @@ class Trend:
 
 def shown_positions(trend: Trend, width: int = DEFAULT_WIDTH) -> list[int]:
     """The commits that a chart of this width draws or marks, and so needs the names of."""
-    drawn = {line.positions[i] for line in trend.lines for i in _kept(line, width)}
-    return sorted(drawn | {mark.position for mark in _spaced(trend.marks, width)})
+    drawn = {line.positions[i] for line in trend.lines for i in _drawn_indices(line, width)}
+    return sorted(drawn | {mark.position for mark in _without_overlaps(trend.marks, width)})
 
 
 def trend_figure(
@@ -97,7 +97,7 @@ def trend_figure(
     _label_commits(axes, shown_positions(trend, width), names, width)
     if not any(line.positions for line in trend.lines):
         marks = _draw_marks(axes, trend, width)
-        say_instead_of_axes(axes, NOTHING_IN_RANGE)
+        show_message_only(axes, NOTHING_IN_RANGE)
         return finish(axes, marks, captions)
     keys: Keys = [(_draw_line(axes, line, width), line.label) for line in trend.lines]
     if len(trend.lines) <= _MOST_LINES_WITH_BANDS:
@@ -121,24 +121,24 @@ def _axis_label(trend: Trend) -> str:
     return f"{trend.metric.unit}, {'lower' if trend.metric.higher_is_worse else 'higher'} is better"
 
 
-def _kept(line: Line, width: int) -> list[int]:
+def _drawn_indices(line: Line, width: int) -> list[int]:
     buckets = width // _PIXELS_PER_BUCKET
     after_steps = np.searchsorted(line.positions, line.steps[-buckets:])
     chosen = {*extremes(line.positions, line.values, buckets), *after_steps, *(after_steps - 1)}
     return sorted(int(index) for index in chosen if 0 <= index < len(line.positions))
 
 
-def _spaced(marks: Sequence[ChartMark], width: int) -> list[ChartMark]:
+def _without_overlaps(marks: Sequence[ChartMark], width: int) -> list[ChartMark]:
     """Keep only the last of the marks of one kind that would cover each other."""
-    positions = [mark.position for mark in marks]
-    if not positions:
+    if not marks:
         return []
+    positions = [mark.position for mark in marks]
     span = max(1.0, (max(positions) - min(positions)) * _PIXELS_PER_BUCKET / width)
     return list({(mark.kind, mark.position // span): mark for mark in marks}.values())
 
 
 def _draw_line(axes: Axes, line: Line, width: int) -> Artist:
-    pen, kept = line.pen, _kept(line, width)
+    pen, kept = line.pen, _drawn_indices(line, width)
     sparse = len(kept) <= _MOST_POINTS_WITH_MARKERS
     return axes.plot(
         [line.positions[index] for index in kept],
@@ -190,7 +190,7 @@ def _draw_steps(axes: Axes, trend: Trend) -> Keys:
 
 def _draw_marks(axes: Axes, trend: Trend, width: int) -> Keys:
     keys: Keys = []
-    spaced = _spaced(trend.marks, width)
+    spaced = _without_overlaps(trend.marks, width)
     for kind, (marker, colour, height) in _MARKS.items():
         if xs := [mark.position for mark in spaced if mark.kind == kind]:
             (drawn,) = axes.plot(

@@ -7,7 +7,7 @@ from itertools import cycle
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from perfci.charts.style import COLOURS, PENS, Captions, finish, new_axes, tick_text
@@ -20,9 +20,7 @@ _SHARES_PCT = np.concatenate([np.arange(0, 99, 0.5), np.linspace(99, 100, 21)])
 _GPU_COLOURS = [COLOURS[name] for name in ("subject", "reference", "overhead", "better", "muted")]
 _GPU_DASHES = ["-", "--", ":", "-."]
 _GPU_BUCKETS = 120
-
-
-WIDTH = 480
+_ROUNDS_WIDTH = 480
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ def distribution_figure(
             keys.append((line, labels[arm]))
     axes.set_yticks([0, 25, 50, 75, 100])
     axes.xaxis.set_major_locator(MaxNLocator(width // 80))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: tick_text(value)))
+    axes.xaxis.set_major_formatter(lambda value, _: tick_text(value))
     return finish(axes, keys, captions)
 
 
@@ -106,19 +104,12 @@ def rounds_figure(
 ) -> Figure:
     metric = METRICS[name]
     better = "lower" if metric.higher_is_worse else "higher"
-    axes = new_axes(WIDTH, "round", f"{metric.unit} ({better} is better)")
+    axes = new_axes(_ROUNDS_WIDTH, "round", f"{metric.unit} ({better} is better)")
     keys = []
     for arm, label in labels.items():
         values = [by_arm[arm].metrics.get(name, float("nan")) for by_arm in rounds]
-        pen = PENS[arm]
-        (line,) = axes.plot(
-            range(1, len(rounds) + 1),
-            values,
-            color=pen.colour,
-            linestyle=pen.dashes,
-            marker=pen.marker,
-            markersize=5,
-        )
+        pen, xs = PENS[arm], range(1, len(rounds) + 1)
+        (line,) = axes.plot(xs, values, color=pen.colour, ls=pen.dashes, marker=pen.marker, ms=5)
         keys.append((line, label))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return finish(axes, keys, Captions(metric.label, simulated=simulated))

@@ -160,7 +160,7 @@ def _read(evidence: Evidence, name: str, strict: bool) -> _Reading:
         if strict:
             raise
         notes.append(f"A profile of {name} was left out: {error}")
-    return _Reading(side, stacks, traced, (*notes,))
+    return _Reading(side, stacks, traced, tuple(notes))
 
 
 def _compare(

@@ -1,6 +1,6 @@
 """Where each side's time went, in parts that do not overlap."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from perfci.diagnose.evidence import EngineMetrics, Evidence
 from perfci.diagnose.requests import mean_e2e_ms, mean_ttft_ms
@@ -28,20 +28,12 @@ def request_parts(base: Evidence, head: Evidence) -> tuple[TimePart, ...]:
     if not (base.requests and head.requests):
         return ()
 
-    def both_have(name: str) -> bool:
-        return all(getattr(side.engine, name) is not None for side in (base, head))
-
-    shared = [name for name in ("queue_ms", "prefill_ms", "ttft_ms", "e2e_ms") if both_have(name)]
-    has_device = base.device_busy_pct is not None and head.device_busy_pct is not None
-    sides = (
-        _parts(
-            side,
-            EngineMetrics(**{name: getattr(side.engine, name) for name in shared}),
-            side.device_busy_pct if has_device else None,
-        )
-        for side in (base, head)
+    base_ms, head_ms = _parts(base, head), _parts(head, base)
+    return tuple(
+        TimePart(name=name, base_ms=round(base_ms[name], 3), head_ms=round(head_ms[name], 3))
+        for name in LABELS
+        if name in base_ms
     )
-    return _paired(*sides)
 
 
 def step_parts(ranks: Sequence[RankKernels]) -> tuple[TimePart, ...]:
@@ -52,16 +44,6 @@ def step_parts(ranks: Sequence[RankKernels]) -> tuple[TimePart, ...]:
     return (
         TimePart(name="device", base_ms=base.device_work_ms, head_ms=head.device_work_ms),
         TimePart(name="host", base_ms=base.device_idle_ms, head_ms=head.device_idle_ms),
-    )
-
-
-def _paired(
-    base_ms: Mapping[TimePartName, float], head_ms: Mapping[TimePartName, float]
-) -> tuple[TimePart, ...]:
-    return tuple(
-        TimePart(name=name, base_ms=round(base_ms[name], 3), head_ms=round(head_ms[name], 3))
-        for name in LABELS
-        if name in base_ms
     )
 
 
@@ -79,9 +61,10 @@ def leading_part(parts: Sequence[TimePart]) -> TimePart | None:
     return next((p for p in parts if p.head_ms - p.base_ms >= LEADING_SHARE * growth), None)
 
 
-def _parts(
-    side: Evidence, engine: EngineMetrics, device_busy_pct: float | None
-) -> dict[TimePartName, float]:
+def _parts(side: Evidence, other: Evidence) -> dict[TimePartName, float]:
+    names = ("queue_ms", "prefill_ms", "ttft_ms", "e2e_ms")
+    shared = (name for name in names if getattr(other.engine, name) is not None)
+    engine = EngineMetrics(**{name: getattr(side.engine, name) for name in shared})
     ttft_ms, e2e_ms = mean_ttft_ms(side.requests), mean_e2e_ms(side.requests)
     parts: dict[TimePartName, float] = {}
     # A proxy may hold back the first token alone, or the last.
@@ -101,9 +84,9 @@ def _parts(
             parts["api-server"] = max(0, parts["prefill"] - engine.prefill_ms)
             parts["prefill"] -= parts["api-server"]
     decode_ms = max(0, e2e_ms - sum(parts.values()))
-    if device_busy_pct is None:
+    if side.device_busy_pct is None or other.device_busy_pct is None:
         parts["decode"] = decode_ms
     else:
-        parts["device"] = decode_ms * device_busy_pct / 100
+        parts["device"] = decode_ms * side.device_busy_pct / 100
         parts["host"] = decode_ms - parts["device"]
     return parts

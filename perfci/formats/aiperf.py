@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, replace
-from typing import Any
 
 from perfci.errors import BadInput
 from perfci.formats.documents import Document, dig, number_of
@@ -52,15 +51,12 @@ def read_json(document: Document, source: str) -> list[BenchmarkResult]:
     if not figures:
         return []
     result = _result(figures, {*document, *records}, "json", source)
-    notes = ("The benchmark was cancelled early.",) if document.get("was_cancelled") else ()
+    cancelled = ("The benchmark was cancelled early.",) if document.get("was_cancelled") else ()
     given = [key for key, record in records.items() if dig(record, "unit")]
     config = document.get("input_config")
-    described: dict[str, Any] = {
-        "workload": _workload(config),
-        "settings": _settings(config, records),
-        "notes": result.notes + notes + unread_note(key for key in given if key not in _READ),
-    }
-    return [replace(result, **described)]
+    notes = result.notes + cancelled + unread_note(key for key in given if key not in _READ)
+    settings = _settings(config, records)
+    return [replace(result, workload=_workload(config), settings=settings, notes=notes)]
 
 
 def read_csv(text: str, source: str) -> list[BenchmarkResult]:

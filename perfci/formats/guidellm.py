@@ -52,18 +52,15 @@ def _result(benchmark: object, step: int, source: str) -> BenchmarkResult:
         number_of(dig(totals, key), f"{source}: request_totals")
         for key in ("successful", "errored")
     )
-    read_keys = {key for key, _, _ in _FIGURES.values()}
     figures = dig(benchmark, "metrics")
-    given = (
-        [key for key in figures if key.endswith(("_ms", "_second"))]
-        if isinstance(figures, dict)
-        else []
-    )
+    given = figures if isinstance(figures, dict) else {}
+    read_keys = {key for key, _, _ in _FIGURES.values()}
+    unread = [key for key in given if key.endswith(("_ms", "_second")) and key not in read_keys]
     return BenchmarkResult(
         format="guidellm-json",
         source=source,
         metrics=metrics | error_rate(completed, failed),
-        notes=unread_note(key for key in given if key not in read_keys),
+        notes=unread_note(unread),
         workload=_workload(benchmark, step),
         settings=_settings(benchmark),
     )

@@ -36,15 +36,10 @@ def read_json(document: Document, source: str) -> list[BenchmarkResult]:
         # A request with one token has no TPOT, and Llumnix writes 0 for it.
         metrics |= _summary(latency, samples[samples != 0] if latency == "tpot" else samples)
     workload = workload_of(rate=document.get("qps"))
-    return [
-        BenchmarkResult(
-            format="llumnix-json",
-            source=source,
-            metrics=metrics,
-            workload=workload,
-            notes=_JSON_NOTES,
-        )
-    ]
+    result = BenchmarkResult(
+        format="llumnix-json", source=source, metrics=metrics, workload=workload, notes=_JSON_NOTES
+    )
+    return [result]
 
 
 def read_log(text: str, source: str) -> list[BenchmarkResult]:

@@ -31,9 +31,8 @@ def read_csv(text: str, source: str) -> list[BenchmarkResult]:
     while not header[-1]:
         header = header[:-1]
     # One line that names utilization may as well be a heading, or a key in YAML or TOML.
-    if len(header) == 1 and 2 * sum(bool(_SAMPLE.fullmatch(row.at(0))) for row in samples) <= len(
-        samples
-    ):
+    readings = (row for row in samples if _SAMPLE.fullmatch(row.at(0)))
+    if len(header) == 1 and 2 * len(list(readings)) <= len(samples):
         return []
     return [_result("nvidia-smi-csv", samples, len(header), *_columns(header), source)]
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from perfci.formats.result import BenchmarkResult, Settings, validated
@@ -28,8 +28,10 @@ def placed(results: Sequence[BenchmarkResult], place: Place) -> list[BenchmarkRe
     for result in results:
         if not _is_gpu_log(result):
             workloads[result.scenario or place.scenario].add(result.workload)
-    placer = _Placer(place, workloads)
-    return kept_apart(_with_gpu_logs_joined([placer.place(result) for result in results]))
+    # The rows of a long table share equal settings, which saves most of their memory.
+    shared: dict[str, Settings] = {}
+    located = [_located(result, place, workloads, shared) for result in results]
+    return kept_apart(_with_gpu_logs_joined(located))
 
 
 def _with_gpu_logs_joined(results: list[BenchmarkResult]) -> list[BenchmarkResult]:
@@ -47,47 +49,43 @@ def _with_gpu_logs_joined(results: list[BenchmarkResult]) -> list[BenchmarkResul
     ]
 
 
-class _Placer:
-    def __init__(self, place: Place, workloads: dict[str, set[str]]) -> None:
-        self._given = {field: value for field, value in asdict(place).items() if value}
-        self._place, self._workloads = place, workloads
-        # The rows of a long table share these, which saves most of their memory.
-        self._settings: dict[str, Settings] = {}
-
-    def place(self, result: BenchmarkResult) -> BenchmarkResult:
-        place = self._place
-        named, workload = result.scenario or place.scenario, result.workload
-        beside = self._workloads.get(named, set())
-        if _is_gpu_log(result) and len(beside) == 1:
-            (workload,) = beside
-        scenario = named if named and len(beside) <= 1 else f"{named} {workload}"
-        scenario = scenario.strip() or IMPORTED
-        overruled = tuple(
-            f"The file names its own {field}, which is used in place of {given!r}."
-            for field, given in self._given.items()
-            if getattr(result, field) not in ("", None, given)
-        )
-        role: Any = result.role or place.role or "subject"
-        located = replace(
-            result,
-            commit=result.commit or place.commit.strip(),
-            scenario=scenario,
-            settings=self._settings_of(result, scenario, is_named=bool(named)),
-            testbed=result.testbed or place.testbed.strip() or IMPORTED,
-            role=role,
-            workload="",
-            notes=result.notes + overruled,
-        )
-        validated(located, result.source)
-        return located
-
-    def _settings_of(self, result: BenchmarkResult, scenario: str, *, is_named: bool) -> Settings:
-        own = result.settings
-        if not (own.scenario or result.fingerprint or _is_gpu_log(result)):
-            # Under a name that the user gave, the load may change from one commit to the next.
-            load, labels = ({}, own.labels | own.load) if is_named else (own.load, own.labels)
-            own = Settings(scenario, load, labels)
-        return self._settings.setdefault(repr(own), own)
+def _located(
+    result: BenchmarkResult,
+    place: Place,
+    workloads: dict[str, set[str]],
+    shared: dict[str, Settings],
+) -> BenchmarkResult:
+    named, workload = result.scenario or place.scenario, result.workload
+    beside = workloads.get(named, set())
+    if _is_gpu_log(result) and len(beside) == 1:
+        (workload,) = beside
+    scenario = named if named and len(beside) <= 1 else f"{named} {workload}"
+    scenario = scenario.strip() or IMPORTED
+    settings = result.settings
+    if not (settings.scenario or result.fingerprint or _is_gpu_log(result)):
+        # Under a name that the user gave, the load may change from one commit to the next.
+        load, labels = settings.load, settings.labels
+        if named:
+            load, labels = {}, labels | load
+        settings = Settings(scenario, load, labels)
+    overruled = tuple(
+        f"The file names its own {field}, which is used in place of {given!r}."
+        for field, given in vars(place).items()
+        if given and getattr(result, field) not in ("", None, given)
+    )
+    role: Any = result.role or place.role or "subject"
+    located = replace(
+        result,
+        commit=result.commit or place.commit.strip(),
+        scenario=scenario,
+        settings=shared.setdefault(repr(settings), settings),
+        testbed=result.testbed or place.testbed.strip() or IMPORTED,
+        role=role,
+        workload="",
+        notes=result.notes + overruled,
+    )
+    validated(located, result.source)
+    return located
 
 
 def _is_gpu_log(result: BenchmarkResult) -> bool:

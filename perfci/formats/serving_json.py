@@ -84,14 +84,16 @@ def settings_in(document: Document) -> Settings:
     is_random = str(document.get("dataset_name", "random")).startswith("random")
     load_keys = _LOAD_KEYS + _RANDOM_LOAD_KEYS if is_random else _LOAD_KEYS
     labels = {
-        key: value for key, value in document.items() if isinstance(value, str) and _is_given(key)
+        key: value
+        for key, value in document.items()
+        if isinstance(value, str) and _is_users_key(key)
     }
     totals = map(document.get, ("total_input_tokens", "total_output_tokens", "completed"))
     load = {key: document.get(key) for key in load_keys} | _swept(document)
     return settings_of(load, mean_lengths(*totals) | labels)
 
 
-def _is_given(key: str) -> bool:
+def _is_users_key(key: str) -> bool:
     """Say whether the key came from the user, and is none of the tool's own."""
     return not (metric_of(key) or _FIGURE.search(key_of(key)) or _OWN_KEY.fullmatch(key))
 
@@ -103,7 +105,7 @@ def _swept(document: Document) -> dict[str, object]:
     keys = list(document)
     added_last = keys[keys.index("run_number") + 1 :]
     swept: dict[str, object] = {"num_prompts": document.get("num_prompts")}
-    for key in filter(_is_given, keys):
+    for key in filter(_is_users_key, keys):
         value = document[key]
         # Text is a label already, and the tool's own lists hold a value for each request.
         if isinstance(value, bool | float):

@@ -78,9 +78,8 @@ def kept_apart(
             if kind not in names:
                 name = _name(scenario, kind)
                 names[kind] = _name(name, ("default",)) if name in names.values() else name
-            everything[index] = (
-                run if run.scenario == names[kind] else replace(run, scenario=names[kind])
-            )
+            if run.scenario != names[kind]:
+                everything[index] = replace(run, scenario=names[kind])
     return everything[first_new:]
 
 

@@ -36,10 +36,10 @@ class ImportSummary(Value):
 
 def figures_of(result: BenchmarkResult) -> list[tuple[str, str]]:
     """List each metric's label, and its value with its unit."""
+    is_overhead = result.role == "overhead"
     return [
-        (metric.label, f"{value:,.2f} {'%' if result.role == 'overhead' else metric.unit}")
+        (METRICS[name].label, f"{value:,.2f} {'%' if is_overhead else METRICS[name].unit}")
         for name, value in result.metrics.items()
-        if (metric := METRICS[name])
     ]
 
 

@@ -103,12 +103,13 @@ def figures_summary(found: Sequence[WorkloadResult]) -> Summary:
     verdicts = [(each, each.result.verdict) for each in found if each.result.verdict]
     figures = {each.label: verdict.typical.get("head", {}) for each, verdict in verdicts}
     watched = with_parts(metric for each in found for metric in each.plan.scenario.watch)
-    columns = [m for m in (*watched, ERROR_RATE) if any(own.get(m) for own in figures.values())]
+    candidates = dict.fromkeys((*watched, ERROR_RATE))
+    columns = [m for m in candidates if any(own.get(m) for own in figures.values())]
     rows = [
-        (label, *(figure_text(m, own[m]) if m in own else "" for m in dict.fromkeys(columns)))
+        (label, *(figure_text(m, own[m]) if m in own else "" for m in columns))
         for label, own in figures.items()
     ]
-    header = ("workload", *(_HEADINGS.get(m) or metric_label(m) for m in dict.fromkeys(columns)))
+    header = ("workload", *(_HEADINGS.get(m) or metric_label(m) for m in columns))
     return Summary(
         headline=f"Measured {len(figures)} of {len(found)} workloads",
         sentences=tuple(_failures(found)),
@@ -126,8 +127,8 @@ def _headline(served: Sequence[WorkloadResult]) -> str:
         return f"Unchanged in {f'all {len(alike)} workloads' if len(alike) > 1 else alike[0].label}"
     first = alike[0]
     verdict = first.result.verdict
-    said = verdict_headline(first.plan, verdict) if verdict else "Failed: no verdict"
-    word, colon, rest = said.partition(": ")
+    headline = verdict_headline(first.plan, verdict) if verdict else "Failed: no verdict"
+    word, colon, rest = headline.partition(": ")
     others = len(alike) - 1
     more = f" (and {others} more {'workload' if others == 1 else 'workloads'})" if others else ""
     return f"{word} in {first.label}{more}{colon}{rest}"
@@ -183,7 +184,7 @@ def _growth(served: Sequence[WorkloadResult]) -> Iterator[str]:
     costs = [m for m in plain if (metric_named(m).part_of or m) in _COSTS_PER_TOKEN]
     for label, more_of in _MORE_OF.items():
         own = changes.get(label, {})
-        grown = [m for m in costs if m in own and _rose_further(m, own[m], plain[m])]
+        grown = [m for m in costs if m in own and _rose_twice_as_far(m, own[m], plain[m])]
         if grown:
             metric = max(grown, key=lambda each: own[each].change_pct or math.inf)
             yield (
@@ -192,7 +193,7 @@ def _growth(served: Sequence[WorkloadResult]) -> Iterator[str]:
             )
 
 
-def _rose_further(metric: str, change: Change, usual: Change) -> bool:
+def _rose_twice_as_far(metric: str, change: Change, usual: Change) -> bool:
     """Twice as far, since a cost that is the same for all is a larger share of a cheaper token."""
     usual_pct = max(worsening_range(metric, usual)[1], worse_sign(metric) * (usual.change_pct or 0))
     return change.outcome == "regressed" and worsening_range(metric, change)[0] > 2 * usual_pct

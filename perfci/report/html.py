@@ -11,6 +11,7 @@ from markupsafe import Markup
 from perfci.charts.render import to_svg
 from perfci.charts.trials import rounds_figure
 from perfci.diagnose.html import DIAGNOSIS_CSS, render_diagnosis
+from perfci.metrics import GPU_UTILIZATION
 from perfci.report.comparison import Comparison, ScenarioResult
 from perfci.report.grid import grid_summary
 from perfci.report.reproduce import command_for
@@ -61,17 +62,13 @@ def _charts(found: ScenarioResult) -> list[Markup]:
     if found.result.verdict is None or not rounds:
         return []
     labels = {arm: arm_label(found.plan, arm) for arm in sorted(rounds[0])}
-    return [
-        Markup(
-            to_svg(
-                rounds_figure(metric, rounds, labels, scenario.simulated or ""),
-                f"{metric_label(metric)} in each round; the table of trials has the figures",
-                themed=True,
-            )
-        )
-        for metric in dict.fromkeys([*scenario.watch, "gpu_util_mean_pct"])
-        if metric in rounds[0]["head"].metrics
-    ]
+    charts = []
+    for metric in dict.fromkeys([*scenario.watch, GPU_UTILIZATION]):
+        if metric in rounds[0]["head"].metrics:
+            figure = rounds_figure(metric, rounds, labels, scenario.simulated or "")
+            label = f"{metric_label(metric)} in each round; the table of trials has the figures"
+            charts.append(Markup(to_svg(figure, label, themed=True)))
+    return charts
 
 
 def _downloads(found: ScenarioResult) -> list[Attachment]:

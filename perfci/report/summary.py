@@ -93,12 +93,8 @@ def _table(plan: Plan, rows: tuple[ChangeRow, ...]) -> tuple[tuple[str, ...], ..
         return ()
     if not any(row.before for row in rows):
         return (("metric", arm_label(plan, "head")), *((row.label, row.after) for row in rows))
-    header = (
-        "metric",
-        *side_labels(plan),
-        "change" if plan.base is not None else "overhead",
-        "interval",
-    )
+    change = "change" if plan.base is not None else "overhead"
+    header = ("metric", *side_labels(plan), change, "interval")
     cells = ((r.label, r.before, r.after, r.qualified_change, r.interval) for r in rows)
     return (header, *cells)
 

@@ -1,11 +1,6 @@
 """The one place where a change, a verdict, a failure or a finding becomes words."""
 
-from perfci.wording.findings import (
-    failure_sentence,
-    finding_headline,
-    finding_notes,
-    finding_sentences,
-)
+from perfci.wording.findings import failure_sentence, finding_headline, finding_sentences
 from perfci.wording.headlines import headline_metric, verdict_headline, verdict_summary
 from perfci.wording.phrases import (
     arm_label,
@@ -24,7 +19,6 @@ __all__ = [
     "failure_sentence",
     "figure_text",
     "finding_headline",
-    "finding_notes",
     "finding_sentences",
     "headline_metric",
     "metric_label",

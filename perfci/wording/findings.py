@@ -71,7 +71,14 @@ def what_happened(kind: str) -> str:
 
 def finding_headline(finding: Finding) -> str:
     """Such as "Regressed at 2a4822a: mean TTFT 6.7% slower"."""
-    return f"{_place_of(finding)}: {verdict_summary(finding.plan, finding.verdict)}"
+    place = with_place(
+        what_happened(finding.kind),
+        finding.good,
+        finding.bad,
+        is_culprit=bool(finding.culprit),
+        first_measurable=finding.first_measurable,
+    )
+    return f"{place}: {verdict_summary(finding.plan, finding.verdict)}"
 
 
 def finding_sentences(finding: Finding) -> list[str]:
@@ -79,7 +86,8 @@ def finding_sentences(finding: Finding) -> list[str]:
     plan, verdict = finding.plan, finding.verdict
     lines = [
         sentence(finding_headline(finding)),
-        *finding_notes(finding),
+        package_sentence(finding.package, finding.package_before),
+        *finding.notes,
         *(f"  {row.line}" for row in verdict_rows(plan, verdict)),
         *verdict_sentences(plan, verdict),
         simulated_sentence(plan),
@@ -89,22 +97,6 @@ def finding_sentences(finding: Finding) -> list[str]:
             lines.append(f"{diagnosis.label_of(rank)}: {cause.summary}")
         lines += diagnosis.notes
     return [line for line in lines if line]
-
-
-def finding_notes(finding: Finding) -> list[str]:
-    """What the search found beyond the commit, and what it could not tell."""
-    package = package_sentence(finding.package, finding.package_before)
-    return [*([package] if package else []), *finding.notes]
-
-
-def _place_of(finding: Finding) -> str:
-    return with_place(
-        what_happened(finding.kind),
-        finding.good,
-        finding.bad,
-        is_culprit=bool(finding.culprit),
-        first_measurable=finding.first_measurable,
-    )
 
 
 def _who_failed(plan: Plan, failure: Failure) -> str:

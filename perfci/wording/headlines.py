@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 from perfci.analysis.verdicts import outcome_with_budget, worsening_range
 from perfci.metrics import ERROR_RATE, metric_named, worse_sign
-from perfci.stats.changes import UNKNOWN
 from perfci.wire.results import Change, Outcome, Plan, Verdict
 from perfci.wording.phrases import (
     amount,
+    capitalized,
     counted_rounds,
     gap_length_phrase,
     metric_label,
@@ -16,7 +16,7 @@ from perfci.wording.phrases import (
     percent_phrase,
     reference_label,
 )
-from perfci.wording.rows import change_phrase, values_of
+from perfci.wording.rows import change_phrase, has_outcome, values_of
 
 
 def verdict_headline(plan: Plan, verdict: Verdict) -> str:
@@ -24,7 +24,7 @@ def verdict_headline(plan: Plan, verdict: Verdict) -> str:
     summary = verdict_summary(plan, verdict)
     had_one_side = verdict.rounds and not verdict.metrics and not verdict.host_too_busy
     if had_one_side and verdict.outcome != "failed":
-        return summary[0].upper() + summary[1:]
+        return capitalized(summary)
     if outcome_with_budget(plan, verdict) != verdict.outcome:
         return f"Over budget: {summary}"
     return f"{verdict.outcome.capitalize()}: {summary}"
@@ -37,10 +37,10 @@ def verdict_summary(plan: Plan, verdict: Verdict) -> str:
         parts.append(f"{reference_label(plan)} itself got worse")
     if verdict.budget == "breached":
         parts.append("over the overhead budget")
-    return "; ".join([*parts, *warning_clauses(plan, verdict)])
+    return "; ".join([*parts, *_warning_clauses(plan, verdict)])
 
 
-def warning_clauses(plan: Plan, verdict: Verdict) -> list[str]:
+def _warning_clauses(plan: Plan, verdict: Verdict) -> list[str]:
     """Return the reasons to doubt the figures, whatever the outcome."""
     clauses = []
     failed_pct = values_of(plan, verdict, ERROR_RATE)
@@ -56,7 +56,7 @@ def warning_clauses(plan: Plan, verdict: Verdict) -> list[str]:
 
 def headline_metric(verdict: Verdict) -> str | None:
     """The metric whose loss the headline names; failing that, one that is over its budget."""
-    loss = _largest(verdict.metrics, "regressed") or _fell_furthest(verdict)
+    loss = _largest(verdict.metrics, "regressed") or _worst_overhead(verdict)
     return loss or next(iter(verdict.breached), None)
 
 
@@ -78,14 +78,10 @@ def _main_clause(plan: Plan, verdict: Verdict) -> str:
     if loss:
         but = f", though {metric_label(gain)} improved" if gain else ""
         return f"{_metric_and_change(plan, verdict, loss)}{against}{but}"
-    if behind := _fell_furthest(verdict):
+    if behind := _worst_overhead(verdict):
         lost_pct = verdict.overhead_change[behind].change_pct
         size = "immeasurably" if lost_pct is None else amount(behind, lost_pct)
-        but = (
-            ", though it improved"
-            if verdict.metrics.get(behind, UNKNOWN).outcome == "improved"
-            else ""
-        )
+        but = ", though it improved" if has_outcome(verdict.metrics, behind, "improved") else ""
         return f"{metric_label(behind)} fell {size} further behind {reference_label(plan)}{but}"
     if gain:
         return _metric_and_change(plan, verdict, gain) + against
@@ -123,11 +119,10 @@ def _ruled_out(metric: str, change: Change, *, is_overhead: bool) -> str:
     return f"more than {percent_phrase(metric, bound_pct)} was ruled out"
 
 
-def _fell_furthest(verdict: Verdict) -> str | None:
+def _worst_overhead(verdict: Verdict) -> str | None:
     """Return the overhead that grew most, or first that of a gain, which would mislead."""
     gain = _largest(verdict.metrics, "improved")
-    overhead_of_gain = verdict.overhead_change.get(gain or "")
-    if overhead_of_gain and overhead_of_gain.outcome == "regressed":
+    if gain and has_outcome(verdict.overhead_change, gain, "regressed"):
         return gain
     return _largest(verdict.overhead_change, "regressed")
 

@@ -32,12 +32,12 @@ def side_labels(plan: Plan) -> tuple[str, str]:
     if plan.base is None:
         return arm_label(plan, "head-reference"), arm_label(plan, "head")
     if plan.base == plan.head and plan.base_pins != plan.head_pins:
-        base = _pins_apart(plan.base_pins, plan.head_pins)
-        return base or "base", _pins_apart(plan.head_pins, plan.base_pins) or "head"
+        base = _differing_pins(plan.base_pins, plan.head_pins)
+        return base or "base", _differing_pins(plan.head_pins, plan.base_pins) or "head"
     return "base", "head"
 
 
-def _pins_apart(pins: Mapping[str, str], others: Mapping[str, str]) -> str:
+def _differing_pins(pins: Mapping[str, str], others: Mapping[str, str]) -> str:
     return ", ".join(f"{name}=={pin}" for name, pin in pins.items() if others.get(name) != pin)
 
 
@@ -65,14 +65,9 @@ def figure_text(metric: str, value: float | None) -> str:
     return f"{value:,.{min(max(decimals, 0), _MOST_DECIMALS)}f} {unit}"
 
 
-def change_pct_between(metric: str, before: float, after: float, offset: float = 0) -> float | None:
-    """In the metric's own direction, as a verdict gives it. None for a change from zero."""
-    return metric_named(metric).change_pct(before, after, offset)
-
-
 def difference_phrase(metric: str, before: float, after: float, offset: float = 0) -> str:
     """Such as "6.7% slower", from the two values. `offset` is Scenario.offset_of(metric)."""
-    change_pct = change_pct_between(metric, before, after, offset)
+    change_pct = metric_named(metric).change_pct(before, after, offset)
     if change_pct is None:
         return f"{_direction(metric, after - before)}, from zero"
     return percent_phrase(metric, change_pct, values=(before, after))

@@ -1,12 +1,12 @@
 """A verdict's figures: one row for each metric, with its two values and their change."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from perfci.analysis.verdicts import worsening_range
 from perfci.charts.intervals import Interval
 from perfci.metrics import GPU_UTILIZATION, metric_named, with_parts, worse_sign
-from perfci.wire.results import ArmName, Change, Plan, Verdict
+from perfci.wire.results import ArmName, Change, Outcome, Plan, Verdict
 from perfci.wording.phrases import (
     NO_CHANGE,
     OVERHEAD_WORDS,
@@ -51,9 +51,8 @@ class ChangeRow:
         if self.is_decided_change or not self.outcome:
             return self.change
         if self.outcome == "unchanged":
-            return (
-                self.change if self.change == NO_CHANGE else f"{self.change} (too small to matter)"
-            )
+            note = "" if self.change == NO_CHANGE else " (too small to matter)"
+            return self.change + note
         return f"{self.change} ({self.outcome})"
 
     @property
@@ -70,32 +69,34 @@ class ChangeRow:
         return f"{self.label}: {self.before} → {self.after}, {self.qualified_change}{interval}"
 
 
-def other_arm(plan: Plan) -> ArmName:
+def _baseline_arm(plan: Plan) -> ArmName:
     """The arm that head is judged against."""
     return "base" if plan.base is not None else "head-reference"
 
 
 def verdict_rows(plan: Plan, verdict: Verdict) -> list[ChangeRow]:
     head = verdict.typical.get("head", {})
-    if other_arm(plan) not in verdict.typical and not verdict.metrics:
+    if _baseline_arm(plan) not in verdict.typical and not verdict.metrics:
         measured = [m for m in with_parts([*plan.scenario.watch, GPU_UTILIZATION]) if m in head]
         return [
             ChangeRow(m, metric_label(m), "", figure_text(m, head[m]))
-            for m in _told_apart(measured)
+            for m in _without_sole_part(measured)
         ]
     rows = [
         _judged_row(plan, verdict, metric)
-        for metric in _told_apart(verdict.metrics)
+        for metric in _without_sole_part(verdict.metrics)
         if not metric_named(metric).in_points
         or any(each.get(metric) for each in verdict.typical.values())
     ]
     values = values_of(plan, verdict, GPU_UTILIZATION)
     if values and GPU_UTILIZATION not in verdict.metrics:
         rows.append(_unwatched_row(plan, GPU_UTILIZATION, values))
-    return rows + [_overhead_row(plan, verdict, m) for m in _told_apart(verdict.overhead_change)]
+    return rows + [
+        _overhead_row(plan, verdict, m) for m in _without_sole_part(verdict.overhead_change)
+    ]
 
 
-def _told_apart(metrics: Collection[str]) -> list[str]:
+def _without_sole_part(metrics: Collection[str]) -> list[str]:
     """Leave out the share of a server's only process, which repeats the whole."""
     parts = [metric for metric in metrics if metric_named(metric).part_of in metrics]
     return [metric for metric in metrics if parts != [metric]]
@@ -103,8 +104,18 @@ def _told_apart(metrics: Collection[str]) -> list[str]:
 
 def values_of(plan: Plan, verdict: Verdict, metric: str) -> tuple[float, float] | None:
     """The other arm's and head's, where both measured it."""
-    before, after = _typical(verdict, other_arm(plan), metric), _typical(verdict, "head", metric)
+    return values_between(verdict, _baseline_arm(plan), "head", metric)
+
+
+def values_between(
+    verdict: Verdict, first: ArmName, second: ArmName, metric: str
+) -> tuple[float, float] | None:
+    before, after = _typical(verdict, first, metric), _typical(verdict, second, metric)
     return None if before is None or after is None else (before, after)
+
+
+def has_outcome(changes: Mapping[str, Change], metric: str, outcome: Outcome) -> bool:
+    return metric in changes and changes[metric].outcome == outcome
 
 
 def change_phrase(plan: Plan, verdict: Verdict, metric: str) -> str:
@@ -122,7 +133,7 @@ def _judged_row(plan: Plan, verdict: Verdict, metric: str) -> ChangeRow:
     return ChangeRow(
         metric=metric,
         label=metric_label(metric),
-        before=figure_text(metric, _typical(verdict, other_arm(plan), metric)),
+        before=figure_text(metric, _typical(verdict, _baseline_arm(plan), metric)),
         after=figure_text(metric, _typical(verdict, "head", metric)),
         change=phrase,
         interval=interval_phrase(metric, change),

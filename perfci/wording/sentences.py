@@ -1,7 +1,7 @@
 """What a verdict says beyond its headline and its rows. No figure of theirs is repeated."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from perfci.analysis.verdicts import fails_pull_request
 from perfci.metrics import (
@@ -12,7 +12,7 @@ from perfci.metrics import (
     instructions_of,
     metric_named,
 )
-from perfci.wire.results import Change, Outcome, Plan, Verdict
+from perfci.wire.results import Plan, Verdict
 from perfci.wording.phrases import (
     arm_label,
     counted_rounds,
@@ -24,7 +24,7 @@ from perfci.wording.phrases import (
     sentence,
     words_of,
 )
-from perfci.wording.rows import values_of
+from perfci.wording.rows import has_outcome, values_between, values_of
 
 _PACKAGES_NAMED = 5
 
@@ -73,8 +73,7 @@ def _doubts(plan: Plan, verdict: Verdict) -> Iterator[str]:
         other = plan.scenario.subject if plan.base is None else "head"
         yield (
             f"{steady} gave the same answers to a few fixed prompts at temperature 0 in every "
-            f"launch, and {other} gave others. "
-            "A gain may come from doing different work."
+            f"launch, and {other} gave others. A gain may come from doing different work."
         )
     failures = verdict.metrics.get(ERROR_RATE)
     if failures and (failures.change_pct or 0) > 0:
@@ -113,14 +112,13 @@ def _headroom(plan: Plan, verdict: Verdict) -> Iterator[str]:
 def _reference_changes(plan: Plan, verdict: Verdict) -> Iterator[str]:
     changes, hides_a_loss = [], False
     for metric, change in verdict.reference_change.items():
-        overhead_shrank = _has_outcome(verdict.overhead_change, metric, "improved")
-        is_no_gain = overhead_shrank and not _has_outcome(verdict.metrics, metric, "improved")
+        overhead_shrank = has_outcome(verdict.overhead_change, metric, "improved")
+        is_no_gain = overhead_shrank and not has_outcome(verdict.metrics, metric, "improved")
         if is_no_gain or change.outcome in ("regressed", "improved"):
             changes.append(f"{metric_label(metric)} {_reference_change(verdict, metric)}")
         hides_a_loss = hides_a_loss or is_no_gain
     if changes:
-        told = f"the reference, {reference_label(plan)}, itself changed: {'; '.join(changes)}"
-        yield sentence(told)
+        yield f"The reference, {reference_label(plan)}, itself changed: {'; '.join(changes)}."
     if hides_a_loss:
         yield "An overhead that shrank because the reference got worse is no recovery."
 
@@ -130,9 +128,7 @@ def _reference_change(verdict: Verdict, metric: str) -> str:
     if change.change_pct is None:
         worse, better = words_of(metric)
         return f"immeasurably {better if change.outcome == 'improved' else worse}"
-    before = verdict.typical.get("base-reference", {}).get(metric)
-    after = verdict.typical.get("head-reference", {}).get(metric)
-    values = None if before is None or after is None else (before, after)
+    values = values_between(verdict, "base-reference", "head-reference", metric)
     hedge = "" if change.outcome in ("regressed", "improved") else "about "
     return hedge + percent_phrase(metric, change.change_pct, values=values)
 
@@ -141,12 +137,10 @@ def _overhead_at_head(plan: Plan, verdict: Verdict) -> Iterator[str]:
     # With no base, or with two references, the rows give it.
     if plan.base is None or verdict.overhead_change:
         return
-    subject, reference = verdict.typical.get("head", {}), verdict.typical.get("head-reference", {})
     parts = []
     for metric in plan.scenario.watch:
         if metric in verdict.overhead_pct:
-            is_known = metric in reference and metric in subject
-            values = (reference[metric], subject[metric]) if is_known else None
+            values = values_between(verdict, "head-reference", "head", metric)
             overhead_pct = verdict.overhead_pct[metric]
             phrase = overhead_phrase(metric, overhead_pct, reference_label(plan), values=values)
             parts.append(f"{metric_label(metric)} {phrase}")
@@ -210,7 +204,3 @@ def _changed_packages(verdict: Verdict) -> Iterator[str]:
     if len(moves) > _PACKAGES_NAMED:
         moves = [*moves[:_PACKAGES_NAMED], f"{len(moves) - _PACKAGES_NAMED} more"]
     yield f"Packages differ between the sides: {listed(moves)}."
-
-
-def _has_outcome(changes: Mapping[str, Change], metric: str, outcome: Outcome) -> bool:
-    return metric in changes and changes[metric].outcome == outcome

@@ -25,8 +25,6 @@ DOMINANCE = 4
 MIN_RISE_IN_STEPS = 1.35
 MIN_FALL_IN_ACCEPTANCE = 0.1
 OWN_CHOICE = "the engine's own choice"
-
-
 # The busiest instance's requests, against an even share.
 MIN_IMBALANCE = 1.3
 MIN_Z_SCORE = 3.5

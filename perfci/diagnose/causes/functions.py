@@ -191,9 +191,8 @@ def _evidence(case: Case, finding: StackFinding) -> list[str]:
         lines.append(f"In {base.name}: {' > '.join((*found.base_callers, found.function))}")
     lines.append(f"In {head.name}: {' > '.join((*found.head_callers, found.function))}")
     spent_in = largest(totals((finding.callees(call)[-1], n) for call, n in finding.calls.items()))
-    if spent_in != finding.function and finding.mostly(
-        lambda c: finding.callees(c)[-1] == spent_in
-    ):
+    is_mostly_there = finding.mostly(lambda call: finding.callees(call)[-1] == spent_in)
+    if spent_in != finding.function and is_mostly_there:
         lines.append(f"Most of that is spent in {spent_in.name}.")
     if found.change != "moved" and found.head_ms_per_token is not None:
         per_token = (f"{ms:.3g} ms" for ms in (found.base_ms_per_token, found.head_ms_per_token))

@@ -69,7 +69,7 @@ def _slower_kernels(rank: RankChanges, sides: tuple[str, str]) -> Iterator[_Find
             summary=f"{_described(kernel)} takes {longer} for the same work, which adds "
             f"{_added(rank, kernel.added_us)}.",
             kernel=kernel.name,
-            evidence=_evidence(rank, kernel, sides),
+            evidence=tuple(_evidence(rank, kernel, sides)),
             advice="Look for a change in its source, its tuning, or the library that ships it.",
         )
         yield _Finding(_as_communication(cause, kernel), kernel.added_us)
@@ -93,7 +93,7 @@ def _other_kernels(rank: RankChanges, sides: tuple[str, str]) -> Iterator[_Findi
         return
     changed = [pair for pair in pairs if pair[0].name not in renamed] or [(came[0], None)]
     new, old = max(changed, key=lambda pair: sum(kernel.added_us for kernel in pair if kernel))
-    evidence = [*_evidence(rank, new, sides)]
+    evidence = _evidence(rank, new, sides)
     if old:
         headline = f"the kernel {new.readable_name} replaced a faster one"
         what = f"{_described(new)} does the work of {old.readable_name}"
@@ -110,7 +110,7 @@ def _other_kernels(rank: RankChanges, sides: tuple[str, str]) -> Iterator[_Findi
         headline=headline,
         summary=f"{what}. {together} adds {_added(rank, added_us)}.",
         kernel=new.name,
-        evidence=(*evidence,),
+        evidence=tuple(evidence),
         advice="Find what launches it: a back end, a tile size, a data type or a fusion changed.",
     )
     yield _Finding(_as_communication(cause, new), added_us)
@@ -153,10 +153,6 @@ def _new_wait(rank: RankChanges, sides: tuple[str, str]) -> Iterator[_Finding]:
     if not new_us or max(idle_us, sum(new_us.values())) < 2 * rank.least_us:
         return
     site = max(new_us, key=lambda site: (site not in base.waits, new_us[site]))
-    idle = [
-        f"{_ms(side.device_idle_us)} in {name}"
-        for side, name in zip((base, head), sides, strict=True)
-    ]
     cause = Cause(
         kind=DEVICE_SYNC,
         headline="the host now waits for the device",
@@ -167,7 +163,8 @@ def _new_wait(rank: RankChanges, sides: tuple[str, str]) -> Iterator[_Finding]:
             f"Waits {_unit(rank)}: {sum(before.values()):.3g} in {sides[0]}, "
             f"{sum(after.values()):.3g} in {sides[1]}. The new {site.call} takes "
             f"{_ms(new_us[site])}.",
-            f"Device idle {_unit(rank)}: {', '.join(idle)}.",
+            f"Device idle {_unit(rank)}: {_ms(base.device_idle_us)} in {sides[0]}, "
+            f"{_ms(head.device_idle_us)} in {sides[1]}.",
         ),
         advice="Keep the value on the device, or copy it without blocking and read it a step "
         "later. `.item()`, `.tolist()`, `.cpu()` and masks as indices all wait.",
@@ -208,13 +205,13 @@ def _described(kernel: Kernel) -> str:
     return f"The kernel {kernel.readable_name}{of_class}"
 
 
-def _evidence(rank: RankChanges, kernel: Kernel, sides: tuple[str, str]) -> tuple[str, ...]:
+def _evidence(rank: RankChanges, kernel: Kernel, sides: tuple[str, str]) -> list[str]:
     lines = [_figures(rank, kernel, sides)]
     if kernel.launched_by:
         lines.append(f"Launched by {kernel.launched_by}.")
     if kernel.change == "slower" and len(rank.kernels) > 2:
         lines.append(f"The median kernel changed by {rank.median_ratio - 1:+.1%}.")
-    return (*lines,)
+    return lines
 
 
 def _figures(rank: RankChanges, kernel: Kernel, sides: tuple[str, str]) -> str:

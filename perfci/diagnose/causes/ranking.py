@@ -78,15 +78,14 @@ def causes_of(case: Case, of_kernels: Sequence[Cause]) -> tuple[Cause, ...]:
         causes = _with_eager_side_effect(causes)
     if part := leading_part(case.time_parts):
         causes.sort(key=lambda cause: cause.kind in _RULED_OUT.get(part.name, ()))
-    if not any(
-        cause.known and cause.kind not in (RPC_OVERHEAD, OUTSIDE_ENGINE) for cause in causes
-    ):
+    # Settings and packages are suspected only where no known cause accounts for the slowdown.
+    known = {cause.kind for cause in causes if cause.known}
+    if known <= {RPC_OVERHEAD, OUTSIDE_ENGINE}:
         causes += environment.changed_settings(case)
-    if not any(cause.kind == "dependency-change" for cause in causes) and all(
-        not cause.known or cause.kind in (RPC_OVERHEAD, *_ON_THE_DEVICE) for cause in causes
-    ):
+    blames_package = any(cause.kind == "dependency-change" for cause in causes)
+    if known <= {RPC_OVERHEAD, *_ON_THE_DEVICE} and not blames_package:
         causes += environment.changed_dependencies(case)
-    if causes and case.slower and not any(cause.known for cause in causes):
+    if causes and case.slower and not known:
         causes[0] = causes[0].model_copy(update={"summary": f"{NO_CAUSE} {causes[0].summary}"})
     return tuple(causes)
 

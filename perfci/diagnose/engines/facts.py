@@ -42,7 +42,7 @@ def facts_of(side: Evidence) -> EngineFacts:
             return counted
         return next((value for value in map(logged, ENGINES) if value is not None), None)
 
-    def acceptance_length(engine: Engine) -> float | None:
+    def mean_logged_length(engine: Engine) -> float | None:
         lengths = re.findall(engine.acceptance_length, log)
         return fmean(map(float, lengths)) if lengths else None
 
@@ -58,7 +58,7 @@ def facts_of(side: Evidence) -> EngineFacts:
         preemptions=figure(metrics.preemptions, lambda e: e.preemptions(log)),
         prefix_hit_pct=figure(metrics.prefix_hit_pct, lambda e: e.prefix_hit_pct(log)),
         # A gauge holds only the last few steps, and the log all of them.
-        acceptance_length=figure(None, acceptance_length) or metrics.acceptance_length,
+        acceptance_length=figure(None, mean_logged_length) or metrics.acceptance_length,
     )
 
 

@@ -11,18 +11,13 @@ from functools import cache
 
 from perfci.diagnose import roles
 from perfci.diagnose.amounts import largest, totals
-from perfci.diagnose.frames import SIMULATED_DEVICE, Stack
+from perfci.diagnose.frames import SIMULATED_DEVICE
 from perfci.diagnose.stacks.findings import ProfilePair
 from perfci.diagnose.stacks.work import Call
 
 
 def added_time(sides: ProfilePair) -> dict[Call, float]:
-    shared = sides.base.inclusive.keys() & sides.head.inclusive.keys()
-
-    @cache
-    def ending(stack: Stack) -> Stack:
-        return tuple(frame for frame in stack if frame in shared)[-2:]
-
+    ending = cache(sides.ending)
     base, head = (
         totals((ending(call.stack), count) for call, count in side.calls.items())
         for side in (sides.base, sides.head)

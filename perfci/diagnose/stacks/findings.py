@@ -23,6 +23,11 @@ class ProfilePair:
     tokens: tuple[int, int] | None
     touched: Callable[[Frame], bool]
 
+    def ending(self, stack: Stack) -> Stack:
+        """Return the stack's two innermost functions among those that both sides have."""
+        base, head = self.base.inclusive, self.head.inclusive
+        return tuple(frame for frame in stack if frame in base and frame in head)[-2:]
+
 
 @dataclass(frozen=True)
 class StackFinding:
@@ -44,9 +49,8 @@ class StackFinding:
         return self.mostly(lambda call: any(map(roles.steps, call.stack)))
 
     def mostly(self, holds: Callable[[Call], bool]) -> bool:
-        return 2 * sum(n for call, n in self.calls.items() if holds(call)) > sum(
-            self.calls.values()
-        )
+        matching = sum(count for call, count in self.calls.items() if holds(call))
+        return 2 * matching > sum(self.calls.values())
 
     def callees(self, call: Call) -> Stack:
         return call.stack[call.stack.index(self.function) :] + call.tail

@@ -33,9 +33,7 @@ def flame_nodes(sides: ProfilePair) -> tuple[FlameNode, ...]:
 
     def match(stack: Stack) -> Stack:
         """Two programs reach a function by other threads and outer frames, so those are ignored."""
-        if not stack or stack[-1] not in shared:
-            return stack
-        return tuple(frame for frame in stack if frame in shared)[-2:]
+        return sides.ending(stack) if stack and stack[-1] in shared else stack
 
     in_base, in_head = (
         totals((match(stack), count) for (_, stack), count in side.items()) for side in (base, head)

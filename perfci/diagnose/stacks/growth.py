@@ -123,11 +123,8 @@ def _blamed(sides: ProfilePair, scores: Mapping[Frame, float], added: SamplesByC
             if blamed in call.stack
         )
         caller = largest(callers)
-        if (
-            caller
-            and caller[0] in scores
-            and callers[caller] >= ONE_CALLER_PART * sum(callers.values())
-        ):
+        is_main_caller = callers[caller] >= ONE_CALLER_PART * sum(callers.values())
+        if caller and caller[0] in scores and is_main_caller:
             return caller[0]
     return blamed
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from perfci.diagnose.amounts import totals
 from perfci.diagnose.frames import MAX_NAME_CHARS, Stack, frame_of, parse_frame
 from perfci.diagnose.profile_files import EXPECTED, kind_of, open_chunks
 from perfci.errors import BadInput
@@ -102,9 +103,7 @@ def read_stacks(paths: Sequence[Path]) -> Profile:
 
 def _measured_sample_s(counts: dict[StackSample, float]) -> float | None:
     """On a busy host py-spy falls behind the rate that it was asked for."""
-    by_thread: dict[Thread, float] = {}
-    for sample, count in counts.items():
-        by_thread[sample.thread] = by_thread.get(sample.thread, 0) + count
+    by_thread = totals((sample.thread, count) for sample, count in counts.items())
     periods_s = [thread.sampled_s / n for thread, n in by_thread.items() if thread.sampled_s]
     return min(periods_s, default=None)
 

@@ -64,16 +64,15 @@ def _device_ratio(base: SampledWork, head: SampledWork) -> float | None:
     """Work may have left the device step or entered it, so it is counted with and without."""
     ratios = []
     for part in (slice(None), slice(-1, None)):
-        before, after = (
-            sum(
-                n for call, n in side.calls.items() if any(map(roles.runs_device, call.stack[part]))
-            )
-            for side in (base, head)
-        )
+        before, after = _device_samples(base, part), _device_samples(head, part)
         if min(before, after) < 5 * MIN_PEER_SAMPLES:
             return None
         ratios.append(after / before)
     return max(ratios)
+
+
+def _device_samples(side: SampledWork, part: slice) -> float:
+    return sum(n for call, n in side.calls.items() if any(map(roles.runs_device, call.stack[part])))
 
 
 def _peers(base: SampledWork, head: SampledWork) -> tuple[Peer, ...]:

@@ -124,6 +124,6 @@ def _is_engines_own(frame: Frame) -> bool:
 def _site(trace: Trace, call: int, outer: int, inner: int, function: int) -> CallSite:
     names = dict.fromkeys(trace.frames[index].name for index in (outer, inner) if index)
     if not function:
-        return CallSite(trace.frames[call].name, (*names,), "", "")
+        return CallSite(trace.frames[call].name, tuple(names), "", "")
     name, file = trace.frames[function]
-    return CallSite(trace.frames[call].name, (*names,), name, f"{file}:{trace.lines[function]}")
+    return CallSite(trace.frames[call].name, tuple(names), name, f"{file}:{trace.lines[function]}")

@@ -70,14 +70,11 @@ def profile_of(trace: Trace, engine_steps: TracedSteps) -> Profile:
         busy = busy_until(ends) - busy_until(starts)
         parts = {True: busy, False: ends - starts - busy} if has_gpu else {None: ends - starts}
         paths, steps = _call_paths(timeline)
+        most_stacks = MAX_STACKS_KEPT // len(timelines)
         for gpu_busy, lengths_us in parts.items():
-            own_times = _own_times(
-                frames, paths, steps, lengths_us, MAX_STACKS_KEPT // len(timelines)
-            )
-            for stack, own_us in own_times:
-                counts[StackSample(Thread(id=timeline.id), stack, 0, gpu_busy)] += (
-                    own_us / sample_us
-                )
+            for stack, own_us in _own_times(frames, paths, steps, lengths_us, most_stacks):
+                sample = StackSample(Thread(id=timeline.id), stack, 0, gpu_busy)
+                counts[sample] += own_us / sample_us
     return Profile(dict(counts), sample_us / 1e6, SAMPLES_PER_TRACE)
 
 

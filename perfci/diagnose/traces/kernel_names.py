@@ -42,7 +42,7 @@ _GENERIC = re.compile(
     r"(\w*elementwise_kernel\w*|reduce_kernel|multi_tensor_apply_kernel|"
     r"(device_)?[kK]ernel\d?|kentry)"
 )
-_SAYS_NOTHING = re.compile(
+_UNINFORMATIVE = re.compile(
     r"gpu_kernel\w*|\w*ReduceOp|func_wrapper_t|TensorListMetadata|enable_sm\w+|[AB]?U?naryFunctor|"
     r"BinaryFunctor|native|anonymous|namespace|cutlass|ck_tile|flash|float|double|unsigned|"
     r"false|true|const|kernel|BFloat16|\w{1,4}"
@@ -73,12 +73,14 @@ def readable_names(names: Iterable[str]) -> dict[str, str]:
     readable = {}
     for short, group in alike.items():
         words = {name: _WORD.findall(name[:CHARS_READ]) for name in group}
-        for name, told_by in _telling_words(words, 0):
-            readable[name] = f"{short} [{' '.join(told_by)}]" if told_by else short
+        for name, extra in _distinguishing_words(words, 0):
+            readable[name] = f"{short} [{' '.join(extra)}]" if extra else short
     return readable
 
 
-def _telling_words(words: dict[str, list[str]], depth: int) -> Iterator[tuple[str, list[str]]]:
+def _distinguishing_words(
+    words: dict[str, list[str]], depth: int
+) -> Iterator[tuple[str, list[str]]]:
     places = range(max(map(len, words.values())))
     differing = (at for at in places if len({(*each[at : at + 1],) for each in words.values()}) > 1)
     at = next(differing, None)
@@ -89,7 +91,7 @@ def _telling_words(words: dict[str, list[str]], depth: int) -> Iterator[tuple[st
     for name, each in words.items():
         groups["".join(each[at : at + 1])][name] = each
     for word, group in groups.items():
-        for name, later in _telling_words(group, depth + 1):
+        for name, later in _distinguishing_words(group, depth + 1):
             yield name, [word[-24:], *later] if word else later
 
 
@@ -109,9 +111,9 @@ def _readable(name: str) -> str:
         qualified_name, *rest = re.split(r"[<(]", plain, maxsplit=1)
         function = qualified_name.rpartition("::")[2].strip() or name
         arguments = _IDENTIFIER.findall("".join(rest))
-    telling = next((each for each in arguments if not _SAYS_NOTHING.fullmatch(each)), None)
-    if telling and _GENERIC.fullmatch(function):
-        function = f"{function}<{telling}>"
+    informative = next((each for each in arguments if not _UNINFORMATIVE.fullmatch(each)), None)
+    if informative and _GENERIC.fullmatch(function):
+        function = f"{function}<{informative}>"
     if len(function) > MAX_READABLE_CHARS:
         return function[: MAX_READABLE_CHARS - 1] + "…"
     return function or "(unnamed)"

@@ -167,7 +167,7 @@ def _compared(base: RankUsage, head: RankUsage) -> LikeSteps:
         rank=head.rank.number,
         device=head.rank.device,
         per_step=per_step,
-        batches=(*shared,),
+        batches=tuple(shared),
         base=base_step,
         head=head_step,
         base_sites=base.launch_sites,

@@ -138,10 +138,8 @@ def _device_times(trace: Trace, step_of_kernel: Indices, step_count: int) -> tup
 
 
 def _add_kernels(trace: Trace, step_of_kernel: Indices, by_step: dict[int, BatchUsage]) -> None:
-    lengths_us, name_count = (
-        trace.kernels.ends_us - trace.kernels.starts_us,
-        len(trace.kernel_names),
-    )
+    lengths_us = trace.kernels.ends_us - trace.kernels.starts_us
+    name_count = len(trace.kernel_names)
     cells, cell_of_call = np.unique(
         step_of_kernel * name_count + trace.kernels.names, return_inverse=True
     )
