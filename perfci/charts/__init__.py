@@ -1,1 +1,1 @@
-"""Values in, matplotlib figures out: for pages, mail and reports."""
+"""Draw the matplotlib figures that pages, mail and reports show."""

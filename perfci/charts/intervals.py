@@ -8,18 +8,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-# An interval is cut off this many times further out than the largest estimate or threshold.
+# The plot ends at this multiple of the largest estimate or threshold.
 _REACH = 2.5
 _MARGIN = 0.06
 # Half the width of the estimate's marker, in percent of the plot's.
 _MARKER_RADIUS = 1.0
-# It shows on a light page and on a dark one.
+# This grey is visible on both light and dark pages.
 _GREY = "#8791a0"
 
 
 @dataclass(frozen=True)
 class Interval:
-    """In percent, positive when worse. An end that is unknown is infinite."""
+    """Values are in percent and positive when worse. An unknown end is infinite."""
 
     least: float
     estimate: float
@@ -29,7 +29,7 @@ class Interval:
 
 @dataclass(frozen=True)
 class Segment:
-    """A stretch of a bar with one look, for mail programs, which draw table cells but no SVG."""
+    """One table cell of a bar. Mail programs draw table cells, but not SVG."""
 
     width: float
     in_band: bool
@@ -40,7 +40,7 @@ class Segment:
 
 @dataclass(frozen=True)
 class Bar:
-    """Places in percent of the plot's width, with better to the left."""
+    """Positions are in percent of the plot's width, with better to the left."""
 
     zero: float
     band_start: float
@@ -54,7 +54,7 @@ class Bar:
 
     @property
     def svg(self) -> str:
-        """It stretches to its cell, and takes its colour from the text around it."""
+        """The picture fills its cell, and takes its colour from the surrounding text."""
         band_width = round(self.band_end - self.band_start, 1)
         ends = [(self.start, self.is_cut_at_start), (self.end, self.is_cut_at_end)]
         caps = "".join(

@@ -32,19 +32,19 @@ class Spot:
     x: float
     text: str
     url: str
-    # What a page calls this place when it zooms to it.
+    # A page identifies this place by this key when it zooms in.
     key: str = ""
 
 
 def to_png(figure: Figure) -> bytes:
-    """At twice the figure's size in pixels, for dense screens."""
+    """Render at twice the figure's size in pixels, for high-density screens."""
     return _saved(figure, format="png", dpi=144, metadata={"Software": None})
 
 
 def to_svg(figure: Figure, label: str, spots: Sequence[Spot] = (), *, themed: bool = False) -> str:
-    """An `<svg>` element, to save or to embed. It has no style that a page's policy would block.
+    """Return an `<svg>` element with no inline style, which a page's CSP would block.
 
-    `label` is for those who cannot see it. If `themed`, the page's CSS variables set its colours.
+    `label` is for screen readers. If `themed`, the page's CSS variables set the colours.
     """
     unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
     root = ElementTree.fromstring(_saved(figure, format="svg", metadata=unsigned))
@@ -92,7 +92,7 @@ def _simplify(element: Element, themed: bool) -> None:
         if value and name != "font-family":
             attributes[name] = _THEMED.get(value, value) if themed else value
     if element.tag == "g":
-        # Every chart numbers its groups alike, and a page holds several.
+        # Every chart uses the same ids, which would clash on a page with several charts.
         attributes.pop("id", None)
     if "d" in attributes:
         attributes["d"] = " ".join(_EXCESS_DIGITS.sub(r"\1", attributes["d"]).split())
@@ -103,7 +103,7 @@ def _simplify(element: Element, themed: bool) -> None:
 
 
 def _add_spots(root: Element, figure: Figure, spots: Sequence[Spot]) -> None:
-    """Each spot owns the strip of the plot that is nearer to it than to its neighbours."""
+    """Cover the plot with one link for each spot, reaching halfway to its neighbours."""
     axes = figure.axes[0]
     box = axes.bbox
     ordered = sorted(spots, key=lambda spot: spot.x)

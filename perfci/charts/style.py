@@ -58,7 +58,7 @@ PENS = {
     "base": Pen(COLOURS["overhead"], "-.", "D"),
     "base-reference": Pen(COLOURS["muted"], ":", "^"),
 }
-# For lines that are laid over each other.
+# These are for charts that overlay several series.
 OVERLAY_PENS = (
     Pen(COLOURS["subject"]),
     Pen(COLOURS["reference"], "--", "s"),
@@ -76,14 +76,14 @@ class Captions:
     """A chart in a page needs no title, but one that is downloaded must say what it shows."""
 
     title: str = ""
-    # Such as the testbed.
+    # The subtitle names the testbed, for example.
     subtitle: str = ""
-    # What was not real.
+    # This says what was simulated, and is empty if nothing was.
     simulated: str = ""
 
 
 def new_axes(width: int, x_label: str, y_label: str) -> Axes:
-    """Draw on these, then call `finish`. No pyplot, so threads share no figure."""
+    """Return axes to draw on and pass to `finish`. pyplot is avoided: it is not thread-safe."""
     axes = Figure(figsize=(width / 72, 4), dpi=72, facecolor=COLOURS["paper"]).add_subplot()
     axes.set_facecolor("none")
     axes.spines[["top", "right", "left"]].set_visible(False)
@@ -150,7 +150,7 @@ def finish(axes: Axes, keys: Sequence[tuple[Artist, str]], captions: Captions) -
 
 
 def show_message_only(axes: Axes, words: str) -> None:
-    """Where there is nothing to draw, a scale would only mislead."""
+    """Show a message in place of the scale, which would mislead on an empty chart."""
     axes.set(yticks=[], ylabel="")
     if not axes.lines:
         axes.set_axis_off()

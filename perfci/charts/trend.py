@@ -25,7 +25,7 @@ from perfci.metrics import Metric
 MarkKind = Literal["alert", "failed run", "vLLM upgrade"]
 Keys = list[tuple[Artist, str]]
 
-# Marker, colour, and height in the plot: outside the data's room, so that none reads as a value.
+# Each mark's marker, colour and height. Marks lie clear of the data, so none looks like a value.
 _MARKS: dict[MarkKind, tuple[str, str, float]] = {
     "alert": ("v", COLOURS["worse"], 1.02),
     "failed run": ("X", COLOURS["worse"], 0.0),
@@ -33,13 +33,13 @@ _MARKS: dict[MarkKind, tuple[str, str, float]] = {
 }
 _PIXELS_PER_BUCKET = 10
 _PIXELS_PER_TICK = 84
-# Of the width, what the axis of values and the margins take.
+# The y axis and the margins take this much of the width.
 _MARGINS_PX = 110
 _HALF_A_LABEL_PX = 24
 _MOST_POINTS_WITH_MARKERS = 60
 _MOST_POINTS_WITH_SPREADS = 100
 _NOISE_BAND_SIGMAS = 2
-# With more, their bands would hide the lines.
+# With more lines than this, the bands would hide them.
 _MOST_LINES_WITH_BANDS = 2
 
 NOTHING_IN_RANGE = "Nothing was measured in this range."
@@ -49,7 +49,7 @@ NOTHING_IN_RANGE = "Nothing was measured in this range."
 class Line:
     label: str
     pen: Pen
-    # Ascending. A commit that was not measured is left out.
+    # Positions ascend. A commit that was not measured is left out.
     positions: Sequence[int]
     values: Sequence[float]
     # The position of the first commit after each change point.
@@ -72,14 +72,14 @@ class Trend:
     metric: Metric
     lines: Sequence[Line]
     marks: Sequence[ChartMark] = ()
-    # Its lines are in percent, positive when the subject is worse.
+    # An overhead's lines are in percent, positive when the subject is worse.
     is_overhead: bool = False
     budget_pct: float | None = None
     simulated: str = ""
 
 
 def shown_positions(trend: Trend, width: int = DEFAULT_WIDTH) -> list[int]:
-    """The commits that a chart of this width draws or marks, and so needs the names of."""
+    """Return the commits that a chart of this width draws or marks, and so needs names for."""
     drawn = {line.positions[i] for line in trend.lines for i in _drawn_indices(line, width)}
     return sorted(drawn | {mark.position for mark in _without_overlaps(trend.marks, width)})
 
@@ -152,7 +152,7 @@ def _draw_line(axes: Axes, line: Line, width: int) -> Artist:
 
 
 def _draw_noise(axes: Axes, trend: Trend) -> Keys:
-    """Around the level between each two change points: where most points fall by chance."""
+    """Shade the range of ordinary noise around each level between change points."""
     bands = []
     for line in trend.lines:
         if line.noise_pct is None or not line.positions:
@@ -166,7 +166,7 @@ def _draw_noise(axes: Axes, trend: Trend) -> Keys:
 
 
 def _draw_spreads(axes: Axes, trend: Trend) -> Keys:
-    """Until history knows the noise, each point's own rounds give an idea of it."""
+    """Shade the range of each point's rounds, for a history too short to estimate its noise."""
     bands = []
     for line in trend.lines:
         if 1 < len(line.spreads) == len(line.positions) <= _MOST_POINTS_WITH_SPREADS:

@@ -15,7 +15,7 @@ from perfci.charts.trend import extremes
 from perfci.metrics import METRICS, Metric
 from perfci.wire.results import ArmName, Round
 
-# Finer in the tail, where latencies part.
+# Percentiles are closer together in the tail, where latencies differ most.
 _SHARES_PCT = np.concatenate([np.arange(0, 99, 0.5), np.linspace(99, 100, 21)])
 _GPU_COLOURS = [COLOURS[name] for name in ("subject", "reference", "overhead", "better", "muted")]
 _GPU_DASHES = ["-", "--", ":", "-."]
@@ -60,7 +60,7 @@ def gpus_figure(
     width: int,
     captions: Captions,
 ) -> Figure:
-    """The arrays hold one reading at each index. NaN was not read, and is left out."""
+    """Draw one curve for each GPU. The arrays hold one reading at each index; NaN is skipped."""
     axes = new_axes(width, "seconds into the measurement", "%, higher is better")
     keys: list[tuple[Artist, str]] = []
     was_read = np.isfinite(util_pct) & np.isfinite(at_s) & np.isfinite(gpu)

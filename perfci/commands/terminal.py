@@ -1,4 +1,4 @@
-"""Lines and tables for a terminal, in which others' text stays text."""
+"""Print lines and tables, without letting untrusted text control the terminal."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 PIPED_WIDTH = 160
 
-# A server's words could otherwise move the cursor or recolour the terminal.
+# A server's output could otherwise move the cursor or recolour the terminal.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -25,7 +25,6 @@ def print_lines(lines: Iterable[str], *, to_stderr: bool = False) -> None:
 
 
 def print_summary(name: str, summary: "Summary", *, to_stderr: bool = False) -> None:
-    """A verdict at a glance, under its scenario's `name`."""
     click.secho(_CONTROL.sub("", f"\n{name}: {summary.headline}"), bold=True, err=to_stderr)
     if summary.table:
         print_table(summary.table, to_stderr=to_stderr)

@@ -20,7 +20,7 @@ def largest(amounts: Mapping[K, float]) -> K:
 
 
 def z_score(base: float, head: float, ratio: float) -> float:
-    """How far head exceeds `ratio` times base, in standard deviations of two Poisson counts."""
+    """Return by how many standard deviations head exceeds `ratio` times base, as Poisson counts."""
     expected_base = (base + head) / (1 + ratio)
     pairs = ((base, expected_base), (head, expected_base * ratio))
     deviance = 2 * sum(seen * math.log(seen / expected) for seen, expected in pairs if seen > 0)

@@ -1,4 +1,4 @@
-"""Compare what two sides left behind, and name the cause."""
+"""Compare two sides' profiles, logs and settings, and name the cause of a slowdown."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ from perfci.errors import BadInput
 from perfci.wire.diagnosis import Cause, Diagnosis, ProfiledSide
 
 FEW_SAMPLES = 200
-# Of the time in which the GPU is busy.
+# Added GPU idle time counts only from this share of the GPU's busy time.
 MIN_ADDED_IDLE_SHARE = 0.02
 
 
@@ -171,7 +171,7 @@ def _compare(
     *,
     device_is_at_fault: bool,
 ) -> tuple[ProfilePair | None, list[StackFinding]]:
-    """Stacks come first, since tracing distorts the times that it records."""
+    """Compare sampled stacks in preference to traces, since tracing distorts times."""
     results = []
     if base.stacks and head.stacks:
         pair = compare_profiles(base.stacks, head.stacks, touched, tokens=tokens)
@@ -183,7 +183,7 @@ def _compare(
             ratio = after.steps / before.steps if has_steps else after.busy_us / before.busy_us
             pair = compare_profiles(before.host, after.host, touched, work_ratio=ratio)
             findings = ranked_findings(pair)
-            # Other kernel times move the gaps under other host code, which is then no finding.
+            # When kernel times change, the gaps fall under other host code, which is not at fault.
             if after.idle_us - ratio * before.idle_us < MIN_ADDED_IDLE_SHARE * after.busy_us:
                 findings = [f for f in findings if f.difference.change != "moved"]
                 findings = [] if device_is_at_fault else findings

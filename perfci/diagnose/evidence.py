@@ -1,4 +1,4 @@
-"""What one side of a diagnosis left behind. Every part is optional."""
+"""The profiles, logs and samples of one side of a diagnosis. Every part is optional."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ class GcPauses:
     program: str
     watched_s: float
     longest_s: float
-    # By the function in which the collection began.
+    # Keys are the functions in which collections began.
     paused_s: Mapping[str, float]
 
 
@@ -38,7 +38,7 @@ class CompletedRequest(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class EngineMetrics:
-    """What the engines' /metrics tell of one stretch of load; None for what they leave out."""
+    """The engines' /metrics over one stretch of load. A figure that they lack is None."""
 
     # Means for each request, by the engine's own clock.
     queue_ms: float | None = None
@@ -49,7 +49,7 @@ class EngineMetrics:
     preemptions: float | None = None
     prefix_hit_pct: float | None = None
     acceptance_length: float | None = None
-    # Of the smallest instance.
+    # This is the size of the smallest instance's cache.
     kv_cache_tokens: float | None = None
 
 
@@ -60,26 +60,26 @@ class Evidence:
     counts: WindowCounts | None = None
     torch_trace: Path | None = None
     other_ranks_traces: Sequence[Path] = ()
-    # Generated while the stacks were being sampled.
+    # These tokens were generated while the stacks were being sampled.
     output_tokens: int | None = None
     log: str = ""
     commands: Sequence[Command] = ()
     packages: Mapping[str, str] = field(default_factory=dict)
     instances: int | None = None
     requests_per_instance: Sequence[int] = ()
-    # These six are of the same load as the stacks.
+    # The next six fields come from the same load as the stacks.
     native_stacks: Sequence[Path] = ()
     requests: Sequence[CompletedRequest] = ()
     engine: EngineMetrics = EngineMetrics()
     gc_pauses: Sequence[GcPauses] = ()
     # The server's resident MiB, by time.time().
     memory_mib: Sequence[tuple[float, float]] = ()
-    # Of the time in which any request was in flight.
+    # This is a share of the time in which any request was in flight.
     device_busy_pct: float | None = None
-    # Of the host and the pass that a CPU quota held back most; None where there is no quota.
+    # The worst throttling on any host in any pass, or None if there is no CPU quota.
     throttling: Throttling | None = None
     simulated: bool = False
-    # Only where the scenario watches start-up time.
+    # These two are set only if the scenario watches start-up time.
     startup_s: float | None = None
     startup_stacks: Sequence[Path] = ()
     # What perfci chose for the launch, such as a port or a checkout, and the placeholder for each.
@@ -99,7 +99,7 @@ def evidence_in_files(base: Path, head: Path) -> tuple[Evidence, Evidence]:
     if not any(is_trace):
         return Evidence(stacks=[base]), Evidence(stacks=[head])
     trace, stacks = (base, head) if is_trace[0] else (head, base)
-    # A file that is neither gets its own, more exact, complaint.
+    # Read both first, so that a file of neither kind raises its own, more exact, error.
     read_stacks([stacks])
     next(trace_events(trace), None)
     raise BadInput(

@@ -1,4 +1,4 @@
-"""A function as profiles name it, less what differs between two installs of the same code."""
+"""Name a profile's functions so that two installs of the same code agree."""
 
 import re
 import sys
@@ -52,7 +52,7 @@ def parse_frame(text: str) -> tuple[Frame, int]:
 
 @lru_cache(maxsize=2**16)
 def is_runtime(frame: Frame) -> bool:
-    """Whether time in this frame is its caller's doing: the standard library, or nameless code."""
+    """Check for the standard library or nameless code, whose time is charged to the caller."""
     nameless = frame.name in ("<module>", "<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
     built_in = frame.name.startswith(("<built-in ", "<lambda>")) or frame.file.startswith("<frozen")
     return nameless or built_in or frame.package in sys.stdlib_module_names

@@ -45,7 +45,7 @@ class BarPart(NamedTuple):
 
 
 def render_diagnosis(diagnosis: Diagnosis) -> str:
-    """Its headings are <h3>; the page supplies DIAGNOSIS_CSS."""
+    """Return a fragment whose headings are <h3>. The page must supply DIAGNOSIS_CSS."""
     boxes = list(_boxes(diagnosis.flame))
     return _templates.get_template("diagnosis.html").render(
         diagnosis=diagnosis,

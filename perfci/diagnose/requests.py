@@ -1,4 +1,4 @@
-"""What the client's own samples show of any server."""
+"""Latency and concurrency from the client's own samples, which exist for any server."""
 
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
@@ -25,7 +25,7 @@ def mean_tpot_ms(requests: Sequence[CompletedRequest]) -> float | None:
 
 
 def loaded_s(requests: Sequence[CompletedRequest]) -> float:
-    """For how long any request was in flight."""
+    """Return the time during which at least one request was in flight."""
     total_s, counted_to_s = 0.0, float("-inf")
     for each in sorted(requests):
         total_s += max(0, each.ended_s - max(each.sent_s, counted_to_s))

@@ -64,7 +64,7 @@ _passes_time = _named(r"^_*(burn|spin|busy|sleep|pause|delay|work)(_(cpu|wait|lo
 
 
 def steps(frame: Frame) -> bool:
-    """Whether this is one engine step or a part of it, as opposed to the loop around steps."""
+    """Check for one engine step or a part of it, as opposed to the loop around steps."""
     return runs_device(frame) or (_step(frame) and not _loop(frame))
 
 
@@ -73,7 +73,7 @@ def is_library(frame: Frame) -> bool:
 
 
 def is_utility(frame: Frame) -> bool:
-    """Whether this only does what it is told, so that its caller is the better one to blame."""
+    """Check for general-purpose code, whose caller is the better one to blame."""
     return is_library(frame) or _passes_time(frame) or _wraps(frame) or frame == SIMULATED_DEVICE
 
 

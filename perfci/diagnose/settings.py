@@ -34,7 +34,7 @@ _ADDRESS = re.compile(r"(?i)(^|[-_])(port|host|ip|uds)$|^(--)?address$")
 _SET_BY_PERFCI = re.compile(
     r"PERFCI_STEP_\w+|PWD|VIRTUAL_ENV|CUDA_VISIBLE_DEVICES|CUDA_DEVICE_ORDER|RAY_AUTH_MODE"
 )
-# An engine makes these up for each launch, so in its log none is a difference.
+# An engine generates these for each launch, so their logged values are not compared.
 _MADE_UP = re.compile(
     r"(^|_)(dir|path|addr|address|url|model|model_name|tokenizer|commit|pid|id|random_seed)$"
 )
@@ -60,7 +60,7 @@ def logged_settings(log: str) -> dict[str, str]:
 
 
 def given_settings(side: Evidence) -> dict[str, str]:
-    """Return its flags and variables. Where a name is given several values, they are all listed."""
+    """Return a side's flags and variables. A name that is given several values lists them all."""
     values: defaultdict[str, list[str]] = defaultdict(list)
     for command in side.commands:
         # The flags of a Ray node are perfci's own, and not the engine's.
@@ -93,7 +93,7 @@ def starts_ray(command: Command) -> bool:
 def value_differences(
     base: Mapping[str, str], head: Mapping[str, str]
 ) -> tuple[ValueDifference, ...]:
-    """The settings that both sides have come first."""
+    """List the values that differ, starting with the names that both sides have."""
     names = [name for name in base.keys() | head.keys() if base.get(name) != head.get(name)]
     names.sort(key=lambda name: (name not in base or name not in head, name))
     return tuple(_shortened(name, base.get(name), head.get(name)) for name in names[:MAX_LISTED])
@@ -157,7 +157,7 @@ def _arguments(words: Sequence[str]) -> list[tuple[str, list[str]]]:
 
 
 def _takes_more_values(flag: str, values: Sequence[str]) -> bool:
-    """A word that follows a flag which is not compared must not be dropped along with it."""
+    """An ignored flag takes only one value, so that later words are not ignored along with it."""
     return _is_worth_comparing(flag) and _users_part(values[0]) is not None
 
 

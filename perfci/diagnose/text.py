@@ -62,7 +62,7 @@ def no_cause(diagnosis: Diagnosis) -> str:
 
 
 def account_summary(diagnosis: Diagnosis) -> str:
-    """Which part of the time grew, and so which evidence matters."""
+    """Say which part of the time grew, and so which evidence matters."""
     parts, base, head = diagnosis.time_parts, diagnosis.base.name, diagnosis.head.name
     base_ms, head_ms = sum(p.base_ms for p in parts), sum(p.head_ms for p in parts)
     sentence = (

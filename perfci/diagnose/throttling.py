@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from perfci.wire.diagnosis import Cause
 
-# Of the quota's periods. A server that only now and then reaches its quota is not held back.
+# A server counts as throttled only if it is stopped in this share of the quota's periods.
 MIN_THROTTLED_SHARE = 0.1
-# Throttling explains a slowdown only where head met this many times as much of it.
+# Throttling explains a slowdown only if head was throttled this many times as often as base.
 MIN_RATIO = 1.5
 
 _ADVICE = (
@@ -49,7 +49,7 @@ def throttling_causes(
 def throttling_notes(
     base: Throttling | None, head: Throttling | None, sides: tuple[str, str]
 ) -> list[str]:
-    """Throttling that is no cause still bears on every figure."""
+    """Mention throttling that is not the cause, since it still affects every figure."""
     if throttling_causes(base, head, sides):
         return []
     return [

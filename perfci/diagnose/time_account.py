@@ -19,12 +19,12 @@ LABELS: dict[TimePartName, str] = {
 }
 # One launch of each side cannot tell a smaller change in the whole from noise.
 MIN_GROWTH = 0.03
-# Of the time added in all the parts that grew.
+# A part leads if it holds this share of the time added in all the parts that grew.
 LEADING_SHARE = 0.6
 
 
 def request_parts(base: Evidence, head: Evidence) -> tuple[TimePart, ...]:
-    """Of the mean request. A part is split off only where both sides measured it."""
+    """Split the mean request's time. A part is split off only if both sides measured it."""
     if not (base.requests and head.requests):
         return ()
 
@@ -37,7 +37,7 @@ def request_parts(base: Evidence, head: Evidence) -> tuple[TimePart, ...]:
 
 
 def step_parts(ranks: Sequence[RankKernels]) -> tuple[TimePart, ...]:
-    """Of the first rank's mean step, for traces that come without their requests."""
+    """Split the first rank's mean step, for traces that come without their requests."""
     if not (ranks and ranks[0].per_step):
         return ()
     base, head = ranks[0].base, ranks[0].head
@@ -48,13 +48,13 @@ def step_parts(ranks: Sequence[RankKernels]) -> tuple[TimePart, ...]:
 
 
 def added_ms(parts: Sequence[TimePart]) -> float:
-    """What head takes over base in all; zero where that is within noise."""
+    """Return how much longer head takes than base in all, or zero if that is within noise."""
     added = sum(part.head_ms - part.base_ms for part in parts)
     return added if added >= MIN_GROWTH * sum(part.base_ms for part in parts) else 0
 
 
 def leading_part(parts: Sequence[TimePart]) -> TimePart | None:
-    """The one part that holds most of the added time."""
+    """Return the part that holds most of the added time, if one does."""
     if not added_ms(parts):
         return None
     growth = sum(max(0, part.head_ms - part.base_ms) for part in parts)
@@ -80,7 +80,7 @@ def _parts(side: Evidence, other: Evidence) -> dict[TimePartName, float]:
         parts["queueing"] = min(engine.queue_ms, first_token_ms)
         parts["prefill"] = first_token_ms - parts["queueing"]
         if engine.prefill_ms is not None and engine.ttft_ms is not None:
-            # Tokenizing, and the way to the engine core and back.
+            # This covers tokenizing, and the round trip to the engine core.
             parts["api-server"] = max(0, parts["prefill"] - engine.prefill_ms)
             parts["prefill"] -= parts["api-server"]
     decode_ms = max(0, e2e_ms - sum(parts.values()))

@@ -1,1 +1,1 @@
-"""Other tools' result files, known by their content."""
+"""Read other tools' result files, whose format is detected from their content."""

@@ -30,7 +30,7 @@ _LABEL = re.compile(r"([^(]*)(?:\((.*)\))?.*", re.S)
 @dataclass(frozen=True)
 class _Figure:
     unit: str
-    # By perfci's word for the statistic.
+    # Keys are perfci's names for the statistics.
     values: dict[str, float]
 
 
@@ -114,7 +114,7 @@ def _result(figures: dict[str, _Figure], keys: set[str], kind: str, source: str)
     metrics |= {name: means[key] for key, name in RATES.items() if key in means}
     is_aiperf = bool(_AIPERF_ONLY & keys)
     if is_aiperf:
-        # It leaves out a count that is zero.
+        # AIPerf leaves out a count that is zero.
         counts = ("request_count", "error_request_count")
         metrics |= error_rate(*(means.get(key) if key in keys else 0 for key in counts))
     tool = "aiperf" if is_aiperf else "genai-perf"

@@ -16,7 +16,7 @@ _SWEPT = ("isl", "num_prompts", "num_dataset_entries", "batch_size")
 _NOT_FIGURES = ("config_name", "concurrency", "request_rate", *_SWEPT)
 _RUN_NUMBER = re.compile(r"_run_config_\d+$")
 
-# A metric, and what turns a column's unit into the metric's.
+# A metric, and the factor from the column's unit to the metric's.
 Column = tuple[str, float]
 
 

@@ -16,7 +16,7 @@ _STATISTICS = {
     "p90": ("percentiles", "p90"),
     "p99": ("percentiles", "p99"),
 }
-# Each metric: its key, the path to its statistic, and what turns it into perfci's unit.
+# For each metric: its key, the path to its statistic, and the factor to perfci's unit.
 _FIGURES = {
     **{
         f"{latency}_{statistic}_ms": (key, path, scale)

@@ -35,7 +35,7 @@ def key_of(label: str) -> str:
 
 @lru_cache(maxsize=4096)
 def metric_of(label: str) -> tuple[str, float] | None:
-    """The metric, and what turns the label's unit into the metric's. A latency must name one."""
+    """Return the label's metric and the factor to its unit. A latency's label must name a unit."""
     key = key_of(label)
     if (name := _SYNONYMS.get(key, key)) in METRICS:
         return name, 1.0

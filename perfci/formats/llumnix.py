@@ -14,7 +14,7 @@ _OUTPUT_TOKENS = re.compile(r"\bresponse_token_count\s+(\d+)\s")
 _MEDIAN = re.compile(r"\bmedian_e2e_latency=([^,\s]+),")
 _LATENCIES = re.compile(r"\ball_e2e_latencies=\[([^\]\n]*)(\]?)")
 _OFFERED_RATE = re.compile(r"\bqps=([\d.]+)")
-# Each latency's array, and what turns it into milliseconds.
+# Each latency's array, and the factor that turns it into milliseconds.
 _ARRAYS = {
     "e2e": ("request_latencies", 1000),
     "ttft": ("prefill_token_latencies", 1),
@@ -76,7 +76,7 @@ def _samples(given: object, where: str) -> np.ndarray:
         samples = np.array([] if given == [""] else given, dtype=float)
     except (TypeError, ValueError):
         raise BadInput(f"{where}: not a list of numbers. Import the file unedited.") from None
-    # Still too large to be accepted, but no longer to be added up.
+    # Clip huge values so that sums cannot overflow. They are still large enough to be refused.
     return np.asarray(samples[np.isfinite(samples)].clip(-1e100, 1e100))
 
 

@@ -11,7 +11,7 @@ _ABSENT = re.compile(
     r"|[-\u2013\u2014]+|\[.*\]|#?n/?a|nan|null|none|[-+]?(inf|infinity|∞)|not supported|err!", re.I
 )
 _NUMBER = re.compile(r"([-+]?(?:\d[\d.,' ]*|[.,]\d+)(?:e[-+]?\d+)?) ?([a-zμ%][a-z/]*)?", re.I)
-# 1,234 is a thousand and more in London, and one and a bit in Paris.
+# In 1,234 or 1.234, the mark may group thousands or start the decimals.
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"[-+]?\d{1,3}(?:[.,' ]\d{2,3})*[.,' ]\d{3}")
 _MS = {"ns": 1e-6, "us": 1e-3, "μs": 1e-3, "ms": 1.0, "s": 1e3, "sec": 1e3, "seconds": 1e3}

@@ -30,7 +30,7 @@ def read_csv(text: str, source: str) -> list[BenchmarkResult]:
     samples = [row for row in rows if row.at(named) not in titles and row.cells[0][:1] != "#"]
     while not header[-1]:
         header = header[:-1]
-    # One line that names utilization may as well be a heading, or a key in YAML or TOML.
+    # A lone column name may be a heading, or a key in YAML or TOML, so most rows must be readings.
     readings = (row for row in samples if _SAMPLE.fullmatch(row.at(0)))
     if len(header) == 1 and 2 * len(list(readings)) <= len(samples):
         return []

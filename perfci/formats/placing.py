@@ -14,7 +14,7 @@ IMPORTED = "imported"
 
 @dataclass(frozen=True)
 class Place:
-    """Where results go whose files do not say."""
+    """The defaults for results whose files do not say where they belong."""
 
     commit: str = ""
     scenario: str = ""
@@ -35,7 +35,7 @@ def placed(results: Sequence[BenchmarkResult], place: Place) -> list[BenchmarkRe
 
 
 def _with_gpu_logs_joined(results: list[BenchmarkResult]) -> list[BenchmarkResult]:
-    """A GPU log follows the one benchmark of its scenario, should that get another name."""
+    """Give a GPU log the settings of its scenario's only benchmark, so they share a name."""
     only_settings: dict[str, Settings | None] = {}
     for each in results:
         if not _is_gpu_log(each):

@@ -32,7 +32,7 @@ def read(text: str, source: str) -> list[BenchmarkResult]:
     figures = [at for name, at in columns.items() if name in METRICS or name == "value"]
     numbers = numbers_in(rows, figures)
     results, blank_rows, skipped = [], [], []
-    # Each row is let go once it is read, so that a long table is not in memory twice.
+    # Each row is freed once it is read, so that a long table is not in memory twice.
     rows.reverse()
     while rows:
         row = rows.pop()
@@ -61,7 +61,7 @@ def read(text: str, source: str) -> list[BenchmarkResult]:
 
 
 def _refuse_if_transposed(rows: list[TableRow], source: str) -> None:
-    """The first row of such a table names a metric, and so passes for the header."""
+    """Refuse a table with metrics in rows, whose first row would be mistaken for the header."""
     label, *others = filter(None, rows[0].cells)
     at = rows[0].cells.index(label)
     below = [row.at(at) for row in rows[1:10] if row.at(at) != label]

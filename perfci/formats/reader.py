@@ -33,7 +33,7 @@ SUPPORTED = (
     "and perfci's own export"
 )
 
-# Each gives no results for a format that is not its own.
+# Each reader returns no results for a format that is not its own.
 _JSON_READERS: tuple[Callable[[Document, str], list[BenchmarkResult]], ...] = (
     export.read,
     guidellm.read,
@@ -80,7 +80,7 @@ def read_results(
             results = _read_text(f"{columns}\n{text}", source)
     if not results:
         raise _not_understood(source, _text_seen(text))
-    # In place, so that a long table is not in memory twice.
+    # Results are replaced in place, so that a long table is not in memory twice.
     for index, result in enumerate(results):
         results[index] = checked(result)
     return results if blank_rows else [each for each in results if not each.is_blank_row]

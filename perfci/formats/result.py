@@ -15,9 +15,9 @@ ResultRole = Literal["subject", "reference", "overhead"]
 Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 MAX_NAME_CHARACTERS = 200
 Name = Annotated[str, Field(max_length=MAX_NAME_CHARACTERS, pattern=r"^[^\x00-\x1f]*$")]
-# No real figure comes near it, and sums and squares of smaller ones stay finite.
+# No real figure comes near this limit, and sums and squares below it stay finite.
 MAX_VALUE = 1e15
-# Of one import, whose results are all held in memory.
+# These limit one import, whose results are all held in memory.
 MAX_RESULTS = 250_000
 MAX_FIGURES = 2_000_000
 # A mean of ratios is not the ratio of the means, so only a large disagreement is noted.
@@ -30,11 +30,11 @@ _VALIDATION = ConfigDict(allow_inf_nan=False, revalidate_instances="always")
 @with_config(_VALIDATION)
 @dataclass(frozen=True, slots=True)
 class Settings:
-    """What tells a run from others of the same name; see `settings.kept_apart`."""
+    """The settings that distinguish runs of the same name; see `settings.kept_apart`."""
 
     # The scenario, before any setting joined its name. Empty until the result is placed.
     scenario: Name = ""
-    # Of the load, such as a prompt length or a cap on concurrency.
+    # Settings of the load, such as a prompt length or a cap on concurrency.
     load: dict[Name, Name] = field(default_factory=dict)
     # Whatever else the file says, such as vLLM's --metadata.
     labels: dict[Name, Name] = field(default_factory=dict)
@@ -59,7 +59,7 @@ class BenchmarkResult:
     # What the file says was run, such as "Qwen2-7B concurrency=32". Unlike ones are never pooled.
     workload: Name = ""
     settings: Settings = field(default_factory=lambda: _NO_SETTINGS)
-    # Where it belongs. Empty where the file does not say.
+    # These say where the result belongs, and are empty if the file does not say.
     commit: Name = ""
     scenario: Name = ""
     testbed: Annotated[str, Field(max_length=500, pattern=r"^[^\x00-\x1f]*$")] = ""
@@ -71,7 +71,7 @@ class BenchmarkResult:
 
     @property
     def is_blank_row(self) -> bool:
-        """A table's row with no figure can only take figures away, and is not shown."""
+        """A row with no figure only removes earlier figures, and is not shown."""
         return bool(self.blank) and not (self.metrics or self.notes)
 
 
@@ -136,7 +136,7 @@ def checked(result: BenchmarkResult) -> BenchmarkResult:
         notes.append("It holds no figure that perfci tracks.")
     notes += _note_on_tpot(kept, result.settings)
     blank = (*result.blank, *zeros) if zeros else result.blank
-    # The rows of a long table share their names, and their lack of settings and of rounds.
+    # The rows of a long table share equal names and empty values, to save memory.
     return replace(
         result,
         metrics=kept,
@@ -178,7 +178,7 @@ def workload_of(model: object = None, **load: object) -> str:
 
 
 def listing_note(what: str, items: Iterable[str]) -> tuple[str, ...]:
-    """A note that lists the first dozen, or none if there are none."""
+    """Return one note that lists the first dozen items, or no note if there are no items."""
     shown = ["".join(filter(str.isprintable, item[:40])) for item in items]
     more = " and more" if len(shown) > 12 else ""
     return (f"{what}: {', '.join(shown[:12])}{more}.",) if shown else ()

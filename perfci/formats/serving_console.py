@@ -11,7 +11,7 @@ from perfci.formats.settings import mean_lengths, settings_of
 
 _TITLE = re.compile(r"Serving\sBenchmark\sResult\s*=", re.I)
 _END = re.compile(r"={30}")
-# Searched for, since CI systems and loggers put their own words before each line.
+# This may match anywhere in a line, since CI systems and loggers add prefixes.
 _FIGURE = re.compile(
     r"\b((?:Mean|Median|P\d+) (?:TTFT|TPOT|ITL|E2EL|E2E Latency) \(\w+\)"
     r"|Request throughput \(req/s\)|Successful requests|Failed requests"

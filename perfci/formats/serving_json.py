@@ -11,7 +11,7 @@ from perfci.formats.settings import mean_lengths, settings_of
 
 _SGLANG_ONLY = {"total_output_tokens_retokenized", "mean_e2e_latency_ms", "median_e2e_latency_ms"}
 _FIGURE = re.compile(r"(^|_)(ttft|tpot|itl|e2el?|latency|throughput|goodput|tput|intvty)(_|$)")
-# What the tools themselves write. Any other text came from --metadata, --label or --tag.
+# The tools write these keys themselves. Other text came from --metadata, --label or --tag.
 _OWN_KEY = re.compile(
     r"total_.*|max_(concurren|output_tokens_per).*|num_prompts|completed|failed|duration"
     r"|request_rate|burstiness|concurrency|accept.*|rtfx|endpoint_type|dataset_name"
@@ -56,7 +56,7 @@ def read(document: Document, source: str) -> list[BenchmarkResult]:
 def figures_in(
     document: Document, source: str, bare_latencies_in_s: bool
 ) -> tuple[dict[str, float], list[str]]:
-    """The metrics, and the keys of other figures. A key that names its unit comes first."""
+    """Return the metrics and the keys of unread figures. A key with a unit beats one without."""
     metrics: dict[str, float] = {}
     unread = []
     for key, given in document.items():
@@ -94,7 +94,6 @@ def settings_in(document: Document) -> Settings:
 
 
 def _is_users_key(key: str) -> bool:
-    """Say whether the key came from the user, and is none of the tool's own."""
     return not (metric_of(key) or _FIGURE.search(key_of(key)) or _OWN_KEY.fullmatch(key))
 
 

@@ -84,7 +84,7 @@ def kept_apart(
 
 
 def _keys_that_differ(runs: list[BenchmarkResult], values: list[SettingValues]) -> list[str]:
-    """A label may rightly change from commit to commit, as a version does. The load may not."""
+    """Find the settings that split a series. Labels may change between commits; load may not."""
     loads: defaultdict[str, set[str]] = defaultdict(set)
     points: defaultdict[tuple[str, object], list[SettingValues]] = defaultdict(list)
     for run, own in zip(runs, values, strict=True):
@@ -94,7 +94,7 @@ def _keys_that_differ(runs: list[BenchmarkResult], values: list[SettingValues]) 
     keys = {key for key, seen in loads.items() if len(seen) > 1}
     for first, *others in points.values():
         keys.update(key for other in others for key, _ in first.items() ^ other.items())
-    # Measured lengths only repeat what a stated setting says.
+    # Leave measured lengths out of the name if the stated settings already separate the runs.
     kinds = {tuple(map(own.get, sorted(keys))) for own in values}
     stated = sorted(keys - _SAME_WITHIN.keys())
     if len({tuple(map(own.get, stated)) for own in values}) == len(kinds):

@@ -1,4 +1,4 @@
-"""CSV with any common separator, under any title."""
+"""Read CSV with any common separator, skipping title rows above the header."""
 
 import csv
 import io
@@ -59,14 +59,14 @@ def table_rows(
 
 
 def numbers_in(rows: Sequence[TableRow], columns: Sequence[int | None] | None = None) -> Numbers:
-    """A reader for the figures of these columns, or of all."""
+    """Return a reader for the figures in these columns, or in all columns."""
     cells = (c for row in rows for c in (row.cells if columns is None else map(row.at, columns)))
-    # Spreadsheets separate with semicolons just where the comma is taken for decimals.
+    # Spreadsheets use semicolons in just those locales where the comma is the decimal mark.
     return Numbers(cells, comma_is_decimal=bool(rows) and rows[0].separator == ";")
 
 
 def _rows(text: str, source: str, separator: str) -> Iterator[TableRow]:
-    # The default limit would take a long prompt for a fault. Callers limit the text's size.
+    # The default limit would reject a long prompt. Callers limit the text's size.
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": True}
     lines, again = tee(io.StringIO(text))

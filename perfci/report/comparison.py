@@ -20,7 +20,7 @@ EXIT_STATUS: dict[Outcome, int] = {
 
 @dataclass(frozen=True)
 class ScenarioResult(WorkloadResult):
-    # Holds a folder ROUND-ARM for each trial.
+    # This folder holds a folder ROUND-ARM for each trial.
     files: Path
     profile: RunResult | None = None
     profile_files: Path | None = None
@@ -69,7 +69,7 @@ class Section:
 
     @property
     def in_detail(self) -> list[ScenarioResult]:
-        """The results to show under the grid: those with a diagnosis, and the first failure."""
+        """List the results to show under the grid: the worst diagnosed, and the first failure."""
         if not self.is_launch:
             return list(self.found)
         diagnosed = sorted((e for e in self.found if e.diagnosis), key=lambda each: -each.loss)

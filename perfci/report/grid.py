@@ -58,7 +58,7 @@ class WorkloadResult:
 
     @property
     def loss(self) -> float:
-        """The workload's largest sure loss, in units of the smallest change that matters."""
+        """Return the largest proven loss, in units of the smallest change that matters."""
         verdict = self.result.verdict
         changes = [*verdict.metrics.items(), *verdict.overhead_change.items()] if verdict else []
         losses = [
@@ -135,7 +135,7 @@ def _headline(served: Sequence[WorkloadResult]) -> str:
 
 
 def _columns(verdicts: Sequence[Verdict]) -> list[str]:
-    """Return the metrics that most workloads share. A sum gives way to its processes' shares."""
+    """Return the metrics that most workloads share, with per-process parts replacing a total."""
     judged = [metric for verdict in verdicts for metric in verdict.metrics if metric != ERROR_RATE]
     sums = {metric_named(metric).part_of for metric in judged}
     shared = (m for m in dict.fromkeys(judged) if 2 * judged.count(m) > len(verdicts))
@@ -178,7 +178,7 @@ def _other_findings(found: WorkloadResult, columns: Sequence[str]) -> str:
 
 
 def _growth(served: Sequence[WorkloadResult]) -> Iterator[str]:
-    """A cost for each token that rose by more than in `plain` has begun to grow with something."""
+    """Report each per-token cost that rose more in a scaled-up workload than in `plain`."""
     changes = {e.label: e.result.verdict.metrics for e in served if e.result.verdict}
     plain = changes.get("plain", {})
     costs = [m for m in plain if (metric_named(m).part_of or m) in _COSTS_PER_TOKEN]
@@ -194,7 +194,7 @@ def _growth(served: Sequence[WorkloadResult]) -> Iterator[str]:
 
 
 def _rose_twice_as_far(metric: str, change: Change, usual: Change) -> bool:
-    """Twice as far, since a cost that is the same for all is a larger share of a cheaper token."""
+    """Require twice the rise, since a fixed added cost is a larger share of a cheaper token."""
     usual_pct = max(worsening_range(metric, usual)[1], worse_sign(metric) * (usual.change_pct or 0))
     return change.outcome == "regressed" and worsening_range(metric, change)[0] > 2 * usual_pct
 

@@ -1,4 +1,4 @@
-"""Reports in GitHub's Markdown, in which users' text stays text."""
+"""Reports in GitHub's Markdown, with users' text escaped."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""A calibration for people."""
+"""Summarize a calibration as a table of noise, with advice on thresholds and length."""
 
 from perfci.analysis.calibration import SHOWN_ROUNDS, Calibration
 from perfci.analysis.workload_length import LengthAdvice

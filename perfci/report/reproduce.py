@@ -15,7 +15,7 @@ from perfci.wire.masking import Secrets, own_body
 from perfci.wire.results import Plan
 
 _END_OF_SUITE = "END_OF_SUITE"
-# They say when a scenario runs, or name others, and nothing of what it measures.
+# These keys say when a scenario runs or name other scenarios. They do not affect what it measures.
 _LEFT_OUT = {*DERIVED_KEYS, "on", "labels", "stands_for"}
 
 
@@ -64,7 +64,7 @@ def _keys_of(table: Table) -> dict[str, Any]:
 
 
 def _scenario_table(scenario: Scenario) -> tuple[str, dict[str, Any]]:
-    """Return its name and its keys. A standard workload is given by name, as a suite does."""
+    """Return a scenario's name and keys. A standard workload is given by name, as in a suite."""
     keys = _keys_of(scenario)
     if not (scenario.standard_workload and scenario.launch):
         return scenario.name, keys

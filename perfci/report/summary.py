@@ -29,13 +29,13 @@ class Summary:
     headline: str
     # What neither the headline nor the table says.
     sentences: tuple[str, ...]
-    # As text. The first row is the header. Empty where nothing was measured.
+    # The table as text, header first. It is empty if nothing was measured.
     table: tuple[tuple[str, ...], ...] = ()
     # The same rows as values.
     rows: tuple[ChangeRow, ...] = ()
     # How many rounds the figures rest on, and what size of change matters.
     caption: str = ""
-    # A sentence, which pages and mail show as a banner. Empty where all was real.
+    # Pages and mail show this sentence as a banner. It is empty if nothing was simulated.
     simulated: str = ""
     # In a grid of workloads: the outcome of each cell under the header, or "".
     cell_outcomes: tuple[tuple[str, ...], ...] = ()
@@ -58,12 +58,12 @@ class Summary:
 
     @property
     def notes(self) -> list[str]:
-        """All that follows the table, for text that has no banner and no small print."""
+        """List everything that follows the table, for plain text with no banner or caption."""
         return [line for line in (self.caption, *self.sentences, self.simulated) if line]
 
     @property
     def lines(self) -> list[str]:
-        """All but the headline, for text that has no columns."""
+        """List everything but the headline, for plain text with no columns."""
         return [*(f"  {row.line}" for row in self.rows), *self.notes]
 
 

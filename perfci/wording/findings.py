@@ -28,7 +28,7 @@ _WHAT_HAPPENED = {
 
 
 def failure_sentence(plan: Plan, failure: Failure) -> str:
-    """Such as "llumnix at 2a4822a (base) did not build: ..."."""
+    """Say who failed and how, as in "llumnix at 2a4822a (base) did not build: ..."."""
     reason = failure.reason.rstrip(". ")
     if down := failure.policy.outage_of:
         return f"{down} was out of reach, which says nothing of the commit: {reason}."
@@ -45,7 +45,7 @@ def with_place(
     first_measurable: bool,
     preposition: str = "at",
 ) -> str:
-    """Such as "Regressed at 2a4822a". `preposition` goes before a culprit."""
+    """Add the commit, as in "Regressed at 2a4822a". `preposition` goes before a culprit."""
     if first_measurable:
         return f"{what}, first measurable at {short_name(bad)}"
     if is_culprit:
@@ -56,7 +56,7 @@ def with_place(
 
 
 def package_sentence(package: str | None, before: str | None) -> str:
-    """Empty where no pin was shown to be at fault. `package` is such as "ray==2.40.0"."""
+    """Blame a pin such as "ray==2.40.0", or return "" if none was shown to be at fault."""
     if not package:
         return ""
     name, _, version = package.partition("==")
@@ -65,12 +65,12 @@ def package_sentence(package: str | None, before: str | None) -> str:
 
 
 def what_happened(kind: str) -> str:
-    """Of a finding's or an alert's kind."""
+    """Return the opening words for a kind of finding or alert, such as "Over budget"."""
     return _WHAT_HAPPENED[kind]
 
 
 def finding_headline(finding: Finding) -> str:
-    """Such as "Regressed at 2a4822a: mean TTFT 6.7% slower"."""
+    """Return a line such as "Regressed at 2a4822a: mean TTFT 6.7% slower"."""
     place = with_place(
         what_happened(finding.kind),
         finding.good,
@@ -82,7 +82,7 @@ def finding_headline(finding: Finding) -> str:
 
 
 def finding_sentences(finding: Finding) -> list[str]:
-    """Where it changed, by how much, and why, for a place that has no table."""
+    """Say where a metric changed, by how much and why, as plain lines with no table."""
     plan, verdict = finding.plan, finding.verdict
     lines = [
         sentence(finding_headline(finding)),
@@ -107,7 +107,7 @@ def _who_failed(plan: Plan, failure: Failure) -> str:
     commit = plan.base if side == "base" else plan.head
     who = f"{target} at {commit[:7]}" if commit else str(target)
     pins = plan.base_pins if side == "base" else plan.head_pins
-    # In a search of releases both sides are one commit, which alone would not tell them apart.
+    # When releases are bisected, both sides are the same commit, so the pin is named too.
     moved = [name for name in pins if plan.base_pins.get(name) != plan.head_pins.get(name)]
     if len(moved) == 1 and side == failure.arm:
         who += f" with {moved[0]}=={pins[moved[0]]}"

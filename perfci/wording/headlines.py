@@ -20,7 +20,7 @@ from perfci.wording.rows import change_phrase, has_outcome, values_of
 
 
 def verdict_headline(plan: Plan, verdict: Verdict) -> str:
-    """One line, with no full stop: "Regressed: mean TTFT 6.7% slower"."""
+    """Return one line with no full stop, such as "Regressed: mean TTFT 6.7% slower"."""
     summary = verdict_summary(plan, verdict)
     had_one_side = verdict.rounds and not verdict.metrics and not verdict.host_too_busy
     if had_one_side and verdict.outcome != "failed":
@@ -55,7 +55,7 @@ def _warning_clauses(plan: Plan, verdict: Verdict) -> list[str]:
 
 
 def headline_metric(verdict: Verdict) -> str | None:
-    """The metric whose loss the headline names; failing that, one that is over its budget."""
+    """Return the metric whose loss the headline names, or else one that is over its budget."""
     loss = _largest(verdict.metrics, "regressed") or _worst_overhead(verdict)
     return loss or next(iter(verdict.breached), None)
 
@@ -120,7 +120,10 @@ def _ruled_out(metric: str, change: Change, *, is_overhead: bool) -> str:
 
 
 def _worst_overhead(verdict: Verdict) -> str | None:
-    """Return the overhead that grew most, or first that of a gain, which would mislead."""
+    """Return the metric whose overhead grew most.
+
+    The largest gain comes first if its overhead grew, since the gain alone would mislead.
+    """
     gain = _largest(verdict.metrics, "improved")
     if gain and has_outcome(verdict.overhead_change, gain, "regressed"):
         return gain
@@ -136,6 +139,6 @@ def _largest(changes: Mapping[str, Change], outcome: Outcome) -> str | None:
 
 
 def _least_certain(changes: Mapping[str, Change]) -> str | None:
-    """The undecided metric that may have got worse by the most."""
+    """Return the undecided metric that may have got worse by the most."""
     undecided = [metric for metric in changes if changes[metric].outcome == "inconclusive"]
     return max(undecided, key=lambda m: worsening_range(m, changes[m])[1], default=None)

@@ -1,4 +1,4 @@
-"""One figure or one change in words. A bare sign never reaches a reader."""
+"""Put one figure or one change into words. A direction is always a word, never a sign."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ Words = tuple[str, str]
 OVERHEAD_WORDS: Words = ("further behind", "less far behind")
 NO_CHANGE = "the same"
 
-# With four, a percentage worked out from two figures matches the one that is shown beside them.
+# With four digits, a percentage worked out from two figures matches the one shown beside them.
 _SIGNIFICANT_DIGITS = 4
 _MOST_DECIMALS = 6
 
@@ -28,7 +28,7 @@ def arm_label(plan: Plan, arm: ArmName) -> str:
 
 
 def side_labels(plan: Plan) -> tuple[str, str]:
-    """What head is judged against, and head. Where only pins differ, they name the sides."""
+    """Label the baseline and head. If only their pins differ, the pins are the labels."""
     if plan.base is None:
         return arm_label(plan, "head-reference"), arm_label(plan, "head")
     if plan.base == plan.head and plan.base_pins != plan.head_pins:
@@ -46,7 +46,7 @@ def reference_label(plan: Plan) -> str:
 
 
 def figure_text(metric: str, value: float | None) -> str:
-    """Such as "21.34 ms"."""
+    """Format a value with its unit, as in "21.34 ms"."""
     if value is None:
         return "not measured"
     known = metric_named(metric)
@@ -66,7 +66,7 @@ def figure_text(metric: str, value: float | None) -> str:
 
 
 def difference_phrase(metric: str, before: float, after: float, offset: float = 0) -> str:
-    """Such as "6.7% slower", from the two values. `offset` is Scenario.offset_of(metric)."""
+    """Word two values' difference, as in "6.7% slower". `offset` is Scenario.offset_of(metric)."""
     change_pct = metric_named(metric).change_pct(before, after, offset)
     if change_pct is None:
         return f"{_direction(metric, after - before)}, from zero"
@@ -76,7 +76,7 @@ def difference_phrase(metric: str, before: float, after: float, offset: float = 
 def percent_phrase(
     metric: str, change_pct: float | None, *, values: tuple[float, float] | None = None
 ) -> str:
-    """Such as "6.7% slower", from a change in the metric's own direction.
+    """Word a change in the metric's own direction, as in "6.7% slower".
 
     The gap between steps is worded in time, for which it needs its `values` before and after.
     """
@@ -99,7 +99,7 @@ def overhead_phrase(
     *,
     values: tuple[float, float] | None = None,
 ) -> str:
-    """Such as "6.7% slower than vllm", from an overhead that is positive when worse.
+    """Word an overhead that is positive when worse, as in "6.7% slower than vllm".
 
     `values` are the reference's and the subject's.
     """
@@ -111,14 +111,14 @@ def overhead_phrase(
 
 
 def overhead_change_phrase(metric: str, change_pct: float) -> str:
-    """Such as "10.0% further behind", from an entry of `Verdict.overhead_change`."""
+    """Word an entry of `Verdict.overhead_change`, as in "10.0% further behind"."""
     if _is_no_change(metric, change_pct):
         return NO_CHANGE
     return f"{amount(metric, change_pct)} {_direction(metric, change_pct, OVERHEAD_WORDS)}"
 
 
 def slow_launches_phrase(metric: str, slow: SlowLaunches) -> str:
-    """Such as "30.0% slower in 8 of 24 launches"."""
+    """Return a phrase such as "30.0% slower in 8 of 24 launches"."""
     launches = f"in {slow.count} of {slow.of_rounds} launches"
     if metric_named(metric).is_gap:
         return _gap_phrase(metric, slow.change_pct, None, f" {launches}")
@@ -126,7 +126,7 @@ def slow_launches_phrase(metric: str, slow: SlowLaunches) -> str:
 
 
 def interval_phrase(metric: str, change: Change, words: Words | None = None) -> str:
-    """To stand beside its change: "5.1% to 8.3%", or across zero "0.4% faster to 1.2% slower"."""
+    """Word an interval as "5.1% to 8.3%", or across zero as "0.4% faster to 1.2% slower"."""
     least, most = worsening_range(metric, change)
     if math.isinf(least) or math.isinf(most):
         return "unbounded"
@@ -190,7 +190,7 @@ def gap_length_phrase(metric: str, change_pct: float, values: tuple[float, float
 def _gap_phrase(
     metric: str, change_pct: float, values: tuple[float, float] | None, qualifier: str = ""
 ) -> str:
-    """Its percentage is of a whole step, so alone it would contradict the two values."""
+    """Word a gap's change as its effect on a step, since its percentage is of the whole step."""
     if metric_named(metric).is_counted:
         return gap_length_phrase(metric, change_pct, values) + qualifier
     length = _direction(metric, change_pct)

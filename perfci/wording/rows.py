@@ -47,7 +47,7 @@ class ChangeRow:
 
     @property
     def qualified_change(self) -> str:
-        """With its outcome, unless the change speaks for itself."""
+        """Return the change with its outcome, unless it is a plain regression or improvement."""
         if self.is_decided_change or not self.outcome:
             return self.change
         if self.outcome == "unchanged":
@@ -57,12 +57,12 @@ class ChangeRow:
 
     @property
     def colour(self) -> str:
-        """For mail, which has no style sheet."""
+        """Mail needs an inline colour, since it has no style sheet."""
         return _COLOURS.get(self.outcome, "#596475")
 
     @property
     def line(self) -> str:
-        """Such as "mean TTFT: 20.00 ms → 21.34 ms, 6.7% slower; interval 5.1% to 8.3%"."""
+        """Return a line like "mean TTFT: 20.00 ms → 21.34 ms, 6.7% slower; interval ..."."""
         if not self.before:
             return f"{self.label}: {self.after}"
         interval = f"; interval {self.interval}" if self.interval else ""
@@ -70,7 +70,6 @@ class ChangeRow:
 
 
 def _baseline_arm(plan: Plan) -> ArmName:
-    """The arm that head is judged against."""
     return "base" if plan.base is not None else "head-reference"
 
 
@@ -97,13 +96,13 @@ def verdict_rows(plan: Plan, verdict: Verdict) -> list[ChangeRow]:
 
 
 def _without_sole_part(metrics: Collection[str]) -> list[str]:
-    """Leave out the share of a server's only process, which repeats the whole."""
+    """Leave out the per-process figure of a one-process server, since it repeats the total."""
     parts = [metric for metric in metrics if metric_named(metric).part_of in metrics]
     return [metric for metric in metrics if parts != [metric]]
 
 
 def values_of(plan: Plan, verdict: Verdict, metric: str) -> tuple[float, float] | None:
-    """The other arm's and head's, where both measured it."""
+    """Return the baseline's value and head's, if both measured the metric."""
     return values_between(verdict, _baseline_arm(plan), "head", metric)
 
 
@@ -119,7 +118,7 @@ def has_outcome(changes: Mapping[str, Change], metric: str, outcome: Outcome) ->
 
 
 def change_phrase(plan: Plan, verdict: Verdict, metric: str) -> str:
-    """Such as "6.7% slower", of a metric that the verdict judged."""
+    """Word the change in a metric that the verdict judged, as in "6.7% slower"."""
     change = verdict.metrics[metric]
     if change.change_pct is None:
         return _unmeasurable(change, words_of(metric))
@@ -150,7 +149,7 @@ def _unwatched_row(plan: Plan, metric: str, values: tuple[float, float]) -> Chan
 
 
 def _overhead_row(plan: Plan, verdict: Verdict, metric: str) -> ChangeRow:
-    """Its values are the subject's over its reference's, since the change is a ratio of those."""
+    """Show each side as subject divided by reference, since the change compares those ratios."""
     change = verdict.overhead_change[metric]
     offset = plan.scenario.offset_of(metric, verdict.typical.get("base"))
 

@@ -30,7 +30,7 @@ _PACKAGES_NAMED = 5
 
 
 def verdict_sentences(plan: Plan, verdict: Verdict) -> list[str]:
-    """Return the most important first."""
+    """Return the sentences, the most important first."""
     return [
         *_doubts(plan, verdict),
         *_headroom(plan, verdict),
@@ -44,13 +44,13 @@ def verdict_sentences(plan: Plan, verdict: Verdict) -> list[str]:
 
 
 def simulated_sentence(plan: Plan) -> str:
-    """Empty where all was real."""
+    """Say what was simulated, or return "" if nothing was."""
     words = plan.scenario.simulated
     return sentence(f"simulated: {words.rstrip('.')}") if words else ""
 
 
 def min_effect_sentence(plan: Plan, metrics: Sequence[str]) -> str:
-    """Such as "The smallest change that matters is 2% (10% for mean TTFT)"."""
+    """Return a sentence like "The smallest change that matters is 2% (10% for mean TTFT)"."""
     labels_by_size = defaultdict(list)
     for metric in dict.fromkeys(metrics):
         if not metric_named(metric).in_points:
@@ -81,7 +81,7 @@ def _doubts(plan: Plan, verdict: Verdict) -> Iterator[str]:
 
 
 def _headroom(plan: Plan, verdict: Verdict) -> Iterator[str]:
-    """A count's percentage says nothing of whether the host still keeps up with the device."""
+    """Say whether the host keeps up with the device, which a change in a count does not show."""
     head = verdict.typical.get("head", {})
     if not head.keys() >= {HOST_SHARE, HOST_LIMIT}:
         return
@@ -134,7 +134,7 @@ def _reference_change(verdict: Verdict, metric: str) -> str:
 
 
 def _overhead_at_head(plan: Plan, verdict: Verdict) -> Iterator[str]:
-    # With no base, or with two references, the rows give it.
+    # With no base, or with a reference on both sides, the rows already show the overhead.
     if plan.base is None or verdict.overhead_change:
         return
     parts = []
@@ -178,7 +178,7 @@ def _rounds_left_out(verdict: Verdict) -> Iterator[str]:
 
 
 def _rounds_were(indices: Sequence[int]) -> str:
-    """People count rounds from one, here as in the table of trials."""
+    """Number rounds from one, as the table of trials does."""
     numbers = listed([str(index + 1) for index in sorted(indices)])
     return f"Round {numbers} was" if len(indices) == 1 else f"Rounds {numbers} were"
 

@@ -17,7 +17,7 @@ MIN_FALL_IN_HIT_RATE_PCT = 20
 MIN_PREEMPTION_RATIO, MIN_PREEMPTION_Z_SCORE = 2, 3
 MIN_HELD_REQUESTS = 2
 MIN_TTFT_RATIO = 1.25
-# How much longer a held request is first in line than one that finds room.
+# A blocked request must stay first in line this many times as long as an unblocked one.
 MIN_TURN_RATIO = 1.5
 
 _NAMES_A_LIMIT = r"(?i:concurren|^parallel$|slots|workers|streams|in_?flight|connections|^-np$)"
@@ -62,7 +62,7 @@ def _cache_sizes(case: Case) -> list[ValueDifference]:
 def lost_prefix_caching(case: Case) -> Iterator[Cause]:
     setting = case.switched(engine.prefix_caching_off for engine in ENGINES)
     base, head = (facts.prefix_hit_pct for facts in case.facts)
-    # Where it is off by default, leaving the flag out turns it off.
+    # Where prefix caching is off by default, leaving the flag out turns it off.
     dropped = case.setting("enable_prefix_caching")
     if dropped and (dropped.base, dropped.head) == ("True", None) and not head:
         setting = dropped
@@ -128,7 +128,7 @@ def concurrency_cap(case: Case) -> Iterator[Cause]:
 
 
 def _waits_for_room(requests: Sequence[CompletedRequest], cap: int, usual_ttft_ms: float) -> bool:
-    """Whether first tokens wait for other streams to end, and not only for a slow admission."""
+    """Check that first tokens wait for other streams to end, and not only for slow admission."""
     ends_s = sorted(each.ended_s for each in requests)
     held_s, turns_if_held_s, turns_if_free_s = 0.0, [], []
     previous_s = float("-inf")
@@ -149,7 +149,7 @@ def _waits_for_room(requests: Sequence[CompletedRequest], cap: int, usual_ttft_m
 
 
 def _limit(case: Case, cap: int) -> ValueDifference | None:
-    """A changed setting whose value is the cap, or else one whose name says that it is a limit."""
+    """Find a changed setting whose value is the cap, or else one that is named like a limit."""
     named = case.settings_like([_NAMES_A_LIMIT, *(engine.limits_streams for engine in ENGINES)])
     with_value = [
         setting

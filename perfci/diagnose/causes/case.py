@@ -1,4 +1,4 @@
-"""All that the rules may look at, and the words that they share."""
+"""The evidence that the rules may read, and the phrases that they share."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,9 +18,9 @@ class Case:
     sides: tuple[ProfiledSide, ProfiledSide]
     facts: tuple[EngineFacts, EngineFacts]
     time_parts: Sequence[TimePart]
-    # None unless both sides have a profile.
+    # This is None unless both sides have a profile.
     profiles: ProfilePair | None
-    # The clear ones, the heaviest first.
+    # Only findings that are clear of noise are kept, ordered by falling weight.
     findings: Sequence[StackFinding]
     settings: Sequence[ValueDifference]
     packages: Sequence[ValueDifference]
@@ -37,7 +37,7 @@ class Case:
         return [setting for setting in self.settings if re.search(pattern, setting.name)]
 
     def switched(self, tables: Iterable[Mapping[str, str]]) -> ValueDifference | None:
-        """The first setting that head alone gives the value listed for it."""
+        """Return the first setting that has its listed value in head but not in base."""
         for table in tables:
             for name, value in table.items():
                 setting = self.setting(name)
@@ -56,6 +56,6 @@ class Suspect(NamedTuple):
     """A cause in one function, with what ranking needs to know of it."""
 
     cause: Cause
-    # The added part of its thread's time.
+    # This is the added time, as a share of its thread's time.
     share: float
     in_step: bool

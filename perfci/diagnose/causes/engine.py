@@ -25,7 +25,7 @@ DOMINANCE = 4
 MIN_RISE_IN_STEPS = 1.35
 MIN_FALL_IN_ACCEPTANCE = 0.1
 OWN_CHOICE = "the engine's own choice"
-# The busiest instance's requests, against an even share.
+# The busiest instance's share of the requests must grow by this factor.
 MIN_IMBALANCE = 1.3
 MIN_Z_SCORE = 3.5
 
@@ -63,7 +63,7 @@ def _replays_graphs(work: SampledWork) -> float:
 
 
 def lost_asynchronous_steps(case: Case) -> Iterator[Cause]:
-    """Settings can be wrong, so a profile has the last word."""
+    """Trust the profile over the settings, which may not match what the engine did."""
     setting = case.switched(engine.overlap_off for engine in ENGINES)
     evidence = [case.changed(setting)] if setting else []
     function = None
@@ -107,7 +107,7 @@ def _steps_stopped_overlapping(engine: Engine, profiles: ProfilePair) -> bool:
 def synchronous_scheduler(case: Case) -> Iterator[Cause]:
     """Under a plain Scheduler, a request is not scheduled until its last output is processed.
 
-    vLLM warns of any custom class, a sound one too, so what the engine did decides.
+    vLLM warns of every custom class, even a sound one, so this rule goes by measurements.
     """
     names = [engine.custom_scheduler_setting or "" for engine in ENGINES]
     setting = next(filter(None, map(case.setting, names)), None)
@@ -139,7 +139,10 @@ def _halved_batches(case: Case) -> str | None:
 
 
 def _unexplained_slowdown(case: Case) -> str | None:
-    """Requests that arrive together stay in one batch, and then the device waits between steps."""
+    """Look for a slower TPOT that no new code explains.
+
+    Requests that arrive together stay in one batch, and the device waits between steps instead.
+    """
     base_ms, head_ms = mean_tpot_ms(case.base.requests), mean_tpot_ms(case.head.requests)
     if not (base_ms and head_ms):
         return "There are no timings to confirm it."
@@ -150,7 +153,7 @@ def _unexplained_slowdown(case: Case) -> str | None:
 
 
 def _steps_per_token(side: Evidence) -> float | None:
-    """The steps that the engines ran, all together, between two tokens of one request."""
+    """Return how many steps all engines together ran between two tokens of one request."""
     tpot_ms = mean_tpot_ms(side.requests)
     if not (side.engine.steps and tpot_ms):
         return None
@@ -228,7 +231,7 @@ def _requests_per_instance(side: Evidence) -> list[int]:
     # The load client sees a layer as one instance, so only the layer's log can tell.
     if len(side.requests_per_instance) > 1:
         return sorted(side.requests_per_instance, reverse=True)
-    # Any more names than instances come from garbled lines.
+    # Names beyond the number of instances come from garbled lines.
     logged = Counter(DISPATCHED.findall(side.log)).most_common(side.instances)
     return [count for _, count in logged]
 

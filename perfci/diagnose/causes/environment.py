@@ -11,18 +11,18 @@ from perfci.wire.diagnosis import Cause, ValueDifference
 
 MAX_NAMED = 3
 
-# Those that decide how much an engine does at once, or how much it logs.
+# These settings decide how much an engine does at once, or how much it logs.
 _BEARS_ON_SPEED = re.compile(
     r"(?i)max_num_|batch|scheduler|policy|parallel|chunked_prefill|block_size|dtype|quantiz|"
     r"memory_util|gpu_blocks|backend|log(ging)?_level|log_requests|debug|threads|migration|"
     r"speculative|compil|spmd|concurrency|queue_type"
 )
-# The packages that bear most on a server's speed, in that order.
+# These packages affect a server's speed most, in this order.
 _ENGINE_PACKAGES = ("vllm", "sglang", "torch", "ray", "transformers", "triton", "xformers")
 
 
 def upgraded_package(case: Case, finding: StackFinding) -> ValueDifference | None:
-    """The package that a grown function belongs to, if its version changed."""
+    """Return the package of a function that got slower, if the package's version changed."""
     if finding.difference.change == "moved" or finding.difference.touched:
         return None
     package = finding.function.package.lower().replace("_", "-")
@@ -84,7 +84,7 @@ def changed_settings(case: Case) -> Iterator[Cause]:
 
 
 def _few_given_differences(case: Case) -> Sequence[ValueDifference]:
-    """Where one command is slower with a flag or two changed, any flag is a suspect."""
+    """When the same command is slower with only a few flags changed, suspect all of them."""
     given = value_differences(given_settings(case.base), given_settings(case.head))
     same_command = not any(setting.name in (COMMAND, "-m") for setting in given)
     is_slower = case.slower and added_ms(case.time_parts) > 0

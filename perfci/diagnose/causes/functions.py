@@ -15,7 +15,7 @@ from perfci.wire.diagnosis import Cause
 SYNCHRONOUS_OUTPUT = "synchronous-output-processing"
 LOST_OVERLAP = "lost-overlap"
 RPC_OVERHEAD = "rpc-overhead"
-# Of the time added under its caller. A library that holds less is only part of a slower path.
+# A library is blamed only if it holds this share of the time added under its caller.
 MIN_LIBRARY_SHARE = 0.25
 
 
@@ -140,7 +140,7 @@ def _library_at_work(case: Case, finding: StackFinding) -> Frame | None:
     working = {call: count for call, count in finding.calls.items() if not call.waiting}
     least = MIN_LIBRARY_SHARE * sum(finding.calls.values())
     own, whole = totals((c.stack[-1], n) for c, n in working.items()), inclusive_time(working)
-    # A loop's time is partly in the small functions that it calls. A wrapper has none of its own.
+    # Count a loop together with its callees, but skip wrappers, which have no time of their own.
     busy = {f: whole[f] for f in own if own[f] >= least / 3 and whole[f] >= least}
     if not busy:
         return None

@@ -12,7 +12,7 @@ COMMUNICATION = "communication"
 DEVICE_SYNC = "device-sync"
 
 MAX_CAUSES = 3
-# A finding with less than this of the first one's time is more likely its side effect.
+# A finding below this share of the largest one's time is probably its side effect.
 MIN_RELATIVE_TIME = 0.2
 MAX_KERNELS_PAIRED = 50
 MIN_NAME_LIKENESS = 0.6
@@ -35,7 +35,7 @@ def kernel_causes(ranks: Sequence[RankChanges], sides: tuple[str, str]) -> list[
     findings.sort(key=lambda finding: -finding.added_us)
     least_us = MIN_RELATIVE_TIME * max((finding.added_us for finding in findings), default=0)
     findings = [f for f in findings if f.added_us >= least_us or f.cause.kind == DEVICE_SYNC]
-    # Ranks wait in their collectives for the slowest one, whose own fault then comes first.
+    # Ranks wait in collectives for the slowest rank, so that rank's own fault is listed first.
     slow_ranks = {finding.rank for finding in findings if finding.cause.kind != COMMUNICATION}
     findings.sort(key=lambda f: f.cause.kind == COMMUNICATION and bool(slow_ranks - {f.rank}))
 
@@ -79,7 +79,7 @@ def _other_kernels(rank: RankChanges, sides: tuple[str, str]) -> Iterator[_Findi
     came = [kernel for kernel in rank.kernels if kernel.change in ("new", "more calls")]
     went = [kernel for kernel in rank.kernels if kernel.change in ("gone", "fewer calls")]
     pairs = _replacements(came[:MAX_KERNELS_PAIRED], went[:MAX_KERNELS_PAIRED])
-    # A kernel that was only renamed takes what it took, give or take noise.
+    # A kernel that was only renamed takes the same time as before, within noise.
     renamed = {
         kernel.name
         for new, old in pairs
@@ -117,7 +117,7 @@ def _other_kernels(rank: RankChanges, sides: tuple[str, str]) -> Iterator[_Findi
 
 
 def _replacements(came: list[Kernel], went: list[Kernel]) -> list[tuple[Kernel, Kernel | None]]:
-    """Each kernel that came, with the one whose work it most likely took over."""
+    """Pair each added kernel with the removed one whose work it most likely took over."""
     candidates = []
     for new in came:
         for old in went:
@@ -136,7 +136,7 @@ def _replacements(came: list[Kernel], went: list[Kernel]) -> list[tuple[Kernel, 
 
 
 def _new_wait(rank: RankChanges, sides: tuple[str, str]) -> Iterator[_Finding]:
-    """A wait that only lasts longer is the effect of slower kernels, so calls are counted."""
+    """Find added waits by counting calls, since slower kernels alone make a wait last longer."""
     base, head = rank.steps.base, rank.steps.head
     before, after = (
         totals(((site.function, site.call), amount.calls) for site, amount in side.waits.items())
@@ -169,7 +169,7 @@ def _new_wait(rank: RankChanges, sides: tuple[str, str]) -> Iterator[_Finding]:
         advice="Keep the value on the device, or copy it without blocking and read it a step "
         "later. `.item()`, `.tolist()`, `.cpu()` and masks as indices all wait.",
     )
-    # A wait costs what the device then idles, which a trace of one step may not show.
+    # A wait costs the idle time that follows it, which a trace of one step may not show.
     yield _Finding(cause, max(idle_us, sum(new_us.values())))
 
 

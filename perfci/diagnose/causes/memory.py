@@ -10,21 +10,21 @@ from perfci.diagnose.causes.case import Case
 from perfci.diagnose.evidence import Evidence, GcPauses
 from perfci.wire.diagnosis import Cause
 
-# Of one process's time, beyond MIN_PAUSE_RATIO times base's for the same tokens.
+# Pauses must exceed MIN_PAUSE_RATIO times base's, for equal tokens, by this share of the time.
 MIN_PAUSED_SHARE = 0.015
 MIN_PAUSE_RATIO = 2.5
-# The load is cut into this many stretches of as many requests. The first is left to warm up.
+# The load is cut into this many parts with equal numbers of requests. The first is warm-up.
 STRETCHES = 5
 MIN_GROWTH_MIB = 4
 MIN_GROWTH_RATIO = 3
-# Of the mean rise from one stretch to the next.
+# Growth is steady if every rise between stretches is at least this share of the mean rise.
 MIN_STEADY_RISE = 0.3
 
 
 def gc_pauses(case: Case) -> Iterator[Cause]:
     if not (case.base.gc_pauses and case.head.gc_pauses):
         return
-    # A healthy server too has a full collection now and then, so one proves nothing.
+    # Ignore the longest pause, since a healthy server also has an occasional full collection.
     head = max(case.head.gc_pauses, key=lambda each: _paused_s(each) - each.longest_s)
     namesakes = [each for each in case.base.gc_pauses if each.program == head.program]
     base = max(namesakes or case.base.gc_pauses, key=_paused_s)
@@ -79,7 +79,7 @@ def memory_growth(case: Case) -> Iterator[Cause]:
 
 
 def _memory_by_stretch(side: Evidence) -> list[float]:
-    """The median MiB in each stretch but the first; empty where too few have a reading."""
+    """Return the median MiB of each stretch but the first, or [] if too few have a reading."""
     ends_s = sorted(each.ended_s for each in side.requests)
     if len(ends_s) < STRETCHES:
         return []

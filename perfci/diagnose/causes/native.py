@@ -12,12 +12,12 @@ from perfci.diagnose.stacks.findings import CALLERS_SHOWN, StackFinding
 from perfci.diagnose.stacks.hotspot import Hotspot, hotspot
 from perfci.wire.diagnosis import Cause
 
-# Of one core, while the server was under load.
+# A function must add this share of one core while the server is under load.
 MIN_SHARE = 0.025
 
 
 def with_native_code(case: Case, suspects: Sequence[Suspect]) -> list[Suspect]:
-    """Add it to the suspects from Python's stacks, the heavier first."""
+    """Insert the native function that grew, if any, among the suspects from Python's stacks."""
     base_tokens, head_tokens = case.base.output_tokens, case.head.output_tokens
     if not (case.base.native_stacks and case.head.requests and base_tokens and head_tokens):
         return list(suspects)
@@ -48,7 +48,7 @@ def _caller_is_to_blame(caller: StackFinding, function: Frame) -> bool:
 
 
 def _own_work(stacks: Mapping[Stack, float]) -> dict[Stack, float]:
-    """Without the interpreter and the C library under it, which Python's own stacks explain."""
+    """Drop samples in the interpreter and standard libraries, which Python's stacks explain."""
     return totals(
         (tuple(frames), count)
         for (_, *frames), count in stacks.items()

@@ -9,7 +9,7 @@ from perfci.wire.diagnosis import Cause, TimePart
 OUTSIDE_ENGINE = "outside-engine"
 MIN_ADDED_MS = 3
 MIN_RATIO = 2
-# It must lengthen one of the client's two latencies by this much.
+# The client's TTFT or end-to-end latency must grow by this share.
 MIN_TTFT_SHARE, MIN_E2E_SHARE = 0.15, 0.03
 
 _MEASURED_AS = {
@@ -19,7 +19,10 @@ _MEASURED_AS = {
 
 
 def with_outside_engine(case: Case, suspects: Sequence[Suspect]) -> list[Cause]:
-    """The suspects' causes, and this one among them: after any that knows its mechanism."""
+    """Return the suspects' causes, led by time added outside the engine if that is clear.
+
+    A suspect with a known mechanism that could explain that time stays ahead of it.
+    """
     causes = [suspect.cause for suspect in suspects]
     grown = [p for p in case.time_parts if p.name in _MEASURED_AS and _is_clear(case, p)]
     if not grown:
@@ -52,7 +55,7 @@ def with_outside_engine(case: Case, suspects: Sequence[Suspect]) -> list[Cause]:
 
 
 def _is_clear(case: Case, part: TimePart) -> bool:
-    """Whether it grew beyond noise, and is most of what the client saw added."""
+    """Check that the part grew beyond noise, and is most of the delay that the client saw."""
     added_ms = part.head_ms - part.base_ms
     if added_ms < MIN_ADDED_MS or part.head_ms < MIN_RATIO * part.base_ms:
         return False

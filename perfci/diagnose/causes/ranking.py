@@ -23,10 +23,10 @@ from perfci.diagnose.traces.call_sites import is_wait
 from perfci.wire.diagnosis import Cause, TimePartName
 
 MAX_FUNCTIONS = 3
-# A finding with less than this of the first one's weight is more likely its side effect.
+# A finding below this share of the largest one's weight is probably its side effect.
 MIN_RELATIVE_WEIGHT = 0.25
 
-# Each of these can bring about those after it, and makes functions grow as a symptom.
+# Each of these faults can cause the later ones, and makes functions grow as a symptom.
 _STEP_RULES = (
     engine.lost_cuda_graphs,
     engine.lost_asynchronous_steps,
@@ -65,7 +65,7 @@ def causes_of(case: Case, of_kernels: Sequence[Cause]) -> tuple[Cause, ...]:
     ]
     causes = [
         *(cause for rule in _STEP_RULES for cause in rule(case)),
-        # A smaller cache leads only where the load outgrows it.
+        # A smaller cache ranks high only if the load outgrows it.
         *(cache + shortages if shortages else []),
         *moved,
         *of_kernels,
@@ -95,9 +95,9 @@ def _is_part_of(wait: Cause, function: str) -> bool:
 
 
 def _with_resources(case: Case, causes: list[Cause], cache: list[Cause]) -> list[Cause]:
-    """Start-up is looked at only where it is watched. A cache with room to spare comes last."""
+    """Put slower start-up first, a leak after known causes, and a smaller cache last."""
     startup, leak = list(slower_startup(case)), list(memory.memory_growth(case))
-    # What only shows as time in a function gives way to a leak, which may be the reason for it.
+    # A leak outranks time in a function, because the leak may be the reason for that time.
     is_slower = added_ms(case.time_parts) > 0
     before_leak = list(takewhile(lambda c: c.known and (is_slower or not c.function), causes))
     return [*startup, *before_leak, *leak, *causes[len(before_leak) :], *cache]
@@ -122,7 +122,7 @@ def _python_suspects(case: Case) -> list[Suspect]:
 
 
 def _rank_in_a_layer(finding: StackFinding, cause: Cause) -> int:
-    """RPC and code of its own are expected of a serving layer; a change to the steps is not."""
+    """Rank moved work first, and last what any serving layer adds: RPC and its own device call."""
     if finding.difference.change == "moved":
         return 0
     other_way_to_device = finding.difference.change == "new" and roles.runs_device(finding.function)

@@ -25,7 +25,7 @@ def slower_startup(case: Case) -> Iterator[Cause]:
     try:
         base, head = read_stacks(case.base.startup_stacks), read_stacks(case.head.startup_stacks)
     except BadInput:
-        # A very long start-up passes the limits on a profile, which costs only this rule.
+        # A very long start-up exceeds a profile's size limits. The other rules still run.
         return
     ratio = base.sample_s / head.sample_s
     found = hotspot(_main_threads(base), _main_threads(head), ratio, roles.is_utility)
@@ -47,7 +47,7 @@ def slower_startup(case: Case) -> Iterator[Cause]:
 
 
 def _main_threads(profile: Profile) -> dict[Stack, float]:
-    """Other threads, and a process that waits for another, only last as long as start-up does."""
+    """Keep only working main threads. Other threads and waits merely last as long as start-up."""
     return totals(
         (tuple(map(_named, sample.stack)), count)
         for sample, count in profile.counts.items()

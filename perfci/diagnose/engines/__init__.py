@@ -3,5 +3,5 @@
 from perfci.diagnose.engines.sglang import SGLANG
 from perfci.diagnose.engines.vllm import VLLM
 
-# A log or a page of metrics is held against all of them, since a serving layer may wrap any.
+# Logs and metrics are matched against every engine, since a serving layer may wrap any.
 ENGINES = (VLLM, SGLANG)

@@ -32,14 +32,14 @@ class EngineMetric(Enum):
 class Engine:
     # What its metrics' names start with, before a colon or an underscore.
     metric_prefix: str
-    # By the rest of the name, without a counter's "_total".
+    # Keys are the rest of a series' name, without a counter's "_total".
     series: Mapping[str, EngineMetric]
-    # For a series whose value is in its labels.
+    # These read the series whose value is in their labels.
     read_labels: Mapping[str, Callable[[Mapping[str, str]], float]] = field(default_factory=dict)
 
-    # Its group is the whole configuration, as name=value pairs.
+    # This pattern captures the whole configuration, as name=value pairs.
     config_line: str
-    # What the engine says that it did, which outranks its configuration: pattern, setting, value.
+    # Log lines that override the logged configuration, as (pattern, setting, value).
     announcements: tuple[tuple[str, str, str], ...] = ()
     # Flags that turn off a setting which it logs by another name.
     negated_flags: Mapping[str, str] = field(default_factory=dict)
@@ -47,7 +47,7 @@ class Engine:
     overlap_off: Mapping[str, str]
     prefix_caching_off: Mapping[str, str]
     graphs_off: Mapping[str, str]
-    # Each pattern's group is what the engine chose. The last match counts.
+    # Each pattern captures the back end that the engine chose. The last match counts.
     backends: Mapping[str, str]
     # The settings that name each back end. An engine may log no choice where it was given one.
     backend_settings: Mapping[str, tuple[str, ...]]
@@ -55,7 +55,7 @@ class Engine:
     graphs_captured: str
     custom_scheduler: str | None = None
     custom_scheduler_setting: str | None = None
-    # Figures in the log, each None where the log has none.
+    # Each of these reads a figure from the log, and returns None if it is not there.
     kv_cache_tokens: Callable[[str], float | None]
     preemptions: Callable[[str], float | None]
     prefix_hit_pct: Callable[[str], float | None]

@@ -15,7 +15,7 @@ class EngineFacts:
     backends: Mapping[str, str]
     limits: Mapping[str, str]
     custom_scheduler: str | None
-    # None where the log lacks the engine's other lines too: Ray may drop an actor's.
+    # This is None if the engine's other lines are missing too, as when Ray drops an actor's log.
     captured_graphs: bool | None
     kv_cache_tokens: float | None
     preemptions: float | None

@@ -55,7 +55,7 @@ SGLANG = Engine(
         "max_prefill_tokens": r"\bmax_prefill_tokens=(\d{1,9})",
         "max_running_requests": r"\bmax_running_requests=(\d{1,9})",
     },
-    # Graphs for prefill, or for a draft model, do not make up for these.
+    # Only decode graphs count: those for prefill or a draft model do not replace them.
     graphs_captured=r"Capture (?:target (?:decode|verify) )?(?i:cuda) graph end",
     kv_cache_tokens=_kv_cache_tokens,
     preemptions=_preemptions,

@@ -7,7 +7,7 @@ from statistics import median
 from perfci.diagnose.engines.engine import Engine, EngineMetric
 
 DEFAULT_BLOCK_SIZE = 16
-# The logged hit rate is a running one, so only the last few are of the steady load.
+# The logged hit rate is a running average, so only the last few reflect the steady load.
 LAST_HIT_RATES = 3
 
 

@@ -43,7 +43,7 @@ def added_time(sides: ProfilePair) -> dict[Call, float]:
 
 
 def _excess(sides: ProfilePair, key_of: Callable[[Call], Hashable]) -> dict[Call, float]:
-    """What head's calls of each key have over base's, shared out among those calls."""
+    """For each key, share head's excess time over base among head's calls with that key."""
     in_base = totals((key_of(call), count) for call, count in sides.base.calls.items())
     by_key: defaultdict[Hashable, dict[Call, float]] = defaultdict(dict)
     for call, count in sides.head.calls.items():

@@ -31,7 +31,7 @@ def compare_profiles(
 
 
 def ranked_findings(sides: ProfilePair) -> list[StackFinding]:
-    """Clear findings first, then by weight."""
+    """List the findings that are clear of noise first, and each group by falling weight."""
     exposed = replace(sides, base=_while_gpu_idle(sides.base), head=_while_gpu_idle(sides.head))
     moves = list(moved_functions(sides))
     moved = {move.function for move in moves}

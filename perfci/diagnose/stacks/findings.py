@@ -35,7 +35,7 @@ class StackFinding:
     difference: StackDifference
     # Head's calls that hold the added or moved time, with how much of it each holds.
     calls: Mapping[Call, float]
-    # The share of a thread that it takes, discounted where requests need not wait for it.
+    # Its share of a thread's time, discounted if requests need not wait for that thread.
     weight: float
     # What a moved function used to run alongside, in words.
     overlapped: str = ""

@@ -70,7 +70,7 @@ def flame_nodes(sides: ProfilePair) -> tuple[FlameNode, ...]:
 
 
 def _awaits_device(call: Call) -> bool:
-    """This is most of a healthy profile, and would leave the rest too narrow to read."""
+    """The wait for the device fills a healthy profile, and would crowd out all other boxes."""
     return call.gpu_busy is None and roles.runs_device(call.stack[-1])
 
 

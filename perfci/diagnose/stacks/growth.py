@@ -20,15 +20,15 @@ from perfci.diagnose.stacks.findings import (
 from perfci.diagnose.stacks.work import Call, inclusive_time
 
 MAX_SEARCHES = 12
-# To be listed at all.
+# A function below either of these is not listed at all.
 LISTED_SHARE = 0.005
 LISTED_Z_SCORE = 2.5
-# To be clear: by what share of a thread, and at what z-score, the function must exceed what
-# launches of the same code differ by. The culprit's diff is evidence too, and lowers the bar.
+# To count as clear, a function must exceed the noise between launches by this share of a thread,
+# and at this z-score. The bar is lower for a function that the culprit's diff touches.
 CLEAR_SHARE, TOUCHED_SHARE = 0.025, 0.01
 CLEAR_Z_SCORE, TOUCHED_Z_SCORE = 3.5, 2.5
 LAUNCH_NOISE, TOUCHED_NOISE = 1.4, 1.05
-# Libraries and shared helpers are where a thread feels a busy CPU, and loses the interpreter lock.
+# Libraries and shared helpers vary most with a busy CPU and contention for the interpreter lock.
 LIBRARY_NOISE = 2.5
 # Functions whose scores are this close explain the same time.
 TIE = 0.85
@@ -101,7 +101,7 @@ def _blamed(sides: ProfilePair, scores: Mapping[Frame, float], added: SamplesByC
     chain = largest({call: n for call, n in added.items() if best in call.stack}).stack
 
     def is_added_code(frame: Frame) -> bool:
-        """New, and not just put between an old function and one that it used to call."""
+        """Check that the function is new, and not just a wrapper between two old ones."""
         callers = [caller for caller, callee in sides.head.edges if callee == frame]
         callees = [callee for caller, callee in sides.head.edges if caller == frame]
         wraps = (

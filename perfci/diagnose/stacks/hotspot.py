@@ -6,13 +6,13 @@ from typing import NamedTuple
 from perfci.diagnose.amounts import largest, totals, z_score
 from perfci.diagnose.frames import Frame, Stack
 
-# Against base, once the rest of the profile has shown how much slower the CPU was.
+# A hotspot must take this many times base's time, after allowing for a slower CPU.
 MIN_RATIO = 2
 MAX_DRIFT = 2
 MIN_Z_SCORE = 3.5
 # Functions whose scores are this close explain the same time.
 TIE = 0.85
-# A library function is named only where no caller scores this much of its score.
+# A library function is named only if no other function reaches this share of its score.
 CALLER_SHARE = 0.4
 
 
@@ -38,7 +38,7 @@ def hotspot(
     )
     added = {name: count - ratio * before.get(name, 0) for name, count in now.items()}
     frames = {frame.name: frame for stack in head for frame in stack}
-    # Highest for the function that holds most of the added time and least else.
+    # The score is highest for the function with most of the added time and least other time.
     scores = {name: amount**2 / now[name] for name, amount in added.items() if amount > 0}
     if not scores:
         return None

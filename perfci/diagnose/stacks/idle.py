@@ -1,4 +1,4 @@
-"""Find threads that only wait, where no name says so: `time.sleep` leaves no frame."""
+"""Find threads that only wait although no frame says so, as with `time.sleep`."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -28,9 +28,9 @@ class ThreadGroup(NamedTuple):
 class Sleeps(NamedTuple):
     """Where threads seem to sleep for most of their time."""
 
-    # In threads that the other side lacks.
+    # These are in threads that the other side lacks.
     in_own_threads: set[tuple[ThreadGroup, Frame]]
-    # In code that both sides run.
+    # These two are in code that both sides run.
     mostly: frozenset[Frame]
     always: set[Stack]
 

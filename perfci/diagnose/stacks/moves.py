@@ -22,7 +22,7 @@ MIN_Z_SCORE = 2.7
 MIN_FALL_IN_OVERLAP = 0.4
 # Where more than this of the overlapped work remains, work was added, not moved.
 MAX_OVERLAP_LEFT = 0.6
-# A step is delayed by all of the moved time, and by that for certain.
+# Moved time ranks higher than added time, because all of it is sure to delay the step.
 MOVE_WEIGHT = 3
 
 
@@ -66,7 +66,7 @@ def moved_functions(sides: ProfilePair) -> Iterator[StackFinding]:
 
 
 def functions_with_new_caller(sides: ProfilePair) -> Iterator[StackFinding]:
-    """The largest piece of work that only changed its caller. It is listed, and proves nothing."""
+    """Yield the largest piece of work that only changed its caller. It is never a cause."""
     amounts = {
         function: count
         for (caller, function), count in sides.head.edges.items()
@@ -85,7 +85,7 @@ def functions_with_new_caller(sides: ProfilePair) -> Iterator[StackFinding]:
 
 
 def _split(work: SampledWork, overlap: Overlap) -> tuple[dict[Frame, float], dict[Frame, float]]:
-    """Each function's time alongside the device step, and between steps."""
+    """Return each function's time alongside the device step, and its time between steps."""
     depths = [(call.stack, overlap(call), count) for call, count in work.calls.items()]
     hidden = totals((f, n) for stack, at, n in depths for f in set(stack[at:]) - set(stack[:at]))
     exposed = totals((f, n) for stack, at, n in depths for f in dict.fromkeys(stack[:at]))

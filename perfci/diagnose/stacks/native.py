@@ -8,10 +8,10 @@ from pathlib import Path
 from perfci.diagnose.amounts import totals
 from perfci.diagnose.frames import MAX_NAME_CHARS, Frame, Stack
 
-# Not a round number, which could keep step with a server's timers.
+# A round rate could fall into step with a server's timers.
 SAMPLE_RATE_HZ = 199
 
-# What a stripped file's functions are all called.
+# All the functions of a stripped binary get this name.
 NAMELESS = "unnamed code"
 
 _INSTALLED = "installed/"
@@ -28,7 +28,7 @@ _RUST_HASH = re.compile(r"::h[0-9a-f]{16}$|\.llvm\.\d+$")
 
 
 def native_frame(symbol: str, path: str) -> str:
-    """Without what differs between two builds: Rust's hashes, and the folder."""
+    """Format a frame without Rust's hashes and the folder, which differ between builds."""
     file = path.rpartition("/")[2]
     if _INSTALLED_FILE.search(path):
         file = _INSTALLED + file
@@ -39,14 +39,14 @@ def native_frame(symbol: str, path: str) -> str:
 
 
 def read_native_stacks(paths: Sequence[Path]) -> dict[Stack, float]:
-    """Samples by stack. The first frame is the program."""
+    """Count the samples of each stack. A stack's first frame is the program."""
     texts = (gzip.decompress(path.read_bytes()).decode() for path in paths)
     lines = (line.rpartition(" ") for text in texts for line in text.split("\n") if line)
     return totals((_stack(stack), int(count)) for stack, _, count in lines)
 
 
 def is_installed(frame: Frame) -> bool:
-    """Whether it came with the system or a Python package."""
+    """Check whether the code came with the system or with a Python package."""
     return frame.file.startswith(_INSTALLED)
 
 
@@ -55,7 +55,7 @@ def is_interpreter(frame: Frame) -> bool:
 
 
 def is_standard(frame: Frame) -> bool:
-    """Whether time here is its caller's doing."""
+    """Check for a standard library, whose time is charged to the caller."""
     return bool(_C_LIBRARY.search(frame.file) or _STANDARD_SYMBOL.match(frame.name))
 
 

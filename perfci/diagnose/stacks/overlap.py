@@ -8,9 +8,9 @@ from perfci.diagnose.frames import Frame
 from perfci.diagnose.stacks.findings import ProfilePair
 from perfci.diagnose.stacks.work import Call, SampledWork
 
-# With no telling name, the device step is a thread's largest function, if it fills this much.
+# If no name identifies the device step, it is a thread's largest function above this share.
 DEVICE_SHARE = 0.25
-# A telling name counts for nothing on a function with less than this.
+# A name is not trusted to identify the device step if its function is below this share.
 MINOR_SHARE = 0.05
 
 # The depth from which a call's functions overlap the device step.

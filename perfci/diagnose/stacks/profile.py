@@ -33,7 +33,7 @@ _SPEEDSCOPE_THREAD = re.compile(r'(?:Process (\d+) )?Thread (\w+)(?: "(.*)")?')
 
 
 class Thread(NamedTuple):
-    """As much as the profile tells: all of it is empty without --threads and --subprocesses."""
+    """A thread's fields are all empty unless py-spy ran with --threads and --subprocesses."""
 
     pid: str = ""
     program: str = ""
@@ -47,9 +47,9 @@ class Thread(NamedTuple):
 class StackSample(NamedTuple):
     thread: Thread
     stack: Stack
-    # Of the innermost frame; 0 where unknown.
+    # This is the innermost frame's line, or 0 if it is unknown.
     line: int = 0
-    # Known only in torch traces.
+    # Only torch traces record this.
     gpu_busy: bool | None = None
 
 
@@ -62,14 +62,14 @@ class Profile:
 
 
 def annotated_thread(thread_id: str, name: str, cpu_s: float | None, sampled_s: float) -> str:
-    """py-spy's label for a thread, and its CPU use, which tells a spin from a sleep."""
+    """Add CPU use to py-spy's label for a thread, so that spinning can be told from sleeping."""
     cpu = "" if cpu_s is None else f"{max(0, cpu_s / sampled_s):.0%} CPU "
     return f"thread ({thread_id}): {name} [{cpu}over {sampled_s:.2f} s]"
 
 
 @lru_cache(maxsize=1024)
 def program_name(command: str) -> str:
-    """The script, module or title in a command line."""
+    """Return the script, module or process title in a command line."""
     words = command.split()
     if words and "python" in words[0].rpartition("/")[2]:
         if "--multiprocessing-fork" in words:
@@ -130,7 +130,7 @@ def _lines(path: Path, chunks: Iterable[str]) -> Iterator[str]:
 
 
 def _records(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
-    """With the number of its last line. py-spy keeps the line breaks of a command line."""
+    """Yield each record and its last line's number. A command line may hold line breaks."""
     held: list[str] = []
     number = 0
     for number, line in enumerate(lines, 1):
@@ -216,7 +216,7 @@ def _speedscope_samples(
 
 
 def _one_sample(profiles: Any) -> tuple[float, float]:
-    """Its weight and its seconds. py-spy gives each its own entry; other tools merge them."""
+    """Return one sample's weight and seconds. Tools other than py-spy merge equal samples."""
     weights = {weight for profile in profiles for weight in profile["weights"] if weight > 0}
     lightest = min(weights, default=1)
     units = {profile.get("unit") for profile in profiles}

@@ -18,9 +18,9 @@ from perfci.diagnose.stacks.idle import ThreadGroup
 from perfci.diagnose.stacks.work import Call, SampledWork
 
 MIN_PEER_SAMPLES = 20
-# Fewer samples than this may be missing from the other side by chance.
+# A function with fewer samples than this may be missing from the other side by chance.
 MIN_NEW_SAMPLES = 8
-# Past this, a thread's median function has itself grown.
+# Beyond this ratio, a thread's median function has really grown, and not just drifted.
 MAX_THREAD_DRIFT = 1.6
 
 
@@ -43,7 +43,7 @@ class Scale:
         return max(self.overall, drifted)
 
     def beside(self, group: ThreadGroup, function: Frame | None = None) -> float | None:
-        """The median ratio on a thread, outside one function and any that fills the thread."""
+        """Return a thread's median ratio, leaving out `function` and any call that fills it."""
         peers = [peer for peer in self.peers if peer.usual_call.group == group]
         half = sum(peer.base for peer in peers) / 2
         outside = [peer for peer in peers if function not in peer.usual_call.stack]
@@ -54,7 +54,7 @@ def scale_between(base: SampledWork, head: SampledWork, work_ratio: float | None
     peers = _peers(base, head)
     if work_ratio:
         return Scale(work_ratio, True, peers)
-    # Head is the slower side, so of several estimates the lowest has changed least.
+    # Head is the slower side, so the lowest estimate is the least affected by the slowdown.
     solid = [peer.head / peer.base for peer in peers if min(peer[1:]) >= 2 * MIN_PEER_SAMPLES]
     ratios = [_median_ratio(peers), median_low(solid) if solid else None, _device_ratio(base, head)]
     return Scale(min(filter(None, ratios), default=head.ticks / base.ticks), False, peers)
@@ -80,7 +80,7 @@ def _peers(base: SampledWork, head: SampledWork) -> tuple[Peer, ...]:
     common = {f for f in shared if base.inclusive[f] + head.inclusive[f] >= MIN_PEER_SAMPLES}
 
     def place(side: SampledWork, stack: Stack) -> Stack:
-        """The innermost common function and its caller; nothing for time in one side's own code."""
+        """Return the innermost common function and its caller, or () in one side's own code."""
         for frame in reversed(stack):
             if frame in common:
                 return tuple(each for each in stack if each in common)[-2:]

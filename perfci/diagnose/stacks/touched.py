@@ -16,7 +16,7 @@ _DEFINITION = re.compile(r"^(?:\+|@@ .*? @@ )[ \t]*(?:async +)?def +(\w+)", re.M
 
 
 def touched_test(diff: str, read_at_head: ReadFile | None) -> Callable[[Frame], bool]:
-    """Without the files, only functions that the diff itself names can be known."""
+    """Return a test for changed functions. Without the files, only the diff's names count."""
     parts = _FILE.split(diff)
     patches = dict(zip(parts[1::2], parts[2::2], strict=True))
 

@@ -16,10 +16,10 @@ from perfci.diagnose.stacks.profile import Profile, StackSample
 
 
 class Call(NamedTuple):
-    """A stack, and what its surroundings tell."""
+    """A stack, with its thread group and the state in which it was sampled."""
 
     group: ThreadGroup
-    # Without the runtime's frames, whose time counts as its caller's.
+    # The runtime's frames are left out, since their time counts as their caller's.
     stack: Stack
     # The runtime's frames under the innermost function.
     tail: Stack
@@ -31,7 +31,7 @@ class Call(NamedTuple):
 @dataclass(frozen=True)
 class SampledWork:
     calls: Mapping[Call, float]
-    # What one thread would have collected, had it been in every sample.
+    # This is how many samples a thread would have if it were in every one.
     ticks: float
     sample_s: float
     # Functions that fill their thread without using the CPU. They may only be waiting for others.
@@ -43,12 +43,12 @@ class SampledWork:
 
     @cached_property
     def edges(self) -> dict[tuple[Frame, Frame], float]:
-        """Time by caller and callee."""
+        """Sum the time for each pair of caller and callee."""
         return totals((edge, n) for call, n in self.calls.items() for edge in pairwise(call.stack))
 
     @cached_property
     def helpers(self) -> set[Frame]:
-        """Functions that several others call, each for a real part of the time."""
+        """Find the functions that have several callers, each with a fair share of their time."""
         edges = self.edges.items()
         callers = Counter(f for (_, f), n in edges if n >= max(10, 0.1 * self.inclusive[f]))
         return {frame for frame, count in callers.items() if count > 1}
@@ -69,7 +69,7 @@ class SampledWork:
 
 
 def inclusive_time(calls: Mapping[Call, float]) -> dict[Frame, float]:
-    """Each function's time with its callees', counting recursion once."""
+    """Sum each function's time with that of its callees, counting recursion once."""
     return totals((frame, n) for call, n in calls.items() for frame in dict.fromkeys(call.stack))
 
 
@@ -107,7 +107,7 @@ def work_in(
 
 
 def _common_names(base: Profile, head: Profile) -> dict[Frame, Frame]:
-    """One name for each function, wherever it was installed and even if it changed files."""
+    """Give each function one name, wherever it was installed and even if it changed files."""
     sides = [{frame for sample in side.counts for frame in sample.stack} for side in (base, head)]
     shortest: dict[tuple[str, str, bool], Frame] = {}
     names = {}
@@ -157,7 +157,7 @@ def _holds_up_requests(call: Call) -> bool:
 
 
 def _waits_for_work(call: Call, other_side: set[Frame]) -> bool:
-    """An old wait grows when its thread is starved; a wait added to old code is a suspect."""
+    """Treat a wait as idle time, unless it was newly added to code that both sides run."""
     own = [frame for frame in call.stack if not roles.is_utility(frame)]
     added = bool(own) and own[0] in other_side and any(frame not in other_side for frame in own)
     return call.waiting and not added

@@ -36,18 +36,18 @@ class CallSite(NamedTuple):
 
 class RuntimeCalls(NamedTuple):
     starts_us: Times
-    # From the start of the call's operator, where it has one: `.item()` waits in two calls.
+    # A length starts with the call's operator, if any, because `.item()` waits in two calls.
     lengths_us: Times
     correlations: NDArray[np.float64]
     # Indices into `sites`.
     site_numbers: Indices
-    # Whether it holds a thread that launches kernels until the device catches up.
+    # This marks the calls that block a kernel-launching thread until the device catches up.
     is_wait: NDArray[np.bool_]
     sites: list[CallSite]
 
 
 class _Callers(NamedTuple):
-    """What lies above an event. The last three are indices of frames, or 0."""
+    """The callers of an event. The last three fields are indices of frames, or 0."""
 
     end_us: float = np.inf
     operator_start_us: float = 0
@@ -95,7 +95,7 @@ def runtime_calls(trace: Trace) -> RuntimeCalls:
 
 
 def launches_of(trace: Trace, calls: RuntimeCalls) -> Indices:
-    """For each kernel, the call that launched it, or -1."""
+    """For each kernel, return the index of the call that launched it, or -1."""
     known = np.flatnonzero(~np.isnan(calls.correlations))
     kernels = trace.kernels
     if not len(known):

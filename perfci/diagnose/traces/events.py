@@ -18,7 +18,7 @@ GUESS_CHARS = 2**13
 _EVENTS_START = re.compile(r'^\s*\[|"traceEvents"\s*:\s*\[')
 _NEXT_VALUE = re.compile(r"[^\s,]")
 _BETWEEN_EVENTS = re.compile(r"\}\s*,\s*\{")
-# Not strict, because torch leaves control characters in names unescaped.
+# Decoding is not strict, because torch leaves control characters in names unescaped.
 _decode = json.JSONDecoder(strict=False).raw_decode
 
 
@@ -48,7 +48,7 @@ def trace_events(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def trace_properties(path: Path, keys: Iterable[str]) -> dict[str, Any]:
-    """Those of these keys that stand before the events, where torch writes them."""
+    """Read the given top-level keys from before the events, which is where torch writes them."""
     with open_chunks(path) as chunks:
         header, _ = _split_header(path, chunks)
     properties = {}
@@ -60,7 +60,7 @@ def trace_properties(path: Path, keys: Iterable[str]) -> dict[str, Any]:
 
 
 def _all_at_once(text: str) -> tuple[list[Any], str] | None:
-    """The quick way: guess where the last whole event ends. A wrong guess does not parse."""
+    """Parse many events at once, by guessing where the last ends. A wrong guess fails to parse."""
     ends = list(_BETWEEN_EVENTS.finditer(text, max(0, len(text) - GUESS_CHARS)))
     if not ends or len(text) <= GUESS_CHARS:
         return None

@@ -15,7 +15,7 @@ from perfci.wire.diagnosis import Gap
 
 GAPS_SHOWN = 5
 GAP_FRAMES_SHOWN = 6
-# A trace is exact, but a short one is still one draw. It is judged as a profile of this length.
+# A trace is exact but still varies by run, so it is judged as a profile of this many samples.
 SAMPLES_PER_TRACE = 2000
 MAX_DEPTH = 256
 MAX_CALL_PATHS = 200_000
@@ -48,7 +48,7 @@ def longest_gaps(trace: Trace) -> tuple[Gap, ...]:
 
 
 def profile_of(trace: Trace, engine_steps: TracedSteps) -> Profile:
-    """Each stack's time, split by whether the GPU was busy where the trace has a GPU."""
+    """Sum each stack's time. If the trace has a GPU, split it by whether the GPU was busy."""
     has_gpu = len(trace.busy_starts_us) > 0
     timelines = _driving_timelines(trace) if has_gpu else trace.timelines
     first, last = _span_us(trace, timelines, engine_steps)
@@ -81,7 +81,7 @@ def profile_of(trace: Trace, engine_steps: TracedSteps) -> Profile:
 def _span_us(
     trace: Trace, timelines: tuple[Timeline, ...], steps: TracedSteps
 ) -> tuple[float, float]:
-    """While the GPU was in use, and the host's work on the first step, which comes before that."""
+    """Return the span of the GPU's work, extended back to the host's work on the first step."""
     host_first = min((timeline.starts_us[0] for timeline in timelines), default=np.inf)
     host_last = max((timeline.ends_us.max() for timeline in timelines), default=-np.inf)
     if not len(trace.busy_starts_us):
@@ -94,7 +94,7 @@ def _span_us(
 
 
 def _driving_timelines(trace: Trace) -> tuple[Timeline, ...]:
-    """The threads that the GPU can be waiting for."""
+    """Return the threads that the GPU can be waiting for."""
     stepping = np.array([roles.steps(frame) for frame in trace.frames])
     driving = (t for t in trace.timelines if t.launches_gpu_work or stepping[t.frames].any())
     return tuple(driving) or trace.timelines

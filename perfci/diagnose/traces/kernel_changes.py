@@ -8,15 +8,15 @@ from perfci.diagnose.traces.kernel_names import class_of, readable_names
 from perfci.diagnose.traces.like_steps import Amount, LikeSteps, MeanStep
 from perfci.wire.kernels import KernelChange, KernelClass, KernelRow, RankKernels, StepTime
 
-# Of the kernel's own time. A collective's also holds the wait for other ranks, which varies more.
+# A kernel must grow by this share. A collective varies more, as it waits for other ranks.
 MIN_GROWTH = 0.10
 MIN_COLLECTIVE_GROWTH = 0.15
-# Of all kernels' time in base.
+# A change must reach this share of all kernels' time in base.
 MIN_SHARE = 0.005
 MIN_STANDARD_ERRORS = 3
-# With this many calls, the growth must outlast leaving out the longest.
+# With this many calls, the growth must remain when the longest call is left out.
 CALLS_TO_DROP_ONE = 8
-# Three kernels in four must be this much slower for the device to be.
+# The device counts as slower only if three kernels in four are slower by this factor.
 MIN_DEVICE_SLOWDOWN = 1.05
 MAX_KERNELS_JUDGED = 2000
 KERNELS_LISTED = 25
@@ -42,11 +42,11 @@ class Kernel:
 @dataclass(frozen=True)
 class RankChanges:
     steps: LikeSteps
-    # Those that take longest on either side come first.
+    # The kernels that take longest on either side come first.
     kernels: list[Kernel]
     median_ratio: float
     is_slower_all_round: bool
-    # Less than this is never a finding.
+    # A change smaller than this is never a finding.
     least_us: float
 
 
@@ -130,7 +130,7 @@ def _change(
     standard_error_us = math.sqrt(base.variance_of_mean_us2 + head.variance_of_mean_us2)
     if abs(added_us) <= MIN_STANDARD_ERRORS * standard_error_us:
         return None
-    # Many small ones may add up, so these have no least size of their own.
+    # New and removed kernels have no minimum size, since many small ones may add up.
     if not base.calls:
         return "new"
     if not head.calls:

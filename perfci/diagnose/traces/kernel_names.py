@@ -10,7 +10,7 @@ MAX_READABLE_CHARS = 64
 # All that tells kernels apart comes before their arguments.
 CHARS_READ = 2000
 
-# The first that matches counts: experts multiply matrices, and writing the cache is no attention.
+# The first match wins: expert kernels also multiply matrices, and cache writes are not attention.
 _CLASSES: tuple[tuple[KernelClass, str], ...] = (
     (
         "collective",
@@ -125,7 +125,7 @@ def _identifiers(name: str) -> list[str]:
 
 
 def _mangled_identifiers(name: str, *, first_run: bool = False) -> list[str]:
-    """Each follows its length. Demanglers give up on the number types that GPUs use."""
+    """Read the length-prefixed names by hand, since demanglers fail on GPUs' number types."""
     identifiers: list[str] = []
     at = 0
     while found := _LENGTH.search(name[at:]):

@@ -1,4 +1,4 @@
-"""Hold two sides' ranks against each other, over the batches that both ran."""
+"""Compare two sides' ranks, over the batches that both ran."""
 
 import math
 from collections import Counter, defaultdict
@@ -11,13 +11,13 @@ from perfci.diagnose.traces.steps import UNNAMED
 from perfci.diagnose.traces.usage import BatchUsage, RankUsage
 
 BATCHES_NAMED = 3
-# From here on a longer context is worth a note.
+# A context that is longer by this factor is worth a note.
 NOTABLE_CONTEXT_RATIO = 1.1
 
 
 @dataclass
 class Amount:
-    """For one step, averaged over head's mix of batches."""
+    """The time and calls in one step, averaged over head's mix of batches."""
 
     time_us: float = 0
     calls: float = 0
@@ -52,7 +52,7 @@ class LikeSteps:
 
     @property
     def context_ratio(self) -> float:
-        """How much more context head's attention had to read."""
+        """Return how many times as much context head's attention had to read, at least 1."""
         if not self.base.context_tokens:
             return 1
         return max(1, self.head.context_tokens / self.base.context_tokens)
@@ -61,7 +61,7 @@ class LikeSteps:
 def like_steps(
     base: Sequence[RankUsage], head: Sequence[RankUsage], sides: tuple[str, str]
 ) -> tuple[list[LikeSteps], list[str]]:
-    """Each rank that can be compared, and notes on what could not be."""
+    """Return each rank that can be compared, and notes on what could not be."""
     if not (base and head):
         return [], []
     pairs, notes = _paired_ranks(base, head, sides)
@@ -184,14 +184,14 @@ def _scaled(usage: RankUsage, weight: float) -> MeanStep:
 
 
 def _length_ratio(base: RankUsage, head: RankUsage) -> float:
-    """How much more work head's trace holds, by the calls of the median kernel."""
+    """Estimate how many times as much work head's trace holds, from the median kernel's calls."""
     before, after = _scaled(base, 1).kernels, _scaled(head, 1).kernels
     ratios = [after[name].calls / before[name].calls for name in before.keys() & after]
     return median(ratios) if ratios else 1
 
 
 def _mean_step(weighted: Sequence[tuple[BatchUsage, float]]) -> MeanStep:
-    """Each batch comes with the weight of one of its steps."""
+    """Average the batches, each of which is given with the weight of one of its steps."""
     mean = MeanStep()
     for batch, weight in weighted:
         mean.steps += batch.steps

@@ -20,7 +20,7 @@ MAX_EVENTS = 20_000_000
 MAX_NAMES = 100_000
 MAX_THREADS = 10_000
 MAX_TIME_US = 1e19
-# Of all different kernels together. Their names are kept whole.
+# Kernel names are kept whole, so their total length is limited.
 MAX_KERNEL_NAME_CHARS = 32 * 2**20
 
 # The second row of each is how torch 1 spelled them.
@@ -63,14 +63,14 @@ class KernelCalls(NamedTuple):
 
 @dataclass(frozen=True)
 class Trace:
-    # The stretches in which any GPU ran anything, in order and apart.
+    # The stretches in which any GPU ran anything. They are in order and do not overlap.
     busy_starts_us: Times
     busy_ends_us: Times
     kernels: KernelCalls
     kernel_names: tuple[str, ...]
     timelines: tuple[Timeline, ...]
     frames: tuple[Frame, ...]
-    # Both by index into the frames: where Python functions begin, and which are torch's operators.
+    # These hold each Python function's first line, and torch's operators, by index into `frames`.
     lines: dict[int, str]
     operators: frozenset[int]
     has_python_stacks: bool
@@ -181,7 +181,7 @@ def read_trace(path: Path) -> Trace:
 
 
 def whole_characters(text: str) -> str:
-    """JSON can spell half a character, which can be neither printed nor sent."""
+    """Replace lone surrogates, which JSON allows but which cannot be printed or sent."""
     return text.encode(errors="replace").decode()
 
 

@@ -14,9 +14,9 @@ from perfci.wire.diagnosis import Gap
 
 @dataclass
 class Traced:
-    # Of each trace with GPU events, in order of rank.
+    # There is one entry for each trace with GPU events, in order of rank.
     ranks: list[RankUsage] = field(default_factory=list)
-    # The rest is of the first of them.
+    # The other fields describe the first such trace.
     idle_pct: float | None = None
     longest_gaps: tuple[Gap, ...] = ()
     busy_us: float = 0

@@ -20,21 +20,21 @@ UNNAMED = ""
 
 
 class TracedBatch(NamedTuple):
-    # Steps with the same words did the same work, but for the context that attention read.
+    # Steps with the same description did the same work, apart from the context that attention read.
     words: str
     tokens: int | None = None
     context_tokens: int = 0
 
 
 class TracedSteps(NamedTuple):
-    """In order of start, on the host's clock."""
+    """A trace's steps in order of start, timed by the host's clock."""
 
     starts_us: Times
     ends_us: Times
     batches: list[TracedBatch]
 
     def at(self, times_us: Times) -> Indices:
-        """The step last begun, or -1. What follows a step's mark, such as sampling, is its own."""
+        """Return the last step begun by each time, or -1. Sampling thus counts with its step."""
         return np.searchsorted(self.starts_us, times_us, side="right") - 1
 
 

@@ -15,18 +15,18 @@ from perfci.diagnose.traces.steps import UNNAMED, TracedBatch, TracedSteps
 
 
 class KernelUse(NamedTuple):
-    """Summed over the steps of one kind of batch."""
+    """One kernel's use, summed over the steps of one kind of batch."""
 
     time_us: float = 0
     calls: float = 0
-    # Of each step's time in this kernel.
+    # This sums the squares of each step's time in this kernel.
     squares_us2: float = 0
     longest_call_us: float = 0
 
 
 @dataclass
 class BatchUsage:
-    """Summed over its steps."""
+    """What one kind of batch used, summed over its steps."""
 
     tokens: int | None
     steps: int = 0
@@ -39,7 +39,7 @@ class BatchUsage:
 
 
 class Rank(NamedTuple):
-    """None or empty where the trace does not say."""
+    """A field is None or empty if the trace does not give it."""
 
     number: int | None
     world_size: int | None
@@ -49,7 +49,7 @@ class Rank(NamedTuple):
 @dataclass(frozen=True)
 class RankUsage:
     rank: Rank
-    # Without marks of steps, the whole trace counts as one.
+    # If the trace does not mark steps, all of it counts as one step.
     marks_steps: bool
     batches: dict[str, BatchUsage]
     # For each kernel, how often each site launched it.
@@ -102,7 +102,7 @@ def usage_of(trace: Trace, steps: TracedSteps, rank: Rank) -> RankUsage:
 def _steps_of_kernels(
     trace: Trace, steps: TracedSteps, calls: RuntimeCalls, launches: Indices
 ) -> Indices:
-    """By launch, since the host runs ahead of the device. -1 for a kernel before any step."""
+    """Assign kernels to steps by launch time, as the host runs ahead. -1 is before any step."""
     is_known = launches >= 0
     by_own_start = steps.at(trace.kernels.starts_us)
     if not is_known.any():
@@ -110,12 +110,12 @@ def _steps_of_kernels(
     # A kernel whose launch is not in the trace goes with the last one whose launch is.
     last_known = np.maximum.accumulate(np.where(is_known, np.arange(len(launches)), -1))
     by_launch = steps.at(calls.starts_us[launches[last_known]])
-    # Before that it is of a step that the trace missed, unless the trace holds only one.
+    # Earlier kernels belong to a step that the trace missed, unless it holds only one step.
     return np.where(last_known >= 0, by_launch, by_own_start if len(steps.batches) == 1 else -1)
 
 
 def _whole_steps(steps: TracedSteps, step_of_kernel: Indices) -> list[int]:
-    """Those that ran kernels, but for a first or last one that the trace's ends cut short."""
+    """List the steps that ran kernels, except a first or last one that the trace cut short."""
     counts = np.bincount(step_of_kernel + 1, minlength=len(steps.batches) + 1)[1:]
     ran: list[int] = np.flatnonzero(counts).tolist()
 
@@ -129,7 +129,7 @@ def _whole_steps(steps: TracedSteps, step_of_kernel: Indices) -> list[int]:
 
 
 def _device_times(trace: Trace, step_of_kernel: Indices, step_count: int) -> tuple[Times, Times]:
-    """Each step's busy and idle time. Kernels that overlap count once."""
+    """Return each step's busy and idle time. Kernels that overlap count once."""
     starts, ends = trace.kernels.starts_us, np.maximum.accumulate(trace.kernels.ends_us)
     busy_until = np.r_[starts[0], ends[:-1]]
     work, idle = ends - np.maximum(starts, busy_until), np.maximum(0, starts - busy_until)
