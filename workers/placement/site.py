@@ -137,7 +137,14 @@ class Site:
 
     def begin(self, arm: ArmName, temp: Path, peers: Sequence[str]) -> Environment:
         """`peers` are the addresses of the other hosts that may reach this launch."""
-        self._workspace.shared.restore_packages()
+        with ExitStack() as self._launch:
+            self._launch.enter_context(self._workspace.shared.packages_for_a_launch())
+            self._set_up(arm, temp, peers)
+            # `end` is not called after a failure here, and a twin may be waiting for this launch.
+            self._launch = self._launch.pop_all()
+        return self._environment
+
+    def _set_up(self, arm: ArmName, temp: Path, peers: Sequence[str]) -> None:
         self._peers = peers
         self._environment = self._arms[arm].environment
         self._cache = self._workspace.open_up(self._workspace.store.hold(self._cache_name(arm)))
@@ -158,7 +165,6 @@ class Site:
             times_startup = "startup_s" in self._plan.scenario.watch
             profilers = Profilers(temp, self._folder, samples_startup=times_startup)
             self._profilers = self._launch.enter_context(profilers)
-        return self._environment
 
     def start(
         self,

@@ -43,6 +43,8 @@ class Store:
         self._checked: set[str] = set()
         # The entries that were found with files missing or cut short.
         self.damaged: set[str] = set()
+        self._launches = 0
+        self._launch_ended = threading.Condition()
 
     def hold(self, name: str) -> Path:
         """Keep a folder from being pruned until `held` closes."""
@@ -79,10 +81,30 @@ class Store:
                 self._checked.add(name)
         return folder
 
-    def restore_packages(self) -> None:
-        """Undo what earlier launches did to the environments that this run uses."""
-        for name in self._checked:
-            self._restore(self.root / name)
+    @contextmanager
+    def packages_for_a_launch(self) -> Iterator[None]:
+        """Give a launch this run's environments as they were installed.
+
+        Counted launches run at once, on the same files. If one that is running has changed them,
+        this waits for it to end, since restoring them would undo what it relies on.
+        """
+        # A copy, since another launch's thread may add to the set.
+        folders = [self.root / name for name in self._checked.copy()]
+        with self._launch_ended:
+            if self._launches and any(
+                kept_packages.have_changed(each, each.with_suffix(".kept")) for each in folders
+            ):
+                self._launch_ended.wait_for(lambda: not self._launches)
+            if not self._launches:
+                for folder in folders:
+                    self._restore(folder)
+            self._launches += 1
+        try:
+            yield
+        finally:
+            with self._launch_ended:
+                self._launches -= 1
+                self._launch_ended.notify_all()
 
     def _restore(self, folder: Path) -> None:
         if self._keeps_packages:

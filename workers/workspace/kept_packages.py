@@ -6,6 +6,7 @@ files at almost no cost. Data files may be rewritten in place, so servers get co
 
 import os
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,12 +25,33 @@ def keep(folder: Path, kept: Path) -> None:
 
 
 def restore(folder: Path, kept: Path) -> None:
-    """Another run may be restoring the same folder. What stays amiss is found as damage."""
+    """Another run may be restoring the same folder, so errors are left to the check for damage."""
+    for copy, packages in _kept_and_installed(folder, kept):
+        with suppress(OSError):
+            _restore_folder(copy, packages)
+
+
+def have_changed(folder: Path, kept: Path) -> bool:
+    try:
+        return any(_differ(*pair) for pair in _kept_and_installed(folder, kept))
+    except OSError:
+        # A server is moving them at this moment.
+        return True
+
+
+def _kept_and_installed(folder: Path, kept: Path) -> Iterator[tuple[Path, Path]]:
     for copy in (each for pattern in _PACKAGES for each in kept.glob(pattern)):
         packages = folder / copy.relative_to(kept)
         if packages.resolve() == folder.resolve() / copy.relative_to(kept):
-            with suppress(OSError):
-                _restore_folder(copy, packages)
+            yield copy, packages
+
+
+def _differ(kept: Path, folder: Path) -> bool:
+    wanted, found = (
+        {name: _state(entry) for name, entry in _entries(each).items()} for each in (kept, folder)
+    )
+    subfolders = (name for name, state in wanted.items() if state is None)
+    return wanted != found or any(_differ(kept / name, folder / name) for name in subfolders)
 
 
 def _restore_folder(kept: Path, folder: Path) -> None:

@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 
 import pytest
@@ -47,9 +48,26 @@ def test_the_next_launch_finds_the_files_as_they_were_installed(layer, tmp_path)
     store, packages, _ = layer()
     for _ in range(2):
         start_a_server_like_litellms(packages)
-        store.restore_packages()
-        assert files_in(packages) == FILES
+        with store.packages_for_a_launch():
+            assert files_in(packages) == FILES
     assert (tmp_path / "app.js").read_text() == "script"
+
+
+def test_launches_share_the_files_only_while_none_has_changed_them(layer):
+    store, packages, _ = layer()
+
+    def files_that_a_twin_finds():
+        with store.packages_for_a_launch():
+            return files_in(packages)
+
+    with ThreadPoolExecutor() as threads:
+        with store.packages_for_a_launch():
+            assert threads.submit(files_that_a_twin_finds).result(timeout=30) == FILES
+            start_a_server_like_litellms(packages)
+            twin = threads.submit(files_that_a_twin_finds)
+            assert not wait([twin], timeout=0.2).done
+            assert (packages / "proxy/ui/login/index.html").exists()
+        assert twin.result(timeout=30) == FILES
 
 
 def test_the_next_run_installs_nothing_again(layer):
@@ -63,6 +81,6 @@ def test_a_link_that_a_server_leaves_is_not_followed(layer, tmp_path):
     (packages / "proxy").rename(tmp_path / "elsewhere")
     (tmp_path / "elsewhere/own.txt").touch()
     (packages / "proxy").symlink_to(tmp_path / "elsewhere")
-    store.restore_packages()
-    assert files_in(packages) == FILES
+    with store.packages_for_a_launch():
+        assert files_in(packages) == FILES
     assert (tmp_path / "elsewhere/own.txt").exists()
