@@ -51,7 +51,8 @@ def with_derived_parallelism(scenario: Scenario, targets: Mapping[str, Target]) 
     gpus = scenario.gpus_per_instance
     if gpus is None and asked:
         return scenario.model_copy(update={"gpus_per_instance": max(asked)})
-    if gpus is None and (scenario.subject in ranks or _fronts(scenario, targets) in ranks):
+    subject = targets.get(scenario.subject)
+    if gpus is None and subject and (scenario.subject in ranks or subject.fronts in ranks):
         return scenario.model_copy(update={"gpus_per_instance": 1})
     lines = [scenario.engine_args, *(targets[name].args for name in ranks)]
     # A --config file may hold the sizes.
@@ -72,7 +73,3 @@ def parallelism_warnings(scenario: Scenario, targets: Mapping[str, Target]) -> d
                 f'of "{name}" ask for {ranks}, so {outcome}. Remove one, or make them agree.'
             )
     return warnings
-
-
-def _fronts(scenario: Scenario, targets: Mapping[str, Target]) -> str | None:
-    return targets[scenario.subject].fronts if scenario.subject in targets else None

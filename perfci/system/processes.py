@@ -117,12 +117,7 @@ class ProcessTree:
         return {process.pid for process in _descendants(self.pid)}
 
     def cpu_s(self) -> float:
-        """CPU time so far of every process in the tree, living or collected."""
-        total_s = 0.0
-        for process in _descendants(self.pid):
-            with contextlib.suppress(psutil.Error):
-                total_s += sum(process.cpu_times()[:4])
-        return total_s
+        return cpu_s_of(_descendants(self.pid))
 
     def ask_to_stop(self, grace_s: float | None = None) -> None:
         """`grace_s` replaces the time that was allowed between SIGTERM and SIGKILL."""
@@ -167,6 +162,15 @@ def reap_leftovers() -> int:
 
 def descendants_of(root_pids: Iterable[int]) -> list[psutil.Process]:
     return list(dict.fromkeys(each for pid in root_pids for each in _descendants(pid)))
+
+
+def cpu_s_of(processes: Iterable[psutil.Process]) -> float:
+    """Return their CPU time so far, with that of the children that they have reaped."""
+    total_s = 0.0
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            total_s += sum(process.cpu_times()[:4])
+    return total_s
 
 
 def process_label(pid: int) -> str:

@@ -1,5 +1,6 @@
 """Wait for a command that may hang, or be cancelled."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -19,32 +20,36 @@ class TimedOut(Exception):
     """The message follows the name of what was waited for."""
 
 
-def exit_status(
+def run_to_end(
     tree: ProcessTree,
     log: Path,
-    *,
-    timeout_s: float,
-    idle_timeout_s: float,
     cancelled: threading.Event | None,
+    *,
+    timeout_s: float = math.inf,
+    idle_timeout_s: float = math.inf,
     while_waiting: Callable[[], None] = lambda: None,
 ) -> int:
-    """A command is idle while it neither writes to its log nor uses the CPU."""
+    """Return the command's exit status. Its tree is stopped however this ends.
+
+    A command is idle while it neither writes to its log nor uses the CPU.
+    """
     started = checked = time.monotonic()
     idle_checks, log_bytes, cpu_s = 0, 0, 0.0
-    while (status := tree.wait(POLL_S)) is None:
-        stop_if_set(cancelled)
-        while_waiting()
-        now = time.monotonic()
-        if now - started > timeout_s:
-            raise TimedOut(f"took over {_duration(timeout_s)}")
-        if now - checked < idle_timeout_s / IDLE_CHECKS:
-            continue
-        earlier_bytes, earlier_cpu_s = log_bytes, cpu_s
-        checked, log_bytes, cpu_s = now, log.stat().st_size, tree.cpu_s()
-        is_idle = log_bytes == earlier_bytes and cpu_s - earlier_cpu_s < BUSY_CPU_S
-        idle_checks = idle_checks + 1 if is_idle else 0
-        if idle_checks == IDLE_CHECKS:
-            raise TimedOut(f"made no progress for {_duration(idle_timeout_s)}")
+    with tree:
+        while (status := tree.wait(POLL_S)) is None:
+            stop_if_set(cancelled)
+            while_waiting()
+            now = time.monotonic()
+            if now - started > timeout_s:
+                raise TimedOut(f"took over {_duration(timeout_s)}")
+            if now - checked < idle_timeout_s / IDLE_CHECKS:
+                continue
+            earlier_bytes, earlier_cpu_s = log_bytes, cpu_s
+            checked, log_bytes, cpu_s = now, log.stat().st_size, tree.cpu_s()
+            is_idle = log_bytes == earlier_bytes and cpu_s - earlier_cpu_s < BUSY_CPU_S
+            idle_checks = idle_checks + 1 if is_idle else 0
+            if idle_checks == IDLE_CHECKS:
+                raise TimedOut(f"made no progress for {_duration(idle_timeout_s)}")
     return status
 
 

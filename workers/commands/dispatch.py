@@ -4,13 +4,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from workers.commands.options import stacked
 from workers.commands.worker import checked_labels, checked_name
 
 if TYPE_CHECKING:
     from workers.dispatch.dispatcher import Cluster
     from workers.dispatch.template import JobTemplate
 
-_OPTIONS = (
+_shared_options = stacked(
     click.option("--template", type=click.Path(path_type=Path), help="What each job asks for."),
     click.option("--print-template", is_flag=True, help="Print a template to start from."),
     click.option(
@@ -38,12 +39,6 @@ _OPTIONS = (
 )
 
 
-def _with_options(function: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_OPTIONS):
-        function = option(function)
-    return function
-
-
 @click.group("dispatch", context_settings={"show_default": True})
 def command() -> None:
     """Submit a cluster job for each run that waits.
@@ -53,7 +48,7 @@ def command() -> None:
 
 
 @command.command()
-@_with_options
+@_shared_options
 def slurm(template: Path | None, **options: Any) -> None:
     """Submit with sbatch, as this user."""
     from workers.dispatch.slurm import Slurm
@@ -64,7 +59,7 @@ def slurm(template: Path | None, **options: Any) -> None:
 
 
 @command.command()
-@_with_options
+@_shared_options
 @click.option("--namespace", help="[default: the template's, or else kubectl's]")
 def kubernetes(namespace: str | None, **options: Any) -> None:
     """Create Jobs, with kubectl's context or this pod's service account."""

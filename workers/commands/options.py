@@ -11,7 +11,7 @@ from perfci.commands.output import json_option
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-def _stacked(*decorators: Decorator) -> Decorator:
+def stacked(*decorators: Decorator) -> Decorator:
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -40,23 +40,19 @@ def output_file(flag: str, metavar: str, about: str, default: str | None = None)
     )
 
 
-suite_options = _stacked(
+suite_options = stacked(
     click.argument("suite", type=click.Path(path_type=Path)),
     click.option("--scenario", "names", multiple=True, help="Only this scenario; repeatable."),
 )
-placement_options = _stacked(
+placement_options = stacked(
     click.option("--gpus", metavar="0-4", help="The GPUs to use, or none.  [default: all]"),
     click.option("--ray", metavar="HOST:PORT", help="Use the GPUs of this Ray cluster instead."),
 )
-measuring_options = _stacked(
-    suite_options,
-    placement_options,
-    json_option,
-)
+measuring_options = stacked(suite_options, placement_options, json_option)
 summary_option = output_file(
     "--summary", "FILE.md", "Append a Markdown report, as for a CI job's summary."
 )
-comparison_options = _stacked(
+comparison_options = stacked(
     measuring_options,
     click.option("--profile", is_flag=True, help="Look for a cause even without a regression."),
     output_file("--report", "FILE.html", "Write a one-file HTML report."),

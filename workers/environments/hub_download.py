@@ -1,6 +1,6 @@
 """Download a model's files from the hub. Runs as a process of its own, so that it can be stopped.
 
-It reads a Download as JSON from its first argument, and prints an Answer as its last line.
+It reads a Download as JSON from its first argument, and prints a DownloadOutcome as its last line.
 """
 
 import json
@@ -41,14 +41,6 @@ class DownloadOutcome:
     detail: str = ""
 
 
-def answer_to(download: Download) -> DownloadOutcome:
-    try:
-        return _fetch(download)
-    except Exception as error:
-        # The library's errors come from whichever HTTP client its release uses.
-        return _problem(error)
-
-
 def _fetch(download: Download) -> DownloadOutcome:
     from huggingface_hub import HfApi, constants, snapshot_download
 
@@ -73,11 +65,9 @@ def _fetch(download: Download) -> DownloadOutcome:
         folder = snapshot([pattern], download.weights_cache)
         if any(folder.glob(pattern)):
             return DownloadOutcome((str(small), str(folder)))
-    return (
-        DownloadOutcome(problem="not cached")
-        if offline and download.weights
-        else DownloadOutcome((str(small),))
-    )
+    if offline and download.weights:
+        return DownloadOutcome(problem="not cached")
+    return DownloadOutcome((str(small),))
 
 
 def _problem(error: Exception) -> DownloadOutcome:
@@ -111,5 +101,9 @@ def _show_progress() -> None:
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     threading.Thread(target=_show_progress, daemon=True).start()
-    answer = answer_to(Download(**json.loads(sys.argv[1])))
+    try:
+        answer = _fetch(Download(**json.loads(sys.argv[1])))
+    except Exception as error:
+        # The library's errors come from whichever HTTP client its release uses.
+        answer = _problem(error)
     print(f"\n{ANSWER_MARK}{json.dumps(asdict(answer))}\n", end="", flush=True)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from perfci.suite.model import Target
-from perfci.system.watchdog import TimedOut, exit_status
+from perfci.system.watchdog import TimedOut, run_to_end
 from workers.environments.environment import Environment
 from workers.environments.inventory import INVENTORY_SCRIPT, Inventory, read_inventory
 from workers.failures import StageFailed, clipped_log
@@ -75,22 +75,15 @@ def _pythons_to_try(interpreter: str | None) -> Sequence[str]:
     """As on a host, `interpreter` names a Python or an environment's folder."""
     if interpreter is None:
         return _USUAL_PYTHONS
-    if Path(interpreter).name.startswith("python"):
-        return [interpreter]
-    return [f"{interpreter}/bin/python"]
+    is_program = Path(interpreter).name.startswith("python")
+    return [interpreter if is_program else f"{interpreter}/bin/python"]
 
 
 def _output_of(argv: list[str], image: Image, cwd: Path, workspace: Workspace) -> str:
     log = workspace.new_records_folder() / "listing.log"
+    tree = start_container(image, workspace, argv, {}, cwd, log, peers=()).tree
     try:
-        with start_container(image, workspace, argv, {}, cwd, log, peers=()).tree as tree:
-            status = exit_status(
-                tree,
-                log,
-                timeout_s=LISTING_TIMEOUT_S,
-                idle_timeout_s=LISTING_TIMEOUT_S,
-                cancelled=workspace.cancelled,
-            )
+        status = run_to_end(tree, log, workspace.cancelled, timeout_s=LISTING_TIMEOUT_S)
     except TimedOut as error:
         raise StageFailed("placement", f"starting a {image.runtime} container {error}") from None
     workspace.fail_if_tampered_with("install")

@@ -1,7 +1,6 @@
 """Fetch a scenario's model before any trial, as its engines will ask for it."""
 
 import json
-import math
 import os
 import re
 import shlex
@@ -14,7 +13,7 @@ from pathlib import Path
 from perfci.suite.model import Scenario, Target
 from perfci.system.git.remote import remote_timeout_s
 from perfci.system.processes import ProcessTree
-from perfci.system.watchdog import TimedOut, exit_status
+from perfci.system.watchdog import TimedOut, run_to_end
 from workers.environments import simulated_chat
 from workers.environments.hub_download import ANSWER_MARK, Download, DownloadOutcome
 from workers.failures import StageFailed, during, last_error
@@ -148,15 +147,9 @@ def _ask(
     log = workspace.new_records_folder() / "hub.log"
     with during("worker"):
         idle_timeout_s = remote_timeout_s()
+    tree = ProcessTree(argv, env=env, cwd=log.parent, log_path=log, stop_grace_s=1)
     try:
-        with ProcessTree(argv, env=env, cwd=log.parent, log_path=log, stop_grace_s=1) as tree:
-            exit_status(
-                tree,
-                log,
-                timeout_s=math.inf,
-                idle_timeout_s=idle_timeout_s,
-                cancelled=workspace.cancelled,
-            )
+        run_to_end(tree, log, workspace.cancelled, idle_timeout_s=idle_timeout_s)
     except TimedOut as error:
         return DownloadOutcome(problem="unreachable", detail=f"the download {error}")
     _, mark, answer = log.read_text(errors="replace").rpartition(ANSWER_MARK)

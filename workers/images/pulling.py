@@ -8,7 +8,7 @@ from typing import NoReturn
 from perfci.errors import BadInput
 from perfci.system.home import home_dir
 from perfci.system.processes import ProcessTree
-from perfci.system.watchdog import TimedOut, exit_status
+from perfci.system.watchdog import TimedOut, run_to_end
 from workers.failures import StageFailed, clipped_log
 from workers.images.runtime import Image, Runtime, find_runtimes, last_line, local_image
 from workers.workspace.workspace import Workspace
@@ -39,7 +39,9 @@ def fetch_image(name: str, key: str, workspace: Workspace, *, per_commit: bool) 
     runtimes = find_runtimes()
     for runtime in runtimes:
         if image := local_image(runtime, name):
-            _note_use(image)
+            # Only images that perfci pulled have a record, whose time is that of their last use.
+            if (record := home_dir("images") / image.id).exists():
+                record.touch()
             return image
     # Podman's name for what was built here. No registry answers to it.
     if name.startswith("localhost/"):
@@ -58,13 +60,13 @@ def _pull(runtime: Runtime, name: str, key: str, workspace: Workspace, per_commi
     log = workspace.new_records_folder() / "pull.log"
     status = None
     pull = ProcessTree([*runtime.argv, "pull", "--", name], log_path=log, stop_grace_s=2)
-    with pull, suppress(TimedOut):
-        status = exit_status(
+    with suppress(TimedOut):
+        status = run_to_end(
             pull,
             log,
+            workspace.cancelled,
             timeout_s=PULL_TIMEOUT_S,
             idle_timeout_s=PULL_IDLE_TIMEOUT_S,
-            cancelled=workspace.cancelled,
         )
     if status == 0:
         return
@@ -95,12 +97,6 @@ def _fail_as_missing(name: str, key: str, said: str, per_commit: bool) -> NoRetu
     raise StageFailed(
         "install", f"there is no image {name} ({said}). Correct {key}, or log in to its registry."
     )
-
-
-def _note_use(image: Image) -> None:
-    record = home_dir("images") / image.id
-    if record.exists():
-        record.touch()
 
 
 def _remove_least_used(runtime: Runtime) -> None:

@@ -20,6 +20,7 @@ from workers.load.records import Recording, Shard
 _TOKENS_PER_S_PER_PROCESS = 30_000
 _STREAMS_PER_PROCESS = 300
 _MAX_PROCESSES = 16
+_POLL_MS = 50
 
 
 def processes_for(shard: Shard, cores: int) -> int:
@@ -84,19 +85,15 @@ def _put(pipe: IO[bytes], value: object) -> None:
 
 
 def _get(pipe: IO[bytes], should_stop: Callable[[], bool]) -> Any:
-    while not _is_readable(pipe, wait_ms=50):
+    poller = select.poll()
+    poller.register(pipe, select.POLLIN)
+    while not poller.poll(_POLL_MS):
         if should_stop():
             raise Cancelled("the load was cancelled")
     try:
         return pickle.load(pipe)
     except (EOFError, pickle.UnpicklingError) as error:
         raise PerfciError("a process of the load client died. Check the host's memory.") from error
-
-
-def _is_readable(pipe: IO[bytes], wait_ms: int) -> bool:
-    poller = select.poll()
-    poller.register(pipe, select.POLLIN)
-    return bool(poller.poll(wait_ms))
 
 
 def _serve_parent() -> None:

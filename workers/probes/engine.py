@@ -2,10 +2,9 @@
 
 import http.client
 import re
-import threading
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from statistics import fmean
 from typing import Self
 
@@ -14,6 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from perfci.diagnose.engines import ENGINES
 from perfci.diagnose.engines.engine import EngineMetric
 from perfci.diagnose.evidence import EngineMetrics
+from perfci.system.periodic import every
 
 # Each answer costs the server a few milliseconds of its event loop.
 SCRAPE_PERIOD_S = 2
@@ -34,8 +34,7 @@ class EngineSampler:
 
     def __init__(self, urls: Sequence[str]) -> None:
         self._urls = urls
-        self._done = threading.Event()
-        self._thread = threading.Thread(target=self._sample, daemon=True)
+        self._sampling = ExitStack()
         self.scrapes: list[Scrape] = []
 
     def __enter__(self) -> Self:
@@ -45,17 +44,12 @@ class EngineSampler:
         self._urls = () if None in texts.values() else tuple(engines)
         if self._urls:
             self.scrapes.append(parse_scrape("\n".join(engines.values())))
-        self._thread.start()
+            self._sampling.enter_context(every(SCRAPE_PERIOD_S, self._read))
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._done.set()
-        self._thread.join()
+        self._sampling.close()
         self._read()
-
-    def _sample(self) -> None:
-        while self._urls and not self._done.wait(SCRAPE_PERIOD_S):
-            self._read()
 
     def _read(self) -> None:
         if found := scrape(self._urls):

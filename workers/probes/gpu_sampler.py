@@ -1,8 +1,8 @@
 """GPU telemetry from NVML. What cannot be read is absent, never zero."""
 
-import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, fields
 from pathlib import Path
 from statistics import fmean
@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 import pynvml
 
+from perfci.system.periodic import every
 from workers.probes.gpus import gpu_named, memory_by_process
 
 # NVML itself averages utilization over 1/6 s or more.
@@ -47,25 +48,20 @@ class GpuSampler:
             for place, name in enumerate(names)
             if (gpu := gpu_named(name)) and gpu.handle is not None
         }
-        self._done = threading.Event()
-        self._thread = threading.Thread(target=self._sample, daemon=True)
+        self._sampling = ExitStack()
         self._read_at_s = time.time()
         self.readings: list[GpuReading] = []
         self.usages: list[GpuUsers] = []
 
     def __enter__(self) -> Self:
         self._read()
-        self._thread.start()
+        if self._gpus:
+            self._sampling.enter_context(every(SAMPLE_PERIOD_S, self._read))
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._done.set()
-        self._thread.join()
+        self._sampling.close()
         self._read()
-
-    def _sample(self) -> None:
-        while self._gpus and not self._done.wait(SAMPLE_PERIOD_S):
-            self._read()
 
     def _read(self) -> None:
         since_s, self._read_at_s = self._read_at_s, time.time()

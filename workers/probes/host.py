@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 import psutil
 
 from perfci.diagnose.throttling import Throttling
-from perfci.system.processes import descendants_of
+from perfci.system.processes import cpu_s_of, descendants_of
 from workers.probes.cpu_limits import QuotaPeriods, cpu_quota, periods_so_far
 
 MIN_SAMPLE_PERIOD_S = 0.1
@@ -158,11 +158,7 @@ class HostSampler:
             self.readings.append(HostReading(time.time(), resident_bytes / 2**20))
 
     def _totals(self) -> _CpuTotals:
-        server_s = 0.0
-        for process in self._processes:
-            with suppress(psutil.Error):
-                # With the children that it has collected.
-                server_s += sum(process.cpu_times()[:4])
+        server_s = cpu_s_of(self._processes)
         busy_s, stolen_s = _busy_and_stolen_s(self._server_cpus)
         return _CpuTotals(time.monotonic(), server_s, sum(os.times()[:4]), busy_s, stolen_s)
 

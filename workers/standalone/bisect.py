@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from packaging.utils import canonicalize_name
 
 from perfci.commands.terminal import print_lines, quoted_lines
-from perfci.errors import BadInput, PerfciError
+from perfci.errors import BadInput
 from perfci.investigation import Finding, FinishedRun, Question, Step, next_step
 from perfci.report.comparison import ScenarioResult
 from perfci.suite.model import Scenario, by_launch
@@ -14,8 +14,7 @@ from perfci.system.git import Mirror
 from perfci.wire.results import Failure, Outcome, Plan, RunResult, worst
 from perfci.wording import failure_sentence, finding_sentences
 from workers.environments.releases import releases_between
-from workers.failures import StageFailed
-from workers.standalone.outages import OutageRetries
+from workers.standalone.outages import retrying_outages
 from workers.standalone.runner import Standalone
 
 # A stretch of broken commits fails many runs, mostly in the same words.
@@ -98,14 +97,7 @@ def bisect_releases(host: Standalone, package: str, good: str, bad: str) -> Bise
 
 
 def listed_releases(plan: Plan, package: str, good: str, bad: str) -> list[str]:
-    """Wait a while for an index that is out of reach."""
-    outage = OutageRetries()
-    while True:
-        try:
-            return releases_between(plan, package, good, bad)
-        except StageFailed as error:
-            if not (error.failure.policy.outage_of and outage.wait_to_retry(error.failure.reason)):
-                raise PerfciError(failure_sentence(plan, error.failure)) from error
+    return retrying_outages(plan, lambda: releases_between(plan, package, good, bad))
 
 
 class _Searcher:

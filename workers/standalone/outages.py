@@ -7,6 +7,9 @@ from typing import TypeVar
 
 from perfci.errors import PerfciError
 from perfci.system.git import RemoteUnreachable
+from perfci.wire.results import Plan
+from perfci.wording import failure_sentence
+from workers.failures import StageFailed
 
 T = TypeVar("T")
 
@@ -46,3 +49,16 @@ def retrying_remote(call: Callable[[], T]) -> T:
             if not outage.wait_to_retry(str(error)):
                 said = f"the git remote was out of reach for {RETRY_FOR_S} s: {error}"
                 raise PerfciError(said) from error
+
+
+def retrying_outages(plan: Plan, call: Callable[[], T]) -> T:
+    """Retry while an index or a hub is out of reach. Any other failure ends the command."""
+    outage = OutageRetries()
+    while True:
+        try:
+            return call()
+        except StageFailed as error:
+            failure = error.failure
+            if not (failure.policy.outage_of and outage.wait_to_retry(failure.reason)):
+                said = failure_sentence(plan, failure)
+                raise PerfciError(f"{said}\n{failure.log_tail}".strip()) from error

@@ -8,13 +8,11 @@ from packaging.utils import canonicalize_name
 from perfci.errors import PerfciError
 from perfci.suite.model import by_launch
 from perfci.wire.results import Plan
-from perfci.wording import failure_sentence
 from workers.environments.locks import LocalLocks
-from workers.failures import StageFailed
 from workers.servers.arms import Arm
 from workers.servers.preparation import prepare
 from workers.standalone.bisect import listed_releases
-from workers.standalone.outages import OutageRetries
+from workers.standalone.outages import retrying_outages
 from workers.standalone.runner import Standalone
 from workers.workspace.workspace import open_workspace
 
@@ -47,14 +45,9 @@ def prepare_releases(
 
 
 def _prepared_arms(plan: Plan, announce: Callable[[str], None]) -> list[Arm]:
-    retries = OutageRetries()
-    while True:
-        try:
-            with open_workspace(trusted=True, cancelled=threading.Event()) as workspace:
-                arms, _ = prepare(plan, workspace, LocalLocks(), announce)
-                return arms
-        except StageFailed as error:
-            failure = error.failure
-            if not (failure.policy.outage_of and retries.wait_to_retry(failure.reason)):
-                said = failure_sentence(plan, failure)
-                raise PerfciError(f"{said}\n{failure.log_tail}".strip()) from error
+    def attempt() -> list[Arm]:
+        with open_workspace(trusted=True, cancelled=threading.Event()) as workspace:
+            arms, _ = prepare(plan, workspace, LocalLocks(), announce)
+            return arms
+
+    return retrying_outages(plan, attempt)

@@ -201,9 +201,8 @@ class Standalone:
             worse = [found for found in judged if found.outcome == "regressed"]
             rest = worse[MOST_WORKLOADS_IN_DETAIL:]
             counted = [found for found in rest if _lost_in_a_count(found)]
-            for found in [*worse[:MOST_WORKLOADS_IN_DETAIL], *counted] or judged[
-                : int(always_profile)
-            ]:
+            chosen = [*worse[:MOST_WORKLOADS_IN_DETAIL], *counted]
+            for found in chosen or (judged[:1] if always_profile else []):
                 as_profile = {"kind": "profile", "known_slower": found.outcome == "regressed"}
                 profile, files = self.run(found.plan.model_copy(update=as_profile))
                 results[id(found.plan)] = replace(found, profile=profile, profile_files=files)
@@ -239,9 +238,8 @@ def show_progress(plan: Plan, progress: Progress) -> None:
     left = ""
     if (seconds := progress.remaining_s) is not None:
         bound = "at most" if plan.kind == "compare" else "about"
-        left = (
-            f" ({bound} {f'{seconds / 60:.0f} min' if seconds >= 90 else f'{seconds:.0f} s'} left)"
-        )
+        duration = f"{seconds / 60:.0f} min" if seconds >= 90 else f"{seconds:.0f} s"
+        left = f" ({bound} {duration} left)"
     name = plan.scenario.launch if launch_key(plan) else plan.scenario.name
     print(f"{name}: {progress.activity}{left}", file=sys.stderr, flush=True)
 

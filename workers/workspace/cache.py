@@ -76,7 +76,8 @@ class Store:
                 build(folder)
                 if self._keeps_packages:
                     kept_packages.keep(folder, folder.with_suffix(".kept"))
-                folder.with_suffix(".files").write_text(json.dumps(_file_sizes(folder)))
+                sizes = {file: status.st_size for file, status in _files(folder)}
+                folder.with_suffix(".files").write_text(json.dumps(sizes))
                 self.finish(name)
                 self._checked.add(name)
         return folder
@@ -178,10 +179,6 @@ def _files(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
         for path in (f"{parent}/{name}" for name in names):
             with suppress(OSError):
                 yield path.removeprefix(f"{folder}/"), os.lstat(path)
-
-
-def _file_sizes(folder: Path) -> dict[str, int]:
-    return {name: status.st_size for name, status in _files(folder)}
 
 
 def _share_of_disk_bytes(folder: Path) -> int:

@@ -21,7 +21,8 @@ def keep(folder: Path, kept: Path) -> None:
         if packages.resolve() != folder.resolve() / packages.relative_to(folder):
             continue
         copy = kept / packages.relative_to(folder)
-        shutil.copytree(packages, copy, symlinks=True, ignore=_bytecode, copy_function=_keep_file)
+        bytecode = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(packages, copy, symlinks=True, ignore=bytecode, copy_function=_keep_file)
 
 
 def restore(folder: Path, kept: Path) -> None:
@@ -78,10 +79,6 @@ def _state(entry: os.DirEntry[str]) -> tuple[int, int] | None:
         return None
     status = entry.stat(follow_symlinks=False)
     return status.st_size, status.st_mtime_ns
-
-
-def _bytecode(folder: str, names: list[str]) -> list[str]:
-    return ["__pycache__"]
 
 
 def _keep_file(installed: str, kept: str) -> None:

@@ -36,9 +36,7 @@ _HIDE = "--tmpfs"
 @functools.cache
 def sandbox_available() -> bool:
     """Installed is not enough: many containers forbid the namespaces that it needs."""
-    return bool(_bwrap()) and (
-        subprocess.run([_bwrap(), *_ISOLATED, *_APART, "true"], capture_output=True).returncode == 0
-    )
+    return bool(_bwrap()) and _runs_with(*_APART)
 
 
 def how_to_enable_sandbox() -> str:
@@ -137,11 +135,12 @@ def sandbox_argv(
 @functools.cache
 def _can_overlay(folder: Path) -> bool:
     """That takes bubblewrap 0.11, and a file system that the kernel lets this user overlay."""
-    overlay = ["--overlay-src", str(_real(folder)), "--tmp-overlay", str(_real(folder))]
-    return (
-        subprocess.run([_bwrap(), *_ISOLATED, *overlay, "true"], capture_output=True).returncode
-        == 0
-    )
+    return _runs_with("--overlay-src", str(_real(folder)), "--tmp-overlay", str(_real(folder)))
+
+
+def _runs_with(*options: str) -> bool:
+    argv = [_bwrap(), *_ISOLATED, *options, "true"]
+    return subprocess.run(argv, capture_output=True).returncode == 0
 
 
 def _other_folders() -> list[Path]:

@@ -19,7 +19,7 @@ from perfci.suite.model import Companion, Target
 from perfci.system.firewall.guard import Firewall
 from perfci.system.home import home_dir
 from perfci.system.processes import ProcessTree
-from perfci.system.watchdog import TimedOut, exit_status, stop_if_set
+from perfci.system.watchdog import TimedOut, run_to_end, stop_if_set
 from perfci.wire.failures import Stage
 from perfci.wire.masking import Secrets
 from perfci.wire.results import Plan
@@ -262,15 +262,14 @@ class Workspace:
         log = self.records / "step.log"
         log.unlink(missing_ok=True)
         try:
-            with self.start([str(word) for word in argv], env, cwd, log) as step:
-                status = exit_status(
-                    step,
-                    log,
-                    timeout_s=timeout_s or STEP_TIMEOUT_S,
-                    idle_timeout_s=timeout_s or IDLE_STEP_TIMEOUT_S,
-                    cancelled=self.cancelled,
-                    while_waiting=lambda: self._clip(log, MAX_STEP_LOG_BYTES),
-                )
+            status = run_to_end(
+                self.start([str(word) for word in argv], env, cwd, log),
+                log,
+                self.cancelled,
+                timeout_s=timeout_s or STEP_TIMEOUT_S,
+                idle_timeout_s=timeout_s or IDLE_STEP_TIMEOUT_S,
+                while_waiting=lambda: self._clip(log, MAX_STEP_LOG_BYTES),
+            )
         except TimedOut as error:
             self._clip(log)
             reason = f'{doing} {error}. If it needs longer, raise the target\'s "build_timeout_s".'

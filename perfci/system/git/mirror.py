@@ -198,7 +198,8 @@ class Mirror(History):
             except RemoteError as error:
                 # Damage can look like a broken transfer, so it is looked for after any failure.
                 if not self._remove_if_damaged():
-                    raise self._explained(error) from None
+                    said = f"cannot fetch the repository {self._shown}: {error}. {error.remedy}"
+                    raise type(error)(said) from None
                 self.fetch()
                 self._fetch(source, refspecs, *options)
             with contextlib.suppress(GitError):
@@ -215,9 +216,6 @@ class Mirror(History):
             cwd=self.path,
             cancelled=self._cancelled,
         )
-
-    def _explained(self, error: RemoteError) -> RemoteError:
-        return type(error)(f"cannot fetch the repository {self._shown}: {error}. {error.remedy}")
 
     def _create(self) -> None:
         if not self.path.exists():

@@ -16,7 +16,7 @@ from perfci.system.git.command import (
     without_credentials,
 )
 from perfci.system.processes import ProcessTree
-from perfci.system.watchdog import TimedOut, exit_status
+from perfci.system.watchdog import TimedOut, run_to_end
 
 DEFAULT_REMOTE_TIMEOUT_S = 60
 MAX_OUTPUT_BYTES = 2**16
@@ -64,14 +64,9 @@ def remote_git(*args: str, cwd: Path, cancelled: threading.Event | None = None) 
             [*GIT, *args], env=git_variables(), cwd=cwd, log_path=log, stop_grace_s=1
         )
         try:
-            with tree:
-                status = exit_status(
-                    tree,
-                    log,
-                    timeout_s=GIT_TIMEOUT_S,
-                    idle_timeout_s=idle_timeout_s,
-                    cancelled=cancelled,
-                )
+            status = run_to_end(
+                tree, log, cancelled, timeout_s=GIT_TIMEOUT_S, idle_timeout_s=idle_timeout_s
+            )
         except TimedOut as error:
             raise RemoteUnreachable(f"the remote does not answer (git {error})") from None
         output.seek(max(0, log.stat().st_size - MAX_OUTPUT_BYTES))

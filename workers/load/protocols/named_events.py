@@ -1,5 +1,6 @@
 """OpenAI's Responses route and Anthropic's Messages route, whose events each name their type."""
 
+from abc import abstractmethod
 from typing import Any
 
 from workers.load.protocols.openai import ChatStream
@@ -14,6 +15,21 @@ from workers.load.records import Message
 
 
 class NamedEventsStream(ChatStream):
+    def _own_fields(self, model: str | None) -> Fields:
+        fields = super()._own_fields(model)
+        del fields["stream_options"]
+        return fields
+
+    def _spelled(self, message: Message) -> Message:
+        content = message.get("content")
+        if type(content) is not list:
+            return message
+        return message | {"content": [*map(self._converted_part, content)]}
+
+    @abstractmethod
+    def _converted_part(self, part: Fields) -> Fields:
+        """Return a part of an OpenAI chat message as this protocol writes it."""
+
     def _take(self, message: Any, data: bytes, arrival_s: float) -> None:
         try:
             kind = message.get("type")
@@ -23,8 +39,8 @@ class NamedEventsStream(ChatStream):
         except (AttributeError, LookupError, TypeError) as error:
             raise garbled(data) from error
 
-    def _take_named(self, kind: str, message: Fields, arrival_s: float) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _take_named(self, kind: str, message: Fields, arrival_s: float) -> None: ...
 
     def _add(self, text: object, arrival_s: float, *, is_answer: bool, is_reasoning: bool) -> None:
         if isinstance(text, str):
@@ -46,20 +62,14 @@ class ResponsesStream(NamedEventsStream):
     messages_field = "input"
 
     def _own_fields(self, model: str | None) -> Fields:
-        fields = super()._own_fields(model)
-        del fields["stream_options"]
         # A server that stores responses would seem to leak.
-        return fields | {"store": False}
+        return super()._own_fields(model) | {"store": False}
 
-    def _spelled(self, message: Message) -> Message:
-        def part_of(part: Fields) -> Fields:
-            if part.get("type") == "image_url":
-                url = part["image_url"]["url"]
-                return {"type": "input_image", "image_url": url, "detail": "auto"}
-            return part | {"type": "input_text"} if part.get("type") == "text" else part
-
-        content = message.get("content")
-        return message | {"content": [*map(part_of, content)]} if type(content) is list else message
+    def _converted_part(self, part: Fields) -> Fields:
+        if part.get("type") == "image_url":
+            url = part["image_url"]["url"]
+            return {"type": "input_image", "image_url": url, "detail": "auto"}
+        return part | {"type": "input_text"} if part.get("type") == "text" else part
 
     def _take_named(self, kind: str, message: Fields, arrival_s: float) -> None:
         if kind.endswith(".delta"):
@@ -82,7 +92,6 @@ class AnthropicStream(NamedEventsStream):
 
     def _own_fields(self, model: str | None) -> Fields:
         fields = super()._own_fields(model)
-        del fields["stream_options"]
         # This protocol has no system role.
         messages = fields["messages"]
         system = [each["content"] for each in messages if each.get("role") == "system"]
@@ -91,17 +100,13 @@ class AnthropicStream(NamedEventsStream):
             fields |= {"system": "\n".join(system), "messages": others}
         return fields
 
-    def _spelled(self, message: Message) -> Message:
-        def part_of(part: Fields) -> Fields:
-            if part.get("type") != "image_url":
-                return part
-            url = part["image_url"]["url"]
-            media_type, is_inline, data = url.removeprefix("data:").partition(";base64,")
-            inline = {"type": "base64", "media_type": media_type, "data": data}
-            return {"type": "image", "source": inline if is_inline else {"type": "url", "url": url}}
-
-        content = message.get("content")
-        return message | {"content": [*map(part_of, content)]} if type(content) is list else message
+    def _converted_part(self, part: Fields) -> Fields:
+        if part.get("type") != "image_url":
+            return part
+        url = part["image_url"]["url"]
+        media_type, is_inline, data = url.removeprefix("data:").partition(";base64,")
+        inline = {"type": "base64", "media_type": media_type, "data": data}
+        return {"type": "image", "source": inline if is_inline else {"type": "url", "url": url}}
 
     def _take_named(self, kind: str, message: Fields, arrival_s: float) -> None:
         if kind == "content_block_delta":
