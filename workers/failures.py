@@ -18,7 +18,7 @@ from perfci.wire.results import ArmName, Failure, RunResult, Trial
 TAIL_CHARACTERS = 6000
 TAIL_LINES = 40
 MAX_LOG_BYTES = 4 * 2**20
-# Dropped at each side of a cut, where half a secret would not be known for one.
+# This much is dropped on each side of a cut, since half a secret would escape masking.
 CUT_MARGIN_BYTES = 4096
 MIN_FREE_BYTES = 100 * 2**20
 MIN_FREE_INODES = 1000
@@ -30,7 +30,7 @@ _POINTER_TO_CAUSE = re.compile(r"(Error|Exception): .*(root cause|Engine process
 # As in "(EngineCore pid=7) ERROR 01-02 03:04:05 [core.py:9] ".
 _VLLM_PREFIX = re.compile(r"^(\([^()]* pid=\d+\) )?(ERROR [\d: -]+\[?[\w./-]+:\d+\] )?")
 _NOT_FATAL = re.compile(r"(DEBUG|INFO|WARNING) ")
-# Kept of a log's last lines, where its tail is that of an earlier root cause.
+# When the tail ends at an earlier root cause, this many of the log's last lines follow it.
 _LINES_AFTER_CAUSE = 5
 
 
@@ -43,7 +43,7 @@ class StageFailed(PerfciError):
         *,
         cause: FailureCause | None = None,
     ) -> None:
-        """`log` is masked and clipped already."""
+        """`log` must already be masked and clipped."""
         super().__init__(reason)
         self.log = log.read_bytes() if log else b""
         self.failure = Failure(
@@ -101,7 +101,7 @@ def failed_result(failure: Failure, trials: Sequence[Trial] = ()) -> RunResult:
 
 
 def last_error(log: Path) -> str:
-    """The root cause, or else the last error, as the end of a sentence; or nothing."""
+    """Return ": " and the log's root cause or last error, or "" if it has neither."""
     lines = _lines(log.read_bytes())
     index = _root_cause_index(lines)
     if index is None:
@@ -124,7 +124,7 @@ def _last_error_index(lines: list[str], start: int, end: int) -> int | None:
 
 
 def _root_cause_index(lines: list[str]) -> int | None:
-    """Where an error only points to an earlier one: the line of that."""
+    """If an error only refers to an earlier one, return the index of the earlier one's line."""
     index = next((n for n, line in enumerate(lines) if _POINTER_TO_CAUSE.search(line)), None)
     while index is not None:
         index = _last_error_index(lines, 0, index)
@@ -142,7 +142,7 @@ def _tail(lines: list[str]) -> str:
 
 
 def clipped_log(log: Path, secrets: Secrets) -> bytes:
-    """With its secrets masked. Of a long log: its start, which holds the settings, and its end."""
+    """Mask a log's secrets. A long log keeps only its start, with the settings, and its end."""
     excess = log.stat().st_size - MAX_LOG_BYTES
     with log.open("rb") as file:
         if excess <= 0:

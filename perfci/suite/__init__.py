@@ -1,1 +1,1 @@
-"""perfci.toml -> validated values."""
+"""Read perfci.toml into validated values."""

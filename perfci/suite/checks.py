@@ -127,7 +127,7 @@ def _process_problems(
             yield SuiteProblem(f"{where}.env", f"{name!r} cannot name a variable; rename it")
     for key in ("command", "args", "build", "stop"):
         for name in PLACEHOLDER.findall(getattr(process, key, None) or ""):
-            # Other braces belong to the command; only a near miss is taken for a slip.
+            # Other braces belong to the command, so only a near miss counts as a typo.
             close = difflib.get_close_matches(name.lower(), known, cutoff=0.75)
             if name in UPSTREAM_PLACEHOLDERS and name not in known:
                 what = f'{{{name}}} needs "fronts"; name the target whose instances it means'

@@ -1,4 +1,4 @@
-"""`extends` and sweeps, which end here: the rest of perfci sees plain targets and scenarios."""
+"""Expand `extends` and sweeps, so that the rest of perfci sees plain targets and scenarios."""
 
 import itertools
 import math

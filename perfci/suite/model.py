@@ -213,12 +213,12 @@ class Scenario(Table):
         return 1 if self.rounds == "auto" else self.rounds
 
     def answers_to(self, name: str) -> bool:
-        """Whether that is its name, or that of the table whose sweep or `workloads` made it."""
+        """Whether `name` is this scenario's, or that of the table that was expanded into it."""
         pattern = re.escape(name) + _SWEEP_MARKS
         return any(re.fullmatch(pattern, own) for own in (self.name, self.launch) if own)
 
     def stands_in_for(self, other: "Scenario") -> bool:
-        """Whether `stands_for` names the other. A standard workload stands only for its like."""
+        """Whether `stands_for` names the other scenario, and both have the same workload name."""
         if self.stands_for is None or not other.answers_to(self.stands_for):
             return False
         return (self.standard_workload or "plain") == (other.standard_workload or "plain")
@@ -241,7 +241,7 @@ class Scenario(Table):
 
 
 def by_launch(scenarios: Iterable[Scenario]) -> list[list[Scenario]]:
-    """Group the scenarios that share their launches. Any other is a group by itself."""
+    """Group the scenarios that share launches. Each other scenario is a group by itself."""
     groups: dict[str, list[Scenario]] = {}
     for each in scenarios:
         groups.setdefault(each.launch or each.name, []).append(each)
@@ -256,7 +256,7 @@ class Suite(Table):
     scenarios: dict[str, Scenario]
 
     def scenarios_named(self, names: Iterable[str]) -> list[Scenario]:
-        """Return those that the names mean, or all for no name. Raises BadInput for an unknown one.
+        """Return the named scenarios, or all if none is named. An unknown name raises BadInput.
 
         The name of a table means all the scenarios that its sweep or its `workloads` make.
         """

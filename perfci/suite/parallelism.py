@@ -1,4 +1,4 @@
-"""How many GPUs an engine's flags ask for, held against `gpus_per_instance`."""
+"""Check the GPUs that an engine's flags ask for against `gpus_per_instance`."""
 
 import math
 import shlex
@@ -19,7 +19,7 @@ _SIZE_FLAGS = {
 
 
 def ranks_asked_for(flags: str) -> int | None:
-    """Return None where no flag says. As in the engines, the last of a repeated flag counts."""
+    """Return None if no flag sets a size. As in the engines, the last repeat of a flag counts."""
     words = [part.replace("_", "-") for word in shlex.split(flags) for part in word.split("=", 1)]
     sizes = {}
     for word, value in pairwise(words):
@@ -33,7 +33,7 @@ def ranks_asked_for(flags: str) -> int | None:
 
 
 def ranks_by_engine(scenario: Scenario, targets: Mapping[str, Target]) -> dict[str, int | None]:
-    """For each target of the scenario whose flags perfci knows."""
+    """Return the ranks that each of the scenario's engines asks for. Commands are left out."""
     names = [name for name in (scenario.subject, scenario.reference) if name and name in targets]
     engines = [targets[name].fronts for name in names]
     names += [engine for engine in engines if engine and engine in targets]
@@ -45,7 +45,7 @@ def ranks_by_engine(scenario: Scenario, targets: Mapping[str, Target]) -> dict[s
 
 
 def with_derived_parallelism(scenario: Scenario, targets: Mapping[str, Target]) -> Scenario:
-    """Of `gpus_per_instance` and the engine's flags, the one left out follows the other."""
+    """Derive `gpus_per_instance` from the engine's flags, or the flags from it."""
     ranks = ranks_by_engine(scenario, targets)
     asked = [count for count in ranks.values() if count]
     gpus = scenario.gpus_per_instance
@@ -63,7 +63,7 @@ def with_derived_parallelism(scenario: Scenario, targets: Mapping[str, Target]) 
 
 
 def parallelism_warnings(scenario: Scenario, targets: Mapping[str, Target]) -> dict[str, str]:
-    """By the target whose flags disagree with `gpus_per_instance`."""
+    """Return a warning for each target whose flags disagree with `gpus_per_instance`."""
     gpus, warnings = scenario.gpus_per_instance, {}
     for name, ranks in ranks_by_engine(scenario, targets).items():
         if gpus and ranks and ranks != gpus:

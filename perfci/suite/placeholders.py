@@ -8,17 +8,17 @@ PLACEHOLDERS = (
     *("python", "model", "engine_args", "commit", "checkout"),
     *("host", "port", "gpus", "temp"),
 )
-# Of a target that `fronts` another: the URLs of that one's instances.
+# In a target that `fronts` an engine, these give the URLs of the engine's instances.
 UPSTREAM_PLACEHOLDERS = ("upstreams", "upstreams_csv")
-# The name by which it finds their hosts and ports, as in {upstream.port}.
+# Such a target finds the engine's host and port under this name, as in {upstream.port}.
 UPSTREAM = "upstream"
-# Of a target's other processes, as in {redis.port}.
+# These describe a target's other processes, as in {redis.port}.
 PROCESS_FIELDS = ("host", "port", "address")
 PLACEHOLDER = re.compile(r"\{([\w.]+)\}")
 
 
 def fill_text(text: str, values: Mapping[str, str]) -> str:
-    """Other braces, such as JSON's, stay as they are."""
+    """Fill in the known placeholders. Other braces, such as JSON's, stay as they are."""
     return PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), text)
 
 

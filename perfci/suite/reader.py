@@ -143,7 +143,7 @@ def _scenarios_of_table(
     for name, one, one_load in swept(written_name, keys, load):
         workload = _validated(Workload, one_load, f"{where}.workload")
         if workload.rate == "max":
-            # Its latencies are those of whichever rate was found, so they say nothing.
+            # Latencies depend on the rate that the search finds, so watch the capacity instead.
             watch = one.get("watch", [])
             if isinstance(watch, list) and CAPACITY not in watch:
                 one["watch"] = [CAPACITY, *watch]
@@ -167,7 +167,7 @@ def _validated(model: type[T], keys: RawTable, where: str) -> T:
     try:
         return model.model_validate(keys)
     except ValidationError as error:
-        # Of a union's branches, the one that got deepest is the one that was meant.
+        # A union has an error for each branch. The deepest is for the branch that was meant.
         raise problem_of(max(error.errors(), key=lambda each: len(each["loc"])), where) from None
 
 
@@ -197,7 +197,7 @@ def _step_length(scenario: Scenario) -> str:
 def completed_target(
     name: str, targets: Mapping[str, Target], scenarios: Mapping[str, Scenario]
 ) -> Target:
-    """An engine that names no source gets the usual one: for a reference, its subject's vLLM."""
+    """Give an engine a default `install`. A vLLM reference of Llumnix shares Llumnix's."""
     target = targets[name]
     if target.install or target.installed_by or target.interpreter or target.image:
         return target

@@ -1,4 +1,4 @@
-"""Secrets are known by the names that they are given."""
+"""Recognise a secret by the name of its variable, flag or header."""
 
 import re
 
@@ -12,7 +12,7 @@ _CREDENTIALS = re.compile(r"(bearer|basic) ", re.I)
 
 
 def is_secret_name(name: str) -> bool:
-    """Of a variable or a flag: HF_TOKEN and --api-key are, --max-tokens is not."""
+    """HF_TOKEN and --api-key name secrets, for example, and --max-tokens does not."""
     return bool(_SECRET_NAME.search(name))
 
 

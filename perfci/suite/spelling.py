@@ -1,4 +1,4 @@
-"""Bring the ways in which people write a table to the one way that the models accept."""
+"""Convert the lenient spellings of a table to the one form that the models accept."""
 
 import re
 import shlex
@@ -102,7 +102,7 @@ def _absolute(text: str, folder: Path | None, where: str) -> str:
             raise SuiteProblem(where, f'"{text}" is relative to no folder here; give the full path')
         path = folder / path
     try:
-        # The last part stays: a virtual environment's python is a link that must not be followed.
+        # Do not resolve the last part, since a virtual environment's python must stay a link.
         return str(path.resolve() if path.is_dir() else path.parent.resolve() / path.name)
     except (OSError, RuntimeError) as error:
         reason = error.strerror if isinstance(error, OSError) else "its links go in a circle"

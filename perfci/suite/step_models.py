@@ -11,7 +11,7 @@ _Cost = Annotated[float, Field(ge=0, le=1000, strict=True)]
 
 
 class StepModel(Table):
-    """A step takes `base_ms`, and each other time as often as its batch holds that thing."""
+    """A step takes `base_ms`, plus each other cost times its quantity in the batch."""
 
     base_ms: float = Field(ge=1, le=10_000, strict=True)
     request_ms: _Cost = 0
@@ -58,7 +58,7 @@ SHIPPED = {
 
 
 def _known_name_or_terms(value: Any) -> Any:
-    """Pydantic would report a bad table as text that is missing."""
+    """Check the value here, since Pydantic would report a bad table as "not a string"."""
     if isinstance(value, str) and value not in SHIPPED:
         raise ValueError(unknown("step model", value, SHIPPED))
     if isinstance(value, dict):

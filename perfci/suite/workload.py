@@ -86,7 +86,7 @@ class Workload(Table):
     turn_pause_ms: float = Field(0, ge=0, le=3_600_000, strict=True)
 
     def __hash__(self) -> int:
-        """Pydantic's own cannot hash tables."""
+        """Pydantic's own hash fails on the fields that are dicts."""
         return hash(tuple(value for _, value in self if not isinstance(value, dict)))
 
     @property
@@ -98,7 +98,7 @@ class Workload(Table):
 
     @property
     def has_fixed_output(self) -> bool:
-        """Whether two sound servers make the same number of tokens of it."""
+        """Whether any two correct servers produce the same number of tokens for it."""
         return not (self.server_chooses_length or self.cancel_after_tokens or self.rate == "max")
 
     @property

@@ -10,7 +10,7 @@ from perfci.errors import BadInput, Conflict, PerfciError
 from perfci.system.git import without_credentials
 
 _TRY_AGAIN = (httpx.codes.REQUEST_TIMEOUT, httpx.codes.TOO_MANY_REQUESTS)
-_ABOUT_THIS_CALL = (httpx.codes.BAD_REQUEST, httpx.codes.REQUEST_ENTITY_TOO_LARGE)
+_BAD_REQUEST_STATUSES = (httpx.codes.BAD_REQUEST, httpx.codes.REQUEST_ENTITY_TOO_LARGE)
 
 
 class Away(PerfciError):
@@ -61,7 +61,7 @@ class Remote:
         return cls(url.strip(), token.strip())
 
     def call(self, method: str, path: str, **options: Any) -> Any:
-        """The answer's JSON, or None if it has no body. `options` are httpx's."""
+        """Return the answer's JSON, or None if it has no body. `options` go to httpx."""
         try:
             response = self._http.request(method, path, **options)
         except httpx.RequestError as error:
@@ -80,7 +80,7 @@ class Remote:
         ):
             self._has_answered = True
             return answer
-        if answer is None and response.status_code in _ABOUT_THIS_CALL:
+        if answer is None and response.status_code in _BAD_REQUEST_STATUSES:
             raise Refused(f"{self.shown}, or a proxy before it, answered {response.status_code}.")
         if answer is None:
             # Some proxies answer 404, or with a page of their own, while the service restarts.

@@ -1,4 +1,4 @@
-"""Files that somebody is told are stored."""
+"""Write files so that they survive a crash or a power cut."""
 
 import errno
 import os
@@ -10,7 +10,7 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 def write_durably(path: Path, chunks: Iterable[bytes]) -> None:
-    """It appears whole or not at all, and is on the disk by the time that this returns."""
+    """Write the file atomically, and flush it to the disk before returning."""
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
         with draft.open("wb") as file:
@@ -24,7 +24,7 @@ def write_durably(path: Path, chunks: Iterable[bytes]) -> None:
 
 
 def sync_folder(folder: Path) -> None:
-    """A name outlasts a power cut only once the folder that holds it is written out."""
+    """Flush a folder, without which a new name in it may not survive a power cut."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         os.fsync(descriptor)

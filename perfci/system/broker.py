@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 class Broker:
-    """Redis where PERFCI_BROKER_URL names it, and otherwise files under PERFCI_HOME."""
+    """This uses Redis if PERFCI_BROKER_URL names it, and otherwise files under PERFCI_HOME."""
 
     def __init__(self, name: str) -> None:
         self.is_shared = bool(os.environ.get("PERFCI_BROKER_URL"))
@@ -42,7 +42,7 @@ class Broker:
             broker_connection_timeout=2,
             broker_connection_max_retries=None,
             worker_prefetch_multiplier=1,
-            # Or whoever reaches the broker could stop workers and revoke their runs.
+            # Otherwise anyone who reaches the broker could stop workers and revoke their runs.
             worker_enable_remote_control=False,
         )
         self._down_until = 0.0
@@ -140,7 +140,7 @@ def transport_settings() -> dict[str, Any]:
 
 
 class FileChannel(virtual.Channel):
-    """A folder per queue. Kombu's own file transport stops for good at a half-written message."""
+    """Each queue is a folder. Kombu's file transport stops for good at a half-written message."""
 
     def _put(self, queue: str, message: object, **_: object) -> None:
         draft = home_dir("broker", queue) / f"{time.time_ns()}-{uuid.uuid4().hex}.draft"
@@ -154,7 +154,7 @@ class FileChannel(virtual.Channel):
         for path in _messages(queue):
             with contextlib.suppress(FileNotFoundError, ValueError):
                 data = path.read_bytes()
-                # Of several readers, only one can remove it.
+                # If several readers race for a message, only one succeeds in removing it.
                 path.unlink()
                 return json.loads(data)
         raise Empty

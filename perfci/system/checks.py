@@ -15,12 +15,12 @@ CheckOutcome = tuple[State, str]
 class HostCheck:
     name: str
     state: State
-    # Unless all is well, it ends with the remedy.
+    # If there is a problem, this ends with the remedy.
     detail: str
 
 
 def tried(probes: Mapping[str, Callable[[], CheckOutcome]]) -> Iterator[HostCheck]:
-    """One that fails does not keep the others from running."""
+    """Run every check. One that raises is reported as failed, and the others still run."""
     for name, probe in probes.items():
         try:
             yield HostCheck(name, *probe())

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-# -P: a `dashboard` or `workers` folder where the user stands must not be taken for ours.
+# -P keeps a `dashboard` or `workers` folder in the current directory from shadowing perfci's.
 PYTHON = (sys.executable, "-P")
 PERFCI = (*PYTHON, "-c", "from perfci.cli import main; main(prog_name='perfci')")
 # The rest of perfci's settings are secrets that a worker must not hold.
@@ -20,13 +20,13 @@ _WORKER_SETTINGS = (
     *("PERFCI_SERVICE_URL", "PERFCI_CACHE_GIB", "PERFCI_REMOTE_TIMEOUT_S"),
     *("PERFCI_PORTS", "PERFCI_SHARED_FOLDERS", "PERFCI_IMAGES_KEPT"),
     *("PERFCI_CONTAINER_RUNTIME", "PERFCI_CONTAINER_OPTIONS"),
-    # The key's path alone, so that the sandbox hides the file.
+    # Workers get the key file's path only so that the sandbox can hide that file.
     *("PERFCI_SANDBOX", "PERFCI_GITHUB_APP_KEY_FILE"),
 )
 
 
 def worker_environment() -> dict[str, str]:
-    """Return this process's environment, less what a worker that it starts must not know."""
+    """Return the environment for a worker that this process starts, without the secrets."""
     return {
         name: value
         for name, value in os.environ.items()
@@ -48,10 +48,10 @@ def first_free_slot(folder: Path) -> Iterator[int]:
 
 
 def stop_on_signals(stopping: threading.Event) -> None:
-    """Set the event on Ctrl-C, SIGTERM, or a hang-up that nohup has not waived."""
+    """Set the event on Ctrl-C, on SIGTERM and, except under nohup, on SIGHUP."""
 
     def handle(*_: object) -> None:
-        # The interrupted thread may hold the event's own lock.
+        # Set it from another thread, since the interrupted one may hold the event's lock.
         threading.Thread(target=stopping.set).start()
 
     signal.signal(signal.SIGINT, handle)

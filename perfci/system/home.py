@@ -27,19 +27,19 @@ def home_dir(*parts: str) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         if error.errno in NO_ROOM:
-            # No fault of the caller's, and the same call may succeed later.
+            # A full disk is not bad input, and the same call may succeed later.
             raise
         raise BadInput(
             f"cannot create {folder}: {error.strerror}. Set PERFCI_HOME to a writable folder."
         ) from error
-    # A home that is shared, as /tmp or a container's volume may be, is closed one level down.
+    # A shared home, such as /tmp or a container's volume, stays open, so protect the subfolder.
     if not make_private(home) and parts:
         make_private(home / parts[0])
     return folder
 
 
 def make_private(path: Path) -> bool:
-    """Take away the access of group and others. Return False if that is not ours to do."""
+    """Remove the access of group and others. Return False if the path is shared or not ours."""
     try:
         status = path.stat()
         if status.st_mode & 0o077:

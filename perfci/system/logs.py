@@ -33,7 +33,7 @@ class JsonFormatter(logging.Formatter):
 
 
 def log_config() -> dict[str, Any]:
-    """For logging.config.dictConfig."""
+    """Return the settings for logging.config.dictConfig."""
     level = _choice("PERFCI_LOG_LEVEL", "info", "debug", "warning", "error").upper()
     text = {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}
     return {
@@ -52,7 +52,7 @@ def log_config() -> dict[str, Any]:
 
 
 def announce(message: str) -> None:
-    """Tell the person at the terminal, whatever the level, without breaking a JSON log."""
+    """Print a message at any log level, as JSON if that is the log's format."""
     record = logging.makeLogRecord({"name": "perfci", "levelname": "INFO", "msg": message})
     print(JsonFormatter().format(record) if _is_json() else message, file=sys.stderr, flush=True)
 

@@ -1,4 +1,4 @@
-"""Do something again and again, in another thread, while a block runs."""
+"""Repeat an action in a background thread while a block runs."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def every(interval_s: float, action: Callable[[], object]) -> Iterator[None]:
-    """The action must raise nothing. It is not under way once the block has ended."""
+    """The action must not raise. Leaving the block waits for a call that is under way."""
     over = threading.Event()
 
     def repeat() -> None:

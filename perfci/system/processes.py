@@ -33,7 +33,7 @@ _recent_ports: deque[int] = deque(maxlen=1000)
 
 
 class ProcessTree:
-    """Starts at once, under a supervisor in a session of its own.
+    """This starts the command at once, under a supervisor in a session of its own.
 
     `stop_argv` runs before the tree is signalled. `cleanup_argv` ends what the command started
     outside the tree, such as a container; it runs even if the supervisor is killed.
@@ -54,15 +54,15 @@ class ProcessTree:
         firewall: Firewall | None = None,
         in_sandbox: bool = False,
     ) -> None:
-        # Once stopped: the processes that could not be ended, as under sudo.
+        # After `stop`, this lists the processes that could not be ended, such as those under sudo.
         self.left_running: list[int] = []
         self._cleanup_argv = cleanup_argv
         self._id = uuid.uuid4().hex
         with contextlib.ExitStack() as held, contextlib.ExitStack() as handed_over:
             self._record = home_dir("processes") / self._id
-            # Locked before it gets its name, or a reaper could take it for a leftover.
+            # Lock the record before naming it, or `reap_leftovers` could take it for abandoned.
             draft = self._record.with_suffix(".new")
-            # The record only backs the supervisor up, so a full disk need not stop a restart.
+            # The record is only a fallback for a killed supervisor, so a full disk is ignored.
             with contextlib.suppress(OSError):
                 record = held.enter_context(draft.open("wb", buffering=0))
                 fcntl.flock(record, fcntl.LOCK_EX)
@@ -101,11 +101,11 @@ class ProcessTree:
 
     @property
     def pid(self) -> int:
-        """The supervisor's: the command and all that it starts are its descendants."""
+        """The supervisor's id. The command and all that it starts are its descendants."""
         return self._supervisor.pid
 
     def poll(self) -> int | None:
-        """The command's exit status (128 + N for signal N) once its whole tree has ended."""
+        """Return the exit status (128 + N for signal N) once the whole tree has ended."""
         return self._supervisor.poll()
 
     def wait(self, timeout_s: float) -> int | None:
@@ -174,7 +174,7 @@ def cpu_s_of(processes: Iterable[psutil.Process]) -> float:
 
 
 def process_label(pid: int) -> str:
-    """Its id and name. Not its command line, which may hold a secret."""
+    """Return a process's id and name, but not its command line, which may hold a secret."""
     try:
         return f"{pid} ({psutil.Process(pid).name()})"
     except psutil.Error:
@@ -217,7 +217,7 @@ def _descendants(pid: int) -> list[psutil.Process]:
 
 def _kill_trees(tree_ids: set[str]) -> int:
     killed: set[psutil.Process] = set()
-    # Again and again, since one may fork between being found and being killed.
+    # Repeat, since a process may fork between being found and being killed.
     while members := _members_of(tree_ids) - killed:
         for process in members:
             with contextlib.suppress(psutil.Error):

@@ -1,4 +1,4 @@
-"""Runs one command, and ends its whole process tree when it exits or its owner lets go.
+"""Run one command, and end its whole process tree when it exits or its owner stops it or dies.
 
 This file runs as a script and imports only the standard library, so that it starts in
 milliseconds. The owner holds the other end of a pipe, which closes however the owner dies.
@@ -35,7 +35,7 @@ class Tree:
         self.status: int | None = None
 
     def reap(self) -> bool:
-        """Collect those that have exited. True once no process is left."""
+        """Reap the processes that have exited, and return True once none is left."""
         try:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == self.root.pid:
@@ -59,7 +59,7 @@ class Tree:
             wait_until(self.reap, min(grace_s, STRAGGLER_GRACE_S))
         started = time.monotonic()
         while not self.reap():
-            # One that cannot be signalled may still be on its way out, after the stop command.
+            # A process that cannot be signalled may still be exiting after the stop command.
             limit_s = KILL_TIMEOUT_S if signal_descendants(signal.SIGKILL) else grace_s
             wait_until(self.reap, 0.1)
             if time.monotonic() - started > limit_s:
@@ -74,7 +74,7 @@ def wait_until(condition: Callable[[], bool], timeout_s: float) -> None:
 
 
 def living_descendants(ancestor: int | None = None) -> list[int]:
-    """Return them with parents before their children."""
+    """Return the descendants' ids, with parents before their children."""
     children: dict[int, list[int]] = {}
     zombies = set()
     for stat in Path("/proc").glob("[0-9]*/stat"):
@@ -91,7 +91,7 @@ def living_descendants(ancestor: int | None = None) -> list[int]:
 
 
 def signal_descendants(number: signal.Signals) -> bool:
-    """Return whether any could be signalled."""
+    """Signal every descendant, and return whether any could be signalled."""
     signalled = False
     for pid in living_descendants():
         with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -101,23 +101,23 @@ def signal_descendants(number: signal.Signals) -> bool:
 
 
 def run_briefly(argv: list[str], what: str, output: int | None = None) -> None:
-    """One that hangs is ended with the rest of the tree."""
+    """Run a stop or clean-up command. If it hangs, it is killed with the rest of the tree."""
     if not argv:
         return
     try:
         subprocess.Popen(argv, stdout=output, stderr=output).wait(STOP_COMMAND_TIMEOUT_S)
     except (OSError, subprocess.TimeoutExpired) as error:
-        # Even complaining fails where the log's disk is full.
+        # Even this write fails if the log's disk is full.
         with contextlib.suppress(OSError):
             os.write(sys.stderr.fileno(), f"{what} failed: {error}\n".encode())
 
 
-def put_behind(firewall: list[Any]) -> None:
+def start_firewall_for_tree(firewall: list[Any]) -> None:
     """Import the firewall only for a tree that has one, since that takes a few milliseconds."""
     sys.path.append(str(Path(__file__).parents[2]))
-    from perfci.system.firewall.guard import Firewall, raise_firewall
+    from perfci.system.firewall.guard import Firewall, start_firewall
 
-    raise_firewall(Firewall(*firewall))
+    start_firewall(Firewall(*firewall))
 
 
 def supervise(
@@ -131,7 +131,7 @@ def supervise(
     firewall: list[Any] | None,
     in_sandbox: bool,
 ) -> int:
-    """Writes the ids of the processes that it has to leave to the pipe `report`."""
+    """Run the command. Write the ids of processes that could not be ended to the pipe `report`."""
     if cores:
         os.sched_setaffinity(0, cores)
     if sys.platform == "linux":
@@ -144,7 +144,7 @@ def supervise(
         signal.signal(number, lambda *_: None)
     try:
         if firewall:
-            put_behind(firewall)
+            start_firewall_for_tree(firewall)
         tree = Tree(subprocess.Popen(argv, process_group=0))
     except OSError as error:
         print(f"cannot run {argv[0]}: {error.strerror}", file=sys.stderr)
@@ -155,7 +155,7 @@ def supervise(
             break
         tree.reap()
     if select.select([lifeline], [], [], 0)[0]:
-        # The owner's last word may be another grace.
+        # The owner may have written a new grace period before it closed the pipe.
         grace_s = float(os.read(lifeline, 64) or grace_s)
     run_briefly(stop_argv, "the stop command")
     tree.ask_to_end(grace_s, in_sandbox)

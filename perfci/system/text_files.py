@@ -1,4 +1,4 @@
-"""Read text as people really save it."""
+"""Read text files in any common encoding and with any line endings."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from charset_normalizer import CharsetMatch, from_bytes
 
 from perfci.errors import BadInput
 
-# Among all the code pages that it knows, one accented letter is too little to choose by.
+# Only these are tried, since one accented letter is too little to choose among all code pages.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 # Logs and configuration hold more symbols than the prose that the default of 0.2 suits.
 _MAX_MESS = 0.5
@@ -32,7 +32,7 @@ def decode_text(data: bytes, source: str) -> str:
 
 
 def encoding_of(start: bytes) -> str | None:
-    """Of a file that is too large to hold, by its start. None where that is not text."""
+    """Guess a large file's encoding from its first bytes. Return None if they are not text."""
     match = _best_match(without_a_cut_character(start))
     if match is None:
         return None
@@ -40,7 +40,7 @@ def encoding_of(start: bytes) -> str | None:
 
 
 def without_a_cut_character(start: bytes) -> bytes:
-    """A cut inside a character would make the whole text look wrongly encoded."""
+    """Trim back to ASCII, since a cut character would make the whole text look wrongly encoded."""
     end = len(start)
     while end > 4 and not start[end - 4 : end].isascii():
         end -= 4

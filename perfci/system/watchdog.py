@@ -10,14 +10,14 @@ from perfci.errors import Cancelled
 from perfci.system.processes import ProcessTree
 
 POLL_S = 0.1
-# The time that a command may be idle is cut into this many checks.
+# The idle timeout is split into this many checks.
 IDLE_CHECKS = 10
-# CPU time between two checks that only waiting does not take.
+# A command that uses this much CPU time between two checks is not merely waiting.
 BUSY_CPU_S = 0.1
 
 
 class TimedOut(Exception):
-    """The message follows the name of what was waited for."""
+    """The message completes a sentence that starts with the command's name: "took over 5 min"."""
 
 
 def run_to_end(

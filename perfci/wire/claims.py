@@ -16,7 +16,7 @@ MAX_WORDS_CHARS = 2000
 
 ShortText = Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=MAX_WORDS_CHARS)]
 
-# What only some runs need of a host, each with the words for it.
+# Only some runs need these tools on a host. Each has its description for messages.
 Tool = Literal["containers", "counter"]
 TOOLS: dict[Tool, str] = {
     "containers": "Docker or Podman, for its image",
@@ -38,7 +38,7 @@ class Obstacle(Value):
     reason: ShortText
     # Runs that need no more GPUs than this can still start. None means that no run can.
     free_gpus: Count | None = None
-    # False where it may well pass by itself, so that people are told only if it lasts.
+    # If False, the obstacle may clear by itself, so people are notified only if it lasts.
     needs_a_person: bool = False
 
 
@@ -77,9 +77,9 @@ class Offer(Greeting):
     gpus: tuple[Count, ...] = Field((), max_length=4096)
     sandbox: bool = False
     missing_tools: tuple[Tool, ...] = Field((), max_length=len(TOOLS))
-    # It takes at most one run and leaves, so nobody is to miss it.
+    # The worker takes at most one run and exits, so it is not reported as missing afterwards.
     once: bool = False
-    # The offer before this one got no answer, so a run that it won was never begun.
+    # The previous offer got no answer, so any run that it claimed was never started.
     repeated: bool = False
 
 

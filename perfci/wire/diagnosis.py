@@ -17,11 +17,11 @@ class Cause(Value):
     line: int | None = None
     calls: tuple[int, int] | None = None
     setting: str | None = None
-    # Its whole name in head's trace.
+    # This is the kernel's full name in head's trace.
     kernel: str | None = None
     evidence: tuple[str, ...] = ()
     advice: str = ""
-    # False when no rule knows the mechanism, so that the cause only states what was measured.
+    # This is False if no rule explains the change, so that the cause only states what was measured.
     known: bool = True
 
 
@@ -121,7 +121,7 @@ class Diagnosis(Value):
     flame: tuple[FlameNode, ...] = ()
 
     def label_of(self, rank: int) -> str:
-        """The word that heads the cause of this rank, from 0."""
+        """Return the label for the cause at this index of `causes`."""
         if rank:
             return "Also"
         if not self.slower:

@@ -50,7 +50,7 @@ class DispatchReport(Greeting):
     # the session of any other process of the same name, and every pause after a failed job.
     session: str = Field(pattern=r"^[0-9a-f]{32}$")
     begins_session: bool = False
-    # With an obstacle the jobs could not be listed, so this says nothing.
+    # If there is an obstacle, the jobs could not be listed and this field is meaningless.
     jobs: tuple[JobStatus, ...] = Field((), max_length=10 * MAX_JOBS)
 
 
@@ -58,7 +58,7 @@ class JobOrder(Value):
     name: str
     run: int
     gpus: int
-    # It can claim that run once, and nothing else.
+    # The token can claim this run once, and can do nothing else.
     token: str = Field(repr=False)
 
 

@@ -47,7 +47,7 @@ class FailurePolicy:
     retries_if_awaited: float | None = None
     # Whether the run waits, longer each time, before it is tried again.
     backs_off: bool = False
-    # After so many such runs a search steps over the commit, or gives up if none is to blame.
+    # After this many such runs a search skips the commit, or gives up if no commit is to blame.
     tries_in_a_search: float = 3
     # When people get a notice. A scenario that fails three times in a row always gives one.
     notice: Literal["at-once", "if-it-lasts"] | None = None
@@ -56,7 +56,7 @@ class FailurePolicy:
 
     @property
     def is_temporary(self) -> bool:
-        """Whether the trouble passes by itself, so that the run says nothing at all."""
+        """Whether the trouble clears by itself, so that the failed run is no evidence."""
         return self.tries_in_a_search == math.inf
 
 

@@ -46,7 +46,7 @@ _ANYWHERE = re.compile(
     ),
     re.I,
 )
-# By the end of a setting's name: the values that are harmless for it.
+# Each pair has the endings of settings' names, and the values that are harmless for them.
 _BY_NAME = [
     (
         r"dtype|quantization|backend|policy|level|mode|format|method|parser|cls|class|type|role|"
@@ -159,7 +159,8 @@ def shown_words(words: Sequence[str], hide: Hide, *, has_program: bool = True) -
             shown.append(_shown_line(word, hide, has_program=True))
         else:
             shown.append(word if _REDIRECTION.fullmatch(word) else shown_value(name, word, hide))
-            # A flag may take several secrets. Any other's further words may be arguments.
+            # A secret flag may take several values. After any other flag, the next word may be an
+            # argument.
             if not _names_a_secret(name):
                 name = "make" if program == "make" else word if word == "serve" else ""
     return shown
@@ -181,7 +182,7 @@ def _is_harmless(name: str, value: object) -> bool:
 
 
 def _shown_line(line: str, hide: Hide, *, has_program: bool) -> str:
-    """Leave the quoting of each word that is shown as it is."""
+    """Mask a shell line, and keep the original quoting of each word that is not masked."""
     try:
         words = shlex.split(line)
     except ValueError:

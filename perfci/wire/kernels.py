@@ -21,7 +21,7 @@ class StepTime(Value):
 
 
 class KernelRow(Value):
-    # As the trace has it.
+    # This is the name as it appears in the trace.
     name: str
     readable_name: str
     kernel_class: KernelClass
@@ -46,6 +46,6 @@ class RankKernels(Value):
     head: StepTime
     # How much longer the median kernel takes in head.
     median_change_pct: float = 0
-    # Those that changed, then those that take longest.
+    # The kernels that changed come first, and then those that take longest.
     kernels: tuple[KernelRow, ...] = ()
     kernels_not_listed: int = 0

@@ -71,9 +71,10 @@ class Secrets:
     """The values to mask in free text: a suite's that are not harmless, and the host's secrets."""
 
     def __init__(self) -> None:
-        # Those that had a secret's name.
+        # These values were given under a name that marks a secret.
         self._values: set[str] = set()
-        # The suite's others, each with a number by which a diagnosis can tell that it changed.
+        # These are the suite's other values that may be secret. Each has a number, so that a
+        # diagnosis can tell that it changed.
         self._numbers: dict[str, int] = {}
 
     def learn(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
@@ -111,7 +112,7 @@ class Secrets:
 
     def without_named(self, text: str) -> str:
         """Mask only what had a secret's name. That is enough for those who may read the suite."""
-        # The longest first, since one may hold another.
+        # Mask the longest first, since one value may contain another.
         for value in sorted(self._values, key=len, reverse=True):
             text = text.replace(value, MASK)
         return without_credentials(text)
@@ -120,7 +121,7 @@ class Secrets:
         return self.masked(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
     def masked_setting(self, name: str, value: str) -> str:
-        """Mask what a flag or a variable holds. Unlike values get unlike masks."""
+        """Mask the value of a flag or a variable. Different values get different masks."""
         if is_secret_name(name):
             return MASK
         if value in self._numbers:
@@ -149,7 +150,7 @@ class Secrets:
     def _keep_unknown(self, value: str) -> str:
         """A server may print one item of a list, or a value as it is after decoding."""
         for literal in PLACEHOLDER.sub("\n", value).splitlines():
-            # What names a file on this host is no secret.
+            # The path of a file on this host is no secret.
             if all(part.startswith("/") and os.path.exists(part) for part in literal.split(":")):  # noqa: PTH110
                 continue
             parts = [*_SEPARATORS.split(literal), literal.rpartition("/")[2]]
@@ -170,7 +171,7 @@ class Secrets:
 
 
 def _arguments(argv: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Yield each word's value, with the name that it or the flag before it gives to that."""
+    """Yield a name and a value for each word. The name is from `name=`, or the flag before."""
     for before, word in zip(("", *argv), argv, strict=False):
         if re.fullmatch(r"-[\w.-]+", before) and is_secret_name(before) and word[:2] != "--":
             yield before, word

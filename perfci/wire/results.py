@@ -18,17 +18,17 @@ RunKind = Literal["track", "compare", "profile"]
 ArmName = Literal["head", "head-reference", "base", "base-reference"]
 # In order of precedence: across metrics and scenarios, the first that occurs wins.
 Outcome = Literal["regressed", "failed", "inconclusive", "improved", "unchanged"]
-# Far past anything real, yet safe to add, divide and square.
+# These bounds are far above any real value, and still safe to add, divide and square.
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 FiniteNumber = Annotated[float, Field(gt=-1e100, lt=1e100)]
 Moment = Annotated[
     AwareDatetime, Field(gt=datetime(1900, 1, 1, tzinfo=UTC), lt=datetime(9000, 1, 1, tzinfo=UTC))
 ]
-# It becomes a column, where PostgreSQL takes no NUL.
+# This is stored in a column, and PostgreSQL accepts no NUL there.
 PartName = Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=1000)]
 
 
-# The rest of a plan says how to load a server or how to judge it, which each run does its own way.
+# Runs that share a launch agree on these fields. The others only set the load and how it is judged.
 _WHAT_IS_LAUNCHED = (
     *("kind", "repo", "folder", "targets", "head", "base", "trusted", "fetch_refs"),
     *("run_shared_reference", "base_pins", "head_pins"),
@@ -37,7 +37,7 @@ _OF_ONE_WORKLOAD = {"name", "standard_workload", "workload", "watch", "rounds"}
 
 
 def worst(outcomes: Iterable[Outcome]) -> Outcome:
-    """Combine outcomes. Nothing measured is never green."""
+    """Return the outcome that takes precedence. With no outcomes, the result is "failed"."""
     return min(outcomes, key=get_args(Outcome).index, default="failed")
 
 
@@ -67,14 +67,15 @@ class Plan(Value):
     # Versions, by package, that replace what each side's commit would install.
     base_pins: dict[str, str] = {}
     head_pins: dict[str, str] = {}
-    # Of a profile: False where no verdict found head slower, so that its findings are no cause.
+    # In a profile, this is False if no verdict found head slower. Its findings are then not called
+    # causes.
     known_slower: bool = True
-    # Whether head too may bring stored instruction counts, as when a search has just made them.
+    # Whether head too may use stored instruction counts, as when a search has just made them.
     reuses_counts: bool = False
 
 
 class Testbed(Value):
-    """A kind of hardware and its driver. Twin hosts are equal."""
+    """A kind of hardware and its driver. Identical hosts have equal testbeds."""
 
     __test__ = False
 
@@ -123,13 +124,13 @@ class Trial(Value):
     errors: dict[str, Count] = {}
     # What a reader of these figures should know, such as a protocol that the other arm lacks.
     notes: tuple[str, ...] = ()
-    # Why this trial's round does not count, and was repeated. Never because of its figures.
+    # Why this trial's round was discarded and repeated. Its figures are never the reason.
     void: str | None = None
     # Whether it is void because other processes kept the host's CPUs from the server.
     host_busy: bool = False
     # Whether nothing was launched for it, since an earlier launch's counts still held.
     is_stored: bool = False
-    # To a few fixed prompts at temperature 0, sent outside the measured window.
+    # These answer a few fixed prompts, sent at temperature 0 outside the measured window.
     answers: tuple[str, ...] = ()
     commands: tuple[Command, ...] = ()
     # The digest of the container image that ran.
@@ -215,7 +216,7 @@ class Verdict(Value):
     void_rounds: dict[int, str] = {}
     # Other processes took so much of the host that too few rounds counted for a verdict.
     host_too_busy: bool = False
-    # Head answered the fixed prompts otherwise than base, which agreed with itself.
+    # Head's answers to the fixed prompts differ from base's, which were the same in each launch.
     answers_differ: bool = False
     # Each arm's typical output tokens in a trial, where the server chose lengths and they differ.
     output_tokens: dict[ArmName, Count] = {}
@@ -255,7 +256,7 @@ class RunResult(Value):
 
     @property
     def trouble(self) -> Failure | None:
-        """Its failure. A verdict that a busy host kept from deciding counts as one."""
+        """The run's failure. A verdict left undecided by a busy host counts as one too."""
         if self.verdict and self.verdict.host_too_busy:
             reason = "other processes kept the worker's host too busy"
             return Failure(stage="measure", cause="busy-host", reason=reason)

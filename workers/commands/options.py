@@ -21,7 +21,7 @@ def stacked(*decorators: Decorator) -> Decorator:
 
 
 def _in_an_existing_folder(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
-    # Found out now, not after an hour of measuring.
+    # Check this now, and not after an hour of measuring.
     if path and not path.absolute().parent.is_dir():
         raise click.BadParameter(f"the folder {path.parent} does not exist; create it first")
     return path

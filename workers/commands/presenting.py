@@ -18,7 +18,7 @@ from perfci.report.summary import summary_of
 def present(
     comparison: Comparison, as_json: bool, report: Path | None, summary: Path | None
 ) -> None:
-    """End the command, with the comparison's exit status."""
+    """Print a comparison, write its reports, and exit with its status."""
     for section in comparison.sections:
         if section.is_launch:
             print_summary(section.name, grid_summary(section.found), to_stderr=as_json)
@@ -39,7 +39,7 @@ def present(
 
 
 def present_figures(found: Sequence[ScenarioResult], as_json: bool) -> None:
-    """End the command, which passes if every scenario that could be served was."""
+    """Print each scenario's figures and exit, with an error if any failed or none was served."""
     results = Comparison(tuple(found))
     for section in results.sections:
         if section.is_launch:

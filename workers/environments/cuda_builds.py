@@ -18,7 +18,7 @@ MIN_DRIVER_BY_CUDA = {11: 450, 12: 525, 13: 580}
 CURRENT_VLLM_CUDA = 13
 RESOLVE_TIMEOUT_S = 60
 
-# torch decides. A lock may also hold other packages' libraries for two versions of CUDA.
+# torch's version of CUDA comes first, since other packages in a lock may use two versions.
 _CUDA_IN_LOCK = (
     re.compile(r"^torch==\S+\+cu(\d\d)", re.MULTILINE),
     re.compile(r"^nvidia-cuda-runtime(?:-cu\d+)?==(\d+)\.", re.MULTILINE),
@@ -26,7 +26,7 @@ _CUDA_IN_LOCK = (
 
 
 def cuda_to_install(target: Target) -> int | None:
-    """Return the major version, or None where a commit decides it or no index answers."""
+    """Return CUDA's major version, or None if it depends on the commit or no index answers."""
     lock = _lock_of(target)
     if not lock and target.kind == "llumnix":
         # Every vLLM that Llumnix supports is older than CUDA 13.
@@ -40,7 +40,7 @@ def _lock_of(target: Target) -> str:
         try:
             wanted = requirements_of(target, folder, confined=False)
         except BadInput:
-            # It names a file of the checkout.
+            # The target names a file of the checkout, which is not available here.
             return ""
         if wanted.local:
             return ""

@@ -33,7 +33,7 @@ class Environment:
     values: dict[str, str]
     variables: dict[str, str]
     inventory: Inventory
-    # Equal only where the same code runs with the same packages.
+    # Two environments have the same key only if they run the same code with the same packages.
     code_key: str
     # The canonical names of what comes from the commit itself, so that no pin can replace it.
     own_packages: tuple[str, ...] = ()
@@ -54,12 +54,12 @@ class Environments:
         workspace.admit(plan)
 
     def of(self, name: str, commit: str, pins: Mapping[str, str] | None = None) -> Environment:
-        """`pins` reach the subject's install and that of the engine behind it, and no other."""
+        """Build a target's environment. `pins` apply only to the subject and its engine."""
         plan, workspace = self._plan, self._workspace
         target = plan.targets[name]
         installer = plan.targets[target.installed_by or name]
         source = self.sources.of(target if target.repo or target.rev else installer, commit)
-        self._open_sandbox_to(source)
+        self._allow_reading_inputs(source)
         installation = self._installation(name, commit, pins or {})
         key = key_of(source.key, installation, target.build)
         if target.build:
@@ -82,7 +82,7 @@ class Environments:
         workspace.open_up(workspace.entry(entry.name, build))
         own_packages = installation.own_packages if installation else ()
         # An engine that was installed runs from an empty folder, or `python -m` would find the
-        # checkout's unbuilt copy. One that was not is the checkout, if it is the one under test.
+        # checkout's unbuilt copy. An engine under test that was not installed runs in the checkout.
         own_code = name == plan.scenario.subject or bool(target.repo or target.rev)
         in_checkout = target.kind == "command" or (
             own_code and not own_packages and not target.installed_by
@@ -102,7 +102,7 @@ class Environments:
 
     def uv_for(self, target: Target, commit: str) -> Uv:
         source, python = self.sources.of(target, commit), base_python(target.python)
-        self._open_sandbox_to(source)
+        self._allow_reading_inputs(source)
         self._workspace.allow_reading(python.parents[1])
         return Uv(target, source, python, self._workspace)
 
@@ -119,15 +119,15 @@ class Environments:
             installation = with_gpu_kernels(installation, uv, self._failed_downloads)
         return installation.without_own_package() if target.installed_by else installation
 
-    def _open_sandbox_to(self, source: Source) -> None:
-        """A sandbox hides users' folders, but for those that the suite itself names."""
+    def _allow_reading_inputs(self, source: Source) -> None:
+        """A sandbox hides users' folders, so allow those that the suite names."""
         values = {"commit": source.commit}
         for target in self._plan.targets.values():
             lines = fill_text(" ".join([*target.install, *target.build_requires]), values)
             named = map(Path, _ABSOLUTE_PATH.findall(lines))
             self._workspace.allow_reading(*paths_in(filled_env(target, values)), *named)
         if source.mirror:
-            # A checkout borrows these, and builds ask git for their version.
+            # A checkout shares the mirror's objects, and builds ask git for their version.
             self._workspace.allow_reading(source.mirror.path / "objects")
         else:
             self._workspace.open_up(source.folder)
@@ -153,7 +153,7 @@ def installs_packages(target: Target) -> bool:
 
 
 def installers_under_test(plan: Plan) -> list[str]:
-    """The targets that install the subject, and the engine that it fronts."""
+    """Name the targets that install the subject, and the engine that it fronts."""
     subject = plan.scenario.subject
     names = filter(None, [subject, plan.targets[subject].fronts])
     return [plan.targets[name].installed_by or name for name in names]

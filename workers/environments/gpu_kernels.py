@@ -22,7 +22,7 @@ _DISABLED = re.compile(r"\b(\w{1,40}) kernels are disabled: ")
 
 
 def with_gpu_kernels(installation: Installation, uv: Uv, failed: dict[Path, str]) -> Installation:
-    """A download that fails stops no run, since a host may never reach the kernels' index.
+    """Add vLLM's kernels. A failure only adds a note, since a host may never reach their index.
 
     `failed` keeps the reason by layer, so that one side of a run cannot get kernels that the other
     went without.
@@ -35,7 +35,7 @@ def with_gpu_kernels(installation: Installation, uv: Uv, failed: dict[Path, str]
         python, checkout = folder / "bin" / "python", installation.checkout
         if any((packages_in(each) / _SUBCOMMAND).exists() for each in (folder, installation.layer)):
             argv = [str(python), "-m", "vllm.entrypoints.cli.main", "download-kernels"]
-            # It installs with the uv that it finds.
+            # The subcommand installs with the first uv on PATH.
             path = os.pathsep.join(
                 [str(Path(find_uv_bin()).parent), uv.workspace.variables["PATH"]]
             )

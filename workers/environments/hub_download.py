@@ -1,4 +1,4 @@
-"""Download a model's files from the hub. Runs as a process of its own, so that it can be stopped.
+"""Download a model's files from the hub, in a separate process so that it can be stopped.
 
 It reads a Download as JSON from its first argument, and prints a DownloadOutcome as its last line.
 """
@@ -46,7 +46,8 @@ def _fetch(download: Download) -> DownloadOutcome:
 
     name, revision, offline = download.name, download.revision, constants.HF_HUB_OFFLINE
     if not offline:
-        # snapshot_download would fall back on the cache in silence, which a server may not.
+        # snapshot_download would silently fall back on the cache, but a server might fail, so check
+        # that the hub answers.
         HfApi().model_info(name, revision=revision or "main")
 
     def snapshot(patterns: list[str], cache: str | None) -> Path:
@@ -89,7 +90,7 @@ def _problem(error: Exception) -> DownloadOutcome:
 
 
 def _show_progress() -> None:
-    """Whoever waits for this process takes silence for a hub that hangs."""
+    """Print progress, since the parent process treats silence as a hub that hangs."""
     process, shown_bytes = psutil.Process(), 0
     while True:
         time.sleep(0.5)

@@ -49,7 +49,7 @@ def in_image(on_host: Environment, name: str, target: Target, workspace: Workspa
         variables={},
         inventory=inventory,
         code_key=key_of(image.id, on_host.code_key if uses_commit else None),
-        # No pin reaches into an image.
+        # Pins cannot change an image's packages.
         own_packages=tuple(inventory.packages),
         image=image,
     )
@@ -58,7 +58,7 @@ def in_image(on_host: Environment, name: str, target: Target, workspace: Workspa
 def _python_in(
     image: Image, name: str, target: Target, cwd: Path, workspace: Workspace
 ) -> tuple[str, Inventory]:
-    """An image need have none, as for a router written in Go."""
+    """Find the image's Python and its packages. It may have none, as for a router in Go."""
     for python in _pythons_to_try(target.interpreter):
         output = _output_of([python, "-c", INVENTORY_SCRIPT], image, cwd, workspace)
         with suppress(ValueError):

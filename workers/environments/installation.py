@@ -43,7 +43,7 @@ class Installation:
 
     @property
     def code_key(self) -> str:
-        """Equal where the same files are installed, whichever commit they come from."""
+        """A key that is equal for the same installed files, whichever commit they come from."""
         return key_of(
             self.layer.name,
             [wheel.contents for wheel in self.wheels],
@@ -57,7 +57,7 @@ class Installation:
 
 
 class Installer:
-    """Builds the commit's wheels at once, since they say what else it requires."""
+    """Creating this builds the commit's wheels, since they declare its other requirements."""
 
     def __init__(self, uv: Uv, locks: LockStore) -> None:
         self._uv = uv

@@ -11,7 +11,7 @@ from workers.failures import StageFailed
 from workers.workspace.workspace import Workspace
 
 _MARK = "perfci-inventory:"
-# Runs in the target's interpreter. Reading an engine's source takes milliseconds, where its
+# This runs in the target's interpreter. Reading an engine's source takes milliseconds, while its
 # --help takes as long as a launch and may need a GPU.
 INVENTORY_SCRIPT = r"""
 import json, pathlib, platform, re
@@ -67,7 +67,7 @@ def inventory_of(
 
 
 def read_inventory(output: str) -> Inventory:
-    """Raises ValueError unless this is what INVENTORY_SCRIPT printed."""
+    """Parse the output of INVENTORY_SCRIPT. Anything else raises ValueError."""
     version, packages, *found = json.loads(output.rpartition(_MARK)[2].partition("\n")[0])
     # Of two copies of a package, the first on the path is the one that is imported.
     versions = {canonicalize_name(name): str(number) for name, number in packages[::-1] if name}

@@ -12,7 +12,7 @@ from workers.workspace.cache import key_of
 def layer_for(uv: Uv, lock: Sequence[str], checkout: Path) -> Path:
     # A folder of wheels in the checkout may hold other files at each commit.
     tree = uv.source.tree if "{checkout}" in str(uv.index_env) else None
-    # Left out when empty, so that existing layers keep their names.
+    # An empty value is left out of the key, so that existing layers keep their names.
     index = [uv.index_env, tree] if uv.index_env else []
     key = key_of("\n".join(lock) + "\n", uv.python, *index)
     from_source = _source_packages(uv, lock, key, checkout) if uv.build_env else []
@@ -34,7 +34,7 @@ def layer_for(uv: Uv, lock: Sequence[str], checkout: Path) -> Path:
 def install_lines(
     uv: Uv, lines: Sequence[str], environment: Path, checkout: Path, *options: str
 ) -> None:
-    """With bytecode, without which a launch of vLLM takes over a minute."""
+    """Install and compile bytecode, without which a launch of vLLM takes over a minute."""
     (environment / "lock.txt").write_text("\n".join(lines) + "\n")
     uv.run(
         "installing the requirements",
@@ -45,7 +45,7 @@ def install_lines(
 
 
 def _source_packages(uv: Uv, lock: Sequence[str], key: str, checkout: Path) -> list[str]:
-    """Those that have no wheel for this host."""
+    """Name the packages in the lock that have no wheel for this host."""
 
     def describe(folder: Path) -> None:
         (folder / "lock.txt").write_text("\n".join(lock) + "\n")

@@ -20,7 +20,7 @@ class LockStore(Protocol):
 
 
 class LocalLocks:
-    """For commands that run with no service. Never pruned."""
+    """Commands that run with no service keep their locks in files, which are never pruned."""
 
     def get(self, key: str) -> str | None:
         return _read(home_dir("locks") / f"{key}.txt")
@@ -40,7 +40,7 @@ class LocalLocks:
 
 
 class KnownLocks:
-    """Remembers the locks that pass through it, to hand the same ones to a run's other hosts."""
+    """This remembers the locks that a run uses, so that its other hosts get the same ones."""
 
     def __init__(self, store: LockStore, known: dict[str, str] | None = None) -> None:
         self._store = store

@@ -55,7 +55,7 @@ def fetch_model(scenario: Scenario, target: Target, cwd: Path, workspace: Worksp
 
 
 def _flags(line: str) -> dict[str, str]:
-    """Return them by vLLM's names. _ stands for -, and the last of a repeated flag counts."""
+    """Parse flags under vLLM's names. _ stands for -, and the last repeat of a flag counts."""
     words = [part for word in shlex.split(line) for part in word.split("=", 1)]
     flags = {word.replace("_", "-"): value for word, value in pairwise(words)}
     if "--tokenizer-path" in flags:
@@ -68,7 +68,7 @@ def _tokenizer_in(folder: Path | None) -> Path | None:
 
 
 def _folder_of(download: Download, target: Target, cwd: Path, workspace: Workspace) -> Path | None:
-    """None where only the server may know what the name means."""
+    """Fetch a model and return its folder, or None if only the server can resolve the name."""
     name, is_engine = download.name, target.kind != "command"
     if name == simulated_chat.NAME:
         folders = [_simulated_chat(target, workspace)]
@@ -77,9 +77,9 @@ def _folder_of(download: Download, target: Target, cwd: Path, workspace: Workspa
             raise StageFailed("model", f'{name} is not on this host. Correct "model" in the suite.')
         folders = [Path(name)]
     elif is_engine and "VLLM_USE_MODELSCOPE" not in target.env and not os.path.lexists(cwd / name):
-        folders = _for_an_engine(download, target, workspace)
+        folders = _fetch_for_engine(download, target, workspace)
     elif _HUB_NAME.fullmatch(name):
-        folders = _for_its_tokenizer(download, target, workspace)
+        folders = _fetch_tokenizer(download, target, workspace)
     else:
         folders = []
     for folder in folders:
@@ -101,12 +101,12 @@ def _simulated_chat(target: Target, workspace: Workspace) -> Path:
     return simulated_chat.write_to_hub_cache(Path(answer.folders[0]) / "tokenizer.json", cache)
 
 
-def _for_an_engine(download: Download, target: Target, workspace: Workspace) -> list[Path]:
+def _fetch_for_engine(download: Download, target: Target, workspace: Workspace) -> list[Path]:
     answer = _ask(download, target, workspace, {})
     if answer.problem in (None, "not cached"):
         return list(map(Path, answer.folders))
     if cached := _ask(download, target, workspace, _OFFLINE).folders:
-        # Or the engine would ask the hub too, and fail or wait.
+        # Otherwise the engine would ask the hub too, and fail or wait.
         workspace.variables |= _OFFLINE
         return list(map(Path, cached))
     if not _HUB_NAME.fullmatch(download.name):
@@ -114,8 +114,8 @@ def _for_an_engine(download: Download, target: Target, workspace: Workspace) -> 
     raise _failure(download, answer)
 
 
-def _for_its_tokenizer(download: Download, target: Target, workspace: Workspace) -> list[Path]:
-    """A command's model may be any name, so the hub's errors are not the run's."""
+def _fetch_tokenizer(download: Download, target: Target, workspace: Workspace) -> list[Path]:
+    """Fetch the tokenizer if possible. A command's model may be any name, so errors are ignored."""
     cached = list(map(Path, _ask(download, target, workspace, _OFFLINE).folders))
     if cached and _tokenizer_in(cached[0]):
         return cached
@@ -140,7 +140,7 @@ def _failure(download: Download, answer: DownloadOutcome) -> StageFailed:
 def _ask(
     download: Download, target: Target, workspace: Workspace, more_env: Mapping[str, str]
 ) -> DownloadOutcome:
-    """Outside the sandbox and with the worker's token, since no code of the commit's runs."""
+    """Download outside the sandbox with the worker's token, since no commit's code runs."""
     of_target = {name: text for name, text in target.env.items() if name.startswith("HF_")}
     env = {**os.environ, **of_target, **more_env, "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     argv = [sys.executable, "-m", Download.__module__, json.dumps(asdict(download))]

@@ -1,4 +1,4 @@
-"""vLLM built with VLLM_USE_PRECOMPILED: whose kernels it gets, and what to say if not its own.
+"""Choose the kernels for a vLLM built with VLLM_USE_PRECOMPILED, and warn if they are not its own.
 
 Left alone, its setup.py takes the nightly kernels whenever it cannot find the base commit.
 """
@@ -29,7 +29,7 @@ _UNREACHABLE = re.compile(r"HTTP Error (5\d\d|429)|urlopen error|retrieval incom
 class Kernels:
     # The commit or the address that they are downloaded for; None where nothing is.
     origin: str | None = None
-    # For the build.
+    # These variables are set for the build.
     variables: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
@@ -42,7 +42,7 @@ def kernels_for(target: Target, source: Source) -> Kernels:
     if env.get("VLLM_USE_PRECOMPILED", "").strip().lower() in ("", "0", "false"):
         return Kernels()
     wanted, mirror = env.get(COMMIT_VARIABLE, "").strip(), source.mirror
-    if mirror is None or not _takes_a_commit(mirror, source.commit):
+    if mirror is None or not _reads_commit_variable(mirror, source.commit):
         return Kernels("its base commit", notes=_notes(source, "its setup.py's own choosing"))
     commit = wanted if FULL_SHA.fullmatch(wanted) else _branch_point(mirror, source.commit, wanted)
     return Kernels(commit, {COMMIT_VARIABLE: commit}, _notes(source, commit))
@@ -50,7 +50,7 @@ def kernels_for(target: Target, source: Source) -> Kernels:
 
 @contextmanager
 def downloading_kernels(kernels: Kernels) -> Iterator[None]:
-    """A build that fails for want of its kernels says nothing of the commit."""
+    """Do not blame the commit's code for a build that could not download its kernels."""
     try:
         yield
     except StageFailed as error:
@@ -66,14 +66,14 @@ def downloading_kernels(kernels: Kernels) -> Iterator[None]:
         raise
 
 
-def _takes_a_commit(mirror: Mirror, commit: str) -> bool:
-    """An old setup.py knows only the other variable."""
+def _reads_commit_variable(mirror: Mirror, commit: str) -> bool:
+    """Whether setup.py reads COMMIT_VARIABLE. An old one knows only LOCATION_VARIABLE."""
     setup = mirror.read_file(commit, str(mirror.subfolder / "setup.py")) or ""
     return COMMIT_VARIABLE in setup or LOCATION_VARIABLE not in setup
 
 
 def _branch_point(mirror: Mirror, commit: str, branch: str) -> str:
-    """The newest ancestor of the commit that is on the branch."""
+    """Return the newest ancestor of the commit that is on the branch."""
     # In a user's clone only origin's branch is published, and a CI job's clone has no other.
     for name in (f"origin/{branch or PUBLISHED_BRANCH}", branch or PUBLISHED_BRANCH):
         if shared := mirror.merge_base(commit, name):
@@ -88,7 +88,7 @@ def _branch_point(mirror: Mirror, commit: str, branch: str) -> str:
 
 
 def _notes(source: Source, origin: str) -> tuple[str, ...]:
-    """Nothing where the kernels are known to be compiled from the commit's own sources."""
+    """Return a warning, unless the kernels are known to match the commit's own sources."""
     name, mirror = source.commit[:7] or "The folder", source.mirror
     if not (mirror and FULL_SHA.fullmatch(origin) and mirror.has(origin)):
         return (f"{name} runs on precompiled kernels that may not be its own: those of {origin}.",)

@@ -19,7 +19,7 @@ _RELEASE = re.compile(r"\d+\.\d+\.\d+")
 
 
 def find_python(request: str | None) -> Path | None:
-    """An interpreter that this host has already: on PATH, from uv, or from pyenv."""
+    """Find an interpreter that this host already has: on PATH, from uv, or from pyenv."""
     if request is None or request == "{}.{}".format(*sys.version_info):
         return Path(sys.executable).resolve()
     for search_path in (os.environ.get("PATH", ""), _path_with_pyenv_versions()):
@@ -30,7 +30,7 @@ def find_python(request: str | None) -> Path | None:
 
 
 def base_python(request: str | None) -> Path:
-    """The interpreter that environments are made from; uv downloads one that the host lacks."""
+    """Return the interpreter to make environments from. uv downloads it if the host lacks it."""
     if python := find_python(request):
         return python
     download = _uv_python("install", "--no-bin", "--", str(request), UV_COMPILE_BYTECODE="1")

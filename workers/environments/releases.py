@@ -22,7 +22,7 @@ _FAILED_TO_BUILD = re.compile(r"Failed to (?:download and )?build `[\w.-]+==([^`
 
 
 def releases_between(plan: Plan, package: str, good: str, bad: str) -> list[str]:
-    """Oldest first, both ends included. Yanked releases and pre-releases count only as ends."""
+    """List releases from good to bad. Yanked releases and pre-releases count only as ends."""
     name = canonicalize_name(package)
     oldest, newest = _version("--good", good), _version("--bad", bad)
     if oldest >= newest:
@@ -83,13 +83,13 @@ def _installer_of(name: str, plan: Plan, environments: Environments) -> tuple[Uv
 
 
 def _older(name: str, oldest: Version, found: list[Version]) -> str:
-    """With > and <, post-releases would be left out."""
+    """Write a requirement for the next older release. > and < would leave out post-releases."""
     last = Version(found[-1].public)
     return f"{name}>={oldest.public},<={last},!={last}"
 
 
 def _newest_release(uv: Uv, installer: Installer, requirement: str) -> Version | None:
-    """uv is asked, since it alone knows every index, password and rule that an install obeys."""
+    """Ask uv, since only it knows every index, password and rule that an install obeys."""
     wanted = uv.workspace.new_folder() / "wanted.txt"
     wanted.write_text("\n".join([*installer.requirements.options, requirement]) + "\n")
     try:

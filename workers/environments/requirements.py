@@ -57,7 +57,7 @@ class Requirements:
         return [line for line in self.lines if line.startswith("-")]
 
     def with_overrides(self, lines: Sequence[str]) -> "Requirements":
-        """These replace every constraint and override on their packages."""
+        """Add overrides that replace every other constraint and override on their packages."""
         names = set(map(package_name, lines))
         constraints, overrides = (
             tuple(line for line in group if package_name(line) not in names)
@@ -67,7 +67,7 @@ class Requirements:
 
 
 def package_name(line: str) -> str:
-    """The canonical name that a requirement starts with."""
+    """Return the canonical name that a requirement starts with."""
     return canonicalize_name(_AFTER_A_NAME.sub("", line))
 
 
@@ -149,6 +149,6 @@ def not_published(commit: str, place: str) -> StageFailed:
 
 
 def says_absent(uv_output: str) -> bool:
-    """Not where the wheel is there, and something that it depends on is missing."""
+    """Whether uv found no wheel. A wheel that only lacks a dependency does not count."""
     said = " ".join(uv_output.split())
     return bool(_ABSENT.search(said)) and "depends on" not in said

@@ -39,7 +39,7 @@ class Resolver:
         family = [repo, version, platform.machine(), target.install, target.exclude_newer]
         values = {"commit": source.commit, "checkout": source.tree}
         index_env = [fill_text(text, values) for text in uv.index_env.values()]
-        # Left out when empty, so that stored locks keep their keys.
+        # An empty value is left out of the key, so that stored locks keep their keys.
         self._family = key_of(*family, *([uv.index_env] if index_env else []))
         self._key = key_of(
             self._family,
@@ -52,14 +52,14 @@ class Resolver:
     def lock(self) -> str:
         if (stored := self._locks.get(self._key)) is not None:
             return stored
-        # What `perfci prepare` resolved on this host serves, unless the service has other pins.
+        # Use the lock that `perfci prepare` made on this host, unless the service has other pins.
         lock, earlier = LocalLocks().get(self._key), self._locks.latest(self._family)
         if lock is None or earlier not in (None, lock):
             lock = self._resolve(self._requirements, earlier or "", self._uv.cutoff)
         return self._stored(self._key, self._family, lock)
 
     def with_pins(self, lock: str, pins: Mapping[str, str]) -> str:
-        """These versions in place of the lock's. Other packages move only where they must."""
+        """Return the lock with these versions pinned. Other packages change only if they must."""
         names = [package_name(line) for line in lock.splitlines() if not line.startswith("-")]
         lines = self._pin_lines(pins, names)
         if not lines:
@@ -72,7 +72,7 @@ class Resolver:
         extras = dict(_NAME_AND_EXTRAS.findall(asked))
         lines = [line.replace("==", extras.get(package_name(line), "") + "==") for line in lines]
         pinned = self._resolve(self._requirements.with_overrides(lines), lock, cutoff=[])
-        # In a family of its own, or later commits would inherit these versions.
+        # Store it in a family of its own, or later commits would inherit these versions.
         return self._stored(key, key, pinned)
 
     def _pin_lines(self, pins: Mapping[str, str], installed: Sequence[str]) -> list[str]:
@@ -99,7 +99,7 @@ class Resolver:
                 missing = not_published(commit, self._commit_places[0]).failure
                 error.amend(reason=missing.reason, cause="not-published")
             raise
-        # A pin keeps the address that it came from only where that is this commit's.
+        # Mark the pins that came from this commit's own index, and drop the other annotations.
         resolved = _INDEX_ANNOTATION.sub(
             lambda found: f"  # of {commit}" if commit in found[1] else "", resolved
         )
@@ -137,5 +137,5 @@ class Resolver:
 
 
 def _is_release(line: str) -> bool:
-    """Neither an option, nor the wheel of some other commit."""
+    """Whether a lock's line is neither an option nor a wheel of one particular commit."""
     return not line.startswith("-") and "  # of " not in line

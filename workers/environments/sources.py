@@ -21,7 +21,7 @@ class Source:
     """A commit of a repository or, with no mirror, a folder as it is."""
 
     commit: str
-    # Equal for equal files.
+    # Sources with the same files have the same tree.
     tree: str
     mirror: Mirror | None = None
     folder: Path = Path()
@@ -54,7 +54,7 @@ class Source:
 
 
 class Sources:
-    """Resolves each revision once, so that both sides of a run get the same moving branch."""
+    """Each revision is resolved once, so that both sides of a run agree on a moving branch."""
 
     def __init__(self, plan: Plan, cancelled: threading.Event) -> None:
         self._plan, self._cancelled = plan, cancelled

@@ -15,7 +15,7 @@ from workers.environments.sources import Source
 from workers.failures import StageFailed
 from workers.workspace.workspace import Workspace
 
-# Of uv's variables, those that change neither what is resolved nor what is installed.
+# These variables of uv's change neither what is resolved nor what is installed.
 _OPERATIONAL = ("UV_HTTP_*", "UV_CONCURRENT_*", "UV_CACHE_DIR", "UV_LINK_MODE", "UV_*_USERNAME")
 _INDEX_FAULT = re.compile(
     r"error sending request|request failed after|server error \(5\d\d|client error \(4(08|29)"
@@ -46,7 +46,7 @@ class Uv:
 
     @property
     def build_env(self) -> dict[str, str]:
-        """Its other variables. Any of them may change what a source package builds."""
+        """The target's variables that are not uv's. Any may change what a source package builds."""
         return {name: text for name, text in self.target.env.items() if not name.startswith("UV_")}
 
     @property
@@ -73,7 +73,7 @@ class Uv:
 
 
 def is_outage(output: str) -> bool:
-    """By uv's own last error. A package or a version that the index lacks is no outage."""
+    """Tell an outage from uv's last error. A package or version that is missing is not one."""
     said = _UV_ERROR.split(_BUILD_OUTPUT.sub("", output))[-1] if _UV_ERROR.search(output) else ""
     said = " ".join(said.split())
     git_failed = "Git operation failed" in said and NETWORK_FAULT.search(said)

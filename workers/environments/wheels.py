@@ -28,7 +28,7 @@ class Wheel:
     name: str
     extras: str
     requires: tuple[str, ...]
-    # Equal for equal files, whichever commit they were built from.
+    # This is a hash of the wheel's files, whichever commit they were built from.
     contents: str
 
 
@@ -61,7 +61,7 @@ def build_wheel(
 def wheel_from_elsewhere(
     uv: Uv, package: LocalPackage, requirements: Requirements, checkout: Path
 ) -> Wheel:
-    """No commit says what it holds, so it is built again whenever its files change."""
+    """Build a package from outside the checkout, and build it again whenever its files change."""
 
     def build(entry: Path) -> None:
         build_wheel(uv, package, requirements, Kernels(), folder=entry / "wheel", checkout=checkout)
@@ -87,7 +87,11 @@ def read_wheel(folder: Path, package: LocalPackage) -> Wheel:
 
 
 def dependencies_among(packages: dict[Wheel, LocalPackage], checkout: Path) -> tuple[Wheel, ...]:
-    """vLLM, what another of these requires, and what comes from outside a checkout that builds."""
+    """Pick the wheels that are dependencies, and not the target's own package.
+
+    They are vLLM, any wheel that another requires, and any from outside a checkout that builds one
+    itself.
+    """
     required = {package_name(line) for wheel in packages for line in wheel.requires}
     builds_its_own = any(package.is_in(checkout) for package in packages.values())
     return tuple(
@@ -100,7 +104,7 @@ def dependencies_among(packages: dict[Wheel, LocalPackage], checkout: Path) -> t
 
 
 def _build_tools(uv: Uv, package: LocalPackage, requirements: Requirements, checkout: Path) -> Path:
-    """An environment with the target's `build_requires` and what the package declares."""
+    """Make an environment with the target's `build_requires` and the package's own."""
     declared = _declared_build_requires(package.path)
     lines = [*requirements.options, *requirements.for_building, *declared]
 
@@ -124,12 +128,12 @@ def _declared_build_requires(folder: Path) -> list[str]:
         settings = tomllib.loads(file.read_text("utf-8-sig")) if file.is_file() else {}
         return [str(line) for line in settings["build-system"]["requires"]]
     except (KeyError, TypeError, ValueError):
-        # Of a file that is broken, the build says more than could be said here.
+        # If the file is broken, the build will give a better error than this could.
         return _DEFAULT_BUILD_REQUIRES
 
 
 def _file_versions(path: Path) -> list[tuple[str, int, int]]:
-    """The size and time of each file, but for what a build leaves behind."""
+    """Return the size and modification time of each file, except a build's leftovers."""
     files = [] if path.is_dir() else [path]
     for parent, folders, names in os.walk(path):
         folders[:] = [name for name in folders if not _NOT_SOURCE.fullmatch(name)]

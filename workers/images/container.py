@@ -55,7 +55,7 @@ class Container:
 
     @cached_property
     def monitor_pid(self) -> int | None:
-        """The runtime's monitor, whose descendants are the container's processes."""
+        """The id of the runtime's monitor, whose descendants are the container's processes."""
         pid = self._wait_for_first_pid()
         try:
             return psutil.Process(pid).ppid() if pid else None
@@ -84,7 +84,7 @@ def start_container(
     cores: Collection[int] = (),
     peers: Sequence[str] | None = None,
 ) -> Container:
-    """Do as Workspace.start does. Every folder has the same path inside as outside."""
+    """Start a process like Workspace.start. Folders have the same path inside as outside."""
     runtime, name = image.runtime, f"perfci-{uuid.uuid4().hex[:16]}"
     variables = _variables(image, workspace, env)
     firewall, network_options = _network(workspace, peers)
@@ -94,7 +94,7 @@ def start_container(
         *("--rm", "--name", name, "--pull", "never", "--stop-timeout", "0", "--no-healthcheck"),
         *("--log-driver", "none", "--workdir", str(cwd)),
         *network_options,
-        # So that the worker may remove what the server writes.
+        # Run as the worker's user, so that the worker can remove what the server writes.
         *("--user", "0:0" if runtime.is_rootless else f"{os.getuid()}:{os.getgid()}"),
         *_isolation(confined=workspace.sandbox, trusted=workspace.trusted),
         *_limits(),
@@ -119,7 +119,7 @@ def start_container(
 
 
 def runtime_error(status: int, log: str) -> str | None:
-    """Return the runtime's own words, where it could not start a sound image."""
+    """Return the runtime's error message if the failure was the runtime's, not the command's."""
     said = _RUNTIME_ERROR.search("\n".join(log.splitlines()[-20:]))
     if status not in _RUNTIME_STATUSES or said is None or _COMMAND_ERROR.search(said[0]):
         return None
@@ -132,7 +132,7 @@ def runtime_error(status: int, log: str) -> str | None:
 def _network(
     workspace: Workspace, peers: Sequence[str] | None
 ) -> tuple[Firewall | None, list[str]]:
-    """Return the firewall for a container, and the options that put it behind that."""
+    """Return a container's firewall, and the options that put the container behind it."""
     firewall = workspace.firewall(peers)
     if firewall is None:
         return None, ["--network", "host"]
@@ -161,7 +161,7 @@ def _variables(image: Image, workspace: Workspace, own: Mapping[str, str]) -> di
 
 
 def _variable_options(variables: Mapping[str, str], workspace: Workspace) -> list[str]:
-    """Pass them in a file, since every user of the host can read a command line."""
+    """Pass variables in a file, since every user of the host can read a command line."""
     lines, options = [], []
     for name, value in variables.items():
         if "\n" in value or "\r" in value:
@@ -178,7 +178,8 @@ def _isolation(*, confined: bool, trusted: bool) -> list[str]:
     # SELinux would refuse the mounts, unless they were relabelled on the host.
     options = ["--security-opt", "label=disable"]
     if not confined:
-        # As an installed server has them: NCCL and KV transfer reach other processes' memory.
+        # Share the host's namespaces as an installed server does, since NCCL and KV transfer reach
+        # other processes' memory.
         return [*options, "--ipc", "host", "--pid", "host"]
     options += ["--cap-drop", "ALL", "--security-opt", "no-new-privileges"]
     if trusted:
@@ -189,12 +190,12 @@ def _isolation(*, confined: bool, trusted: bool) -> list[str]:
 
 
 def _limits() -> list[str]:
-    """Pass on the worker's. A runtime's may be too low for Ray, or above what it may set."""
+    """Pass on the worker's limits. A runtime's may be too low for Ray, or too high to set."""
     options = ["--pids-limit", "-1"]
     for name, limit in _LIMITS.items():
         _, hard = resource.getrlimit(limit)
         if limit == resource.RLIMIT_NPROC:
-            # Podman first sets its own to the most process ids, and may not raise it again.
+            # Podman first lowers its own limit to pid_max, and cannot raise it again.
             most = int(_PID_MAX.read_text())
             hard = most if hard == resource.RLIM_INFINITY else min(hard, most)
         options += ["--ulimit", f"{name}={hard}:{hard}"]
@@ -214,12 +215,12 @@ def _mounts(workspace: Workspace) -> list[str]:
 
 
 def _gpus(image: Image, visible: str) -> tuple[list[str], dict[str, str]]:
-    """The options that give a container these GPUs alone, and the variables that name them."""
+    """Return the options that give a container only these GPUs, and the variables naming them."""
     gpus = [name.strip() for name in visible.split(",") if name.strip()]
     if not gpus:
         # CUDA's images ask for all of them, which NVIDIA's runtime would grant.
         return [], {"NVIDIA_VISIBLE_DEVICES": "void"}
-    # Inside, they are numbered afresh from 0.
+    # Inside the container, the GPUs are numbered from 0.
     indices = sorted((name for name in gpus if name.isdecimal()), key=int)
     inside = (str(indices.index(name)) if name in indices else name for name in gpus)
     variables = {"CUDA_VISIBLE_DEVICES": ",".join(inside)}

@@ -35,7 +35,7 @@ _NO_SUCH_IMAGE = re.compile(
 
 
 def fetch_image(name: str, key: str, workspace: Workspace, *, per_commit: bool) -> Image:
-    """Pulls only what the host lacks. `key` is where the suite names the image."""
+    """Pull an image unless the host has it. `key` is where the suite names the image."""
     runtimes = find_runtimes()
     for runtime in runtimes:
         if image := local_image(runtime, name):
@@ -43,7 +43,7 @@ def fetch_image(name: str, key: str, workspace: Workspace, *, per_commit: bool) 
             if (record := home_dir("images") / image.id).exists():
                 record.touch()
             return image
-    # Podman's name for what was built here. No registry answers to it.
+    # Podman gives this prefix to images that were built here, and no registry has them.
     if name.startswith("localhost/"):
         _fail_as_missing(name, key, "this host has no such image", per_commit)
     runtime = runtimes[0]

@@ -1,4 +1,4 @@
-"""Find this host's Docker or Podman, and ask it things."""
+"""Find this host's Docker or Podman, and query it."""
 
 import json
 import os
@@ -26,7 +26,7 @@ class Runtime:
         return "Podman" if self.is_podman else "Docker"
 
     def inspect(self, kind: str, name: str) -> dict[str, Any] | None:
-        """Of an "image" or a "container"; None where there is no such thing."""
+        """Describe an "image" or a "container", or return None if it does not exist."""
         done = self.call(kind, "inspect", "--", name)
         return None if done.returncode else dict(json.loads(done.stdout)[0])
 
@@ -35,7 +35,7 @@ class Runtime:
 
 
 def find_runtimes() -> list[Runtime]:
-    """Those that answer, of PERFCI_CONTAINER_RUNTIME or else of Docker and Podman."""
+    """Return the runtimes that answer: PERFCI_CONTAINER_RUNTIME, or else Docker and Podman."""
     chosen = setting_words("PERFCI_CONTAINER_RUNTIME")
     candidates = [chosen] if chosen else [[name] for name in _KNOWN if shutil.which(name)]
     runtimes, complaints = [], []
@@ -68,7 +68,7 @@ def last_line(text: str) -> str:
 
 
 def _identified(argv: list[str]) -> Runtime:
-    """By its answer, since a program named docker may be Podman."""
+    """Identify a runtime by its `info`, since a program named docker may be Podman."""
     done = _call([*argv, "info", "--format", "{{json .}}"])
     try:
         info = dict(json.loads(done.stdout))

@@ -16,7 +16,7 @@ CLOSE_ENOUGH = 1.03
 # times the longest allowed wait shows an overload of 4%.
 WAITS_PER_PROBE = 30
 LONGEST_PROBE_S = 120
-MOST_REQUESTS_PER_PROBE = 20_000
+MAX_REQUESTS_PER_PROBE = 20_000
 _FIRST_PROBE_STREAMS = 64
 
 
@@ -29,7 +29,7 @@ def search_capacity(job: LoadJob, send: Callable[[LoadJob], LoadResult]) -> Load
         repeat = job.repeat * MAX_PROBES + number
         return send(replace(job, workload=workload.model_copy(update=pace), repeat=repeat))
 
-    # A closed loop gives the scale: capacity is seldom far from its throughput.
+    # Start from a closed loop's throughput, since the capacity is seldom far from it.
     shown = probe(0, rate=None, concurrency=min(workload.requests, _FIRST_PROBE_STREAMS))
     if not shown.completed:
         return shown
@@ -68,7 +68,7 @@ def _requests_at(rate: float, workload: Workload) -> int:
     wait_ms = wait_ms or limits_ms["tpot_ms"] * workload.output_tokens
     duration_s = min(WAITS_PER_PROBE * wait_ms / 1000, LONGEST_PROBE_S)
     fitting = MAX_TOTAL_PROMPT_TOKENS // (workload.prompt_tokens + workload.history_tokens)
-    return max(workload.requests, min(round(rate * duration_s), MOST_REQUESTS_PER_PROBE, fitting))
+    return max(workload.requests, min(round(rate * duration_s), MAX_REQUESTS_PER_PROBE, fitting))
 
 
 def _good_share(load: LoadResult) -> float:

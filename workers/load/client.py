@@ -24,7 +24,7 @@ _FIXED_ANSWER_TOKENS = 12
 MOST_STREAMS = 1500
 # The search for a cap holds streams open with the longest of these that the server accepts.
 _HELD_STREAM_TOKENS = (3500, 900, 200)
-# Left out of a workload's `body` for the fixed prompts, which need one answer, always the same.
+# The fixed prompts leave these fields of `body` out, since they need one deterministic answer.
 _SAMPLING = ("temperature", "n", "best_of")
 
 
@@ -39,7 +39,7 @@ def warm_up(job: LoadJob, cancelled: threading.Event | None = None) -> LoadResul
 
 
 def measure(job: LoadJob, cancelled: threading.Event | None = None) -> LoadResult:
-    """Send the seed's requests. A server's faults are in the result; they raise nothing."""
+    """Send the measured requests. A server's faults are reported in the result, not raised."""
     if job.workload.rate == "max":
         return search_capacity(job, lambda probe: _load(probe, cancelled, is_warm_up=False))
     return _load(job, cancelled, is_warm_up=False)

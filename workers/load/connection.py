@@ -23,7 +23,7 @@ tls_context = cache(ssl.create_default_context)
 
 
 class Connection:
-    """Never raises: the first fault is kept in `error`, and ends the connection."""
+    """No method raises. The first fault is kept in `error`, and ends the connection."""
 
     def __init__(self, endpoint: Endpoint, selector: selectors.BaseSelector) -> None:
         self.endpoint = endpoint
@@ -77,7 +77,7 @@ class Connection:
         except OSError as error:
             if not self.established:
                 return self._fail(error)
-            # The server may have refused in words before it hung up; reading comes to the end.
+            # The server may have sent an error before it hung up, so go on reading to the end.
             self.error = error
             self._unsent.clear()
         wanted = selectors.EVENT_READ | (selectors.EVENT_WRITE if self._unsent else 0)

@@ -15,14 +15,15 @@ from workers.load.tokenizer import Tokenizer
 _LIKELY_TOKEN = re.compile(r"[A-Za-z0-9_]{1,7}|\S|\n")
 # How far an estimate may fall short, as a share of the tokens that it found beyond one a chunk.
 _SLACK_WITH_TOKENIZER, _SLACK_WITHOUT = 0.25, 0.6
-# And as a share of those asked for: a dropped frame can hide a token that has no text.
+# It may also fall short by this share of the tokens asked for, since a dropped frame can hide a
+# token that has no text.
 _SLACK_OF_ASKED = 0.02
 
 
 @dataclass(frozen=True, slots=True)
 class Tokens:
     count: int
-    # Of the chunks that held tokens.
+    # These are the arrival times of the chunks that held tokens.
     arrivals_s: Sequence[float]
     # None where chunks held several tokens and the first one's share is unknown.
     in_first_chunk: int | None
@@ -64,7 +65,10 @@ def likely_tokens(text: str) -> int:
 
 
 def _token_chunks(texts: Sequence[str], expected: int, finished: bool) -> list[bool]:
-    """An empty chunk is half a character or a special token, unless it only frames the others."""
+    """Say which chunks hold tokens.
+
+    An empty chunk may be half a character or a special token, or may only open or close the stream.
+    """
     filled = [bool(text) for text in texts]
     surplus = len(texts) - expected
     if surplus == 0 or (surplus == 1 and finished and not filled[-1]):
@@ -84,7 +88,7 @@ def _estimate_sizes(
     """Estimate the tokens in each chunk, and how many more there may have been."""
     unit = texts[0]
     words = [len(text.split()) for text in texts]
-    whole_words = all(words) and _is_a_word_a_token(texts, max(words))
+    whole_words = all(words) and _is_one_token_per_word(texts, max(words))
     if tokenizer:
         distinct = list(set(texts))
         counts = dict(zip(distinct, tokenizer.count(distinct), strict=True))
@@ -99,8 +103,8 @@ def _estimate_sizes(
     return sizes, _slack(sizes, asked, _SLACK_WITHOUT)
 
 
-def _is_a_word_a_token(texts: Sequence[str], most_words: int) -> bool:
-    """Whether no chunk ends inside a word, and no word looks as if a chunk could hide its parts."""
+def _is_one_token_per_word(texts: Sequence[str], most_words: int) -> bool:
+    """Whether each word is one token: no chunk ends inside a word, and no word looks longer."""
     if not all(one[-1].isspace() or following[0].isspace() for one, following in pairwise(texts)):
         return False
     return most_words == 1 or all(map(_LIKELY_TOKEN.fullmatch, "".join(texts).strip().split(" ")))

@@ -14,7 +14,7 @@ from workers.load.csv_traces import csv_records
 MAX_BYTES_READ = 2**26
 
 _FORMS = "Give ShareGPT JSON, one JSON object on each line, or a CSV trace."
-# With the marks that joining files leaves.
+# This includes the byte-order and end-of-file marks that concatenating files leaves.
 _BETWEEN_RECORDS = " \t\n,\ufeff\x1a"
 _AN_OBJECT_ON_ONE_LINE = re.compile(r"\{.*\}[ \t,\x1a]*$", re.M)
 # A cut inside one of JSON's words or escapes shows as a fault this close to the end.
@@ -38,12 +38,12 @@ def records_in(path: Path) -> Iterator[Any]:
 
 
 def _json_lines(text: str, path: Path, is_whole: bool) -> Iterator[Any]:
-    """Python's own parser gives the line of a fault, and takes the NaN that pandas writes."""
+    """Use Python's parser, which locates errors and accepts the NaN that pandas writes."""
     for number, line in enumerate(io.StringIO(text), start=1):
         if not (is_whole or line.endswith("\n")):
             return
         try:
-            # As a list, since objects may share a line.
+            # Parse the line as a list, since several objects may share it.
             yield from json.loads(f"[{line.strip(_BETWEEN_RECORDS)}]", strict=False)
         except json.JSONDecodeError as error:
             place = f"line {number}, column {error.colno - 1}"

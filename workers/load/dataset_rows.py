@@ -10,7 +10,7 @@ from perfci.suite.request_parts import check_json
 from workers.load.records import Message
 from workers.load.tokenizer import Tokenizer
 
-# The names that the field's tools give each thing. The first that a record has counts.
+# Common tools use these names for each field. The first that a record has is used.
 PROMPT_KEYS = ("prompt", "text_input")
 PROMPT_LENGTH_KEYS = (
     *("prompt_tokens", "input_length", "input_len", "prompt_len", "input_tokens"),
@@ -22,9 +22,9 @@ OUTPUT_KEYS = (
     *("max_tokens", "max_completion_tokens", "max_new_tokens", "max_output_tokens"),
 )
 MIN_TURN_TOKENS, MAX_QUESTION_TOKENS = 4, 1024
-# With the two above, the ShareGPT conversations that `vllm bench serve` keeps.
+# With the two limits above, this keeps the ShareGPT conversations that `vllm bench serve` keeps.
 _MAX_CONVERSATION_TOKENS = 2048
-# What one of a trace's `hash_ids` stands for.
+# Each of a trace's `hash_ids` stands for a block of this many tokens.
 _MOONCAKE_BLOCK_TOKENS, _BAILIAN_BLOCK_TOKENS = 512, 16
 _MAX_TOKENS = 1_000_000
 _MAX_DELAY_MS = 3_600_000
@@ -65,7 +65,7 @@ def is_unanswered(record: Any) -> bool:
 
 
 def rows_of(record: Any, number: int, tokenizer: Tokenizer | None, turns: int) -> list[DatasetRow]:
-    """`turns` is how many are taken of a ShareGPT conversation."""
+    """Convert a record to rows, taking at most `turns` turns of a ShareGPT conversation."""
     if not isinstance(record, dict):
         raise ValueError('is not an object; write it like {"prompt": "...", "output_tokens": 64}')
     fields = {key.strip().lower(): item for key, item in record.items() if item is not None}
@@ -104,7 +104,7 @@ def _prompt_row(fields: RowFields, tokenizer: Tokenizer | None) -> DatasetRow:
 
 
 def _messages_row(given: Any, tokenizer: Tokenizer | None) -> DatasetRow:
-    """A closing answer is not sent, and gives the output's length."""
+    """If the last message is the assistant's, it is not sent, and sets the output length."""
     if not isinstance(given, list) or not all(isinstance(each, dict) for each in given):
         raise ValueError('"messages" must be a list, each with "role" and "content"')
     check_json(given)

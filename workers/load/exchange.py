@@ -47,7 +47,7 @@ class Exchange:
     def feed(self, data: bytes, arrival_s: float) -> None:
         """Afterwards the exchange may be `complete`, or have an `error`."""
         self.answered = True
-        # Keeps times in order should the wall clock, which the kernel stamps with, be stepped.
+        # Keep times in order even if the wall clock, which the kernel stamps with, jumps.
         self.last_byte_s = arrival_s = max(arrival_s, self.last_byte_s)
         fault = None
         try:

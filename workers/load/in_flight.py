@@ -24,7 +24,7 @@ _MAX_WAVES_OF_HANGS = 5
 
 
 class FailureLimit:
-    """When to give up on a server, rather than wait out every request."""
+    """This decides when to give up on a server, and not wait for every request to fail."""
 
     def __init__(self, wave: int) -> None:
         """A wave is the number of requests that are expected in flight at once."""
@@ -53,7 +53,7 @@ class FailureLimit:
 
 
 class Conversations:
-    """Later turns. Each waits for the answer before it, and then for its pause."""
+    """This holds the later turns. Each waits for the previous answer, and then for its pause."""
 
     def __init__(self, requests: Iterable[Request]) -> None:
         self._later: defaultdict[int, deque[Request]] = defaultdict(deque)
@@ -165,7 +165,7 @@ class InFlight:
             self._grace_ends_s.setdefault(connection, arrival_s + self._grace_s)
 
     def harmless_pause_s(self) -> float:
-        """How long bytes may be left to gather: waking for every chunk costs more than reading it.
+        """Return how long to let bytes gather, since waking for a chunk costs more than reading it.
 
         A pause moves no timestamp, as long as it is far shorter than the gap between chunks. It
         delays a slot's next request by at most a thousandth of a request's time.
@@ -180,7 +180,7 @@ class InFlight:
         return min(_LONGEST_PAUSE_S, streamed_s / 1000, streamed_s / len(arrivals_s) / 10)
 
     def check_timers(self) -> bool:
-        """Handle what no socket will announce. True if something needs another look soon."""
+        """Handle expired timers, and return True if any is still running."""
         soon = False
         for pool in self.pools.values():
             if pool.connecting and not self._shard.is_counted:
@@ -197,7 +197,7 @@ class InFlight:
         return soon
 
     def _went_unread(self, connection: Connection, expired: bool) -> bool:
-        """A request that the server read and then dropped is a failure, and is never sent again."""
+        """Whether the server never read the request. One that it read and dropped is not resent."""
         pool = self._sent[connection].pool
         serves_one_each = pool.has_answered_on(connection) and not pool.keeps_alive
         return connection.was_reset() or (expired and serves_one_each)

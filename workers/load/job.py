@@ -40,7 +40,7 @@ class LoadResult:
     completed: int
     # Includes those never sent because the client gave up.
     failed: int
-    # Of completed requests.
+    # This counts only the completed requests.
     output_tokens: int
     # The server's own words, with how many requests each failed; the most frequent first.
     errors: dict[str, int]
@@ -60,7 +60,7 @@ class LoadResult:
 
     @property
     def commonest_error(self) -> str:
-        """Give the commonest error in the server's words, and then any known remedy."""
+        """The most frequent error in the server's words, followed by any known remedy."""
         words = next(iter(self.errors), "no answer")
         return f"{words.removesuffix('.')}. {self.remedy}" if self.remedy else words
 

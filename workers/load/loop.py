@@ -23,11 +23,11 @@ _MAX_OPENING_S = 0.3
 _ACCEPT_S = 0.0005
 _SPARE_FILES = 1024
 _MAX_OPEN_LOOP_STREAMS = 20_000
-# Within the time for which a pool keeps an idle connection.
+# This must be less than the time for which a pool keeps an idle connection.
 _LONGEST_OPENING_S = 1.2
-_HOLD_LEAST_CHUNKS = 32
+_HOLD_MIN_CHUNKS = 32
 # A server that has streamed this much, and still begins more streams, is slow but has no cap.
-_HOLD_MOST_CHUNKS = 300_000
+_HOLD_MAX_CHUNKS = 300_000
 
 
 def record(
@@ -81,7 +81,7 @@ class _Loop:
         self._lags_s = array("f")
 
     def connect_ahead(self, longest_s: float = _MAX_OPENING_S) -> None:
-        """Open the first wave's connections, and let the server accept them off the clock."""
+        """Open the first wave's connections, and let the server accept them before the load."""
         first_wave = list(islice(self._unsent, self._shard.concurrency or 1))
         began_s = time.monotonic()
         for request in first_wave:
@@ -118,9 +118,9 @@ class _Loop:
         )
 
     def hold(self) -> int:
-        """A cap shows when no stream begins for as long as it took the others to begin.
+        """A cap is found when no new stream starts for as long as the earlier ones took to start.
 
-        Those must go on meanwhile, so neither a slow server nor a busy host passes for a cap.
+        The open streams must keep producing, so that a slow server or a busy host is not a cap.
         """
         in_flight, sent = self._in_flight, len(self._unsent)
         started_s = begun_at_s = time.monotonic()
@@ -133,9 +133,9 @@ class _Loop:
             streaming, total = sum(map(bool, chunks)), sum(chunks) + sum(ended)
             if (ever_begun := streaming + sum(map(bool, ended))) > begun:
                 begun, begun_at_s, chunks_then = ever_begun, now_s, total
-            if not in_flight or begun == sent or total > _HOLD_MOST_CHUNKS:
+            if not in_flight or begun == sent or total > _HOLD_MAX_CHUNKS:
                 return sent if begun else 0
-            went_on = total - chunks_then >= _HOLD_LEAST_CHUNKS * streaming
+            went_on = total - chunks_then >= _HOLD_MIN_CHUNKS * streaming
             if streaming and went_on and now_s - begun_at_s > begun_at_s - started_s:
                 return streaming
             while time.monotonic() < now_s + _LONGEST_WAIT_S:
@@ -163,7 +163,7 @@ class _Loop:
         return 0
 
     def _next_opening_s(self, start_s: float) -> float:
-        """When the next conversation may start. One that pauses keeps its slot, as a user does."""
+        """Return when the next conversation may start. A paused one keeps its slot, as users do."""
         if not self._unsent:
             return math.inf
         if not self._shard.concurrency:

@@ -7,7 +7,7 @@ import time
 from workers.load.connection import Connection
 from workers.load.endpoint import Endpoint
 
-# Well under the five seconds after which uvicorn closes an idle connection.
+# This is well under the five seconds after which uvicorn closes an idle connection.
 _MAX_IDLE_S = 2.0
 _MIN_RETRY_S = 0.01
 

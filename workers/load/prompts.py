@@ -8,7 +8,7 @@ import numpy as np
 
 from workers.load.tokenizer import Tokenizer
 
-# Short and common, so that nearly every tokenizer has each as one token.
+# These words are short and common, so that nearly every tokenizer has each as one token.
 _WORDS = """
     the of and to in is it you that he was for on are with as his they be at one have this from or
     had by hot but some what there we can out other were all your when up use word how said an each

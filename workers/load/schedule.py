@@ -44,10 +44,10 @@ def _schedule(
     _version: object,
 ) -> Schedule:
     count = workload.warmup_requests if warm_up else workload.requests
-    # Separate generators: a change of pace leaves the prompts as they were.
+    # Each has its own generator, so that a change of pace leaves the prompts as they were.
     lengths, words, gaps = np.random.default_rng([seed % 2**64, warm_up]).spawn(3)
     if repeat:
-        # Other words at the same lengths and pace, which no prefix cache holds.
+        # A repeat keeps the lengths and the pace, and has new words that miss the prefix cache.
         words = words.spawn(repeat)[-1]
     writer = PromptWriter(tokenizer, words, warm_up, mixed_scripts=workload.script == "mixed")
     notes = []
@@ -60,7 +60,7 @@ def _schedule(
             rows_were = "1 row was" if skipped == 1 else f"{skipped} rows were"
             notes.append(f"{rows_were} skipped, for lack of a prompt length or an output length.")
         if warm_up:
-            rows = _look_alikes(rows, count)
+            rows = _warm_up_rows(rows, count)
         rows = _with_prompts(rows, writer, workload.dataset)
     else:
         rows = _synthetic_rows(workload, count, writer, lengths)
@@ -93,7 +93,7 @@ def _notes_on(rows: tuple[DatasetRow, ...], count: int, workload: Workload) -> l
 
 
 def _conversations_of(rows: tuple[DatasetRow, ...], turns: int) -> list[list[DatasetRow]]:
-    """Rows go by their session. Those that have none go in order, `turns` to a conversation."""
+    """Group rows by session. Rows with no session are grouped in order, `turns` at a time."""
     conversations: dict[str | int, list[DatasetRow]] = {}
     loose = 0
     for row in rows:
@@ -167,7 +167,7 @@ def _synthetic_rows(
 def _with_history_and_images(
     row: DatasetRow, conversation: int, workload: Workload, writer: PromptWriter
 ) -> DatasetRow:
-    # Evenly spaced from the first on, so that even a short warm-up holds a long request.
+    # Histories are evenly spaced from the first request on, so that even a short warm-up has one.
     share = workload.history_pct / 100
     has_history = math.ceil((conversation + 1) * share) > math.ceil(conversation * share)
     earlier = writer.history(workload.history_tokens) if has_history else []
@@ -191,7 +191,7 @@ def _openings(
     if not shared:
         return [writer.opening(tokens) for tokens in lengths]
     prefixes = [writer.opening(shared) for _ in range(min(count, workload.shared_prefixes))]
-    # Shuffled: in turn, they would fall in step with round-robin over as many instances.
+    # Shuffle the prefixes, since in order they could line up with round-robin over the instances.
     choices = rng.permutation(count) % len(prefixes)
     return [
         prefixes[choice] + writer.continuation(max(1, tokens - shared))
@@ -199,8 +199,8 @@ def _openings(
     ]
 
 
-def _look_alikes(rows: tuple[DatasetRow, ...], count: int) -> tuple[DatasetRow, ...]:
-    """Rows of the same lengths with none of the text, which would fill the prefix cache."""
+def _warm_up_rows(rows: tuple[DatasetRow, ...], count: int) -> tuple[DatasetRow, ...]:
+    """Copy the rows' lengths but not their text, which would fill the prefix cache."""
     return tuple(
         DatasetRow(None, row.prompt_tokens, row.output_tokens)
         for row in (rows[index % len(rows)] for index in range(count))
@@ -232,12 +232,12 @@ def _with_prompts(
 def _due_times_s(
     workload: Workload, conversations: list[list[DatasetRow]], rng: np.random.Generator
 ) -> list[float] | None:
-    """When each conversation starts. None: as soon as a slot is free."""
+    """Return when each conversation starts, or None if each starts when a slot is free."""
     count = len(conversations)
     if workload.rate and workload.rate != "max":
         mean_turns = sum(map(len, conversations)) / count
         gaps = rng.gamma(workload.burstiness, size=count - 1) + 1e-12
-        # Scaled to the exact rate, so that throughput does not vary with the seed.
+        # Scale the gaps to the exact rate, so that throughput does not vary with the seed.
         scale_s = (count - 1) * mean_turns / workload.rate / (gaps.sum() or 1)
         return [0.0, *(gaps.cumsum() * scale_s).tolist()]
     times_s = [first.time_s for first, *_ in conversations if first.time_s is not None]

@@ -24,7 +24,7 @@ _POLL_MS = 50
 
 
 def processes_for(shard: Shard, cores: int) -> int:
-    """Decided by the workload and the host alone, so that every arm meets the same client."""
+    """Choose from the workload and the host alone, so that every arm gets the same client."""
     requests = shard.requests
     openings = [each for each in requests if not each.turn]
     if shard.concurrency:

@@ -199,7 +199,7 @@ def _notes(
 
 
 def _most_frequent(errors: Counter[str], gave_up: str | None) -> dict[str, int]:
-    """Giving up is a consequence, so it comes after its causes."""
+    """List errors by frequency. Giving up comes last, since it results from the others."""
     causes = Counter({words: count for words, count in errors.items() if words != gave_up})
     listed = dict(causes.most_common(MAX_ERRORS_LISTED))
     if others := causes.total() - sum(listed.values()):

@@ -21,7 +21,7 @@ from workers.workspace.workspace import open_workspace
 
 
 def node_testbed() -> Testbed:
-    # All the GPUs, though Ray hides them from a task that holds none.
+    # Use all the GPUs, though Ray hides them from a task that holds none.
     return LocalPlacement(list(find_gpus())).testbed
 
 
@@ -31,7 +31,7 @@ class Agent:
     def __init__(self) -> None:
         self._held = ExitStack()
 
-    def whereabouts(self) -> tuple[str, tuple[str, ...]]:
+    def node_and_gpus(self) -> tuple[str, tuple[str, ...]]:
         node = ray.get_runtime_context().get_node_id()
         # Ray hands back whatever its node's CUDA_VISIBLE_DEVICES held.
         names = [str(name) for name in ray.get_gpu_ids()]

@@ -10,7 +10,7 @@ from workers.workspace.sandbox import sandboxes_all_code
 
 
 def placement_for(gpus: str | None, ray_address: str | None) -> Placement:
-    # Refused now, or a worker would fail every run in the queue.
+    # These raise on a bad setting now, or a worker would fail every run in the queue.
     sandboxes_all_code()
     guards_ports()
     if ray_address is None:

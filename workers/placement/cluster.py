@@ -63,9 +63,9 @@ class ClusterPlacement:
             held.callback(remove_placement_group, group)
             self._wait_for(group, scenario.instances, each, wait)
             agents = [_agent_in(group, index, each) for index in range(scenario.instances)]
-            held.callback(_dismiss, agents)
+            held.callback(_close_agents, agents)
             check = prepared.workspace.stop_if_cancelled
-            places = [_answer(agent.whereabouts.remote(), check) for agent in agents]
+            places = [_answer(agent.node_and_gpus.remote(), check) for agent in agents]
             if each:
                 self._check_new_nodes({node for node, _ in places})
             yield _shares(prepared, agents, places)
@@ -76,7 +76,7 @@ class ClusterPlacement:
     def _wait_for(
         self, group: PlacementGroup, instances: int, each: int, wait: Callable[[], None]
     ) -> None:
-        """A group that is pending is what makes the autoscaler add nodes."""
+        """Wait for the placement group. While it is pending, the autoscaler adds nodes for it."""
         deadline = time.monotonic() + AUTOSCALER_TIMEOUT_S
         while not group.wait(POLL_S * 4):
             room = _room_for_instances(each)
@@ -159,7 +159,7 @@ def _answer(reference: Any, check: Callable[[], None]) -> Any:
         raise StageFailed("worker", f"a Ray node was lost: {said}", cause="node-lost") from error
 
 
-def _dismiss(agents: list[Any]) -> None:
+def _close_agents(agents: list[Any]) -> None:
     closing = [agent.close.remote() for agent in agents]
     ray.wait(closing, num_returns=len(closing), timeout=CLOSE_TIMEOUT_S)
     for agent in agents:
@@ -195,7 +195,7 @@ def _room_for_instances(gpus_each: int) -> int:
 
 
 def _wait_for_a_gpu_node(address: str) -> None:
-    """Only a node can tell its testbed, so the autoscaler is asked for one."""
+    """Ask the autoscaler for a GPU node, since the testbed can be read only on one."""
     announce(f"the cluster at {address} has no GPUs yet, so waiting for its autoscaler")
     group = placement_group([{"GPU": 1.0}])
     try:

@@ -26,7 +26,7 @@ class Cores(NamedTuple):
 def split_cores(core_of_cpu: Mapping[int, str], take: Callable[[str], bool] = bool) -> Cores:
     """Split by whole cores, since two threads of one core slow each other down.
 
-    The client gets the last cores that `take` grants, so that two workers' clients get others.
+    The client gets the last cores that `take` grants, so that two workers' clients share none.
     """
     cores = list(dict.fromkeys(core_of_cpu.values()))
     if len(cores) < MIN_CORES_TO_SPLIT:
@@ -41,7 +41,7 @@ def split_cores(core_of_cpu: Mapping[int, str], take: Callable[[str], bool] = bo
 
 @functools.cache
 def host_cores() -> Cores:
-    """Under a quota the cores are other containers' too, whose clients cannot be seen from here."""
+    """Split this host's cores, except under a quota, where other containers share them unseen."""
     cpus = allowed_cpus() if sys.platform == "linux" and not cpu_quota() else []
     return split_cores({cpu: _core_of(cpu) for cpu in cpus}, take_core)
 

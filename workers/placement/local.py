@@ -41,7 +41,7 @@ def parse_gpus(text: str) -> tuple[int, ...] | tuple[str, ...]:
 
 
 class LocalPlacement:
-    """Where NVML finds nothing, given indices are taken on trust and have no telemetry."""
+    """If NVML finds no GPUs, the given indices are accepted unchecked and have no telemetry."""
 
     def __init__(self, gpus: Sequence[int | str] | None = None) -> None:
         chosen = visible_gpus() if gpus is None else [_chosen_gpu(str(name)) for name in gpus]
@@ -79,14 +79,14 @@ class LocalPlacement:
 def locked_gpus(
     offered: Sequence[str], count: int, wait: Callable[[], None]
 ) -> Iterator[tuple[str, ...]]:
-    """Take all or none, so that two runs cannot each hold half and wait for ever."""
+    """Lock all the GPUs or none, so that two runs cannot each hold half and wait for ever."""
     if not count:
         yield ()
         return
     while True:
         with ExitStack() as held:
             taken: list[str] = []
-            # Those that nothing else is using come first.
+            # Prefer the GPUs that no other process is using.
             for name in sorted(offered, key=lambda name: bool(occupation([name]))):
                 if len(taken) < count and _try_to_lock(name, held):
                     taken.append(name)

@@ -43,7 +43,7 @@ _FOLDERS = {
     "TORCHINDUCTOR_CACHE_DIR": "inductor",
     "FLASHINFER_WORKSPACE_BASE": "flashinfer",
 }
-# Written by any launch: PyTorch's empty folder, and what vLLM finds out about models and GPUs.
+# Any launch writes these: PyTorch's empty folder, and what vLLM finds out about models and GPUs.
 _NOT_COMPILED = ("inductor", "vllm/modelinfos", "vllm/modelinfos/*", "vllm/gpu_p2p_access_*")
 
 
@@ -82,7 +82,7 @@ class _Started(NamedTuple):
 
 
 class Site:
-    """Runs one launch at a time, from `begin` to `end`."""
+    """A site runs one launch at a time, from `begin` to `end`."""
 
     def __init__(
         self,
@@ -178,7 +178,7 @@ class Site:
         environment = environment or self._environment
         workspace, cwd = self._workspace, environment.cwd
         own = {**NO_USAGE_REPORTS, **cache_variables(self._cache), **env}
-        # Unbuffered, so that the log holds a server's last words.
+        # Output is unbuffered, so that the log is complete even if the server crashes.
         every = {**environment.variables, "PYTHONUNBUFFERED": "1", **own}
         if self._profilers:
             every = self._profilers.hooked(every)
@@ -236,7 +236,7 @@ class Site:
     def start_probes(self) -> None:
         self._gpu_sampler = GpuSampler(self._gpus)
         self._host_sampler = HostSampler(self._roots(), host_cores().servers)
-        self._probing = self._until_stopped_or_ended()
+        self._probing = self._stack_within_launch()
         self._probing.enter_context(self._gpu_sampler)
         self._probing.enter_context(self._host_sampler)
 
@@ -253,7 +253,7 @@ class Site:
         )
 
     def device_steps(self) -> list[StepTimes]:
-        """What the simulated devices have logged in this launch, in seconds from now."""
+        """Return the steps that the simulated devices have logged, in seconds from now."""
         return read_steps(step_logs_in(self._temp))
 
     def open_count(self) -> None:
@@ -266,7 +266,7 @@ class Site:
 
     def start_stacks(self) -> None:
         assert self._profilers
-        self._profiling = self._until_stopped_or_ended()
+        self._profiling = self._stack_within_launch()
         self._profiling.enter_context(self._profilers.sampling(self._roots()))
 
     def stop_stacks(self) -> Sampled:
@@ -276,14 +276,14 @@ class Site:
 
     def start_trace(self, url: str, trace_folder: Path) -> None:
         self._tracer = TorchTracer(url, trace_folder, self._folder)
-        self._profiling = self._until_stopped_or_ended()
+        self._profiling = self._stack_within_launch()
         self._profiling.enter_context(self._tracer)
 
     def stop_trace(self) -> Profiled:
         self._profiling.close()
         return Profiled([trace.read_bytes() for trace in self._tracer.files], self._tracer.notes)
 
-    def _until_stopped_or_ended(self) -> ExitStack:
+    def _stack_within_launch(self) -> ExitStack:
         return self._launch.enter_context(ExitStack())
 
     def _roots(self) -> list[int]:

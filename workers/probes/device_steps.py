@@ -15,7 +15,7 @@ from perfci.metrics import STEP_GAP
 # Other processes only ever lengthen a gap, so the shortest gaps are the engine's own. On two busy
 # cores the tenth percentile varied over twice as much between launches of Llumnix.
 GAP_PERCENTILE = 2
-# Of a longer log, the end is read: at 20 ms a step, eight hours.
+# Only this much of a log's end is read, which is eight hours at 20 ms a step.
 MAX_LOG_BYTES = 64 * 2**20
 MAX_DEVICES = 1024
 
@@ -24,14 +24,14 @@ StepTimes = NDArray[np.float64]
 
 
 def read_steps(folder: Path) -> list[StepTimes]:
-    """In seconds from now, so that another host can put them on its own clock."""
+    """Return each device's steps in seconds from now, so that any host can use its own clock."""
     logs = [_rows_of(path) for path in sorted(folder.glob("*.steps"))[:MAX_DEVICES]]
     now_s = time.monotonic()
     return [steps[np.argsort(steps[:, 0])] - now_s for steps in logs]
 
 
 def step_metrics(devices: Sequence[StepTimes], start_s: float, end_s: float) -> dict[str, float]:
-    """Between start and end. A device that ran no step counts as idle."""
+    """Return the metrics between start and end. A device that ran no step counts as idle."""
     if end_s <= start_s or not any(len(steps) for steps in devices):
         return {}
     busy_s = [np.diff(steps[:, :2].clip(start_s, end_s)).sum() for steps in devices]
@@ -49,7 +49,7 @@ def busy_pct_under_load(
     """Return how much of the time the devices ran a step while they had a request to serve.
 
     `answers` gives each request's seconds from first to last token, and its tokens. A gap that is
-    longer than any of them has room for was spent waiting for requests, and not for the host.
+    too long to fit inside any answer was spent waiting for requests, and not for the host.
     """
     used = [steps for steps in devices if len(steps) > 1]
     if not used:
@@ -62,7 +62,7 @@ def busy_pct_under_load(
 
 
 def _gaps_s(steps: StepTimes, start_s: float, end_s: float) -> NDArray[np.float64]:
-    """From when the host saw a step end: how late a sleep wakes is the timer's fault alone."""
+    """Measure from when the host saw a step end, since a late timer is not the engine's fault."""
     inside = steps[(steps[:, 0] >= start_s) & (steps[:, 0] <= end_s)]
     return np.maximum(inside[1:, 0] - inside[:-1, 2], 0)
 
@@ -81,7 +81,7 @@ def _rows_of(path: Path) -> StepTimes:
 
 
 def _tail_of(path: Path) -> bytes:
-    """A fork's code writes in this folder, so nothing but a plain file is read."""
+    """Untrusted code can write in this folder, so only a regular file is read."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except OSError:

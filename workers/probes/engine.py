@@ -1,4 +1,4 @@
-"""What an engine says of itself at /metrics while it is loaded."""
+"""Read an engine's /metrics while it is under load."""
 
 import http.client
 import re
@@ -30,7 +30,7 @@ Scrape = dict[EngineMetric, list[float]]
 
 
 class EngineSampler:
-    """Reads from entry to exit, from the servers whose first answer has an engine's metrics."""
+    """While the block runs, this scrapes the servers whose first answer has an engine's metrics."""
 
     def __init__(self, urls: Sequence[str]) -> None:
         self._urls = urls
@@ -39,7 +39,8 @@ class EngineSampler:
 
     def __enter__(self) -> Self:
         texts = {url: _metrics_text(url) for url in self._urls}
-        # One that is silent may be an engine, and the others' sums would leave it out.
+        # A server that does not answer may be an engine too, so sums over the others would be
+        # wrong.
         engines = {url: text for url, text in texts.items() if text and parse_scrape(text)}
         self._urls = () if None in texts.values() else tuple(engines)
         if self._urls:
@@ -57,7 +58,7 @@ class EngineSampler:
 
 
 def scrape(urls: Sequence[str]) -> Scrape:
-    """Empty unless all answer: counters summed over only some instances would seem to fall."""
+    """Return nothing unless all servers answer, since a partial sum would seem to fall."""
     texts = [_metrics_text(url) or "" for url in urls]
     return parse_scrape("\n".join(texts)) if all(texts) else {}
 
@@ -69,7 +70,7 @@ def parse_scrape(text: str) -> Scrape:
         engine, name = _ENGINE_BY_PREFIX.get(line[1]), line[2]
         if engine is None or name not in engine.series:
             continue
-        # A damaged line costs only itself.
+        # Skip a malformed line, and keep the others.
         with suppress(ValueError, LookupError, OverflowError):
             (family,) = text_string_to_metric_families(line[0])
             sample, read_labels = family.samples[0], engine.read_labels.get(name)
@@ -83,7 +84,7 @@ def parse_scrape(text: str) -> Scrape:
 def metrics_between(first: Scrape, last: Scrape) -> EngineMetrics:
     def gained(counter: EngineMetric) -> float | None:
         amount = sum(last.get(counter, ())) - sum(first.get(counter, ()))
-        # A counter that was reset under load says nothing, and missing is not zero.
+        # A counter that was reset under load is unknown, not zero.
         return amount if counter in last and amount >= 0 else None
 
     def ratio(amount: EngineMetric, count: EngineMetric, scale: float = 1) -> float | None:
@@ -113,7 +114,7 @@ def metrics_between(first: Scrape, last: Scrape) -> EngineMetrics:
 
 
 def engine_metrics(scrapes: Sequence[Scrape]) -> dict[str, float]:
-    """A trial's metrics. The first and last scrapes are of the idle server."""
+    """Return a trial's metrics. The first and last scrapes are of the idle server."""
     if len(scrapes) < 2:
         return {}
     first, *loaded, last = scrapes

@@ -30,7 +30,7 @@ class GcLog:
         return {**env, "PYTHONPATH": os.pathsep.join(folders)}
 
     def pauses(self, began_s: float, ended_s: float, programs: Mapping[int, str]) -> list[GcPauses]:
-        """Of each process that has ever logged, between two readings of time.time()."""
+        """Return each logging process's pauses between two readings of time.time()."""
         by_function: defaultdict[int, Counter[str]] = defaultdict(Counter)
         longest_s: dict[int, float] = {}
         for at, pid_text, paused, last, function in _LINE.findall(self._text()):

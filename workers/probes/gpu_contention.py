@@ -13,13 +13,13 @@ from workers.probes.gpus import Gpu, gpu_named, memory_by_process
 BUSY_UTIL_PCT = 5
 # vLLM takes nine tenths of a GPU's memory by default.
 MAX_OTHERS_MEMORY_SHARE = 0.1
-# One reading says nothing: the driver also reports a slowdown while a clock changes.
+# One reading is not enough, since the driver also reports a slowdown while a clock changes.
 MIN_LASTING_READINGS = 3
 MIN_LASTING_SHARE = 0.1
 
 # Clock-event reasons. Idling and the ordinary power cap are not among them.
 _SLOWDOWNS = {0x40: "heat", 0x80: "a power brake", 0x08: "a hardware slowdown"}
-# The steady state of a warm air-cooled card, so it counts only with a fall in the clock.
+# A warm air-cooled card always reports this, so it counts only if the clock has fallen too.
 _SOFTWARE_THERMAL = 0x20
 FALLEN_CLOCK_SHARE = 0.85
 
@@ -86,7 +86,7 @@ def _competed(pid: int, usages: Sequence[GpuUsers], *, is_newcomer: bool) -> boo
     if sampled:
         busy = sum(util_pct.get(pid, 0) >= BUSY_UTIL_PCT for util_pct in sampled)
         return _is_lasting(busy, len(sampled))
-    # Where the driver does not tell who computed, a process that came and stayed is taken to have.
+    # If the driver does not say who computed, assume that a new process that stayed did.
     return is_newcomer and _is_lasting(sum(pid in usage.pids for usage in usages), len(usages))
 
 

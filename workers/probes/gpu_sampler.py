@@ -31,7 +31,7 @@ class GpuReading:
 
 @dataclass(frozen=True)
 class GpuUsers:
-    """Who was on one GPU at one reading."""
+    """The processes on one GPU at one reading."""
 
     gpu: int
     pids: frozenset[int]
@@ -40,7 +40,7 @@ class GpuUsers:
 
 
 class GpuSampler:
-    """Reads the named GPUs from entry to exit. MIG slices are numbered by their place."""
+    """This reads the named GPUs while the block runs. MIG slices are numbered by position."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self._gpus = {
@@ -96,7 +96,7 @@ def gpu_metrics(
 
 
 def save_readings(readings: Sequence[GpuReading], path: Path) -> None:
-    """One array for each field, with NaN for what could not be read."""
+    """Save one array for each field, with NaN for what could not be read."""
     arrays: dict[str, Any] = {
         field.name: np.array([getattr(each, field.name) for each in readings], dtype=float)
         for field in fields(GpuReading)
@@ -120,7 +120,7 @@ def _clock_events(handle: Any) -> float:
     try:
         return float(pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle))
     except pynvml.NVMLError_FunctionNotFound:
-        # Its name before driver 535.
+        # This was the call's name before driver 535.
         return float(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle))
 
 

@@ -24,7 +24,7 @@ class Gpu:
 
 @functools.cache
 def find_gpus() -> dict[int, Gpu]:
-    """The cards, by NVML's index."""
+    """Return this host's cards, by NVML's index."""
     cards = {}
     with contextlib.suppress(pynvml.NVMLError):
         pynvml.nvmlInit()
@@ -40,7 +40,7 @@ def find_gpus() -> dict[int, Gpu]:
 
 
 def gpu_named(name: str) -> Gpu | None:
-    """By its index, or its UUID or MIG name, which may be shortened as CUDA allows."""
+    """Find a GPU by index, UUID or MIG name. A name may be shortened, as CUDA allows."""
     cards = find_gpus()
     if name.isdecimal():
         return cards.get(int(name))
@@ -62,7 +62,7 @@ def visible_gpus() -> list[Gpu]:
 
 
 def memory_by_process(gpu: Gpu) -> dict[int, int]:
-    """The bytes that each compute process holds; 0 where the driver does not tell."""
+    """Return the bytes that each compute process holds, or 0 if the driver does not say."""
     if gpu.handle is None:
         return {}
     try:

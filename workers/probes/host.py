@@ -37,11 +37,11 @@ class CpuContention:
     window_s: float
     # The CPU time that the server got.
     server_s: float
-    # The average number of cores that they used.
+    # This is the average number of cores that the others used.
     other_cores: float
     # The average number of their threads that ran or were ready to. It grows once cores are full.
     other_threads: float
-    # Their part of the time that the server's threads were ready to run and had no CPU.
+    # This is the others' share of the time for which the server's threads waited for a CPU.
     wait_s: float
     # None where no quota limits the server.
     throttling: Throttling | None = None
@@ -61,7 +61,7 @@ class _CpuTotals(NamedTuple):
 
 
 class HostSampler:
-    """Reads the descendants of the roots from entry to exit.
+    """This samples the descendants of the roots while the block runs.
 
     `server_cpus` are the CPUs that the server has to itself; none where it shares perfci's.
     """
@@ -70,7 +70,8 @@ class HostSampler:
         self._root_pids, self._server_cpus = root_pids, server_cpus
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._sample, daemon=True)
-        # By thread id. A thread's counters go when it ends, so its last reading stands.
+        # These are by thread id. A thread's counters vanish when it ends, so its last reading is
+        # kept.
         self._threads: dict[str, _ThreadTimes] = {}
         self._runnable_counts: list[int] = []
         self._quota = cpu_quota()
@@ -227,7 +228,7 @@ def _runnable_threads() -> int:
 
 def _busy_and_stolen_s(server_cpus: Collection[int]) -> tuple[float, float]:
     busy_ticks = stolen_ticks = 0
-    # Not psutil's list, whose positions are not the CPUs' numbers where one is offline.
+    # psutil's list is not used, since its positions are not the CPUs' numbers if one is offline.
     stat = Path("/proc/stat")
     if stat.exists():
         names = {f"cpu{cpu}" for cpu in server_cpus or os.sched_getaffinity(0)}

@@ -41,7 +41,7 @@ _REFUSED = (
 
 
 class NativeSampler:
-    """Samples the descendants of the roots while the block runs. Failures become `notes`."""
+    """This samples the descendants of the roots while the block runs. Failures become `notes`."""
 
     def __init__(self, root_pids: Sequence[int], folder: Path) -> None:
         # Gzipped folded stacks; None where perf could not run.
@@ -114,7 +114,7 @@ class NativeSampler:
 
 
 def folded(script: str, programs: Mapping[int, str]) -> Counter[str]:
-    """From the output of `perf script`, in which the innermost frame comes first."""
+    """Fold the output of `perf script`, in which the innermost frame comes first."""
     stacks: Counter[str] = Counter()
     for pid, lines in _SAMPLE.findall(script):
         frames = [native_frame(symbol, file) for symbol, file in _FRAME.findall(lines)]

@@ -43,7 +43,7 @@ ThreadTimes = dict[tuple[str, str], float]
 
 
 class StackSampler:
-    """Samples the descendants of each root while the block runs. Failures become `notes`."""
+    """This samples the descendants of each root while the block runs. Failures become `notes`."""
 
     def __init__(self, root_pids: Sequence[int], folder: Path) -> None:
         self.files: list[Path] = []
@@ -110,7 +110,7 @@ class StackSampler:
                 known = system_ids(pid).get(thread_id) if thread_id.startswith("0x") else thread_id
                 used_s = cpu_s.get((pid, known or ""))
                 thread = annotated_thread(thread_id, name or "", used_s, sampled_s)
-                # Not the whole command line, which may hold an API key.
+                # Leave out the rest of the command line, which may hold an API key.
                 stack = f'process {pid}:"{program_name(command)}";{thread}{frames}'
                 stacks[stack.replace("\n", " ")] += int(count)
         if not stacks:
@@ -127,7 +127,7 @@ class StackSampler:
 
 
 def interrupt(profiler: ProcessTree) -> None:
-    """py-spy and perf write their files on SIGINT alone."""
+    """Send SIGINT, the only signal on which py-spy and perf write their files."""
     # Once a tree has been reaped, its id may be another process's.
     if profiler.poll() is None:
         for process in descendants_of([profiler.pid]):
@@ -143,7 +143,7 @@ def program_of(process: psutil.Process) -> str:
 
 
 def runs_python(process: psutil.Process) -> bool:
-    """A process that cannot be looked at counts, so that py-spy's refusal is reported."""
+    """A process that cannot be inspected counts as Python, so that py-spy's refusal is reported."""
     try:
         return Path(process.exe()).name.startswith("python")
     except psutil.Error:
@@ -151,7 +151,7 @@ def runs_python(process: psutil.Process) -> bool:
 
 
 def id_in_container(task_id: int) -> int:
-    """The id by which a process or thread knows itself."""
+    """Return the id that a process or thread has in its own PID namespace."""
     try:
         ids = re.search(rb"^NSpid:(.*)", Path(f"/proc/{task_id}/status").read_bytes(), re.MULTILINE)
     except OSError:
@@ -165,7 +165,7 @@ def _py_spy() -> Path | str:
 
 
 def _dump(pid: int | str) -> tuple[str, str]:
-    """One look at one process: py-spy's JSON, and its complaint."""
+    """Run `py-spy dump` on one process, and return its JSON and its standard error."""
     argv = [_py_spy(), "dump", "--json", "--pid", str(pid)]
     try:
         done = subprocess.run(argv, capture_output=True, errors="replace", timeout=ATTACH_TIMEOUT_S)
@@ -175,7 +175,10 @@ def _dump(pid: int | str) -> tuple[str, str]:
 
 
 def _system_thread_ids(pid: str) -> dict[str, str]:
-    """Before Python 3.11, py-spy learns these only by pausing the process: once, afterwards."""
+    """Map Python's thread ids to the system's.
+
+    Before Python 3.11 py-spy must pause the process for that, so it is done once, after sampling.
+    """
     try:
         threads = json.loads(_dump(pid)[0])
         return {f"0x{each['thread_id']:X}": str(each["os_thread_id"]) for each in threads}

@@ -16,7 +16,7 @@ from workers.probes.profiler import StackSampler, id_in_container, program_of
 
 @dataclass(frozen=True)
 class Sampled:
-    """Plain values, since they may come from another host. Profiles are gzipped folded stacks."""
+    """These are plain values, so that another host can send them. Profiles are gzipped stacks."""
 
     files: list[bytes] = field(default_factory=list)
     native_files: list[bytes] = field(default_factory=list)
@@ -26,7 +26,7 @@ class Sampled:
 
 
 class Profilers:
-    """Entered before the launch's first process starts. The server can write to `temp` alone."""
+    """Enter this before the launch's first process starts. The server can write only to `temp`."""
 
     def __init__(self, temp: Path, records: Path, *, samples_startup: bool = False) -> None:
         self._gc_log = GcLog(temp / "gc")
@@ -42,7 +42,7 @@ class Profilers:
         self._startup.close()
 
     def hooked(self, env: Mapping[str, str]) -> dict[str, str]:
-        """A server's whole environment, with what the profilers need in it."""
+        """Return a server's environment with the variables that the profilers need."""
         return self._gc_log.hooked(env)
 
     def started(self, root_pid: int) -> None:

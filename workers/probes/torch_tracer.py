@@ -22,7 +22,7 @@ NO_ROUTE = (
 
 
 class TorchTracer:
-    """Has the server at `url` trace the block's first `max_s` seconds. Failures become `notes`.
+    """The server at `url` traces the block's first `max_s` seconds. Failures become `notes`.
 
     `trace_dir` is where the server was told to write traces. Tracing slows the engine several
     times over, so it must not overlap a StackSampler.

@@ -45,7 +45,10 @@ class Bisection:
         )
 
     def lines(self, mirror: Mirror | None) -> Iterator[str]:
-        """With the `mirror` that holds the culprits, their subjects and authors are given."""
+        """Yield the report's lines.
+
+        With a `mirror`, they give each culprit's subject and author.
+        """
         for name, step in self.steps.items():
             for finding in step.findings:
                 where, *rest = finding_sentences(finding)
@@ -59,7 +62,7 @@ class Bisection:
         yield f"\nIt took {self.trials} trials."
 
     def as_json(self) -> dict[str, object]:
-        """One finding for each place, however many scenarios it moved."""
+        """Findings at the same pair of revisions are merged, however many scenarios they affect."""
         places: dict[tuple[str | None, str], list[Finding]] = {}
         for finding in (each for step in self.steps.values() for each in step.findings):
             places.setdefault((finding.good, finding.bad), []).append(finding)
@@ -85,7 +88,7 @@ def bisect_commits(host: Standalone, good: str, bad: str) -> Bisection:
 
 
 def bisect_releases(host: Standalone, package: str, good: str, bad: str) -> Bisection:
-    """All else is fixed at the repository's tip."""
+    """Search a package's releases, with the repository fixed at its tip."""
     tip, name = host.commit(None), canonicalize_name(package)
     print_lines([f"Listing the releases of {name}."], to_stderr=True)
     by_subject: dict[str, list[str]] = {}
@@ -104,14 +107,14 @@ class _Searcher:
     def __init__(self, host: Standalone, head: str) -> None:
         self._host, self._head = host, head
         self._trials = 0
-        # Of earlier scenarios. A stand-in is searched once, however many scenarios ask for it.
+        # Earlier scenarios' runs are reused, so that a stand-in is searched only once.
         self._earlier: list[FinishedRun] = []
 
     def search(self, revisions: Mapping[str, Sequence[str]]) -> Bisection:
-        """`revisions` are by scenario."""
+        """`revisions` maps each scenario's name to the revisions to search."""
         steps: dict[str, Step] = {}
         failures = {}
-        for scenario in self._worth_searching(revisions, steps):
+        for scenario in self._scenarios_to_search(revisions, steps):
             steps[scenario.name], runs = self._investigate(scenario, revisions[scenario.name])
             last = runs[-1].result.failure
             nothing_ran = all(run.result.failure for run in runs)
@@ -124,10 +127,10 @@ class _Searcher:
             self._earlier += [run for run in runs if not run.result.met_temporary_trouble]
         return Bisection(steps, self._trials, failures)
 
-    def _worth_searching(
+    def _scenarios_to_search(
         self, revisions: Mapping[str, Sequence[str]], steps: Mapping[str, Step]
     ) -> Iterator[Scenario]:
-        """Of a launch's workloads, yield the one that shows a loss best.
+        """Yield the scenarios to search: for a shared launch, the workload with the largest loss.
 
         Another follows only if the culprits in `steps`, which the caller fills, do not explain it.
         """
@@ -139,7 +142,8 @@ class _Searcher:
             found = self._compared(together, ends)
             ranked = sorted(found, key=lambda each: (each.is_left_out, -each.loss))
             left = [each.plan.scenario for each in ranked if each.outcome == "regressed"]
-            # With no loss, the search of the first says what became of the ends.
+            # If none regressed, search one anyway, so that the report says how the two ends
+            # compared.
             unclear = [e for e in ranked if not e.is_left_out and e.outcome not in _CLEARED]
             left = left or [(unclear or ranked)[0].plan.scenario]
             while left:
@@ -193,7 +197,7 @@ class _Searcher:
 
 
 def _take_result(plan: Plan, unused: list[FinishedRun]) -> RunResult | None:
-    """Of a run of the same plan under another seed. Each is taken once, so none counts twice."""
+    """Take the result of a run that differs only in its seed. Each is used at most once."""
     for index, run in enumerate(unused):
         if run.plan.model_copy(update={"seed": plan.seed}) == plan:
             return unused.pop(index).result
@@ -201,7 +205,7 @@ def _take_result(plan: Plan, unused: list[FinishedRun]) -> RunResult | None:
 
 
 def _reason_to_stop(runs: Sequence[FinishedRun]) -> str | None:
-    """The service would wait for as long as it takes. A command must end."""
+    """Say why to give up, if so. The service waits out any trouble, but a command must end."""
     if runs and (failure := runs[-1].result.failure) and failure.policy.outage_of:
         return f"The search was cut short. {failure_sentence(runs[-1].plan, failure)}"
     if sum(run.result.met_temporary_trouble for run in runs[-MAX_BUSY_RUNS:]) == MAX_BUSY_RUNS:

@@ -26,7 +26,7 @@ class OutageRetries:
         self._pause_s = FIRST_PAUSE_S
 
     def wait_to_retry(self, reason: str) -> bool:
-        """False once the time is up."""
+        """Pause before the next try, or return False once the time is up."""
         if self._deadline is None:
             self._deadline = time.monotonic() + RETRY_FOR_S
             said = f"{reason.rstrip('.')}. Trying again for up to {RETRY_FOR_S} s."
@@ -40,7 +40,7 @@ class OutageRetries:
 
 
 def retrying_remote(call: Callable[[], T]) -> T:
-    """A remote that stays away is no bad input: the same command may work later."""
+    """Retry while a git remote is out of reach. Giving up is not reported as bad input."""
     outage = OutageRetries()
     while True:
         try:

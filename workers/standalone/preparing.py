@@ -18,7 +18,7 @@ from workers.workspace.workspace import open_workspace
 
 
 def prepare_commits(host: Standalone, revs: Sequence[str], announce: Callable[[str], None]) -> None:
-    """With no revision: the branch's tip."""
+    """Install the given revisions, or the branch's tip if there are none."""
     commits = [host.commit(rev) for rev in revs] or [host.commit(None)]
     for commit in commits:
         for scenario, *_ in by_launch(host.scenarios):

@@ -52,10 +52,10 @@ class Standalone:
                 len(find_gpus() if only_prepares else self.placement.gpus)
             )
         for scenario in self.scenarios:
-            retrying_remote(partial(self._check_what_it_names, scenario))
+            retrying_remote(partial(self._check_inputs_exist, scenario))
 
     def _leave_out_for_stand_ins(self, gpus_offered: int) -> None:
-        """So that a suite with both kinds of scenario runs as it is on a host without the GPUs."""
+        """Skip the GPU scenarios that this host cannot run and that have a simulated stand-in."""
         notes = {}
         for scenario in list(self.scenarios):
             stand_in = self.suite.stand_in_for(scenario)
@@ -65,13 +65,13 @@ class Standalone:
                     f"left out, since this host has {gpus_offered} of the GPUs that it needs "
                     f"({scenario.gpus}); {stand_in.launch or stand_in.name} stands in for it"
                 )
-        # The workloads that have no like among those of the stand-in need the same GPUs.
+        # Skip a launch's other workloads too, since they need the same GPUs.
         self.scenarios = [each for each in self.scenarios if each.launch not in notes]
         for name, note in notes.items():
             print(f"{name}: {note}", file=sys.stderr)
 
-    def _check_what_it_names(self, scenario: Scenario) -> None:
-        """Here these are bad input; in a run they would fail a commit, after its build."""
+    def _check_inputs_exist(self, scenario: Scenario) -> None:
+        """Report a bad data set, interpreter or revision now, before it can fail a commit."""
         if dataset := scenario.workload.dataset:
             read_rows(Path(dataset), scenario.workload.requests, None)
         for target in self.suite.targets_of(scenario).values():
@@ -80,7 +80,7 @@ class Standalone:
             except StageFailed as error:
                 raise BadInput(f"{self.path}: {error.failure.reason}") from None
             if target.repo or target.rev:
-                # As the run will read it, which knows nothing of the user's clone.
+                # Resolve it as the run will, without the user's clone.
                 mirror = Mirror(target.repo or self.mirror.repo)
                 if not mirror.has(rev := target.rev or "HEAD"):
                     mirror.fetch()
@@ -164,7 +164,9 @@ class Standalone:
             kept / (plan.scenario.standard_workload or str(index)) if first.launch else kept
             for index, plan in enumerate(plans)
         ]
-        orders = [_order_kept_in(folder, plan) for folder, plan in zip(folders, plans, strict=True)]
+        orders = [
+            _order_saving_to(folder, plan) for folder, plan in zip(folders, plans, strict=True)
+        ]
         results: dict[int, RunResult] = {}
         waiting, outage = list(range(len(plans))), OutageRetries()
         for attempt in itertools.count():
@@ -175,7 +177,7 @@ class Standalone:
             )
             results |= zip(waiting, ended, strict=True)
             failures = {i: why for i in waiting if (why := results[i].failure)}
-            waiting = [i for i, failure in failures.items() if _may_pass(failure, attempt)]
+            waiting = [i for i, failure in failures.items() if _should_retry(failure, attempt)]
             if not waiting:
                 break
             failure = failures[waiting[0]]
@@ -200,7 +202,7 @@ class Standalone:
             judged = sorted((e for e in section.found if e.result.verdict), key=lambda e: -e.loss)
             worse = [found for found in judged if found.outcome == "regressed"]
             rest = worse[MOST_WORKLOADS_IN_DETAIL:]
-            counted = [found for found in rest if _lost_in_a_count(found)]
+            counted = [found for found in rest if _has_counted_regression(found)]
             chosen = [*worse[:MOST_WORKLOADS_IN_DETAIL], *counted]
             for found in chosen or (judged[:1] if always_profile else []):
                 as_profile = {"kind": "profile", "known_slower": found.outcome == "regressed"}
@@ -209,12 +211,12 @@ class Standalone:
         return Comparison(tuple(results.values()))
 
 
-def _lost_in_a_count(found: ScenarioResult) -> bool:
+def _has_counted_regression(found: ScenarioResult) -> bool:
     changes = found.result.verdict.metrics if found.result.verdict else {}
     return is_counted(name for name, change in changes.items() if change.outcome == "regressed")
 
 
-def _order_kept_in(kept: Path, plan: Plan) -> Order:
+def _order_saving_to(kept: Path, plan: Plan) -> Order:
     def keep(trial: Trial, files: dict[str, Path]) -> None:
         folder = kept / f"{trial.round}-{trial.arm}"
         folder.mkdir()
@@ -228,8 +230,8 @@ def _order_kept_in(kept: Path, plan: Plan) -> Order:
     return Order(plan, keep, on_failure_log=keep_failure_log)
 
 
-def _may_pass(failure: Failure, attempt: int) -> bool:
-    """Whether a command tries again, which it does only for what is over soon."""
+def _should_retry(failure: Failure, attempt: int) -> bool:
+    """Whether to try again. A command does so only for trouble that is soon over."""
     lost_a_node = failure.cause == "node-lost" and attempt < failure.policy.retries
     return lost_a_node or failure.policy.outage_of is not None
 

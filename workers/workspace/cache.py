@@ -20,7 +20,7 @@ def key_of(*parts: object) -> str:
 
 
 class Store:
-    """Beside each folder lies NAME.lock, which its users hold.
+    """Each folder has a file NAME.lock beside it, which its users hold.
 
     Once it is whole there are NAME.size and, if it was built here, NAME.files with each file's
     size. Folders are built in place, since virtual environments cannot be moved.
@@ -39,7 +39,7 @@ class Store:
     ) -> None:
         self.root, self._keeps_packages = root, keeps_packages
         self._held, self._cancelled = held, cancelled
-        # Checking a layer's files takes a moment, and every arm asks for it.
+        # Each entry is checked only once, since that is slow and every arm asks for it.
         self._checked: set[str] = set()
         # The entries that were found with files missing or cut short.
         self.damaged: set[str] = set()
@@ -113,7 +113,7 @@ class Store:
 
     @contextmanager
     def _building(self, folder: Path) -> Iterator[None]:
-        """Another process may build the same entry for hours."""
+        """Take the build lock. The wait can be cancelled, since another build may take hours."""
         with ExitStack() as held:
             while True:
                 with suppress(BlockingIOError):
@@ -182,7 +182,7 @@ def _files(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
 
 
 def _share_of_disk_bytes(folder: Path) -> int:
-    """Releases of an engine share most of their files. Each layer links to a file twice."""
+    """Count a shared file only in part. Releases share most files, and a layer links each twice."""
     return sum(status.st_size // max(1, status.st_nlink // 2) for _, status in _files(folder))
 
 

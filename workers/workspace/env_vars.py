@@ -20,7 +20,7 @@ NO_USAGE_REPORTS = {"VLLM_NO_USAGE_STATS": "1", "RAY_USAGE_STATS_ENABLED": "0", 
 
 
 def host_variables(*, trusted: bool) -> dict[str, str]:
-    """The host never passes perfci's settings through, nor a secret to untrusted code."""
+    """Return the variables to pass on: never perfci's own, and no secrets to untrusted code."""
     return {
         name: value
         for name, value in os.environ.items()
@@ -31,7 +31,7 @@ def host_variables(*, trusted: bool) -> dict[str, str]:
 
 
 def paths_in(variables: Mapping[str, str]) -> list[Path]:
-    """Return the paths that they name, but for the folders that hold all of a user's files."""
+    """Return the paths in the variables, except the XDG folders, which hold all programs' files."""
     values = (value for name, value in variables.items() if not name.startswith("XDG_"))
     return [Path(word) for value in values for word in value.split(":") if word.startswith("/")]
 

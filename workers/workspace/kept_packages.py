@@ -16,7 +16,7 @@ _MAX_COPIED_BYTES = 4 * 2**20
 
 
 def keep(folder: Path, kept: Path) -> None:
-    """Keep the packages of the virtual environment that is `folder`, or that is in it."""
+    """Save the installed packages of the virtual environment at `folder` or at `folder/env`."""
     for packages in (each for pattern in _PACKAGES for each in folder.glob(pattern)):
         if packages.resolve() != folder.resolve() / packages.relative_to(folder):
             continue
@@ -82,7 +82,7 @@ def _state(entry: os.DirEntry[str]) -> tuple[int, int] | None:
 
 
 def _keep_file(installed: str, kept: str) -> None:
-    """The installed file is a link into uv's cache, which a server must not write to either."""
+    """Save a link to the file. A data file is replaced by a copy, to protect uv's cache too."""
     os.link(installed, kept)
     if _is_data(kept):
         Path(installed).unlink()

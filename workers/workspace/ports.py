@@ -57,7 +57,7 @@ def host_addresses() -> list[str]:
 
 @functools.lru_cache(maxsize=1)
 def own_ports_in(texts: tuple[str, ...]) -> tuple[int, ...]:
-    """Return the ports of this host that their URLs name, such as a package index's."""
+    """Return the ports of this host that URLs in the texts name, such as a package index's."""
     named = {
         (host.strip("[]"), int(port or _USUAL_PORTS.get(scheme, 0)))
         for text in texts

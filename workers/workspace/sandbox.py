@@ -18,7 +18,7 @@ _ISOLATED = (
     *("--die-with-parent", "--new-session", "--unshare-pid"),
     *("--cap-drop", "ALL", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"),
 )
-_APART = ("--unshare-ipc", "--unshare-net")
+_UNTRUSTED_NAMESPACES = ("--unshare-ipc", "--unshare-net")
 # Nothing in these is ever shown. /run holds the sockets of Docker and databases.
 SEALED = (Path("/run"), Path("/etc/perfci"))
 # The folders at the root that are shown. Any other may hold a backup, or another home of perfci's.
@@ -36,7 +36,7 @@ _HIDE = "--tmpfs"
 @functools.cache
 def sandbox_available() -> bool:
     """Installed is not enough: many containers forbid the namespaces that it needs."""
-    return bool(_bwrap()) and _runs_with(*_APART)
+    return bool(_bwrap()) and _runs_with(*_UNTRUSTED_NAMESPACES)
 
 
 def how_to_enable_sandbox() -> str:
@@ -88,7 +88,7 @@ def editable_sources(interpreter: Path) -> Iterator[Path]:
 
 
 def may_be_read(path: Path) -> bool:
-    """In PERFCI_HOME only caches may be, and the user's dot folders if it is also HOME."""
+    """Inside PERFCI_HOME only caches are readable, and the dot folders in case it is HOME."""
     real, home = _real(path), _real(home_dir())
     if real.is_relative_to(home):
         top = "".join(real.relative_to(home).parts[:1])
@@ -103,7 +103,7 @@ def sandbox_argv(
     readable: Iterable[Path],
     writable: Iterable[Path],
     hidden: Iterable[Path],
-    scribbled_on: Iterable[Path],
+    overlaid: Iterable[Path],
     variables: Mapping[str, str],
     shared_memory: Path,
     trusted: bool,
@@ -111,7 +111,7 @@ def sandbox_argv(
 ) -> list[str]:
     """Return the words that go before a command to confine it.
 
-    Writes to the readable folders in `scribbled_on` end with the command, where the host allows
+    Writes to the readable folders in `overlaid` end with the command, where the host allows
     them. `variables` are set inside alone. They are in the command line, so give it no secret.
     """
     key = os.environ.get("PERFCI_GITHUB_APP_KEY_FILE", "").strip()
@@ -120,7 +120,7 @@ def sandbox_argv(
     # The processes of a launch have a sandbox each, and may pass tensors through this memory.
     options = ["--bind", str(shared_memory), str(SHARED_MEMORY)]
     options += _mounts([*readable, *map(Path, _SYSTEM_ELSEWHERE)], writable, hidden)
-    for folder in (_real(each) for each in scribbled_on if _can_overlay(each.parent)):
+    for folder in (_real(each) for each in overlaid if _can_overlay(each.parent)):
         options += ["--overlay-src", str(folder), "--tmp-overlay", str(folder)]
     options += [] if trusted else ["--unshare-ipc"]
     options += ["--unshare-net"] if own_network else []
@@ -134,7 +134,7 @@ def sandbox_argv(
 
 @functools.cache
 def _can_overlay(folder: Path) -> bool:
-    """That takes bubblewrap 0.11, and a file system that the kernel lets this user overlay."""
+    """Overlays need bubblewrap 0.11, and a file system that the kernel lets this user overlay."""
     return _runs_with("--overlay-src", str(_real(folder)), "--tmp-overlay", str(_real(folder)))
 
 
@@ -189,5 +189,5 @@ def _real(path: Path) -> Path:
 
 
 def _bwrap() -> str:
-    """Return its full path, since a run's own packages can put a program first on its PATH."""
+    """Return bubblewrap's full path, since a run's packages could put another first on PATH."""
     return shutil.which("bwrap") or ""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 # The paths of engines' sockets have a limit on length, so TMPDIR is here.
 ROOT = Path("/tmp")
-# Locked while the run lasts. It also tells our folders from others of a like name.
+# This file is locked while the run lasts. It also marks the folder as perfci's.
 _MARK = ".perfci-run"
 
 

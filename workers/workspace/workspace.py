@@ -50,17 +50,18 @@ from workers.workspace.temp_folder import temp_folder
 DEFAULT_CACHE_GIB = 60
 # Building vLLM's kernels from source takes hours on a small host.
 STEP_TIMEOUT_S = 4 * 3600
-# A step that neither prints nor computes for this long hangs.
+# A step is considered hung if it neither prints nor computes for this long.
 IDLE_STEP_TIMEOUT_S = 15 * 60
 MAX_STEP_LOG_BYTES = 64 * 2**20
-# With these, what starts the sandbox would load a library of the checkout's while still outside.
+# These variables could make bubblewrap itself load a library from the checkout, outside the
+# sandbox.
 _LOADER_VARIABLES = ("LD_", "GCONV_PATH", "LOCPATH")
 _ABSOLUTE_PATH = re.compile(r"""(?:^|[\s=:,'"])(/[^/\s][^\s:,;'"]*)""")
 # A suite may say where its servers keep what they download or compile.
 _NAMED_CACHE = re.compile(
     r"(?:\bHF_HOME|_CACHE(?:_DIR|_ROOT)?|--download[-_]dir)[= ]+(/[^\s{'\"]+)(?!\S)"
 )
-_KEPT_OUT = re.compile("Read-only file system|No such file or directory|[Dd]ocker daemon")
+_SANDBOX_ERROR = re.compile("Read-only file system|No such file or directory|[Dd]ocker daemon")
 _SUDO_ADVICE = ". sudo works only with PERFCI_PORTS=open and PERFCI_SANDBOX=untrusted."
 _SANDBOX_ADVICE = (
     ". It ran in a sandbox, which shows the paths that the suite names, read-only. "
@@ -155,7 +156,7 @@ class Workspace:
         last_words = b"\n".join(log.read_bytes().splitlines()[-3:]).decode(errors="replace")
         if "no new privileges" in last_words:
             return _SUDO_ADVICE
-        return _SANDBOX_ADVICE if self.sandbox and _KEPT_OUT.search(last_words) else ""
+        return _SANDBOX_ADVICE if self.sandbox and _SANDBOX_ERROR.search(last_words) else ""
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
@@ -227,7 +228,7 @@ class Workspace:
             readable=self._readable,
             writable=writable,
             hidden=hidden,
-            scribbled_on=layers if is_server else (),
+            overlaid=layers if is_server else (),
             variables=variables,
             shared_memory=self._shared_memory,
             trusted=self.trusted,
@@ -235,7 +236,10 @@ class Workspace:
         )
 
     def fail_if_tampered_with(self, stage: Stage) -> None:
-        """Call when sandboxed code has ended: perfci reads and writes here with its own rights."""
+        """Look for links out of the sandbox, which perfci would follow with its own rights.
+
+        Call this whenever sandboxed code has ended.
+        """
         if not self.sandbox:
             return
         scratch, root = self.scratch.resolve(), self.shared.root
@@ -287,7 +291,7 @@ class Workspace:
             log.write_bytes(clipped_log(log, self.secrets))
 
     def entry(self, name: str, build: Callable[[Path], object]) -> Path:
-        """A folder of the store, which sandboxed code writes to only while it is being built."""
+        """Return a folder of the store. Sandboxed code can write to it only while it is built."""
         folder = self.store.entry(name, lambda folder: build(self.open_up(folder)))
         self._opened.discard(folder)
         self.allow_reading(folder)
@@ -310,7 +314,7 @@ def open_workspace(
         raise StageFailed(
             "placement", "this code runs only in a sandbox; install bubblewrap on this worker"
         )
-    # On a cluster's node, nothing has yet asked whether this host has a firewall.
+    # This raises if the host lacks a firewall, which nothing has yet checked on a cluster's node.
     guards_ports()
     with ExitStack() as held:
         workspace = Workspace(

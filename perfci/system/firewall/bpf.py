@@ -22,7 +22,7 @@ class Equals(NamedTuple):
 
 
 def when(conditions: Iterable[Equals], verdict: int) -> Instructions:
-    """End with this verdict if all the conditions hold, and otherwise go on."""
+    """Return a rule that gives this verdict if all conditions hold, or else falls through."""
     steps = [(_RETURN, 0, 0, verdict)]
     for load, offset, value, mask in reversed(list(conditions)):
         masking = [] if mask == _ALL_BITS else [(_AND, 0, 0, mask)]
@@ -36,6 +36,6 @@ class Program:
     def __init__(self, rules: Iterable[Instructions], otherwise: int) -> None:
         steps = [step for rule in (*rules, when([], otherwise)) for step in rule]
         code = b"".join(struct.pack("HBBI", *rest, last & _ALL_BITS) for *rest, last in steps)
-        # Kept, since the header points to it.
+        # The buffer must stay alive, since the header points to it.
         self._code = ctypes.create_string_buffer(code)
         self.header = struct.pack("HP", len(steps), ctypes.addressof(self._code))

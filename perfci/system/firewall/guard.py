@@ -56,8 +56,8 @@ class Firewall(NamedTuple):
         return rules
 
 
-def raise_firewall(firewall: Firewall) -> None:
-    """Guard all that the calling thread starts from now on, or else the container."""
+def start_firewall(firewall: Firewall) -> None:
+    """Guard the container if there is one, or else all that this thread starts from now on."""
     guard, rules = _Guard(firewall), firewall.rules
     if firewall.runtime_socket is None:
         # A seccomp filter binds only its own thread and what that starts later.
@@ -74,7 +74,7 @@ def raise_firewall(firewall: Firewall) -> None:
 class _Guard:
     def __init__(self, firewall: Firewall) -> None:
         self._firewall, self._gate = firewall, Gate(firewall.addresses)
-        # By inode: the TCP sockets that have no filter, until it shows whether they will listen.
+        # Unfiltered TCP sockets wait here, by inode, until they bind, listen or connect.
         self._unused: dict[int, socket.socket] = {}
         self._with_name_service: set[Path] = set()
 
@@ -88,7 +88,7 @@ class _Guard:
 
     def serve(self, listener: int) -> None:
         for call in calls_at(listener):
-            with _failing(call):
+            with _errors_to_caller(call):
                 if call.name == "socket":
                     self._make_socket(call)
                 else:
@@ -101,7 +101,7 @@ class _Guard:
         if plain_kind == socket.SOCK_DGRAM and not is_udp:
             self._provide_name_service(Path(f"/proc/{call.thread_id}/ns/net"))
         if plain_kind != socket.SOCK_STREAM and not is_udp:
-            call.let_go_on()
+            call.resume()
             return
         if not is_udp and protocol not in (0, socket.IPPROTO_TCP):
             # A filter does not hold for multipath TCP, whose users then fall back on plain TCP.
@@ -140,12 +140,12 @@ class _Guard:
             return
         if folder and call.name == "listen":
             Path(folder, str(inode)).touch()
-        call.let_go_on()
+        call.resume()
 
     def _close_to_others(self, made: socket.socket) -> None:
         with made:
             try:
-                self._gate.demand_signatures(made)
+                self._gate.require_signatures(made)
             except OSError as error:
                 print(
                     f"Error: perfci cannot close a port to other hosts: {error.strerror}. Raise "
@@ -157,7 +157,7 @@ class _Guard:
 
     def _connect(self, call: Syscall, listeners: Path) -> None:
         shared = self._firewall.shared_ports
-        with _failing(call):
+        with _errors_to_caller(call):
             connect_for(
                 call, lambda port, inode: port in shared or (listeners / str(inode)).exists()
             )
@@ -165,8 +165,8 @@ class _Guard:
 
 
 @contextlib.contextmanager
-def _failing(call: Syscall) -> Iterator[None]:
-    """Pass an error on to the caller, if that is still there."""
+def _errors_to_caller(call: Syscall) -> Iterator[None]:
+    """Make the intercepted call fail with any error, unless its process has gone."""
     try:
         yield
     except (OSError, OverflowError) as error:

@@ -10,14 +10,14 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 from perfci.system.firewall.bpf import LOAD_BYTE, LOAD_HALF, LOAD_WORD, Equals, Program, when
 from perfci.system.firewall.name_service import name_servers
 
-# From linux/filter.h. Offsets count from the TCP or UDP header, but for the negative ones.
+# From linux/filter.h. Offsets that are not negative count from the TCP or UDP header.
 _SO_ATTACH_FILTER, _ACCEPT, _DROP = 26, 0xFFFFFFFF, 0
 _IP_HEADER, _INTERFACE, _LOOPBACK_INTERFACE = -0x100000, -0x1000 + 8, 1
 _SOURCE_AT_BY_IP_VERSION = {4: 12, 6: 8}
 _TCP_FLAGS_AT, _SYN, _ACK = 13, 0x02, 0x10
 # From linux/tcp.h.
 _TCP_MD5SIG_EXT, _FOR_A_PREFIX = 32, 1
-# No router passes a packet from these. The second is wider than ::1 so as to take fewer keys.
+# Routers drop packets from these. The second is wider than ::1 so that fewer keys are needed.
 _LOOPBACK_NETWORKS = ("127.0.0.0/8", "::/16")
 
 _Network = IPv4Network | IPv6Network
@@ -43,10 +43,10 @@ class Gate:
     def attach_filter(self, made: socket.socket) -> None:
         made.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, self._filters[made.type].header)
 
-    def demand_signatures(self, made: socket.socket) -> None:
+    def require_signatures(self, made: socket.socket) -> None:
         """Have other hosts sign their packets (RFC 2385) with a key that nobody knows.
 
-        This does for a TCP socket where a filter is not allowed. The socket can then no longer
+        This replaces the filter where a TCP socket may have none. The socket can then no longer
         call those hosts either, so it is done only to one that is being bound.
         """
         key = os.urandom(16)

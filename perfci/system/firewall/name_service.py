@@ -32,7 +32,7 @@ def name_servers() -> list[str]:
 
 
 def answer_lookups_in(namespace: Path) -> None:
-    """This does nothing where the namespace is not this user's, as is a container's of Docker."""
+    """Start the stand-ins, unless another user owns the namespace, as with Docker's."""
     addresses = [each for each in dict.fromkeys(name_servers()) if ":" not in each]
     ours, theirs = socket.socketpair()
     with ours:

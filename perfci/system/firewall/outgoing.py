@@ -1,6 +1,6 @@
 """Make untrusted code's connections for it, unless they lead to one of the host's own ports.
 
-The call is never just checked and let go on, since another thread could then change its address.
+A call is never checked and then resumed, since another thread could change its address between.
 """
 
 import contextlib
@@ -55,7 +55,7 @@ def _address_bytes(family: int) -> slice:
 
 
 def _with_loopback_for_any(family: int, where: bytes) -> bytes:
-    """The kernel would put the socket's own address in place of 0.0.0.0, which was not checked."""
+    """Replace 0.0.0.0 with loopback, or the kernel would pick an address that was not checked."""
     address, part = _destination(family, where)[0], _address_bytes(family)
     is_mapped = family == socket.AF_INET6 and address.version == 4
     packed = address.packed.rjust(6, b"\xff").rjust(16, b"\0") if is_mapped else address.packed

@@ -27,7 +27,7 @@ _X32_BIT = 0x40000000
 # From linux/seccomp.h and linux/prctl.h.
 _SET_MODE_FILTER, _NO_NEW_PRIVS = 1, 38
 _ALLOW, _NOTIFY, _REFUSE = 0x7FFF0000, 0x7FC00000, 0x00050000 | errno.EPERM
-# Without the second, older kernels would slow the process with a defence against speculation.
+# Without _SPEC_ALLOW, older kernels would slow the process with a defence against speculation.
 _NEW_LISTENER, _SPEC_ALLOW = 8, 4
 # Since Linux 5.19. Without it, a signal makes a call that is being answered fail with EINTR.
 _WAIT_KILLABLE = 32
@@ -44,7 +44,7 @@ libc = ctypes.CDLL(None, use_errno=True)
 
 
 class SyscallRule(NamedTuple):
-    """It applies where the masked argument at `position` has this value: by default, always."""
+    """A rule applies if the masked argument at `position` equals `value`: by default, always."""
 
     call: str
     refuses: bool = False
@@ -62,7 +62,7 @@ class Syscall(NamedTuple):
     name: str
     arguments: tuple[int, ...]
 
-    def let_go_on(self) -> None:
+    def resume(self) -> None:
         fcntl.ioctl(self.listener, _SEND, struct.pack("QqiI", self.id, 0, 0, _CONTINUE))
 
     def end(self, error_number: int) -> None:
@@ -91,7 +91,7 @@ class Syscall(NamedTuple):
 
     def read_memory(self, address: int, size: int) -> bytes:
         with Path(f"/proc/{self.thread_id}/mem").open("rb", buffering=0) as memory:
-            # Had the thread ended, its id might be another's by now.
+            # Check that the call still waits, since the id of a thread that ended may be reused.
             fcntl.ioctl(self.listener, _IS_VALID, struct.pack("Q", self.id))
             return os.pread(memory.fileno(), size, address)
 
@@ -122,13 +122,13 @@ def intercept(rules: Sequence[SyscallRule]) -> int:
         has_argument = Equals(LOAD_WORD, _ARGUMENTS_AT + 8 * position, value, mask)
         program.append(when([is_native, is_call, has_argument], _REFUSE if refuses else _NOTIFY))
     program.append(when([is_native, Equals(LOAD_WORD, _NUMBER_AT, 0, _X32_BIT)], _ALLOW))
-    # A 32-bit call has another number, so code that is refused anything may make none.
+    # 32-bit calls have other numbers and would evade a refusal, so refuse them all too.
     compiled = Program(program, _REFUSE if any(rule.refuses for rule in rules) else _ALLOW)
     flags = _NEW_LISTENER | _SPEC_ALLOW | (_WAIT_KILLABLE if _kernel_release() >= (5, 19) else 0)
     call = (_numbers()["seccomp"], _SET_MODE_FILTER, flags, compiled.header)
     if (listener := libc.syscall(*call)) >= 0:
         return int(listener)
-    # Any user but root must first give up what sudo and its like could gain.
+    # A user other than root may install a filter only after giving up setuid programs like sudo.
     libc.prctl(_NO_NEW_PRIVS, 1, 0, 0, 0)
     return checked(libc.syscall(*call))
 

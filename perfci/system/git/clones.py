@@ -25,10 +25,10 @@ def is_shallow(clone: Path) -> bool:
 
 def commit_worktree(clone: Path, parent: str, mirror: Path) -> str:
     """Commit the files as they are now into the mirror, leaving the clone untouched."""
-    # Only the clone itself knows all that it ignores, and what was added in spite of that.
+    # Ask the clone, since only it knows its ignore rules and the files added despite them.
     listed = git("ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=clone)
     paths = {name: clone / name for name in listed.split("\0")[:-1]}
-    # It also lists files that are gone or have become folders, which `add --update` sees to.
+    # The list includes files that are gone or have become folders. `add --update` handles those.
     files = "".join(
         f"{name}\0"
         for name, path in paths.items()
@@ -51,6 +51,6 @@ def commit_worktree(clone: Path, parent: str, mirror: Path) -> str:
 
 
 def _plain_address(url: str) -> str:
-    """Equal for the ways in which one repository is written, such as https and ssh."""
+    """Normalise a repository's address, so that its https and ssh forms compare equal."""
     bare = re.sub(r"^([\w+]+://)?([^/@]+@)?", "", url).replace(":", "/")
     return bare.rstrip("/").removesuffix(".git").rstrip("/").lower()

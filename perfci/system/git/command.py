@@ -12,7 +12,7 @@ GIT_TIMEOUT_S = 1800
 GIT = ("git", "-c", "protocol.ext.allow=never", "-c", "core.quotePath=false")
 FULL_SHA = re.compile(r"[0-9a-f]{40}")
 
-# Set when perfci runs from a git hook, where they would point every command at that repository.
+# A git hook sets these, and they would point every command at the hook's repository.
 _INHERITED_LOCATIONS = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY"}
 
 

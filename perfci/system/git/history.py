@@ -6,7 +6,7 @@ from pathlib import Path
 
 from perfci.system.git.command import GitError, git
 
-# In the year 5138. As milliseconds, it is in 1973.
+# As seconds this is in the year 5138, and as milliseconds in 1973.
 MAX_TIMESTAMP_S = 10**11
 
 
@@ -27,7 +27,7 @@ class History:
     def first_parents(
         self, tip: str, after: str | None = None, limit: int | None = None
     ) -> list[CommitInfo]:
-        """The first-parent commits that tip has and `after` lacks, oldest first."""
+        """Return the first-parent commits that `tip` has and `after` lacks, oldest first."""
         output = self._git(
             *("log", "--first-parent", "--no-show-signature", "-z"),
             "--format=%H%x00%P%x00%an%x00%ae%x00%ct%x00%s",
@@ -42,9 +42,9 @@ class History:
         return commits[::-1]
 
     def lineage(self, ancestor: str, tip: str) -> list[str]:
-        """From one SHA to the other, each a parent of the next, and its first where it can be.
+        """Return a chain of commits from `ancestor` to `tip`, by first parents where possible.
 
-        Empty unless `tip` descends from `ancestor`.
+        The list is empty unless `tip` descends from `ancestor`.
         """
         span = f"{ancestor}..{tip}"
         rows = self._git("rev-list", "--ancestry-path", "--parents", "--end-of-options", span, "--")
@@ -66,7 +66,7 @@ class History:
             return None
 
     def tree(self, sha: str) -> str:
-        """Names a commit's files: equal for commits that differ only in history."""
+        """Return the id of a commit's files, which does not depend on its history."""
         return self._git("rev-parse", "--verify", "--end-of-options", f"{sha}^{{tree}}").strip()
 
     def changed_paths(self, base: str, head: str) -> list[str]:
@@ -76,7 +76,7 @@ class History:
         return self._diff("--unified=0", base=base, head=head)
 
     def patch_id(self, sha: str) -> str | None:
-        """Names a commit's change: equal after a rebase. None for an empty or a root commit."""
+        """Return an id that survives a rebase, or None for an empty or a root commit."""
         parent = self.commit(sha).parent
         patch = self._diff(base=parent, head=sha) if parent else ""
         return self._git("patch-id", "--stable", stdin=patch).partition(" ")[0] or None
@@ -96,7 +96,7 @@ class History:
 
 
 def _commit_time(timestamp: str) -> datetime:
-    """Some tools write milliseconds or less, and git prints nothing for a date it cannot read."""
+    """Some tools write finer units than seconds, and git prints nothing for a bad date."""
     seconds = int(timestamp) if timestamp.isdecimal() else 0
     while seconds >= MAX_TIMESTAMP_S:
         seconds //= 1000

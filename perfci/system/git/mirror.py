@@ -33,7 +33,7 @@ _WITHOUT_LFS = (
 
 
 class Mirror(History):
-    """Shared by every process under one PERFCI_HOME; fetches take a file lock."""
+    """All processes under one PERFCI_HOME share a mirror, so fetches take a file lock."""
 
     def __init__(self, repo: str, cancelled: threading.Event | None = None) -> None:
         digest = hashlib.sha256(repo.encode()).hexdigest()[:16]
@@ -41,7 +41,7 @@ class Mirror(History):
         self.repo = repo
         self._cancelled = cancelled
         self._lock = FileLock(self.path.with_suffix(".lock"))
-        # The user's own, where HEAD~2, origin/main and work that was never pushed are found.
+        # The user's own clone resolves HEAD~2, origin/main and work that was never pushed.
         self._clone = root_of(Path(repo)) if Path(repo).is_dir() else None
         self._address = str(self._clone or repo)
         # In a monorepo, `repo` may name one folder of the clone. Targets install and run there.
@@ -58,7 +58,7 @@ class Mirror(History):
         self._fetch(self._address, refspecs, "--prune")
 
     def adopt_clone_around(self, folder: Path) -> bool:
-        """If the folder lies in a clone of this repository, revisions mean what they mean there."""
+        """If the folder is in a clone of this repository, resolve revisions there. Say if so."""
         try:
             root = Path(git("rev-parse", "--show-toplevel", cwd=folder).rstrip("\n"))
             first_commits = git("rev-list", "--max-parents=0", "HEAD", "--", cwd=root).split()
@@ -95,7 +95,7 @@ class Mirror(History):
             update()
         except GitError:
             with self._locked():
-                self._past_stale_locks(update)
+                self._retry_without_stale_locks(update)
 
     def check_out(
         self, sha: str, folder: Path, *, submodules: bool = False, trusted: bool = True
@@ -127,7 +127,7 @@ class Mirror(History):
             self._fetch_into(folder, "the submodules", *update)
 
     def repair(self, sha: str) -> bool:
-        """If the mirror is damaged, make it again with this commit in it. Say whether it was."""
+        """If the mirror is damaged, fetch it afresh with this commit and return True."""
         with self._locked():
             if not self._remove_if_damaged(sha):
                 return False
@@ -155,8 +155,11 @@ class Mirror(History):
         finally:
             self._lock.release()
 
-    def _past_stale_locks(self, write: Callable[[], object]) -> None:
-        """Call it holding our lock. A lock of git's own is then from a git that was killed."""
+    def _retry_without_stale_locks(self, write: Callable[[], object]) -> None:
+        """Retry a write after removing git's lock files.
+
+        The caller must hold the mirror's lock, so any such file was left by a git that was killed.
+        """
         try:
             write()
         except GitError:
@@ -194,7 +197,7 @@ class Mirror(History):
         fetch_once = partial(self._fetch_once, *options, "--", source, *refspecs)
         with self._locked():
             try:
-                self._past_stale_locks(fetch_once)
+                self._retry_without_stale_locks(fetch_once)
             except RemoteError as error:
                 # Damage can look like a broken transfer, so it is looked for after any failure.
                 if not self._remove_if_damaged():
@@ -221,14 +224,14 @@ class Mirror(History):
         if not self.path.exists():
             draft = self.path.with_suffix(".new")
             shutil.rmtree(draft, ignore_errors=True)
-            # HEAD names nothing here, or HEAD~2 could be read off a branch that the user is not on.
+            # Leave HEAD unborn, or HEAD~2 could resolve on a branch that the user is not on.
             options = ("-q", "--bare", "--initial-branch=perfci-no-head")
             git("init", *options, str(draft), cwd=self.path.parent)
             draft.rename(self.path)
 
     def _remove_if_damaged(self, sha: str | None = None) -> bool:
-        """Every object must be there, and the files of `sha` must be readable too."""
-        # Where git itself does not run, the mirror is not at fault.
+        """A mirror is damaged if it lacks an object, or if the files of `sha` cannot be read."""
+        # This raises if git itself is broken, so that the mirror is not removed for that.
         git("--version", cwd=Path("/"))
         try:
             self._git("rev-list", "--all", "--objects", "--quiet")
@@ -257,7 +260,7 @@ class Mirror(History):
         return self._find(rev)
 
     def _fetch_commit(self, sha: str, sources: Sequence[str]) -> None:
-        """From the first source that has it. An outage is not taken for a missing commit."""
+        """Fetch from the first source that has the commit. If none does, raise any outage."""
         outage = None
         for source in sources:
             try:

@@ -21,7 +21,7 @@ from perfci.system.watchdog import TimedOut, run_to_end
 DEFAULT_REMOTE_TIMEOUT_S = 60
 MAX_OUTPUT_BYTES = 2**16
 
-# As git, curl and ssh word a fault of the network or of the server.
+# These are the messages of git, curl and ssh for a fault of the network or of the server.
 NETWORK_FAULT = re.compile(
     r"connection (refused|reset|closed|timed out)|(failed|unable) to connect|couldn't connect"
     r"|could not resolve|unable to look up|network is unreachable|no route to host|timed out"
@@ -41,7 +41,7 @@ _SSH_REFUSALS = {
 
 
 class RemoteError(GitError):
-    """A fetch failed, which says nothing of any commit."""
+    """A fetch failed, and no commit is to blame."""
 
     remedy = 'Check "repo" in the suite, and that this user may read it.'
 
@@ -88,7 +88,7 @@ def _error_of(said: str, status: int) -> RemoteError:
 
 
 def remote_timeout_s() -> float:
-    """How long a remote or a model hub may stay silent."""
+    """Return how long a remote or a model hub may stay silent."""
     setting = os.environ.get("PERFCI_REMOTE_TIMEOUT_S", "").strip()
     try:
         timeout_s = float(setting or DEFAULT_REMOTE_TIMEOUT_S)

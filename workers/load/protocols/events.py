@@ -13,7 +13,7 @@ StreamEvent = tuple[bytes, float, bool]
 
 class EventReader:
     def __init__(self) -> None:
-        # Nothing is held back, so the next bytes start an event.
+        # This is True while nothing is buffered, so that the next bytes start an event.
         self.between_events = True
         self._partial = bytearray()
         self._after_cr = False

@@ -1,4 +1,4 @@
-"""The /generate route of vLLM 0.6 and Llumnix: each frame repeats the prompt and all so far."""
+"""The /generate route of vLLM 0.6 and Llumnix. Each frame repeats the prompt and all the output."""
 
 from typing import Any
 

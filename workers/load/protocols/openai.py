@@ -62,7 +62,8 @@ class OpenAIStream(Stream):
                 raise BrokenStream(f"error inside the stream: {words_of_body(data)}")
             if data == b"[DONE]":
                 self.over = True
-                # A closing total says as plainly as a reason does that nothing was lost.
+                # A final token count shows that the stream is complete, just as a finish reason
+                # does.
                 if self._has_total and not self._finish_reason:
                     self._finish_reason = "stop"
             elif not self.over:
@@ -71,7 +72,7 @@ class OpenAIStream(Stream):
     def _take(self, message: Any, data: bytes, arrival_s: float) -> None:
         try:
             choices = message.get("choices")
-            if message.get("error") or (choices is None and _is_a_complaint(message)):
+            if message.get("error") or (choices is None and _is_error_message(message)):
                 raise reported_error(message)
             usage = message.get("usage")
             count = self._count(usage.get("completion_tokens")) if usage else None
@@ -103,7 +104,7 @@ class OpenAIStream(Stream):
             self._reasoning_tokens = self._count(count) or 0
 
 
-def _is_a_complaint(message: dict[str, Any]) -> bool:
+def _is_error_message(message: dict[str, Any]) -> bool:
     return message.get("object") == "error" or "detail" in message or "message" in message
 
 
@@ -150,7 +151,7 @@ class ChatStream(OpenAIStream):
         return body
 
     def answer(self) -> str:
-        """Clients do not send reasoning back, so it stands in only where there is nothing else."""
+        """Clients do not send reasoning back, so it is used only if there is no other text."""
         return "".join(self._content).encode(errors="replace").decode() or self.text()
 
     def _text_of(self, choice: dict[str, Any]) -> str | None:

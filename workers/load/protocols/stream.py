@@ -85,7 +85,7 @@ class Stream(ABC):
         return " ".join([*earlier, self.request.prompt])
 
     def most_tokens(self) -> int:
-        """Return how many tokens a sound server may send."""
+        """Return the most tokens that a correct server may send."""
         each = self.request.output_tokens if self._workload.limits_length else _UNLIMITED_TOKENS
         return each * self._workload.samples
 
@@ -126,7 +126,7 @@ class Stream(ABC):
         )
 
     def _check_claim(self, reported: int) -> None:
-        """A count that neither the request nor the text allows would inflate the throughput."""
+        """Reject a token count that neither the request nor the text can account for."""
         allowed = self.most_tokens()
         if reported > allowed:
             shown = max(len(self._texts), likely_tokens(self.text()))
