@@ -21,7 +21,7 @@ from dashboard.models import (
     Run,
     Worker,
 )
-from dashboard.scheduling.write_turns import taking_turns
+from dashboard.scheduling.write_turns import yielding_to_writers
 from perfci.errors import BadInput
 
 
@@ -94,7 +94,7 @@ def _batches_of(rows: QuerySet[Any], size: int) -> Iterator[QuerySet[Any]]:
     def next_ids() -> list[int]:
         return list(rows.order_by().values_list("pk", flat=True)[:size])
 
-    for ids in taking_turns(iter(next_ids, [])):
+    for ids in yielding_to_writers(iter(next_ids, [])):
         yield rows.model.objects.filter(pk__in=ids)
 
 

@@ -11,7 +11,7 @@ from dashboard.scheduling.noise import known_noise
 from dashboard.scheduling.profiles import lacks_profile, profile_of, queue_profile
 from dashboard.scheduling.queue import cancel_run, plan_for, queue_run
 from dashboard.scheduling.tracking import queue_track, track_runs
-from dashboard.scheduling.write_turns import taking_turns
+from dashboard.scheduling.write_turns import yielding_to_writers
 from perfci.errors import BadInput
 from perfci.suite.model import Scenario, by_launch
 from perfci.system.git import WORKTREE
@@ -42,7 +42,7 @@ def queue_comparison(project: Project, base: str, head: str, names: Sequence[str
         )
 
     runs: list[Run] = []
-    for together in taking_turns(by_launch(scenarios)):
+    for together in yielding_to_writers(by_launch(scenarios)):
         # A launch is queued in one transaction, or a worker could claim a part of its workloads.
         with project.locked():
             runs += map(compare, together)

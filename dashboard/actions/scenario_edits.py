@@ -27,7 +27,7 @@ from dashboard.models import (
 from dashboard.scheduling.queue import cancel_run
 from dashboard.scheduling.reviews import review_again
 from dashboard.scheduling.tracking import queue_track
-from dashboard.scheduling.write_turns import taking_turns
+from dashboard.scheduling.write_turns import yielding_to_writers
 from perfci.errors import BadInput
 from perfci.suite.fingerprint import fingerprint
 from perfci.suite.model import Suite, by_launch
@@ -108,14 +108,14 @@ def follow_scenario_edits(project: Project, edits: ScenarioEdits) -> None:
     _stop_removed_scenarios(project)
     scenarios = project.suite.scenarios
     # Each launch gets one transaction, or a worker could claim a part of its workloads.
-    for together in taking_turns(by_launch(scenarios[name] for name in edits.changed)):
+    for together in yielding_to_writers(by_launch(scenarios[name] for name in edits.changed)):
         with project.locked():
             for each in together:
                 _start_new_series(project, each.name, edits.changed[each.name])
                 _replan_comparisons(project, each.name)
     is_tracked = project.runs.filter(kind=Run.Kind.TRACK).exists()
     added = [scenarios[name] for name in edits.added if is_tracked]
-    for together in taking_turns(by_launch(added)):
+    for together in yielding_to_writers(by_launch(added)):
         with project.locked():
             for each in together:
                 _start_added_scenario(project, each.name)
@@ -220,7 +220,7 @@ def _stop_removed_scenarios(project: Project) -> None:
         for investigation in pursued.exclude(scenario__in=kept):
             investigation.shelve()
     unfinished = project.runs.filter(state__in=Run.UNFINISHED).exclude(scenario__in=kept)
-    for run in taking_turns(list(unfinished)):
+    for run in yielding_to_writers(list(unfinished)):
         cancel_run(run, "its scenario was removed from the suite")
 
 

@@ -6,7 +6,7 @@ from django.db import transaction
 from ninja import Field, Schema
 from pydantic import HttpUrl, ValidationError
 
-from dashboard.alerts.budgets import accept_breaches_behind
+from dashboard.alerts.budgets import sync_breach_acceptance
 from dashboard.models import Alert, Commit, User
 from dashboard.notify.alerts import announce_assignment
 from dashboard.scheduling.reviews import review_again
@@ -56,7 +56,7 @@ def triage(alert: Alert, user: User | None, given: Triage) -> None:
 def _move(alert: Alert, user: User | None, state: str, note: str) -> None:
     was_settled = alert.state not in Alert.ACTIVE
     _MOVES[state](alert, user, note)
-    accept_breaches_behind(alert)
+    sync_breach_acceptance(alert)
     if was_settled and state != Alert.State.FALSE_ALARM:
         # Nobody looked for its fix while it was settled, and history may hold one already.
         review_again(alert.project)

@@ -82,7 +82,7 @@ def suppress_if_already_mailed(alert: Alert) -> bool:
     return regression is not None
 
 
-def accept_breaches_behind(regression: Alert) -> None:
+def sync_breach_acceptance(regression: Alert) -> None:
     """Accept the breaches that a regression caused, or undo that, after its state has changed."""
     if regression.kind != Alert.Kind.REGRESSION:
         return
@@ -108,7 +108,7 @@ def _announce_if_no_longer_covered(breach: Alert) -> None:
         if breach.is_accepted_with_cause:
             breach.reopen()
         note = "No open or accepted regression accounts for this breach any longer."
-        breach.record_news(AlertEvent.News.OPENED, _ANNOUNCED, note=note)
+        breach.record_event_to_announce(AlertEvent.News.OPENED, _ANNOUNCED, note=note)
     elif is_held_back and cause.state == Alert.State.ACCEPTED:
         breach.accept_with(cause)
 

@@ -5,7 +5,7 @@ from django.utils import timezone
 from dashboard.alerts.investigations import advance, question_of
 from dashboard.alerts.scope import Scope
 from dashboard.models import Alert, Investigation
-from dashboard.scheduling.isolation import for_each_alone
+from dashboard.scheduling.isolation import for_each_isolated
 
 
 def retry_unresolved() -> None:
@@ -16,7 +16,7 @@ def retry_unresolved() -> None:
             if due.filter(pk=investigation.pk).exists():
                 _retry(investigation)
 
-    for_each_alone(list(due.select_related("project").order_by("retry_at")), retry_if_still_due)
+    for_each_isolated(list(due.select_related("project").order_by("retry_at")), retry_if_still_due)
 
 
 def _retry(investigation: Investigation) -> None:

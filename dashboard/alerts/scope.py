@@ -6,9 +6,10 @@ from typing import Self
 from django.db.models import QuerySet
 
 from dashboard.models import Commit, Investigation, Project, Run, Series, Testbed
+from dashboard.scheduling.noise import history_of
 from dashboard.scheduling.queue import plan_for
 from perfci.analysis.history import SeriesHistory
-from perfci.metrics import ERROR_RATE, METRICS, with_parts
+from perfci.metrics import ERROR_RATE, with_parts
 from perfci.suite.fingerprint import fingerprint
 from perfci.suite.model import Scenario
 from perfci.wire.results import Plan
@@ -89,25 +90,5 @@ class Scope:
     def history_of(self, series: Series) -> SeriesHistory | None:
         """Each series is fitted once for a scope, so make a new scope after changing points."""
         if series not in self._histories:
-            rows = series.on_branch().values_list("commit__position", "rounds", "value")
-            self._histories[series] = SeriesHistory(
-                {position or 0: rounds or [value] for position, rounds, value in rows},
-                METRICS[series.metric],
-                self.scenario.min_effect_pct_of(series.metric),
-                self.scenario.max_rounds,
-                is_overhead=series.role == Series.Role.OVERHEAD,
-                offset=self._offset_of(series),
-                workloads=self.scenario.workloads_in_launch,
-            )
+            self._histories[series] = history_of(series, self.scenario)
         return self._histories[series] if self._histories[series].commits else None
-
-    def _offset_of(self, series: Series) -> float:
-        """A counted gap is relative to a step's size, which is read from the newest point."""
-        metric = METRICS[series.metric]
-        newest = series.on_branch().last() if metric.is_gap and metric.is_counted else None
-        if newest is None:
-            return self.scenario.offset_of(metric.name)
-        beside = newest.commit.points.filter(series__in=self.series.filter(role=series.role))
-        return self.scenario.offset_of(
-            metric.name, dict(beside.values_list("series__metric", "value"))
-        )

@@ -8,7 +8,7 @@ from perfci.commands.output import json_option, print_json
 from perfci.errors import BadInput, PerfciError
 
 if TYPE_CHECKING:
-    from perfci.analysis.costs import Cost, Habits
+    from perfci.analysis.costs import Cost, CostAssumptions
     from perfci.suite.model import Suite
 
 _COUNT = click.IntRange(0, 100_000)
@@ -38,7 +38,7 @@ def command(
     path: Path, trial_s: int | None, pushes: int | None, pull_requests: int | None, as_json: bool
 ) -> None:
     """Check a suite, and estimate what it will cost in GPU-hours."""
-    from perfci.analysis.costs import Habits, cost_of
+    from perfci.analysis.costs import CostAssumptions, cost_of
     from perfci.suite.driven import undriven_pins
     from perfci.suite.reader import read_suite
 
@@ -51,16 +51,19 @@ def command(
     # A standard workload adds a short load to a launch that is paid for already.
     shared: dict[str, dict[str, Any]] = {
         name: {
-            "trial_s": STANDARD_WORKLOAD_S + (trial_s or Habits.trial_s) / each.workloads_in_launch
+            "trial_s": STANDARD_WORKLOAD_S
+            + (trial_s or CostAssumptions.trial_s) / each.workloads_in_launch
         }
         for name, each in suite.scenarios.items()
         if each.standard_workload and "trial_s" not in history.get(name, {})
     }
-    habits = {
-        name: Habits(**history.get(name, {}) | given | shared.get(name, {}))
+    assumptions = {
+        name: CostAssumptions(**history.get(name, {}) | given | shared.get(name, {}))
         for name in suite.scenarios
     }
-    costs = {name: cost_of(scenario, habits[name]) for name, scenario in suite.scenarios.items()}
+    costs = {
+        name: cost_of(scenario, assumptions[name]) for name, scenario in suite.scenarios.items()
+    }
     measured = {
         name: [key for key in _MEASURED if key in history.get(name, {}) and key not in given]
         for name in costs
@@ -68,12 +71,17 @@ def command(
     daily = sum(cost.daily_gpu_hours for cost in costs.values())
     if as_json:
         scenarios = [
-            {"name": name, **asdict(cost), **asdict(habits[name]), "from_history": measured[name]}
+            {
+                "name": name,
+                **asdict(cost),
+                **asdict(assumptions[name]),
+                "from_history": measured[name],
+            }
             for name, cost in costs.items()
         ]
         print_json({"daily_gpu_hours": daily, "scenarios": scenarios})
         return
-    _print_costs(costs, habits)
+    _print_costs(costs, assumptions)
     budget = suite.project and suite.project.daily_gpu_hours
     against = f", against a budget of {budget:g}" if budget else ""
     click.echo(f"About {daily:.1f} GPU-hours a day{against}. {_sources(measured)}")
@@ -101,7 +109,7 @@ def _read_history(suite: "Suite") -> dict[str, dict[str, Any]]:
 
     read_settings()
     from dashboard.models import Project
-    from dashboard.summaries.habits import measured_habits
+    from dashboard.summaries.cost_assumptions import measured_assumptions
 
     with explaining_database_errors():
         if needs_migrating():
@@ -110,12 +118,12 @@ def _read_history(suite: "Suite") -> dict[str, dict[str, Any]]:
         if project is None:
             return {}
         return {
-            name: measured_habits(project, suite, scenario)
+            name: measured_assumptions(project, suite, scenario)
             for name, scenario in suite.scenarios.items()
         }
 
 
-def _print_costs(costs: dict[str, "Cost"], habits: dict[str, "Habits"]) -> None:
+def _print_costs(costs: dict[str, "Cost"], assumptions: dict[str, "CostAssumptions"]) -> None:
     from perfci.commands.terminal import print_table
 
     header = (
@@ -124,7 +132,7 @@ def _print_costs(costs: dict[str, "Cost"], habits: dict[str, "Habits"]) -> None:
     )
     rows = []
     for name, cost in costs.items():
-        each = habits[name]
+        each = assumptions[name]
         figures = (
             *asdict(cost).values(),
             each.trial_s,

@@ -11,7 +11,7 @@ from dashboard.models import Delivery, Outbox, Project
 from dashboard.notify import slack
 from dashboard.notify.email import send, try_sender
 from perfci.errors import BadInput, PerfciError
-from perfci.system.checks import CheckOutcome, HostCheck, tried
+from perfci.system.checks import CheckOutcome, HostCheck, run_checks
 from perfci.system.home import home_dir
 
 _APP_PERMISSIONS = ("checks", "pull_requests")
@@ -20,12 +20,12 @@ _GREETING = "This is a test of perfci's settings. Alerts will arrive the same wa
 
 
 def check_messages(mail_to: str | None, to_slack: bool) -> Iterator[HostCheck]:
-    return tried({"mail": partial(_mail, mail_to), "slack": partial(_slack, to_slack)})
+    return run_checks({"mail": partial(_mail, mail_to), "slack": partial(_slack, to_slack)})
 
 
 def check_github(*, has_database: bool) -> Iterator[HostCheck]:
     projects = Project.objects.exclude(github="").order_by("name") if has_database else []
-    return tried(
+    return run_checks(
         {
             "webhook": partial(_webhook, has_database),
             **{f"github {each.name}": partial(_github, each) for each in projects},

@@ -13,7 +13,7 @@ from celery import Celery
 
 from perfci.suite.model import Suite
 from perfci.system.broker import transport_settings
-from perfci.system.checks import CheckOutcome, HostCheck, tried
+from perfci.system.checks import CheckOutcome, HostCheck, run_checks
 from perfci.system.daemons import PYTHON
 from perfci.system.git import git, without_credentials
 from perfci.system.home import home_dir
@@ -27,7 +27,7 @@ WORKER_TIMEOUT_S = 120
 
 
 def check_host() -> Iterator[HostCheck]:
-    return tried({"git": _git, "disk": _disk, "broker": _broker})
+    return run_checks({"git": _git, "disk": _disk, "broker": _broker})
 
 
 def _git() -> CheckOutcome:

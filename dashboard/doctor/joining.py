@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from dashboard.config.environment import is_loopback
 from perfci.errors import BadInput, PerfciError
 from perfci.system.api_client import Refused, Remote
-from perfci.system.checks import CheckOutcome, HostCheck, tried
+from perfci.system.checks import CheckOutcome, HostCheck, run_checks
 from perfci.system.git import without_credentials
 from perfci.system.logs import log_config
 from perfci.wire.base import WIRE_VERSION, Value
@@ -46,7 +46,7 @@ def check_joining() -> Iterator[HostCheck]:
         )
     else:
         yield HostCheck("service", "ok", f"{shown} is healthy.")
-    yield from tried({"token": _token, "version": partial(_version, health)})
+    yield from run_checks({"token": _token, "version": partial(_version, health)})
 
 
 def _health_of(url: str, shown: str) -> _Health:

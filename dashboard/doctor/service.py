@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from django.conf import settings
-from django.core.checks import run_checks
+from django.core import checks
 from django.db import connection
 
 from dashboard.bootstrap import (
@@ -16,7 +16,7 @@ from dashboard.bootstrap import (
 from dashboard.config.checks import TAG, in_words
 from perfci.errors import PerfciError
 from perfci.suite.model import Suite
-from perfci.system.checks import CheckOutcome, HostCheck, tried
+from perfci.system.checks import CheckOutcome, HostCheck, run_checks
 
 
 def check_service(mail_to: str | None, to_slack: bool) -> Iterator[HostCheck]:
@@ -25,7 +25,7 @@ def check_service(mail_to: str | None, to_slack: bool) -> Iterator[HostCheck]:
     except (PerfciError, OSError) as error:
         yield HostCheck("settings", "failed", f"{error} The other checks wait for that.")
         return
-    unsafe = run_checks(tags=[TAG])
+    unsafe = checks.run_checks(tags=[TAG])
     for message in unsafe:
         yield HostCheck(
             "settings", "failed" if message.is_serious() else "warning", in_words(message)
@@ -33,13 +33,15 @@ def check_service(mail_to: str | None, to_slack: bool) -> Iterator[HostCheck]:
     if not unsafe:
         yield HostCheck("settings", "ok", "they are valid, and safe on any address.")
 
-    [database] = tried({"database": _database})
+    [database] = run_checks({"database": _database})
     yield database
     # Models can be imported only now.
     from dashboard.doctor.channels import check_github, check_messages
 
     if database.state == "ok":
-        yield from tried({"accounts": _accounts, "repositories": _repositories, "outbox": _outbox})
+        yield from run_checks(
+            {"accounts": _accounts, "repositories": _repositories, "outbox": _outbox}
+        )
     yield from check_messages(mail_to, to_slack)
     yield from check_github(has_database=database.state == "ok")
 

@@ -7,14 +7,14 @@ from django.db import transaction
 
 from dashboard.github import checks
 from dashboard.models import Check, Project, Run
-from dashboard.scheduling.write_turns import taking_turns
+from dashboard.scheduling.write_turns import yielding_to_writers
 from perfci.system.git import GitError
 
 
 def refresh_checks(project: Project, newly_required: Collection[str] = ()) -> None:
     """Call it outside a transaction, since it takes a short one for each check."""
     _cancel_runs_of_other_repositories(project)
-    for check in taking_turns(Check.current(project)):
+    for check in yielding_to_writers(Check.current(project)):
         # A suite edit may name another repository, which lacks the check's commits.
         with suppress(GitError):
             is_watched = checks.changes_watched_paths(check.base, check.head)

@@ -12,7 +12,7 @@ from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
 from dashboard.models import Import, ImportedResult, Point, Project, Series, Testbed
-from dashboard.scheduling.write_turns import taking_turns
+from dashboard.scheduling.write_turns import yielding_to_writers
 from perfci.formats import export
 from perfci.formats.placing import IMPORTED
 from perfci.metrics import METRICS
@@ -115,7 +115,7 @@ def changes_in(
 
 def rebuild_points(project: Project, commits: Mapping[Destination, Collection[int]]) -> None:
     """Rebuild these commits' points from the stored imports, while holding `imports_locked`."""
-    for destination, changes in taking_turns(_small_changes(project, commits)):
+    for destination, changes in yielding_to_writers(_small_changes(project, commits)):
         with project.locked():
             series = project.series.filter(**destination.filters)
             _save_points(project, destination, changes.changed)

@@ -9,8 +9,8 @@ from filelock import BaseFileLock, FileLock, Timeout
 from dashboard.imports.points import ROWS_PER_WRITE, Destination, in_batches, rebuild_points
 from dashboard.imports.unconfirmed import review_imported, withdraw_unfounded_alerts
 from dashboard.models import Import, ImportedResult, Project, Testbed
-from dashboard.scheduling.isolation import for_each_alone
-from dashboard.scheduling.write_turns import taking_turns
+from dashboard.scheduling.isolation import for_each_isolated
+from dashboard.scheduling.write_turns import yielding_to_writers
 from perfci.system.home import home_dir
 
 
@@ -34,7 +34,7 @@ def withdraw_while_locked(origin: Import) -> list[int]:
     withdrawn = withdraw_unfounded_alerts(project, list(commits))
     review_imported(project, commits, is_correction=True)
     ids = list(origin.results.values_list("pk", flat=True))
-    for batch in taking_turns(in_batches(ids, ROWS_PER_WRITE)):
+    for batch in yielding_to_writers(in_batches(ids, ROWS_PER_WRITE)):
         ImportedResult.objects.filter(pk__in=batch).delete()
     Import.objects.filter(pk=origin.pk).delete()
     forget_unused_testbeds()
@@ -49,7 +49,7 @@ def withdraw_unfinished_imports() -> None:
             withdraw_unfinished(project)
 
     unfinished = Import.objects.exclude(state=Import.State.STORED).values("project")
-    for_each_alone(Project.objects.filter(pk__in=unfinished), withdraw_unless_locked)
+    for_each_isolated(Project.objects.filter(pk__in=unfinished), withdraw_unless_locked)
 
 
 def withdraw_unfinished(project: Project) -> None:

@@ -26,12 +26,12 @@ from dashboard.imports.revising import imports_locked, withdraw_unfinished, with
 from dashboard.imports.unconfirmed import review_imported
 from dashboard.models import Import, ImportedResult, Project, Series, Testbed, User
 from dashboard.scheduling.commits import commit_of, fetch_commits
-from dashboard.scheduling.write_turns import taking_turns
+from dashboard.scheduling.write_turns import yielding_to_writers
 from perfci.errors import BadInput
 from perfci.formats.placing import IMPORTED, Place, placed
 from perfci.formats.reader import MAX_BYTES, read_results
 from perfci.formats.result import BenchmarkResult, Settings, within_limits
-from perfci.formats.settings import kept_apart
+from perfci.formats.settings import split_unlike_runs
 from perfci.formats.summary import ImportSummary
 from perfci.system.git import WORKTREE, GitError
 from perfci.system.text_files import decode_text
@@ -138,7 +138,7 @@ def _save(
         user=user,
     )
     try:
-        for rows in taking_turns(in_batches(_rows(origin, grouped), ROWS_PER_WRITE)):
+        for rows in yielding_to_writers(in_batches(_rows(origin, grouped), ROWS_PER_WRITE)):
             ImportedResult.objects.bulk_create(rows)
         rebuild_points(project, grouped)
     except BaseException:
@@ -220,7 +220,7 @@ def _separate_by_settings(
         arriving = [changed(results[at], commit=str(ids[results[at].commit])) for at in indices]
         rows = stored.filter(settings__scenario=scenario) if scenario in known else stored.none()
         earlier = _earlier_runs(rows, arriving if replaces else [])
-        for at, apart in zip(indices, kept_apart(arriving, earlier), strict=True):
+        for at, apart in zip(indices, split_unlike_runs(arriving, earlier), strict=True):
             if apart.scenario != results[at].scenario:
                 named[at] = changed(results[at], scenario=apart.scenario)
     return named

@@ -99,9 +99,9 @@ class Alert(models.Model):
     @transaction.atomic
     def announce(self) -> None:
         """Have the alert mailed. Call this once, when it and its evidence are stored."""
-        self.record_news(AlertEvent.News.OPENED, "opened", at=self.opened_at)
+        self.record_event_to_announce(AlertEvent.News.OPENED, "opened", at=self.opened_at)
 
-    def record_news(self, news: str, event: str, **columns: object) -> None:
+    def record_event_to_announce(self, news: str, event: str, **columns: object) -> None:
         """Add an event to its history, which dashboard.pipeline.alert_news will mail."""
         self.history.create(event=event, pending_news=news, **columns)
         nudge("follow-up")
@@ -172,13 +172,15 @@ class Alert(models.Model):
         was_active = unresolved.filter(state__in=self.ACTIVE).update(state=self.State.RESOLVED)
         if unresolved.update(resolved_by=commit, resolved_at=timezone.now()):
             self.refresh_from_db()
-            self.record_news(AlertEvent.News.RESOLVED if was_active else "", "resolved", note=note)
+            self.record_event_to_announce(
+                AlertEvent.News.RESOLVED if was_active else "", "resolved", note=note
+            )
 
     def withdraw_acceptance(self, note: str) -> None:
         """Reopen and mail it, because more has regressed than its pull request accepted."""
         self.state = self.State.OPEN
         self.save(update_fields=["state"])
-        self.record_news(AlertEvent.News.OPENED, "reopened", note=note)
+        self.record_event_to_announce(AlertEvent.News.OPENED, "reopened", note=note)
 
     def relapse(self, note: str) -> None:
         """Reopen a resolved alert that is confirmed again."""
@@ -187,7 +189,7 @@ class Alert(models.Model):
         self.resolved_at = self.resolved_by = None
         self.save(update_fields=["state", "resolved_at", "resolved_by"])
         event = "reopened" if self.state == self.State.OPEN else "acknowledged"
-        self.record_news(AlertEvent.News.RELAPSED, event, note=note)
+        self.record_event_to_announce(AlertEvent.News.RELAPSED, event, note=note)
 
     def undo_resolution(self, note: str) -> None:
         """Undo a suite edit's closing of an alert that was accepted or marked a false alarm."""

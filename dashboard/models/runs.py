@@ -209,7 +209,7 @@ class Run(models.Model):
         return whole_rounds([trial.result for trial in self.trials.filter(attempt=self.attempt)])
 
     @property
-    def waits_out_trouble(self) -> bool:
+    def is_backing_off(self) -> bool:
         return self.not_before is not None and self.not_before > timezone.now()
 
     def attempt_gpu_s(self) -> float:
@@ -243,7 +243,7 @@ class Run(models.Model):
 
     def resume(self) -> bool:
         """Let the attempt that lost its lease go on. Return False unless the run is queued."""
-        if self.state != self.State.QUEUED or self.waits_out_trouble:
+        if self.state != self.State.QUEUED or self.is_backing_off:
             return False
         self.state = self.State.RUNNING
         self.lost_leases = max(0, self.lost_leases - 1)

@@ -10,7 +10,7 @@ from dashboard.notify.email import send, subject_line
 from dashboard.notify.recipients import Audience, audience_of
 from dashboard.notify.slack import post_to_slack, slack_text
 from dashboard.outbox.retries import storable
-from dashboard.scheduling.isolation import for_each_alone
+from dashboard.scheduling.isolation import for_each_isolated
 from dashboard.summaries.problems import Problem, problems_for_notices
 
 
@@ -24,9 +24,9 @@ def review_health() -> None:
     for project, _ in faults:
         gone = gone.exclude(project=project) if project else gone.none()
     try:
-        for_each_alone(found, _record_and_announce)
+        for_each_isolated(found, _record_and_announce)
     finally:
-        for_each_alone(list(gone), _clear)
+        for_each_isolated(list(gone), _clear)
     if faults:
         raise ExceptionGroup("some checks failed", [error for _, error in faults])
 

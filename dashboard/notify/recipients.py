@@ -135,7 +135,7 @@ def unsubscribe_url(project: Project, address: str) -> str:
     return f"{settings.PUBLIC_URL}/unsubscribe/{token}/"
 
 
-def named_by(token: str) -> tuple[Project, str] | None:
+def parse_unsubscribe_token(token: str) -> tuple[Project, str] | None:
     try:
         pk, address = signing.Signer(salt=_SALT).unsign_object(token)
     except signing.BadSignature:

@@ -2,7 +2,7 @@
 
 from django.db import transaction
 
-from dashboard.alerts.budgets import accept_breaches_behind, suppress_if_already_mailed
+from dashboard.alerts.budgets import suppress_if_already_mailed, sync_breach_acceptance
 from dashboard.alerts.findings import acceptance_of
 from dashboard.models import Alert, AlertEvent, Project
 from dashboard.notify.alerts import announce_alert, announce_recovery, announce_relapse
@@ -18,7 +18,7 @@ def announce_pending(project: Project) -> None:
             case AlertEvent.News.OPENED:
                 _announce_unless_known(event.alert)
                 # Its pull request may have accepted it, or that acceptance may have been withdrawn.
-                accept_breaches_behind(event.alert)
+                sync_breach_acceptance(event.alert)
             case AlertEvent.News.RESOLVED:
                 announce_recovery(event.alert)
             case AlertEvent.News.RELAPSED:

@@ -28,7 +28,7 @@ from dashboard.models import (
 )
 from dashboard.outbox.retries import reason_for
 from dashboard.pipeline.alert_news import announce_pending
-from dashboard.scheduling.isolation import for_each_alone
+from dashboard.scheduling.isolation import for_each_isolated
 from dashboard.scheduling.profiles import found_slower, lacks_profile, queue_profile
 from dashboard.scheduling.queue import lock_run
 from dashboard.scheduling.workloads import best_witness
@@ -76,9 +76,9 @@ def follow_up_leftovers() -> None:
     untried_first = marked.order_by(F("follow_up_error").asc(nulls_first=True), "id")
     with_news = AlertEvent.objects.exclude(pending_news="").values("alert__project")
     try:
-        for_each_alone(list(untried_first[:_RUNS_PER_TURN]), _follow_up_if_marked)
+        for_each_isolated(list(untried_first[:_RUNS_PER_TURN]), _follow_up_if_marked)
     finally:
-        for_each_alone(list(Project.objects.filter(pk__in=with_news)), announce_pending)
+        for_each_isolated(list(Project.objects.filter(pk__in=with_news)), announce_pending)
 
 
 def _follow_up_if_marked(pk: int) -> None:

@@ -6,9 +6,9 @@ from functools import partial
 from django.utils import timezone
 
 from dashboard.models import Commit, Priority, Project, Run
-from dashboard.scheduling.isolation import for_each_alone
+from dashboard.scheduling.isolation import for_each_isolated
 from dashboard.scheduling.tracking import queue_track, queue_tracks, track_runs
-from dashboard.scheduling.write_turns import taking_turns
+from dashboard.scheduling.write_turns import yielding_to_writers
 from perfci.suite.model import Scenario, by_launch
 
 DAY = timedelta(days=1)
@@ -17,19 +17,19 @@ DAY = timedelta(days=1)
 def queue_first_tip(project: Project) -> None:
     """Give a scenario that has never been tracked a point to compare the next push with."""
     tip = project.tip()
-    for together in taking_turns(by_launch(project.suite.scenarios.values())):
+    for together in yielding_to_writers(by_launch(project.suite.scenarios.values())):
         new = [e for e in together if "push" in e.on and not track_runs(project, e).exists()]
         if tip and new:
             queue_tracks(project, [(tip, each) for each in new], Run.Trigger.PUSH, Priority.TRACK)
 
 
 def queue_daily_runs() -> None:
-    for_each_alone(Project.objects.filter(paused_at=None), _queue_daily_runs_of)
+    for_each_isolated(Project.objects.filter(paused_at=None), _queue_daily_runs_of)
 
 
 def _queue_daily_runs_of(project: Project) -> None:
     launches = by_launch(project.suite.scenarios.values())
-    for_each_alone(launches, partial(_queue_daily_runs_for, project))
+    for_each_isolated(launches, partial(_queue_daily_runs_for, project))
 
 
 def _queue_daily_runs_for(project: Project, together: list[Scenario]) -> None:

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from dashboard.models import Project
-from dashboard.scheduling.write_turns import taking_turns
+from dashboard.scheduling.write_turns import yielding_to_writers
 
 T = TypeVar("T")
 
 
-def for_each_alone(items: Iterable[T], work: Callable[[T], object]) -> None:
+def for_each_isolated(items: Iterable[T], work: Callable[[T], object]) -> None:
     """Do the work on every item, and only then raise what failed, so that /healthz shows it."""
     faults: list[Exception] = []
-    for item in taking_turns(items):
+    for item in yielding_to_writers(items):
         try:
             work(item)
         except Project.DoesNotExist:

@@ -12,7 +12,7 @@ from dashboard.models import Run, Token
 from dashboard.models.fields import as_json
 from dashboard.models.fleet import SEEN_PRECISION
 from dashboard.scheduling.heartbeats import has_been_up_for
-from dashboard.scheduling.isolation import for_each_alone
+from dashboard.scheduling.isolation import for_each_isolated
 from dashboard.scheduling.queue import lock_run
 from perfci.wire.results import Progress
 
@@ -71,4 +71,4 @@ def take_back(lost: Q, *, costs_a_try: bool = True) -> None:
 
     # A run is seldom lost, and exists() is much cheaper than loading rows.
     if runs.exists():
-        for_each_alone(list(runs), queue_again)
+        for_each_isolated(list(runs), queue_again)

@@ -13,7 +13,7 @@ from dashboard.outbox.retries import reason_for
 from dashboard.scheduling.commits import fetch_commits
 from dashboard.scheduling.daily import queue_first_tip
 from dashboard.scheduling.tracking import queue_tracks, track_runs
-from dashboard.scheduling.write_turns import taking_turns
+from dashboard.scheduling.write_turns import yielding_to_writers
 from perfci.errors import PerfciError
 from perfci.suite import model as suites
 from perfci.suite.model import by_launch
@@ -39,7 +39,7 @@ def queue_push(project: Project, before: str | None = None, after: str | None = 
     on_push = [each for each in project.suite.scenarios.values() if "push" in each.on]
     queued = []
     # If this is cut short, followed_sha has not moved, and the next call queues the rest.
-    for together in taking_turns(by_launch(on_push) if relevant else []):
+    for together in yielding_to_writers(by_launch(on_push) if relevant else []):
         wanted = [(commit, scenario) for commit in relevant for scenario in together]
         # In one transaction, so that no worker claims a launch before all its workloads are queued.
         with transaction.atomic():

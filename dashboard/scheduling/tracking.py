@@ -10,7 +10,7 @@ from dashboard.celery import wake_workers
 from dashboard.models import Commit, Priority, Project, Run, Testbed
 from dashboard.scheduling.commits import commit_of, fetch_commits, is_trusted
 from dashboard.scheduling.queue import new_run, plan_for
-from dashboard.scheduling.write_turns import taking_turns
+from dashboard.scheduling.write_turns import yielding_to_writers
 from perfci.errors import BadInput
 from perfci.suite.fingerprint import fingerprint
 from perfci.suite.model import Scenario
@@ -83,7 +83,7 @@ def queue_tracks(
         return new_run(plan, commit, **columns)
 
     queued: list[Run] = []
-    for batch in taking_turns(_batches(wanted)):
+    for batch in yielding_to_writers(_batches(wanted)):
         runs = [run_of(*each) for each in batch]
         with transaction.atomic():
             project.lock()

@@ -16,7 +16,7 @@ _TURN_S = 0.25
 _PAUSE_S = 0.12
 
 
-def taking_turns(items: Iterable[T]) -> Iterator[T]:
+def yielding_to_writers(items: Iterable[T]) -> Iterator[T]:
     """Yield the items, pausing for other writers. Write each in a transaction of its own."""
     began = time.monotonic()
     for item in items:

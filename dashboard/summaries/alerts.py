@@ -9,7 +9,7 @@ from django.db.models import Count, Prefetch, Q, prefetch_related_objects
 from dashboard.models import Alert, Project, Run
 from dashboard.summaries.metrics import simulated_in
 from perfci.wire.diagnosis import Cause, Diagnosis
-from perfci.wording.findings import what_happened, with_place
+from perfci.wording.findings import what_happened, with_commit
 
 ALERTS_TIMED = 100
 
@@ -71,7 +71,7 @@ def place_of(alert: Alert) -> str:
 
 def with_place_of(alert: Alert, what: str, preposition: str = "at") -> str:
     """Name the commits on the alert's row, since its finding may predate a correction."""
-    return with_place(
+    return with_commit(
         what,
         alert.good.sha if alert.good else None,
         alert.bad.sha,

@@ -81,7 +81,7 @@ def _job_reason(run: Run, jobs: list[ClusterJob]) -> str | None:
 
 
 def _reason(run: Run, present: list[Worker], busy: set[int], admission: Admission) -> str:
-    if run.waiting_for and run.not_before and run.waits_out_trouble:
+    if run.waiting_for and run.not_before and run.is_backing_off:
         return (
             f"It will be tried again at {run.not_before:%H:%M:%S} UTC, after trouble that is no "
             f"fault of its commit: {run.waiting_for.reason.rstrip('.')}."

@@ -6,14 +6,14 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods
 
 from dashboard.models import Unsubscribed
-from dashboard.notify.recipients import audience_of, has_unsubscribed, named_by
+from dashboard.notify.recipients import audience_of, has_unsubscribed, parse_unsubscribe_token
 
 
 # The signed token is the proof, and a mail program's one click (RFC 8058) carries no other.
 @csrf_exempt
 @require_http_methods(["GET", "HEAD", "POST"])
 def unsubscribe(request: HttpRequest, token: str) -> HttpResponse:
-    named = named_by(token)
+    named = parse_unsubscribe_token(token)
     if named is None:
         raise Http404
     project, address = named

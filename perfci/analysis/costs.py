@@ -14,7 +14,7 @@ TYPICAL_NOISE_PCT = 1.1
 
 
 @dataclass(frozen=True)
-class Habits:
+class CostAssumptions:
     """What a cost depends on beside the suite. The defaults stand in for a project's history."""
 
     trial_s: float = 180
@@ -39,35 +39,35 @@ class Cost:
     daily_gpu_hours: float
 
 
-def cost_of(scenario: Scenario, habits: Habits) -> Cost:
+def cost_of(scenario: Scenario, assumptions: CostAssumptions) -> Cost:
     """A comparison is costed with a shared reference, which does not run."""
-    gpus, trial_minutes = scenario.gpus, habits.trial_s / 60
+    gpus, trial_minutes = scenario.gpus, assumptions.trial_s / 60
 
     def gpu_hours(arms: int, rounds: float) -> float:
-        minutes = arms * (rounds + habits.cold_launch_trials) * trial_minutes
-        first_round_minutes = arms * (1 + habits.cold_launch_trials) * trial_minutes
+        minutes = arms * (rounds + assumptions.cold_launch_trials) * trial_minutes
+        first_round_minutes = arms * (1 + assumptions.cold_launch_trials) * trial_minutes
         return gpus * max(first_round_minutes, min(minutes, scenario.max_minutes or minutes)) / 60
 
-    track_rounds = habits.auto_rounds if scenario.rounds == "auto" else scenario.rounds
+    track_rounds = assumptions.auto_rounds if scenario.rounds == "auto" else scenario.rounds
     track = gpu_hours(2 if scenario.reference else 1, track_rounds)
-    compare = gpu_hours(2, min(_compare_rounds(scenario, habits), scenario.max_rounds))
+    compare = gpu_hours(2, min(_compare_rounds(scenario, assumptions), scenario.max_rounds))
     by_trigger = {
-        "push": habits.pushes_a_day * track,
-        "pull_request": habits.pull_requests_a_day * compare,
+        "push": assumptions.pushes_a_day * track,
+        "pull_request": assumptions.pull_requests_a_day * compare,
         "nightly": track,
     }
     daily = sum(hours for trigger, hours in by_trigger.items() if trigger in scenario.on)
-    daily += gpus * habits.investigation_trials_a_day * trial_minutes / 60
+    daily += gpus * assumptions.investigation_trials_a_day * trial_minutes / 60
     return Cost(gpus, track, compare, gpu_hours(2, scenario.max_rounds), daily)
 
 
-def _compare_rounds(scenario: Scenario, habits: Habits) -> float:
-    if habits.compare_rounds is not None:
-        return habits.compare_rounds
+def _compare_rounds(scenario: Scenario, assumptions: CostAssumptions) -> float:
+    if assumptions.compare_rounds is not None:
+        return assumptions.compare_rounds
     rounds = [FIRST_LOOK]
     for metric in set(scenario.watch) - {ERROR_RATE}:
         typical_pct = TYPICAL_TTFT_NOISE_PCT if metric.startswith("ttft_") else TYPICAL_NOISE_PCT
-        noise_pct = habits.noise_pct.get(metric, typical_pct)
+        noise_pct = assumptions.noise_pct.get(metric, typical_pct)
         rounds.append(
             expected_rounds(noise_pct, scenario.min_effect_pct_of(metric), scenario.max_rounds)
         )

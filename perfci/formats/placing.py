@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from perfci.formats.result import BenchmarkResult, Settings, validated
-from perfci.formats.settings import kept_apart
+from perfci.formats.settings import split_unlike_runs
 
 # The fingerprint of other tools' results, which keeps them out of any worker's series.
 IMPORTED = "imported"
@@ -31,7 +31,7 @@ def placed(results: Sequence[BenchmarkResult], place: Place) -> list[BenchmarkRe
     # The rows of a long table share equal settings, which saves most of their memory.
     shared: dict[str, Settings] = {}
     located = [_located(result, place, workloads, shared) for result in results]
-    return kept_apart(_with_gpu_logs_joined(located))
+    return split_unlike_runs(_with_gpu_logs_joined(located))
 
 
 def _with_gpu_logs_joined(results: list[BenchmarkResult]) -> list[BenchmarkResult]:

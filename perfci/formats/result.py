@@ -30,7 +30,7 @@ _VALIDATION = ConfigDict(allow_inf_nan=False, revalidate_instances="always")
 @with_config(_VALIDATION)
 @dataclass(frozen=True, slots=True)
 class Settings:
-    """The settings that distinguish runs of the same name; see `settings.kept_apart`."""
+    """The settings that distinguish runs of the same name; see `settings.split_unlike_runs`."""
 
     # The scenario, before any setting joined its name. Empty until the result is placed.
     scenario: Name = ""

@@ -51,7 +51,7 @@ def mean_lengths(
     return {key: f"{total / count:.0f}" for key, total in totals.items() if total and count}
 
 
-def kept_apart(
+def split_unlike_runs(
     results: Sequence[BenchmarkResult], earlier: Iterable[BenchmarkResult] = ()
 ) -> list[BenchmarkResult]:
     """Return the placed results, each under the scenario of its kind of run.

@@ -59,7 +59,7 @@ class RunLog:
         self._counted = 0
 
     def run(self, plan: Plan, purpose: str) -> FinishedRun:
-        """Give the plan its seed, and return its run. A run that met temporary trouble is asked for again."""
+        """Seed the plan and return its run, asking again after temporary trouble."""
         self._counted += 1
         if self._counted > MAX_RUNS and plan.kind == "compare":
             raise Stuck(f"The search was stopped after {MAX_RUNS} runs.")

@@ -47,7 +47,7 @@ def inlier_rounds(differences: Sequence[float], least_noise: float) -> list[int]
 
 
 def centre_and_noise(values: Sequence[float]) -> tuple[float, float]:
-    """Return the median of the shortest half, and the standard deviation that its length implies."""
+    """Return the median of the shortest half, and the noise that its length implies."""
     ordered = sorted(values)
     # Just over half, so that a bare majority cannot outvote the rest.
     size = min((len(ordered) + 3) // 2, len(ordered))

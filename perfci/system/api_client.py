@@ -13,11 +13,11 @@ _TRY_AGAIN = (httpx.codes.REQUEST_TIMEOUT, httpx.codes.TOO_MANY_REQUESTS)
 _BAD_REQUEST_STATUSES = (httpx.codes.BAD_REQUEST, httpx.codes.REQUEST_ENTITY_TOO_LARGE)
 
 
-class Away(PerfciError):
+class ServiceUnavailable(PerfciError):
     """The service cannot answer now. The same call may succeed later."""
 
 
-class NotAdmitted(BadInput):
+class Unauthorized(BadInput):
     """No call with this token to this address can succeed."""
 
 
@@ -65,12 +65,14 @@ class Remote:
         try:
             response = self._http.request(method, path, **options)
         except httpx.RequestError as error:
-            raise Away(
+            raise ServiceUnavailable(
                 f"cannot reach the service at {self.shown}: {error}. Is `perfci up` running there?"
             ) from error
         if response.is_server_error or response.status_code in _TRY_AGAIN:
             said = f"{response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}"
-            raise Away(f"the service at {self.shown} answered {said.strip()}; see its log.")
+            raise ServiceUnavailable(
+                f"the service at {self.shown} answered {said.strip()}; see its log."
+            )
         try:
             answer = response.json() if response.content else None
         except ValueError:
@@ -84,13 +86,13 @@ class Remote:
             raise Refused(f"{self.shown}, or a proxy before it, answered {response.status_code}.")
         if answer is None:
             # Some proxies answer 404, or with a page of their own, while the service restarts.
-            raise (Away if self._has_answered else NotAdmitted)(
+            raise (ServiceUnavailable if self._has_answered else Unauthorized)(
                 f"{self.shown} answered {response.status_code}, and not as perfci would. "
                 "Check PERFCI_SERVICE_URL."
             )
         if response.status_code == httpx.codes.UNAUTHORIZED:
-            raise NotAdmitted(f"{self.shown} does not accept PERFCI_TOKEN. Create a new token.")
+            raise Unauthorized(f"{self.shown} does not accept PERFCI_TOKEN. Create a new token.")
         detail = str(answer.get("detail", answer) if isinstance(answer, dict) else answer)
         if response.status_code == httpx.codes.CONFLICT:
             raise _Conflicting(detail)
-        raise (NotAdmitted if response.status_code == httpx.codes.FORBIDDEN else Refused)(detail)
+        raise (Unauthorized if response.status_code == httpx.codes.FORBIDDEN else Refused)(detail)

@@ -19,7 +19,7 @@ class HostCheck:
     detail: str
 
 
-def tried(probes: Mapping[str, Callable[[], CheckOutcome]]) -> Iterator[HostCheck]:
+def run_checks(probes: Mapping[str, Callable[[], CheckOutcome]]) -> Iterator[HostCheck]:
     """Run every check. One that raises is reported as failed, and the others still run."""
     for name, probe in probes.items():
         try:

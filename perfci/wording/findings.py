@@ -36,7 +36,7 @@ def failure_sentence(plan: Plan, failure: Failure) -> str:
     return f"{_who_failed(plan, failure)} {what or _WHAT_FAILED[failure.stage]}: {reason}."
 
 
-def with_place(
+def with_commit(
     what: str,
     good: str | None,
     bad: str,
@@ -71,7 +71,7 @@ def what_happened(kind: str) -> str:
 
 def finding_headline(finding: Finding) -> str:
     """Return a line such as "Regressed at 2a4822a: mean TTFT 6.7% slower"."""
-    place = with_place(
+    place = with_commit(
         what_happened(finding.kind),
         finding.good,
         finding.bad,

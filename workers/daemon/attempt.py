@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from perfci.errors import Cancelled, PerfciError
-from perfci.system.api_client import Away, Refused, Remote
+from perfci.system.api_client import Refused, Remote, ServiceUnavailable
 from perfci.wire.claims import MAX_FILE_BYTES, Claim, LockText, Offer, Renewal, Resumption
 from perfci.wire.results import Progress, RunResult, Trial
 from workers.daemon.spool import Body, Spool
@@ -52,7 +52,7 @@ class Attempt:
             self._remote.call(
                 "PUT", f"{self._path}/lease", content=renewal, timeout=RENEWAL_TIMEOUT_S
             )
-        except Away:
+        except ServiceUnavailable:
             return
         except Exception as error:
             if not (self.cancelled.is_set() or self._has_result):
@@ -100,7 +100,7 @@ class Attempt:
                 return self._spool.add(path, body)
             try:
                 return self._spool.send_unspooled(self._remote, path, body)
-            except Away as error:
+            except ServiceUnavailable as error:
                 if not has_warned:
                     log.warning(
                         "run %d: cannot save %s to disk, and cannot upload it: %s",
@@ -117,7 +117,7 @@ class Attempt:
         while True:
             try:
                 return self._remote.call(method, f"{self._path}/{path}", **options)
-            except Away:
+            except ServiceUnavailable:
                 self.cancelled.wait(RETRY_S)
             except Refused:
                 # If the run was taken from this worker, the renewal fails too, and cancels it.

@@ -16,7 +16,7 @@ from pathlib import Path
 from shutil import which
 
 from perfci.suite.model import Suite
-from perfci.system.checks import CheckOutcome, HostCheck, State, tried
+from perfci.system.checks import CheckOutcome, HostCheck, State, run_checks
 from perfci.system.processes import ProcessTree
 from workers.daemon.suite_checks import check_for_current_vllm, check_suite
 from workers.probes.counting.build import check_counting
@@ -34,7 +34,7 @@ SAMPLE_S = 0.3
 def check_host() -> Iterator[HostCheck]:
     profilers = {"ptrace": _ptrace, "perf": _perf}
     profilers["counting"] = lambda: check_counting(is_needed=False)
-    return tried({"gpus": _gpus, **profilers, "sandbox": _sandbox, "ports": _ports})
+    return run_checks({"gpus": _gpus, **profilers, "sandbox": _sandbox, "ports": _ports})
 
 
 def _gpus() -> CheckOutcome:

@@ -11,7 +11,7 @@ from shutil import which
 from pydantic import ValidationError
 
 from perfci.errors import Cancelled
-from perfci.system.api_client import Away, NotAdmitted, Remote
+from perfci.system.api_client import Remote, ServiceUnavailable, Unauthorized
 from perfci.system.home import home_dir
 from perfci.system.periodic import every
 from perfci.system.valgrind import can_count
@@ -56,7 +56,7 @@ class WorkLoop:
                     if any(r.failure and r.failure.cause == "disk-full" for r in results.values()):
                         # _obstacle cannot see a quota or another disk, so let other workers try.
                         self.stopping.wait(claim.lease_s)
-            except (Away, OSError) as error:
+            except (ServiceUnavailable, OSError) as error:
                 self._note_disconnected(error)
                 return error
             except Cancelled:
@@ -192,14 +192,14 @@ class WorkLoop:
     def _send_meanwhile(self) -> None:
         try:
             self._spool.send(self._remote)
-        except (Away, NotAdmitted, OSError) as error:
+        except (ServiceUnavailable, Unauthorized, OSError) as error:
             self._note_disconnected(error)
 
     def _send_all(self) -> None:
         while True:
             try:
                 return self._spool.send(self._remote)
-            except Away as error:
+            except ServiceUnavailable as error:
                 self._note_disconnected(error)
                 if self.stopping.wait(RETRY_S):
                     return None

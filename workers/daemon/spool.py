@@ -34,7 +34,7 @@ class Spool:
             write_durably(upload, iter(lambda: source.read(2**20), b""))
 
     def send(self, remote: Remote) -> None:
-        """Raises Away, and keeps what is left, if the service cannot take it all now."""
+        """Upload all that waits. On ServiceUnavailable, what is left stays for later."""
         with self._sending:
             while waiting := self._waiting():
                 for upload in waiting:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from perfci.metrics import is_counted
 from perfci.suite.driven import undriven_pins
 from perfci.suite.model import Scenario, Suite, Target
-from perfci.system.checks import CheckOutcome, HostCheck, State, tried
+from perfci.system.checks import CheckOutcome, HostCheck, State, run_checks
 from workers.environments.cuda_builds import (
     CURRENT_VLLM_CUDA,
     MIN_DRIVER_BY_CUDA,
@@ -69,13 +69,15 @@ def check_suite(suite: Suite) -> Iterator[HostCheck]:
         probes["simulated device"] = partial(_simulated_device, suite)
     if engines and find_gpus():
         probes["driver"] = partial(_driver, engines)
-    return tried(probes)
+    return run_checks(probes)
 
 
 def check_for_current_vllm() -> Iterator[HostCheck]:
     """Check what current vLLM needs, on a host that has GPUs and knows no suite."""
     engines = {"current vLLM": Target(kind="vllm", install=("vllm",))}
-    return tried({"compiler": partial(_compiler, engines), "driver": partial(_driver, engines)})
+    return run_checks(
+        {"compiler": partial(_compiler, engines), "driver": partial(_driver, engines)}
+    )
 
 
 def _wants_gpus(scenario: Scenario) -> bool:

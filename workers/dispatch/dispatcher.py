@@ -12,7 +12,7 @@ from importlib.metadata import version
 from typing import Protocol
 
 from perfci.errors import BadInput, PerfciError
-from perfci.system.api_client import Away, Remote
+from perfci.system.api_client import Remote, ServiceUnavailable
 from perfci.wire.claims import MAX_WORDS_CHARS, Obstacle
 from perfci.wire.dispatch import (
     ClusterKind,
@@ -90,7 +90,7 @@ class Dispatcher:
         while not stopping.is_set():
             try:
                 has_submitted = self.take_turn()
-            except Away as error:
+            except ServiceUnavailable as error:
                 self._log_trouble(str(error))
                 has_submitted = False
             if not has_submitted:

@@ -21,7 +21,7 @@ FIXED_PROMPTS = (
     "def fibonacci(n):",
 )
 _FIXED_ANSWER_TOKENS = 12
-MOST_STREAMS = 1500
+MAX_STREAMS = 1500
 # The search for a cap holds streams open with the longest of these that the server accepts.
 _HELD_STREAM_TOKENS = (3500, 900, 200)
 # The fixed prompts leave these fields of `body` out, since they need one deterministic answer.
@@ -46,15 +46,15 @@ def measure(job: LoadJob, cancelled: threading.Event | None = None) -> LoadResul
 
 
 def peak_streams(job: LoadJob, cancelled: threading.Event | None = None) -> int:
-    """Return how many streams the server runs at once, up to MOST_STREAMS; 0 if it runs none."""
+    """Return how many streams the server runs at once, up to MAX_STREAMS; 0 if it runs none."""
     endpoints, should_stop = _endpoints(job), (cancelled or threading.Event()).is_set
     workload = job.workload.model_copy(update={"cancel_after_tokens": None})
     for output_tokens in _HELD_STREAM_TOKENS:
         requests = tuple(
             Request(number, f"{number} and so on", output_tokens, conversation=number)
-            for number in range(MOST_STREAMS)
+            for number in range(MAX_STREAMS)
         )
-        shard = Shard(endpoints, job.protocol, requests, MOST_STREAMS, workload)
+        shard = Shard(endpoints, job.protocol, requests, MAX_STREAMS, workload)
         if streams := hold_streams(shard, should_stop):
             return streams
     return 0

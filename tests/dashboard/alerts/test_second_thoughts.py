@@ -4,7 +4,7 @@ import pytest
 from django.utils import timezone
 
 from dashboard.actions import runs as actions
-from dashboard.alerts.budgets import accept_breaches_behind
+from dashboard.alerts.budgets import sync_breach_acceptance
 from dashboard.alerts.retries import retry_unresolved
 from dashboard.models import Investigation, Outbox, Project, Run
 from dashboard.scheduling.daily import queue_daily_runs
@@ -73,7 +73,7 @@ def accepted(watched):
     watched.track()
     regression = watched.project.alerts.get(kind="regression")
     regression.accept()
-    accept_breaches_behind(regression)
+    sync_breach_acceptance(regression)
     return regression
 
 
@@ -95,7 +95,7 @@ def test_triage_of_an_unrelated_regression_leaves_a_breach_alone(watched, accept
     other = watched.project.alerts.create(kind="regression", bad=accepted.good)
 
     other.acknowledge()
-    accept_breaches_behind(other)
+    sync_breach_acceptance(other)
 
     assert watched.project.alerts.get(kind="budget").state == "accepted"
 

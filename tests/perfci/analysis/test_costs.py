@@ -3,14 +3,16 @@ from pathlib import Path
 
 import pytest
 
-from perfci.analysis.costs import Habits, cost_of
+from perfci.analysis.costs import CostAssumptions, cost_of
 from perfci.suite.model import Scenario
 
 FIVE_GPUS = Scenario(name="s", subject="a", reference="b", instances=5, gpus_per_instance=1)
 
 
 def test_tracking_costs_both_arms_rounds_and_cold_launches_on_every_gpu():
-    cost = cost_of(FIVE_GPUS.model_copy(update={"on": ("push", "nightly")}), Habits(360, 4, 100))
+    cost = cost_of(
+        FIVE_GPUS.model_copy(update={"on": ("push", "nightly")}), CostAssumptions(360, 4, 100)
+    )
     # Two arms of three and a half six-minute trials are 42 minutes.
     assert cost.track_gpu_hours == pytest.approx(5 * 42 / 60)
     assert cost.daily_gpu_hours == pytest.approx((4 + 1) * 3.5)
@@ -18,7 +20,7 @@ def test_tracking_costs_both_arms_rounds_and_cold_launches_on_every_gpu():
 
 
 def test_max_minutes_caps_a_run():
-    cost = cost_of(FIVE_GPUS.model_copy(update={"max_minutes": 60}), Habits(360, 0, 0))
+    cost = cost_of(FIVE_GPUS.model_copy(update={"max_minutes": 60}), CostAssumptions(360, 0, 0))
     assert cost.longest_compare_gpu_hours == 5
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from perfci.formats.placing import Place, placed
 from perfci.formats.reader import read_results
-from perfci.formats.settings import kept_apart
+from perfci.formats.settings import split_unlike_runs
 
 VLLM = {"model_id": "org/m", "completed": 10, "mean_ttft_ms": 5}
 
@@ -81,17 +81,17 @@ def test_like_runs_keep_the_name_of_their_model_and_load(documents):
 
 def test_a_later_import_finds_the_series_of_its_kind():
     stored = imported(VLLM | {"lb": "a"}, VLLM | {"lb": "b"})
-    assert names(kept_apart(imported(VLLM | {"lb": "b"}, commit="b"), stored)) == ["m lb=b"]
+    assert names(split_unlike_runs(imported(VLLM | {"lb": "b"}, commit="b"), stored)) == ["m lb=b"]
 
 
 def test_a_series_keeps_its_name_when_another_kind_of_run_arrives():
     later = imported(guidellm(32), guidellm(4), commit="b")
-    assert names(kept_apart(later, imported(guidellm(4)))) == ["m max_concurrency=32", "m"]
+    assert names(split_unlike_runs(later, imported(guidellm(4)))) == ["m max_concurrency=32", "m"]
 
 
 def test_a_subject_and_its_reference_may_differ_in_their_labels():
     reference = imported(VLLM | {"lb": "none"}, role="reference")
-    assert names(kept_apart(imported(VLLM | {"lb": "a"}), reference)) == ["m"]
+    assert names(split_unlike_runs(imported(VLLM | {"lb": "a"}), reference)) == ["m"]
 
 
 def test_long_labels_still_give_names_of_their_own():

@@ -4,7 +4,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from perfci.errors import BadInput
-from perfci.system.api_client import Away, NotAdmitted, Refused, Remote
+from perfci.system.api_client import Refused, Remote, ServiceUnavailable, Unauthorized
 from perfci.system.processes import free_port
 
 
@@ -16,7 +16,8 @@ class Proxy(BaseHTTPRequestHandler):
 
 
 @pytest.mark.parametrize(
-    ("status", "meaning"), [(502, Away), (429, Away), (413, Refused), (404, NotAdmitted)]
+    ("status", "meaning"),
+    [(502, ServiceUnavailable), (429, ServiceUnavailable), (413, Refused), (404, Unauthorized)],
 )
 def test_a_proxys_own_answer_says_whether_to_try_again(status, meaning):
     with HTTPServer(("127.0.0.1", 0), Proxy) as proxy:
@@ -32,12 +33,12 @@ def test_a_proxys_404_is_waited_out_once_the_address_is_known_to_be_right():
         remote = Remote(f"http://127.0.0.1:{proxy.server_port}", "token")
         remote.call("GET", "204")
 
-        with pytest.raises(Away, match="404"):
+        with pytest.raises(ServiceUnavailable, match="404"):
             remote.call("GET", "404")
 
 
 def test_a_service_that_is_down_is_named_without_its_password():
-    with pytest.raises(Away, match=r"http://\*\*\*@127\.0\.0\.1"):
+    with pytest.raises(ServiceUnavailable, match=r"http://\*\*\*@127\.0\.0\.1"):
         Remote(f"http://me:secret@127.0.0.1:{free_port()}", "token").call("GET", "x")
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from perfci.wire.results import Change, Failure
 from perfci.wording import difference_phrase, failure_sentence, overhead_phrase, percent_phrase
-from perfci.wording.findings import with_place
+from perfci.wording.findings import with_commit
 from perfci.wording.phrases import interval_phrase
 from tests.support.simulated_trials import THROUGHPUT, TPOT, plan_of
 
@@ -82,7 +82,7 @@ def test_an_outage_blames_no_commit():
 )
 def test_a_place_claims_no_more_than_was_shown(good, is_culprit, first_measurable, words):
     place = {"is_culprit": is_culprit, "first_measurable": first_measurable}
-    assert with_place("Regressed", good, "b" * 40, **place) == words
+    assert with_commit("Regressed", good, "b" * 40, **place) == words
 
 
 def test_a_failure_in_a_search_of_releases_names_the_release():

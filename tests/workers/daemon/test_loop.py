@@ -16,7 +16,7 @@ from dashboard.models import Run, Token, Worker
 from dashboard.scheduling.fleet_problems import fleet_problems
 from dashboard.scheduling.tracking import track
 from dashboard.summaries.fleet import reasons_for_waiting, worker_statuses
-from perfci.system.api_client import Away, NotAdmitted, Remote
+from perfci.system.api_client import Remote, ServiceUnavailable, Unauthorized
 from perfci.system.broker import Broker
 from perfci.wire.claims import Offer
 from perfci.wire.results import Failure, RunResult
@@ -139,7 +139,7 @@ def test_claims_whose_answers_are_lost_cost_the_run_none_of_its_tries(worker, mo
 
     def lose_the_answer(*args, **options):
         call(*args, **options)
-        raise Away("reset")
+        raise ServiceUnavailable("reset")
 
     monkeypatch.setattr(worker.remote, "call", lose_the_answer)
 
@@ -177,7 +177,7 @@ def test_a_revoked_token_stops_the_worker(worker):
     worker.loop.claim_work()
 
     assert worker.loop.stopping.is_set()
-    with pytest.raises(NotAdmitted, match="PERFCI_TOKEN"):
+    with pytest.raises(Unauthorized, match="PERFCI_TOKEN"):
         worker.loop.end()
 
 

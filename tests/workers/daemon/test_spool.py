@@ -1,6 +1,6 @@
 import pytest
 
-from perfci.system.api_client import Away, Refused
+from perfci.system.api_client import Refused, ServiceUnavailable
 from workers.daemon.main import take_slot
 
 
@@ -19,12 +19,12 @@ class Service:
 def test_uploads_outlast_an_outage_and_a_restart_in_order(tmp_path):
     log = tmp_path / "server.log"
     log.write_bytes(b"ready")
-    service = Service(None, Away("down"))
+    service = Service(None, ServiceUnavailable("down"))
     with take_slot("box") as slot:
         slot.spool.add("runs/1/first", "1")
         slot.spool.add("runs/1/files/server.log", log)
         log.unlink()
-        with pytest.raises(Away):
+        with pytest.raises(ServiceUnavailable):
             slot.spool.send(service)
 
     with take_slot("box") as restarted:

@@ -14,7 +14,7 @@ from dashboard.scheduling.queue import cancel_run
 from dashboard.scheduling.tracking import track
 from dashboard.summaries.fleet import queue, reasons_for_waiting, worker_statuses
 from perfci.errors import BadInput
-from perfci.system.api_client import Away, Refused
+from perfci.system.api_client import Refused, ServiceUnavailable
 from perfci.wire import results
 from tests.support.scripted_worker import ScriptedWorker, api_client
 from tests.support.stored import suite_text
@@ -66,7 +66,7 @@ class Api:
     def call(self, method, path, content):
         answer = self.http.post(f"/api/v1/{path}", content, "application/json")
         if self.loses_answers:
-            raise Away("reset")
+            raise ServiceUnavailable("reset")
         if answer.status_code != 200:
             raise Refused(answer.json()["detail"])
         return answer.json()
@@ -134,7 +134,7 @@ def test_200_runs_each_get_one_job_within_the_limit_wherever_the_dispatcher_dies
             dispatcher.take_turn()
         except Killed:
             dispatcher = start(max_jobs=20)
-        except Away:
+        except ServiceUnavailable:
             pass
         assert len(cluster.active()) <= 20
         for order in cluster.active()[:13]:

@@ -52,7 +52,7 @@ def test_limits_that_no_request_can_keep_give_no_capacity():
 
 @pytest.mark.parametrize(("cap", "refuses"), [(7, False), (70, True), (10**6, False)])
 def test_a_cap_on_streams_is_found_whether_the_rest_wait_or_are_refused(cap, refuses, monkeypatch):
-    monkeypatch.setattr(client, "MOST_STREAMS", 100)
+    monkeypatch.setattr(client, "MAX_STREAMS", 100)
     slots = threading.Semaphore(cap)
 
     def answer(call):

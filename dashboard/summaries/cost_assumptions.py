@@ -19,7 +19,7 @@ FEWEST_RUNS = 3
 TIMED_RUNS = 50
 
 
-def measured_habits(project: Project, suite: Suite, scenario: Scenario) -> dict[str, Any]:
+def measured_assumptions(project: Project, suite: Suite, scenario: Scenario) -> dict[str, Any]:
     """Return the cost assumptions that history can supply. `suite` may not be the project's."""
     same = {"scenario": scenario.name, "fingerprint": fingerprint(scenario, suite.targets)}
     recent = project.runs.filter(queued_at__gte=timezone.now() - RECENT)
