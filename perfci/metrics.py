@@ -11,6 +11,7 @@ INSTRUCTIONS = "instructions_per_token"
 GAP_INSTRUCTIONS = "gap_instructions"
 STEP_INSTRUCTIONS = "step_instructions"
 HOST_SHARE = "host_share_pct"
+POLLING = "polling_pct"
 HOST_LIMIT = "host_limit_streams"
 
 Role = Literal["api_server", "engine_core", "worker", "layer"]
@@ -140,6 +141,7 @@ _TABLE = [
         is_counted=True,
     ),
     Metric(HOST_LIMIT, "host's limit", "streams", False, "lower", "higher", is_counted=True),
+    Metric(POLLING, "work that follows the clock", "%", True, "higher", "lower", is_counted=True),
 ]
 
 METRICS = {metric.name: metric for metric in _TABLE}

@@ -7,8 +7,17 @@ from statistics import fmean, median
 
 from perfci.analysis import circumstances
 from perfci.analysis.overhead import OVERHEAD_CHANGE, REFERENCE_CHANGE, with_overhead
-from perfci.metrics import ERROR_RATE, is_counted, is_timed, metric_named, with_parts, worse_sign
+from perfci.metrics import (
+    ERROR_RATE,
+    POLLING,
+    is_counted,
+    is_timed,
+    metric_named,
+    with_parts,
+    worse_sign,
+)
 from perfci.stats.changes import Criteria, changes_of
+from perfci.stats.counts import MAX_POLLING_PCT
 from perfci.stats.samples import Sample, Side
 from perfci.stats.sequential import compare_sides
 from perfci.stats.spending import FIRST_LOOK
@@ -110,7 +119,7 @@ def _judged(plan: Plan, rounds: Sequence[Round]) -> tuple[Verdict, bool]:
         ), False
     output_tokens = circumstances.unequal_output_tokens(rounds)
     criteria = _criteria(
-        plan, medians(sides[base]), sides["head"], lengths_differ=bool(output_tokens)
+        plan, medians(sides[base]), medians(sides["head"]), lengths_differ=bool(output_tokens)
     )
     if "base-reference" in sides:
         criteria = replace(criteria, tests=2 * criteria.tests)
@@ -152,7 +161,7 @@ def _judged(plan: Plan, rounds: Sequence[Round]) -> tuple[Verdict, bool]:
 
 
 def _criteria(
-    plan: Plan, base: Mapping[str, float], head: Side, *, lengths_differ: bool
+    plan: Plan, base: Mapping[str, float], head: Mapping[str, float], *, lengths_differ: bool
 ) -> Criteria:
     scenario = plan.scenario
     judged = [
@@ -170,6 +179,7 @@ def _criteria(
         known_noise_pct=plan.known_noise_pct,
         known_outlier_pct=plan.known_outlier_pct,
         offsets={metric: scenario.offset_of(metric, base) for metric in judged},
+        polls=max(base.get(POLLING, 0), head.get(POLLING, 0)) > MAX_POLLING_PCT,
     )
 
 

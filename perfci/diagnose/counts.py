@@ -25,8 +25,6 @@ INSTRUCTIONS_PER_S = 2e9
 
 # The functions by which vLLM's and SGLang's engine cores fill a step.
 _SCHEDULING = ("schedule", "get_next_batch_to_run")
-# Ray's node manager starts the server's processes, but its own work follows the clock.
-_HOUSEKEEPING_PROGRAMS = ("raylet",)
 
 
 class Calls(NamedTuple):
@@ -59,6 +57,11 @@ class ProcessCounts(Value):
     @property
     def instructions(self) -> int:
         return sum(row.instructions for row in self.python)
+
+    @property
+    def is_housekeeping(self) -> bool:
+        """Ray's node manager starts the server's processes, but its own work follows the clock."""
+        return self.program == "raylet"
 
     @property
     def schedules(self) -> bool:
@@ -104,7 +107,7 @@ class WindowCounts(Value):
 
 def with_roles(processes: Sequence[ProcessCounts], *, is_layer: bool) -> list[ProcessCounts]:
     """Tell the processes of one command apart by what they did, since their names vary."""
-    serving = [each for each in processes if each.program not in _HOUSEKEEPING_PROGRAMS]
+    serving = [each for each in processes if not each.is_housekeeping]
     # A process that only wakes now and then does not make a server one of several processes.
     least = sum(each.instructions for each in serving) / 100
     is_alone = sum(each.instructions >= least for each in serving) == 1

@@ -50,6 +50,8 @@ class Criteria:
     known_outlier_pct: Mapping[str, float] = field(default_factory=dict)
     # See Scenario.offset_of.
     offsets: Mapping[str, float] = field(default_factory=dict)
+    # Whether a server works while it is idle, so that its counts follow the clock.
+    polls: bool = False
 
     def known_noise(self, metric: str) -> float | None:
         noise_pct = self.known_noise_pct.get(metric) or 0
@@ -130,7 +132,7 @@ def percent(log_ratio: float) -> float:
 def _steady_count_margins(
     metric: str, estimate: Estimate, contrast: Contrast, criteria: Criteria
 ) -> Margins | None:
-    if not metric_named(metric).is_counted:
+    if criteria.polls or not metric_named(metric).is_counted:
         return None
     alpha = alarm_spending(criteria).alpha
     found = count_margins(estimate, len(contrast), criteria.known_noise(metric), alpha)

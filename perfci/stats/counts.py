@@ -12,8 +12,10 @@ from perfci.stats.samples import Estimate
 USUAL_NOISE = 0.003
 # The degrees of freedom that this spread counts for, without history and with it.
 USUAL_TRUST, HISTORY_TRUST = 5, 12
-# A server that polls or sleeps has counts that follow the clock. Until history or a second round
-# shows that this one does not, an alarm takes a change of this size.
+# Counts are judged as timings are where an idle server would have run this share of them.
+MAX_POLLING_PCT = 5
+# Some servers vary for other reasons. Until history or a second round shows that this one does
+# not, an alarm takes a change of this size.
 LEAST_FIRST_ALARM = 0.15
 # Rounds that vary this many times more than expected are judged as timings are.
 UNSTEADY_VARIANCE_RATIO = 6

@@ -11,7 +11,8 @@ from functools import cache, partial
 from pathlib import Path
 
 from perfci.diagnose.counts import COUNTS_NAME, ProcessCounts, WindowCounts, with_roles
-from perfci.metrics import ERROR_RATE, metric_named
+from perfci.metrics import ERROR_RATE, POLLING, metric_named
+from perfci.stats.counts import MAX_POLLING_PCT
 from perfci.suite.fingerprint import fingerprint
 from perfci.suite.workload import DEFAULT_CONCURRENCY
 from perfci.system.atomic_write import write_durably
@@ -38,10 +39,7 @@ LEAST_WARMUP_REQUESTS = 4
 # The host's own libraries change now and then, and no key shows it.
 STORED_COUNTS_MAX_AGE_S = 7 * 24 * 3600
 
-SPINNING = (
-    "A thread of the server computes without a break, so its count follows the clock, and may "
-    "differ between launches."
-)
+POLLS = "The server works while it is idle, so its counts follow the clock and take more rounds."
 STORED = "Some counts were kept from an earlier launch of the same code on this host."
 
 _STORED_FILES = (LOG_NAME, COUNTS_NAME)
@@ -206,8 +204,9 @@ def _window(cancelled: threading.Event, warm: Warm, folder: Path) -> Measured:
         output_tokens=load.output_tokens, processes=_with_roles(running, by_command)
     )
     counts.save(folder)
-    notes = [SPINNING] if any(window.spins for window in windows.values()) else []
-    metrics = counts.metrics() | {ERROR_RATE: load.metrics.get(ERROR_RATE, 0)}
+    polling_pct = max(window.polling_pct for window in windows.values())
+    notes = [POLLS] if polling_pct > MAX_POLLING_PCT else []
+    metrics = counts.metrics() | {POLLING: polling_pct, ERROR_RATE: load.metrics.get(ERROR_RATE, 0)}
     # The client's own notes are about its timing.
     return Measured(replace(load, notes=()), metrics, [], None, [], [], notes)
 

@@ -9,6 +9,7 @@ from perfci.metrics import (
     HOST_LIMIT,
     HOST_SHARE,
     INSTRUCTIONS,
+    POLLING,
     STEP_INSTRUCTIONS,
     instructions_of,
 )
@@ -64,6 +65,18 @@ def test_unsteady_counts_raise_few_false_alarms_and_none_once_their_noise_is_kno
     # Two rounds agree by chance now and then, and pass for steady.
     assert false_alarms() <= 5
     assert false_alarms(known_noise_pct=dict.fromkeys([INSTRUCTIONS, LAYER, API_SERVER], 3)) == 0
+
+
+def test_a_server_that_polls_is_not_judged_by_one_round():
+    """Llumnix's idle loop once made a quarter more of one side's count than of the other's."""
+    plan, growths = plan_of(watch=(INSTRUCTIONS,), max_rounds=4), iter([1.27, 0.9, 1.05, 0.85])
+
+    def metrics_of(arm):
+        growth = next(growths) if arm == "head" else 1
+        return counts(api_server=500_000 * growth, **{POLLING: 40})
+
+    verdict = compared(plan, metrics_of)
+    assert (verdict.outcome, verdict.rounds) == ("inconclusive", 4)
 
 
 def test_a_gap_that_was_zero_is_judged_against_the_step_in_one_round():

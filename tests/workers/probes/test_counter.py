@@ -104,6 +104,29 @@ def test_only_work_with_no_step_queued_is_in_the_gap(windows):
 
 
 @needs_valgrind
+@pytest.mark.parametrize(("timeout_s", "least_pct", "most_pct"), [(None, 0, 0), (0.002, 5, 100)])
+def test_work_that_an_idle_server_does_is_told_apart(timeout_s, least_pct, most_pct):
+    program = f"""
+import select, sys
+print(flush=True)
+while not select.select([0], [], [], {timeout_s})[0] or sys.stdin.readline() and not print(flush=1):
+    sum(range(200))
+"""
+    started = []
+    with tempfile.TemporaryDirectory() as temp, Counter(Path(temp), lambda: started) as counter:
+        argv, env = counter.wrapped([sys.executable, "-c", program], os.environ)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+        with subprocess.Popen(argv, env=env, **pipes) as server:
+            started.append(server.pid)
+            server.stdout.readline()
+            counter.open_window()
+            for _ in range(3):
+                server.stdin.write(b"request\n")
+                server.stdout.readline()
+            assert least_pct <= counter.close_window([]).polling_pct <= most_pct
+
+
+@needs_valgrind
 def test_a_forked_child_is_counted_apart(windows):
     server, child = windows[0]
     assert row_of(child, "in_a_child").calls == 1

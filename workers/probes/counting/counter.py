@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import struct
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -20,6 +21,8 @@ from workers.probes.counting.tables import CounterFile, counts_between, read_tab
 
 # A window opens and closes on an idle server, unless it takes longer than this to become idle.
 SETTLING_TIMEOUT_S = 10
+# This is long enough to see a loop that polls, and short enough to fall between rarer timers.
+IDLE_SAMPLE_S = 0.15
 MAX_PROCESSES = 4096
 
 # Launches at the same time get different CPUs, and so do other workers' most of the time.
@@ -41,8 +44,8 @@ _OPTIONS = (
 class CountedWindow(NamedTuple):
     # What the processes of each command did, in the order in which the commands started.
     by_command: list[list[ProcessCounts]]
-    # Whether some thread never went idle.
-    spins: bool
+    # The largest share of a process's count that it would have run with no requests at all.
+    polling_pct: float
 
 
 class Counter:
@@ -72,6 +75,7 @@ class Counter:
         # For each command so far: the folder of its counts, and the file that steers them.
         self._commands: list[tuple[Path, int]] = []
         self._before: dict[Path, CounterFile] = {}
+        self._opened_s = 0.0
 
     def __enter__(self) -> Self:
         self._held.enter_context(self._pacer)
@@ -106,22 +110,42 @@ class Counter:
         self._pacer.wait_until_idle(SETTLING_TIMEOUT_S)
         for _, switch in self._commands:
             os.pwrite(switch, struct.pack("II", True, self._cpu), 0)
-        self._before = {
-            path: table for counts, _ in self._commands for path, table in _tables(counts).items()
-        }
+        self._before, self._opened_s = self._all_tables(), time.monotonic()
 
     def close_window(self, own_folders: Sequence[str]) -> CountedWindow:
         self._pacer.wait_until_idle(SETTLING_TIMEOUT_S)
-        by_command = []
-        for tables in [_tables(counts) for counts, _ in self._commands]:
-            processes = [
-                counts_between(self._before.get(path), table, own_folders)
-                for path, table in tables.items()
-            ]
-            by_command.append([process for process in processes if process.instructions])
-        return CountedWindow(by_command, bool(self._pacer.spinning))
+        after, window_s = self._all_tables(), time.monotonic() - self._opened_s
+        idle_rates = self._idle_instructions_per_s(after)
+        counts = {
+            path: process
+            for path, table in after.items()
+            if (process := counts_between(self._before.get(path), table, own_folders)).instructions
+        }
+        served = {path: each for path, each in counts.items() if not each.is_housekeeping}
+        least = sum(each.instructions for each in served.values()) / 100
+        shares = [
+            idle_rates[path] * window_s / each.instructions
+            for path, each in served.items()
+            if each.instructions >= least
+        ]
+        by_command = [
+            [process for path, process in counts.items() if path.parent == folder]
+            for folder, _ in self._commands
+        ]
+        return CountedWindow(by_command, 100 * min(max(shares, default=0), 1))
 
+    def _idle_instructions_per_s(self, tables: Mapping[Path, CounterFile]) -> dict[Path, float]:
+        """Return the lesser of two samples, so that a timer that fires once is not counted."""
+        rates = dict.fromkeys(tables, float("inf"))
+        for _ in range(2):
+            began_s = time.monotonic()
+            time.sleep(IDLE_SAMPLE_S)
+            earlier, tables = tables, {**tables, **self._all_tables()}
+            for path in rates:
+                ran = tables[path].instructions - earlier[path].instructions
+                rates[path] = min(rates[path], max(ran, 0) / (time.monotonic() - began_s))
+        return rates
 
-def _tables(folder: Path) -> dict[Path, CounterFile]:
-    paths = sorted(folder.glob("*.counts"))[:MAX_PROCESSES]
-    return {path: table for path in paths if (table := read_table(path))}
+    def _all_tables(self) -> dict[Path, CounterFile]:
+        paths = (sorted(folder.glob("*.counts"))[:MAX_PROCESSES] for folder, _ in self._commands)
+        return {path: table for path in itertools.chain(*paths) if (table := read_table(path))}

@@ -58,7 +58,7 @@ class Pacer:
         self._pids: list[int] = []
         self._listed_at_s = -float("inf")
         # The folders in /proc of the threads that are no longer waited for.
-        self.spinning: set[str] = set()
+        self._spinning: set[str] = set()
 
     def __enter__(self) -> Self:
         _own_pacer.set(self)
@@ -80,7 +80,7 @@ class Pacer:
         deadline_s, calm_scans = time.monotonic() + timeout_s, 0
         while not self._stopped.is_set() and time.monotonic() < deadline_s:
             threads = self._threads()
-            self.spinning = set(filter(_is_runnable, self.spinning))
+            self._spinning = set(filter(_is_runnable, self._spinning))
             before = []
             for thread in threads:
                 before.append(_read(f"{thread}/schedstat"))
@@ -141,14 +141,14 @@ class Pacer:
             with suppress(OSError):
                 names = os.listdir(f"/proc/{pid}/task")  # noqa: PTH208 (this runs in every step)
                 threads += [f"/proc/{pid}/task/{name}" for name in names]
-        awaited = (thread for thread in threads if thread not in self.spinning)
+        awaited = (thread for thread in threads if thread not in self._spinning)
         return sorted(awaited, key=lambda thread: -self._last_busy.get(thread, 0))
 
     def _wait_for(self, thread: str, deadline_s: float) -> None:
         began_s, poll_s = _cpu_s(thread), SHORTEST_POLL_S
         while _is_runnable(thread) and time.monotonic() < deadline_s:
             if _cpu_s(thread) - began_s > SPINNING_CPU_S:
-                self.spinning = {*self.spinning, thread}
+                self._spinning = {*self._spinning, thread}
                 return
             if self._stopped.wait(poll_s):
                 return

@@ -36,6 +36,11 @@ class CounterFile:
     rows: NDArray[np.void]
     text: bytes
 
+    @property
+    def instructions(self) -> int:
+        is_python = self.rows["name_and_kind"] >> _NAME_BITS == _PYTHON
+        return int(self.rows["figures"][is_python, 0].clip(0, 2**40).sum())
+
     def function_of(self, row: int) -> tuple[str, str, int]:
         """Return the name, path and first line of a row's function."""
         start = int(self.rows["name_and_kind"][row]) % 2**_NAME_BITS
