@@ -1,24 +1,29 @@
-"""Two whole jobs on real vLLM over the simulated device. Both are timed, so keep the host quiet.
+"""Whole jobs on real engines over the simulated device. They are timed, so keep the host quiet.
 
-    python -m benchmarks.device_replays router CLONE
+Usage: python -m benchmarks.device_replays FOLDER JOB [CLONE] [--prepare]
 
-CLONE is of vllm-project/production-stack, whose router lost its prefix affinity until 4d750c9a. It
-needs Python 3.12 and `tests/engines/setup.sh current`. Target: "regressed" in TTFT, with
-`lost-prefix-caching` first and no false cause. It takes about ten minutes.
+Run a job with --prepare first, which installs into FOLDER, and then in a network namespace.
 
-    python -m benchmarks.device_replays pins
-
-A repository moves its pin across four vLLM releases, served with two tensor-parallel ranks, and
-then one commit turns asynchronous scheduling off. Target: `perfci up` charts every commit, and
-sends one mail, with that commit and its cause. It installs 20 GB, and takes half an hour.
+router   CLONE is of vllm-project/production-stack, whose router lost its prefix affinity until
+         4d750c9a. It needs Python 3.12 and `tests/engines/setup.sh current`. Target: "regressed" in
+         TTFT, with `lost-prefix-caching` first and no false cause.
+pins     A repository moves its pin across four vLLM releases, served with two tensor-parallel
+         ranks, and then one commit turns asynchronous scheduling off. It installs 25 GB. Target:
+         `perfci up` charts every commit, and sends one mail, with that commit and its cause.
+llumnix  CLONE is of llumnix-project/llumnix-ray. This is the manual's replay of the incident, with
+         the suite that `perfci init` writes. Target: one mail, with the revert and its cause.
 """
 
+import argparse
 import json
+import os
+import shutil
 import subprocess
-import sys
-import tempfile
 import time
+import tomllib
 from pathlib import Path
+
+import tomli_w
 
 from tests.support.engines import ENGINES
 from tests.support.repositories import Repository
@@ -28,7 +33,8 @@ from tests.support.smtp import Inbox, text_of
 TIMEOUT_S = 2 * 3600
 FIX = "4d750c9a"
 MODEL = "perfci/simulated-chat"
-RELEASES = ("0.33.0", "0.34.0", "0.35.0", "0.36.0")
+RELEASES = ("0.23.0", "0.24.0", "0.35.0", "0.36.0")
+INCIDENT_FIX = "e2bbda6f"
 
 ROUTER_SUITE = f"""
 [project]
@@ -81,7 +87,7 @@ subject = "vllm"
 device = "simulated"
 model = "{MODEL}"
 engine_args = "--tensor-parallel-size 2"
-rounds = 2
+rounds = "auto"
 max_rounds = 8
 watch = ["step_gap_ms"]
 min_effect_pct = 1.5
@@ -89,42 +95,87 @@ workload = {{ concurrency = 24, requests = 48, warmup_requests = 24, output_toke
 """
 
 
-def router(folder, clone):
-    suite = folder / "perfci.toml"
-    suite.write_text(ROUTER_SUITE.replace("CLONE", str(Path(clone).resolve())))
+def prepared(folder, *arguments):
+    subprocess.run([PERFCI, "prepare", *arguments], env=in_home(folder), check=True)
+
+
+def in_home(folder):
+    return os.environ | {"PERFCI_HOME": str(folder / "home")}
+
+
+def router(folder, clone, *, prepare):
+    suite = folder / "router.toml"
+    if prepare:
+        suite.write_text(ROUTER_SUITE.replace("CLONE", str(clone.resolve())))
+        return prepared(folder, suite, FIX, f"{FIX}^")
     argv = [PERFCI, "compare", suite, "--base", FIX, "--head", f"{FIX}^", "--json"]
-    done = subprocess.run(argv, stdout=subprocess.PIPE, text=True, timeout=TIMEOUT_S)
+    done = subprocess.run(argv, stdout=subprocess.PIPE, env=in_home(folder), timeout=TIMEOUT_S)
     (scenario,) = json.loads(done.stdout)["scenarios"]
-    print(scenario["outcome"], [cause["kind"] for cause in scenario["causes"]])
+    return print(scenario["outcome"], [cause["kind"] for cause in scenario["causes"]])
 
 
-def pins(folder):
-    repository, suite = Repository(folder / "repo"), folder / "perfci.toml"
+def pins(folder, _, *, prepare):
+    suite = folder / "pins.toml"
+    if not prepare:
+        return tracked(folder, suite, "pinned", f"main~{len(RELEASES) + 1}..main")
+    shutil.rmtree(folder / "repo", ignore_errors=True)
+    repository = Repository(folder / "repo")
     suite.write_text(PINS_SUITE)
-    first = repository.commit("Start", {"serve.yaml": "max-num-seqs: 64\n"})
-    for release in RELEASES:
+    repository.commit("Start", {"serve.yaml": "max-num-seqs: 64\n"})
+    commits = [
         repository.commit(f"Use vLLM {release}", {"requirements.txt": f"vllm=={release}\n"})
-    culprit = repository.commit("Schedule in step", {"serve.yaml": "async-scheduling: false\n"})
-    inbox = Inbox()
-    with inbox, Service(folder / "home", PERFCI_EMAIL_URL=inbox.url) as service:
+        for release in RELEASES
+    ]
+    repository.commit("Schedule in step", {"serve.yaml": "async-scheduling: false\n"})
+    return prepared(folder, suite, *commits)
+
+
+def llumnix(folder, clone, *, prepare):
+    own, scenario = folder / "llumnix-ray", ("--scenario", "chat-simulated")
+    suite = own / "perfci.toml"
+    if not prepare:
+        return tracked(folder, suite, "replay", "replay~2..replay", *scenario)
+    shutil.rmtree(own, ignore_errors=True)
+    git = ["git", "-C", own, "-c", "user.name=perfci", "-c", "user.email=perfci@example.org"]
+    subprocess.run(["git", "clone", "-q", clone, own], check=True)
+    subprocess.run([*git, "switch", "-qc", "replay", INCIDENT_FIX], check=True)
+    subprocess.run([*git, "revert", "--no-edit", INCIDENT_FIX], check=True)
+    subprocess.run([PERFCI, "init", own], env=in_home(folder), check=True)
+    tables = tomllib.loads(suite.read_text())
+    edits = {"name": "replay", "repo": ".", "branch": "replay", "notify": ["perf@example.org"]}
+    suite.write_text(tomli_w.dumps(tables | {"project": tables["project"] | edits}))
+    return prepared(folder, suite, *scenario, "replay~1", "replay")
+
+
+def tracked(folder, suite, project, *what):
+    """Track commits through `perfci up` until nothing is left to run, and print its mail."""
+    inbox, began = Inbox(), time.monotonic()
+    with inbox, Service(folder / "home", PERFCI_EMAIL_URL=inbox.url, UV_OFFLINE="1") as service:
+        subprocess.run([PERFCI, "project", "remove", project, "--yes"], env=service.env)
         service.perfci("project", "add", suite)
-        service.perfci("track", "pinned", f"{first}..{culprit}")
+        service.perfci("track", project, *what)
         service.up()
-        deadline, quiet_polls = time.monotonic() + TIMEOUT_S, 0
+        quiet_polls = 0
         # An investigation queues its next run a moment after the last one ends.
-        while quiet_polls < 6 and time.monotonic() < deadline:
-            time.sleep(10)
-            runs = service.items("projects/pinned/runs")
+        while quiet_polls < 3 and time.monotonic() < began + TIMEOUT_S:
+            time.sleep(5)
+            # Runs that need a GPU stay queued.
+            runs = [run for run in service.items(f"projects/{project}/runs") if run["simulated"]]
             quiet_polls = quiet_polls + 1 if all(run["ended_at"] for run in runs) else 0
-        charted = service.query("Point.objects.values('commit').distinct().count()")
-    print(f"{charted} of {len(RELEASES) + 1} commits are charted. The slow one is {culprit[:7]}.")
+        points = f"Point.objects.filter(series__project__name={project!r})"
+        charted = service.query(f"{points}.values('commit').distinct().count()")
+    print(f"{charted} commits charted by {len(runs)} runs in {time.monotonic() - began:.0f} s")
     for mail in inbox.mails:
         print(f"\nSubject: {mail['Subject']}\n{text_of(mail)}")
 
 
 if __name__ == "__main__":
-    job = {("router", 3): router, ("pins", 2): pins}.get((*sys.argv[1:2], len(sys.argv)))
-    if job is None:
-        sys.exit(__doc__)
-    with tempfile.TemporaryDirectory() as temp:
-        job(Path(temp), *sys.argv[2:])
+    jobs = {job.__name__: job for job in (router, pins, llumnix)}
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("job", choices=jobs)
+    parser.add_argument("clone", type=Path, nargs="?")
+    parser.add_argument("--prepare", action="store_true")
+    options = parser.parse_args()
+    options.folder.mkdir(exist_ok=True)
+    jobs[options.job](options.folder.resolve(), options.clone, prepare=options.prepare)
