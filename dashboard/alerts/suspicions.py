@@ -189,6 +189,7 @@ def _store_change_points_and_noise(series: Series, history: SeriesHistory) -> No
     learned = {
         "change_points": list(changed.order_by("position").values_list("sha", flat=True)),
         "noise_pct": history.known_noise_pct,
+        "estimated_noise_pct": history.noise_pct,
         "outlier_pct": history.outlier_pct,
     }
     if any(getattr(series, column) != value for column, value in learned.items()):

@@ -26,8 +26,10 @@ class Series(models.Model):
     simulated = models.TextField(default="")
     # For watched metrics: the SHA of the first commit after each change, in order.
     change_points = models.JSONField(default=list)
-    # For watched metrics: one point's standard deviation, in percent of the level.
+    # For watched metrics: one trial's standard deviation in percent, once enough points tell it.
     noise_pct = models.FloatField(null=True)
+    # The same from the first point on, and for overheads too. Plans must not rely on it.
+    estimated_noise_pct = models.FloatField(null=True)
     # For watched metrics: the share of trials that are outliers.
     outlier_pct = models.FloatField(null=True)
     # Set whenever its points, their order or its change points change.

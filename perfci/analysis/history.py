@@ -87,7 +87,7 @@ class SeriesHistory:
         differences = sum(len(each) - 1 for each in self._fit.points) if self._has_repeats else 0
         is_known = max(differences, len(self.commits) - 1) >= WINDOW // 2
         is_relative = not (self.is_overhead or self.metric.in_points)
-        return self._noise if is_known and is_relative and self._noise > 1e-6 else None
+        return self.noise_pct if is_known and is_relative and self.noise_pct > 1e-6 else None
 
     @property
     def outlier_pct(self) -> float | None:
@@ -98,7 +98,7 @@ class SeriesHistory:
         """The least change that this testbed resolves, or min_effect_pct if that is more."""
         if self.metric.in_points:
             return self.min_effect_pct
-        return resolution_pct(self._noise, self.min_effect_pct, self.max_rounds)
+        return resolution_pct(self.noise_pct, self.min_effect_pct, self.max_rounds)
 
     @cached_property
     def levels(self) -> dict[int, float]:
@@ -152,7 +152,7 @@ class SeriesHistory:
         However many points tell the level, a comparison cannot confirm half of one trial's noise.
         """
         level, error = self._fit.level(*self._model.edges[-2:])
-        return (level - self._scaled(limit)) / max(error, self._noise / 2)
+        return (level - self._scaled(limit)) / max(error, self.noise_pct / 2)
 
     def wants_another_round(self, commit: int) -> bool:
         """Tell whether a point is in doubt: as the baseline, or as one that looks worse."""
@@ -221,7 +221,8 @@ class SeriesHistory:
         return bool(median(self._fit.weights[-WINDOW:].tolist()) >= 2)
 
     @property
-    def _noise(self) -> float:
+    def noise_pct(self) -> float:
+        """One trial's standard deviation at the newest point, however few points tell it."""
         return self._fit.repeat_noise if self._has_repeats else float(self._fit.noise[-1])
 
     @property
