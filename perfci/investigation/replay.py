@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from perfci.investigation.model import Finding, FinishedRun, Question, short_name
-from perfci.metrics import with_parts
+from perfci.metrics import metric_named, with_parts
+from perfci.stats.history.model import PRIOR_WEIGHT
 from perfci.stats.outliers import FEWEST_TO_TELL_OUTLIERS
 from perfci.suite.model import Scenario
 from perfci.wire.results import Failure, Plan, RunKind, Verdict
@@ -179,7 +180,15 @@ class Replay:
         if not degrees_of_freedom:
             return None
         squares = sum(each * noise_pct**2 for each, noise_pct in seen)
-        return math.sqrt(squares / degrees_of_freedom)
+        if metric_named(metric).is_counted:
+            # Counts are judged with a least noise of their own.
+            return math.sqrt(squares / degrees_of_freedom)
+        # Runs end when their noise looks low, so a low figure from few rounds is pulled towards the
+        # noise that this min_effect_pct is meant for, as a young series' is.
+        weight = PRIOR_WEIGHT // 2
+        expected = weight * (self.scenario.min_effect_pct_of(metric) / 2) ** 2
+        pulled = (squares + expected) / (degrees_of_freedom + weight)
+        return math.sqrt(max(squares / degrees_of_freedom, pulled))
 
     def _plan(self, kind: RunKind, base: str | None, head: str, scenario: Scenario) -> Plan:
         template = self.question.template

@@ -67,7 +67,7 @@ def test_an_inconclusive_run_is_tried_once_more_and_then_unresolved():
 
 def test_a_wrong_turn_is_recovered_from():
     def hide_the_step_once(plan):
-        return History(33).run(plan) if len(history.runs) == 1 else None
+        return History(33, noise=Noise(0.1)).run(plan) if len(history.runs) == 1 else None
 
     history = History(33, {5: 10}, interfere=hide_the_step_once)
     assert places(history.investigate(REGRESSION)) == [(4, 5, 5)]
