@@ -12,7 +12,7 @@ demo: .venv/ready
 test: .venv/ready
 	$(PYTEST) -m 'not engines and not slow'
 
-# End to end, the drill and fuzzing.
+# Those that take over a second: whole investigations, installs, end to end, the drill and fuzzing.
 test-slow: .venv/ready build/torch/ready
 	$(PYTEST) -m 'not engines and slow'
 

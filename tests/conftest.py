@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 from pathlib import Path
@@ -20,10 +21,17 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
 
 
+def pytest_collection_finish():
+    """Otherwise the collector walks all the collected tests again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
 @pytest.fixture(autouse=True)
 def perfci_home(tmp_path, monkeypatch):
     home = tmp_path / "home"
     monkeypatch.setenv("PERFCI_HOME", str(home))
+    monkeypatch.delenv("UV_CACHE_DIR", raising=False)
     # The tests also run on a kernel that is too old for the firewall.
     monkeypatch.setenv("PERFCI_PORTS", "auto")
     return home

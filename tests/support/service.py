@@ -1,10 +1,12 @@
 """A real `perfci up`, and real PostgreSQL and Redis, on free loopback ports."""
 
 import contextlib
+import functools
 import json
 import os
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -14,6 +16,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from perfci.system.home import SQLITE_NAME
 from perfci.system.processes import ProcessTree, free_port
 from tests.support.processes import eventually
 
@@ -50,6 +53,8 @@ class Service:
         self.url = f"http://127.0.0.1:{self.port}"
         self.env = {**_no_settings(), "PERFCI_HOME": str(home), **env}
         self.daemons = []
+        if "PERFCI_DATABASE_URL" not in env and not (self.home / SQLITE_NAME).exists():
+            (self.home / SQLITE_NAME).write_bytes(_empty_database())
         self.token = self.perfci("token", "create", "tests").strip()
         # gunicorn closes an idle connection after 2 s, perhaps just as it is used again.
         headers = {"Authorization": f"Bearer {self.token}", "Connection": "close"}
@@ -122,6 +127,16 @@ class Service:
     def _start(self, args, env):
         self.daemons.append(Daemon(args, env, self.home / f"{args[0]}-{len(self.daemons)}.log"))
         return self.daemons[-1]
+
+
+@functools.cache
+def _empty_database():
+    """Migrating one takes seconds, so a test process does it once."""
+    with tempfile.TemporaryDirectory() as home:
+        env = _no_settings() | {"PERFCI_HOME": home}
+        subprocess.run([PERFCI, "project", "list"], env=env, capture_output=True, check=True)
+        with contextlib.closing(sqlite3.connect(Path(home, SQLITE_NAME))) as database:
+            return database.serialize()
 
 
 def redis_argv(port):

@@ -22,6 +22,7 @@ def breached(watched):
     return watched
 
 
+@pytest.mark.slow
 def test_the_very_first_run_can_breach_the_budget(breached):
     [alert] = breached.alerts()
     assert (alert.kind, alert.bad.sha) == ("budget", breached.commits[0])
@@ -40,6 +41,7 @@ def test_an_overhead_within_budget_costs_no_further_run(watched):
     assert [plan.kind for plan in watched.track()] == ["track"]
 
 
+@pytest.mark.slow
 def test_a_breach_alerts_once_until_it_clears(breached):
     breached.commit(1.2, 1.2)
     assert {plan.kind for plan in breached.track()} == {"track"}
@@ -52,6 +54,7 @@ def test_a_breach_alerts_once_until_it_clears(breached):
     assert (second.state, second.bad.position) == ("open", 4)
 
 
+@pytest.mark.slow
 def test_an_accepted_breach_stays_accepted_when_it_clears_and_the_next_alerts(breached):
     breached.alerts()[0].accept()
     breached.commit(1.2, 1, 1.2)
@@ -92,6 +95,7 @@ def test_tightening_the_budget_needs_no_new_commit(watched):
     assert [alert.kind for alert in watched.alerts()] == ["budget"]
 
 
+@pytest.mark.slow
 def test_a_budget_that_is_put_back_is_breached_again_and_keeps_its_assignee(breached):
     assignee = User.objects.create(username="ada")
     breached.alerts()[0].assign(None, assignee)
@@ -105,6 +109,7 @@ def test_a_budget_that_is_put_back_is_breached_again_and_keeps_its_assignee(brea
 
 
 @pytest.mark.parametrize("budgets_pct", [(30, 5), (5, 30)])
+@pytest.mark.slow
 def test_a_breach_stands_while_any_scenario_is_over_its_budget(watched, budgets_pct):
     watched.commit(1.2)
     watched.add(TWO_BUDGETS.format(5, 5))
@@ -115,6 +120,7 @@ def test_a_breach_stands_while_any_scenario_is_over_its_budget(watched, budgets_
     assert [alert.state for alert in watched.alerts()] == ["open"]
 
 
+@pytest.mark.slow
 def test_an_accepted_regression_does_not_excuse_the_breach_of_a_later_budget(watched):
     watched.commit(1, 1, 1.2)
     watched.add(BUDGET)
@@ -128,6 +134,7 @@ def test_an_accepted_regression_does_not_excuse_the_breach_of_a_later_budget(wat
     assert [each.event for each in watched.alerts()[-1].history.all()] == ["opened"]
 
 
+@pytest.mark.slow
 def test_a_breach_is_announced_once_it_holds_a_scenario_that_nobody_was_told_of(watched):
     watched.commit(1.04, 1.04, 1.3)
     watched.add(TWO_BUDGETS.format(10, 1))
@@ -138,6 +145,7 @@ def test_a_breach_is_announced_once_it_holds_a_scenario_that_nobody_was_told_of(
         assert watched.project.alerts.get(kind="budget").history.last().event == event
 
 
+@pytest.mark.slow
 def test_removing_the_budget_clears_the_breach(breached):
     breached.add()
 

@@ -1,5 +1,7 @@
 """Rounds only where a point is in doubt, and searches on the simulated device."""
 
+import pytest
+
 from dashboard.models import GpuDay, Point, Run
 from dashboard.pipeline.run_ended import follow_up_leftovers
 from dashboard.scheduling.queue import cancel_run, queue_run
@@ -24,6 +26,7 @@ def rounds_by_position():
     return [len(point.rounds) for point in points.order_by("commit__position")]
 
 
+@pytest.mark.slow
 def test_quiet_commits_get_one_round_and_a_step_gets_more_and_one_mail(watched):
     watched.commit(1, 1, 1, 1, 1.03)
     watched.add(AUTO)
@@ -37,6 +40,7 @@ def test_quiet_commits_get_one_round_and_a_step_gets_more_and_one_mail(watched):
     assert len(watched.mails()) == 1
 
 
+@pytest.mark.slow
 def test_one_slow_launch_costs_more_rounds_and_no_investigation(watched):
     watched.commit(1, 1, 1, 1, 1)
     watched.add(AUTO)
@@ -61,6 +65,7 @@ def test_one_slow_launch_costs_more_rounds_and_no_investigation(watched):
     assert rounds_by_position() == counted
 
 
+@pytest.mark.slow
 def test_a_further_round_keeps_the_trials_that_a_comparison_added(watched):
     watched.commit(1, 1, 1, 1.3)
     watched.add(AUTO)
@@ -76,6 +81,7 @@ def test_a_further_round_keeps_the_trials_that_a_comparison_added(watched):
     assert rounds_by_position()[3] == corrected + 1
 
 
+@pytest.mark.slow
 def test_a_point_whose_further_rounds_are_cancelled_is_judged_as_it_is(watched):
     watched.commit(1, 1, 1, 1, 1.3)
     watched.add(AUTO)
@@ -89,6 +95,7 @@ def test_a_point_whose_further_rounds_are_cancelled_is_judged_as_it_is(watched):
     assert [alert.culprit.position for alert in watched.alerts()] == [4]
 
 
+@pytest.mark.slow
 def test_a_search_runs_on_the_stand_in_and_gpus_only_confirm_its_culprit(watched):
     watched.worker = ScriptedWorker(gpus=1, gpu="A100")
     watched.commit(*[1] * 5, *[1.2] * 4)

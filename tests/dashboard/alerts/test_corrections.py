@@ -52,6 +52,7 @@ def healthy(watched):
     return watched
 
 
+@pytest.mark.slow
 def test_the_trials_that_clear_a_commit_correct_its_point_for_good(healthy):
     push(healthy, 1, slowdown=1.44, slow_runs=1)
     review_again(healthy.project)
@@ -64,6 +65,7 @@ def test_the_trials_that_clear_a_commit_correct_its_point_for_good(healthy):
     assert len(healthy.mails()) == 1
 
 
+@pytest.mark.slow
 def test_a_level_that_stays_worse_is_pursued_though_the_host_was_slow_throughout(healthy):
     push(healthy, 1, slowdown=1.44)
     assert (value_at(6), value_at(7)) == pytest.approx((20, 28.8), rel=0.01)
@@ -78,6 +80,7 @@ def test_a_level_that_stays_worse_is_pursued_though_the_host_was_slow_throughout
     ("confirmed_pct", "state", "culprits"),
     [(3, "open", [9, 8]), (44, "false_alarm", [9, 8]), (44, "open", [9])],
 )
+@pytest.mark.slow
 def test_only_a_real_alert_of_its_size_explains_a_level_that_stays_worse(
     healthy, confirmed_pct, state, culprits
 ):
@@ -102,6 +105,7 @@ def test_only_a_real_alert_of_its_size_explains_a_level_that_stays_worse(
     assert [alert.culprit.position for alert in healthy.alerts()] == culprits
 
 
+@pytest.mark.slow
 def test_a_host_that_stays_slow_costs_a_few_comparisons_in_all(healthy):
     plans = [plan for _ in range(10) for plan in push(healthy, 1, slowdown=1.3)]
 
@@ -120,6 +124,7 @@ def test_a_slow_first_launch_does_not_hide_a_step_at_the_second_commit(watched):
     assert [alert.culprit.position for alert in watched.alerts()] == [1]
 
 
+@pytest.mark.slow
 def test_an_overhead_that_sits_on_its_budget_is_checked_once_at_most(watched):
     watched.worker = ScriptedWorker(noise_pct=1)
     watched.commit(*[1.05] * 7)
@@ -128,6 +133,7 @@ def test_an_overhead_that_sits_on_its_budget_is_checked_once_at_most(watched):
     assert [plan.kind for plan in watched.track()].count("compare") <= 1
 
 
+@pytest.mark.slow
 def test_a_noisy_testbed_is_searched_at_the_size_that_it_can_resolve(watched):
     watched.worker = ScriptedWorker(noise_pct=4)
     watched.commit(*[1] * 6, 1.4)
@@ -139,6 +145,7 @@ def test_a_noisy_testbed_is_searched_at_the_size_that_it_can_resolve(watched):
     assert [alert.culprit.position for alert in watched.alerts()] == [6]
 
 
+@pytest.mark.slow
 def test_an_inconclusive_run_that_rules_out_the_suspected_size_settles_it(healthy):
     change = Change(change_pct=1, low_pct=-6, high_pct=8, outcome="inconclusive")
     verdict = Verdict(outcome="inconclusive", rounds=30, metrics={TPOT: change})

@@ -1,6 +1,7 @@
 """Searches among commits that change packages, or whose images were never published."""
 
 import numpy as np
+import pytest
 
 from perfci.analysis.verdicts import verdict_of
 from perfci.wire.results import Failure, RunResult
@@ -20,6 +21,7 @@ def compared_with_a_slow_ray(plan, upgraded):
     return RunResult(state="done", trials=trials, verdict=verdict_of(plan, trials))
 
 
+@pytest.mark.slow
 def test_an_alert_names_the_guilty_one_of_several_pins(watched):
     watched.commit(1, 1, 1.2, 1.2)
     watched.add('watch = ["tpot_p50_ms"]')
@@ -35,6 +37,7 @@ def test_an_alert_names_the_guilty_one_of_several_pins(watched):
     assert len(watched.mails()) == 1
 
 
+@pytest.mark.slow
 def test_a_search_steps_over_new_commits_that_have_no_image(watched):
     watched.commit(*[1] * 6, *[1.2] * 3)
     watched.add('watch = ["tpot_p50_ms"]')

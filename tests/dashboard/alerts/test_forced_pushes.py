@@ -42,6 +42,7 @@ def charted(watched):
     return [point.commit.sha for point in series.on_branch()]
 
 
+@pytest.mark.slow
 def test_an_alert_follows_its_patch_and_history_is_neither_lost_nor_misordered(regressed):
     points_before = set(Point.objects.values_list("pk", flat=True))
     branch = rebase_onto_a_new_commit(regressed, after=1)
@@ -57,6 +58,7 @@ def test_an_alert_follows_its_patch_and_history_is_neither_lost_nor_misordered(r
     assert regressed.project.mirror.has(regressed.commits[3])
 
 
+@pytest.mark.slow
 def test_a_reworded_commit_keeps_its_point(regressed):
     regressed.repository.git("commit", "--amend", "-m", "Reworded")
 
@@ -65,6 +67,7 @@ def test_a_reworded_commit_keeps_its_point(regressed):
     assert charted(regressed)[-1] == regressed.repository.git("rev-parse", "main")
 
 
+@pytest.mark.slow
 def test_an_alert_resolves_when_its_culprit_is_forced_away(regressed):
     force_push_a_commit(regressed, after=regressed.commits[1], speed=1)
 
@@ -72,6 +75,7 @@ def test_an_alert_resolves_when_its_culprit_is_forced_away(regressed):
     assert (alert.state, alert.resolved_by.sha) == ("resolved", regressed.commits[-1])
 
 
+@pytest.mark.slow
 def test_an_alert_resolves_when_the_branch_is_only_wound_back(regressed):
     regressed.repository.git("reset", "--hard", regressed.commits[1])
 
@@ -81,6 +85,7 @@ def test_an_alert_resolves_when_the_branch_is_only_wound_back(regressed):
     assert regressed.alerts()[0].state == "resolved"
 
 
+@pytest.mark.slow
 def test_a_culprit_that_is_rebased_in_mid_investigation_is_named_as_it_now_is(watched):
     watched.commit(1, 1.2)
     watched.add()
@@ -96,6 +101,7 @@ def test_a_culprit_that_is_rebased_in_mid_investigation_is_named_as_it_now_is(wa
 
 
 @pytest.mark.parametrize("dropped", ["the fix", "the culprit, for a while"])
+@pytest.mark.slow
 def test_an_alert_reopens_when_a_forced_push_undoes_its_recovery(regressed, dropped):
     if dropped == "the fix":
         regressed.commit(1)
@@ -115,6 +121,7 @@ def test_an_alert_reopens_when_a_forced_push_undoes_its_recovery(regressed, drop
     assert regressed.alerts()[0].resolved_by.sha == regressed.commits[-1]
 
 
+@pytest.mark.slow
 def test_a_fix_that_is_only_amended_reopens_nothing(regressed):
     regressed.commit(1)
     regressed.track()
@@ -125,6 +132,7 @@ def test_a_fix_that_is_only_amended_reopens_nothing(regressed):
     assert regressed.alerts()[0].state == "resolved"
 
 
+@pytest.mark.slow
 def test_a_breach_alerts_again_when_its_fix_is_dropped(watched):
     watched.commit(1.2)
     watched.add("max_overhead_pct = 5")
@@ -137,6 +145,7 @@ def test_a_breach_alerts_again_when_its_fix_is_dropped(watched):
     assert [alert.state for alert in watched.alerts()] == ["resolved", "open"]
 
 
+@pytest.mark.slow
 def test_an_alert_moves_to_its_amended_culprit(regressed):
     force_push_a_commit(regressed, after=regressed.commits[1], speed=1.21)
 
@@ -145,6 +154,7 @@ def test_an_alert_moves_to_its_amended_culprit(regressed):
 
 
 @pytest.mark.parametrize("triage", ["accept", "mark_false_alarm"])
+@pytest.mark.slow
 def test_a_settled_alert_whose_culprit_is_gone_takes_in_no_later_regression(regressed, triage):
     getattr(regressed.alerts()[0], triage)()
     push(regressed, "reset", "--hard", regressed.commits[1])
@@ -156,6 +166,7 @@ def test_a_settled_alert_whose_culprit_is_gone_takes_in_no_later_regression(regr
     assert (new.state, new.culprit.sha) == ("open", regressed.commits[-1])
 
 
+@pytest.mark.slow
 def test_a_reopened_alert_resolves_when_its_fix_is_pushed_back(regressed):
     regressed.commit(1)
     regressed.track()
@@ -165,6 +176,7 @@ def test_a_reopened_alert_resolves_when_its_fix_is_pushed_back(regressed):
         assert regressed.alerts()[0].state == state
 
 
+@pytest.mark.slow
 def test_a_fix_that_is_rebased_stands_though_the_tip_is_slow_for_another_reason(regressed):
     regressed.commit(1, 1.3)
     regressed.track()

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from dashboard.models import Run
 from perfci.analysis.verdicts import verdict_of
@@ -11,6 +12,7 @@ REFUSED = RunResult(
 )
 
 
+@pytest.mark.slow
 def test_a_culprit_of_several_workloads_is_one_search_in_the_one_that_shows_it_best(watched):
     watched.commit(*[1.0] * 8)
     watched.add(WORKLOADS)

@@ -228,6 +228,7 @@ def test_a_build_that_passes_its_limit_is_told_of_once_though_the_next_run_succe
     assert healthy.project.notices.get().cleared_at
 
 
+@pytest.mark.slow
 def test_an_unresolved_suspicion_is_told_of_and_tried_again(watched, badge):
     watched.commit(1, 1.3)
     watched.add()

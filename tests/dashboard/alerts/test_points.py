@@ -60,6 +60,7 @@ def test_different_testbeds_never_share_a_series(watched):
     assert watched.project.series.filter(metric="tpot_p50_ms", role="subject").count() == 2
 
 
+@pytest.mark.slow
 def test_change_points_are_stored_as_results_arrive(watched):
     watched.commit(*[1] * 8, *[0.8] * 8)
     watched.add("rounds = 1")

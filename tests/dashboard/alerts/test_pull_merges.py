@@ -1,5 +1,7 @@
 """`git pull` makes a merge whose second parent is the branch's old tip. It rewrites nothing."""
 
+import pytest
+
 from dashboard.scheduling.pushes import queue_push
 from tests.support.scripted_worker import commit_at_speed
 
@@ -20,6 +22,7 @@ def charted(watched):
     return [point.commit.sha for point in series.on_branch()]
 
 
+@pytest.mark.slow
 def test_an_alert_keeps_its_culprit_even_through_a_later_forced_push(watched):
     watched.commit(1, 1, 1.2)
     watched.add()

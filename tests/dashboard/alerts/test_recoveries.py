@@ -11,6 +11,7 @@ def regressed(watched):
     return watched
 
 
+@pytest.mark.slow
 def test_an_alert_resolves_by_itself_and_names_the_commit_that_fixed_it(regressed):
     regressed.commit(1.2, 1.2, 1, 1, 1)
 
@@ -22,6 +23,7 @@ def test_an_alert_resolves_by_itself_and_names_the_commit_that_fixed_it(regresse
     assert len(regressed.mails("recovery")) == 1
 
 
+@pytest.mark.slow
 def test_half_a_fix_resolves_nothing_and_is_checked_once(regressed):
     regressed.commit(1.08, 1.08, 1.08)
 
@@ -34,6 +36,7 @@ def test_half_a_fix_resolves_nothing_and_is_checked_once(regressed):
     assert regressed.alerts()[0].resolved_by.sha == regressed.commits[-1]
 
 
+@pytest.mark.slow
 def test_a_reference_that_got_slower_is_no_recovery(watched):
     watched.commit(1)
     watched.commit(1, reference=0.8)
@@ -46,6 +49,7 @@ def test_a_reference_that_got_slower_is_no_recovery(watched):
     assert watched.alerts()[0].state == "open"
 
 
+@pytest.mark.slow
 def test_a_regression_that_backfill_finds_already_fixed_resolves_at_once(watched):
     watched.commit(1, 1.2, 1.2, 1, 1)
     watched.add()
@@ -56,6 +60,7 @@ def test_a_regression_that_backfill_finds_already_fixed_resolves_at_once(watched
     assert (alert.culprit.position, alert.resolved_by.position) == (1, 3)
 
 
+@pytest.mark.slow
 def test_an_alert_resolves_only_when_every_scenario_has_recovered(watched):
     watched.commit(1, 1.2)
     watched.add('[scenarios.long]\nsubject = "toy"\nworkload = { output_tokens = 999 }')
@@ -70,6 +75,7 @@ def test_an_alert_resolves_only_when_every_scenario_has_recovered(watched):
 
 
 @pytest.mark.parametrize(("newest", "state"), [(1, "open"), (2, "resolved")])
+@pytest.mark.slow
 def test_a_scenario_that_confirms_it_late_reopens_it_until_that_recovers_too(
     watched, newest, state
 ):
@@ -89,6 +95,7 @@ def test_a_scenario_that_confirms_it_late_reopens_it_until_that_recovers_too(
     assert "confirmed in long" in alert.history.get(event="reopened").note
 
 
+@pytest.mark.slow
 def test_an_accepted_regression_costs_no_run_while_it_lasts_or_only_lessens(regressed):
     regressed.alerts()[0].accept()
     regressed.commit(1.2, 1.13, 1.13)
@@ -96,6 +103,7 @@ def test_an_accepted_regression_costs_no_run_while_it_lasts_or_only_lessens(regr
     assert {plan.kind for plan in regressed.track()} == {"track"}
 
 
+@pytest.mark.slow
 def test_an_accepted_regression_records_its_fix_and_mails_nobody(regressed):
     regressed.alerts()[0].accept()
     regressed.commit(1)

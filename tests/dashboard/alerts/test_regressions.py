@@ -1,3 +1,5 @@
+import pytest
+
 from dashboard.scheduling.queue import cancel_run
 from dashboard.scheduling.tracking import track
 from perfci.wire.results import Failure, RunResult, Verdict
@@ -16,6 +18,7 @@ def work_off_tracks(watched):
         watched.worker.carry_out(watched.worker.claim())
 
 
+@pytest.mark.slow
 def test_a_quiet_history_costs_no_further_run(watched):
     watched.commit(*[1] * 6)
     watched.add()
@@ -24,6 +27,7 @@ def test_a_quiet_history_costs_no_further_run(watched):
     assert watched.alerts() == []
 
 
+@pytest.mark.slow
 def test_a_slow_commit_gets_one_alert_once_its_cause_is_known(watched):
     watched.commit(1, 1, 1.2, 1.2, 1.2, 1.2)
     watched.add()
@@ -54,6 +58,7 @@ def test_an_alert_opens_though_profiling_failed(watched):
     assert "no ptrace" in " ".join(alert.finding.notes)
 
 
+@pytest.mark.slow
 def test_bisection_fills_the_gap_and_finds_both_regressions(watched):
     watched.commit(1, 1, 1, 1.15, 1.15, 1.15, 1.15, 1.15, 1.4, 1.4)
     watched.add()
@@ -63,6 +68,7 @@ def test_bisection_fills_the_gap_and_finds_both_regressions(watched):
     assert culprits(watched) == [3, 8]
 
 
+@pytest.mark.slow
 def test_backfill_around_a_known_culprit_is_not_investigated_again(watched):
     watched.commit(1, 1, 1, 1.2, 1.2, 1.2, 1.2)
     watched.add()
@@ -72,6 +78,7 @@ def test_backfill_around_a_known_culprit_is_not_investigated_again(watched):
     assert culprits(watched) == [3]
 
 
+@pytest.mark.slow
 def test_falling_behind_a_faster_reference_is_a_regression(watched):
     watched.commit(1, 1)
     watched.commit(0.95, 0.95, reference=0.8)
@@ -83,6 +90,7 @@ def test_falling_behind_a_faster_reference_is_a_regression(watched):
     assert "further behind" in watched.alerts()[0].summary
 
 
+@pytest.mark.slow
 def test_one_culprit_has_one_alert_across_scenarios(watched):
     watched.commit(1, 1.2)
     watched.add('[scenarios.long]\nsubject = "toy"\nworkload = { output_tokens = 999 }')
@@ -129,6 +137,7 @@ def test_a_suspicion_is_confirmed_only_on_its_own_testbed(watched):
     assert ScriptedWorker(cpu="simulated").claim().plan["kind"] == "compare"
 
 
+@pytest.mark.slow
 def test_plans_carry_the_noise_that_history_knows(watched):
     watched.worker = ScriptedWorker(noise_pct=0.5)
     watched.commit(*[1] * 5, 1.2)
@@ -150,6 +159,7 @@ def test_cancelling_its_run_ends_an_investigation_for_good(watched):
     assert watched.project.investigations.get().state == "cancelled"
 
 
+@pytest.mark.slow
 def test_a_suite_edit_hides_no_regression_in_its_seam(watched):
     watched.commit(1, 1)
     watched.add()

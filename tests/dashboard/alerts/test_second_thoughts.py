@@ -77,11 +77,13 @@ def accepted(watched):
     return regression
 
 
+@pytest.mark.slow
 def test_accepting_a_regression_accepts_the_breach_that_it_caused(watched, accepted):
     assert [alert.state for alert in watched.alerts()] == ["accepted", "accepted"]
     assert (health(watched), len(watched.mails())) == ("healthy", 1)
 
 
+@pytest.mark.slow
 def test_a_withdrawn_acceptance_reopens_the_breach_too(watched, accepted):
     accepted.withdraw_acceptance("It shows in another scenario.")
 
@@ -90,6 +92,7 @@ def test_a_withdrawn_acceptance_reopens_the_breach_too(watched, accepted):
     assert [alert.state for alert in watched.alerts()] == ["open", "open"]
 
 
+@pytest.mark.slow
 def test_triage_of_an_unrelated_regression_leaves_a_breach_alone(watched, accepted):
     accepted.resolve(None)
     other = watched.project.alerts.create(kind="regression", bad=accepted.good)
@@ -100,6 +103,7 @@ def test_triage_of_an_unrelated_regression_leaves_a_breach_alone(watched, accept
     assert watched.project.alerts.get(kind="budget").state == "accepted"
 
 
+@pytest.mark.slow
 def test_a_breach_that_outlasts_its_accepted_regression_is_reopened_and_mailed(watched, accepted):
     watched.commit(1.08, 1.08)
     watched.track(3)
@@ -111,6 +115,7 @@ def test_a_breach_that_outlasts_its_accepted_regression_is_reopened_and_mailed(w
     assert (breach.state, watched.mails()[-1].payload) == ("open", {"id": breach.pk})
 
 
+@pytest.mark.slow
 def test_a_corrected_culprit_stays_and_its_step_is_not_pursued_again(watched):
     watched.commit(1, 1, 1.2)
     watched.add('[scenarios.long]\nsubject = "toy"\nworkload = { output_tokens = 999 }')
@@ -172,6 +177,7 @@ def searching(watched):
     return watched
 
 
+@pytest.mark.slow
 def test_an_alert_that_a_removal_closed_reopens_when_its_scenario_is_back(searching):
     searching.work()
     searching.add()
@@ -186,6 +192,7 @@ def test_an_alert_that_a_removal_closed_reopens_when_its_scenario_is_back(search
     assert len(searching.mails("relapse")) == 1
 
 
+@pytest.mark.slow
 def test_a_search_that_a_removal_cut_short_resumes_when_its_scenario_is_back(searching):
     searching.add()
     assert searching.work() == []

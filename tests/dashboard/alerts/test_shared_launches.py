@@ -1,6 +1,7 @@
 """Where the workloads of one launch meet testbeds, budgets and recoveries."""
 
 import numpy as np
+import pytest
 
 from dashboard.models import Alert
 from perfci.analysis.verdicts import verdict_of
@@ -36,6 +37,7 @@ def land(watched, count):
         watched.track(-1)
 
 
+@pytest.mark.slow
 def test_fallback_kernels_are_judged_though_the_last_workload_is_left_out(watched):
     watched.commit(1.0)
     watched.add('workloads = ["plain", "images"]')
@@ -46,6 +48,7 @@ def test_fallback_kernels_are_judged_though_the_last_workload_is_left_out(watche
     assert [alert.culprit.sha for alert in watched.alerts()] == [watched.commits[3]]
 
 
+@pytest.mark.slow
 def test_one_mail_tells_of_a_regression_that_takes_every_workload_over_budget(watched):
     watched.commit(1.0)
     watched.add('workloads = ["plain", "schema"]\nmax_overhead_pct = 10')
@@ -57,6 +60,7 @@ def test_one_mail_tells_of_a_regression_that_takes_every_workload_over_budget(wa
     assert len(watched.mails()) == 1
 
 
+@pytest.mark.slow
 def test_a_fix_that_leaves_another_workload_slow_opens_the_alert_again(watched):
     watched.commit(1.0)
     watched.add('workloads = ["plain", "schema", "logprobs"]')

@@ -1,6 +1,9 @@
+import pytest
+
 from dashboard.models import Run
 
 
+@pytest.mark.slow
 def test_a_tracked_commit_that_takes_only_shorter_requests_has_failed(watched):
     watched.commit(1.0, 1.0, 1.0)
     watched.add('workloads = ["long-prompts"]')

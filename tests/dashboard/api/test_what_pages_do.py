@@ -64,6 +64,7 @@ def test_a_comparison_is_queued_cancelled_retried_and_read(site, api):
     assert api("GET", "fleet")["workers"][0]["state"] == "idle"
 
 
+@pytest.mark.slow
 def test_an_alert_is_triaged(site, api):
     site.measure(1, 1.3)
     pk = site.project.alerts.get().pk

@@ -70,6 +70,7 @@ def test_other_settings_that_give_secrets_away(settings, name, value, expected):
 
 
 @pytest.mark.parametrize("part", ["web", "scheduler"])
+@pytest.mark.slow
 def test_up_refuses_before_it_stores_anything(perfci, perfci_home, part):
     env = bare_environment(
         PERFCI_HOME=perfci_home,

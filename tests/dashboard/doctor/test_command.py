@@ -21,6 +21,7 @@ def doctor(perfci, perfci_home):
     return run
 
 
+@pytest.mark.slow
 def test_with_nothing_set_up_nothing_fails_and_no_database_is_made(doctor, perfci_home):
     said = doctor()
     assert {"git", "gpus", "ptrace", "sandbox", "disk", "broker", "mail", "github"} <= said.keys()
@@ -29,6 +30,7 @@ def test_with_nothing_set_up_nothing_fails_and_no_database_is_made(doctor, perfc
     assert not list(perfci_home.glob("*.sqlite3"))
 
 
+@pytest.mark.slow
 def test_it_names_all_that_is_broken_at_once_and_shows_no_password(doctor, tmp_path):
     said = doctor(
         PATH=tmp_path,
@@ -51,6 +53,7 @@ def test_it_names_all_that_is_broken_at_once_and_shows_no_password(doctor, tmp_p
     assert "hidden" not in str(said)
 
 
+@pytest.mark.slow
 def test_a_setting_that_cannot_be_read_leaves_the_hosts_checks(doctor):
     said = doctor(PERFCI_LEASE_S="soon", PERFCI_SANDBOX="some")
     assert said["settings"].startswith("failed PERFCI_LEASE_S")
@@ -58,6 +61,7 @@ def test_a_setting_that_cannot_be_read_leaves_the_hosts_checks(doctor):
     assert said["git"].startswith("ok")
 
 
+@pytest.mark.slow
 def test_it_sends_only_when_asked(doctor):
     # Nothing listens there, so a message to Slack could only fail.
     slack_url = f"http://127.0.0.1:{free_port()}/hook"
@@ -72,6 +76,7 @@ def test_it_sends_only_when_asked(doctor):
         assert inbox.recipients == ["me@example.org"]
 
 
+@pytest.mark.slow
 def test_a_workers_host_reports_its_gpus_and_keeps_no_state_of_a_service(
     doctor, tmp_path, perfci_home
 ):
@@ -93,6 +98,7 @@ def test_a_workers_host_reports_its_gpus_and_keeps_no_state_of_a_service(
     assert not {"perfci.sqlite3", "secret-key"} & {each.name for each in perfci_home.iterdir()}
 
 
+@pytest.mark.slow
 def test_it_checks_what_a_given_suite_needs(doctor, tmp_path):
     suite = tmp_path / "perfci.toml"
     suite.write_text(

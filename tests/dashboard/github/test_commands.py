@@ -187,6 +187,7 @@ def test_an_accepted_regression_lands_as_an_accepted_alert_with_no_mail(site, in
 
 
 @pytest.mark.parametrize("tracked", ["main", ".."], ids=["with no history", "with history"])
+@pytest.mark.slow
 def test_a_breach_that_was_accepted_lands_without_a_mail(site, inbox, say, tracked):
     site.configure('notify = ["perf@example.org"]', 'reference = "plain"\nmax_overhead_pct = 5')
     accept_and_merge(site, say)
@@ -198,6 +199,7 @@ def test_a_breach_that_was_accepted_lands_without_a_mail(site, inbox, say, track
     assert (site.project.alerts.get(kind="budget").state, inbox.mails) == ("accepted", [])
 
 
+@pytest.mark.slow
 def test_accepting_one_scenario_does_not_silence_another_that_confirms_later(site, inbox, say):
     long = '[scenarios.long]\nsubject = "toy"\non = ["manual"]\nworkload = { requests = 99 }'
     site.configure('notify = ["perf@example.org"]', long)

@@ -33,6 +33,7 @@ def names_of(site, fingerprint):
     return set(rows.values_list("scenario", flat=True))
 
 
+@pytest.mark.slow
 def test_restoring_a_suite_finds_its_history_and_acceptance_under_a_later_name(site, github, save):
     first, fingerprint = site.project.suite_text, site.project.fingerprint_of("chat")
     track(site.project, "main")
@@ -90,6 +91,7 @@ def test_an_edit_marks_old_verdicts_and_replans_what_waits(site, github, save, r
     assert (waiting.pull_request, waiting.plan.scenario.workload.output_tokens) == (8, 99)
 
 
+@pytest.mark.slow
 def test_a_regression_in_the_merge_queue_shows_until_the_next_push(site, github, read):
     github.pulls[7] = site.propose()
     site.work()

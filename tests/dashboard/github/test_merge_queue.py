@@ -52,6 +52,7 @@ def test_a_group_that_needs_no_run_passes_at_once(site, github_app, queue, optio
     assert github_app.check_run_of(queue.head)["conclusion"] == "skipped"
 
 
+@pytest.mark.slow
 def test_a_regression_that_was_accepted_can_be_merged(site, github, queue):
     site.propose()
     site.work(slower_pct=20)

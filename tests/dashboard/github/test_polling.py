@@ -65,6 +65,7 @@ def test_our_own_comment_and_an_edited_one_approve_nothing(site, github, poll):
     assert site.runs() == []
 
 
+@pytest.mark.slow
 def test_of_old_pull_requests_only_the_newest_three_run_until_the_others_move(site, github, poll):
     github.page_size = 2
     for number in range(1, 6):

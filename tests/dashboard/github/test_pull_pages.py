@@ -66,6 +66,7 @@ def test_a_forks_page_says_how_to_approve_it_and_then_who_did(site, github):
     assert "by maintainer" in words_of(viewer.get("/projects/toy/pulls/7/"))
 
 
+@pytest.mark.slow
 def test_the_list_takes_no_more_queries_as_it_grows(site, django_assert_max_num_queries):
     viewer = signed_in("viewer")
     for number in range(1, 6):

@@ -1,3 +1,5 @@
+import pytest
+
 from dashboard.github.check_status import headline_of, statuses_of
 from dashboard.models import Check, Run
 from dashboard.pipeline.attempts import end_attempt
@@ -38,6 +40,7 @@ def test_a_workload_that_is_left_out_does_not_hold_a_pull_request_back(site, git
     assert (status["state"], status["description"]) == ("success", "Unchanged in all 3 workloads")
 
 
+@pytest.mark.slow
 def test_the_grids_sentence_says_that_the_suite_has_changed_since(site):
     check(site, {})
     site.configure(scenario='workloads = ["plain", "schema"]\nengine_args = "--enforce-eager"')

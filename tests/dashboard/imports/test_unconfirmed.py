@@ -67,6 +67,7 @@ def test_only_the_newest_of_several_steps_is_mailed(project, take, rows, shas):
     assert shas[45][:7] in Outbox.objects.get().subject
 
 
+@pytest.mark.slow
 def test_results_that_arrive_one_by_one_alert_once_and_resolve(project, take, rows, shas):
     for row in rows((15, 1), (10, 1.3), (10, 1)):
         take(HEADER + row)

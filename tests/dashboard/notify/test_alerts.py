@@ -51,6 +51,7 @@ def test_the_subject_says_it_all_and_the_body_has_all_that_is_needed(site, inbox
     ],
     ids=["the reference is not run again", "the reference changed"],
 )
+@pytest.mark.slow
 def test_an_alert_that_history_raised_gives_the_overhead(site, inbox, speed, words):
     commit_at_speed(site.repository, **speed)
     track(site.configure(NOTIFY, 'reference = "plain"'), "..")
@@ -63,6 +64,7 @@ def test_an_alert_that_history_raised_gives_the_overhead(site, inbox, speed, wor
 
 
 @pytest.mark.parametrize("speed", [{"subject": 1.3}, {"reference": 0.7}], ids=str)
+@pytest.mark.slow
 def test_a_commit_that_regresses_and_breaks_the_budget_gets_one_mail(site, inbox, speed):
     culprit = commit_at_speed(site.repository, **speed)
     measure(site, BUDGET)
@@ -85,6 +87,7 @@ def test_a_commit_that_regresses_and_breaks_the_budget_gets_one_mail(site, inbox
 @pytest.mark.parametrize(
     ("triage", "state", "mails"), [("accept", "accepted", 1), ("mark_false_alarm", "open", 2)]
 )
+@pytest.mark.slow
 def test_a_breach_is_accepted_with_its_regression_or_else_mailed_once(
     site, inbox, triage, state, mails
 ):
@@ -102,6 +105,7 @@ def test_a_breach_is_accepted_with_its_regression_or_else_mailed_once(
         assert breach.url in text_of(inbox.mails[-1])
 
 
+@pytest.mark.slow
 def test_a_regression_on_top_of_a_breach_does_not_hide_it(site, inbox):
     commits = [commit_at_speed(site.repository, speed) for speed in (1.2, 1.5)]
     project = site.configure(NOTIFY, BUDGET)
@@ -113,6 +117,7 @@ def test_a_regression_on_top_of_a_breach_does_not_hide_it(site, inbox):
 
 
 @pytest.mark.parametrize("was_told", [True, False])
+@pytest.mark.slow
 def test_those_who_heard_of_a_recovery_hear_when_it_was_none(site, inbox, was_told):
     culprit = commit_at_speed(site.repository, 1.2)
     commit_at_speed(site.repository, 1)
@@ -163,6 +168,7 @@ def test_an_author_without_a_real_mailbox_gets_nothing(site, inbox, address):
     assert not Outbox.objects.exists()
 
 
+@pytest.mark.slow
 def test_users_text_stays_text_in_headers_and_html(site, inbox):
     site.configure(NOTIFY)
     headline = "slöw\r\nBcc: x@example.org =?utf-8?q?=0AX-Planted:_1?=\u2028" + "y" * 2000
@@ -182,6 +188,7 @@ def test_users_text_stays_text_in_headers_and_html(site, inbox):
     assert max(map(len, raw.splitlines())) <= 998
 
 
+@pytest.mark.slow
 def test_recovery_waits_for_the_alert_and_follows_in_its_thread(site, inbox):
     site.configure(NOTIFY)
     inbox.stop()
@@ -227,6 +234,7 @@ def test_simulated_results_say_so(site, inbox):
     assert inbox.mails[0]["Subject"].endswith("(simulated)")
 
 
+@pytest.mark.slow
 def test_with_no_server_mail_is_written_to_a_folder(site, perfci_home):
     site.configure(NOTIFY)
     site.open_alert(site.repository.commit())

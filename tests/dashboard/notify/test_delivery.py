@@ -41,6 +41,7 @@ def stuck(site, inbox):
     return Outbox.objects.get(sent_at=None)
 
 
+@pytest.mark.slow
 def test_a_refused_mail_delays_no_other_and_is_tried_until_it_is_taken(site, inbox, stuck):
     for _ in range(30):
         site.settle()

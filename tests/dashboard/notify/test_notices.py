@@ -89,6 +89,7 @@ def test_a_run_that_no_worker_fits_says_what_it_needs(site, inbox, after):
     assert "It needs 2 GPUs" in text_of(inbox.mails[0])
 
 
+@pytest.mark.slow
 def test_a_scenario_that_keeps_failing_is_told_until_it_works(site, inbox, after):
     def push(result):
         site.deliver("push", webhooks.push("0" * 40, site.repository.commit()))

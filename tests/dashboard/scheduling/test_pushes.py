@@ -44,6 +44,7 @@ def test_the_newest_commit_goes_first_and_the_rest_fill_in_behind_it(add, reposi
     assert measured() == [later, earlier[1], earlier[0]]
 
 
+@pytest.mark.slow
 def test_workers_that_fall_behind_skip_old_pushes_but_never_what_was_tracked(
     add, repository, monkeypatch
 ):

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from django.test import Client
 
 from dashboard.models import Alert, Investigation, Notice, Project, Run, Trial
@@ -34,6 +35,7 @@ def with_secrets(plan):
     return plan | {"targets": {name: each | {"env": ENV} for name, each in plan["targets"].items()}}
 
 
+@pytest.mark.slow
 def test_what_it_stored_is_masked_and_still_names_the_setting(restored):
     files, diagnosed = files_in(SNAPSHOTS[1]), {"diagnosis": DIAGNOSIS}
     failure = {"stage": "launch", "reason": SAID, "log_tail": f"Error: {SAID}"}

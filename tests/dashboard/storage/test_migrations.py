@@ -25,6 +25,7 @@ def change(pct):
     return {"change_pct": pct, "low_pct": pct - 1, "high_pct": pct + 1, "outcome": "regressed"}
 
 
+@pytest.mark.slow
 def test_a_first_release_verdict_comes_to_agree_with_its_changes_and_lists_void_rounds(restored):
     verdict = {
         **{"outcome": "regressed", "rounds": 3},
@@ -51,6 +52,7 @@ def test_a_first_release_verdict_comes_to_agree_with_its_changes_and_lists_void_
 
 
 @pytest.mark.parametrize(("written", "folder"), [(".", "repo"), ("..", "repo/ci"), ("repo", ".")])
+@pytest.mark.slow
 def test_a_first_release_suite_with_a_relative_repository_gains_its_folder(
     restored, tmp_path, written, folder
 ):
@@ -69,17 +71,19 @@ def test_a_first_release_suite_with_a_relative_repository_gains_its_folder(
     assert Project.objects.get().suite_folder == str(tmp_path / folder)
 
 
-@pytest.mark.parametrize(
-    ("stored", "cause"),
-    [
-        ({"stage": "install", "outage": "index"}, "index"),
-        ({"stage": "install", "arm": "head", "not_published": True}, "not-published"),
-        ({"stage": "build", "arm": "head", "timed_out": True}, "time-limit"),
-        ({"stage": "measure", "arm": None}, "suite"),
-        ({"stage": "placement", "outage": None}, "worker"),
-    ],
-)
-def test_a_failures_flags_become_its_cause(restored, stored, cause):
-    restored(with_row(files_in(SNAPSHOTS[1]), "run", 4, failure_json=stored | {"reason": "why"}))
+@pytest.mark.slow
+def test_a_failures_flags_become_its_cause(restored):
+    stored = {
+        "index": {"stage": "install", "outage": "index"},
+        "not-published": {"stage": "install", "arm": "head", "not_published": True},
+        "time-limit": {"stage": "build", "arm": "head", "timed_out": True},
+        "suite": {"stage": "measure", "arm": None},
+        "worker": {"stage": "placement", "outage": None},
+    }
+    files = files_in(SNAPSHOTS[1])
+    for pk, failure in enumerate(stored.values(), start=1):
+        files = with_row(files, "run", pk, failure_json=failure | {"reason": "why"})
+    restored(files)
 
-    assert Run.objects.get(pk=4).failure_json["cause"] == cause
+    runs = Run.objects.filter(pk__lte=len(stored)).order_by("pk")
+    assert [run.failure_json["cause"] for run in runs] == list(stored)

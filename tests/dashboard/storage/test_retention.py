@@ -46,6 +46,7 @@ def written(path, days_ago):
     return path
 
 
+@pytest.mark.slow
 def test_logs_and_profiles_go_once_old_and_results_stay(aged):
     Alert.objects.get().accept()
     models = [each for each in apps.get_app_config("dashboard").get_models() if each is not Outbox]

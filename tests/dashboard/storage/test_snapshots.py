@@ -69,10 +69,19 @@ def pages_reached(client):
     return pages
 
 
+@pytest.mark.slow
 @each_snapshot
-def test_every_row_parses_and_means_what_it_meant(restored, folder):
+def test_it_opens_whole(restored, folder, settings, perfci_home):
+    """Migrating takes most of the time, so one restored database serves all three checks."""
+    settings.PASSWORD_HASHERS = global_settings.PASSWORD_HASHERS
     restored(files := files_in(folder))
 
+    check_that_every_row_parses_and_means_what_it_meant(files)
+    check_that_every_page_and_list_shows_it(files)
+    check_that_the_work_that_was_waiting_goes_on(perfci_home)
+
+
+def check_that_every_row_parses_and_means_what_it_meant(files):
     tables = {model._meta.db_table: model for model in MODELS}
     for table, count in rows_by_table(files).items():
         assert table not in tables or tables[table].objects.count() >= count, table
@@ -94,10 +103,7 @@ def test_every_row_parses_and_means_what_it_meant(restored, folder):
     assert run.project.mirror.has(forced_away.sha)
 
 
-@each_snapshot
-def test_every_page_and_list_shows_it(restored, folder, settings):
-    settings.PASSWORD_HASHERS = global_settings.PASSWORD_HASHERS
-    restored(files := files_in(folder))
+def check_that_every_page_and_list_shows_it(files):
     visitor, api = Client(), api_client()
     visitor.post("/sign-in/", {"username": "admin", "password": PASSWORD})
 
@@ -132,9 +138,7 @@ def test_every_page_and_list_shows_it(restored, folder, settings):
         assert api.get(f"/api/v1/{path}").status_code == 200, path
 
 
-@each_snapshot
-def test_the_work_that_was_waiting_goes_on(restored, folder, perfci_home):
-    restored(files_in(folder))
+def check_that_the_work_that_was_waiting_goes_on(perfci_home):
     waiting = Run.objects.get(state="queued")
 
     ScriptedWorker(gpus=1).drain()
@@ -168,6 +172,19 @@ def test_no_released_migration_is_ever_edited():
         "0006_waiting_resuming_and_alert_news": "6f75fda9827bed87",
         "0007_plain_alert_summaries": "d37f31fb29706872",
         "0008_import_settings_and_cleared_notices": "84d1a9140663cfca",
+        "0009_workers_match_the_service": "3e7944cf675dc873",
+        "0010_complete_first_release_data": "62c38391dd6e0539",
+        "0011_failure_causes": "1af7b72710258239",
+        "0012_decisions_that_follow": "ca7cc9919704c2fc",
+        "0013_decisions_out_of_notes": "d0795289a05a9684",
+        "0014_clusters_and_shared_launches": "406b8c5718247ba0",
+        "0015_pull_requests_repository": "1d374132b5ab886c",
+        "0016_name_each_pulls_repository": "cdd0d60c0d30d414",
+        "0017_mail_roles_and_disabled_accounts": "ab504665a05c0026",
+        "0018_end_former_access": "e98e853e6b29b4f3",
+        "0019_tools_that_runs_need": "5aea810f28d6f7fc",
+        "0020_import_state_and_blanks": "1fd584a590e95a54",
+        "0021_mask_stored_text": "6279eb7413b55e9c",
     }
     for name, digest in released.items():
         text = (Path(migrations.__file__).parent / f"{name}.py").read_text()

@@ -24,6 +24,7 @@ def short(shas):
     return [sha[:12] for sha in shas]
 
 
+@pytest.mark.slow
 def test_a_point_names_its_commit_and_both_targets_and_opens_it(site):
     site.worker.noise = type(site.worker.noise)(1e-6)
     site.measure(1.1, 1.1, message="Tune the batch")
@@ -55,6 +56,7 @@ def test_a_failed_run_is_a_mark_and_never_a_number(site):
     assert site.commits[1] not in site.viewer.get(f"{CHART}.csv").text
 
 
+@pytest.mark.slow
 def test_an_alert_is_marked_until_it_is_called_a_false_alarm(site):
     site.measure(1, 1, 1.3, 1.3)
     culprit = site.commits[2][:12]
@@ -81,6 +83,7 @@ def test_an_upgrade_of_vllm_is_marked(site):
     assert marked == [False, True, False]
 
 
+@pytest.mark.slow
 def test_the_url_chooses_the_range(site):
     site.measure(1, 1, 1, 1)
     first, second, third, _ = site.commits

@@ -13,6 +13,7 @@ def alert(site):
     return site.project.alerts.get()
 
 
+@pytest.mark.slow
 def test_it_says_the_commit_the_change_and_the_cause(site, alert):
     page = site.read(alert.get_absolute_url())
 
@@ -22,6 +23,7 @@ def test_it_says_the_commit_the_change_and_the_cause(site, alert):
     assert page.count(CAUSE.summary) == 1
 
 
+@pytest.mark.slow
 def test_its_report_is_complete_and_a_commits_title_stays_text(site, alert):
     report = site.viewer.get(f"{alert.get_absolute_url()}report.md").text
 
@@ -31,6 +33,7 @@ def test_its_report_is_complete_and_a_commits_title_stays_text(site, alert):
     assert "@someone" not in report
 
 
+@pytest.mark.slow
 def test_triage_is_kept_with_who_did_what(site, alert):
     url, issue = alert.get_absolute_url(), "https://example.org/issues/1"
 
@@ -48,6 +51,7 @@ def test_triage_is_kept_with_who_did_what(site, alert):
 @pytest.mark.parametrize(
     "fault", [{"state": "resolved"}, {"issue_url": "javascript:alert(1)"}, {"issue_url": "\0"}]
 )
+@pytest.mark.slow
 def test_bad_triage_changes_nothing_and_keeps_the_note(site, alert, fault):
     answer = site.maintainer.post(alert.get_absolute_url(), {"note": "My long note", **fault})
 
@@ -56,6 +60,7 @@ def test_bad_triage_changes_nothing_and_keeps_the_note(site, alert, fault):
     assert alert.history.count() == 1
 
 
+@pytest.mark.slow
 def test_the_project_keeps_its_own_record(site):
     site.measure(1, 1.3, 1.3, 1.7, 1.7, 2.2)
     false, real, untriaged = site.project.alerts.order_by("pk")
@@ -72,6 +77,7 @@ def test_the_project_keeps_its_own_record(site):
     assert (record["false_alarm_pct"], record["median_detection_s"]) == (50, 3 * 3600)
 
 
+@pytest.mark.slow
 def test_it_shows_each_scenario_with_its_values_before_and_after(site):
     site.worker.noise = type(site.worker.noise)(1e-6)
     site.measure(1, 1.3, scenario="workload = { concurrency = [2, 4] }")
@@ -85,6 +91,7 @@ def test_it_shows_each_scenario_with_its_values_before_and_after(site):
         assert f"### {name}" in report
 
 
+@pytest.mark.slow
 def test_an_accepted_alert_shows_its_fix(site, alert):
     alert.accept()
     fix = commit_at_speed(site.repository, 1, message="Undo it")
@@ -95,6 +102,7 @@ def test_an_accepted_alert_shows_its_fix(site, alert):
     assert f"Fixed by {fix[:7]}" in site.read("/alerts/")
 
 
+@pytest.mark.slow
 def test_a_note_sent_after_the_session_ended_is_shown_and_not_saved(site, alert):
     for url in (alert.get_absolute_url(), "/alerts/999/"):
         answer = site.visitor.post(url, {"note": "My <long> note"})

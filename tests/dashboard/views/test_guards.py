@@ -51,6 +51,7 @@ def test_a_visitor_learns_nothing_of_a_private_project(site, project):
         assert url == "/alerts/" or answer.request["PATH_INFO"] == "/sign-in/", url
 
 
+@pytest.mark.slow
 def test_a_visitor_reads_a_public_project_but_not_its_suite_or_the_fleet(site, project):
     site.maintainer.post("/projects/long/visibility/", {"public": "yes"})
 
@@ -81,6 +82,7 @@ def test_with_no_account_ones_own_machine_reads_but_changes_nothing(site, projec
     assert {owner.post(url).status_code for url in urls} == {403}
 
 
+@pytest.mark.slow
 def test_every_page_says_simulated_and_needs_no_inline_code_or_other_host(site, project):
     for url in [*pages(project).values(), "/people/", "/add-project/", "/no-such-page/"]:
         answer = site.maintainer.get(url)
@@ -92,6 +94,7 @@ def test_every_page_says_simulated_and_needs_no_inline_code_or_other_host(site, 
         )
 
 
+@pytest.mark.slow
 def test_no_page_asks_more_of_the_database_as_history_grows(site):
     site.maintainer.defaults["HTTP_AUTHORIZATION"] = f"Bearer {Token.issue('test')}"
     site.maintainer.get("/api/v1/projects")

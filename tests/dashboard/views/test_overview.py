@@ -1,3 +1,5 @@
+import pytest
+
 from perfci.wire.results import RunResult, Verdict
 from tests.support.scripted_worker import api_client
 
@@ -25,6 +27,7 @@ def test_it_says_how_far_behind_the_newest_commit_is(site):
     assert "budget 50% mean TTFT 22.00 ms 10.0% slower than plain" in site.read("/")
 
 
+@pytest.mark.slow
 def test_an_open_alert_is_told_with_its_commit_and_cause(site):
     site.measure(1, 1.3, 1.3)
 

@@ -143,6 +143,7 @@ def test_each_route_serves_those_in_its_rule_and_refuses_the_rest(site, callers,
     assert not wrong, "\n".join(wrong)
 
 
+@pytest.mark.slow
 def test_a_method_with_no_rule_does_nothing_for_anyone(site, callers):
     browser, everything = Browser(site), callers["maintainer"] | callers["full token"]
     unstated = {f"{method} {route}" for method in METHODS for route in routes()} - RULES.keys()
@@ -160,6 +161,7 @@ def test_a_method_with_no_rule_does_nothing_for_anyone(site, callers):
 @pytest.mark.parametrize(
     ("csrf", "headers"), [("", {}), ("x" * 32, {}), (CSRF, {"Origin": "https://example.org"})]
 )
+@pytest.mark.slow
 def test_no_form_can_be_sent_from_another_site(site, callers, csrf, headers):
     browser = Browser(site)
 
@@ -168,6 +170,7 @@ def test_no_form_can_be_sent_from_another_site(site, callers, csrf, headers):
         assert (answer.status_code, answer.writes) == (403, []), row
 
 
+@pytest.mark.slow
 def test_every_answer_forbids_inline_code_other_hosts_and_frames(site, callers):
     browser, everything = Browser(site), callers["maintainer"] | callers["full token"]
 
@@ -182,6 +185,7 @@ def test_every_answer_forbids_inline_code_other_hosts_and_frames(site, callers):
             assert (policy["script-src"], answer["X-Content-Type-Options"]) == ("'self'", "nosniff")
 
 
+@pytest.mark.slow
 def test_on_ones_own_machine_a_visitor_reads_pages_and_changes_nothing(site, settings):
     settings.LOOPBACK_ONLY, browser = True, Browser(site)
     User.objects.all().delete()

@@ -151,6 +151,7 @@ def test_the_list_pages_through_every_run_once(site):
         assert site.viewer.get(f"/projects/long/runs/?{query}").status_code == 400
 
 
+@pytest.mark.slow
 def test_a_cancelled_run_is_retried_once(site):
     [run] = site.queue(1)
     assert "Not done" in words_of(site.maintainer.post(f"/runs/{run.pk}/retry/", follow=True))

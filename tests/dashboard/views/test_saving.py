@@ -84,6 +84,7 @@ def test_both_halves_of_a_double_click_show_the_tokens_secret(site):
     assert secret_in(form.send(name="ci")) != secret
 
 
+@pytest.mark.slow
 def test_a_breach_is_accepted_only_while_its_regression_is(site):
     site.measure(1, 1, 2.2, scenario="max_overhead_pct = 30")
     regression, breach = (site.project.alerts.get(kind=each) for each in ("regression", "budget"))
@@ -100,6 +101,7 @@ def test_a_breach_is_accepted_only_while_its_regression_is(site):
     assert state_of(breach) == "open"
 
 
+@pytest.mark.slow
 def test_reopening_an_alert_that_is_fixed_resolves_it_with_no_new_commit(site):
     site.measure(1, 1, 1.3)
     alert = site.project.alerts.get()
@@ -116,6 +118,7 @@ def test_reopening_an_alert_that_is_fixed_resolves_it_with_no_new_commit(site):
     assert (alert.state, alert.resolved_by.sha) == ("resolved", fix)
 
 
+@pytest.mark.slow
 def test_only_a_culprit_that_no_run_confirmed_can_be_emptied(site):
     site.measure(1, 1, 1.3)
     alert = site.project.alerts.get()

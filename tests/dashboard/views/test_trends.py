@@ -15,6 +15,7 @@ def charts(site, query=""):
     return [unescape(url) for url in re.findall(r'data-src="([^"]+)"', page)]
 
 
+@pytest.mark.slow
 def test_it_charts_latency_overhead_and_throughput_and_says_when_there_is_no_gpu(site):
     site.measure(1, 1)
 

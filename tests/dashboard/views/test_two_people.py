@@ -64,6 +64,7 @@ def test_a_stale_suite_is_refused_with_what_it_would_lose_and_can_then_be_saved(
     assert Project.objects.get().suite_text == mine
 
 
+@pytest.mark.slow
 def test_a_note_undoes_no_link_or_assignment(site, alert):
     opened = as_opened(site, alert)
     site.maintainer.post(
@@ -84,6 +85,7 @@ def test_a_note_undoes_no_link_or_assignment(site, alert):
         ({"state": "accepted"}, {"state": "acknowledged"}),
     ],
 )
+@pytest.mark.slow
 def test_a_conflict_on_an_alert_is_shown_and_keeps_the_note(site, alert, theirs, mine):
     opened = as_opened(site, alert)
     site.maintainer.post(alert.get_absolute_url(), opened | theirs)
@@ -95,12 +97,14 @@ def test_a_conflict_on_an_alert_is_shown_and_keeps_the_note(site, alert, theirs,
     assert Alert.objects.filter(**theirs).exists()
 
 
+@pytest.mark.slow
 def test_a_link_can_be_removed(site, alert):
     alert.link_issue(None, LINK)
     site.maintainer.post(alert.get_absolute_url(), as_opened(site, alert) | {"issue_url": ""})
     assert Alert.objects.get(pk=alert.pk).issue_url == ""
 
 
+@pytest.mark.slow
 def test_a_culprit_can_be_corrected_to_a_commit_on_the_branch(site, alert):
     url, opened = alert.get_absolute_url(), as_opened(site, alert)
     assert "is not the SHA" in words_of(site.maintainer.post(url, opened | {"culprit": "f" * 12}))

@@ -155,6 +155,7 @@ def differences(before, after):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("PERFCI_UNDO_SEEDS", 1))))
+@pytest.mark.slow
 def test_undoing_restores_what_every_page_and_the_badge_showed(site, seed):
     keys = "max_rounds = 40\nworkload.output_tokens = 20\nmax_overhead_pct = 10"
     site.measure(1, 1, 1, 1.3, 1.3, 1.3, scenario=keys)

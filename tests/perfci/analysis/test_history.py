@@ -122,6 +122,7 @@ def test_a_slow_commit_whose_rounds_agree_stays_suspected_after_its_revert():
     assert suspected(points) == [(4, 5, "worse"), (5, 6, "better")]
 
 
+@pytest.mark.slow
 def test_quiet_series_are_seldom_suspected():
     series = [measured([100] * 100, seed=seed) for seed in range(10)]
     assert sum(len(pursued_as_points_arrive(points)) for points in series) <= 6

@@ -80,10 +80,12 @@ def test_drift_that_both_sides_share_cancels():
 
 
 @pytest.mark.parametrize("kind", ["normal", "heavy", "outliers"])
+@pytest.mark.slow
 def test_false_alarms_are_rare_though_it_looks_after_every_round(kind):
     assert share(ends(300, Noise(5, kind), max_rounds=12), "regressed") <= 0.02
 
 
+@pytest.mark.slow
 def test_history_that_understates_the_noise_raises_few_false_alarms():
     known = dict.fromkeys(DEFAULT_WATCH, 2.5)
     assert share(ends(300, Noise(5), max_rounds=12, known_noise_pct=known), "regressed") <= 0.02
@@ -94,6 +96,7 @@ def test_history_that_overstates_the_noise_does_not_block_a_verdict():
     assert share(ends(40, Noise(1), known_noise_pct=known), "unchanged") >= 0.9
 
 
+@pytest.mark.slow
 def test_a_commit_that_slows_half_of_its_launches_is_not_taken_for_wild_noise():
     assert share(ends(100, Noise(1), slower_pct=20, slower_share=0.5), "unchanged") <= 0.08
 

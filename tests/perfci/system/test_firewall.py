@@ -125,6 +125,7 @@ def test_a_server_can_still_call_other_hosts(hosts, tmp_path, user):
 
 
 @pytest.mark.skipif(not sandbox_available(), reason="needs bubblewrap")
+@pytest.mark.slow
 def test_untrusted_code_reaches_other_hosts_and_shared_ports_but_not_the_hosts_own(hosts, tmp_path):
     own, other = hosts
     for host, address in zip(hosts, ("169.254.7.1", "169.254.7.2"), strict=True):

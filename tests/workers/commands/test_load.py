@@ -54,6 +54,7 @@ def test_it_prints_a_table_and_leaves_warm_up_out(perfci):
     assert len(server.calls) == 15
 
 
+@pytest.mark.slow
 def test_with_no_seed_a_second_load_misses_the_prefix_cache(perfci):
     with serving() as server:
         for _ in range(2):

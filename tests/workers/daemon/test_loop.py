@@ -105,6 +105,7 @@ def test_a_worker_whose_disk_has_no_inodes_left_claims_nothing(worker, monkeypat
     assert set(Run.objects.values_list("state", flat=True)) == {"queued"}
 
 
+@pytest.mark.slow
 def test_what_a_full_disk_cannot_hold_goes_straight_to_the_service(worker, monkeypatch):
     def add(path, body):
         raise NO_ROOM
@@ -196,6 +197,7 @@ def test_an_attempt_shares_locks_and_learns_that_it_was_cancelled(worker):
     assert attempt.cancelled.is_set()
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_stopped_in_mid_run_loses_none_of_its_whole_rounds(worker, monkeypatch):
     Run.objects.latest("id").cancel("one will do")
     run = Run.objects.get(state="queued")

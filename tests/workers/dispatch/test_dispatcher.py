@@ -122,6 +122,7 @@ def raising(error):
     return fail
 
 
+@pytest.mark.slow
 def test_200_runs_each_get_one_job_within_the_limit_wherever_the_dispatcher_dies(
     queue_runs, start, cluster, api
 ):

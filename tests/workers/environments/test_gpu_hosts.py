@@ -35,6 +35,7 @@ def has_gpus(monkeypatch):
     monkeypatch.setattr(environment, "find_gpus", lambda: {0: "a GPU"})
 
 
+@pytest.mark.slow
 def test_kernels_are_downloaded_once_for_a_lock(
     has_gpus, repository, index, environment_of, printed_by
 ):

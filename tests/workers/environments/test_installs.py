@@ -19,6 +19,7 @@ def failure_of(build, *args):
     return stopped.value.failure
 
 
+@pytest.mark.slow
 def test_a_build_gets_what_it_declares_and_build_requires_and_the_server_neither(
     repository, index, environment_of, printed_by
 ):
@@ -42,6 +43,7 @@ def test_layers_and_overlays_hold_bytecode(repository, environment_of, perfci_ho
     assert {path.name.split(".")[0] for path in compiled} >= {"tool", "layer"}
 
 
+@pytest.mark.slow
 def test_targets_that_differ_only_in_their_index_each_run_their_own(
     repository, index, tmp_path, environment_of, printed_by
 ):
@@ -77,6 +79,7 @@ Path("src/layer.py").write_text(f"print({os.environ['FLAVOR']!r})")
         assert printed_by(environment_of(commit, keys.format("layer", flavor)), "layer") == flavor
 
 
+@pytest.mark.slow
 def test_a_pin_replaces_one_package_for_one_side_and_keeps_its_extras(
     repository, index, environment_of
 ):

@@ -23,6 +23,7 @@ def vllm_like(repository, more=""):
     "lines",
     ['"vllm", "--find-links WHEELS/{commit}"', '"WHEELS/{commit}/vllm-9.0-py3-none-any.whl"'],
 )
+@pytest.mark.slow
 def test_each_commit_runs_its_own_wheel_on_one_layer(
     repository, tmp_path, environment_of, printed_by, perfci_home, lines
 ):
@@ -57,6 +58,7 @@ def test_a_commit_with_no_wheel_yet_is_not_published(
     assert stopped.value.failure.cause == "not-published"
 
 
+@pytest.mark.slow
 def test_a_branch_gets_the_kernels_of_where_it_left_main_and_says_when_they_are_not_its_own(
     repository, environment_of, printed_by
 ):
@@ -73,6 +75,7 @@ def test_a_branch_gets_the_kernels_of_where_it_left_main_and_says_when_they_are_
     assert "csrc/attention.cu" in found[2].notes[0]
 
 
+@pytest.mark.slow
 def test_a_fork_names_the_branch_that_follows_upstream(repository, environment_of, printed_by):
     upstream = vllm_like(repository)
     repository.git("branch", "upstream")

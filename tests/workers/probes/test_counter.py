@@ -76,6 +76,7 @@ def row_of(process, name):
 
 
 @needs_valgrind
+@pytest.mark.slow
 def test_a_python_function_has_its_file_line_calls_and_caller(windows):
     server = windows[0][0]
     spin = row_of(server, "spin")

@@ -43,6 +43,7 @@ def kept(toy_repository, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["track", "profile"])
+@pytest.mark.slow
 def test_logs_commands_errors_and_profiles_hold_none(kept, kind):
     result, text = kept(kind=kind, fail_every=4)
 

@@ -31,6 +31,7 @@ def run(toy_repository, perfci_home):
     return run_plan
 
 
+@pytest.mark.slow
 def test_a_track_run_alternates_fresh_launches_and_records_how(run):
     progress = []
     result = run(speeds(tpot_ms=30), options={"on_progress": progress.append})
@@ -77,6 +78,7 @@ def test_a_server_that_exits_once_as_it_starts_is_not_blamed(run, toy_repository
     assert not any("second try" in note for note in second.notes)
 
 
+@pytest.mark.slow
 def test_several_instances_each_get_a_port(run):
     result = run(speeds(), TOY_SUITE.replace("rounds = 2", "rounds = 1\ninstances = 3"))
     assert len({command.argv[2] for command in result.trials[0].commands}) == 3
@@ -106,6 +108,7 @@ env = { ENGINE = "{engine.address}" }
 """
 
 
+@pytest.mark.slow
 def test_a_targets_processes_start_in_order_and_learn_each_others_addresses(run, tmp_path):
     text = GATEWAY.replace("STOPPED", str(tmp_path / "stopped")) + TOY_SUITE[
         TOY_SUITE.index("[targets.plain]") :
@@ -147,6 +150,7 @@ def test_a_server_that_cannot_be_measured_fails_the_run(run, settings, stage, re
     assert result.failure.log_tail
 
 
+@pytest.mark.slow
 def test_a_trial_with_some_failed_requests_says_how_many(run):
     trial = run(speeds(fail_every=4), ONE_ROUND).trials[0]
     assert (trial.completed, trial.failed, trial.metrics["error_rate_pct"]) == (3, 1, 25)

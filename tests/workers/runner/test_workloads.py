@@ -47,6 +47,7 @@ def compare(repository, tmp_path):
     return compare_settings
 
 
+@pytest.mark.slow
 def test_one_launch_serves_all_and_what_a_side_refuses_is_left_out_or_fails(compare):
     found = compare(
         ["plain", "long-prompts", "logprobs", "penalties", "images", "stop-strings"],
@@ -86,6 +87,7 @@ def test_a_workload_that_kills_the_server_fails_alone(compare):
     assert "exited with status 7" in found["logprobs"].result.failure.reason
 
 
+@pytest.mark.slow
 def test_a_server_that_takes_no_workload_fails(compare):
     found = compare(["plain", "images"], base={"refuses": [" "]}, head={"refuses": [" "]})
     assert [(each.outcome, each.is_left_out) for each in found.values()] == [("failed", False)] * 2

@@ -75,6 +75,7 @@ def entries(home, kind):
     ]
 
 
+@pytest.mark.slow
 def test_commits_share_a_layer_and_a_reference_that_sees_neither(repository, arms_of, perfci_home):
     base = repository.commit(files=project_files(needs("0.6.3"), "VALUE = 'base'"))
     head = repository.commit(files=project_files(needs("0.6.3"), "VALUE = 'head'"))
@@ -87,6 +88,7 @@ def test_commits_share_a_layer_and_a_reference_that_sees_neither(repository, arm
     assert set(arms_of(head, base=base, run_shared_reference=False)) == {"base", "head"}
 
 
+@pytest.mark.slow
 def test_a_build_sees_its_commit_and_checkout_in_the_targets_variables(repository, arms_of):
     files = project_files(needs("0.6.3"))
     files["backend.py"] += """
@@ -100,6 +102,7 @@ Path("src/layer.py").write_text(f"VALUE = {os.environ['STAMP'], built_in}")
     assert output_of(arms_of(head, text)["head"], "serve") == f"('at {head}', True)\n"
 
 
+@pytest.mark.slow
 def test_each_commit_brings_its_own_vllm_and_a_new_release_changes_nothing(
     repository, arms_of, index
 ):
@@ -115,6 +118,7 @@ def test_each_commit_brings_its_own_vllm_and_a_new_release_changes_nothing(
     assert {each["tool"] for each in packages.values()} == {"1.0"}
 
 
+@pytest.mark.slow
 def test_the_reference_takes_the_subjects_protocol_or_says_that_it_cannot(repository, arms_of):
     base = repository.commit(files=project_files(needs("0.6.3")))
     head = repository.commit(files=project_files(needs("0.35.0")))
@@ -125,6 +129,7 @@ def test_the_reference_takes_the_subjects_protocol_or_says_that_it_cannot(reposi
     assert "Not like for like" in arms["head-reference"].notes[0]
 
 
+@pytest.mark.slow
 def test_a_subject_that_ignores_the_checkout_is_at_its_own_commit_and_says_so(repository, arms_of):
     pinned, base, head = (repository.commit(files={"server.py": f"# {n}"}) for n in range(3))
     text = '[targets.mine]\nkind = "command"\ncommand = "serve"\n[scenarios.chat]\nsubject = "mine"'
@@ -136,6 +141,7 @@ def test_a_subject_that_ignores_the_checkout_is_at_its_own_commit_and_says_so(re
     assert arms["base"].notes == (SAME_CODE,)
 
 
+@pytest.mark.slow
 def test_a_requirements_file_is_read_at_each_commit(repository, arms_of):
     base = repository.commit(files={"needs.txt": "\ufeffvllm == 0.6.3  # pinned\r\n"})
     head = repository.commit(files={"needs.txt": "-r more.txt", "more.txt": "vllm==0.35.0"})
@@ -151,6 +157,7 @@ def test_a_requirements_file_is_read_at_each_commit(repository, arms_of):
         ({"backend.py": "raise RuntimeError('planted')"}, "planted"),
     ],
 )
+@pytest.mark.slow
 def test_a_commit_that_does_not_install_is_blamed_with_the_log(repository, arms_of, files, words):
     head = repository.commit(files=project_files(needs("0.6.3")))
     base = repository.commit(files=files)
@@ -162,6 +169,7 @@ def test_a_commit_that_does_not_install_is_blamed_with_the_log(repository, arms_
 
 
 @pytest.mark.skipif(not sandbox_available(), reason="bubblewrap cannot run here")
+@pytest.mark.slow
 def test_untrusted_code_builds_but_alters_no_cache_and_sees_no_secret(
     repository, arms_of, perfci_home, monkeypatch, tmp_path
 ):
@@ -193,6 +201,7 @@ pathlib.Path("{perfci_home}/planted").touch()
 
 
 @pytest.mark.skipif(not sandbox_available(), reason="bubblewrap cannot run here")
+@pytest.mark.slow
 def test_untrusted_code_cannot_have_perfci_write_through_a_link(repository, arms_of, tmp_path):
     (tmp_path / "notes").write_text("mine")
     link = f"import os; os.symlink('{tmp_path}/notes', os.path.dirname(os.getcwd()) + '.size')"
@@ -210,6 +219,7 @@ def engine_wheel(folder, value):
 
 
 @pytest.mark.parametrize("line", ["./vendor/{}", "engine @ file:vendor/{}", "engine @ ./vendor/{}"])
+@pytest.mark.slow
 def test_a_vendored_dependency_reaches_the_reference_as_each_commit_has_it(
     repository, arms_of, line
 ):
@@ -226,6 +236,7 @@ def test_a_vendored_dependency_reaches_the_reference_as_each_commit_has_it(
     assert "No module named 'layer'" in output_of(arms["head-reference"], "serve")
 
 
+@pytest.mark.slow
 def test_a_package_outside_the_checkout_is_built_again_when_it_changes(
     repository, arms_of, tmp_path
 ):
@@ -236,6 +247,7 @@ def test_a_package_outside_the_checkout_is_built_again_when_it_changes(
         assert output_of(arms_of(head, text)["head"], "serve") == f"{value}\n"
 
 
+@pytest.mark.slow
 def test_a_build_that_uses_engine_args_runs_again_when_they_change(repository, arms_of):
     head = repository.commit(files=project_files(needs("0.6.3")))
     text = SUITE.replace('"serve"', '"serve"\nbuild = "touch {engine_args}"')

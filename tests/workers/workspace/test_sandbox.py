@@ -138,6 +138,7 @@ def test_a_build_has_the_users_rust_and_only_a_branchs_has_index_passwords(
     assert said.split() == [".rustup/cargo", *[".netrc"] * trusted]
 
 
+@pytest.mark.slow
 def test_trusted_code_fills_the_shared_caches_and_keeps_hugging_face(
     run, monkeypatch, tmp_path, perfci_home
 ):
@@ -215,6 +216,7 @@ def test_a_setting_that_cannot_be_kept_is_refused_before_any_run(monkeypatch):
         placement_for("none", None)
 
 
+@pytest.mark.slow
 def test_a_sandboxed_server_can_be_profiled(run, monkeypatch):
     monkeypatch.setenv("PERFCI_SANDBOX", "all")
     monkeypatch.setattr(profiles, "MIN_SAMPLING_S", 1)
