@@ -85,10 +85,10 @@ def draw(releases, path):
             values = [t.metrics[instructions_of(role)] / 1000 if t else None for t in trials]
             axes.plot(names, values, marker="o", markersize=4, label=workload)
         axes.set(title=title, xlabel="vLLM release, on the simulated device", ylim=(0, None))
-        axes.tick_params(axis="x", labelrotation=60)
+        axes.tick_params(axis="x", labelrotation=45)
         axes.spines[["top", "right"]].set_visible(False)
-    figure.axes[0].set_ylabel("thousand instructions for each token")
-    figure.axes[1].legend(frameon=False)
+    figure.axes[0].set_ylabel("thousand instructions a token")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right", frameon=False)
     figure.savefig(path, dpi=110, metadata={"Date": None} if path.suffix == ".svg" else None)
 
 
