@@ -43,6 +43,8 @@ class Metric:
     floor: float = 0.0
     # The metric comes from a launch under the instruction counter, which is never timed.
     is_counted: bool = False
+    # A whole number that launches repeat, so that two sides which agree need no further round.
+    is_exact: bool = False
     # The metric of which this is one process's share.
     part_of: str | None = None
 
@@ -116,7 +118,7 @@ _TABLE = [
         floor=100,
     ),
     Metric("capacity_per_s", "capacity", "requests/s", False, "lower", "higher"),
-    Metric("peak_streams", "streams at once", "streams", False, "fewer", "more"),
+    Metric("peak_streams", "streams at once", "streams", False, "fewer", "more", is_exact=True),
     Metric(STEP_GAP, "gap between steps", "ms", True, "longer", "shorter", is_gap=True),
     Metric("startup_s", "start-up time", "s", True, "slower", "faster"),
     # From vLLM's own /metrics.
@@ -172,6 +174,11 @@ def is_timed(watch: Iterable[str]) -> bool:
     """Whether these metrics need an ordinary launch. Any launch shows failed requests."""
     others = [metric_named(name) for name in watch if name != ERROR_RATE]
     return not others or not all(metric.is_counted for metric in others)
+
+
+def is_noisy(watch: Iterable[str]) -> bool:
+    """Whether these metrics take several rounds, whatever the first one shows."""
+    return is_timed(name for name in watch if not metric_named(name).is_exact)
 
 
 def _parts_of(name: str) -> list[Metric]:

@@ -11,6 +11,7 @@ from perfci.metrics import (
     ERROR_RATE,
     POLLING,
     is_counted,
+    is_noisy,
     is_timed,
     metric_named,
     with_parts,
@@ -240,7 +241,8 @@ def wants_counts(plan: Plan, trials: Collection[Trial]) -> bool:
 def wants_timing(plan: Plan, trials: Collection[Trial]) -> bool:
     if not is_timed(plan.scenario.watch):
         return False
-    if len(whole_rounds(trials)) < FIRST_LOOK or not wants_counts(plan, trials):
+    least_rounds = FIRST_LOOK if is_noisy(plan.scenario.watch) else 1
+    if len(whole_rounds(trials)) < least_rounds or not wants_counts(plan, trials):
         return True
     return _is_open(plan, trials, counted=False)
 

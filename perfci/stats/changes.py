@@ -32,6 +32,7 @@ QUIETER_SHARE = 0.3
 LEAST_NOISE_SHARE = 0.1
 
 UNKNOWN = Change(change_pct=None, low_pct=None, high_pct=None, outcome="inconclusive")
+NO_CHANGE = Change(change_pct=0, low_pct=0, high_pct=0, outcome="unchanged")
 
 # How far the furthest of a few metrics' means typically strays, in standard errors.
 TYPICAL_STRAY = 1.1
@@ -100,6 +101,9 @@ def changes_of(
     excess = fmean([estimates[metric].variance / known[metric] for metric in known] or [1])
     changes = {}
     for metric, estimate in estimates.items():
+        if metric_named(metric).is_exact and estimate.mean == estimate.variance == 0:
+            changes[metric] = NO_CHANGE
+            continue
         is_quieter = excess < QUIETER_SHARE and estimate.look > 4
         if steady := _steady_count_margins(metric, estimate, contrast, criteria):
             margins = steady

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from perfci.stats.changes import FALSE_ALARM_RATE
+from perfci.stats.changes import FALSE_ALARM_RATE, NO_CHANGE
 from perfci.stats.samples import Estimate, Reading
 from perfci.stats.spending import FIRST_LOOK, Spending
 from perfci.wire.results import Change, Outcome
@@ -28,7 +28,7 @@ def failure_change(
     if not pairs:
         return None
     if all(before == after for before, after in pairs):
-        return Change(change_pct=0, low_pct=0, high_pct=0, outcome="unchanged")
+        return NO_CHANGE
     estimate = Estimate.paired([after - before for before, after in pairs], len(pairs))
     # A rise can show in three ways, which share the false-alarm rate.
     alpha = FALSE_ALARM_RATE / 3

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from perfci.errors import BadInput
-from perfci.metrics import ERROR_RATE, STEP_GAP, is_timed
+from perfci.metrics import ERROR_RATE, STEP_GAP, is_noisy
 from perfci.stats.changes import UNKNOWN, Criteria
 from perfci.stats.comparison import compare_arms
 from perfci.stats.failed_requests import failure_change
@@ -97,7 +97,7 @@ def compare_sides(sides: Mapping[str, Side], base: str, head: str, criteria: Cri
     if criteria.tests and not measured:
         outcomes.append("failed")
     # More rounds cannot settle a metric that one side does not measure.
-    is_open = (rounds < FIRST_LOOK and is_timed(measured)) or any(
+    is_open = (rounds < FIRST_LOOK and is_noisy(measured)) or any(
         change.outcome == "inconclusive" and (metric == ERROR_RATE or metric in compared.changes)
         for metric, change in changes.items()
     )

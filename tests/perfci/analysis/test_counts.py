@@ -79,6 +79,13 @@ def test_a_server_that_polls_is_not_judged_by_one_round():
     assert (verdict.outcome, verdict.rounds) == ("inconclusive", 4)
 
 
+@pytest.mark.parametrize(("cap", "ending"), [(1024, ("unchanged", 1)), (100, ("regressed", 3))])
+def test_a_cap_on_streams_is_sought_again_only_if_the_sides_differ(cap, ending):
+    plan = plan_of(watch=(INSTRUCTIONS, "peak_streams"))
+    verdict = compared(plan, lambda arm: counts(peak_streams=cap if arm == "head" else 1024))
+    assert (verdict.outcome, verdict.rounds) == ending
+
+
 def test_a_gap_that_was_zero_is_judged_against_the_step_in_one_round():
     plan = plan_of(watch=(INSTRUCTIONS, GAP_INSTRUCTIONS))
     gaps = {"base": 0, "head": 2_000_000}
