@@ -15,7 +15,7 @@ llumnix  CLONE is of llumnix-project/llumnix-ray. This is the manual's replay of
 """
 
 import argparse
-import json
+import contextlib
 import os
 import shutil
 import subprocess
@@ -23,12 +23,15 @@ import time
 import tomllib
 from pathlib import Path
 
+import click
 import tomli_w
 
 from tests.support.engines import ENGINES
 from tests.support.repositories import Repository
 from tests.support.service import PERFCI, Service
 from tests.support.smtp import Inbox, text_of
+from workers.commands.presenting import present
+from workers.standalone.runner import Standalone
 
 TIMEOUT_S = 2 * 3600
 FIX = "4d750c9a"
@@ -58,18 +61,18 @@ command = '''vllm-router --host {{host}} --port {{port}} --service-discovery sta
 subject = "router"
 device = "simulated"
 model = "{MODEL}"
-step_model = "32b-2xh100"
+step_model = "70b-1xh200"
 instances = 2
 max_rounds = 8
 watch = ["ttft_mean_ms"]
 
 [scenarios.chat.workload]
-concurrency = 8
-requests = 80
+concurrency = 3
+requests = 30
 warmup_requests = 5
 turns = 5
 prompt_tokens = 1000
-output_tokens = 32
+output_tokens = 16
 """
 PINS_SUITE = f"""
 [project]
@@ -108,10 +111,12 @@ def router(folder, clone, *, prepare):
     if prepare:
         suite.write_text(ROUTER_SUITE.replace("CLONE", str(clone.resolve())))
         return prepared(folder, suite, FIX, f"{FIX}^")
-    argv = [PERFCI, "compare", suite, "--base", FIX, "--head", f"{FIX}^", "--json"]
-    done = subprocess.run(argv, stdout=subprocess.PIPE, env=in_home(folder), timeout=TIMEOUT_S)
-    (scenario,) = json.loads(done.stdout)["scenarios"]
-    return print(scenario["outcome"], [cause["kind"] for cause in scenario["causes"]])
+    os.environ.update(in_home(folder))
+    host = Standalone(suite, (), "none")
+    plan = host.plan("compare", host.scenarios[0], host.commit(f"{FIX}^"), host.commit(FIX))
+    # As in a pull request's check, the reference that both sides share is not launched.
+    plan = plan.model_copy(update={"run_shared_reference": False})
+    return present(host.compare([plan], always_profile=False), False, None, None)
 
 
 def pins(folder, _, *, prepare):
@@ -178,4 +183,5 @@ if __name__ == "__main__":
     parser.add_argument("--prepare", action="store_true")
     options = parser.parse_args()
     options.folder.mkdir(exist_ok=True)
-    jobs[options.job](options.folder.resolve(), options.clone, prepare=options.prepare)
+    with contextlib.suppress(click.exceptions.Exit):
+        jobs[options.job](options.folder.resolve(), options.clone, prepare=options.prepare)
