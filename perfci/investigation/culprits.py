@@ -10,6 +10,7 @@ from perfci.investigation.model import Finding, Span, short_name
 from perfci.investigation.replay import Broken, CompareRun, Replay, Stuck
 from perfci.investigation.signals import Signal, clearest, shown, signals_of
 from perfci.investigation.trisection import trisect
+from perfci.stats.changes import UNKNOWN, expected_rounds
 from perfci.stats.outliers import FEWEST_TO_TELL_OUTLIERS
 from perfci.wire.results import Outcome, Verdict
 
@@ -30,16 +31,33 @@ def confirm(replay: Replay, span: Span, sought: Outcome, watch: Sequence[str] = 
     return replay.settle(base, head, is_settled, watch=watch)
 
 
-def refutes_history(replay: Replay, verdict: Verdict) -> bool:
-    """Tell whether a run rules out a slowdown as large as the one that was suspected."""
+def confirm_suspicion(replay: Replay, span: Span) -> CompareRun:
+    """Try a large suspicion with a short run first, since a few rounds can show it or refute it."""
+    scenario, rounds = replay.scenario, []
+    for metric, pct in replay.question.suspected_pct.items():
+        min_effect_pct = scenario.min_effect_pct_of(metric)
+        noise_pct = replay.noise_pct(metric) or min_effect_pct / 2
+        is_large = pct / 2 > min_effect_pct
+        rounds.append(expected_rounds(noise_pct, pct / 2) if is_large else scenario.max_rounds)
+    if rounds and (short := max(*rounds, FEWEST_TO_TELL_OUTLIERS)) < scenario.max_rounds / 3:
+        base, head = (replay.commits[end] for end in span)
+        purpose = f"Comparing {short_name(head)} with {short_name(base)}."
+        run = replay.compare(base, head, purpose, max_rounds=short)
+        if shown(run.verdict, "regressed") or refutes_history(replay, run.verdict, share=0.5):
+            return run
+    return confirm(replay, span, "regressed")
+
+
+def refutes_history(replay: Replay, verdict: Verdict, share: float = 1) -> bool:
+    """Tell whether a run rules out this share of the slowdown that was suspected."""
     suspected = replay.question.suspected_pct
-    return bool(suspected) and all(
-        metric in verdict.metrics
-        and worsening_range(metric, verdict.metrics[metric])[1] < pct
-        and worsening_range(metric, verdict.overhead_change.get(metric, verdict.metrics[metric]))[1]
-        < pct
-        for metric, pct in suspected.items()
-    )
+
+    def most_pct(metric: str) -> float:
+        own = verdict.metrics.get(metric, UNKNOWN)
+        changes = (own, verdict.overhead_change.get(metric, own))
+        return max(worsening_range(metric, change)[1] for change in changes)
+
+    return bool(suspected) and all(most_pct(m) < share * pct for m, pct in suspected.items())
 
 
 def explain(replay: Replay, span: Span, ends: CompareRun, sought: Outcome) -> None:

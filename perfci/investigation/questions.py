@@ -4,7 +4,13 @@ from collections.abc import Callable, Iterable, Sequence
 
 from perfci.errors import BadInput
 from perfci.investigation.bisection import nearest_that_runs
-from perfci.investigation.culprits import confirm, explain, record, refutes_history
+from perfci.investigation.culprits import (
+    confirm,
+    confirm_suspicion,
+    explain,
+    record,
+    refutes_history,
+)
 from perfci.investigation.model import (
     Finding,
     FinishedRun,
@@ -67,7 +73,7 @@ def _regression(replay: Replay) -> None:
     ends, unrunnable = None, None
     while ends is None and low < high:
         try:
-            ends = confirm(replay, (low, high), "regressed")
+            ends = confirm_suspicion(replay, (low, high))
         except Broken as broken:
             unrunnable = broken
             if broken.commit == replay.commits[low]:

@@ -11,6 +11,7 @@ from perfci.analysis.history import WORTH_A_LOOK
 from perfci.investigation.culprits import (
     MIN_SHARE_OF_CHANGE,
     confirm,
+    confirm_suspicion,
     explain,
     record_step,
     search_the_rest,
@@ -35,7 +36,7 @@ def take_shortcuts(replay: Replay) -> None:
     with suppress(Broken, Stuck):
         confirmed = []
         for suspect in suspects:
-            run = confirm(replay, suspect, "regressed")
+            run = confirm_suspicion(replay, suspect)
             if shown(run.verdict, "regressed"):
                 record_step(replay, suspect, run, notes)
                 confirmed.append((suspect, run.verdict))

@@ -60,6 +60,13 @@ def test_a_suspicion_that_fresh_trials_do_not_bear_out_is_dismissed():
     assert (history.investigate(REGRESSION).state, len(history.runs)) == ("dismissed", 1)
 
 
+def test_a_large_suspicion_is_refuted_in_a_few_rounds_and_a_smaller_step_under_it_is_found():
+    question = Question(kind="regression", template=plan_of(), suspected_pct={TPOT: 12})
+    innocent, guilty = History(2), History(2, {1: 7})
+    assert (innocent.investigate(question).state, innocent.trials) == ("dismissed", 8)
+    assert places(guilty.investigate(question)) == [(0, 1, 1)]
+
+
 def test_an_inconclusive_run_is_tried_once_more_and_then_unresolved():
     history = History(9, noise=Noise(8))
     assert (history.investigate(REGRESSION).state, len(history.runs)) == ("unresolved", 2)
