@@ -11,6 +11,8 @@ from typing import TypeVar
 
 from perfci.analysis.circumstances import is_host_too_busy
 from perfci.analysis.verdicts import verdict_of, wants_another_round, wants_counts, wants_timing
+from perfci.metrics import is_noisy
+from perfci.stats.spending import FIRST_LOOK
 from perfci.suite.model import Scenario
 from perfci.wire.results import ArmName, Failure, Plan, RunResult, Testbed, Trial, whole_rounds
 from workers.failures import StageFailed, failed_result
@@ -22,6 +24,7 @@ from workers.runner.workloads import halved, longest_request_tokens
 from workers.servers.arms import Arm
 
 MAX_VOID_ROUNDS_IN_A_ROW = 3
+HURRIED_COUNTED_ROUNDS = 2
 
 T = TypeVar("T")
 # The files exist only during the call.
@@ -50,6 +53,8 @@ class Tally:
         self.trials: list[Trial] = []
         self.result: RunResult | None = None
         self.halvings = 0
+        # Once one workload of a launch has regressed, the others get only the fewest rounds.
+        self.is_hurried = False
         # The last trial of each round so far, which says whether that round is void.
         self.endings: list[Trial] = []
 
@@ -71,10 +76,25 @@ class Tally:
         self.trials.append(trial)
         self.order.on_trial(trial, {path.name: path for path in sorted(folder.iterdir())})
 
+    @property
+    def has_regressed(self) -> bool:
+        verdict = self.result and self.result.verdict
+        return self.plan.kind == "compare" and bool(verdict and verdict.outcome == "regressed")
+
+    def wants_counts(self) -> bool:
+        has_enough = self.is_hurried and self.rounds >= HURRIED_COUNTED_ROUNDS
+        return not has_enough and wants_counts(self.plan, self.trials)
+
+    def wants_timing(self) -> bool:
+        if self.is_hurried:
+            is_due = self.rounds < FIRST_LOOK and is_noisy(self.plan.scenario.watch)
+            return is_due or (self.wants_counts() and wants_timing(self.plan, self.trials))
+        return wants_timing(self.plan, self.trials)
+
     def is_settled(self) -> bool:
         if self.rounds >= self.most_rounds or is_host_too_busy(self.trials):
             return True
-        if not (wants_counts(self.plan, self.trials) or wants_timing(self.plan, self.trials)):
+        if not (self.wants_counts() or self.wants_timing()):
             return True
         is_judged = self.plan.kind == "compare" and self.rounds > 0
         return is_judged and not wants_another_round(self.plan, self.trials)
@@ -107,9 +127,19 @@ def measure_rounds(bench: Bench, clock: Clock, tallies: Sequence[Tally]) -> None
                 tally.cancel()
             elif tally.is_settled() or (tally.rounds and not clock.has_time_for(len(arms))):
                 tally.finish()
+        hurry_after_a_regression(tallies)
         if not (unfinished := _unfinished(tallies)):
             return
         _run_round(bench, clock, unfinished, index, bound)
+
+
+def hurry_after_a_regression(tallies: Sequence[Tally]) -> None:
+    """The launch's answer is known, so a small change elsewhere is not worth many more rounds."""
+    if any(tally.has_regressed for tally in tallies):
+        for tally in _unfinished(tallies):
+            tally.is_hurried = True
+            if tally.is_settled():
+                tally.finish()
 
 
 def _unfinished(tallies: Sequence[Tally]) -> list[Tally]:
@@ -124,8 +154,8 @@ def _run_round(
     refusals: dict[Tally, dict[ArmName, StageFailed]] = {tally: {} for tally in tallies}
     going = list(tallies)
     order = balanced_order(bench.prepared.arms, bench.prepared.plan.seed + whole)
-    to_count = [tally for tally in tallies if wants_counts(tally.plan, tally.trials)]
-    to_time = [tally for tally in tallies if wants_timing(tally.plan, tally.trials)]
+    to_count = [tally for tally in tallies if tally.wants_counts()]
+    to_time = [tally for tally in tallies if tally.wants_timing()]
     with ExitStack() as folders:
         tasks = {
             (arm.name, tally): Task(
