@@ -131,7 +131,7 @@ def pins(folder, _, *, prepare):
         repository.commit(f"Use vLLM {release}", {"requirements.txt": f"vllm=={release}\n"})
         for release in RELEASES
     ]
-    repository.commit("Schedule in step", {"serve.yaml": "async-scheduling: false\n"})
+    repository.commit("Schedule in step", {"serve.yaml": "no-async-scheduling: true\n"})
     return prepared(folder, suite, *commits)
 
 

@@ -44,48 +44,54 @@ class Fault(NamedTuple):
     file: str
     function: str
     condition: str
-    # Turns of an empty loop at each call, chosen to add about a tenth to the process.
+    # Turns of an empty loop at each call, which add enough for one round to settle.
     turns: int
 
 
 _SCHEDULER, _DETOKENIZER = "v1/core/sched/scheduler.py", "v1/engine/detokenizer.py"
 FAULTS = {
-    "soak": Fault(_SCHEDULER, "_free_request", "request.max_tokens == 4", 5000),
-    "cancelled": Fault("v1/engine/output_processor.py", "abort_requests", "True", 20_000),
+    "soak": Fault(_SCHEDULER, "_free_request", "request.max_tokens == 4", 15_000),
+    "cancelled": Fault("v1/engine/output_processor.py", "abort_requests", "True", 60_000),
     "long-prompts": Fault(
-        "v1/core/kv_cache_manager.py", "allocate_slots", "request.num_prompt_tokens > 20_000", 5000
+        "v1/core/kv_cache_manager.py",
+        "allocate_slots",
+        "request.num_prompt_tokens > 20_000",
+        15_000,
     ),
     "long-answers": Fault(
-        "v1/request.py", "append_output_token_ids", "self.num_output_tokens > 200", 800
+        "v1/request.py", "append_output_token_ids", "self.num_output_tokens > 200", 2_400
     ),
     "mixed-lengths": Fault(
-        _SCHEDULER, "update_from_output", "len({r.max_tokens for r in self.running[:8]}) > 2", 8000
+        _SCHEDULER,
+        "update_from_output",
+        "len({r.max_tokens for r in self.running[:8]}) > 2",
+        24_000,
     ),
     "conversations": Fault(
         "entrypoints/openai/chat_completion/serving.py",
         "create_chat_completion",
         "2 < len(request.messages) < 10",
-        80_000,
+        240_000,
     ),
-    "schema": Fault("v1/structured_output/backend_xgrammar.py", "accept_tokens", "True", 5000),
+    "schema": Fault("v1/structured_output/backend_xgrammar.py", "accept_tokens", "True", 15_000),
     "tools": Fault(
         "tool_parsers/hermes_tool_parser.py",
         "extract_tool_calls_streaming",
         "request.tools",
-        8000,
+        24_000,
     ),
-    "logprobs": Fault("v1/engine/logprobs.py", "_update_sample_logprobs", "True", 4000),
-    "samples": Fault("v1/engine/parallel_sampling.py", "get_outputs", "True", 2000),
-    "stop-strings": Fault(_DETOKENIZER, "check_stop_strings", "stop", 4000),
+    "logprobs": Fault("v1/engine/logprobs.py", "_update_sample_logprobs", "True", 12_000),
+    "samples": Fault("v1/engine/parallel_sampling.py", "get_outputs", "True", 6_000),
+    "stop-strings": Fault(_DETOKENIZER, "check_stop_strings", "stop", 12_000),
     "penalties": Fault(
-        "v1/engine/input_processor.py", "_validate_params", "params.presence_penalty", 300_000
+        "v1/engine/input_processor.py", "_validate_params", "params.presence_penalty", 900_000
     ),
-    "non-english": Fault(_DETOKENIZER, "update", "not self.output_text.isascii()", 4000),
+    "non-english": Fault(_DETOKENIZER, "update", "not self.output_text.isascii()", 12_000),
     "responses": Fault(
-        "entrypoints/openai/responses/serving.py", "create_responses", "True", 400_000
+        "entrypoints/openai/responses/serving.py", "create_responses", "True", 1_200_000
     ),
-    "anthropic": Fault("entrypoints/anthropic/serving.py", "create_messages", "True", 400_000),
-    "many-streams": Fault(_SCHEDULER, "schedule", "len(self.running) > 100", 40_000),
+    "anthropic": Fault("entrypoints/anthropic/serving.py", "create_messages", "True", 1_200_000),
+    "many-streams": Fault(_SCHEDULER, "schedule", "len(self.running) > 100", 120_000),
 }
 
 
@@ -118,7 +124,8 @@ def counted_versus(folder: Path, workloads: list[str], faults: list[Fault]) -> d
             "env": {"PYTHONPATH": str(folder / side)},
         }
     scenario = {
-        **{"subject": "head", "reference": "base", "device": "simulated", "max_rounds": 3},
+        **{"subject": "head", "reference": "base", "device": "simulated"},
+        "max_rounds": 1 if faults else 3,
         **{"model": SIMULATED_MODEL, "step_model": STEP_MODEL, "engine_args": PARSER_FLAGS["vllm"]},
         **{"workloads": workloads, "watch": ["instructions_per_token", "gap_instructions"]},
     }

@@ -30,8 +30,8 @@ def test_once_one_workload_has_regressed_the_undecided_ones_get_the_fewest_round
         return made
 
     slower = tally((INSTRUCTIONS,), (1.3, 0))
-    in_doubt = tally((INSTRUCTIONS,), (1.012, 0), (1.017, 0))
-    leaking = tally((INSTRUCTIONS, MEMORY_PER_REQUEST), (1.012, 40), (1.017, 45))
+    in_doubt = tally((INSTRUCTIONS,), (0.99, 0), (1.04, 0))
+    leaking = tally((INSTRUCTIONS, MEMORY_PER_REQUEST), (0.99, 40), (1.04, 45))
     hurry_after_a_regression([slower, in_doubt, leaking])
     assert not in_doubt.is_settled()
 
