@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import re
+from itertools import pairwise
 
 import pytest
 from PIL import Image
@@ -70,6 +71,15 @@ def test_a_prompt_that_one_instance_read_is_not_read_again_by_its_decoder(serve,
     (log,) = (server.log.parent / "steps").iterdir()
     steps = [[*map(float, line.split())] for line in log.read_text().splitlines()]
     assert 2 < sum(end_s - start_s for start_s, end_s, _ in steps) < 2.5
+
+
+def test_ranks_that_sleep_between_steps_miss_no_wake_up(serve):
+    """A reader that missed one would look again only after 200 ms."""
+    with serve(NEWEST_VLLM, "-tp 2 --no-async-scheduling") as server:
+        server.chat(max_tokens=400)
+    (log,) = (server.log.parent / "steps").iterdir()
+    starts_s = [float(line.split()[0]) for line in log.read_text().splitlines()]
+    assert sum(later - earlier > 0.19 for earlier, later in pairwise(starts_s)) <= 2
 
 
 def test_an_image_becomes_tokens_of_the_prompt(serve):

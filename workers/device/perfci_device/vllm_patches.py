@@ -11,7 +11,7 @@ from typing import Any
 from .device import refuse_flags
 
 _POLL_S = 0.0003
-# The socket that wakes a reader may drop a notice.
+# A notice that is sent before its reader has subscribed is lost.
 _RECHECK_MS = 200
 
 
@@ -65,6 +65,25 @@ def _wait_without_spinning(queues: ModuleType) -> None:
         queues.SpinCondition.busy_loop_s = property(lambda self: -1, lambda self, value: None)
         wait = queues.SpinCondition.wait
         queues.SpinCondition.wait = lambda self, timeout_ms=None: wait(self, _RECHECK_MS)
+        queues.SpinCondition.__init__ = _keeping_notices(queues.SpinCondition.__init__, queues.zmq)
+
+
+def _keeping_notices(make: Callable[..., None], zmq: Any) -> Callable[..., None]:
+    """vLLM's writer drops a notice while one is on its way, which only a spinning reader bears."""
+    set_option = zmq.Socket.setsockopt
+
+    def set_all_but_the_limit(socket: Any, option: int, value: Any) -> None:
+        if option != zmq.SNDHWM:
+            set_option(socket, option, value)
+
+    def make_with_room(*args: Any, **kwargs: Any) -> None:
+        zmq.Socket.setsockopt = set_all_but_the_limit
+        try:
+            make(*args, **kwargs)
+        finally:
+            zmq.Socket.setsockopt = set_option
+
+    return make_with_room
 
 
 def _inspect_models_in_process(module: ModuleType) -> None:
