@@ -67,8 +67,8 @@ max_rounds = 8
 watch = ["ttft_mean_ms"]
 
 [scenarios.chat.workload]
-concurrency = 3
-requests = 30
+concurrency = 1
+requests = 20
 warmup_requests = 5
 turns = 5
 prompt_tokens = 1000

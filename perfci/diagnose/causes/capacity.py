@@ -13,7 +13,7 @@ from perfci.diagnose.settings import COMMAND, value_differences
 from perfci.wire.diagnosis import Cause, ValueDifference
 
 MIN_FALL_IN_CACHE = 0.05
-MIN_FALL_IN_HIT_RATE_PCT = 20
+MIN_FALL_IN_HIT_RATE_PCT = 10
 MIN_PREEMPTION_RATIO, MIN_PREEMPTION_Z_SCORE = 2, 3
 MIN_HELD_REQUESTS = 2
 MIN_TTFT_RATIO = 1.25
