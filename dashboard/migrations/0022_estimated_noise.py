@@ -6,4 +6,7 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.AddField("series", "estimated_noise_pct", models.FloatField(null=True)),
+        migrations.RunSQL(
+            "UPDATE dashboard_series SET estimated_noise_pct = noise_pct", migrations.RunSQL.noop
+        ),
     ]

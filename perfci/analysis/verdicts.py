@@ -120,8 +120,10 @@ def _judged(plan: Plan, rounds: Sequence[Round]) -> tuple[Verdict, bool]:
         ), False
     output_tokens = circumstances.unequal_output_tokens(rounds)
     criteria = _criteria(
-        plan, medians(sides[base]), medians(sides["head"]), lengths_differ=bool(output_tokens)
+        plan, medians(sides[base]), sides["head"], lengths_differ=bool(output_tokens)
     )
+    if any(t.metrics.get(POLLING, 0) > MAX_POLLING_PCT for t in rounds[0].values()):
+        criteria = replace(criteria, polls=True)
     if "base-reference" in sides:
         criteria = replace(criteria, tests=2 * criteria.tests)
     judgement = compare_sides(dict(sides.items()), base, "head", criteria)
@@ -162,7 +164,7 @@ def _judged(plan: Plan, rounds: Sequence[Round]) -> tuple[Verdict, bool]:
 
 
 def _criteria(
-    plan: Plan, base: Mapping[str, float], head: Mapping[str, float], *, lengths_differ: bool
+    plan: Plan, base: Mapping[str, float], head: Side, *, lengths_differ: bool
 ) -> Criteria:
     scenario = plan.scenario
     judged = [
@@ -180,7 +182,6 @@ def _criteria(
         known_noise_pct=plan.known_noise_pct,
         known_outlier_pct=plan.known_outlier_pct,
         offsets={metric: scenario.offset_of(metric, base) for metric in judged},
-        polls=max(base.get(POLLING, 0), head.get(POLLING, 0)) > MAX_POLLING_PCT,
     )
 
 

@@ -96,7 +96,7 @@ def _regression(replay: Replay) -> None:
     if ends.verdict.outcome == "inconclusive" and refutes_history(replay, ends.verdict):
         raise _Dismissed(
             f"Fresh trials rule out the slowdown that history showed between {good} and {bad}. "
-            "The testbed was too noisy to rule out a smaller one."
+            "They do not rule out a smaller one."
         )
     _raise_unless_decided(ends.verdict)
     raise _Dismissed(f"{bad} is no worse than {good}.")

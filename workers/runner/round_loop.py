@@ -11,7 +11,6 @@ from typing import TypeVar
 
 from perfci.analysis.circumstances import is_host_too_busy
 from perfci.analysis.verdicts import verdict_of, wants_another_round, wants_counts, wants_timing
-from perfci.metrics import is_noisy
 from perfci.stats.spending import FIRST_LOOK
 from perfci.suite.model import Scenario
 from perfci.wire.results import ArmName, Failure, Plan, RunResult, Testbed, Trial, whole_rounds
@@ -43,6 +42,8 @@ class Order:
     earlier: Sequence[Trial] = ()
     on_resume: Callable[[Sequence[Trial]], None] | None = None
     on_failure_log: Callable[[bytes], None] | None = None
+    # A pull request's workloads are never hurried, since its one regression may be accepted.
+    may_be_hurried: bool = False
 
 
 class Tally:
@@ -86,10 +87,8 @@ class Tally:
         return not has_enough and wants_counts(self.plan, self.trials)
 
     def wants_timing(self) -> bool:
-        if self.is_hurried:
-            is_due = self.rounds < FIRST_LOOK and is_noisy(self.plan.scenario.watch)
-            return is_due or (self.wants_counts() and wants_timing(self.plan, self.trials))
-        return wants_timing(self.plan, self.trials)
+        has_enough = self.is_hurried and self.rounds >= FIRST_LOOK
+        return not has_enough and wants_timing(self.plan, self.trials)
 
     def is_settled(self) -> bool:
         if self.rounds >= self.most_rounds or is_host_too_busy(self.trials):
@@ -137,7 +136,7 @@ def hurry_after_a_regression(tallies: Sequence[Tally]) -> None:
     """The launch's answer is known, so a small change elsewhere is not worth many more rounds."""
     if any(tally.has_regressed for tally in tallies):
         for tally in _unfinished(tallies):
-            tally.is_hurried = True
+            tally.is_hurried = tally.order.may_be_hurried
             if tally.is_settled():
                 tally.finish()
 

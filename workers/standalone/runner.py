@@ -227,7 +227,7 @@ def _order_saving_to(kept: Path, plan: Plan) -> Order:
         (kept / FAILURE_LOG_NAME).write_bytes(log)
 
     kept.mkdir(exist_ok=True)
-    return Order(plan, keep, on_failure_log=keep_failure_log)
+    return Order(plan, keep, on_failure_log=keep_failure_log, may_be_hurried=True)
 
 
 def _should_retry(failure: Failure, attempt: int) -> bool:

@@ -22,7 +22,7 @@ def test_each_arm_takes_each_place_and_follows_each_other_equally_often(arms, cy
 
 def test_once_one_workload_has_regressed_the_undecided_ones_get_the_fewest_rounds():
     def tally(watch, *rounds):
-        made = Tally(Order(plan_of(watch=watch), on_trial=print))
+        made = Tally(Order(plan_of(watch=watch), on_trial=print, may_be_hurried=True))
         for index, (count, memory) in enumerate(rounds):
             for arm, growth in (("base", 1), ("head", count)):
                 figures = {INSTRUCTIONS: 1e5 * growth, MEMORY_PER_REQUEST: memory * (arm == "head")}
