@@ -112,6 +112,13 @@ def masks_by_request(
     return {each: rows[starts[at] : starts[at + 1]] for at, each in enumerate(requests)}
 
 
+def takes_drafts(sampling_params: Any) -> bool:
+    """Older releases draft nothing for a request with logprobs or penalties."""
+    utils = import_module("vllm.v1.spec_decode.utils")
+    is_unsupported = getattr(utils, "is_spec_decode_unsupported", None)
+    return not (is_unsupported and is_unsupported(sampling_params))
+
+
 def as_sampled(tokens: list[list[int]]) -> list[Any]:
     return [np.array(each, dtype=int) for each in tokens] if _TOKENS_ARE_ARRAYS else tokens
 

@@ -27,6 +27,7 @@ class _Request:
     top_logprobs: int | None
     # They are returned once, with the first token.
     prompt_logprobs: Any
+    most_drafts: int
 
 
 class _PendingOutput(outputs.AsyncModelRunnerOutput):  # type: ignore[misc]
@@ -192,7 +193,8 @@ class SimulatedWorker(WorkerBase):  # type: ignore[misc]
         of_prompt = None
         if asked.prompt_logprobs is not None:
             of_prompt = shapes.prompt_logprobs_of(prompt, max(0, asked.prompt_logprobs))
-        return _Request(answer, len(prompt), 0, top, of_prompt)
+        most_drafts = self._most_drafts if self._most_drafts and shapes.takes_drafts(asked) else 0
+        return _Request(answer, len(prompt), 0, top, of_prompt, most_drafts)
 
     def sample_tokens(self, grammar_output: Any) -> Any:
         if self._device is None:
@@ -222,7 +224,7 @@ class SimulatedWorker(WorkerBase):  # type: ignore[misc]
     def take_draft_token_ids(self) -> Any:
         if not self._most_drafts:
             return None
-        drafts = [each.answer.drafts(self._most_drafts) for each in self._sampling.values()]
+        drafts = [each.answer.drafts(each.most_drafts) for each in self._sampling.values()]
         return outputs.DraftTokenIds(list(self._sampling), drafts)
 
     def _output(self, batch: list[str], tokens: list[list[int]]) -> Any:
