@@ -9,8 +9,9 @@ from django.utils import timezone
 from dashboard.alerts.findings import unrecovered_places
 from dashboard.alerts.investigations import open_investigation
 from dashboard.alerts.scope import Scope
-from dashboard.alerts.suspicions import Suspicion
+from dashboard.alerts.suspicions import Suspicion, confirmed_pct
 from dashboard.models import Alert, Investigation, Series
+from perfci.analysis.history import Movement
 from perfci.investigation.model import Span
 from perfci.metrics import METRICS
 
@@ -118,15 +119,25 @@ def _ranges_back_at_old_level(
 
 
 def _gains_since(alert: Alert, suspicions: list[Suspicion]) -> list[Span]:
-    """Return the ranges of the improvements since the culprit.
+    """Return the ranges of the improvements since the culprit that undo half its loss or more.
 
     Drift and other commits move the level too, so a fix need not restore the old one.
     """
     since = alert.bad.position
-    gains = [seen.movement for seen in suspicions if seen.movement.worsening_pct < 0]
+    gains = [
+        seen.movement
+        for seen in suspicions
+        if seen.movement.worsening_pct < 0
+        and _undone_pct(seen.movement) >= confirmed_pct(alert, seen.history.metric.name) / 2
+    ]
     if since is None:
         return []
     return sorted((max(each.good, since), each.bad) for each in gains if each.core[1] > since)
+
+
+def _undone_pct(gain: Movement) -> float:
+    """Return the most that a gain can undo: to halve a latency undoes a loss of 100%."""
+    return 100 * abs(gain.worsening_pct) / max(100 - abs(gain.worsening_pct), 1)
 
 
 def _checks_of_budget(scope: Scope) -> RecoveryChecks:

@@ -12,6 +12,7 @@ from dashboard.alerts.launches import investigations_of_launch
 from dashboard.alerts.scope import Scope
 from dashboard.models import Alert, Commit, Investigation, Series
 from perfci.analysis.history import Movement, SeriesHistory
+from perfci.analysis.verdicts import worsening_range
 
 # The positions of a range's ends.
 _Range = tuple[int, int]
@@ -141,25 +142,34 @@ def _unexplained_levels(
 def _is_explained(history: SeriesHistory, remainder: Movement, alerts: QuerySet[Alert]) -> bool:
     """Tell whether the unfixed regressions since a step account for most of what remains of it."""
     since = alerts.filter(bad__position__gt=remainder.good, resolved_at=None)
-    confirmed_pct = sum(
-        _confirmed_pct(alert, history.metric.name)
+    explained_pct = sum(
+        confirmed_pct(alert, history.metric.name)
         for alert in since.exclude(state=Alert.State.FALSE_ALARM).distinct()
     )
     # The newest level also holds any step on top of this one, which explains only itself.
     newest = history.remainder_of(remainder) or remainder
-    return newest.worsening_pct - confirmed_pct < remainder.worsening_pct / 2
+    return newest.worsening_pct - explained_pct < remainder.worsening_pct / 2
 
 
-def _confirmed_pct(alert: Alert, metric: str) -> float:
-    """Return the largest regression in the metric that a confirming run measured."""
-    changes = [
-        by_metric[metric]
-        for run in alert.confirming_runs
-        if run.verdict
-        for by_metric in (run.verdict.metrics, run.verdict.overhead_change)
-        if metric in by_metric
-    ]
-    return max((abs(it.change_pct or 0) for it in changes if it.outcome == "regressed"), default=0)
+def confirmed_pct(alert: Alert, metric: str) -> float:
+    """Return how much worse the alert's confirming runs found the metric.
+
+    A run ends at its first regression. A metric that it left undecided may have moved as much.
+    """
+    sizes = [0.0]
+    for verdict in filter(None, (run.verdict for run in alert.confirming_runs)):
+        for changes in (verdict.metrics, verdict.overhead_change):
+            regressed = {
+                name: abs(change.change_pct or 0)
+                for name, change in changes.items()
+                if change.outcome == "regressed"
+            }
+            if metric in regressed:
+                sizes.append(regressed[metric])
+            elif regressed and metric in changes and changes[metric].outcome == "inconclusive":
+                most_pct = worsening_range(metric, changes[metric])[1]
+                sizes.append(min(most_pct, max(regressed.values())))
+    return max(sizes)
 
 
 def _without_known_culprits(suspicion: Suspicion, found: list[_Range]) -> Iterator[Movement]:

@@ -6,6 +6,7 @@ the search starts from the ends of the range.
 
 from contextlib import suppress
 from itertools import pairwise
+from math import sqrt
 
 from perfci.analysis.history import WORTH_A_LOOK
 from perfci.investigation.culprits import (
@@ -46,15 +47,21 @@ def take_shortcuts(replay: Replay) -> None:
 
 
 def _evident_in_history(replay: Replay) -> list[Span]:
-    """Return the commit whose own point shows most of the change, if there is one."""
+    """Return the commit whose own point shows most of the change, if there is one.
+
+    Clearing a suspect costs a whole comparison, so its step must stand well out of the noise.
+    """
     last, scenario = len(replay.commits) - 1, replay.scenario
     wholes = {metric: _worsening_pct(replay, metric, (0, last)) for metric in scenario.watch}
     metric = max(wholes, key=lambda each: wholes[each] / scenario.min_effect_pct_of(each))
-    if wholes[metric] < WORTH_A_LOOK * scenario.min_effect_pct_of(metric):
+    min_effect_pct = scenario.min_effect_pct_of(metric)
+    if wholes[metric] < WORTH_A_LOOK * min_effect_pct:
         return []
     steps = {step: _worsening_pct(replay, metric, step) for step in pairwise(range(last + 1))}
     largest = max(steps, key=steps.__getitem__)
-    return [largest] if steps[largest] >= MIN_SHARE_OF_CHANGE * wholes[metric] else []
+    error_pct = sqrt(2) * (replay.noise_pct(metric) or min_effect_pct / 2)
+    least_pct = max(MIN_SHARE_OF_CHANGE * wholes[metric], 3 * error_pct)
+    return [largest] if steps[largest] >= least_pct else []
 
 
 def _found_on_stand_in(simulated: Replay) -> list[Span]:

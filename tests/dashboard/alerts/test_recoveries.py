@@ -37,6 +37,13 @@ def test_half_a_fix_resolves_nothing_and_is_checked_once(regressed):
 
 
 @pytest.mark.slow
+def test_a_gain_far_too_small_to_be_the_fix_costs_no_run(regressed):
+    regressed.commit(1.15, 1.15, 1.15)
+
+    assert {plan.kind for plan in regressed.track()} == {"track"}
+
+
+@pytest.mark.slow
 def test_a_reference_that_got_slower_is_no_recovery(watched):
     watched.commit(1)
     watched.commit(1, reference=0.8)

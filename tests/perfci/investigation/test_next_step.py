@@ -67,6 +67,18 @@ def test_a_large_suspicion_is_refuted_in_a_few_rounds_and_a_smaller_step_under_i
     assert places(guilty.investigate(question)) == [(0, 1, 1)]
 
 
+@pytest.mark.parametrize(("noise_pct", "first_run"), [(0.3, (2, 3)), (1.5, (0, 4))])
+def test_history_proposes_a_suspect_only_if_its_step_stands_out_of_the_noise(noise_pct, first_run):
+    history = History(5)
+    question = Question(
+        kind="regression",
+        template=plan_of().model_copy(update={"known_noise_pct": {TPOT: noise_pct}}),
+        levels={sha: {TPOT: 103 if at > 2 else 100} for at, sha in enumerate(history.commits)},
+    )
+    [plan] = next_step(question, history.commits, []).plans
+    assert (position(plan.base), position(plan.head)) == first_run
+
+
 def test_an_inconclusive_run_is_tried_once_more_and_then_unresolved():
     history = History(9, noise=Noise(8))
     assert (history.investigate(REGRESSION).state, len(history.runs)) == ("unresolved", 2)
