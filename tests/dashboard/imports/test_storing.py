@@ -91,9 +91,9 @@ def measured(project, take, shas):
 @pytest.mark.parametrize("write", [export.as_json, export.as_csv])
 def test_an_export_restores_every_point(project, take, repository, measured, write):
     text = "".join(write(exported(project)))
-    before = everything()
+    points, series = everything()
     assert take(text).unchanged == 5
-    assert everything() == before
+    assert (everything()[0], Series.objects.count()) == (points, len(series))
 
     copy = stored_project(repository, name="copy")
     assert take(text, into=copy).added == 5

@@ -47,8 +47,9 @@ def test_a_backup_replaces_only_its_own_services(
 def test_a_database_that_is_behind_the_homes_files_is_refused(restored, snapshot, perfci_home):
     restored(snapshot)
     refuse_stale_database()
-    later = Run.objects.latest("pk").pk + 900
-    (perfci_home / f"trials/0000/{later}").mkdir()
+    # Earlier tests in this database have used up ids too.
+    later = 10**9
+    Run(pk=later).folder.mkdir(parents=True)
     with pytest.raises(BadInput, match=f"files of run {later}(.|\n)*perfci restore"):
         refuse_stale_database()
 
