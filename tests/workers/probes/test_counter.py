@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import workers
 from perfci.system.valgrind import can_count
 from workers.failures import StageFailed
 from workers.probes.counting.counter import Counter
@@ -16,6 +17,7 @@ needs_valgrind = pytest.mark.skipif(not can_count(), reason="needs Valgrind and 
 PROGRAM = """
 import os, sys
 from perfci_counting import Lockstep
+from perfci_device.answers import Model
 
 def spin(times):
     for _ in range(times):
@@ -27,6 +29,16 @@ def cöpy(history):
 def in_a_child():
     spin(10)
 
+def spin_for_the_device():
+    return sum(range(2_000))
+
+class Tokenizer:
+    eos_token_id = 0
+    def encode(self, text, **_):
+        return [spin_for_the_device()]
+    def decode(self, tokens):
+        return ""
+
 def step(device, history):
     device.launch(0.02)
     sorted(range(3), key=lambda _: spin(200) or 0)
@@ -36,6 +48,7 @@ def step(device, history):
 device, history = Lockstep(), [0] * 10_000
 print(flush=True)
 for line in sys.stdin:
+    Model(Tokenizer())
     for _ in range(10):
         step(device, history * int(line))
     if not os.fork():
@@ -55,7 +68,8 @@ def windows():
         program.write_text(PROGRAM)
         started = []
         with Counter(Path(folder), lambda: started) as counter:
-            argv, env = counter.wrapped([sys.executable, str(program)], os.environ)
+            env = os.environ | {"PYTHONPATH": str(Path(workers.__file__).with_name("device"))}
+            argv, env = counter.wrapped([sys.executable, str(program)], env)
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
             with subprocess.Popen(argv, env=env, **pipes) as server:
                 started.append(server.pid)
@@ -80,7 +94,7 @@ def row_of(process, name):
 def test_a_python_function_has_its_file_line_calls_and_caller(windows):
     server = windows[0][0]
     spin = row_of(server, "spin")
-    assert (spin.file, spin.line, spin.calls) == ("program.py", 5, 30)
+    assert (spin.file, spin.line, spin.calls) == ("program.py", 6, 30)
     assert server.python[spin.caller].name == "<lambda>"
     assert row_of(server, "cöpy").calls == 10
 
@@ -138,7 +152,11 @@ def test_a_forked_child_is_counted_apart(windows):
 def test_the_devices_own_work_is_left_out(windows):
     server = windows[0][0]
     assert not any("perfci" in row.file and row.instructions for row in server.python)
-    assert sum(row.instructions for row in server.native) > server.instructions + 10_000
+    assert {"spin_for_the_device", "encode"}.isdisjoint(
+        row.name for row in server.python if row.instructions
+    )
+    native = sum(row.instructions for row in server.native)
+    assert native == pytest.approx(server.instructions, rel=0.02)
 
 
 @pytest.mark.parametrize("content", [b"", b"\xff" * 4096, b"\x7f" * 4096])

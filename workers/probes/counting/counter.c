@@ -233,11 +233,19 @@ static void copy_string(Addr string, HChar *copy, UInt room) {
     *copy = 0;
 }
 
-/* The simulated device's work is left out, with the array code that it calls. */
+static Bool is_ours(const HChar *name) {
+    return VG_(strstr)(name, "/perfci_device/") || VG_(strstr)(name, "/perfci_counting.py");
+}
+
+/* The simulated device's work is left out, with the array code that it calls and all that composes
+   an answer, such as the tokenizer. What else it calls is the engine's, such as a callback. */
 static enum Kind kind_of(const HChar *name, UInt caller) {
-    Bool is_ours = VG_(strstr)(name, "/perfci_device/") || VG_(strstr)(name, "/perfci_counting.py");
-    Bool is_on_our_behalf = file.rows[caller].kind == LEFT_OUT && VG_(strstr)(name, "/numpy/");
-    return is_ours || is_on_our_behalf ? LEFT_OUT : PYTHON;
+    if (is_ours(name)) return LEFT_OUT;
+    if (file.rows[caller].kind != LEFT_OUT) return PYTHON;
+    const HChar *caller_name = file.text + file.rows[caller].name;
+    Bool is_on_our_behalf = !is_ours(caller_name) || VG_(strstr)(caller_name, "/answers.py") ||
+                            VG_(strstr)(name, "/numpy/");
+    return is_on_our_behalf ? LEFT_OUT : PYTHON;
 }
 
 static UInt row_of_call(UInt caller, Addr code) {
@@ -278,12 +286,19 @@ static ULong executed, charged;
 static struct Step next_step;
 /* The counter of the last native function that was not a mere helper. */
 static ULong *native_counter, unattributed;
+/* Native functions get only these bits of what they execute: none, while it is left out. */
+static ULong native_mask = ~0ULL;
 
 /* Translated code calls `follow_frames` when *(*holder + offset) is no longer `frame`. */
 static struct { Addr *holder; UWord offset; Addr frame; } watch;
 
 static UInt current_row(void) {
     return running->depth ? running->calls[running->depth - 1].row : NO_PYTHON;
+}
+
+static void update_native_mask(void) {
+    Bool is_left_out = !running->collects_garbage && file.rows[current_row()].kind == LEFT_OUT;
+    native_mask = is_left_out ? 0 : ~0ULL;
 }
 
 static void charge(void) {
@@ -301,6 +316,7 @@ static void charge(void) {
 
 static void aim_watch(void) {
     static Addr no_frame, *no_holder = &no_frame;
+    update_native_mask();
     if (!python.is_known || !is_counting || !running->state) {
         watch.holder = (Addr *)&no_holder;
         watch.offset = watch.frame = 0;
@@ -337,6 +353,7 @@ static void follow_frames(void) {
     watch.frame = frame;
     if (!frame) running->depth = 0;
     else if (!return_to(frame)) enter(frame, MAX_DEPTH);
+    update_native_mask();
 }
 
 static void interpreter_entered(Addr state) {
@@ -437,9 +454,14 @@ static IRExpr *sum(IRSB *block, IRExpr *one, IRExpr *other) {
     return computed(block, Ity_I64, IRExpr_Binop(Iop_Add64, one, other));
 }
 
-static void add_to(IRSB *block, IRExpr *counter, ULong amount) {
-    IRExpr *total = sum(block, loaded(block, counter), mkIRExpr_HWord(amount));
+static void add_to(IRSB *block, IRExpr *counter, IRExpr *amount) {
+    IRExpr *total = sum(block, loaded(block, counter), amount);
     addStmtToIRSB(block, IRStmt_Store(Iend_LE, counter, total));
+}
+
+static IRExpr *unless_left_out(IRSB *block, ULong amount) {
+    IRExpr *mask = loaded(block, constant(&native_mask));
+    return computed(block, Ity_I64, IRExpr_Binop(Iop_And64, mask, mkIRExpr_HWord(amount)));
 }
 
 static IRDirty *call_to(void *function, IRExpr **arguments) {
@@ -497,11 +519,11 @@ static IRSB *instrument(VgCallbackClosure *closure, IRSB *original, const VexGue
         IRExpr *state = computed(block, Ity_I64, IRExpr_Get(FIRST_ARGUMENT, Ity_I64));
         addStmtToIRSB(block, IRStmt_Dirty(call_to(interpreter_entered, mkIRExprVec_1(state))));
     }
-    add_to(block, constant(&executed), instructions);
+    add_to(block, constant(&executed), mkIRExpr_HWord(instructions));
     IRExpr *counter = row ? constant(&row->instructions) : loaded(block, constant(&native_counter));
-    add_to(block, counter, instructions);
+    add_to(block, counter, unless_left_out(block, instructions));
     if (row) addStmtToIRSB(block, IRStmt_Store(Iend_LE, constant(&native_counter), counter));
-    if (row && is_entry) add_to(block, constant(&row->calls), 1);
+    if (row && is_entry) add_to(block, constant(&row->calls), unless_left_out(block, 1));
     /* Only the interpreter changes the frame. Its last block may do so just before it returns. */
     if (is_interpreter) check_frame(block);
     while (index < original->stmts_used) addStmtToIRSB(block, original->stmts[index++]);
