@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
+from itertools import groupby, takewhile
 
 from perfci.diagnose import roles
 from perfci.diagnose.amounts import largest, totals
@@ -134,7 +134,7 @@ def counted_causes(
     # One more collection falls into some windows by chance, so the collector needs a clear lead.
     growths.sort(key=lambda growth: -growth.share / (2 if growth.frame == _COLLECTOR else 1))
     leading = [each for each in growths if each.share >= LEAST_RELATIVE_GROWTH * growths[0].share]
-    causes = [_added_work(each, touched, sides) for each in leading[:MAX_CAUSES]]
+    causes = [_added_work(each, touched, sides) for each in _worst_first(leading)[:MAX_CAUSES]]
     before, after = base.metrics(), head.metrics()
     added_gap = after.get(GAP_INSTRUCTIONS, 0) - before.get(GAP_INSTRUCTIONS, float("inf"))
     if added_gap > LEAST_GROWTH * before.get(STEP_INSTRUCTIONS, 0):
@@ -148,6 +148,17 @@ def counted_causes(
     return causes, [
         _difference(each, touched, each in leading) for each in growths[:MAX_DIFFERENCES]
     ]
+
+
+def _worst_first(growths: list[_Growth]) -> list[_Growth]:
+    """A verdict names the process that grew most, so that process's cause must lead."""
+
+    def of_its_process(growth: _Growth) -> float:
+        base, head = growth.sides
+        return head.total / (base.total or head.total / 2)
+
+    first = max(growths, key=of_its_process, default=None)
+    return sorted(growths, key=lambda growth: growth is not first)
 
 
 def _growths(role: Role, sides: tuple[_Work, _Work]) -> list[_Growth]:
@@ -362,7 +373,9 @@ def _difference(growth: _Growth, touched: Callable[[Frame], bool], clear: bool) 
 
 
 def _names(stack: Stack) -> tuple[str, ...]:
-    return tuple(frame.name for frame in stack[-CALLERS_SHOWN - 1 :])
+    """A chain of wrappers or constructors would fill the line with one name."""
+    names = [name for name, _ in groupby(frame.name for frame in stack)]
+    return tuple(names[-CALLERS_SHOWN - 1 :])
 
 
 def _place(frame: Frame, line: int) -> str:

@@ -60,6 +60,17 @@ def test_a_function_that_was_only_renamed_is_not_blamed():
     ]
 
 
+def test_the_first_cause_is_in_the_process_that_grew_most():
+    def server(api_added, core_added):
+        api = {f"parse_{n}": (10_000 + api_added, 10) for n in range(5)}
+        core = {"schedule": (50_000 + core_added, 10)}
+        processes = [process(api), process(core, role="engine_core")]
+        return Evidence(counts=WindowCounts(output_tokens=100, processes=processes))
+
+    found = diagnose(server(0, 0), server(900, 1500)).causes
+    assert [cause.function for cause in found[:2]] == ["parse_0", "schedule"]
+
+
 def test_a_native_server_has_its_native_function_named():
     base = process({"": (60_000, 0)}, {"accept": 50_000, "router::weigh": 10_000})
     head = process({"": (63_000, 0)}, {"accept": 50_000, "router::weigh": 13_000})
