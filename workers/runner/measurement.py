@@ -1,5 +1,6 @@
 """Load a running launch, with the probes on."""
 
+import re
 import threading
 import time
 from collections.abc import Sequence
@@ -19,6 +20,8 @@ from workers.runner.launch import Running
 
 # A dying server breaks its streams a moment before its process is gone.
 EXIT_LAG_S = 0.3
+# Engines name a model by its folder in the launch's cache, which tells a reader nothing.
+_MODEL_FOLDER = re.compile(r"/[\w./-]*/models--([\w.-]+?)--([\w.-]+)/snapshots/\w+")
 # GPUs of a run's second host are numbered from 100, and so on.
 GPUS_PER_HOST = 100
 MAX_ANSWER_CHARS = 1000
@@ -119,4 +122,5 @@ def fail_if_broken(stage: Stage, load: LoadResult, running: Running) -> None:
     what = "the server stopped answering" if load.completed else "every request failed"
     if load.stalled:
         what = f"{load.stalled} of the streams stopped"
-    raise running.failure(stage, f"{what}: {load.commonest_error}")
+    error = _MODEL_FOLDER.sub(r"\1/\2", load.commonest_error)
+    raise running.failure(stage, f"{what}: {error}")
