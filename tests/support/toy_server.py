@@ -29,7 +29,7 @@ class Handler(BaseHTTPRequestHandler):
         began = time.monotonic()
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if next(served) % settings.get("fail_every", 10**9) == 0:
-            self.send_error(500, "planted failure")
+            self.send_error(500, settings.get("fail_with", "planted failure"))
             return
         self.send_response(200)
         self.end_headers()

@@ -10,6 +10,7 @@ from perfci.wire.results import Change, Plan, RunResult, Verdict
 from tests.support.scripted_worker import ScriptedWorker
 from tests.support.simulated_trials import TPOT
 
+TTFT = "ttft_p50_ms"
 WATCH = f'watch = ["{TPOT}"]\n'
 
 
@@ -76,13 +77,28 @@ def test_a_level_that_stays_worse_is_pursued_though_the_host_was_slow_throughout
     assert [alert.culprit.position for alert in healthy.alerts()] == [8]
 
 
+def regressed(change_pct):
+    return Change(change_pct=change_pct, low_pct=2, high_pct=50, outcome="regressed")
+
+
+def undecided(high_pct):
+    return Change(change_pct=high_pct / 2, low_pct=-1, high_pct=high_pct, outcome="inconclusive")
+
+
 @pytest.mark.parametrize(
-    ("confirmed_pct", "state", "culprits"),
-    [(3, "open", [9, 8]), (44, "false_alarm", [9, 8]), (44, "open", [9])],
+    ("changes", "state", "culprits"),
+    [
+        ({TPOT: regressed(3)}, "open", [9, 8]),
+        ({TPOT: regressed(44)}, "false_alarm", [9, 8]),
+        ({TPOT: regressed(44)}, "open", [9]),
+        # The run ended at another metric's regression, before this one was decided.
+        ({TTFT: regressed(44), TPOT: undecided(50)}, "open", [9]),
+        ({TTFT: regressed(44), TPOT: undecided(4)}, "open", [9, 8]),
+    ],
 )
 @pytest.mark.slow
 def test_only_a_real_alert_of_its_size_explains_a_level_that_stays_worse(
-    healthy, confirmed_pct, state, culprits
+    healthy, changes, state, culprits
 ):
     push(healthy, 1, slowdown=1.44)
     # A step in the overhead would give the culprit away at once.
@@ -91,9 +107,8 @@ def test_only_a_real_alert_of_its_size_explains_a_level_that_stays_worse(
         push(healthy, 1.44, slow_runs=0)
     project, tip = healthy.project, healthy.project.tip()
     search = project.investigations.get()
-    change = Change(change_pct=confirmed_pct, low_pct=2, high_pct=50, outcome="regressed")
     search.runs.update(
-        verdict_json=as_json(Verdict(outcome="regressed", rounds=9, metrics={TPOT: change}))
+        verdict_json=as_json(Verdict(outcome="regressed", rounds=9, metrics=changes))
     )
     parent = project.commits.get(position=8)
     later = project.alerts.create(kind="regression", state=state, good=parent, bad=tip, culprit=tip)

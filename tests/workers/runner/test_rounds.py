@@ -150,6 +150,13 @@ def test_a_server_that_cannot_be_measured_fails_the_run(run, settings, stage, re
     assert result.failure.log_tail
 
 
+def test_a_refusal_names_the_model_and_not_its_folder(run):
+    refusal = "/launch/hub/models--Qwen--Qwen3-0.6B/snapshots/c1899de2 takes no images"
+    reason = run(speeds(fail_every=1, fail_with=refusal)).failure.reason
+    assert "Qwen/Qwen3-0.6B takes no images" in reason
+    assert "snapshots" not in reason
+
+
 @pytest.mark.slow
 def test_a_trial_with_some_failed_requests_says_how_many(run):
     trial = run(speeds(fail_every=4), ONE_ROUND).trials[0]
