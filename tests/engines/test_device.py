@@ -33,7 +33,9 @@ def serve(tmp_path):
     return started
 
 
-@pytest.mark.parametrize(("release", "ranks"), [(NEWEST_VLLM, 2), (OLDEST_VLLM, 1)])
+@pytest.mark.parametrize(
+    ("release", "ranks"), [(NEWEST_VLLM, 2), ("vllm-0.23.0", 2), (OLDEST_VLLM, 1)]
+)
 def test_data_parallel_ranks_with_drafts_and_an_adapter(serve, tmp_path, release, ranks):
     """The oldest vLLM itself refuses LoRA with several such ranks."""
     (tmp_path / "adapter_config.json").write_text('{"r": 8, "lora_alpha": 8, "target_modules": []}')

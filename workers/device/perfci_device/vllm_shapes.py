@@ -49,17 +49,23 @@ def gpu_worker_methods() -> frozenset[str]:
     return frozenset(re.findall(r"(?m)^    def ([a-z]\w+)\(", source))
 
 
+@cache
+def _found(module: str, name: str) -> Any:
+    """Return None where this release lacks the module or the name."""
+    try:
+        return getattr(import_module(module), name)
+    except (ImportError, AttributeError):
+        return None
+
+
 def tokenizer_of(model_config: Any) -> Any:
     for module, function in (
         ("vllm.tokenizers", "cached_tokenizer_from_config"),
         ("vllm.tokenizers", "init_tokenizer_from_config"),
         ("vllm.transformers_utils.tokenizer", "cached_tokenizer_from_config"),
     ):
-        try:
-            load = getattr(import_module(module), function)
-        except (ImportError, AttributeError):
-            continue
-        return load(model_config)
+        if load := _found(module, function):
+            return load(model_config)
     raise ImportError("the simulated device cannot find this vLLM's tokenizer")
 
 
@@ -114,8 +120,7 @@ def masks_by_request(
 
 def takes_drafts(sampling_params: Any) -> bool:
     """Older releases draft nothing for a request with logprobs or penalties."""
-    utils = import_module("vllm.v1.spec_decode.utils")
-    is_unsupported = getattr(utils, "is_spec_decode_unsupported", None)
+    is_unsupported = _found("vllm.v1.spec_decode.utils", "is_spec_decode_unsupported")
     return not (is_unsupported and is_unsupported(sampling_params))
 
 
