@@ -9,6 +9,7 @@ turns, so that both meet the same machine. CPU time includes PostgreSQL's.
 
 import argparse
 import contextlib
+import gc
 import os
 import sys
 import tempfile
@@ -106,6 +107,9 @@ def measure(small, large, samples):
 def report(name, urls, samples, runs):
     print(f"\n{name}: filling, with a load average of {os.getloadavg()[0]:.1f}", flush=True)
     small, large = Store(urls[0], runs // 10), Store(urls[1], runs)
+    # As the web server does once it has loaded, so that no page pays to scan what never changes.
+    gc.collect()
+    gc.freeze()
     print(f"{f'with {runs:,} runs':26} p50 ms  p95 ms  CPU ms  growth  queries     KB")
     missed = 0
     for label, limit_ms, before, after in measure(small, large, samples):
