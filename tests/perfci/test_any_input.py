@@ -15,8 +15,8 @@ from perfci.diagnose.diagnosis import diagnose
 from perfci.diagnose.evidence import Evidence, evidence_in_files
 from perfci.diagnose.html import render_page
 from perfci.diagnose.settings import logged_settings
-from perfci.diagnose.stacks import read_stacks
-from perfci.diagnose.traces import read_trace
+from perfci.diagnose.stacks.profile import read_stacks
+from perfci.diagnose.traces.reading import read_trace
 from perfci.errors import BadInput
 from perfci.formats import export
 from perfci.formats.reader import read_file, read_results

@@ -3,7 +3,6 @@
 import math
 import re
 from array import array
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +10,7 @@ from numpy.typing import NDArray
 
 from perfci.diagnose import roles
 from perfci.diagnose.frames import Frame
-from perfci.diagnose.traces.reading import Indices, Timeline, Times, Trace
-
-EVENTS_AT_ONCE = 2**16
+from perfci.diagnose.traces.reading import Indices, Times, Trace
 
 _WAITS_FOR_DEVICE = re.compile(
     r"(cuda|hip|cu)((Stream|Device|Event|Ctx|Thread)Synchronize|Memcpy(WithStream|DtoH)?)(_\w+)?"
@@ -71,7 +68,7 @@ def runtime_calls(trace: Trace) -> RuntimeCalls:
             continue
         launches_kernels = bool(np.isin(timeline.frames, launches).any())
         above = [_Callers()]
-        for start_us, end_us, frame, correlation in _events(timeline):
+        for start_us, end_us, frame, correlation in timeline.events():
             # An event belongs to the one around its middle, since rounding blurs the edges.
             while above[-1].end_us <= (start_us + end_us) / 2:
                 above.pop()
@@ -109,12 +106,6 @@ def launches_of(trace: Trace, calls: RuntimeCalls) -> Indices:
     for candidates in (known[np.minimum(after, len(known) - 1)], known[np.maximum(after - 1, 0)]):
         found = np.where(calls.correlations[candidates] == kernels.correlations, candidates, found)
     return found
-
-
-def _events(timeline: Timeline) -> Iterator[tuple[float, float, int, float]]:
-    columns = (timeline.starts_us, timeline.ends_us, timeline.frames, timeline.correlations)
-    for at in range(0, len(timeline.frames), EVENTS_AT_ONCE):
-        yield from zip(*(each[at : at + EVENTS_AT_ONCE].tolist() for each in columns), strict=True)
 
 
 def _is_engines_own(frame: Frame) -> bool:

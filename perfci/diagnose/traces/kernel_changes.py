@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from statistics import median, quantiles
 
 from perfci.diagnose.traces.kernel_names import class_of, readable_names
-from perfci.diagnose.traces.like_steps import Amount, LikeSteps, MeanStep
+from perfci.diagnose.traces.like_steps import LikeSteps
+from perfci.diagnose.traces.usage import Amount, Usage
 from perfci.wire.kernels import KernelChange, KernelClass, KernelRow, RankKernels, StepTime
 
 # A kernel must grow by this share. A collective varies more, as it waits for other ranks.
@@ -127,7 +128,7 @@ def _change(
     base: Amount, head: Amount, allowance: float, kernel_class: KernelClass, least_us: float
 ) -> KernelChange | None:
     added_us = head.time_us - allowance * base.time_us
-    standard_error_us = math.sqrt(base.variance_of_mean_us2 + head.variance_of_mean_us2)
+    standard_error_us = math.sqrt(base.variance_us2 + head.variance_us2)
     if abs(added_us) <= MIN_STANDARD_ERRORS * standard_error_us:
         return None
     # New and removed kernels have no minimum size, since many small ones may add up.
@@ -160,7 +161,7 @@ def _launched_by(steps: LikeSteps, name: str, change: KernelChange | None) -> st
     return str(sites.most_common(1)[0][0])
 
 
-def _step_time(step: MeanStep) -> StepTime:
+def _step_time(step: Usage) -> StepTime:
     return StepTime(
         steps=step.steps,
         device_work_ms=round(step.device_work_us / 1000, 4),

@@ -1,52 +1,29 @@
 """Compare two sides' ranks, over the batches that both ran."""
 
-import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from statistics import median
 
 from perfci.diagnose.traces.call_sites import CallSite
 from perfci.diagnose.traces.steps import UNNAMED
-from perfci.diagnose.traces.usage import BatchUsage, RankUsage
+from perfci.diagnose.traces.usage import RankUsage, Usage
 
 BATCHES_NAMED = 3
 # A context that is longer by this factor is worth a note.
 NOTABLE_CONTEXT_RATIO = 1.1
 
 
-@dataclass
-class Amount:
-    """The time and calls in one step, averaged over head's mix of batches."""
-
-    time_us: float = 0
-    calls: float = 0
-    variance_of_mean_us2: float = 0
-    # What the longest call adds to `time_us`.
-    longest_call_us: float = 0
-
-
-@dataclass
-class MeanStep:
-    steps: int = 0
-    tokens: float | None = 0
-    context_tokens: float = 0
-    device_work_us: float = 0
-    device_idle_us: float = 0
-    kernels: defaultdict[str, Amount] = field(default_factory=lambda: defaultdict(Amount))
-    waits: defaultdict[CallSite, Amount] = field(default_factory=lambda: defaultdict(Amount))
-
-
 @dataclass(frozen=True)
 class LikeSteps:
-    """One rank's mean step on both sides."""
+    """One rank's mean step on both sides, weighted to head's mix of batches."""
 
     rank: int | None
     device: str
     per_step: bool
     batches: tuple[str, ...]
-    base: MeanStep
-    head: MeanStep
+    base: Usage
+    head: Usage
     base_sites: dict[str, Counter[CallSite]]
     head_sites: dict[str, Counter[CallSite]]
 
@@ -137,7 +114,7 @@ def _caveats(
     return notes
 
 
-def _listed(batches: dict[str, BatchUsage]) -> str:
+def _listed(batches: dict[str, Usage]) -> str:
     most_frequent = sorted(batches, key=lambda words: -batches[words].steps)
     more = len(batches) - BATCHES_NAMED
     return ", ".join(most_frequent[:BATCHES_NAMED]) + (f" and {more} more" if more > 0 else "")
@@ -179,7 +156,7 @@ def _step_count(usage: RankUsage) -> int:
     return sum(batch.steps for batch in usage.batches.values())
 
 
-def _scaled(usage: RankUsage, weight: float) -> MeanStep:
+def _scaled(usage: RankUsage, weight: float) -> Usage:
     return _mean_step([(batch, weight) for batch in usage.batches.values()])
 
 
@@ -190,28 +167,20 @@ def _length_ratio(base: RankUsage, head: RankUsage) -> float:
     return median(ratios) if ratios else 1
 
 
-def _mean_step(weighted: Sequence[tuple[BatchUsage, float]]) -> MeanStep:
+def _mean_step(weighted: Sequence[tuple[Usage, float]]) -> Usage:
     """Average the batches, each of which is given with the weight of one of its steps."""
-    mean = MeanStep()
+    mean = Usage()
     for batch, weight in weighted:
         mean.steps += batch.steps
         if batch.tokens is None or mean.tokens is None:
             mean.tokens = None
         else:
-            mean.tokens += weight * batch.steps * batch.tokens
+            mean.tokens += weight * batch.tokens
         mean.context_tokens += weight * batch.context_tokens
         mean.device_work_us += weight * batch.device_work_us
         mean.device_idle_us += weight * batch.device_idle_us
-        for name, use in batch.kernels.items():
-            amount = mean.kernels[name]
-            amount.time_us += weight * use.time_us
-            amount.calls += weight * use.calls
-            amount.longest_call_us = max(amount.longest_call_us, weight * use.longest_call_us)
-            if batch.steps > 1:
-                squared_error = max(0, use.squares_us2 - use.time_us**2 / batch.steps)
-                variance = squared_error / (batch.steps - 1)
-                amount.variance_of_mean_us2 += weight**2 * batch.steps * variance
-        for site, lengths_us in batch.waits_us.items():
-            mean.waits[site].time_us += weight * math.fsum(lengths_us)
-            mean.waits[site].calls += weight * len(lengths_us)
+        for name, amount in batch.kernels.items():
+            mean.kernels[name].add(amount, weight)
+        for site, amount in batch.waits.items():
+            mean.waits[site].add(amount, weight)
     return mean

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from perfci.diagnose.stacks import Profile
+from perfci.diagnose.stacks.profile import Profile
 from perfci.diagnose.traces import gpu_idle
 from perfci.diagnose.traces.reading import read_trace
 from perfci.diagnose.traces.steps import steps_of

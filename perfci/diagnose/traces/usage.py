@@ -14,28 +14,35 @@ from perfci.diagnose.traces.reading import Indices, Times, Trace, whole_characte
 from perfci.diagnose.traces.steps import UNNAMED, TracedBatch, TracedSteps
 
 
-class KernelUse(NamedTuple):
-    """One kernel's use, summed over the steps of one kind of batch."""
+@dataclass
+class Amount:
+    """The time and the calls of one kernel, or of one wait for the device."""
 
     time_us: float = 0
     calls: float = 0
-    # This sums the squares of each step's time in this kernel.
-    squares_us2: float = 0
+    # The variance of `time_us`, as the differences between like steps show it.
+    variance_us2: float = 0
+    # What the longest call adds to `time_us`.
     longest_call_us: float = 0
 
+    def add(self, other: "Amount", weight: float) -> None:
+        self.time_us += weight * other.time_us
+        self.calls += weight * other.calls
+        self.variance_us2 += weight**2 * other.variance_us2
+        self.longest_call_us = max(self.longest_call_us, weight * other.longest_call_us)
 
-@dataclass
-class BatchUsage:
-    """What one kind of batch used, summed over its steps."""
 
-    tokens: int | None
+@dataclass(eq=False)
+class Usage:
+    """What some steps used: their sum for one kind of batch, or a weighted mean over several."""
+
     steps: int = 0
+    tokens: float | None = 0
     context_tokens: float = 0
     device_work_us: float = 0
     device_idle_us: float = 0
-    kernels: dict[str, KernelUse] = field(default_factory=dict)
-    # The length of each of the host's waits for the device.
-    waits_us: dict[CallSite, list[float]] = field(default_factory=dict)
+    kernels: defaultdict[str, Amount] = field(default_factory=lambda: defaultdict(Amount))
+    waits: defaultdict[CallSite, Amount] = field(default_factory=lambda: defaultdict(Amount))
 
 
 class Rank(NamedTuple):
@@ -51,7 +58,7 @@ class RankUsage:
     rank: Rank
     # If the trace does not mark steps, all of it counts as one step.
     marks_steps: bool
-    batches: dict[str, BatchUsage]
+    batches: dict[str, Usage]
     # For each kernel, how often each site launched it.
     launch_sites: dict[str, Counter[CallSite]]
 
@@ -73,7 +80,7 @@ def rank_of(path: Path) -> Rank:
 
 
 def usage_of(trace: Trace, steps: TracedSteps, rank: Rank) -> RankUsage:
-    """The trace must hold GPU events."""
+    """Sum what the steps of each kind of batch used. The trace must hold GPU events."""
     calls = runtime_calls(trace)
     launches = launches_of(trace, calls)
     step_of_kernel = _steps_of_kernels(trace, steps, calls, launches)
@@ -81,15 +88,15 @@ def usage_of(trace: Trace, steps: TracedSteps, rank: Rank) -> RankUsage:
     if not marks_steps:
         steps = TracedSteps(np.array([-np.inf]), np.array([np.inf]), [TracedBatch(UNNAMED)])
         step_of_kernel = np.zeros_like(step_of_kernel)
-    whole_steps = _whole_steps(steps, step_of_kernel)
     work_us, idle_us = _device_times(trace, step_of_kernel, len(steps.batches))
 
-    batches: dict[str, BatchUsage] = {}
-    by_step: dict[int, BatchUsage] = {}
-    for step in whole_steps:
+    batches: dict[str, Usage] = {}
+    by_step: dict[int, Usage] = {}
+    for step in _whole_steps(steps, step_of_kernel):
         batch = steps.batches[step]
-        usage = by_step[step] = batches.setdefault(batch.words, BatchUsage(batch.tokens))
+        usage = by_step[step] = batches.setdefault(batch.words, Usage())
         usage.steps += 1
+        usage.tokens = None if batch.tokens is None else usage.steps * batch.tokens
         usage.context_tokens += batch.context_tokens
         usage.device_work_us += float(work_us[step])
         usage.device_idle_us += float(idle_us[step])
@@ -137,7 +144,7 @@ def _device_times(trace: Trace, step_of_kernel: Indices, step_count: int) -> tup
     return work_us[1:].astype(np.float64), idle_us[1:].astype(np.float64)
 
 
-def _add_kernels(trace: Trace, step_of_kernel: Indices, by_step: dict[int, BatchUsage]) -> None:
+def _add_kernels(trace: Trace, step_of_kernel: Indices, by_step: dict[int, Usage]) -> None:
     lengths_us = trace.kernels.ends_us - trace.kernels.starts_us
     name_count = len(trace.kernel_names)
     cells, cell_of_call = np.unique(
@@ -146,16 +153,19 @@ def _add_kernels(trace: Trace, step_of_kernel: Indices, by_step: dict[int, Batch
     longest_us = np.zeros(len(cells))
     np.maximum.at(longest_us, cell_of_call, lengths_us)
     columns = (cells, np.bincount(cell_of_call, lengths_us), np.bincount(cell_of_call), longest_us)
+    squares_us2: defaultdict[tuple[Usage, str], float] = defaultdict(float)
     for cell, time_us, calls, longest in zip(*(each.tolist() for each in columns), strict=True):
         step, name = cell // name_count, trace.kernel_names[cell % name_count]
         if usage := by_step.get(step):
-            use = usage.kernels.get(name, KernelUse())
-            usage.kernels[name] = KernelUse(
-                use.time_us + time_us,
-                use.calls + calls,
-                use.squares_us2 + time_us**2,
-                max(use.longest_call_us, longest),
-            )
+            amount = usage.kernels[name]
+            amount.time_us += time_us
+            amount.calls += calls
+            amount.longest_call_us = max(amount.longest_call_us, longest)
+            squares_us2[usage, name] += time_us**2
+    for (usage, name), squares in squares_us2.items():
+        if usage.steps > 1:
+            squared_error = max(0, squares - usage.kernels[name].time_us ** 2 / usage.steps)
+            usage.kernels[name].variance_us2 = usage.steps * squared_error / (usage.steps - 1)
 
 
 def _last_launch_us(calls: RuntimeCalls, launches: Indices) -> float:
@@ -164,7 +174,7 @@ def _last_launch_us(calls: RuntimeCalls, launches: Indices) -> float:
 
 
 def _add_waits(
-    calls: RuntimeCalls, steps: TracedSteps, by_step: dict[int, BatchUsage], work_ended_us: float
+    calls: RuntimeCalls, steps: TracedSteps, by_step: dict[int, Usage], work_ended_us: float
 ) -> None:
     # The profiler itself waits for the device as it stops.
     is_profilers = np.array([site.call.endswith("DeviceSynchronize") for site in calls.sites], bool)
@@ -172,8 +182,9 @@ def _add_waits(
     waits = np.flatnonzero(calls.is_wait & ~is_at_stop)
     for wait, step in zip(waits.tolist(), steps.at(calls.starts_us[waits]).tolist(), strict=True):
         if usage := by_step.get(step):
-            site = calls.sites[calls.site_numbers[wait]]
-            usage.waits_us.setdefault(site, []).append(float(calls.lengths_us[wait]))
+            amount = usage.waits[calls.sites[calls.site_numbers[wait]]]
+            amount.time_us += float(calls.lengths_us[wait])
+            amount.calls += 1
 
 
 def _launch_sites(

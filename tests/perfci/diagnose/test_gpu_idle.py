@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from perfci.diagnose import profile_files
 from perfci.diagnose.diagnosis import diagnose
 from perfci.diagnose.evidence import Evidence
-from perfci.diagnose.traces import read_trace
 from perfci.diagnose.traces.gpu_idle import idle_pct
+from perfci.diagnose.traces.reading import read_trace
 from tests.support.profiles import engine_events, event, trace
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from perfci.diagnose.stacks import read_stacks
+from perfci.diagnose.stacks.profile import read_stacks
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import time
 import psutil
 import pytest
 
-from perfci.diagnose.stacks import read_stacks
+from perfci.diagnose.stacks.profile import read_stacks
 from perfci.system.processes import ProcessTree
 from tests.support.processes import eventually
 from workers.probes.profiler import StackSampler, interrupt
