@@ -11,7 +11,7 @@ from perfci.diagnose.engines.facts import facts_of
 from perfci.diagnose.evidence import Evidence
 from perfci.diagnose.frames import Frame
 from perfci.diagnose.settings import effective_settings, listed_differences, value_differences
-from perfci.diagnose.stacks.differences import compare_profiles, ranked_findings
+from perfci.diagnose.stacks.differences import compare_profiles
 from perfci.diagnose.stacks.findings import ProfilePair, StackFinding
 from perfci.diagnose.stacks.flame import flame_nodes
 from perfci.diagnose.stacks.idle import includes_idle
@@ -35,7 +35,7 @@ class _Reading:
     side: ProfiledSide
     stacks: Profile | None
     traced: Traced
-    notes: tuple[str, ...]
+    notes: list[str]
 
 
 def diagnose(
@@ -76,6 +76,7 @@ def diagnose(
         facts=facts,
         time_parts=for_each_request or step_parts(kernel_tables),
         profiles=profiles,
+        touched=touched,
         findings=[finding for finding in findings if finding.difference.clear],
         settings=value_differences(effective_settings(base), effective_settings(head)),
         packages=value_differences(base.packages, head.packages),
@@ -97,7 +98,7 @@ def diagnose(
     findings.sort(key=lambda finding: rank.get(finding.function.name, len(causes)))
     differences = [finding.difference for finding in findings]
     if base.counts and head.counts:
-        exact, differences = counted_causes(base.counts, head.counts, touched, sides)
+        exact, differences = counted_causes(case, base.counts, head.counts)
         causes = _after_exact_causes(exact, causes)
     return Diagnosis(
         slower=slower,
@@ -137,21 +138,16 @@ def _why_nothing_compares(base: Evidence, head: Evidence) -> str:
 
 
 def _read(evidence: Evidence, name: str, strict: bool) -> _Reading:
-    side, stacks, traced, notes = ProfiledSide(name=name), None, Traced(), []
+    stacks, samples, traced, notes = None, None, Traced(), []
     try:
         if evidence.stacks:
             stacks = read_stacks(evidence.stacks)
             samples = round(sum(stacks.counts.values()))
-            side = ProfiledSide(name=name, samples=samples)
             if samples < FEW_SAMPLES:
                 notes.append(f"{name} has only {samples} samples: small differences cannot show.")
         if evidence.torch_trace:
             traced = read_traces([evidence.torch_trace, *evidence.other_ranks_traces])
-            idle_pct, gaps = traced.idle_pct, traced.longest_gaps
-            side = ProfiledSide(
-                name=name, samples=side.samples, gpu_idle_pct=idle_pct, longest_gaps=gaps
-            )
-            if idle_pct is None:
+            if traced.idle_pct is None:
                 notes.append(
                     f"The trace of {name} has no GPU events, so GPU idle time is unknown. "
                     "Record it on a GPU, with ProfilerActivity.CUDA."
@@ -160,7 +156,10 @@ def _read(evidence: Evidence, name: str, strict: bool) -> _Reading:
         if strict:
             raise
         notes.append(f"A profile of {name} was left out: {error}")
-    return _Reading(side, stacks, traced, tuple(notes))
+    side = ProfiledSide(
+        name=name, samples=samples, gpu_idle_pct=traced.idle_pct, longest_gaps=traced.longest_gaps
+    )
+    return _Reading(side, stacks, traced, notes)
 
 
 def _compare(
@@ -174,23 +173,20 @@ def _compare(
     """Compare sampled stacks in preference to traces, since tracing distorts times."""
     results = []
     if base.stacks and head.stacks:
-        pair = compare_profiles(base.stacks, head.stacks, touched, tokens=tokens)
-        results.append((pair, ranked_findings(pair)))
+        results.append(compare_profiles(base.stacks, head.stacks, touched, tokens=tokens))
     before, after = base.traced, head.traced
     if before.host and after.host and before.host.counts and after.host.counts:
         if before.busy_us and after.busy_us:
             has_steps = before.steps and after.steps
             ratio = after.steps / before.steps if has_steps else after.busy_us / before.busy_us
-            pair = compare_profiles(before.host, after.host, touched, work_ratio=ratio)
-            findings = ranked_findings(pair)
+            pair, findings = compare_profiles(before.host, after.host, touched, work_ratio=ratio)
             # When kernel times change, the gaps fall under other host code, which is not at fault.
             if after.idle_us - ratio * before.idle_us < MIN_ADDED_IDLE_SHARE * after.busy_us:
                 findings = [f for f in findings if f.difference.change != "moved"]
                 findings = [] if device_is_at_fault else findings
             results.append((pair, findings))
         elif not (results or before.busy_us or after.busy_us):
-            pair = compare_profiles(before.host, after.host, touched)
-            results.append((pair, ranked_findings(pair)))
+            results.append(compare_profiles(before.host, after.host, touched))
     clear = [result for result in results if any(f.difference.clear for f in result[1])]
     return (clear or results)[0] if results else (None, [])
 

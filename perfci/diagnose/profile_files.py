@@ -24,8 +24,10 @@ EXPECTED = "Give a py-spy profile (--format raw or speedscope) or a torch.profil
 
 
 @contextmanager
-def open_chunks(path: Path) -> Iterator[Iterator[str]]:
-    """Yield the file's text in pieces, unpacked and decoded."""
+def open_chunks(
+    path: Path, max_chars: int = MAX_UNPACKED_BYTES, limit: str = "4 GiB"
+) -> Iterator[Iterator[str]]:
+    """Yield the file's text in pieces, unpacked and decoded. `limit` is `max_chars` in words."""
     try:
         with ExitStack() as opened:
             packed = opened.enter_context(path.open("rb"))
@@ -37,19 +39,21 @@ def open_chunks(path: Path) -> Iterator[Iterator[str]]:
                 raise BadInput(f"{path}: binary data, not a profile. {EXPECTED}")
             source.seek(0)
             text = io.TextIOWrapper(source, encoding, errors="replace")
-            yield _bounded_chunks(path, text, packed)
+            yield _bounded_chunks(path, text, packed, max_chars, limit)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise BadInput(f"{path}: the gzip data is truncated or damaged. Copy it again.") from error
     except OSError as error:
         raise BadInput(f"{path}: cannot be read: {error.strerror}. Check the path.") from error
 
 
-def _bounded_chunks(path: Path, text: io.TextIOBase, packed: BinaryIO) -> Iterator[str]:
+def _bounded_chunks(
+    path: Path, text: io.TextIOBase, packed: BinaryIO, max_chars: int, limit: str
+) -> Iterator[str]:
     size = 0
     while chunk := text.read(CHUNK_CHARS):
         size += len(chunk)
-        if size > MAX_UNPACKED_BYTES:
-            raise BadInput(f"{path}: larger than the limit of 4 GiB. Profile a shorter time.")
+        if size > max_chars:
+            raise BadInput(f"{path}: larger than the limit of {limit}. Profile a shorter time.")
         if size > max(RATIO_CHECKED_FROM_BYTES, MAX_GZIP_RATIO * packed.tell()):
             raise BadInput(
                 f"{path}: unpacks to over {MAX_GZIP_RATIO} times its size, like a gzip bomb. "

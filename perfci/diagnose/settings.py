@@ -4,6 +4,8 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from os.path import commonprefix
 
 from perfci.diagnose.engines import ENGINES
 from perfci.diagnose.evidence import Evidence
@@ -101,8 +103,7 @@ def value_differences(
 
 def _shortened(name: str, base: str | None, head: str | None) -> ValueDifference:
     if base and head:
-        differs = (at for at, pair in enumerate(zip(base, head, strict=False)) if len({*pair}) > 1)
-        same_chars = next(differs, min(len(base), len(head)))
+        same_chars = len(commonprefix([base, head]))  # noqa: RUF071
         if same_chars > MAX_VALUE_CHARS - CONTEXT_CHARS:
             base, head = (f"…{value[same_chars - CONTEXT_CHARS :]}" for value in (base, head))
     return ValueDifference(
@@ -164,10 +165,8 @@ def _takes_more_values(flag: str, values: Sequence[str]) -> bool:
 def _words(argv: Sequence[str]) -> list[str]:
     """A shell's script is read as the command line that it holds."""
     if len(argv) > 2 and argv[0].rpartition("/")[2] in _SHELLS and argv[1].endswith("c"):
-        try:
+        with suppress(ValueError):
             return [*shlex.split(argv[2]), *argv[3:]]
-        except ValueError:
-            return list(argv)
     return list(argv)
 
 

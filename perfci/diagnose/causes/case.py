@@ -1,12 +1,13 @@
 """The evidence that the rules may read, and the phrases that they share."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from perfci.diagnose.engines.facts import EngineFacts
 from perfci.diagnose.evidence import Evidence
+from perfci.diagnose.frames import Frame
 from perfci.diagnose.stacks.findings import ProfilePair, StackFinding
 from perfci.wire.diagnosis import Cause, ProfiledSide, TimePart, ValueDifference
 
@@ -20,6 +21,8 @@ class Case:
     time_parts: Sequence[TimePart]
     # This is None unless both sides have a profile.
     profiles: ProfilePair | None
+    # This tells whether the culprit's diff changed a function.
+    touched: Callable[[Frame], bool]
     # Only findings that are clear of noise are kept, ordered by falling weight.
     findings: Sequence[StackFinding]
     settings: Sequence[ValueDifference]

@@ -1,21 +1,22 @@
 """Causes that instruction counts show: the function whose own work grew, or moved into the gap."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby, takewhile
 
 from perfci.diagnose import roles
 from perfci.diagnose.amounts import largest, totals
+from perfci.diagnose.causes.case import Case
 from perfci.diagnose.causes.functions import LOST_OVERLAP, RPC_OVERHEAD, RULES, SYNCHRONOUS_OUTPUT
 from perfci.diagnose.counts import Calls, WindowCounts
 from perfci.diagnose.frames import Frame, Stack, is_runtime
 from perfci.metrics import GAP_INSTRUCTIONS, ROLE_LABELS, STEP_INSTRUCTIONS, Role
 from perfci.wire.diagnosis import Cause, StackDifference
 
-# Of a process's work. Two launches of the same code differ by less.
+# Two launches of the same code differ by less than this share of a process's work.
 LEAST_GROWTH = 0.01
-# Of the largest growth. A function that grew by less is listed, but is not called a cause.
+# A function below this share of the largest growth is listed, but is not called a cause.
 LEAST_RELATIVE_GROWTH = 0.25
 # A caller that makes this many calls to a function for each of its own is a loop around it.
 LOOP_CALLS = 10
@@ -42,10 +43,10 @@ class _Function:
 
 
 class _Work:
-    """All that the processes of one role did."""
+    """The work of all the processes that have one role, by function."""
 
     def __init__(self, counts: WindowCounts, role: Role) -> None:
-        self.tokens = counts.output_tokens
+        self.role, self.tokens = role, counts.output_tokens
         self.python: defaultdict[Frame, _Function] = defaultdict(_Function)
         self.native: defaultdict[Frame, _Function] = defaultdict(_Function)
         self.gaps_by_stack: Counter[Stack] = Counter()
@@ -85,7 +86,6 @@ def _only_helps(frame: Frame, caller: Frame) -> bool:
 
 @dataclass(frozen=True)
 class _Growth:
-    role: Role
     frame: Frame
     base: _Function
     head: _Function
@@ -108,6 +108,12 @@ class _Growth:
         return largest({s: n - scale * before[s] for s, n in self.head.by_callers.items()})
 
     @property
+    def native_added(self) -> dict[Frame, float]:
+        """Return the work that was added in each native function of the process."""
+        base, head = (side.native for side in self.sides)
+        return {f: each.own - (base[f].own if f in base else 0) for f, each in head.items()}
+
+    @property
     def line(self) -> int:
         return largest(self.head.by_line)
 
@@ -119,7 +125,7 @@ class _Growth:
 
 
 def counted_causes(
-    base: WindowCounts, head: WindowCounts, touched: Callable[[Frame], bool], sides: tuple[str, str]
+    case: Case, base: WindowCounts, head: WindowCounts
 ) -> tuple[list[Cause], list[StackDifference]]:
     """Return the causes, the likeliest first, and the functions that grew most."""
     if not (base.output_tokens and head.output_tokens):
@@ -127,27 +133,25 @@ def counted_causes(
     works = {role: (_Work(base, role), _Work(head, role)) for role in ROLE_LABELS}
     growths = [
         growth
-        for role, (before, after) in works.items()
+        for before, after in works.values()
         if after.total > (1 + LEAST_GROWTH) * before.total
-        for growth in _growths(role, (before, after))
+        for growth in _growths((before, after))
     ]
     # One more collection falls into some windows by chance, so the collector needs a clear lead.
     growths.sort(key=lambda growth: -growth.share / (2 if growth.frame == _COLLECTOR else 1))
     leading = [each for each in growths if each.share >= LEAST_RELATIVE_GROWTH * growths[0].share]
-    causes = [_added_work(each, touched, sides) for each in _worst_first(leading)[:MAX_CAUSES]]
+    causes = [_added_work(case, each) for each in _worst_first(leading)[:MAX_CAUSES]]
     before, after = base.metrics(), head.metrics()
     added_gap = after.get(GAP_INSTRUCTIONS, 0) - before.get(GAP_INSTRUCTIONS, float("inf"))
     if added_gap > LEAST_GROWTH * before.get(STEP_INSTRUCTIONS, 0):
         role = next(each.role for each in head.processes if each.steps)
         stepping = next(each.role for each in base.processes if each.steps)
         gaps = f"{before[GAP_INSTRUCTIONS]:,.0f}", f"{after[GAP_INSTRUCTIONS]:,.0f}"
-        figures = _contrast("Instructions between two steps", gaps, sides)
-        moved = _moved_work(role, (works[stepping][0], works[role][1]), figures)
+        figures = case.contrast("Instructions between two steps", *gaps)
+        moved = _moved_work((works[stepping][0], works[role][1]), figures)
         leads = not leading or added_gap > leading[0].share * before[STEP_INSTRUCTIONS]
         causes = [*moved, *causes] if leads else [*causes, *moved]
-    return causes, [
-        _difference(each, touched, each in leading) for each in growths[:MAX_DIFFERENCES]
-    ]
+    return causes, [_difference(case, each, each in leading) for each in growths[:MAX_DIFFERENCES]]
 
 
 def _worst_first(growths: list[_Growth]) -> list[_Growth]:
@@ -161,13 +165,13 @@ def _worst_first(growths: list[_Growth]) -> list[_Growth]:
     return sorted(growths, key=lambda growth: growth is not first)
 
 
-def _growths(role: Role, sides: tuple[_Work, _Work]) -> list[_Growth]:
+def _growths(sides: tuple[_Work, _Work]) -> list[_Growth]:
     base, head = sides
-    python = list(_grown(role, sides, base.python, head.python))
+    python = list(_grown(sides, base.python, head.python))
     # Work under no Python function, or under one that only started it, belongs to native code.
     native = sum(each.added for each in python if _hands_over(each))
     if python and native > sum(each.added for each in python) / 2:
-        return list(_grown(role, sides, base.native, head.native))
+        return list(_grown(sides, base.native, head.native))
     return _with_library_loops([each for each in python if each.frame.name])
 
 
@@ -191,27 +195,20 @@ def _with_library_loops(growths: list[_Growth]) -> list[_Growth]:
 
 
 def _hands_over(growth: _Growth) -> bool:
-    base, head = (side.native for side in growth.sides)
-    interpreted = sum(
-        function.own - (base[frame].own if frame in base else 0)
-        for frame, function in head.items()
-        if frame.name.startswith("_PyEval")
-    )
+    """Tell whether the function's added work was really done by native code that it started."""
+    interpreted = sum(n for f, n in growth.native_added.items() if f.name.startswith("_PyEval"))
     is_running_on = growth.calls[1] <= 1 and interpreted < growth.added / 100
     return not growth.frame.name or is_running_on
 
 
 def _grown(
-    role: Role,
-    sides: tuple[_Work, _Work],
-    base: Mapping[Frame, _Function],
-    head: Mapping[Frame, _Function],
+    sides: tuple[_Work, _Work], base: Mapping[Frame, _Function], head: Mapping[Frame, _Function]
 ) -> Iterator[_Growth]:
     gone = {frame: function for frame, function in base.items() if frame not in head}
     for frame, function in sorted(head.items(), key=lambda item: -item[1].own):
         before = base.get(frame) or _earlier_self(frame, function, gone)
         if function.own - before.own > LEAST_GROWTH / 10 * sides[0].total:
-            yield _Growth(role, frame, before, function, sides)
+            yield _Growth(frame, before, function, sides)
 
 
 def _earlier_self(frame: Frame, function: _Function, gone: dict[Frame, _Function]) -> _Function:
@@ -226,21 +223,21 @@ def _earlier_self(frame: Frame, function: _Function, gone: dict[Frame, _Function
     return gone.pop(min(alike, key=lambda each: abs(gone[each].own - function.own)))
 
 
-def _added_work(growth: _Growth, touched: Callable[[Frame], bool], sides: tuple[str, str]) -> Cause:
-    frame, callers, process = growth.frame, growth.callers, ROLE_LABELS[growth.role]
+def _added_work(case: Case, growth: _Growth) -> Cause:
+    frame, callers, process = growth.frame, growth.callers, ROLE_LABELS[growth.sides[1].role]
     name, kind = frame.name or f"unnamed code in {frame.basename}", _kind_of(frame, callers)
     caller = _responsible_caller(growth)
     called_by = f", called by {caller.name}," if caller else ""
     own = f"{growth.base.own:,.0f}", f"{growth.head.own:,.0f}"
-    evidence = [_contrast("Its own instructions for each token", own, sides)]
+    evidence = [case.contrast("Its own instructions for each token", *own)]
     if any(growth.calls):
         calls = f"{growth.calls[0]:,}", f"{growth.calls[1]:,}"
-        evidence.append(_contrast(f"Its calls for {growth.sides[1].tokens:,} tokens", calls, sides))
+        evidence.append(case.contrast(f"Its calls for {growth.sides[1].tokens:,} tokens", *calls))
     if callers:
-        evidence.append(f"In {sides[1]}: {' > '.join(_names((*callers, frame)))}")
+        evidence.append(f"In {case.sides[1].name}: {' > '.join(_names((*callers, frame)))}")
     if inner := _inner_function(growth):
         evidence.append(f"Most of the added work is in {inner}.")
-    for changed in (each for each in (frame, caller) if each and touched(each)):
+    for changed in (each for each in (frame, caller) if each and case.touched(each)):
         evidence.append(f"The diff changes {changed.name}.")
     more_often = growth.head.calls > (1 + LEAST_GROWTH) * growth.base.calls
     return Cause(
@@ -302,9 +299,7 @@ def _inner_function(growth: _Growth) -> str | None:
         for frame, count in growth.head.by_helper.items()
     }
     native = {
-        frame: function.own - (base.native[frame].own if frame in base.native else 0)
-        for frame, function in head.native.items()
-        if frame.name and not frame.name.startswith("_PyEval")
+        f: n for f, n in growth.native_added.items() if f.name and not f.name.startswith("_PyEval")
     }
     for added in (helpers, native):
         if added and added[largest(added)] > growth.added / 2:
@@ -312,7 +307,7 @@ def _inner_function(growth: _Growth) -> str | None:
     return None
 
 
-def _moved_work(role: Role, sides: tuple[_Work, _Work], figures: str) -> list[Cause]:
+def _moved_work(sides: tuple[_Work, _Work], figures: str) -> list[Cause]:
     """Work that was only added between steps is explained by the function that grew."""
     base, head = sides
     moved = {}
@@ -331,7 +326,7 @@ def _moved_work(role: Role, sides: tuple[_Work, _Work], figures: str) -> list[Ca
     )
     is_output = by_handler and by_handler[largest(by_handler)] >= LEAST_RELATIVE_GROWTH * whole
     frame = largest(by_handler if is_output else moved)
-    growth = _Growth(role, frame, base.python.get(frame, _Function()), head.python[frame], sides)
+    growth = _Growth(frame, base.python.get(frame, _Function()), head.python[frame], sides)
     kind = SYNCHRONOUS_OUTPUT if is_output else LOST_OVERLAP
     headline = "output processing is synchronous"
     return [
@@ -357,17 +352,17 @@ def _handles_output(frame: Frame) -> bool:
     return roles.handles_output(frame) and not is_runtime(frame)
 
 
-def _difference(growth: _Growth, touched: Callable[[Frame], bool], clear: bool) -> StackDifference:
+def _difference(case: Case, growth: _Growth, clear: bool) -> StackDifference:
     whole = growth.sides[1].total
     return StackDifference(
         change="grew" if growth.base.own else "new",
         function=growth.frame.name or "unnamed code",
         file=growth.frame.file,
-        thread=f"the {ROLE_LABELS[growth.role]}",
+        thread=f"the {ROLE_LABELS[growth.sides[1].role]}",
         base_pct=round(100 * growth.base.own / whole, 2),
         head_pct=round(100 * growth.head.own / whole, 2),
         head_callers=_names(growth.callers),
-        touched=touched(growth.frame),
+        touched=case.touched(growth.frame),
         clear=clear,
     )
 
@@ -382,7 +377,3 @@ def _place(frame: Frame, line: int) -> str:
     if not (frame.file and frame.name):
         return ""
     return f" ({frame.file}:{line})" if line else f" ({frame.basename})"
-
-
-def _contrast(what: str, values: tuple[str, str], sides: tuple[str, str]) -> str:
-    return f"{what}: {values[0]} in {sides[0]}, {values[1]} in {sides[1]}."

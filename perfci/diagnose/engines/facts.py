@@ -42,10 +42,7 @@ def facts_of(side: Evidence) -> EngineFacts:
             return counted
         return next((value for value in map(logged, ENGINES) if value is not None), None)
 
-    def mean_logged_length(engine: Engine) -> float | None:
-        lengths = re.findall(engine.acceptance_length, log)
-        return fmean(map(float, lengths)) if lengths else None
-
+    lengths = [float(each) for e in ENGINES for each in re.findall(e.acceptance_length, log)]
     captured = any(re.search(engine.graphs_captured, log) for engine in ENGINES)
     has_engine_lines = any(re.search(engine.config_line, log) for engine in ENGINES)
     schedulers = ({"class": e.custom_scheduler} for e in ENGINES if e.custom_scheduler)
@@ -58,7 +55,7 @@ def facts_of(side: Evidence) -> EngineFacts:
         preemptions=figure(metrics.preemptions, lambda e: e.preemptions(log)),
         prefix_hit_pct=figure(metrics.prefix_hit_pct, lambda e: e.prefix_hit_pct(log)),
         # A gauge holds only the last few steps, and the log all of them.
-        acceptance_length=figure(None, mean_logged_length) or metrics.acceptance_length,
+        acceptance_length=fmean(lengths) if any(lengths) else metrics.acceptance_length,
     )
 
 

@@ -21,16 +21,17 @@ def compare_profiles(
     *,
     tokens: tuple[int, int] | None = None,
     work_ratio: float | None = None,
-) -> ProfilePair:
+) -> tuple[ProfilePair, list[StackFinding]]:
     """`work_ratio` is how much more work head did while it was profiled, where that is known."""
-    sides = work_in(base, head, touched)
+    works = work_in(base, head, touched)
     if tokens:
         work_ratio = tokens[1] / tokens[0]
     sample_ratio = work_ratio and work_ratio * base.sample_s / head.sample_s
-    return ProfilePair(*sides, scale_between(*sides, sample_ratio), tokens, touched)
+    sides = ProfilePair(*works, scale_between(*works, sample_ratio), tokens, touched)
+    return sides, _ranked_findings(sides)
 
 
-def ranked_findings(sides: ProfilePair) -> list[StackFinding]:
+def _ranked_findings(sides: ProfilePair) -> list[StackFinding]:
     """List the findings that are clear of noise first, and each group by falling weight."""
     exposed = replace(sides, base=_while_gpu_idle(sides.base), head=_while_gpu_idle(sides.head))
     moves = list(moved_functions(sides))

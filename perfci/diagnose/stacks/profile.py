@@ -1,7 +1,7 @@
 """Read py-spy's profiles, raw or speedscope, whatever flags they were taken with."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,8 +15,8 @@ from perfci.diagnose.frames import MAX_NAME_CHARS, Stack, frame_of, parse_frame
 from perfci.diagnose.profile_files import EXPECTED, kind_of, open_chunks
 from perfci.errors import BadInput
 
-MAX_STACK_FILE_CHARS = 256 * 2**20
-MAX_SPEEDSCOPE_CHARS = 64 * 2**20
+MAX_CHARS = {"folded": 256 * 2**20, "speedscope": 64 * 2**20}
+_LIMIT = "256 MiB (64 MiB as speedscope)"
 MAX_DISTINCT_STACKS = 200_000
 MAX_DEPTH = 2000
 MAX_COMMAND_LINES = 5000
@@ -82,22 +82,22 @@ def program_name(command: str) -> str:
 
 
 def read_stacks(paths: Sequence[Path]) -> Profile:
-    counts: dict[StackSample, float] = {}
+    kept: list[tuple[StackSample, float]] = []
     sample_s = PY_SPY_SAMPLE_S
     for path in paths:
         kind = kind_of(path)
         if kind == "trace":
             raise BadInput(f"{path}: not a stack profile. {EXPECTED}")
-        with open_chunks(path) as chunks:
+        with open_chunks(path, MAX_CHARS[kind], _LIMIT) as chunks:
             if kind == "speedscope":
                 samples, sample_s = _read_speedscope(path, chunks)
             else:
                 samples = _read_folded(path, chunks)
-        if not any(count and sample.stack for sample, count in samples.items()):
+        own = [(sample, count) for sample, count in samples.items() if count and sample.stack]
+        if not own:
             raise BadInput(f"{path}: holds no samples. Profile the server while it is under load.")
-        for sample, count in samples.items():
-            if count and sample.stack:
-                counts[sample] = counts.get(sample, 0) + count
+        kept += own
+    counts = totals(kept)
     return Profile(counts, _measured_sample_s(counts) or sample_s)
 
 
@@ -108,20 +108,9 @@ def _measured_sample_s(counts: dict[StackSample, float]) -> float | None:
     return min(periods_s, default=None)
 
 
-def _limited(path: Path, chunks: Iterable[str], max_chars: int) -> Iterator[str]:
-    for chunk in chunks:
-        max_chars -= len(chunk)
-        if max_chars < 0:
-            raise BadInput(
-                f"{path}: larger than the limit of {MAX_STACK_FILE_CHARS >> 20} MiB "
-                f"({MAX_SPEEDSCOPE_CHARS >> 20} MiB as speedscope). Profile a shorter time."
-            )
-        yield chunk
-
-
 def _lines(path: Path, chunks: Iterable[str]) -> Iterator[str]:
     rest = ""
-    for chunk in _limited(path, chunks, MAX_STACK_FILE_CHARS):
+    for chunk in chunks:
         *whole, rest = (rest + chunk).split("\n")
         yield from whole
         if len(rest) > 2**20:
@@ -145,7 +134,7 @@ def _records(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
     yield number, " ".join(held)
 
 
-def _read_folded(path: Path, chunks: Iterable[str]) -> Counter[StackSample]:
+def _read_folded(path: Path, chunks: Iterable[str]) -> dict[StackSample, float]:
     counts: Counter[str] = Counter()
     for number, line in _records(_lines(path, chunks)):
         words = line.strip().rsplit(maxsplit=1)
@@ -160,10 +149,7 @@ def _read_folded(path: Path, chunks: Iterable[str]) -> Counter[StackSample]:
         _check_size(path, len(counts), line.count(";"))
     if not any(";" in stack or stack.endswith(")") for stack in counts):
         raise BadInput(f"{path}: holds no call stacks. {EXPECTED}")
-    samples: Counter[StackSample] = Counter()
-    for text, count in counts.items():
-        samples[_folded_sample(text)] += count
-    return samples
+    return totals((_folded_sample(text), count) for text, count in counts.items())
 
 
 def _folded_sample(text: str) -> StackSample:
@@ -180,9 +166,9 @@ def _folded_sample(text: str) -> StackSample:
     return StackSample(thread, tuple(frame for frame, _ in frames), frames[-1][1] if frames else 0)
 
 
-def _read_speedscope(path: Path, chunks: Iterable[str]) -> tuple[Counter[StackSample], float]:
+def _read_speedscope(path: Path, chunks: Iterable[str]) -> tuple[dict[StackSample, float], float]:
     try:
-        document = orjson.loads("".join(_limited(path, chunks, MAX_SPEEDSCOPE_CHARS)))
+        document = orjson.loads("".join(chunks))
     except orjson.JSONDecodeError as error:
         raise BadInput(f"{path}: truncated or damaged JSON: {error}. Record it again.") from error
     try:
@@ -193,11 +179,11 @@ def _read_speedscope(path: Path, chunks: Iterable[str]) -> tuple[Counter[StackSa
 
 def _speedscope_samples(
     path: Path, table: Any, profiles: Any
-) -> tuple[Counter[StackSample], float]:
+) -> tuple[dict[StackSample, float], float]:
     frames = [frame_of(entry["name"], entry.get("file") or "") for entry in table]
     processes = {i: m for i, entry in enumerate(table) if (m := _PROCESS.match(entry["name"]))}
     unit, sample_s = _one_sample(profiles)
-    samples: Counter[StackSample] = Counter()
+    samples: defaultdict[StackSample, float] = defaultdict(float)
     for profile in profiles:
         name = profile.get("name", "")[:MAX_NAME_CHARS]
         label = _SPEEDSCOPE_THREAD.fullmatch(name)
