@@ -14,9 +14,9 @@ from perfci.diagnose.settings import effective_settings, listed_differences, val
 from perfci.diagnose.stacks.differences import compare_profiles
 from perfci.diagnose.stacks.findings import ProfilePair, StackFinding
 from perfci.diagnose.stacks.flame import flame_nodes
-from perfci.diagnose.stacks.idle import includes_idle
 from perfci.diagnose.stacks.profile import Profile, read_stacks
 from perfci.diagnose.stacks.touched import ReadFile, touched_test
+from perfci.diagnose.stacks.work import includes_idle
 from perfci.diagnose.throttling import throttling_causes, throttling_notes
 from perfci.diagnose.time_account import request_parts, step_parts
 from perfci.diagnose.traces.kernel_changes import changes_of, table_of

@@ -1,8 +1,14 @@
 """A diagnosis as lines of plain text, for terminals and mail."""
 
 from perfci.diagnose.time_account import LABELS, leading_part
-from perfci.wire.diagnosis import Diagnosis, Gap, StackDifference, TimePartName
-from perfci.wire.kernels import KernelRow, RankKernels
+from perfci.wire.diagnosis import (
+    Diagnosis,
+    Gap,
+    KernelRow,
+    RankKernels,
+    StackDifference,
+    TimePartName,
+)
 
 NO_CAUSE = "No known cause fits."
 MAX_LINES_PER_LIST = 5

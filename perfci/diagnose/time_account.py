@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from perfci.diagnose.evidence import EngineMetrics, Evidence
 from perfci.diagnose.requests import mean_e2e_ms, mean_ttft_ms
-from perfci.wire.diagnosis import TimePart, TimePartName
-from perfci.wire.kernels import RankKernels
+from perfci.wire.diagnosis import RankKernels, TimePart, TimePartName
 
 LABELS: dict[TimePartName, str] = {
     "outside-engine": "outside the engine",

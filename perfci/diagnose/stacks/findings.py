@@ -7,9 +7,8 @@ from typing import Literal
 from perfci.diagnose import roles
 from perfci.diagnose.amounts import largest, totals
 from perfci.diagnose.frames import Frame, Stack
-from perfci.diagnose.stacks.idle import ThreadGroup
 from perfci.diagnose.stacks.scale import Scale
-from perfci.diagnose.stacks.work import Call, SampledWork
+from perfci.diagnose.stacks.work import Call, SampledWork, ThreadGroup
 from perfci.wire.diagnosis import StackDifference
 
 CALLERS_SHOWN = 4

@@ -8,8 +8,7 @@ from perfci.diagnose import roles
 from perfci.diagnose.amounts import totals, z_score
 from perfci.diagnose.frames import Frame, Stack
 from perfci.diagnose.stacks.findings import ProfilePair
-from perfci.diagnose.stacks.idle import ThreadGroup
-from perfci.diagnose.stacks.work import Call
+from perfci.diagnose.stacks.work import Call, ThreadGroup
 from perfci.wire.diagnosis import FlameNode
 
 MAX_BOXES = 300

@@ -14,8 +14,7 @@ from typing import NamedTuple
 from perfci.diagnose import roles
 from perfci.diagnose.amounts import largest, totals
 from perfci.diagnose.frames import Frame, Stack
-from perfci.diagnose.stacks.idle import ThreadGroup
-from perfci.diagnose.stacks.work import Call, SampledWork
+from perfci.diagnose.stacks.work import Call, SampledWork, ThreadGroup
 
 MIN_PEER_SAMPLES = 20
 # A function with fewer samples than this may be missing from the other side by chance.

@@ -1,7 +1,7 @@
 """Reduce two profiles to the work in them: no idle threads, and functions named alike."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,10 +9,24 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from perfci.diagnose import roles
-from perfci.diagnose.amounts import totals
+from perfci.diagnose.amounts import largest, totals
 from perfci.diagnose.frames import SIMULATED_DEVICE, Frame, Stack, is_runtime
-from perfci.diagnose.stacks.idle import ThreadGroup, samples_per_thread, sleeps_in
-from perfci.diagnose.stacks.profile import Profile, StackSample
+from perfci.diagnose.stacks.profile import Profile, StackSample, Thread
+
+# A thread is mostly, or always, in a function that holds this share of its samples.
+MOSTLY = 0.5
+ALWAYS = 0.97
+
+
+class ThreadGroup(NamedTuple):
+    """Threads that do the same job: a pool, or one thread in each of several instances."""
+
+    program: str
+    thread: str
+
+    def __str__(self) -> str:
+        thread = self.thread if "thread" in self.thread.lower() else f"{self.thread} thread"
+        return f"{thread} of {self.program}" if self.program else thread
 
 
 class Call(NamedTuple):
@@ -78,9 +92,8 @@ def work_in(
 ) -> tuple[SampledWork, SampledWork]:
     names = _common_names(base, head)
     calls = [{sample: _call(sample, names) for sample in side.counts} for side in (base, head)]
-    places = [{sample: (c.group, c.stack) for sample, c in side.items()} for side in calls]
     functions = [{frame for call in side.values() for frame in call.stack} for side in calls]
-    sleeps = sleeps_in(base, places[0], functions[1]), sleeps_in(head, places[1], functions[0])
+    sleeps = _sleeps_in(base, calls[0], functions[1]), _sleeps_in(head, calls[1], functions[0])
     # A thread that sleeps on one side only is an engine whose device step fills it.
     idle_on_both = {
         stack for stack in sleeps[0].always & sleeps[1].always if not any(map(touched, stack))
@@ -100,7 +113,7 @@ def work_in(
             if _holds_up_requests(call) or not is_idle(call)
         }
         counts = totals((call, profile.counts[sample]) for sample, call in kept.items())
-        ticks = samples_per_thread(profile, {sample.thread for sample in kept})
+        ticks = _samples_per_thread(profile, {sample.thread for sample in kept})
         return SampledWork(counts, ticks, profile.sample_s, sleeps[side].mostly)
 
     return work(0, base), work(1, head)
@@ -161,3 +174,79 @@ def _waits_for_work(call: Call, other_side: set[Frame]) -> bool:
     own = [frame for frame in call.stack if not roles.is_utility(frame)]
     added = bool(own) and own[0] in other_side and any(frame not in other_side for frame in own)
     return call.waiting and not added
+
+
+class Sleeps(NamedTuple):
+    """Where threads seem to sleep although no frame says so, as with `time.sleep`."""
+
+    # These are in threads that the other side lacks.
+    in_own_threads: set[tuple[ThreadGroup, Frame]]
+    # These two are in code that both sides run.
+    mostly: frozenset[Frame]
+    always: set[Stack]
+
+
+def _samples_per_thread(profile: Profile, working: set[Thread]) -> float:
+    if profile.ticks:
+        return profile.ticks
+    threads = totals((_thread_of(sample), count) for sample, count in profile.counts.items())
+    single = [count for (_, merged), count in threads.items() if not merged]
+    longest = max(single if single and includes_idle(profile) else threads.values())
+    busiest = max((n for (thread, _), n in threads.items() if thread in working), default=longest)
+    return min(longest, busiest)
+
+
+def _sleeps_in(
+    profile: Profile, calls: Mapping[StackSample, Call], other_side: set[Frame]
+) -> Sleeps:
+    groups: defaultdict[ThreadGroup, dict[StackSample, float]] = defaultdict(dict)
+    for sample, count in profile.counts.items():
+        if sample.gpu_busy is None:
+            groups[calls[sample].group][sample] = count
+    with_idle = includes_idle(profile)
+    in_own_threads, always, mostly = set(), set(), set()
+    for group, counts in groups.items():
+        innermost = largest(totals((calls[sample].stack[-1], n) for sample, n in counts.items()))
+        there = {sample: n for sample, n in counts.items() if calls[sample].stack[-1] == innermost}
+        share = sum(there.values()) / sum(counts.values())
+        stack = calls[largest(there)].stack
+        if share < MOSTLY or not _looks_asleep(there, stack, share, with_idle):
+            continue
+        serves = any(map(roles.serves_request, largest(there).stack))
+        if stack[0] not in other_side and not serves:
+            in_own_threads.add((group, innermost))
+        elif all(frame in other_side for frame in stack):
+            mostly.add(innermost)
+            if share >= ALWAYS and not serves:
+                always.add(stack)
+    return Sleeps(in_own_threads, frozenset(mostly), always)
+
+
+def _looks_asleep(
+    counts: Mapping[StackSample, float], stack: Stack, share: float, with_idle: bool
+) -> bool:
+    usage = [sample.thread.cpu_pct for sample in counts if sample.thread.cpu_pct is not None]
+    if usage:
+        # A thread that spins shares the interpreter lock, and so may get well under a whole core.
+        return max(usage) / 100 < share / 5
+    if share < ALWAYS and roles.is_library(stack[-1]):
+        return False
+    lines = totals(((sample.stack[-1], sample.line), n) for sample, n in counts.items())
+    on_one_line = max(lines.values()) >= 0.9 * sum(lines.values())
+    return on_one_line and (with_idle or any(map(roles.is_housekeeping, stack)))
+
+
+def includes_idle(profile: Profile) -> bool:
+    """Guess whether py-spy ran with --idle: some thread only waits, or two are equally long."""
+    samples = [(_thread_of(sample), sample.stack[-1], n) for sample, n in profile.counts.items()]
+    threads = totals((thread, count) for thread, _, count in samples)
+    waiting = totals((thread, count) for thread, frame, count in samples if roles.waits(frame))
+    lengths = sorted(threads.values())
+    return any(n >= max(MOSTLY * threads[t], 0.02 * lengths[-1]) for t, n in waiting.items()) or (
+        len(lengths) > 1 and lengths[-2] >= ALWAYS * lengths[-1]
+    )
+
+
+def _thread_of(sample: StackSample) -> tuple[Thread, bool]:
+    """Without --threads, all the threads that a process spawned are merged into one."""
+    return sample.thread, not sample.thread.id and sample.stack[0].basename == "threading.py"

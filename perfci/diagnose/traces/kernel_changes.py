@@ -7,7 +7,7 @@ from statistics import median, quantiles
 from perfci.diagnose.traces.kernel_names import class_of, readable_names
 from perfci.diagnose.traces.like_steps import LikeSteps
 from perfci.diagnose.traces.usage import Amount, Usage
-from perfci.wire.kernels import KernelChange, KernelClass, KernelRow, RankKernels, StepTime
+from perfci.wire.diagnosis import KernelChange, KernelClass, KernelRow, RankKernels, StepTime
 
 # A kernel must grow by this share. A collective varies more, as it waits for other ranks.
 MIN_GROWTH = 0.10

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from perfci.wire.kernels import KernelClass
+from perfci.wire.diagnosis import KernelClass
 
 MAX_READABLE_CHARS = 64
 # All that tells kernels apart comes before their arguments.
