@@ -10,24 +10,32 @@ from perfci.errors import BadInput
 
 Document = dict[str, Any]
 
-_SPACE = re.compile(r"\s*")
+_NOT_BLANK = re.compile(r"[^\s\ufeff]")
 
 
-def documents_in(text: str, source: str) -> Iterator[Any]:
-    """Bare Infinity and NaN are accepted, since Python's json writes them."""
-    decoder = json.JSONDecoder(parse_int=float)
-    at = 0
-    while (space := _SPACE.match(text, at)) and space.end() < len(text):
+def documents_in(
+    text: str, source: str, remedy: str, parse_int: type = float
+) -> Iterator[tuple[str, Any]]:
+    """Yield each value with its place. Bare Infinity and NaN pass, as Python's json writes them."""
+    decoder = json.JSONDecoder(parse_int=parse_int)
+    line, counted, end = 1, 0, 0
+    while match := _NOT_BLANK.search(text, end):
+        line += text.count("\n", counted, match.start())
+        counted = match.start()
+        where = f"{source}: line {line}"
         try:
-            value, at = decoder.raw_decode(text, space.end())
+            value, end = decoder.raw_decode(text, match.start())
         except json.JSONDecodeError as error:
-            raise BadInput(
-                f"{source}: line {error.lineno}, column {error.colno}: not valid JSON "
-                f"({error.msg}). If the file was cut short, remove its unfinished result."
-            ) from error
-        except RecursionError:
-            raise BadInput(f"{source}: nested hundreds of levels deep, as no result is.") from None
-        yield from value if isinstance(value, list) else [value]
+            fault = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+            raise BadInput(f"{where}: not JSON ({fault}). {remedy}") from error
+        except RecursionError as error:
+            raise BadInput(f"{where}: nested too deeply. {remedy}") from error
+        except ValueError as error:
+            raise BadInput(f"{where}: a number has too many digits. Round it.") from error
+        if isinstance(value, list):
+            yield from ((f"{where}, item {n}", item) for n, item in enumerate(value, start=1))
+        else:
+            yield where, value
 
 
 def dig(value: Any, *path: str | int) -> Any:

@@ -6,25 +6,14 @@ from perfci.formats.settings import mean_lengths, settings_of
 
 # Its "inter-token latency" is TPOT. Its "time per output token" includes TTFT, and is left out.
 _LATENCIES = {
-    "ttft": ("time_to_first_token_ms", 1),
-    "tpot": ("inter_token_latency_ms", 1),
-    "e2e": ("request_latency", 1000),
+    "time_to_first_token_ms": ("ttft", 1),
+    "inter_token_latency_ms": ("tpot", 1),
+    "request_latency": ("e2e", 1000),
 }
-_STATISTICS = {
-    "mean": ("mean",),
-    "p50": ("median",),
-    "p90": ("percentiles", "p90"),
-    "p99": ("percentiles", "p99"),
-}
-# For each metric: its key, the path to its statistic, and the factor to perfci's unit.
-_FIGURES = {
-    **{
-        f"{latency}_{statistic}_ms": (key, path, scale)
-        for latency, (key, scale) in _LATENCIES.items()
-        for statistic, path in _STATISTICS.items()
-    },
-    "output_tokens_per_s": ("output_tokens_per_second", ("mean",), 1),
-    "requests_per_s": ("requests_per_second", ("mean",), 1),
+_STATISTICS = {"mean": "mean", "p50": "median", "p90": "percentiles.p90", "p99": "percentiles.p99"}
+_RATES = {
+    "output_tokens_per_second": "output_tokens_per_s",
+    "requests_per_second": "requests_per_s",
 }
 
 
@@ -41,20 +30,27 @@ def read(document: Document, source: str) -> list[BenchmarkResult]:
 
 
 def _result(benchmark: object, step: int, source: str) -> BenchmarkResult:
+    figures = dig(benchmark, "metrics")
+
+    def figure(key: str, path: str) -> float | None:
+        return number_of(dig(figures, key, "successful", *path.split(".")), f"{source}: {key}")
+
     metrics = {}
-    for name, (key, path, scale) in _FIGURES.items():
-        found = dig(benchmark, "metrics", key, "successful", *path)
-        if (value := number_of(found, f"{source}: {key}")) is not None:
-            metrics[name] = value * scale
-    totals = dig(benchmark, "metrics", "request_totals") or dig(benchmark, "request_totals")
+    for key, (latency, scale) in _LATENCIES.items():
+        for statistic, path in _STATISTICS.items():
+            if (value := figure(key, path)) is not None:
+                metrics[f"{latency}_{statistic}_ms"] = value * scale
+    for key, name in _RATES.items():
+        if (rate := figure(key, "mean")) is not None:
+            metrics[name] = rate
+    totals = dig(figures, "request_totals") or dig(benchmark, "request_totals")
     # "Incomplete" requests were cut off by the end of the run. They did not fail.
     completed, failed = (
         number_of(dig(totals, key), f"{source}: request_totals")
         for key in ("successful", "errored")
     )
-    figures = dig(benchmark, "metrics")
     given = figures if isinstance(figures, dict) else {}
-    read_keys = {key for key, _, _ in _FIGURES.values()}
+    read_keys = {*_LATENCIES, *_RATES}
     unread = [key for key in given if key.endswith(("_ms", "_second")) and key not in read_keys]
     return BenchmarkResult(
         format="guidellm-json",

@@ -97,9 +97,10 @@ def _read_json(text: str, source: str) -> list[BenchmarkResult]:
 
 
 def _json_results(text: str, source: str) -> Iterator[BenchmarkResult]:
-    documents = documents_in(text, source)
+    remedy = "Import the file unedited; if it was cut short, remove its unfinished result."
+    documents = documents_in(text, source, remedy)
     first_two = list(islice(documents, 2))
-    for number, document in enumerate(chain(first_two, documents), 1):
+    for number, (_, document) in enumerate(chain(first_two, documents), 1):
         where = f"{source}, result {number}" if len(first_two) > 1 else source
         if not isinstance(document, dict):
             raise _not_understood(where, "JSON that is not an object")

@@ -168,13 +168,18 @@ def workload_of(model: object = None, **load: object) -> str:
     """Settings that are absent or unlimited are left out, so every version of a tool agrees."""
     words = [model.rstrip("/").rpartition("/")[2][:80]] if isinstance(model, str) else []
     for setting, given in load.items():
-        try:
-            number = float(str(given))
-        except ValueError:
-            continue
-        if 0 < number < MAX_VALUE:
+        if number := positive(given):
             words.append(f"{setting}={number:g}")
     return "".join(letter for letter in " ".join(words) if letter.isprintable()).strip()
+
+
+def positive(value: object) -> float | None:
+    """Return a setting as a number, or None if it is no number, zero or unlimited."""
+    try:
+        number = float(str(value))
+    except ValueError:
+        return None
+    return number if 0 < number < MAX_VALUE else None
 
 
 def listing_note(what: str, items: Iterable[str]) -> tuple[str, ...]:

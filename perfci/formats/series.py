@@ -3,18 +3,17 @@
 import json
 import math
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from perfci.errors import BadInput
+from perfci.formats.documents import documents_in
 from perfci.system.text_files import read_text
 
 MAX_BYTES = 64 * 2**20
 MAX_VALUES = 1_000_000
 
 _SHAPE = 'Write one series a line, such as {"id": "tpot", "values": [20.1, 20.3]}.'
-_NOT_BLANK = re.compile(r"[^\s\ufeff]")
 _DECIMAL = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 
 
@@ -26,34 +25,11 @@ class NamedSeries:
 
 def read_series(path: Path) -> list[NamedSeries]:
     """Objects may also span lines or stand in one list. Other keys are ignored."""
-    found = [
-        _series(record, where) for where, record in _records(read_text(path, MAX_BYTES), str(path))
-    ]
+    records = documents_in(read_text(path, MAX_BYTES), str(path), _SHAPE, parse_int=int)
+    found = [_series(record, where) for where, record in records]
     if not found:
         raise BadInput(f"{path}: holds no series. {_SHAPE}")
     return found
-
-
-def _records(text: str, source: str) -> Iterator[tuple[str, object]]:
-    decoder = json.JSONDecoder()
-    line, counted, end = 1, 0, 0
-    while match := _NOT_BLANK.search(text, end):
-        line += text.count("\n", counted, match.start())
-        counted = match.start()
-        where = f"{source}: line {line}"
-        try:
-            record, end = decoder.raw_decode(text, match.start())
-        except json.JSONDecodeError as error:
-            fault = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
-            raise BadInput(f"{where}: not JSON ({fault}). {_SHAPE}") from error
-        except RecursionError as error:
-            raise BadInput(f"{where}: nested too deeply. {_SHAPE}") from error
-        except ValueError as error:
-            raise BadInput(f"{where}: a number has too many digits. Round it.") from error
-        if isinstance(record, list):
-            yield from ((f"{where}, item {n}", item) for n, item in enumerate(record, start=1))
-        else:
-            yield where, record
 
 
 def _series(record: object, where: str) -> NamedSeries:

@@ -5,14 +5,13 @@ as long as it holds runs of one kind.
 """
 
 import hashlib
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from perfci.formats.labels import COMMIT_KEYS, key_of
-from perfci.formats.result import MAX_NAME_CHARACTERS, BenchmarkResult, Settings
+from perfci.formats.result import MAX_NAME_CHARACTERS, BenchmarkResult, Settings, positive
 from perfci.suite.secret_names import is_secret_name
 
 _MAX_SETTINGS = 32
@@ -43,11 +42,8 @@ def settings_of(
 def mean_lengths(
     input_tokens: object, output_tokens: object, requests: object = 1
 ) -> SettingValues:
-    totals = {
-        "mean_input_len": _positive(input_tokens),
-        "mean_output_len": _positive(output_tokens),
-    }
-    count = _positive(requests)
+    totals = {"mean_input_len": positive(input_tokens), "mean_output_len": positive(output_tokens)}
+    count = positive(requests)
     return {key: f"{total / count:.0f}" for key, total in totals.items() if total and count}
 
 
@@ -107,7 +103,7 @@ def _with_like_lengths_equal(runs: list[BenchmarkResult]) -> list[SettingValues]
     for key, factor in _SAME_WITHIN.items():
         seen: list[float] = []
         for own in values:
-            if length := _positive(own.get(key)):
+            if length := positive(own.get(key)):
                 like = next((each for each in seen if 1 / factor < length / each < factor), None)
                 if like is None:
                     seen.append(length)
@@ -129,11 +125,3 @@ def _values(given: Mapping[str, object]) -> SettingValues:
             text = f"{value:.10g}" if isinstance(value, float) else str(value)
             values[key_of(label)[:40]] = "".join(filter(str.isprintable, text[:200])).strip()
     return {key: text for key, text in values.items() if key and text}
-
-
-def _positive(value: object) -> float | None:
-    try:
-        number = float(str(value))
-    except ValueError:
-        return None
-    return number if 0 < number < math.inf else None

@@ -35,7 +35,7 @@ def test_appended_json_gives_a_result_each(between):
 
 
 def test_appended_json_that_was_cut_short_is_refused_whole():
-    with pytest.raises(BadInput, match=r"line 2, .*not valid JSON"):
+    with pytest.raises(BadInput, match=r"line 2: not JSON .* at line 2, column .* cut short"):
         read(f"{json.dumps(VLLM)}\n{json.dumps(VLLM)[:300]}")
 
 
