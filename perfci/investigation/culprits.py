@@ -5,11 +5,10 @@ from math import sqrt
 
 from perfci.analysis.history import DOUBT_ERRORS, WORTH_A_LOOK
 from perfci.analysis.verdicts import worsening_range
-from perfci.investigation.bisection import narrow
+from perfci.investigation.bisection import narrow, trisect
 from perfci.investigation.model import Finding, Span, short_name
 from perfci.investigation.replay import Broken, CompareRun, Replay, Stuck
 from perfci.investigation.signals import Signal, clearest, shown, signals_of
-from perfci.investigation.trisection import trisect
 from perfci.stats.changes import UNKNOWN, expected_rounds
 from perfci.stats.outliers import FEWEST_TO_TELL_OUTLIERS
 from perfci.wire.results import Outcome, Verdict
@@ -58,6 +57,14 @@ def refutes_history(replay: Replay, verdict: Verdict, share: float = 1) -> bool:
         return max(worsening_range(metric, change)[1] for change in changes)
 
     return bool(suspected) and all(most_pct(m) < share * pct for m, pct in suspected.items())
+
+
+def explain_if_regressed(replay: Replay, span: Span) -> Verdict:
+    """Compare the ends of a span, search it if they show a regression, and return their verdict."""
+    ends = confirm(replay, span, "regressed")
+    if shown(ends.verdict, "regressed"):
+        explain(replay, span, ends, "regressed")
+    return ends.verdict
 
 
 def explain(replay: Replay, span: Span, ends: CompareRun, sought: Outcome) -> None:
@@ -128,9 +135,7 @@ def search_the_rest(replay: Replay, sides: Sequence[Span], whole: Verdict, step:
     for side in sides if left_over else ():
         # A second look costs less than a full run that one outlier asked for.
         if seems_to_hold_it(side) and seems_to_hold_it(side):
-            ends = confirm(replay, side, "regressed")
-            if shown(ends.verdict, "regressed"):
-                explain(replay, side, ends, "regressed")
+            explain_if_regressed(replay, side)
 
 
 def sides_of(inner: Span, span: Span) -> list[Span]:
@@ -181,14 +186,11 @@ def _with_pins_searched(replay: Replay, finding: Finding) -> Finding:
     swaps = _swapped_pins(replay, finding)
     if swaps is None:
         return finding
-    span = (0, len(swaps.commits) - 1)
     try:
-        ends = confirm(swaps, span, "regressed")
-        if shown(ends.verdict, "regressed"):
-            explain(swaps, span, ends, "regressed")
+        all_swapped = explain_if_regressed(swaps, swaps.span)
     except (Broken, Stuck) as error:
         return finding.with_note(f"It also changed packages, which could not be swapped. {error}")
-    return _with_guilty_pin(finding, swaps, ends.verdict)
+    return _with_guilty_pin(finding, swaps, all_swapped)
 
 
 def _diagnosed(replay: Replay, finding: Finding) -> Finding:

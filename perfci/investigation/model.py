@@ -12,12 +12,12 @@ Span = tuple[int, int]
 
 
 def short_name(revision: str) -> str:
-    """Of a commit, or of a package's release such as "ray==2.40.0"."""
+    """Shorten a commit's SHA. A package's release, such as "ray==2.40.0", stays whole."""
     return revision if "==" in revision else revision[:7]
 
 
 class Question(Value):
-    """Asked of a list of commits, oldest first, or of a package's releases as "name==version".
+    """A question about commits, oldest first, or about a package's releases as "name==version".
 
     regression: did the last get worse than the first, itself or in its overhead, and where?
     budget: is the last over the scenario's max_overhead_pct?
@@ -37,7 +37,7 @@ class Question(Value):
     suspected_pct: dict[str, float] = {}
     # By commit and metric: the subject's points, where history has them.
     levels: dict[str, dict[str, float]] = {}
-    # Like `template`, of the simulated scenario that stands for its scenario.
+    # The template of the simulated scenario that stands for this one.
     stand_in: Plan | None = None
 
 
@@ -48,7 +48,7 @@ class FinishedRun(NamedTuple):
 
 
 class Finding(Value):
-    """It changed after `good` and by `bad`; in a recovery, `bad` is where it recovered."""
+    """A change that came after `good` and by `bad`. In a recovery, `bad` is where it recovered."""
 
     kind: InvestigationKind
     # None when there is nothing earlier to compare with.
@@ -82,8 +82,8 @@ class Finding(Value):
 class Step(Value):
     # "finished" has at least one finding; "dismissed" and "unresolved" have none.
     state: Literal["open", "finished", "dismissed", "unresolved"]
-    # While open. The same plans come back until they are among the finished runs, and no two
-    # plans of an investigation share a seed.
+    # An open step asks for these until they are among the finished runs. No two plans of an
+    # investigation share a seed.
     plans: tuple[Plan, ...] = ()
     # Each is final once listed, even while open: later steps only add to the end.
     findings: tuple[Finding, ...] = ()

@@ -1,6 +1,6 @@
 """How each kind of question is answered."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from perfci.errors import BadInput
 from perfci.investigation.bisection import nearest_that_runs
@@ -11,14 +11,7 @@ from perfci.investigation.culprits import (
     record,
     refutes_history,
 )
-from perfci.investigation.model import (
-    Finding,
-    FinishedRun,
-    InvestigationKind,
-    Question,
-    Step,
-    short_name,
-)
+from perfci.investigation.model import Finding, FinishedRun, Question, Step, short_name
 from perfci.investigation.replay import Broken, CompareRun, Pending, Replay, Stuck
 from perfci.investigation.shortcuts import take_shortcuts
 from perfci.investigation.signals import shown
@@ -34,14 +27,15 @@ class _Dismissed(Exception):
 def next_step(
     question: Question, commits: Sequence[str], finished_runs: Iterable[FinishedRun]
 ) -> Step:
-    """What to run next, and what is known. The same arguments always give the same step.
+    """Say what to run next, and what is known. The same arguments always give the same step.
 
     `commits` include both ends, each a parent of the next. `finished_runs` are in any order.
     """
     _check(question, commits)
     replay = Replay.of(question, commits, finished_runs)
+    answers = {"regression": _regression, "budget": _budget, "recovery": _recovery}
     try:
-        _ANSWERS[question.kind](replay)
+        answers[question.kind](replay)
     except Pending as pending:
         findings = tuple(replay.findings)
         return Step(state="open", plans=(pending.plan,), findings=findings, note=pending.purpose)
@@ -69,7 +63,7 @@ def _regression(replay: Replay) -> None:
     take_shortcuts(replay)
     if replay.findings:
         return
-    low, high = 0, len(replay.commits) - 1
+    low, high = replay.span
     ends, unrunnable = None, None
     while ends is None and low < high:
         try:
@@ -110,9 +104,8 @@ def _budget(replay: Replay) -> None:
 
 
 def _recovery(replay: Replay) -> None:
-    question, commits = replay.question, replay.commits
+    question, commits, span = replay.question, replay.commits, replay.span
     normal = _back_to_normal(replay)
-    span = (0, len(commits) - 1)
     try:
         ends = confirm(replay, span, "improved", question.metrics) if len(commits) > 1 else None
     except Broken:
@@ -181,10 +174,3 @@ def _raise_unless_decided(verdict: Verdict) -> None:
         raise Stuck("No watched metric was measured.")
     if verdict.outcome == "inconclusive":
         raise Stuck(_UNDECIDED)
-
-
-_ANSWERS: dict[InvestigationKind, Callable[[Replay], None]] = {
-    "regression": _regression,
-    "budget": _budget,
-    "recovery": _recovery,
-}

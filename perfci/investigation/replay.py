@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
-from perfci.investigation.model import Finding, FinishedRun, Question, short_name
+from perfci.investigation.model import Finding, FinishedRun, Question, Span, short_name
 from perfci.metrics import metric_named, with_parts
 from perfci.stats.history.model import PRIOR_WEIGHT
 from perfci.stats.outliers import FEWEST_TO_TELL_OUTLIERS
@@ -108,6 +108,10 @@ class Replay:
     @property
     def scenario(self) -> Scenario:
         return self.question.template.scenario
+
+    @property
+    def span(self) -> Span:
+        return 0, len(self.commits) - 1
 
     @property
     def noun(self) -> str:

@@ -11,9 +11,8 @@ from math import sqrt
 from perfci.analysis.history import WORTH_A_LOOK
 from perfci.investigation.culprits import (
     MIN_SHARE_OF_CHANGE,
-    confirm,
     confirm_suspicion,
-    explain,
+    explain_if_regressed,
     record_step,
     search_the_rest,
     sides_of,
@@ -22,12 +21,13 @@ from perfci.investigation.model import Span
 from perfci.investigation.replay import Broken, Replay, Stuck
 from perfci.investigation.signals import shown
 from perfci.metrics import METRICS, worse_sign
-from perfci.wire.results import Change, Verdict
+from perfci.stats.changes import UNKNOWN
+from perfci.wire.results import Verdict
 
 
 def take_shortcuts(replay: Replay) -> None:
     """Confirm each suspect that costs no GPU time to find, and record what is confirmed."""
-    span = (0, len(replay.commits) - 1)
+    span = replay.span
     if span == (0, 1):
         return
     suspects, notes = _evident_in_history(replay), []
@@ -66,11 +66,8 @@ def _evident_in_history(replay: Replay) -> list[Span]:
 
 def _found_on_stand_in(simulated: Replay) -> list[Span]:
     commits = simulated.commits
-    span = (0, len(commits) - 1)
     with suppress(Broken, Stuck):
-        ends = confirm(simulated, span, "regressed")
-        if shown(ends.verdict, "regressed"):
-            explain(simulated, span, ends, "regressed")
+        explain_if_regressed(simulated, simulated.span)
     return [
         (commits.index(str(each.good)), commits.index(each.bad))
         for each in simulated.findings
@@ -82,10 +79,8 @@ def _as_history_has_it(replay: Replay) -> Verdict:
     """Return the change between the ends of the range, as one round would have measured it."""
     metrics = {}
     for metric in replay.scenario.watch:
-        pct = worse_sign(metric) * _worsening_pct(replay, metric, (0, len(replay.commits) - 1))
-        metrics[metric] = Change(
-            change_pct=pct, low_pct=None, high_pct=None, outcome="inconclusive"
-        )
+        pct = worse_sign(metric) * _worsening_pct(replay, metric, replay.span)
+        metrics[metric] = UNKNOWN.model_copy(update={"change_pct": pct})
     return Verdict(outcome="inconclusive", rounds=1, metrics=metrics)
 
 
