@@ -9,20 +9,17 @@ import click
 from perfci.errors import EXIT_NO_VERDICT, PerfciError
 
 EXIT_INTERRUPTED = 128 + signal.SIGINT
+_COMMANDS = distribution("perfci").entry_points.select(group="perfci.commands")
 
 
 class LazyGroup(click.Group):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._entry_points = distribution("perfci").entry_points.select(group="perfci.commands")
-
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(self._entry_points.names)
+        return sorted(_COMMANDS.names)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self._entry_points.names:
+        if cmd_name not in _COMMANDS.names:
             return None
-        command: click.Command = self._entry_points[cmd_name].load()
+        command: click.Command = _COMMANDS[cmd_name].load()
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection, Sequence
 from statistics import fmean
 
 from perfci.analysis.verdicts import sides_of
-from perfci.analysis.workload_length import LengthAdvice, Requests, SampledTrial, advise_length
+from perfci.analysis.workload_length import LengthAdvice, Requests, advise_length
 from perfci.errors import PerfciError
 from perfci.metrics import ERROR_RATE, is_timed
 from perfci.stats.changes import LEAST_NOISE_SHARE, expected_rounds, resolvable_pct
 from perfci.stats.outliers import FEWEST_TO_TELL_OUTLIERS
-from perfci.stats.samples import Reading, Sample
+from perfci.stats.samples import Sample
 from perfci.suite.model import Scenario
 from perfci.wire.base import Value
 from perfci.wire.results import Plan, Round, Trial, whole_rounds
@@ -80,9 +80,9 @@ def calibrate(
             f"calibration needs {FEWEST_TO_TELL_OUTLIERS} whole rounds, but got {len(rounds)}. "
             "Ask for more rounds, raise max_minutes, or try again when the host is less busy."
         )
-    minutes = fmean(
-        sum(sum(by_arm[arm].spent_s.values()) for arm in ("base", "head")) / 60 for by_arm in rounds
-    )
+    counted = [by_arm[arm] for by_arm in rounds for arm in ("base", "head")]
+    trial_s = fmean(sum(trial.spent_s.values()) for trial in counted)
+    minutes = 2 * trial_s / 60
     metrics = {
         metric: _metric_noise(scenario, metric, sample, minutes)
         for metric, sample in _samples(scenario, rounds).items()
@@ -90,10 +90,7 @@ def calibrate(
     watched = {metric: each.noise_pct for metric, each in metrics.items() if each.watched}
     length = None
     if requests_of and watched and is_timed(scenario.watch):
-        counted = (by_arm[arm] for by_arm in rounds for arm in ("base", "head"))
-        length = advise_length(
-            scenario, watched, [SampledTrial(t, requests_of(t)) for t in counted]
-        )
+        length = advise_length(scenario, watched, list(map(requests_of, counted)), trial_s)
     return Calibration(
         rounds=len(rounds), minutes_per_round=minutes, metrics=metrics, length=length
     )
@@ -103,9 +100,7 @@ def _samples(scenario: Scenario, rounds: Sequence[Round]) -> dict[str, Sample]:
     """Return a sample of each metric that both sides measured twice, the watched ones first."""
     sides, samples = sides_of(rounds), {}
     for metric in dict.fromkeys([*scenario.watch, *sides["head"]]):
-        by_arm: dict[str, Sequence[Reading]] = {
-            arm: sides[arm].get(metric, ()) for arm in ("head", "base")
-        }
+        by_arm = {"head": sides["head"].get(metric, ()), "base": sides["base"].get(metric, ())}
         sample = Sample.of(by_arm, scenario.offset_of(metric))
         if metric != ERROR_RATE and sample and sample.has(_SAME) and len(sample.rounds) >= 2:
             least_noise = LEAST_NOISE_SHARE * LEAST_ADVISED_PCT / 100

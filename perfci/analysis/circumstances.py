@@ -45,16 +45,13 @@ def unequal_output_tokens(rounds: Sequence[Round]) -> dict[ArmName, int]:
 
 
 def changed_packages(by_arm: Round) -> dict[str, tuple[str, str]]:
-    """Return the changed versions, but for the packages that each commit builds itself."""
+    """Return the changed versions, except those of packages that each commit builds itself."""
     if "base" not in by_arm:
         return {}
     base, head = by_arm["base"], by_arm["head"]
-    shared = (base.packages.keys() & head.packages.keys()) - {
-        *base.own_packages,
-        *head.own_packages,
-    }
+    own = {*base.own_packages, *head.own_packages}
     return {
         name: (base.packages[name], head.packages[name])
-        for name in sorted(shared)
+        for name in sorted((base.packages.keys() & head.packages.keys()) - own)
         if base.packages[name] != head.packages[name]
     }

@@ -224,8 +224,7 @@ def _has_large_open_change(scenario: Scenario, verdict: Verdict) -> bool:
     return any(
         change.outcome == "inconclusive"
         and abs(change.change_pct or 0) >= scenario.min_effect_pct_of(metric)
-        for changes in (verdict.metrics, verdict.overhead_change)
-        for metric, change in changes.items()
+        for metric, change in verdict.judged
     )
 
 
@@ -249,11 +248,9 @@ def wants_timing(plan: Plan, trials: Collection[Trial]) -> bool:
 
 
 def _is_open(plan: Plan, trials: Collection[Trial], *, counted: bool) -> bool:
-    verdict = verdict_of(plan, trials)
     return any(
         change.outcome == "inconclusive" and metric_named(metric).is_counted == counted
-        for changes in (verdict.metrics, verdict.overhead_change)
-        for metric, change in changes.items()
+        for metric, change in verdict_of(plan, trials).judged
     )
 
 

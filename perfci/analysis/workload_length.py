@@ -6,7 +6,6 @@ round pays for its launches anew. The cheapest comparison lies between the two.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
@@ -18,7 +17,6 @@ from perfci.stats.outliers import inlier_rounds
 from perfci.suite.model import Scenario
 from perfci.suite.workload import DEFAULT_CONCURRENCY, Workload
 from perfci.wire.base import Value
-from perfci.wire.results import Trial
 
 # One row for each request, in the order sent, as a trial's samples.npz holds them.
 Requests = Mapping[str, NDArray[Any]]
@@ -32,7 +30,7 @@ _FEWEST_PER_STREAM = 2
 class Length(Value):
     requests: int
     trial_s: float
-    # Of a comparison with no change.
+    # These two are what a comparison with no change takes.
     rounds: int
     comparison_minutes: float
 
@@ -43,19 +41,12 @@ class LengthAdvice(Value):
     advised: Length | None
 
 
-@dataclass(frozen=True)
-class SampledTrial:
-    trial: Trial
-    requests: Requests
-
-
 def advise_length(
-    scenario: Scenario, noise_pct: Mapping[str, float], trials: Sequence[SampledTrial]
+    scenario: Scenario, noise_pct: Mapping[str, float], trials: Sequence[Requests], trial_s: float
 ) -> LengthAdvice:
-    """Find the cheapest length. `noise_pct` is each watched metric's, at the present length."""
-    sent = min(len(each.requests["start_s"]) for each in trials)
-    trial_s = fmean(sum(each.trial.spent_s.values()) for each in trials)
-    window_s = fmean(_duration_s(each.requests, sent) for each in trials)
+    """Find the cheapest length. `noise_pct` and `trial_s` were measured at the present length."""
+    sent = min(len(each["start_s"]) for each in trials)
+    window_s = fmean(_duration_s(each, sent) for each in trials)
 
     def length(count: int) -> Length:
         rounds = max(
@@ -86,7 +77,7 @@ def _candidates(workload: Workload, sent: int) -> list[int]:
 
 
 def _noise_pct(
-    metric: str, present_pct: float, trials: Sequence[SampledTrial], count: int, sent: int
+    metric: str, present_pct: float, trials: Sequence[Requests], count: int, sent: int
 ) -> float:
     """Return one trial's noise with `count` requests."""
     if count <= sent:
@@ -96,12 +87,10 @@ def _noise_pct(
     return math.sqrt(present_pct**2 - within * (1 - sent / count))
 
 
-def _added_variance(metric: str, trials: Sequence[SampledTrial], count: int, sent: int) -> float:
+def _added_variance(metric: str, trials: Sequence[Requests], count: int, sent: int) -> float:
     """Return the variance, in squared percent, that measuring only `count` requests adds."""
     with np.errstate(all="ignore"):
-        ratios = [
-            _value(metric, t.requests, count) / _value(metric, t.requests, sent) for t in trials
-        ]
+        ratios = [_value(metric, each, count) / _value(metric, each, sent) for each in trials]
     logs = [100 * math.log(ratio) for ratio in ratios if 0 < ratio < math.inf]
     if len(logs) < 2:
         return 0.0

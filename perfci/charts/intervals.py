@@ -3,7 +3,6 @@
 It is drawn inside a table, beside its figures, as a small SVG or as table cells.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -105,8 +104,6 @@ def bars_of(intervals: Sequence[Interval | None]) -> list[Bar | None]:
 
 def _bar(interval: Interval, left: float, right: float) -> Bar:
     def place(value: float) -> float:
-        if math.isinf(value):
-            return 0 if value < 0 else 100
         return round(min(max(100 * (value - left) / (right - left), 0), 100), 1)
 
     return Bar(

@@ -1,16 +1,12 @@
 """`perfci detect`: change points of series in a file."""
 
 import json
-import math
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from perfci.commands.output import json_option, print_json
-
-if TYPE_CHECKING:
-    from perfci.stats.history.change_points import ChangePoint
 
 
 @click.command("detect")
@@ -28,28 +24,17 @@ def command(file: Path, as_json: bool) -> None:
 
     found = [(series.id, find_change_points(series.values)) for series in read_series(file)]
     if as_json:
-        rows = [{"id": name, "changes": list(map(_fields, changes))} for name, changes in found]
+        rows = [
+            {"id": name, "changes": [asdict(c) | {"change_pct": c.change_pct} for c in changes]}
+            for name, changes in found
+        ]
         print_json({"series": rows})
         return
     for name, changes in found:
         label = name if str(name).isprintable() else json.dumps(name)
-        for line in [_sentence(change) for change in changes] or ["no change found"]:
-            click.echo(f"{label}: {line}")
-
-
-def _change_pct(change: "ChangePoint") -> float | None:
-    if not change.before:
-        return None
-    change_pct = (change.after - change.before) / abs(change.before) * 100
-    return change_pct if math.isfinite(change_pct) else None
-
-
-def _fields(change: "ChangePoint") -> dict[str, float | None]:
-    levels = {"before": change.before, "after": change.after}
-    return {"index": change.index, **levels, "change_pct": _change_pct(change)}
-
-
-def _sentence(change: "ChangePoint") -> str:
-    change_pct = _change_pct(change)
-    size = "" if change_pct is None else f" ({change_pct:+.1f}%)"
-    return f"at index {change.index}, from {change.before:g} to {change.after:g}{size}"
+        for each in changes:
+            size = "" if each.change_pct is None else f" ({each.change_pct:+.1f}%)"
+            levels = f"from {each.before:g} to {each.after:g}{size}"
+            click.echo(f"{label}: at index {each.index}, {levels}")
+        if not changes:
+            click.echo(f"{label}: no change found")

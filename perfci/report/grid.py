@@ -59,8 +59,7 @@ class WorkloadResult:
     @property
     def loss(self) -> float:
         """Return the largest proven loss, in units of the smallest change that matters."""
-        verdict = self.result.verdict
-        changes = [*verdict.metrics.items(), *verdict.overhead_change.items()] if verdict else []
+        changes = self.result.verdict.judged if self.result.verdict else []
         losses = [
             worsening_range(metric, change)[0] / self.plan.scenario.min_effect_pct_of(metric)
             for metric, change in changes

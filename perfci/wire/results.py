@@ -223,6 +223,11 @@ class Verdict(Value):
     # By package: its version at base and at head, where both have it and they differ.
     changed_packages: dict[str, tuple[str, str]] = {}
 
+    @property
+    def judged(self) -> list[tuple[str, Change]]:
+        """The changes that decide the outcome: each metric's own, and then its overhead's."""
+        return [*self.metrics.items(), *self.overhead_change.items()]
+
 
 class Failure(Value):
     stage: Stage

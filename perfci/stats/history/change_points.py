@@ -24,6 +24,12 @@ class ChangePoint:
     before: float
     after: float
 
+    @property
+    def change_pct(self) -> float | None:
+        """A change from zero, or one too large for a float, has no percentage."""
+        pct = (self.after - self.before) / abs(self.before) * 100 if self.before else math.inf
+        return pct if math.isfinite(pct) else None
+
 
 def find_change_points(values: Sequence[float | None]) -> tuple[ChangePoint, ...]:
     """Nulls and infinities are skipped; indices count them."""

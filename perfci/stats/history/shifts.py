@@ -13,8 +13,7 @@ GRADUAL_CHANCE = 0.05
 
 @dataclass(frozen=True)
 class Shift:
-    # The first point at the old level, the model's cut, and the end of the new level.
-    start: int
+    # The model's cut, and the end of the new level.
     cut: int
     end: int
     before: float
@@ -39,7 +38,6 @@ def shifts_of(model: SeriesModel, least_size: float) -> list[Shift]:
             first = shifts.pop()
             shift = replace(
                 shift,
-                start=first.start,
                 before=first.before,
                 is_gradual=True,
                 bounds=(first.bounds[0], shift.bounds[1]),
@@ -51,7 +49,7 @@ def shifts_of(model: SeriesModel, least_size: float) -> list[Shift]:
 
 def _locate(model: SeriesModel, start: int, cut: int, end: int) -> Shift:
     """Weigh each step and each ramp near a cut by how well it fits."""
-    whole = start, cut, end
+    level_end = end
     start, end = max(start, cut - WINDOW), min(end, cut + WINDOW)
     before, after = model.level(start, cut)[0], model.level(cut, end)[0]
     errors = model.errors[start:end]
@@ -78,7 +76,7 @@ def _locate(model: SeriesModel, start: int, cut: int, end: int) -> Shift:
     bounds, core = zip(lasts_at, firsts_at, strict=True)
     if is_gradual:
         before, after = model.level(start, core[0] + 1)[0], model.level(core[1], end)[0]
-    return Shift(*whole, before, after, is_gradual, bounds, core)
+    return Shift(cut, level_end, before, after, is_gradual, bounds, core)
 
 
 def _continues(earlier: Shift, later: Shift, least_size: float) -> bool:
