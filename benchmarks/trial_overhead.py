@@ -17,7 +17,7 @@ from perfci.suite.reader import parse_suite
 from perfci.wire.results import Plan, Trial
 from tests.support.images import PYTHON, private_podman
 from workers.placement.local import LocalPlacement
-from workers.probes.gpu_sampler import GpuSampler
+from workers.probes.gpu_sampler import sampling_gpus
 from workers.probes.gpus import find_gpus
 from workers.runner.rounds import run_rounds
 
@@ -84,7 +84,7 @@ def container_adds_s(folder: Path) -> float:
 
 def probes_pct_of_a_core() -> float:
     before_s = time.process_time()
-    with GpuSampler([str(index) for index in find_gpus()]):
+    with sampling_gpus([str(index) for index in find_gpus()]):
         time.sleep(PROBED_S)
     return 100 * (time.process_time() - before_s) / PROBED_S
 

@@ -22,8 +22,8 @@ from workers.daemon.suite_checks import check_for_current_vllm, check_suite
 from workers.probes.counting.build import check_counting
 from workers.probes.gpu_contention import occupation
 from workers.probes.gpus import find_gpus
-from workers.probes.native_profiler import NativeSampler
-from workers.probes.profiler import StackSampler
+from workers.probes.native_profiler import sampling_native
+from workers.probes.profiler import sampling_python
 from workers.workspace.ports import guards_ports
 from workers.workspace.sandbox import how_to_enable_sandbox, sandbox_available, sandboxes_all_code
 
@@ -57,20 +57,20 @@ def _gpus() -> CheckOutcome:
 
 
 def _ptrace() -> CheckOutcome:
-    with _sampled_python() as (pids, folder), StackSampler(pids, folder) as sampler:
+    with _sampled_python() as (pids, folder), sampling_python(pids, folder) as profiles:
         time.sleep(SAMPLE_S)
-    if sampler.files:
+    if profiles.files:
         return "ok", "py-spy can sample a server's stacks."
-    return "warning", f"alerts will not name a function. {' '.join(sampler.notes)}"
+    return "warning", f"alerts will not name a function. {' '.join(profiles.notes)}"
 
 
 def _perf() -> CheckOutcome:
-    with _sampled_python() as (pids, folder), NativeSampler(pids, folder) as sampler:
+    with _sampled_python() as (pids, folder), sampling_native(pids, folder) as profiles:
         time.sleep(SAMPLE_S)
-    if not sampler.notes:
+    if not profiles.notes:
         return "ok", "perf can sample a server's native code."
     state: State = "warning" if which("perf") else "off"
-    return state, f"alerts will name Python functions only. {' '.join(sampler.notes)}"
+    return state, f"alerts will name Python functions only. {' '.join(profiles.notes)}"
 
 
 @contextmanager

@@ -5,7 +5,7 @@ Arguments and results are plain values, so that a Ray actor can stand in for a s
 
 import shutil
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -19,11 +19,12 @@ from workers.placement.cores import host_cores
 from workers.probes.counting.counter import CountedWindow, Counter
 from workers.probes.device_steps import StepTimes, read_steps
 from workers.probes.gpu_contention import contention, occupation, throttling
-from workers.probes.gpu_sampler import GpuReading, GpuSampler
+from workers.probes.gpu_sampler import GpuReading, sampling_gpus
 from workers.probes.gpus import processes_on
 from workers.probes.host import CpuContention, HostReading, HostSampler
+from workers.probes.profiler import Profiles
 from workers.probes.profilers import Profilers, Sampled
-from workers.probes.torch_tracer import TorchTracer
+from workers.probes.torch_tracer import tracing_torch
 from workers.servers.arms import Arm
 from workers.servers.readiness import Readiness
 from workers.servers.simulated import copy_device_to, step_logs_in
@@ -54,13 +55,6 @@ class Probed:
     server_cpu_s: float
     contention: CpuContention | None
     disturbance: str | None
-
-
-@dataclass(frozen=True)
-class Profiled:
-    # Gzipped.
-    files: list[bytes]
-    notes: list[str]
 
 
 class Exit(NamedTuple):
@@ -95,7 +89,7 @@ class Site:
         self._plan, self._workspace, self._gpus, self._address = plan, workspace, gpus, address
         self._arms = {arm.name: arm for arm in arms}
         self._started: list[_Started] = []
-        self._launch = ExitStack()
+        self._launch, self._probes, self._profiling = ExitStack(), ExitStack(), ExitStack()
         self._counts = False
 
     def twin(self) -> "Site":
@@ -162,9 +156,7 @@ class Site:
         if self._counts:
             self._counter = self._launch.enter_context(Counter(temp, self._roots))
         elif self._plan.kind == "profile":
-            times_startup = "startup_s" in self._plan.scenario.watch
-            profilers = Profilers(temp, self._folder, samples_startup=times_startup)
-            self._profilers = self._launch.enter_context(profilers)
+            self._profilers = self._launch.enter_context(closing(Profilers(temp, self._folder)))
 
     def start(
         self,
@@ -181,7 +173,7 @@ class Site:
         # Output is unbuffered, so that the log is complete even if the server crashes.
         every = {**environment.variables, "PYTHONUNBUFFERED": "1", **own}
         if self._profilers:
-            every = self._profilers.hooked(every)
+            every = self._profilers.gc_log.hooked(every)
         line = argv
         if self._counter:
             line, every = self._counter.wrapped(argv, every)
@@ -193,8 +185,8 @@ class Site:
             container, tree = None, workspace.start(*arguments)
         self._launch.enter_context(tree)
         self._started.append(_Started(name, tree, container))
-        if self._profilers:
-            self._profilers.started(self._started[-1].root_pid)
+        if self._profilers and "startup_s" in self._plan.scenario.watch:
+            self._profilers.sample_startup(self._started[-1].root_pid)
         host = None if self._address == LOOPBACK else self._address
         command = Command(argv=tuple(argv), env=own, cwd=str(cwd), host=host)
         return workspace.secrets.masked_command(command)
@@ -217,7 +209,9 @@ class Site:
         is_simulated = self._plan.scenario.is_simulated
         for each in self._started:
             each.tree.ask_to_stop(SIMULATED_STOP_GRACE_S if is_simulated else None)
-        self._launch.close()
+        # A launch that failed may still have probes and profilers on.
+        with self._launch, self._profiling:
+            self._probes.close()
         left = [pid for each in self._started for pid in each.tree.left_running]
         self._started = []
         log = self.log()
@@ -234,22 +228,20 @@ class Site:
         return log
 
     def start_probes(self) -> None:
-        self._gpu_sampler = GpuSampler(self._gpus)
-        self._host_sampler = HostSampler(self._roots(), host_cores().servers)
-        self._probing = self._stack_within_launch()
-        self._probing.enter_context(self._gpu_sampler)
-        self._probing.enter_context(self._host_sampler)
+        host_sampler = HostSampler(self._roots(), host_cores().servers)
+        self._gpu_readings = self._probes.enter_context(sampling_gpus(self._gpus))
+        self._host_sampler = self._probes.enter_context(host_sampler)
 
     def stop_probes(self) -> Probed:
-        self._probing.close()
-        gpus, host = self._gpu_sampler, self._host_sampler
-        competing = contention(gpus.usages, host.pids, self._earlier_gpu_pids)
+        self._probes.close()
+        (readings, usages), host = self._gpu_readings, self._host_sampler
+        competing = contention(usages, host.pids, self._earlier_gpu_pids)
         return Probed(
-            readings=gpus.readings,
+            readings=readings,
             host_readings=host.readings,
-            server_cpu_s=host.server_cpu_s,
+            server_cpu_s=host.used.server_s,
             contention=host.contention(),
-            disturbance=throttling(gpus.readings) or competing,
+            disturbance=throttling(readings) or competing,
         )
 
     def device_steps(self) -> list[StepTimes]:
@@ -266,25 +258,18 @@ class Site:
 
     def start_stacks(self) -> None:
         assert self._profilers
-        self._profiling = self._stack_within_launch()
-        self._profiling.enter_context(self._profilers.sampling(self._roots()))
+        self._sampled = self._profiling.enter_context(self._profilers.sampling(self._roots()))
 
     def stop_stacks(self) -> Sampled:
-        assert self._profilers
         self._profiling.close()
-        return self._profilers.sampled
+        return self._sampled
 
     def start_trace(self, url: str, trace_folder: Path) -> None:
-        self._tracer = TorchTracer(url, trace_folder, self._folder)
-        self._profiling = self._stack_within_launch()
-        self._profiling.enter_context(self._tracer)
+        self._traces = self._profiling.enter_context(tracing_torch(url, trace_folder))
 
-    def stop_trace(self) -> Profiled:
+    def stop_trace(self) -> Profiles:
         self._profiling.close()
-        return Profiled([trace.read_bytes() for trace in self._tracer.files], self._tracer.notes)
-
-    def _stack_within_launch(self) -> ExitStack:
-        return self._launch.enter_context(ExitStack())
+        return self._traces
 
     def _roots(self) -> list[int]:
         return [each.root_pid for each in self._started if each.tree.poll() is None]

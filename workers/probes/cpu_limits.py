@@ -16,13 +16,6 @@ class Quota(NamedTuple):
     folder: Path
 
 
-class QuotaPeriods(NamedTuple):
-    """The kernel's counts of a quota's periods, each usually of 100 ms."""
-
-    active: int = 0
-    throttled: int = 0
-
-
 def allowed_cpus() -> list[int]:
     if sys.platform != "linux":
         return list(range(os.cpu_count() or 1))
@@ -35,9 +28,10 @@ def cpu_quota() -> Quota | None:
     return min((each for each in quotas if each.cpus < len(allowed_cpus())), default=None)
 
 
-def periods_so_far(quota: Quota) -> QuotaPeriods:
+def periods_so_far(quota: Quota) -> tuple[int, int]:
+    """Count a quota's active periods, each usually of 100 ms, and those that were throttled."""
     counts = dict(map(str.split, (quota.folder / "cpu.stat").read_text().splitlines()))
-    return QuotaPeriods(int(counts["nr_periods"]), int(counts["nr_throttled"]))
+    return int(counts["nr_periods"]), int(counts["nr_throttled"])
 
 
 def _cgroups() -> Iterator[Path]:

@@ -1,7 +1,6 @@
 """Utilization and the gap between steps, from the logs that simulated devices keep."""
 
 import os
-import stat
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from perfci.metrics import STEP_GAP
+from workers.probes.server_files import open_regular_file
 
 # Other processes only ever lengthen a gap, so the shortest gaps are the engine's own. On two busy
 # cores the tenth percentile varied over twice as much between launches of Llumnix.
@@ -81,17 +81,10 @@ def _rows_of(path: Path) -> StepTimes:
 
 
 def _tail_of(path: Path) -> bytes:
-    """Untrusted code can write in this folder, so only a regular file is read."""
     try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        with open_regular_file(path) as log:
+            skipped = log.seek(max(0, log.seek(0, os.SEEK_END) - MAX_LOG_BYTES))
+            tail = log.read(MAX_LOG_BYTES)
     except OSError:
         return b""
-    try:
-        status = os.fstat(descriptor)
-        if not stat.S_ISREG(status.st_mode):
-            return b""
-        skipped = max(0, status.st_size - MAX_LOG_BYTES)
-        tail = os.pread(descriptor, status.st_size - skipped, skipped)
-        return tail.partition(b"\n")[2] if skipped else tail
-    finally:
-        os.close(descriptor)
+    return tail.partition(b"\n")[2] if skipped else tail

@@ -3,10 +3,9 @@
 import http.client
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from statistics import fmean
-from typing import Self
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -29,32 +28,24 @@ _SAMPLE_LINE = re.compile(r"^([a-z]+)[:_](\w+?)(?:_total)?[{ \t].*", re.MULTILIN
 Scrape = dict[EngineMetric, list[float]]
 
 
-class EngineSampler:
-    """While the block runs, this scrapes the servers whose first answer has an engine's metrics."""
+@contextmanager
+def scraping(urls: Sequence[str]) -> Iterator[list[Scrape]]:
+    """While the block runs, scrape the servers whose first answer has an engine's metrics."""
+    texts = {url: _metrics_text(url) for url in urls}
+    engines = {url: text for url, text in texts.items() if text and parse_scrape(text)}
+    # A server that does not answer may be an engine too, so sums over the others would be wrong.
+    if not engines or None in texts.values():
+        yield []
+        return
+    scrapes = [parse_scrape("\n".join(engines.values()))]
 
-    def __init__(self, urls: Sequence[str]) -> None:
-        self._urls = urls
-        self._sampling = ExitStack()
-        self.scrapes: list[Scrape] = []
+    def read() -> None:
+        if found := scrape(list(engines)):
+            scrapes.append(found)
 
-    def __enter__(self) -> Self:
-        texts = {url: _metrics_text(url) for url in self._urls}
-        # A server that does not answer may be an engine too, so sums over the others would be
-        # wrong.
-        engines = {url: text for url, text in texts.items() if text and parse_scrape(text)}
-        self._urls = () if None in texts.values() else tuple(engines)
-        if self._urls:
-            self.scrapes.append(parse_scrape("\n".join(engines.values())))
-            self._sampling.enter_context(every(SCRAPE_PERIOD_S, self._read))
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._sampling.close()
-        self._read()
-
-    def _read(self) -> None:
-        if found := scrape(self._urls):
-            self.scrapes.append(found)
+    with every(SCRAPE_PERIOD_S, read):
+        yield scrapes
+    read()
 
 
 def scrape(urls: Sequence[str]) -> Scrape:

@@ -5,9 +5,11 @@ import re
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from perfci.diagnose.evidence import GcPauses
+from workers.probes.server_files import open_regular_file
 
 MAX_LOG_BYTES = 32 * 2**20
 
@@ -51,11 +53,7 @@ class GcLog:
         ]
 
     def _text(self) -> str:
-        path = self._folder / "pauses.log"
-        if self._folder.is_symlink() or not path.is_file():
-            return ""
-        try:
-            with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as log:
-                return (log.read(MAX_LOG_BYTES) or b"").decode(errors="replace")
-        except OSError:
-            return ""
+        if not self._folder.is_symlink():
+            with suppress(OSError), open_regular_file(self._folder / "pauses.log") as log:
+                return log.read(MAX_LOG_BYTES).decode(errors="replace")
+        return ""

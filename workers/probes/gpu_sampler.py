@@ -1,12 +1,12 @@
 """GPU telemetry from NVML. What cannot be read is absent, never zero."""
 
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, fields
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pynvml
@@ -39,36 +39,30 @@ class GpuUsers:
     util_pct_by_pid: dict[int, float]
 
 
-class GpuSampler:
-    """This reads the named GPUs while the block runs. MIG slices are numbered by position."""
+@contextmanager
+def sampling_gpus(names: Sequence[str]) -> Iterator[tuple[list[GpuReading], list[GpuUsers]]]:
+    """Read the named GPUs while the block runs. MIG slices are numbered by position."""
+    gpus = {
+        int(name) if name.isdecimal() else place: gpu
+        for place, name in enumerate(names)
+        if (gpu := gpu_named(name)) and gpu.handle is not None
+    }
+    readings: list[GpuReading] = []
+    usages: list[GpuUsers] = []
+    read_at_s = time.time()
 
-    def __init__(self, names: Sequence[str]) -> None:
-        self._gpus = {
-            int(name) if name.isdecimal() else place: gpu
-            for place, name in enumerate(names)
-            if (gpu := gpu_named(name)) and gpu.handle is not None
-        }
-        self._sampling = ExitStack()
-        self._read_at_s = time.time()
-        self.readings: list[GpuReading] = []
-        self.usages: list[GpuUsers] = []
-
-    def __enter__(self) -> Self:
-        self._read()
-        if self._gpus:
-            self._sampling.enter_context(every(SAMPLE_PERIOD_S, self._read))
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._sampling.close()
-        self._read()
-
-    def _read(self) -> None:
-        since_s, self._read_at_s = self._read_at_s, time.time()
-        for index, gpu in self._gpus.items():
-            self.readings.append(_reading(index, gpu.handle))
+    def read() -> None:
+        nonlocal read_at_s
+        since_s, read_at_s = read_at_s, time.time()
+        for index, gpu in gpus.items():
+            readings.append(_reading(index, gpu.handle))
             pids = frozenset(memory_by_process(gpu))
-            self.usages.append(GpuUsers(index, pids, _util_pct_by_pid(gpu.handle, since_s)))
+            usages.append(GpuUsers(index, pids, _util_pct_by_pid(gpu.handle, since_s)))
+
+    read()
+    with every(SAMPLE_PERIOD_S, read) if gpus else nullcontext():
+        yield readings, usages
+    read()
 
 
 def gpu_metrics(

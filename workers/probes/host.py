@@ -14,7 +14,7 @@ import psutil
 
 from perfci.diagnose.throttling import Throttling
 from perfci.system.processes import cpu_s_of, descendants_of
-from workers.probes.cpu_limits import QuotaPeriods, cpu_quota, periods_so_far
+from workers.probes.cpu_limits import cpu_quota, periods_so_far
 
 MIN_SAMPLE_PERIOD_S = 0.1
 # A server with hundreds of threads is read less often, to keep to this share of one core.
@@ -37,11 +37,11 @@ class CpuContention:
     window_s: float
     # The CPU time that the server got.
     server_s: float
-    # This is the average number of cores that the others used.
+    # The average number of cores that the others used.
     other_cores: float
     # The average number of their threads that ran or were ready to. It grows once cores are full.
     other_threads: float
-    # This is the others' share of the time for which the server's threads waited for a CPU.
+    # The others' share of the time for which the server's threads waited for a CPU.
     wait_s: float
     # None where no quota limits the server.
     throttling: Throttling | None = None
@@ -58,10 +58,12 @@ class _CpuTotals(NamedTuple):
     perfci_s: float
     busy_s: float
     stolen_s: float
+    active_periods: float
+    throttled_periods: float
 
 
 class HostSampler:
-    """This samples the descendants of the roots while the block runs.
+    """Sample the descendants of the roots while the block runs. Afterwards `used` holds totals.
 
     `server_cpus` are the CPUs that the server has to itself; none where it shares perfci's.
     """
@@ -70,8 +72,7 @@ class HostSampler:
         self._root_pids, self._server_cpus = root_pids, server_cpus
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._sample, daemon=True)
-        # These are by thread id. A thread's counters vanish when it ends, so its last reading is
-        # kept.
+        # A thread's counters vanish when it ends, so its last reading is kept under its id.
         self._threads: dict[str, _ThreadTimes] = {}
         self._runnable_counts: list[int] = []
         self._quota = cpu_quota()
@@ -83,7 +84,7 @@ class HostSampler:
         self._find_processes()
         self._read()
         self._threads_before = dict(self._threads)
-        self._before, self._periods_before = self._totals(), self._periods()
+        self._before = self._totals()
         self._thread.start()
         return self
 
@@ -91,12 +92,8 @@ class HostSampler:
         self._done.set()
         self._thread.join()
         self._find_processes()
-        self._after, self._periods_after = self._totals(), self._periods()
+        self.used = _CpuTotals(*(b - a for a, b in zip(self._before, self._totals(), strict=True)))
         self._read()
-
-    @property
-    def server_cpu_s(self) -> float:
-        return self._after.server_s - self._before.server_s
 
     def contention(self) -> CpuContention | None:
         """Return None where the kernel keeps no scheduler statistics."""
@@ -107,7 +104,7 @@ class HostSampler:
             wait_s += last.wait_s - first.wait_s
         if run_s <= 0:
             return None
-        used = _CpuTotals(*(b - a for a, b in zip(self._before, self._after, strict=True)))
+        used = self.used
         # Threads that ended between two readings are taken to have waited like the others.
         wait_s *= max(1, used.server_s / run_s)
         contention = contention_of(
@@ -119,17 +116,11 @@ class HostSampler:
             stolen_s=used.stolen_s,
             runnable_threads=fmean(self._runnable_counts or [0]),
         )
-        return replace(contention, throttling=self._throttling())
-
-    def _periods(self) -> QuotaPeriods:
-        return periods_so_far(self._quota) if self._quota else QuotaPeriods()
-
-    def _throttling(self) -> Throttling | None:
-        before, after = self._periods_before, self._periods_after
-        if self._quota is None or after.active <= before.active:
-            return None
-        share = (after.throttled - before.throttled) / (after.active - before.active)
-        return Throttling(self._quota.cpus, share, self._most_threads)
+        if self._quota is None or used.active_periods <= 0:
+            return contention
+        share = used.throttled_periods / used.active_periods
+        throttling = Throttling(self._quota.cpus, share, self._most_threads)
+        return replace(contention, throttling=throttling)
 
     def _sample(self) -> None:
         period_s = MIN_SAMPLE_PERIOD_S
@@ -159,9 +150,10 @@ class HostSampler:
             self.readings.append(HostReading(time.time(), resident_bytes / 2**20))
 
     def _totals(self) -> _CpuTotals:
-        server_s = cpu_s_of(self._processes)
+        server_s, perfci_s = cpu_s_of(self._processes), sum(os.times()[:4])
         busy_s, stolen_s = _busy_and_stolen_s(self._server_cpus)
-        return _CpuTotals(time.monotonic(), server_s, sum(os.times()[:4]), busy_s, stolen_s)
+        periods = periods_so_far(self._quota) if self._quota else (0, 0)
+        return _CpuTotals(time.monotonic(), server_s, perfci_s, busy_s, stolen_s, *periods)
 
 
 def contention_of(

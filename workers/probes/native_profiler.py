@@ -1,25 +1,28 @@
 """Sample a server's native code with Linux's perf: Rust, Go, C++, and what Python calls."""
 
 import contextlib
-import gzip
 import re
 import shutil
 import subprocess
-import time
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Self
 
 import psutil
 
 from perfci.diagnose.stacks.native import SAMPLE_RATE_HZ, native_frame
 from perfci.system.processes import ProcessTree, descendants_of
-from workers.probes.profiler import interrupt, program_of, runs_python
+from workers.probes.profiler import (
+    Profiles,
+    gzipped,
+    interrupt,
+    program_of,
+    runs_python,
+    wait_until_attached,
+)
 
-ATTACH_TIMEOUT_S = 10
 WRITE_TIMEOUT_S = 120
-POLL_S = 0.02
 MAX_RECORDING = "512M"
 
 # Optimized Rust and C++ keep no frame pointers, so their stacks are copied and unwound afterwards.
@@ -40,77 +43,62 @@ _REFUSED = (
 )
 
 
-class NativeSampler:
-    """This samples the descendants of the roots while the block runs. Failures become `notes`."""
+@contextlib.contextmanager
+def sampling_native(root_pids: Sequence[int], folder: Path) -> Iterator[Profiles]:
+    """Sample the descendants of the roots. The one profile is filled in when the block ends."""
+    if shutil.which("perf") is None:
+        yield Profiles(notes=[_MISSING])
+        return
+    profiles, processes = Profiles(), descendants_of(root_pids)
+    programs = {process.pid: program_of(process) for process in processes}
+    pids_by_flags: defaultdict[Sequence[str], list[int]] = defaultdict(list)
+    for process in processes:
+        pids_by_flags[_call_graph_flags(process)].append(process.pid)
+    recorders: dict[Path, ProcessTree] = {}
+    with contextlib.ExitStack() as running:
+        for flags, pids in pids_by_flags.items():
+            data = folder / f"perf-{len(recorders)}.data"
+            recorders[data] = running.enter_context(_start_recorder(pids, flags, data))
+            wait_until_attached(recorders[data], partial(_is_written, data))
+        yield profiles
+        for recorder in recorders.values():
+            interrupt(recorder)
+            recorder.wait(WRITE_TIMEOUT_S)
+    stacks: Counter[str] = Counter()
+    for data in recorders:
+        stacks += folded(_script_of(data, profiles.notes), programs)
+        data.unlink(missing_ok=True)
+    # A server that only sleeps leaves an empty profile, which is evidence too.
+    if stacks or not profiles.notes:
+        profiles.files.append(gzipped(stacks))
 
-    def __init__(self, root_pids: Sequence[int], folder: Path) -> None:
-        # Gzipped folded stacks; None where perf could not run.
-        self.profile: bytes | None = None
-        self.notes: list[str] = []
-        self._processes = descendants_of(root_pids)
-        self._folder = folder
-        self._recorders: dict[Path, ProcessTree] = {}
 
-    def __enter__(self) -> Self:
-        self._programs = {process.pid: program_of(process) for process in self._processes}
-        pids_by_flags: defaultdict[Sequence[str], list[int]] = defaultdict(list)
-        for process in self._processes:
-            pids_by_flags[_call_graph_flags(process)].append(process.pid)
-        with contextlib.ExitStack() as running:
-            if shutil.which("perf") is None:
-                self.notes.append(_MISSING)
-            else:
-                for flags, pids in pids_by_flags.items():
-                    self._record(running, pids, flags)
-            self._running = running.pop_all()
-        return self
+def _start_recorder(pids: list[int], flags: Sequence[str], data: Path) -> ProcessTree:
+    argv = [
+        *("perf", "record", "--event", "cpu-clock:u", "--freq", str(SAMPLE_RATE_HZ), *flags),
+        # Otherwise perf copies every library that it meets into the home folder.
+        *("--no-buildid-cache", "--no-buildid", "--no-bpf-event"),
+        *("--max-size", MAX_RECORDING, "--pid", ",".join(map(str, pids)), "--output", str(data)),
+    ]
+    return ProcessTree(argv, log_path=data.with_suffix(".log"), stop_grace_s=1)
 
-    def __exit__(self, error_type: object, *_: object) -> None:
-        with self._running:
-            for recorder in self._recorders.values():
-                interrupt(recorder)
-                recorder.wait(WRITE_TIMEOUT_S)
-        stacks: Counter[str] = Counter()
-        for data in self._recorders:
-            if error_type is None:
-                stacks += self._read(data)
-            data.unlink(missing_ok=True)
-        # A server that only sleeps leaves an empty profile, which is evidence too.
-        if stacks or not self.notes:
-            lines = "".join(f"{stack} {count}\n" for stack, count in stacks.items())
-            self.profile = gzip.compress(lines.encode())
 
-    def _record(self, running: contextlib.ExitStack, pids: list[int], flags: Sequence[str]) -> None:
-        data = self._folder / f"perf-{len(self._recorders)}.data"
-        argv = [
-            *("perf", "record", "--event", "cpu-clock:u", "--freq", str(SAMPLE_RATE_HZ), *flags),
-            # Otherwise perf copies every library that it meets into the home folder.
-            *("--no-buildid-cache", "--no-buildid", "--no-bpf-event"),
-            *("--max-size", MAX_RECORDING, "--pid", ",".join(map(str, pids))),
-            *("--output", str(data)),
-        ]
-        recorder = ProcessTree(argv, log_path=data.with_suffix(".log"), stop_grace_s=1)
-        self._recorders[data] = running.enter_context(recorder)
-        deadline = time.monotonic() + ATTACH_TIMEOUT_S
-        while recorder.poll() is None and time.monotonic() < deadline:
-            if data.exists() and data.stat().st_size:
-                break
-            time.sleep(POLL_S)
+def _is_written(data: Path) -> bool:
+    return data.exists() and data.stat().st_size > 0
 
-    def _read(self, data: Path) -> Counter[str]:
-        if not (data.exists() and data.stat().st_size):
-            log = data.with_suffix(".log").read_text(errors="replace")
-            self.notes.append(_why_no_samples(log))
-            return Counter()
-        argv = ["perf", "script", "--input", str(data), "--fields", "pid,ip,sym,dso", "--no-inline"]
-        try:
-            done = subprocess.run(
-                argv, capture_output=True, errors="replace", timeout=WRITE_TIMEOUT_S
-            )
-        except subprocess.TimeoutExpired:
-            self.notes.append(f"perf did not read its native samples within {WRITE_TIMEOUT_S} s.")
-            return Counter()
-        return folded(done.stdout, self._programs)
+
+def _script_of(data: Path, notes: list[str]) -> str:
+    """Return a recording as text. If there is none, add the reason to `notes`."""
+    if not _is_written(data):
+        notes.append(_why_no_samples(data.with_suffix(".log").read_text(errors="replace")))
+        return ""
+    argv = ["perf", "script", "--input", str(data), "--fields", "pid,ip,sym,dso", "--no-inline"]
+    try:
+        done = subprocess.run(argv, capture_output=True, errors="replace", timeout=WRITE_TIMEOUT_S)
+    except subprocess.TimeoutExpired:
+        notes.append(f"perf did not read its native samples within {WRITE_TIMEOUT_S} s.")
+        return ""
+    return done.stdout
 
 
 def folded(script: str, programs: Mapping[int, str]) -> Counter[str]:

@@ -9,10 +9,11 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
-from typing import Self
+from tempfile import TemporaryDirectory
 
 import psutil
 
@@ -42,88 +43,61 @@ _PTRACE_REFUSED = (
 ThreadTimes = dict[tuple[str, str], float]
 
 
-class StackSampler:
-    """This samples the descendants of each root while the block runs. Failures become `notes`."""
+@dataclass(frozen=True)
+class Profiles:
+    """What a profiler recorded, as plain values that another host can send."""
 
-    def __init__(self, root_pids: Sequence[int], folder: Path) -> None:
-        self.files: list[Path] = []
-        self.notes: list[str] = []
-        self._root_pids = root_pids
-        self._folder = folder
-        self._spies: list[ProcessTree] = []
+    # Each file is gzipped.
+    files: list[bytes] = field(default_factory=list)
+    # A profiler that fails says why here, and raises nothing.
+    notes: list[str] = field(default_factory=list)
 
-    def __enter__(self) -> Self:
-        with contextlib.ExitStack() as running:
-            try:
-                self._folder.mkdir(parents=True, exist_ok=True)
-                rate = ("--rate", str(_rate_hz(self._root_pids)))
-                for index, pid in enumerate(self._root_pids):
-                    output = ("--pid", str(pid), "--output", self._path(index, "raw"))
-                    argv = [_py_spy(), "record", *_PY_SPY_FLAGS, *rate, *output]
-                    spy = ProcessTree(argv, log_path=self._path(index, "log"), stop_grace_s=1)
-                    self._spies.append(running.enter_context(spy))
-                self._wait_until_attached()
-            except OSError as error:
-                self.notes.append(f"py-spy could not be started: {error}.")
-            self._cpu_before_s = _thread_cpu_s(self._root_pids)
-            self._began = time.monotonic()
-            self._running = running.pop_all()
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        with self._running:
-            for spy in self._spies:
-                interrupt(spy)
-            sampled_s = time.monotonic() - self._began
-            cpu_s = {
-                thread: after_s - self._cpu_before_s[thread]
-                for thread, after_s in _thread_cpu_s(self._root_pids).items()
-                if thread in self._cpu_before_s
-            }
-            for spy in self._spies:
-                spy.wait(WRITE_TIMEOUT_S)
-        for index in range(len(self._spies)):
-            try:
-                self._collect(index, cpu_s, sampled_s)
-            except OSError as error:
-                self.notes.append(f"A stack profile could not be saved: {error}.")
-        self.notes = list(dict.fromkeys(self.notes))
+@contextlib.contextmanager
+def sampling_python(root_pids: Sequence[int], folder: Path) -> Iterator[Profiles]:
+    """Sample the descendants of each root. The profiles are filled in when the block ends."""
+    profiles = Profiles()
+    spies: list[tuple[ProcessTree, Path]] = []
+    with contextlib.ExitStack() as running:
+        try:
+            scratch = Path(running.enter_context(TemporaryDirectory(dir=folder)))
+            rate = ("--rate", str(_rate_hz(root_pids)))
+            for index, pid in enumerate(root_pids):
+                raw = scratch / f"{index}.raw"
+                output = ("--pid", str(pid), "--output", raw)
+                argv = [_py_spy(), "record", *_PY_SPY_FLAGS, *rate, *output]
+                spy = ProcessTree(argv, log_path=raw.with_suffix(".log"), stop_grace_s=1)
+                spies.append((running.enter_context(spy), raw))
+            for spy, raw in spies:
+                wait_until_attached(spy, partial(_has_begun, raw))
+        except OSError as error:
+            profiles.notes.append(f"py-spy could not be started: {error}.")
+        cpu_before_s, began = _thread_cpu_s(root_pids), time.monotonic()
+        yield profiles
+        for spy, _ in spies:
+            interrupt(spy)
+        sampled_s = time.monotonic() - began
+        cpu_s = {
+            thread: after_s - cpu_before_s[thread]
+            for thread, after_s in _thread_cpu_s(root_pids).items()
+            if thread in cpu_before_s
+        }
+        for pid, (spy, raw) in zip(root_pids, spies, strict=False):
+            spy.wait(WRITE_TIMEOUT_S)
+            if stacks := _stacks_in(raw, pid, cpu_s, sampled_s):
+                profiles.files.append(gzipped(stacks))
+            elif (note := _why_no_stacks(raw, pid)) and note not in profiles.notes:
+                profiles.notes.append(note)
 
-    def _path(self, index: int, suffix: str) -> Path:
-        return self._folder / f"stacks-{index}.{suffix}"
 
-    def _wait_until_attached(self) -> None:
-        deadline = time.monotonic() + ATTACH_TIMEOUT_S
-        for index, spy in enumerate(self._spies):
-            while spy.poll() is None and time.monotonic() < deadline:
-                if b"Sampling process" in self._path(index, "log").read_bytes():
-                    break
-                time.sleep(POLL_S)
+def wait_until_attached(profiler: ProcessTree, is_attached: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + ATTACH_TIMEOUT_S
+    while profiler.poll() is None and time.monotonic() < deadline and not is_attached():
+        time.sleep(POLL_S)
 
-    def _collect(self, index: int, cpu_s: ThreadTimes, sampled_s: float) -> None:
-        raw, log = (_take_text(self._path(index, suffix)) for suffix in ("raw", "log"))
-        stacks: Counter[str] = Counter()
-        system_ids = cache(_system_thread_ids)
-        for match in filter(None, map(_RECORD.fullmatch, _RECORD_END.split(raw))):
-            pid, command, thread_id, name, frames, count = match.groups()
-            if int(pid) != self._root_pids[index]:
-                known = system_ids(pid).get(thread_id) if thread_id.startswith("0x") else thread_id
-                used_s = cpu_s.get((pid, known or ""))
-                thread = annotated_thread(thread_id, name or "", used_s, sampled_s)
-                # Leave out the rest of the command line, which may hold an API key.
-                stack = f'process {pid}:"{program_name(command)}";{thread}{frames}'
-                stacks[stack.replace("\n", " ")] += int(count)
-        if not stacks:
-            server = descendants_of([self._root_pids[index]])
-            if server and not any(map(runs_python, server)):
-                return
-            # With --subprocesses py-spy reports a refusal as finding no Python; a dump tells why.
-            self.notes.append(_why_no_stacks(f"{log}\n{_dump(self._root_pids[index])[1]}"))
-            return
-        lines = "".join(f"{stack} {count}\n" for stack, count in stacks.items())
-        path = self._path(index, "folded.gz")
-        path.write_bytes(gzip.compress(lines.encode()))
-        self.files.append(path)
+
+def gzipped(stacks: Counter[str]) -> bytes:
+    return gzip.compress("".join(f"{stack} {count}\n" for stack, count in stacks.items()).encode())
 
 
 def interrupt(profiler: ProcessTree) -> None:
@@ -201,13 +175,34 @@ def _thread_cpu_s(root_pids: Sequence[int]) -> ThreadTimes:
     return cpu_s
 
 
-def _take_text(path: Path) -> str:
-    text = path.read_text(errors="replace") if path.exists() else ""
-    path.unlink(missing_ok=True)
-    return text
+def _has_begun(raw: Path) -> bool:
+    return b"Sampling process" in raw.with_suffix(".log").read_bytes()
 
 
-def _why_no_stacks(log: str) -> str:
+def _stacks_in(raw: Path, root_pid: int, cpu_s: ThreadTimes, sampled_s: float) -> Counter[str]:
+    """Read py-spy's output, leaving out the root, which is perfci's supervisor."""
+    text = raw.read_text(errors="replace") if raw.exists() else ""
+    stacks: Counter[str] = Counter()
+    system_ids = cache(_system_thread_ids)
+    for match in filter(None, map(_RECORD.fullmatch, _RECORD_END.split(text))):
+        pid, command, thread_id, name, frames, count = match.groups()
+        if int(pid) != root_pid:
+            known = system_ids(pid).get(thread_id) if thread_id.startswith("0x") else thread_id
+            used_s = cpu_s.get((pid, known or ""))
+            thread = annotated_thread(thread_id, name or "", used_s, sampled_s)
+            # Leave out the rest of the command line, which may hold an API key.
+            stack = f'process {pid}:"{program_name(command)}";{thread}{frames}'
+            stacks[stack.replace("\n", " ")] += int(count)
+    return stacks
+
+
+def _why_no_stacks(raw: Path, root_pid: int) -> str | None:
+    """Return None for a server that runs no Python, since no stacks were to be expected."""
+    server = descendants_of([root_pid])
+    if server and not any(map(runs_python, server)):
+        return None
+    # With --subprocesses py-spy reports a refusal as finding no Python; a dump tells why.
+    log = f"{raw.with_suffix('.log').read_text(errors='replace')}\n{_dump(root_pid)[1]}"
     if re.search("permission denied|operation not permitted", log, re.IGNORECASE):
         return _PTRACE_REFUSED
     if failure := re.search(r"^(?:Error:|cannot run).*", log, re.MULTILINE):

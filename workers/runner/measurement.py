@@ -13,7 +13,7 @@ from workers.load.job import LoadJob, LoadResult
 from workers.placement.cores import on_client_cores
 from workers.placement.site import Probed
 from workers.probes.device_steps import step_metrics
-from workers.probes.engine import EngineSampler, engine_metrics
+from workers.probes.engine import engine_metrics, scraping
 from workers.probes.gpu_sampler import GpuReading, gpu_metrics
 from workers.probes.host import CpuContention, HostReading, memory_over_time
 from workers.runner.launch import Running
@@ -53,7 +53,7 @@ def measure(running: Running, job: LoadJob, cancelled: threading.Event) -> Measu
     for site in running.sites:
         site.start_probes()
     engines = [process.engine_url for process in running.processes if process.engine_url]
-    with during("measure"), EngineSampler(engines) as engine, on_client_cores():
+    with during("measure"), scraping(engines) as scrapes, on_client_cores():
         load = client.measure(job, cancelled)
     probed = [site.stop_probes() for site in running.sites]
     fail_if_broken("measure", load, running)
@@ -67,7 +67,7 @@ def measure(running: Running, job: LoadJob, cancelled: threading.Event) -> Measu
     metrics = {
         **load.metrics,
         **gpu_metrics(readings, load.started_s, end_s, load.output_tokens),
-        **engine_metrics(engine.scrapes),
+        **engine_metrics(scrapes),
     }
     notes = []
     if running.setting.scenario.is_simulated:

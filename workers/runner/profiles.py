@@ -20,9 +20,9 @@ from perfci.wire.diagnosis import Diagnosis
 from perfci.wire.results import ArmName, Plan, RunResult, Trial
 from workers.failures import StageFailed
 from workers.load.job import LoadResult
-from workers.placement.site import Profiled
 from workers.probes.device_steps import busy_pct_under_load
 from workers.probes.engine import metrics_between, scrape
+from workers.probes.profiler import Profiles
 from workers.runner.counting import latest_counts
 from workers.runner.launch import Running
 from workers.runner.measurement import Measured
@@ -115,7 +115,7 @@ def profile_trial(bench: Bench, arm: Arm, folder: Path) -> ProfiledTrial:
         sampled = [site.stop_stacks() for site in running.sites]
         busy_pct = _device_busy_pct(running, passes)
         engine = metrics_between(before, scrape(engines))
-        trace = Profiled([], [])
+        trace = Profiles()
         # Any other server might take a request to start its profiler for load.
         known = [p.engine_url for p in running.processes if p.engine_url and runs_an_engine(p)]
         if running.setting.trace_folder and (known or engines):
@@ -123,9 +123,9 @@ def profile_trial(bench: Bench, arm: Arm, folder: Path) -> ProfiledTrial:
     trial = bench.record(launched, passes[0], 0, folder).model_copy(update={"void": None})
     traces = _saved_traces(trace, folder)
     evidence = Evidence(
-        stacks=_saved((each.files for each in sampled), folder, "stacks"),
-        native_stacks=_saved((each.native_files for each in sampled), folder, "native"),
-        startup_stacks=_saved((each.startup_files for each in sampled), folder, "startup"),
+        stacks=_saved((each.python for each in sampled), folder, "stacks"),
+        native_stacks=_saved((each.native for each in sampled), folder, "native"),
+        startup_stacks=_saved((one for each in sampled for one in each.startup), folder, "startup"),
         startup_s=trial.metrics["startup_s"] if "startup_s" in scenario.watch else None,
         torch_trace=traces[0] if traces else None,
         other_ranks_traces=traces[1:],
@@ -149,12 +149,15 @@ def profile_trial(bench: Bench, arm: Arm, folder: Path) -> ProfiledTrial:
         },
         own_folders=(str(workspace.temp), str(workspace.shared.root)),
         packages=trial.packages,
-        notes=[*(note for each in sampled for note in each.notes), *trace.notes],
+        notes=[
+            *(n for each in sampled for n in each.python.notes + each.native.notes),
+            *trace.notes,
+        ],
     )
     return ProfiledTrial(trial, evidence, folder)
 
 
-def _traced(bench: Bench, warm: Warm, url: str, repeat: int) -> Profiled:
+def _traced(bench: Bench, warm: Warm, url: str, repeat: int) -> Profiles:
     """Writing a trace can stall or kill an engine, which must not cost the other evidence."""
     site, folder = warm.running.sites[0], warm.running.setting.trace_folder
     assert folder
@@ -165,7 +168,7 @@ def _traced(bench: Bench, warm: Warm, url: str, repeat: int) -> Profiled:
     except StageFailed as error:
         notes.append(f"The server broke while it was traced: {error.failure.reason.rstrip('.')}.")
     trace = site.stop_trace()
-    return Profiled(trace.files, [*trace.notes, *notes])
+    return Profiles(trace.files, [*trace.notes, *notes])
 
 
 def diagnosis_of(plan: Plan, profiles: dict[ArmName, ProfiledTrial]) -> Diagnosis:
@@ -243,15 +246,15 @@ def _device_busy_pct(running: Running, passes: Sequence[Measured]) -> float | No
     return fmean(busy_pct)
 
 
-def _saved(by_site: Iterable[Sequence[bytes]], folder: Path, name: str) -> list[Path]:
-    profiles = [data for files in by_site for data in files]
+def _saved(recorded: Iterable[Profiles], folder: Path, name: str) -> list[Path]:
+    profiles = [data for each in recorded for data in each.files]
     paths = [folder / f"{name}-{index}.folded.gz" for index in range(len(profiles))]
     for path, data in zip(paths, profiles, strict=True):
         path.write_bytes(data)
     return paths
 
 
-def _saved_traces(trace: Profiled, folder: Path) -> list[Path]:
+def _saved_traces(trace: Profiles, folder: Path) -> list[Path]:
     paths = []
     for index, data in enumerate(trace.files):
         paths.append(folder / (f"torch-trace-{index}.json.gz" if index else "torch-trace.json.gz"))

@@ -1,6 +1,6 @@
 from perfci.diagnose.evidence import EngineMetrics
 from tests.support.remotes import serving
-from workers.probes.engine import EngineSampler, engine_metrics, metrics_between, parse_scrape
+from workers.probes.engine import engine_metrics, metrics_between, parse_scrape, scraping
 
 
 def scrape(waiting, preempted, hits, queries):
@@ -56,7 +56,7 @@ def test_what_a_server_answers_decides_whether_it_is_read():
 
     page = b"vllm:prefix_cache_hits_total 5.0\n"
     with serving(lambda _: (200, page, {})) as engine, serving(sidecar) as other:
-        with EngineSampler([other, engine]) as sampler:
+        with scraping([other, engine]) as scrapes:
             pass
-        assert len(sampler.scrapes) >= 2
+        assert len(scrapes) >= 2
     assert asked == ["/metrics"]

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from workers.probes.gpu_sampler import GpuReading, GpuSampler, gpu_metrics
+from workers.probes.gpu_sampler import GpuReading, gpu_metrics, sampling_gpus
 from workers.probes.gpus import find_gpus
 
 
@@ -27,6 +27,6 @@ def test_what_cannot_be_read_is_absent_not_zero():
 @pytest.mark.skipif(not find_gpus(), reason="needs an NVIDIA GPU")
 def test_a_real_gpu_reports_its_memory():
     began_s = time.time()
-    with GpuSampler(["0"]) as sampler:
+    with sampling_gpus(["0"]) as (readings, _):
         pass
-    assert gpu_metrics(sampler.readings, began_s, time.time(), 1)["gpu_memory_peak_mib"] >= 0
+    assert gpu_metrics(readings, began_s, time.time(), 1)["gpu_memory_peak_mib"] >= 0

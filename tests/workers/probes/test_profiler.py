@@ -8,7 +8,7 @@ import pytest
 from perfci.diagnose.stacks.profile import read_stacks
 from perfci.system.processes import ProcessTree
 from tests.support.processes import eventually
-from workers.probes.profiler import StackSampler, interrupt
+from workers.probes.profiler import interrupt, sampling_python
 
 SERVER = """
 import os, pathlib, sys, time
@@ -42,29 +42,30 @@ def spies():
 
 
 def test_it_sees_blocked_calls_in_every_process_but_the_supervisor(server, tmp_path):
-    with StackSampler([server.pid], tmp_path / "out") as sampler:
+    (tmp_path / "out").mkdir()
+    with sampling_python([server.pid], tmp_path / "out") as sampler:
         time.sleep(1.5)
     if "ptrace" in "".join(sampler.notes):
         pytest.skip("this host does not allow ptrace")
-    assert (
-        list((tmp_path / "out").iterdir()) == sampler.files == [tmp_path / "out/stacks-0.folded.gz"]
-    )
-    samples = read_stacks(sampler.files).counts
+    assert list((tmp_path / "out").iterdir()) == []
+    (profile,) = sampler.files
+    (tmp_path / "stacks.folded.gz").write_bytes(profile)
+    samples = read_stacks([tmp_path / "stacks.folded.gz"]).counts
     assert {"doze", "supervise_child"} <= {sample.stack[-1].name for sample in samples}
     assert {sample.thread.program for sample in samples} == {"server.py"}
     assert all(sample.thread.cpu_pct < 20 for sample in samples)
-    assert b"hunter2" not in gzip.decompress(sampler.files[0].read_bytes())
+    assert b"hunter2" not in gzip.decompress(profile)
 
 
 def test_py_spy_ends_with_a_block_that_fails(server, tmp_path):
-    with pytest.raises(KeyError), StackSampler([server.pid], tmp_path):
+    with pytest.raises(KeyError), sampling_python([server.pid], tmp_path):
         raise KeyError
     assert spies() == []
 
 
 def test_a_server_that_is_gone_becomes_a_note(server, tmp_path):
     server.stop()
-    with StackSampler([server.pid], tmp_path) as sampler:
+    with sampling_python([server.pid], tmp_path) as sampler:
         pass
     assert sampler.files == []
     assert sampler.notes[0].startswith("No stacks were sampled")
@@ -76,7 +77,7 @@ def test_refused_ptrace_becomes_a_note_with_the_remedy(server, tmp_path, monkeyp
     refused.chmod(0o755)
     (tmp_path / "python").symlink_to(sys.executable)
     monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
-    with StackSampler([server.pid, server.pid], tmp_path) as sampler:
+    with sampling_python([server.pid, server.pid], tmp_path) as sampler:
         pass
     (note,) = sampler.notes
     assert "SYS_PTRACE" in note

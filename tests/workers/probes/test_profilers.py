@@ -3,13 +3,14 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 import pytest
 
 from perfci.diagnose.stacks.native import read_native_stacks
 from perfci.system.processes import ProcessTree, descendants_of
 from tests.support.processes import eventually
-from workers.probes.native_profiler import NativeSampler
+from workers.probes.native_profiler import sampling_native
 from workers.probes.profilers import Profilers
 
 NATIVE_SERVER = """
@@ -34,16 +35,19 @@ while True:
 def test_native_code_is_sampled_with_its_callers(tmp_path):
     (tmp_path / "server.c").write_text(NATIVE_SERVER)
     subprocess.run(["cc", "-O2", "server.c", "-o", "server"], cwd=tmp_path, check=True)
-    with ProcessTree([tmp_path / "server"]) as tree, Profilers(tmp_path, tmp_path) as profilers:
+    with (
+        ProcessTree([tmp_path / "server"]) as tree,
+        closing(Profilers(tmp_path, tmp_path)) as profilers,
+    ):
         (server,) = eventually(lambda: descendants_of([tree.pid]))
         eventually(lambda: server.cpu_times().user > 0.02)
-        with profilers.sampling([tree.pid]):
+        with profilers.sampling([tree.pid]) as sampled:
             until_s = server.cpu_times().user + 0.3
             eventually(lambda: server.cpu_times().user > until_s)
-    if "perf_event_paranoid" in "".join(profilers.sampled.notes):
+    if "perf_event_paranoid" in "".join(sampled.native.notes):
         pytest.skip("this host does not allow perf")
-    assert profilers.sampled.notes == []
-    (tmp_path / "native.gz").write_bytes(profilers.sampled.native_files[0])
+    assert sampled.python.notes == sampled.native.notes == []
+    (tmp_path / "native.gz").write_bytes(sampled.native.files[0])
     stacks = read_native_stacks([tmp_path / "native.gz"])
     usual = [frame.name for frame in max(stacks, key=stacks.get)]
     assert (usual[0], usual[-2:]) == ("server", ["serve", "mix"])
@@ -63,9 +67,9 @@ def test_a_missing_or_refused_perf_becomes_a_note(tmp_path, monkeypatch, script,
     with ProcessTree(["sleep", "60"]) as tree:
         eventually(lambda: descendants_of([tree.pid]))
         monkeypatch.setenv("PATH", str(tmp_path))
-        with NativeSampler([tree.pid], tmp_path) as sampler:
+        with sampling_native([tree.pid], tmp_path) as sampler:
             pass
-    assert sampler.profile is None
+    assert sampler.files == []
     assert remedy in sampler.notes[0]
 
 
@@ -75,14 +79,14 @@ def test_pauses_are_logged_and_the_servers_own_sitecustomize_still_runs(tmp_path
     (tmp_path / "server.py").write_text(COLLECTING_SERVER)
     collections = tmp_path / "collections"
     collections.touch()
-    with Profilers(tmp_path, tmp_path) as profilers:
-        env = profilers.hooked(os.environ | {"PYTHONPATH": str(tmp_path)})
+    with closing(Profilers(tmp_path, tmp_path)) as profilers:
+        env = profilers.gc_log.hooked(os.environ | {"PYTHONPATH": str(tmp_path)})
         with ProcessTree([sys.executable, tmp_path / "server.py", collections], env=env) as tree:
             eventually(collections.read_text)
-            with profilers.sampling([tree.pid]):
+            with profilers.sampling([tree.pid]) as sampled:
                 began_s, before = time.time(), len(collections.read_text())
                 eventually(lambda: len(collections.read_text()) > before + 5)
                 watched_s = time.time() - began_s
-    (pauses,) = profilers.sampled.gc_pauses
+    (pauses,) = sampled.gc_pauses
     assert pauses.program == "server.py"
     assert 0 < pauses.longest_s <= pauses.paused_s["tidy"] < watched_s

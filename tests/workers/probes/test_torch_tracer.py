@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.processes import eventually
 from workers.probes import torch_tracer
-from workers.probes.torch_tracer import TorchTracer
+from workers.probes.torch_tracer import tracing_torch
 
 
 @pytest.mark.parametrize(
@@ -16,6 +16,7 @@ def test_a_torch_trace_is_bounded_and_taken_only_where_offered(
     tmp_path, status, traced, notes, monkeypatch
 ):
     monkeypatch.setattr(torch_tracer, "SETTLE_S", 0.05)
+    monkeypatch.setattr(torch_tracer, "MAX_TRACE_S", 0.05)
     (traces := tmp_path / "traces").mkdir()
     (written := tmp_path / "written").mkdir()
     for name in ("rank0", "rank1", "host.async_llm"):
@@ -34,12 +35,10 @@ def test_a_torch_trace_is_bounded_and_taken_only_where_offered(
     with ThreadingHTTPServer(("127.0.0.1", 0), Engine) as engine:
         threading.Thread(target=engine.serve_forever, args=[0.01]).start()
         try:
-            with TorchTracer(
-                f"http://127.0.0.1:{engine.server_port}", traces, tmp_path, 0.05
-            ) as tracer:
+            with tracing_torch(f"http://127.0.0.1:{engine.server_port}", traces) as tracer:
                 eventually(lambda: len(routes) == 1 + traced)
         finally:
             engine.shutdown()
     assert len(tracer.notes) == notes
-    kept = [gzip.decompress(file.read_bytes()) for file in tracer.files]
+    kept = [gzip.decompress(file) for file in tracer.files]
     assert kept == ([b"rank0", b"rank1"] if traced else [])

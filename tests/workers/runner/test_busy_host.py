@@ -85,7 +85,7 @@ def test_a_real_server_is_seen_to_hold_memory_and_to_wait_behind_others_on_its_c
     contention = sampler.contention()
     # They share one CPU, so the server waits about half the time, or more on a busy host.
     assert contention.wait_s > 0.25 * contention.window_s
-    assert 0 < sampler.server_cpu_s < 0.75 * contention.window_s
+    assert 0 < sampler.used.server_s < 0.75 * contention.window_s
     assert 64 < sampler.readings[-1].memory_mib < 128
 
 

@@ -1,8 +1,11 @@
+import threading
+from types import SimpleNamespace
+
 import pytest
 
 from tests.support.plans import TOY_SUITE, plan_for, speeds
 from workers.placement.local import LocalPlacement
-from workers.probes.torch_tracer import TorchTracer
+from workers.probes import torch_tracer
 from workers.runner import profiles
 from workers.runner.rounds import run_rounds
 
@@ -13,13 +16,19 @@ DIES_WHEN_TRACED = """
 """
 
 
+class ThreadThatRunsAtOnce(threading.Thread):
+    def start(self):
+        super().start()
+        self.join()
+
+
 @pytest.mark.slow
 def test_a_server_that_dies_under_the_torch_profiler_keeps_its_stacks(toy_repository, monkeypatch):
     monkeypatch.setattr(profiles, "MIN_SAMPLING_S", 1)
     monkeypatch.setattr(profiles, "_engine_urls", lambda running: list(running.urls))
     # The request to start tracing then arrives before the load does.
-    monkeypatch.setattr(TorchTracer, "__enter__", lambda tracer: tracer._trace() or tracer)
-    monkeypatch.setattr(TorchTracer, "__exit__", lambda *_: None)
+    in_turn = SimpleNamespace(Event=threading.Event, Thread=ThreadThatRunsAtOnce)
+    monkeypatch.setattr(torch_tracer, "threading", in_turn)
     server = (toy_repository.path / "server.py").read_text()
     server = server.replace("\n    def do_POST(self):\n", DIES_WHEN_TRACED)
     commit = toy_repository.commit(files={**speeds(tpot_ms=40), "server.py": server})

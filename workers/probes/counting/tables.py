@@ -1,8 +1,8 @@
 """Read the file in which counter.c keeps one process's counts."""
 
 import os
-import stat
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from perfci.diagnose.counts import Calls, ProcessCounts
 from perfci.diagnose.frames import frame_of
+from workers.probes.server_files import open_regular_file
 
 # These repeat the layout in counter.c.
 _MAX_STEPS, _MAX_ROWS, _MAX_TEXT = 2**16, 2**19, 2**24
@@ -54,27 +55,18 @@ class CounterFile:
 
 
 def read_table(path: Path) -> CounterFile | None:
-    """The server can write anything here, so only a plain file is read, and only so much of it."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    except OSError:
-        return None
-    try:
-        status = os.fstat(descriptor)
-        if not stat.S_ISREG(status.st_mode) or status.st_size < _TEXT_AT + _MAX_TEXT:
+    """Return None for a file that is not a table, since the server can write anything here."""
+    with suppress(OSError, ValueError), open_regular_file(path) as file:
+        descriptor = file.fileno()
+        if os.fstat(descriptor).st_size < _TEXT_AT + _MAX_TEXT:
             return None
         header = np.frombuffer(os.pread(descriptor, _HEADER.itemsize, 0), _HEADER)[0]
         rows_used, text_used = int(header["rows_used"]), int(header["text_used"])
-        if not (0 < rows_used <= _MAX_ROWS and 0 < text_used <= _MAX_TEXT):
-            return None
-        rows = os.pread(descriptor, rows_used * _ROW.itemsize, _HEADER.itemsize)
-        return CounterFile(
-            header, np.frombuffer(rows, _ROW), os.pread(descriptor, text_used, _TEXT_AT)
-        )
-    except ValueError:
-        return None
-    finally:
-        os.close(descriptor)
+        if 0 < rows_used <= _MAX_ROWS and 0 < text_used <= _MAX_TEXT:
+            rows = os.pread(descriptor, rows_used * _ROW.itemsize, _HEADER.itemsize)
+            text = os.pread(descriptor, text_used, _TEXT_AT)
+            return CounterFile(header, np.frombuffer(rows, _ROW), text)
+    return None
 
 
 def counts_between(
