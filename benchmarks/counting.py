@@ -190,7 +190,7 @@ def _launch(
             with (folder / "switch").open("r+b") as switch:
                 switch.write(struct.pack("qq", index + 1, amount))
 
-    with open_bench(plan, host.placement, threading.Event(), None, Clock(None)) as bench:
+    with open_bench(plan, host.placement, threading.Event(), None, Clock(lambda _: None)) as bench:
         bench = replace(bench, announce=turn_next_fault_on)
         tasks = {"head": [Task(plan, window) for window in windows]}
         served = count_round(bench, tasks, 0, is_first=False)["head"]

@@ -45,7 +45,9 @@ def profiled(root: Path, fault: Fault, launch: str = "") -> Evidence:
         (folder / "perfci.toml").write_text(suite_of(fault, root))
         host = Standalone(folder / "perfci.toml", (), "none")
         plan = host.plan("profile", host.scenarios[0], head="")
-        with open_bench(plan, host.placement, threading.Event(), None, Clock(None)) as bench:
+        with open_bench(
+            plan, host.placement, threading.Event(), None, Clock(lambda _: None)
+        ) as bench:
             evidence = profile_trial(bench, bench.prepared.arms[0], folder).evidence
         kept.write_bytes(pickle.dumps(evidence))
     return pickle.loads(kept.read_bytes())

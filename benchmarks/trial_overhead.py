@@ -19,6 +19,7 @@ from tests.support.images import PYTHON, private_podman
 from workers.placement.local import LocalPlacement
 from workers.probes.gpu_sampler import sampling_gpus
 from workers.probes.gpus import find_gpus
+from workers.runner.round_loop import Order
 from workers.runner.rounds import run_rounds
 
 SERVER = Path(__file__).parents[1] / "tests" / "support" / "toy_server.py"
@@ -55,7 +56,8 @@ def _trial_ends(text: str, folder: Path, model: Path | None) -> list[tuple[float
         head="",
     )
     ends: list[tuple[float, Trial]] = []
-    result = run_rounds(plan, LocalPlacement(()), lambda t, _: ends.append((time.monotonic(), t)))
+    order = Order(plan, lambda trial, _: ends.append((time.monotonic(), trial)))
+    (result,) = run_rounds([order], LocalPlacement(()))
     if result.failure:
         raise SystemExit(result.failure.reason)
     return ends

@@ -15,6 +15,7 @@ from perfci.system.processes import ProcessTree
 from tests.support.plans import TOY_SUITE, plan_for, speeds
 from tests.support.processes import AS_ANOTHER_USER, unable_to_signal
 from workers.placement.local import LocalPlacement
+from workers.runner.round_loop import Order
 from workers.runner.rounds import run_rounds
 
 CPU_BOUND = {"ttft_ms": 0, "tpot_ms": 0, "spin_ms": 5}
@@ -45,7 +46,9 @@ def compare_beside_busy_loops(repository, base, head, loops_during):
                     loops.enter_context(ProcessTree(["sh", "-c", line]))
 
         plan = plan_for(repository, head, ONE_STREAM, kind="compare", base=base)
-        return run_rounds(plan, LocalPlacement(()), lambda *_: None, on_progress=on_progress)
+        return run_rounds(
+            [Order(plan, lambda *_: None)], LocalPlacement(()), on_progress=on_progress
+        )[0]
 
 
 def test_load_during_heads_trials_is_no_regression(toy_repository, one_cpu):

@@ -20,6 +20,7 @@ from tests.support.plans import TOY_SUITE, plan_for, speeds
 from tests.support.processes import eventually
 from tests.support.remotes import Hub, serving
 from workers.placement.local import LocalPlacement
+from workers.runner.round_loop import Order
 from workers.runner.rounds import run_rounds
 from workers.workspace.sandbox import sandbox_available
 
@@ -60,7 +61,7 @@ def run(podman, toy_repository):
         def keep(_, paths):
             run_plan.files.append({name: path.read_bytes() for name, path in paths.items()})
 
-        return run_rounds(plan, LocalPlacement(()), keep)
+        return run_rounds([Order(plan, keep)], LocalPlacement(()))[0]
 
     run_plan.files = []
     return run_plan

@@ -5,6 +5,7 @@ import pytest
 from tests.support.engines import ENGINES, MODEL
 from tests.support.plans import TOY_SUITE, plan_for, speeds
 from workers.placement.local import LocalPlacement
+from workers.runner.round_loop import Order
 from workers.runner.rounds import run_rounds
 
 pytestmark = pytest.mark.engines
@@ -64,9 +65,8 @@ def run(toy_repository, monkeypatch):
     def run_plan(text, first="", **fields):
         head = toy_repository.commit(files={**speeds(), "server.py": first + server})
         plan, logs = plan_for(toy_repository, head, text, **fields), []
-        result = run_rounds(
-            plan, LocalPlacement(()), lambda _, paths: logs.append(paths["server.log"].read_text())
-        )
+        order = Order(plan, lambda _, paths: logs.append(paths["server.log"].read_text()))
+        (result,) = run_rounds([order], LocalPlacement(()))
         assert result.state == "done", result.failure
         return result, "".join(logs)
 

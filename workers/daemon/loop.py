@@ -169,7 +169,8 @@ class WorkLoop:
 
         try:
             # This is not imported before there is work, which keeps an idle worker small.
-            from workers.runner.rounds import Order, run_together
+            from workers.runner.round_loop import Order
+            from workers.runner.rounds import run_rounds
 
             orders = [
                 Order(
@@ -183,7 +184,7 @@ class WorkLoop:
                 for plan, claim, attempt in zip(plans, claims, attempts, strict=True)
             ]
             locks = SharedLocks(attempts)
-            return run_together(orders, self._placement, on_progress=note_progress, locks=locks)
+            return run_rounds(orders, self._placement, on_progress=note_progress, locks=locks)
         except Exception as error:
             log.exception("run %d: perfci itself failed", claims[0].run)
             failed = _failed(f"perfci itself failed: {error!r}", traceback.format_exc())

@@ -47,6 +47,7 @@ def fetch_image(name: str, key: str, workspace: Workspace, *, per_commit: bool) 
     if name.startswith("localhost/"):
         _fail_as_missing(name, key, "this host has no such image", per_commit)
     runtime = runtimes[0]
+    workspace.before_building()
     _pull(runtime, name, key, workspace, per_commit)
     image = local_image(runtime, name)
     if image is None:

@@ -16,7 +16,7 @@ from workers.failures import StageFailed
 from workers.placement.local import LocalPlacement, locked_gpus
 from workers.placement.site import Site
 from workers.probes.gpus import find_gpus, gpu_named
-from workers.servers.preparation import prepare
+from workers.servers.arms import prepare
 from workers.workspace.workspace import open_workspace
 
 
@@ -48,7 +48,7 @@ class Agent:
                     trusted=plan.trusted, cancelled=threading.Event(), temp=temp, sandbox=sandbox
                 )
             )
-            arms, _ = prepare(plan, workspace, KnownLocks(LocalLocks(), locks), print)
+            prepared = prepare(plan, workspace, KnownLocks(LocalLocks(), locks), print)
         except StageFailed as error:
             return error
         except (PerfciError, OSError) as error:
@@ -56,7 +56,7 @@ class Agent:
         # A worker outside the cluster may share this host.
         self._held.enter_context(locked_gpus(gpus, len(gpus), lambda: time.sleep(1)))
         address = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
-        self._site = Site(plan, workspace, arms, gpus, address)
+        self._site = Site(prepared, gpus, address)
         return None
 
     def on_site(self, method: str, *args: Any) -> Any:

@@ -1,19 +1,17 @@
 """What rounds ask of a placement."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from perfci.suite.model import Scenario
-from perfci.wire.results import Plan, Testbed
+from perfci.wire.results import Testbed
 from workers.failures import StageFailed
 
 if TYPE_CHECKING:
     # An idle worker stays small by not loading these.
     from workers.placement.site import Site
-    from workers.servers.arms import Arm
-    from workers.workspace.workspace import Workspace
+    from workers.servers.arms import Prepared
 
 
 class Share(NamedTuple):
@@ -24,17 +22,6 @@ class Share(NamedTuple):
     gpus: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Prepared:
-    """A plan as this host has built it."""
-
-    plan: Plan
-    workspace: "Workspace"
-    arms: Sequence["Arm"]
-    # The locks that it used, by key.
-    locks: dict[str, str]
-
-
 class Placement(Protocol):
     gpus: tuple[int, ...]
     testbed: Testbed
@@ -43,7 +30,7 @@ class Placement(Protocol):
         """Say, for each GPU that another process has taken, how it is taken."""
 
     def reserve(
-        self, prepared: Prepared, wait: Callable[[], None]
+        self, prepared: "Prepared", wait: Callable[[], None]
     ) -> AbstractContextManager[list[Share]]:
         """Hold GPUs for all the instances, calling `wait` while others hold them."""
 

@@ -22,8 +22,9 @@ from perfci.system.logs import announce
 from perfci.wire.results import Testbed
 from workers.failures import StageFailed, during
 from workers.placement.agent import Agent, node_testbed
-from workers.placement.base import Prepared, Share, gpus_per_instance
+from workers.placement.base import Share, gpus_per_instance
 from workers.placement.site import Site
+from workers.servers.arms import Prepared
 from workers.workspace.env_vars import NO_USAGE_REPORTS
 
 CONNECT_TIMEOUT_S = 10

@@ -7,13 +7,17 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from perfci.errors import BadInput
 from perfci.wire.results import Testbed
-from workers.placement.base import Prepared, Share, gpus_per_instance
+from workers.placement.base import Share, gpus_per_instance
 from workers.probes.cpu_limits import allowed_cpus, cpu_quota
 from workers.probes.gpu_contention import occupation
 from workers.probes.gpus import Gpu, find_gpus, gpu_named, visible_gpus
+
+if TYPE_CHECKING:
+    from workers.servers.arms import Prepared
 
 MAX_GPU_INDEX = 255
 # Outside PERFCI_HOME, so that workers with different homes on one host see each other's locks.
@@ -65,13 +69,13 @@ class LocalPlacement:
         return [found for name in self._names if (found := occupation([name]))]
 
     @contextmanager
-    def reserve(self, prepared: Prepared, wait: Callable[[], None]) -> Iterator[list[Share]]:
+    def reserve(self, prepared: "Prepared", wait: Callable[[], None]) -> Iterator[list[Share]]:
         from workers.placement.site import LOOPBACK, Site
 
         scenario = prepared.plan.scenario
         each = gpus_per_instance(scenario, len(self.gpus))
         with locked_gpus(self._names, each * scenario.instances, wait) as gpus:
-            site = Site(prepared.plan, prepared.workspace, prepared.arms, gpus, LOOPBACK)
+            site = Site(prepared, gpus, LOOPBACK)
             yield [Share(site, gpus[index * each :][:each]) for index in range(scenario.instances)]
 
 

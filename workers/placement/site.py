@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from perfci.system.processes import ProcessTree, free_port, process_label
-from perfci.wire.results import ArmName, Command, Plan
+from perfci.wire.results import ArmName, Command
 from workers.environments.environment import Environment
 from workers.failures import StageFailed, clipped_log
 from workers.images.container import Container, runtime_error, start_container
@@ -25,20 +25,18 @@ from workers.probes.host import CpuContention, HostReading, HostSampler
 from workers.probes.profiler import Profiles
 from workers.probes.profilers import Profilers, Sampled
 from workers.probes.torch_tracer import tracing_torch
-from workers.servers.arms import Arm
+from workers.servers.arms import Prepared
 from workers.servers.readiness import Readiness
 from workers.servers.simulated import copy_device_to, step_logs_in
 from workers.workspace.cache import key_of
 from workers.workspace.env_vars import NO_USAGE_REPORTS
 from workers.workspace.ports import host_addresses
-from workers.workspace.workspace import Workspace
 
 LOOPBACK = "127.0.0.1"
 # An engine may take ten seconds to shut down, and the simulated device holds nothing to release.
 SIMULATED_STOP_GRACE_S = 0.5
 
-
-_FOLDERS = {
+_CACHE_FOLDERS = {
     "VLLM_CACHE_ROOT": "vllm",
     "TRITON_CACHE_DIR": "triton",
     "TORCHINDUCTOR_CACHE_DIR": "inductor",
@@ -78,28 +76,16 @@ class _Started(NamedTuple):
 class Site:
     """A site runs one launch at a time, from `begin` to `end`."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        workspace: Workspace,
-        arms: Sequence[Arm],
-        gpus: Sequence[str],
-        address: str,
-    ) -> None:
-        self._plan, self._workspace, self._gpus, self._address = plan, workspace, gpus, address
-        self._arms = {arm.name: arm for arm in arms}
+    def __init__(self, prepared: Prepared, gpus: Sequence[str], address: str) -> None:
+        self._prepared, self._gpus, self._address = prepared, gpus, address
+        self._plan, self._workspace = prepared.plan, prepared.workspace
+        self._arms = {arm.name: arm for arm in prepared.arms}
         self._started: list[_Started] = []
         self._launch, self._probes, self._profiling = ExitStack(), ExitStack(), ExitStack()
-        self._counts = False
 
     def twin(self) -> "Site":
         """Return a second site on this host, for a launch at the same time."""
-        arms = list(self._arms.values())
-        return Site(self._plan, self._workspace, arms, self._gpus, self._address)
-
-    def count_launches(self, counts: bool) -> None:
-        """Say whether the next launches run under the instruction counter."""
-        self._counts = counts
+        return Site(self._prepared, self._gpus, self._address)
 
     def address(self) -> str:
         return self._address
@@ -111,11 +97,9 @@ class Site:
     def free_port(self) -> int:
         return free_port()
 
-    def engine_environment(self, arm: ArmName) -> Environment:
-        """Return the environment of the engine that an arm fronts."""
-        engine = self._arms[arm].engine
-        assert engine
-        return engine.environment
+    def environments(self, name: ArmName) -> tuple[Environment, Environment]:
+        """Return an arm's environment on this host, and that of the engine that it may front."""
+        return self._arms[name].environment, self._arms[name].innermost.environment
 
     def gpu_occupation(self) -> str | None:
         return occupation(self._gpus)
@@ -124,25 +108,24 @@ class Site:
         return self._workspace.store.existing(self._cache_name(arm)) is None
 
     def has_compiled(self, arm: ArmName) -> bool:
-        return holds_compiled_code(self._workspace.store.hold(self._cache_name(arm)))
+        paths = self._workspace.store.hold(self._cache_name(arm)).rglob("*")
+        leaves = (path for path in paths if not (path.is_dir() and any(path.iterdir())))
+        return any(not any(map(leaf.match, _NOT_COMPILED)) for leaf in leaves)
 
     def mark_warm(self, arm: ArmName) -> None:
         self._workspace.store.finish(self._cache_name(arm))
 
-    def begin(self, arm: ArmName, temp: Path, peers: Sequence[str]) -> Environment:
+    def begin(self, arm: ArmName, temp: Path, peers: Sequence[str], is_counted: bool) -> None:
         """`peers` are the addresses of the other hosts that may reach this launch."""
+        self._temp, self._peers = temp, peers
         with ExitStack() as self._launch:
             self._launch.enter_context(self._workspace.shared.packages_for_a_launch())
-            self._set_up(arm, temp, peers)
+            self._set_up(arm, temp, is_counted)
             # `end` is not called after a failure here, and a twin may be waiting for this launch.
             self._launch = self._launch.pop_all()
-        return self._environment
 
-    def _set_up(self, arm: ArmName, temp: Path, peers: Sequence[str]) -> None:
-        self._peers = peers
-        self._environment = self._arms[arm].environment
+    def _set_up(self, arm: ArmName, temp: Path, is_counted: bool) -> None:
         self._cache = self._workspace.open_up(self._workspace.store.hold(self._cache_name(arm)))
-        self._temp = temp
         self._earlier_gpu_pids = processes_on(self._gpus)
         self._folder = self._workspace.new_records_folder()
         self._log = self._folder / "server.log"
@@ -153,7 +136,7 @@ class Site:
         if self._plan.scenario.is_simulated:
             copy_device_to(temp)
         self._profilers = self._counter = None
-        if self._counts:
+        if is_counted:
             self._counter = self._launch.enter_context(Counter(temp, self._roots))
         elif self._plan.kind == "profile":
             self._profilers = self._launch.enter_context(closing(Profilers(temp, self._folder)))
@@ -164,12 +147,11 @@ class Site:
         argv: Sequence[str],
         env: Mapping[str, str],
         stop_argv: Sequence[str],
-        environment: Environment | None = None,
+        environment: Environment,
     ) -> Command:
-        """Start a process in the arm's own environment, unless another of this host's is given."""
-        environment = environment or self._environment
         workspace, cwd = self._workspace, environment.cwd
-        own = {**NO_USAGE_REPORTS, **cache_variables(self._cache), **env}
+        caches = {name: str(self._cache / folder) for name, folder in _CACHE_FOLDERS.items()}
+        own = {**NO_USAGE_REPORTS, **caches, **env}
         # Output is unbuffered, so that the log is complete even if the server crashes.
         every = {**environment.variables, "PYTHONUNBUFFERED": "1", **own}
         if self._profilers:
@@ -278,12 +260,3 @@ class Site:
         arm, scenario = self._arms[name], self._plan.scenario
         shape = (scenario.model, scenario.engine_args, scenario.gpus_per_instance, scenario.device)
         return f"compiled-{key_of(arm.key, arm.target_name, shape)}"
-
-
-def cache_variables(cache: Path) -> dict[str, str]:
-    return {variable: str(cache / folder) for variable, folder in _FOLDERS.items()}
-
-
-def holds_compiled_code(cache: Path) -> bool:
-    leaves = (path for path in cache.rglob("*") if not (path.is_dir() and any(path.iterdir())))
-    return any(not any(map(leaf.match, _NOT_COMPILED)) for leaf in leaves)

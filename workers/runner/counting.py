@@ -1,13 +1,12 @@
 """Counted launches: all arms at once, the same work for each, and stored counts where they hold."""
 
 import io
-import threading
 import time
 import zipfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 from perfci.diagnose.counts import COUNTS_NAME, ProcessCounts, WindowCounts, with_roles
@@ -25,9 +24,11 @@ from workers.placement.base import Share
 from workers.placement.site import Site
 from workers.probes.counting.build import SOURCE
 from workers.probes.counting.pacer import wait_for_turn
+from workers.runner.busy_host import Observed
 from workers.runner.launch import Running
-from workers.runner.measurement import Measured, fail_if_broken
-from workers.runner.trials import LOG_NAME, SAMPLES_NAME, Bench, Completed, Served, Task, Warm
+from workers.runner.measurement import Measured
+from workers.runner.trials import LOG_NAME, SAMPLES_NAME, Bench, Served, Task
+from workers.runner.workloads import Warm
 from workers.servers.arms import Arm
 from workers.servers.kinds import KINDS
 from workers.workspace.cache import key_of
@@ -75,7 +76,7 @@ def count_round(
 
 
 def latest_counts(bench: Bench, tasks: Mapping[ArmName, Task]) -> dict[ArmName, Trial]:
-    """For a diagnosis, which needs no launch if the verdict's own counts are still there."""
+    """Return counts for a diagnosis, with no launch if the verdict's own are still stored."""
     arms = bench.prepared.arms
     stored = {arm.name: _stored(bench, arm, [tasks[arm.name]], 0) for arm in arms}
     served = {name: found[1] for name, found in stored.items() if found}
@@ -91,7 +92,7 @@ def latest_counts(bench: Bench, tasks: Mapping[ArmName, Task]) -> dict[ArmName, 
 
 def with_counts(timed: Served, counted: Served | None) -> Served:
     """Return one trial that holds the figures of a timed launch and of a counted one."""
-    if not (isinstance(timed, Completed) and isinstance(counted, Completed)):
+    if not (isinstance(timed, Observed) and isinstance(counted, Observed)):
         return timed
     own, other = timed.trial, counted.trial
     update = {
@@ -136,21 +137,12 @@ def _counted_at_once(
     is_local = all(isinstance(site, Site) for site in bench.sites)
     can_share = is_local and not any(share.gpus for share in bench.shares)
 
-    window = partial(_window, bench.prepared.workspace.cancelled)
-
     def count(arm: Arm) -> list[Served]:
         sites = {site: site.twin() if can_share else site for site in bench.sites}
-        own = replace(bench, shares=[Share(sites[site], gpus) for site, gpus in bench.shares])
+        shares = [Share(sites[site], gpus) for site, gpus in bench.shares]
+        own = replace(bench, shares=shares, is_counted=True)
         steady = [replace(task, plan=counted_plan(task.plan)) for task in tasks[arm.name]]
-        for site in own.sites:
-            site.count_launches(True)
-        try:
-            served = list(
-                map(_without_timings, own.serve(_patient(arm), steady, round_index, window))
-            )
-        finally:
-            for site in own.sites:
-                site.count_launches(False)
+        served = list(map(_without_timings, own.serve(_patient(arm), steady, round_index, _window)))
         for task in steady:
             # Latencies under the counter say nothing of the server's own.
             (task.folder / SAMPLES_NAME).unlink(missing_ok=True)
@@ -179,14 +171,14 @@ def _found_its_port_taken(error: BaseException | None) -> bool:
 
 
 def _patient(arm: Arm) -> Arm:
-    """Give a server longer to get ready. The usual limit has room to spare already."""
+    """Give a server longer to get ready. The default limit is generous, so it only doubles."""
     given_s, usual_s = arm.target.ready_timeout_s, KINDS[arm.target.kind].ready_timeout_s
     limit_s = max(SLOWDOWN * given_s, given_s + 60) if given_s else 2 * usual_s
     target = arm.target.model_copy(update={"ready_timeout_s": limit_s})
     return replace(arm, target=target, engine=arm.engine and _patient(arm.engine))
 
 
-def _window(cancelled: threading.Event, warm: Warm, folder: Path) -> Measured:
+def _window(warm: Warm, folder: Path) -> Measured:
     running, sites = warm.running, warm.running.sites
     checkouts = [str(process.host.environment.cwd) for process in running.processes]
     for site in sites:
@@ -195,10 +187,10 @@ def _window(cancelled: threading.Event, warm: Warm, folder: Path) -> Measured:
     before_request = wait_for_turn if warm.plan.scenario.is_simulated else None
     job = replace(warm.job, is_counted=True, before_request=before_request)
     with during("measure"):
-        load = client.measure(job, cancelled)
+        load = client.measure(job, running.cancelled)
     windows = {site.address(): site.close_count(checkouts) for site in sites}
-    fail_if_broken("measure", load, running)
-    warm.watch.spent_s["measure"] += load.ended_s - load.started_s
+    running.fail_if_broken("measure", load)
+    running.watch.spent_s["measure"] += load.ended_s - load.started_s
     by_command = [windows[each.host.address].by_command.pop(0) for each in running.processes]
     counts = WindowCounts(
         output_tokens=load.output_tokens, processes=_with_roles(running, by_command)
@@ -208,13 +200,16 @@ def _window(cancelled: threading.Event, warm: Warm, folder: Path) -> Measured:
     notes = [POLLS] if polling_pct > MAX_POLLING_PCT else []
     metrics = counts.metrics() | {POLLING: polling_pct, ERROR_RATE: load.metrics.get(ERROR_RATE, 0)}
     # The client's own notes are about its timing.
-    return Measured(replace(load, notes=()), metrics, [], None, [], [], notes)
+    return Measured(warm, replace(load, notes=()), metrics, notes)
 
 
 def _with_roles(
     running: Running, by_command: Sequence[Sequence[ProcessCounts]]
 ) -> tuple[ProcessCounts, ...]:
-    """A layer is a command that runs no steps; with no device, one that others stand behind."""
+    """Tell layers from engines. A layer runs no steps on the simulated device.
+
+    Where no command runs any, a layer is one that takes the load in front of others.
+    """
     steps = [any(process.steps for process in own) for own in by_command]
     has_others_behind = not all(process.url for process in running.processes)
     return tuple(
@@ -259,8 +254,8 @@ def _store(bench: Bench, arm: Arm, tasks: Sequence[Task], served: Sequence[Serve
         return
     store, context = bench.prepared.workspace.shared, _context(tasks)
     for task, outcome in zip(tasks, served, strict=True):
-        if isinstance(outcome, Completed):
-            record = _Record(context=context, trial=outcome.trial, halvings=outcome.halvings)
+        if isinstance(outcome, Observed):
+            record = _Record(context=context, trial=outcome.trial, halvings=outcome.trial.halvings)
         elif is_left_out(outcome.failure) and "HTTP 4" in outcome.failure.reason:
             # Only a refusal is kept. Any other failure may not happen again.
             record = _Record(context=context, refusal=outcome.failure)
@@ -316,4 +311,4 @@ def _outcome_of(bench: Bench, arm: Arm, record: _Record, round_index: int) -> Se
         "spent_s": {},
         "is_stored": True,
     }
-    return Completed(record.trial.model_copy(update=update), [], record.halvings)
+    return Observed(record.trial.model_copy(update=update), [])

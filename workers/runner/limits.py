@@ -1,7 +1,6 @@
 """What takes more load than one window to show: a leak, and a cap on streams."""
 
 import itertools
-import threading
 from dataclasses import replace
 from statistics import median
 
@@ -11,38 +10,33 @@ from workers.load import client
 from workers.load.job import LoadJob
 from workers.placement.cores import on_client_cores
 from workers.runner.launch import Running
-from workers.runner.measurement import fail_if_broken
 
 # The workload is sent this many more times, and the server's memory is read after each.
 MEMORY_PASSES = 8
 
 
-def limits_of(
-    running: Running, job: LoadJob, scenario: Scenario, cancelled: threading.Event
-) -> dict[str, float]:
+def limits_of(running: Running, job: LoadJob, scenario: Scenario) -> dict[str, float]:
     """Measure those of the two metrics that the scenario watches."""
     metrics: dict[str, float] = {}
     with during("measure"), on_client_cores():
         if MEMORY_PER_REQUEST in scenario.watch:
-            metrics |= _memory_per_request(running, job, cancelled)
+            metrics |= _memory_per_request(running, job)
         if PEAK_STREAMS in scenario.watch:
-            if streams := client.peak_streams(job, cancelled):
+            if streams := client.peak_streams(job, running.cancelled):
                 metrics[PEAK_STREAMS] = streams
             running.fail_if_exited("measure")
     return metrics
 
 
-def _memory_per_request(
-    running: Running, job: LoadJob, cancelled: threading.Event
-) -> dict[str, float]:
+def _memory_per_request(running: Running, job: LoadJob) -> dict[str, float]:
     readings: list[tuple[int, float]] = []
     sent = 0
     for repeat in range(1, MEMORY_PASSES + 1):
         for site in running.sites:
             site.start_probes()
-        load = client.measure(replace(job, repeat=repeat), cancelled)
+        load = client.measure(replace(job, repeat=repeat), running.cancelled)
         by_host = [site.stop_probes().host_readings for site in running.sites]
-        fail_if_broken("measure", load, running)
+        running.fail_if_broken("measure", load)
         if not all(by_host):
             return {}
         sent += load.completed + load.failed

@@ -1,27 +1,22 @@
 """Load a running launch, with the probes on."""
 
-import re
-import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from perfci.wire.failures import Stage
 from workers.failures import during
 from workers.load import client
-from workers.load.job import LoadJob, LoadResult
+from workers.load.job import LoadResult
 from workers.placement.cores import on_client_cores
 from workers.placement.site import Probed
 from workers.probes.device_steps import step_metrics
 from workers.probes.engine import engine_metrics, scraping
 from workers.probes.gpu_sampler import GpuReading, gpu_metrics
-from workers.probes.host import CpuContention, HostReading, memory_over_time
+from workers.probes.host import CpuContention, memory_over_time
 from workers.runner.launch import Running
+from workers.runner.limits import limits_of
+from workers.runner.workloads import Warm
 
-# A dying server breaks its streams a moment before its process is gone.
-EXIT_LAG_S = 0.3
-# Engines name a model by its folder in the launch's cache, which tells a reader nothing.
-_MODEL_FOLDER = re.compile(r"/[\w./-]*/models--([\w.-]+?)--([\w.-]+)/snapshots/\w+")
 # GPUs of a run's second host are numbered from 100, and so on.
 GPUS_PER_HOST = 100
 MAX_ANSWER_CHARS = 1000
@@ -34,32 +29,34 @@ NO_STEPS = (
 
 @dataclass(frozen=True)
 class Measured:
+    warm: Warm
     load: LoadResult
     metrics: dict[str, float]
-    readings: list[GpuReading]
-    disturbance: str | None
+    notes: list[str] = field(default_factory=list)
+    readings: list[GpuReading] = field(default_factory=list)
+    # Why the GPUs spoiled the trial, if they did.
+    disturbance: str | None = None
+    # The server's memory on all its hosts, by time.time().
+    memory_mib: list[tuple[float, float]] = field(default_factory=list)
     # One for each host.
-    host_readings: list[list[HostReading]]
-    contention: list[CpuContention | None]
-    notes: list[str]
-
-    @property
-    def memory_mib(self) -> list[tuple[float, float]]:
-        """The server's memory on all its hosts, by time.time()."""
-        return memory_over_time(self.host_readings)
+    contention: list[CpuContention | None] = field(default_factory=list)
+    answers: tuple[str, ...] = ()
 
 
-def measure(running: Running, job: LoadJob, cancelled: threading.Event) -> Measured:
+def measure(warm: Warm, repeat: int = 0) -> Measured:
+    """A repeat on the same launch sends other prompts, which no prefix cache holds."""
+    running, job = warm.running, replace(warm.job, repeat=repeat)
     for site in running.sites:
         site.start_probes()
     engines = [process.engine_url for process in running.processes if process.engine_url]
     with during("measure"), scraping(engines) as scrapes, on_client_cores():
-        load = client.measure(job, cancelled)
+        load = client.measure(job, running.cancelled)
     probed = [site.stop_probes() for site in running.sites]
-    fail_if_broken("measure", load, running)
+    running.fail_if_broken("measure", load)
+    running.watch.spent_s["measure"] += load.ended_s - load.started_s
     if job.workload.rate == "max":
         # The probes watched the whole search, and the load is only one step of it.
-        return Measured(load, load.metrics, [], None, [], [None] * len(probed), [])
+        return Measured(warm, load, load.metrics)
     readings = _readings_of(probed)
     # The final drain is left out, unless the requests went at once and it is nearly all.
     steady = load.draining_s - load.started_s > (load.ended_s - load.started_s) / 4
@@ -80,19 +77,34 @@ def measure(running: Running, job: LoadJob, cancelled: threading.Event) -> Measu
     if cpu_s > 0 and load.output_tokens:
         metrics["server_cpu_ms_per_token"] = cpu_s * 1000 / load.output_tokens
     disturbance = next((each.disturbance for each in probed if each.disturbance), None)
-    host_readings = [each.host_readings for each in probed]
-    if memory := memory_over_time(host_readings):
+    memory = memory_over_time([each.host_readings for each in probed])
+    if memory:
         metrics["server_memory_peak_mib"] = max(mib for _, mib in memory)
     contention = [each.contention for each in probed]
-    return Measured(load, metrics, readings, disturbance, host_readings, contention, notes)
+    return Measured(warm, load, metrics, notes, readings, disturbance, memory, contention)
 
 
-def fixed_answers(job: LoadJob, cancelled: threading.Event) -> tuple[str, ...]:
-    """Return no answers unless all came, since a failed request is not a different answer."""
+def measure_with_limits(warm: Warm) -> Measured:
+    measured, began = measure(warm), time.monotonic()
+    if limits := limits_of(warm.running, warm.job, warm.plan.scenario):
+        warm.running.watch.spent_s["measure"] += time.monotonic() - began
+    return replace(measured, metrics=measured.metrics | limits)
+
+
+def with_answers(measured: Measured) -> Measured:
+    """Add a comparison's answers to the fixed prompts. Sent last, they affect no figure."""
+    running, plan = measured.warm.running, measured.warm.plan
+    if plan.kind != "compare" or plan.scenario.standard_workload not in (None, "plain"):
+        return measured
+    began = time.monotonic()
     with during("measure"):
-        answers = client.fixed_answers(job, cancelled)
-    received = tuple(answer[:MAX_ANSWER_CHARS] for answer in answers if answer is not None)
-    return received if len(received) == len(answers) else ()
+        answers = client.fixed_answers(measured.warm.job, running.cancelled)
+    # Like the warm-up, this is load that is not measured.
+    running.watch.spent_s["warm-up"] += time.monotonic() - began
+    masked = running.workspace.secrets.masked
+    received = tuple(masked(each[:MAX_ANSWER_CHARS]) for each in answers if each is not None)
+    # A failed request is not a different answer, so none is kept unless all came.
+    return replace(measured, answers=received) if len(received) == len(answers) else measured
 
 
 def _device_metrics(running: Running, start_s: float, end_s: float) -> dict[str, float]:
@@ -110,17 +122,3 @@ def _readings_of(probed: Sequence[Probed]) -> list[GpuReading]:
         for host, each in enumerate(probed)
         for reading in each.readings
     ]
-
-
-def fail_if_broken(stage: Stage, load: LoadResult, running: Running) -> None:
-    """Some failed requests are a result, which the error rate shows. These cases are not."""
-    if load.failed:
-        time.sleep(EXIT_LAG_S)
-    running.fail_if_exited(stage)
-    if load.completed and not (load.stalled or load.gave_up):
-        return
-    what = "the server stopped answering" if load.completed else "every request failed"
-    if load.stalled:
-        what = f"{load.stalled} of the streams stopped"
-    error = _MODEL_FOLDER.sub(r"\1/\2", load.commonest_error)
-    raise running.failure(stage, f"{what}: {error}")

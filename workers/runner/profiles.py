@@ -25,9 +25,10 @@ from workers.probes.engine import metrics_between, scrape
 from workers.probes.profiler import Profiles
 from workers.runner.counting import latest_counts
 from workers.runner.launch import Running
-from workers.runner.measurement import Measured
+from workers.runner.measurement import Measured, measure
 from workers.runner.progress import Clock
-from workers.runner.trials import LOG_NAME, Bench, Task, Warm
+from workers.runner.trials import LOG_NAME, Bench, Task
+from workers.runner.workloads import Warm, warm_up
 from workers.servers.arms import Arm
 from workers.servers.readiness import HttpAnswer
 from workers.servers.tracing import runs_an_engine
@@ -47,7 +48,7 @@ class ProfiledTrial:
 
 
 def profile(bench: Bench, clock: Clock, keep: Callable[[Trial, Path], None]) -> RunResult:
-    """Counts are asked first, since they are exact and are often there already."""
+    """Diagnose from counts where they show a cause, since they are exact and often stored."""
     plan = bench.prepared.plan
     profiles = _counted_profiles(bench) if is_counted(plan.scenario.watch) else {}
     diagnosis = diagnosis_of(plan, profiles) if profiles else None
@@ -102,16 +103,16 @@ def _timed_profiles(
 
 def profile_trial(bench: Bench, arm: Arm, folder: Path) -> ProfiledTrial:
     scenario, workspace = bench.prepared.plan.scenario, bench.prepared.workspace
-    with bench.launched(arm, folder, traced=_is_traced(bench.prepared.plan, arm)) as launched:
-        running = launched.running
+    with bench.launched(arm, folder, traced=_is_traced(bench.prepared.plan, arm)) as running:
+        warm = warm_up(running, bench.prepared.plan, bench.prepared.tokenizer)
         engines = _engine_urls(running)
         before = scrape(engines)
         for site in running.sites:
             site.start_stacks()
         enough_at = time.monotonic() + MIN_SAMPLING_S
-        passes = [bench.measure(launched)]
+        passes = [measure(warm)]
         while time.monotonic() < enough_at:
-            passes.append(bench.measure(launched, repeat=len(passes)))
+            passes.append(measure(warm, repeat=len(passes)))
         sampled = [site.stop_stacks() for site in running.sites]
         busy_pct = _device_busy_pct(running, passes)
         engine = metrics_between(before, scrape(engines))
@@ -119,8 +120,8 @@ def profile_trial(bench: Bench, arm: Arm, folder: Path) -> ProfiledTrial:
         # Any other server might take a request to start its profiler for load.
         known = [p.engine_url for p in running.processes if p.engine_url and runs_an_engine(p)]
         if running.setting.trace_folder and (known or engines):
-            trace = _traced(bench, launched, (known or engines)[0], repeat=len(passes))
-    trial = bench.record(launched, passes[0], 0, folder).model_copy(update={"void": None})
+            trace = _traced(warm, (known or engines)[0], repeat=len(passes))
+    trial = bench.record(passes[0], 0, folder).model_copy(update={"void": None})
     traces = _saved_traces(trace, folder)
     evidence = Evidence(
         stacks=_saved((each.python for each in sampled), folder, "stacks"),
@@ -157,14 +158,14 @@ def profile_trial(bench: Bench, arm: Arm, folder: Path) -> ProfiledTrial:
     return ProfiledTrial(trial, evidence, folder)
 
 
-def _traced(bench: Bench, warm: Warm, url: str, repeat: int) -> Profiles:
+def _traced(warm: Warm, url: str, repeat: int) -> Profiles:
     """Writing a trace can stall or kill an engine, which must not cost the other evidence."""
     site, folder = warm.running.sites[0], warm.running.setting.trace_folder
     assert folder
     site.start_trace(url, folder)
     notes = []
     try:
-        bench.measure(warm, repeat=repeat)
+        measure(warm, repeat=repeat)
     except StageFailed as error:
         notes.append(f"The server broke while it was traced: {error.failure.reason.rstrip('.')}.")
     trace = site.stop_trace()
@@ -201,7 +202,7 @@ def _is_traced(plan: Plan, arm: Arm) -> bool:
 
 
 def _engine_urls(running: Running) -> list[str]:
-    """The HTTP servers that have an engine's metrics. A router may only pass them on."""
+    """Find the servers that have an engine's metrics. A router may only pass them on."""
     behind: list[str] = []
     in_front: list[str] = []
     for process in running.processes:

@@ -7,7 +7,7 @@ from perfci.wire.results import Progress, Trial
 
 
 class Clock:
-    def __init__(self, report: Callable[[Progress], None] | None) -> None:
+    def __init__(self, report: Callable[[Progress], None]) -> None:
         self._report = report
         self._planned = self._done = 0
         self._first_trial_at = self._last_trial_at = self._gpus_taken_at = time.monotonic()
@@ -42,8 +42,6 @@ class Clock:
         return left_s is None or not self._done or trials * self._trial_s() <= left_s
 
     def announce(self, activity: str) -> None:
-        if self._report is None:
-            return
         remaining_s = None
         if self._done:
             needed_s = max(self._planned - self._done, 1) * self._trial_s()

@@ -15,10 +15,10 @@ from perfci.stats.spending import FIRST_LOOK
 from perfci.suite.model import Scenario
 from perfci.wire.results import ArmName, Failure, Plan, RunResult, Testbed, Trial, whole_rounds
 from workers.failures import StageFailed, failed_result
-from workers.runner.busy_host import uneven_load
+from workers.runner.busy_host import Observed, uneven_load
 from workers.runner.counting import count_round, with_counts
 from workers.runner.progress import Clock
-from workers.runner.trials import Bench, Completed, Served, Task
+from workers.runner.trials import Bench, Served, Task
 from workers.runner.workloads import halved, longest_request_tokens
 from workers.servers.arms import Arm
 
@@ -26,8 +26,6 @@ MAX_VOID_ROUNDS_IN_A_ROW = 3
 HURRIED_COUNTED_ROUNDS = 2
 
 T = TypeVar("T")
-# The files exist only during the call.
-OnTrial = Callable[[Trial, dict[str, Path]], None]
 
 
 @dataclass(frozen=True)
@@ -35,13 +33,14 @@ class Order:
     """A plan to carry out, and where its results go."""
 
     plan: Plan
-    on_trial: OnTrial
+    # The files exist only during the call.
+    on_trial: Callable[[Trial, dict[str, Path]], None]
     cancelled: threading.Event = field(default_factory=threading.Event)
     # The trials of an interrupted attempt. Those that still count go to `on_resume`, not to
     # `on_trial`, and new rounds are numbered after all of them.
     earlier: Sequence[Trial] = ()
-    on_resume: Callable[[Sequence[Trial]], None] | None = None
-    on_failure_log: Callable[[bytes], None] | None = None
+    on_resume: Callable[[Sequence[Trial]], None] = lambda _: None
+    on_failure_log: Callable[[bytes], None] = lambda _: None
     # A pull request's workloads are never hurried, since its one regression may be accepted.
     may_be_hurried: bool = False
 
@@ -70,8 +69,7 @@ class Tally:
 
     def resume(self, arms: Sequence[Arm], testbed: Testbed) -> None:
         self.trials += reusable_trials(self.order.earlier, arms, testbed)
-        if self.order.earlier and self.order.on_resume:
-            self.order.on_resume(tuple(self.trials))
+        self.order.on_resume(tuple(self.trials))
 
     def keep(self, trial: Trial, folder: Path) -> None:
         self.trials.append(trial)
@@ -106,7 +104,7 @@ class Tally:
         self.result = RunResult(state="cancelled", trials=tuple(self.trials))
 
     def fail(self, failure: Failure, log: bytes = b"") -> None:
-        if self.order.on_failure_log and log:
+        if log:
             self.order.on_failure_log(log)
         self.result = failed_result(failure, self.trials)
 
@@ -149,7 +147,7 @@ def _run_round(
     bench: Bench, clock: Clock, tallies: Sequence[Tally], index: int, bound: str
 ) -> None:
     whole = min(tally.rounds for tally in tallies)
-    observed: dict[Tally, list[Completed]] = {tally: [] for tally in tallies}
+    observed: dict[Tally, list[Observed]] = {tally: [] for tally in tallies}
     refusals: dict[Tally, dict[ArmName, StageFailed]] = {tally: {} for tally in tallies}
     going = list(tallies)
     order = balanced_order(bench.prepared.arms, bench.prepared.plan.seed + whole)
@@ -183,7 +181,7 @@ def _run_round(
             clock.trial_ended()
             for tally in list(going):
                 outcome = outcomes[tally]
-                if isinstance(outcome, Completed):
+                if isinstance(outcome, Observed):
                     trial = _marked_if_void(tally.plan.scenario, outcome, observed[tally])
                     observed[tally].append(outcome)
                     tally.keep(trial, tasks[arm.name, tally].folder)
@@ -227,9 +225,9 @@ def _fail(tally: Tally, error: StageFailed, prefix: str = "") -> None:
 
 
 def _end_round(
-    tally: Tally, observed: Sequence[Completed], refusals: dict[ArmName, StageFailed]
+    tally: Tally, observed: Sequence[Observed], refusals: dict[ArmName, StageFailed]
 ) -> None:
-    halvings = {each.trial.arm: each.halvings for each in observed}
+    halvings = {each.trial.arm: each.trial.halvings for each in observed}
     baseline = _baseline_of(tally.plan)
     name = "base" if baseline == "base" else tally.plan.scenario.reference
     if "head" in refusals and baseline in halvings:
@@ -252,7 +250,7 @@ def _end_round(
 
 
 def _baseline_of(plan: Plan) -> ArmName | None:
-    """The arm whose workloads head must serve too. A layer need not pass on all of its engine's."""
+    """Name the arm whose workloads head must serve too. A layer may refuse its engine's."""
     if plan.base is not None:
         return "base"
     subject = plan.targets[plan.scenario.subject]
@@ -261,11 +259,11 @@ def _baseline_of(plan: Plan) -> ArmName | None:
     return "head-reference" if is_alike and plan.kind == "compare" else None
 
 
-def _marked_if_void(scenario: Scenario, latest: Completed, earlier: Sequence[Completed]) -> Trial:
+def _marked_if_void(scenario: Scenario, latest: Observed, earlier: Sequence[Observed]) -> Trial:
     trial = latest.trial
     if trial.void:
         return trial
-    if any(each.halvings != latest.halvings for each in earlier):
+    if any(each.trial.halvings != trial.halvings for each in earlier):
         return trial.model_copy(update={"void": "the arms accept requests of different lengths"})
     if reason := _token_mismatch(scenario, [*(each.trial for each in earlier), trial]):
         return trial.model_copy(update={"void": reason})
@@ -301,7 +299,7 @@ def balanced_order(arms: Sequence[T], turn: int) -> list[T]:
 
 
 def reusable_trials(earlier: Sequence[Trial], arms: Sequence[Arm], testbed: Testbed) -> list[Trial]:
-    """The trials of the whole rounds that measured just what would be measured now."""
+    """Return the trials of the whole rounds that measured just what would be measured now."""
     by_name = {arm.name: arm for arm in arms}
     return [
         trial

@@ -10,20 +10,18 @@ from perfci.suite.standard import standard_tables
 from perfci.system.periodic import every
 from perfci.system.processes import reap_leftovers
 from perfci.system.valgrind import CannotCount, find_valgrind
-from perfci.wire.results import Failure, Plan, Progress, RunResult, Trial, is_left_out, testbed_for
-from workers.environments.locks import KnownLocks, LocalLocks, LockStore
+from perfci.wire.results import Failure, Plan, Progress, RunResult, is_left_out, testbed_for
+from workers.environments.locks import LocalLocks, LockStore
 from workers.failures import StageFailed, failed_result
 from workers.load.loop import allow_open_files
-from workers.placement.base import Placement, Prepared, gpus_per_instance
+from workers.placement.base import Placement, gpus_per_instance
 from workers.placement.local import LocalPlacement
 from workers.runner.profiles import profile
 from workers.runner.progress import Clock
-from workers.runner.round_loop import OnTrial, Order, Tally, measure_rounds
+from workers.runner.round_loop import Order, Tally, measure_rounds
 from workers.runner.trials import Bench
-from workers.servers.preparation import prepare
+from workers.servers.arms import prepare
 from workers.workspace.workspace import open_workspace
-
-__all__ = ["Order", "open_bench", "run_rounds", "run_together"]
 
 GPU_WAIT_POLL_S = 2
 CANCEL_POLL_S = 0.02
@@ -31,28 +29,10 @@ OPEN_FILES = 8192
 
 
 def run_rounds(
-    plan: Plan,
-    placement: Placement,
-    on_trial: OnTrial,
-    *,
-    on_progress: Callable[[Progress], None] | None = None,
-    cancelled: threading.Event | None = None,
-    locks: LockStore | None = None,
-    earlier: Sequence[Trial] = (),
-    on_resume: Callable[[Sequence[Trial]], None] | None = None,
-    on_failure_log: Callable[[bytes], None] | None = None,
-) -> RunResult:
-    """Carry out one plan by itself."""
-    cancelled = cancelled or threading.Event()
-    order = Order(plan, on_trial, cancelled, earlier, on_resume, on_failure_log)
-    return run_together([order], placement, on_progress=on_progress, locks=locks)[0]
-
-
-def run_together(
     orders: Sequence[Order],
     placement: Placement,
     *,
-    on_progress: Callable[[Progress], None] | None = None,
+    on_progress: Callable[[Progress], None] = lambda _: None,
     locks: LockStore | None = None,
 ) -> list[RunResult]:
     """Carry out plans that have one `launch_key`, on the same launches. Return each one's result.
@@ -136,16 +116,13 @@ def open_bench(
         except CannotCount as error:
             raise StageFailed("placement", str(error)) from error
     with open_workspace(trusted=plan.trusted, cancelled=cancelled) as workspace:
-        used = KnownLocks(locks or LocalLocks())
-        arms, tokenizer = prepare(plan, workspace, used, clock.announce)
-        prepared = Prepared(plan, workspace, arms, used.known)
+        prepared = prepare(plan, workspace, locks or LocalLocks(), clock.announce)
 
         def wait_for_gpus() -> None:
             clock.announce("waiting for GPUs that another run holds")
-            cancelled.wait(GPU_WAIT_POLL_S)
-            workspace.stop_if_cancelled()
+            workspace.sleep(GPU_WAIT_POLL_S)
 
         with placement.reserve(prepared, wait_for_gpus) as shares:
             clock.gpus_taken(plan.scenario.max_minutes)
             testbed = testbed_for(plan.scenario, placement.testbed)
-            yield Bench(prepared, shares, testbed, tokenizer, clock.announce)
+            yield Bench(prepared, shares, testbed, clock.announce)

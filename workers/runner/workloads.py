@@ -1,10 +1,10 @@
 """Fit a workload to a running server, and warm the server up with it."""
 
 import re
-import threading
 import time
 import zlib
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from perfci.suite.workload import Workload
 from perfci.wire.results import Plan
@@ -14,7 +14,6 @@ from workers.load.job import LoadJob, LoadResult
 from workers.load.remedies import TOO_LONG
 from workers.placement.cores import on_client_cores
 from workers.runner.launch import Running
-from workers.runner.measurement import fail_if_broken
 
 # An engine's first request may compile kernels or start actors.
 FIRST_REQUEST_TIMEOUT_S = 300
@@ -27,16 +26,14 @@ _REFUSED_REQUEST = re.compile(r"HTTP (400|413|422)\b")
 
 
 @dataclass(frozen=True)
-class Fitted:
+class Warm:
+    """A server that is warm for one plan's workload."""
+
+    running: Running
+    plan: Plan
     job: LoadJob
     # How often the workload's lengths were halved before the server took them.
-    halvings: int
-    warm_up_s: float
-
-
-def seed_of(plan: Plan) -> int:
-    """Each standard workload has prompts of its own, so none finds another's in a prefix cache."""
-    return plan.seed + zlib.crc32((plan.scenario.standard_workload or "").encode())
+    halvings: int = 0
 
 
 def halved(workload: Workload, times: int) -> Workload:
@@ -51,50 +48,58 @@ def longest_request_tokens(workload: Workload) -> int:
     return workload.history_tokens + workload.turns * turn
 
 
-def warm_up(running: Running, job: LoadJob, cancelled: threading.Event) -> Fitted:
-    """Warm the server up with a workload of the user's own, which is sent as it was written."""
-    load = _warm_up_load(running, job, cancelled)
+def warm_up(running: Running, plan: Plan, tokenizer: Path | None, halvings: int = 0) -> Warm:
+    """A standard workload is fitted to the server. The user's own is sent as it was written."""
+    scenario = plan.scenario
+    # Each standard workload has prompts of its own, so none finds another's in a prefix cache.
+    seed = plan.seed + zlib.crc32((scenario.standard_workload or "").encode())
+    protocol = scenario.workload.protocol or running.arm.protocol
+    job = LoadJob(running.urls, protocol, scenario.workload, scenario.model, seed, tokenizer)
+    if scenario.standard_workload:
+        return _fit(running, plan, job, halvings)
+    load = _warm_up_load(running, job)
     if load.completed or load.failed:
-        fail_if_broken("warm-up", load, running)
-    return Fitted(job, 0, load.ended_s - load.started_s)
+        running.fail_if_broken("warm-up", load)
+    running.watch.spent_s["warm-up"] += load.ended_s - load.started_s
+    return Warm(running, plan, job)
 
 
-def fit(
-    running: Running, job: LoadJob, halvings: int, cancelled: threading.Event, *, is_plain: bool
-) -> Fitted:
-    """Warm the server up with a standard workload, shortened until none of it is refused."""
+def _fit(running: Running, plan: Plan, job: LoadJob, halvings: int) -> Warm:
+    """Shorten the workload until the server refuses none of it."""
     spent_s = 0.0
     while True:
         workload = halved(job.workload, halvings)
         # A long answer warms nothing that its start does not.
         is_long = workload.output_tokens > 4 * SHORTEST_TOKENS
         brief = workload.model_copy(update={"cancel_after_tokens": SHORTEST_TOKENS // 2})
-        load = _warm_up_load(
-            running, replace(job, workload=brief if is_long else workload), cancelled
-        )
+        load = _warm_up_load(running, replace(job, workload=brief if is_long else workload))
         spent_s += load.ended_s - load.started_s
         may_be_too_long = any(_REFUSED_REQUEST.match(e) or TOO_LONG.search(e) for e in load.errors)
         if load.stalled or not may_be_too_long or halved(workload, 1) == workload:
             break
         halvings += 1
+    if plan.scenario.standard_workload != "plain":
+        # Advice to change the request would be wrong where the server may lack a feature.
+        load = replace(load, remedy=None)
     try:
-        # Advice to change a request is right only where no feature can be what was refused.
-        fail_if_broken("warm-up", load if is_plain else replace(load, remedy=None), running)
+        running.fail_if_broken("warm-up", load)
     except StageFailed as error:
         if not load.stalled and not any(site.exited() for site in running.sites):
             error.amend(cause="not-served")
         raise
-    return Fitted(replace(job, workload=workload), halvings, spent_s)
+    running.watch.spent_s["warm-up"] += spent_s
+    return Warm(running, plan, replace(job, workload=workload), halvings)
 
 
-def still_serves(job: LoadJob, cancelled: threading.Event) -> bool:
+def still_serves(warm: Warm) -> bool:
     """Whether the server answers one more request of a workload that it has served."""
+    job = warm.job
     tokens = min(job.workload.output_tokens, SHORTEST_TOKENS)
     one = job.workload.model_copy(update={"warmup_requests": 1, "output_tokens": tokens})
-    return not client.warm_up(replace(job, workload=one), cancelled).failed
+    return not client.warm_up(replace(job, workload=one), warm.running.cancelled).failed
 
 
-def _warm_up_load(running: Running, job: LoadJob, cancelled: threading.Event) -> LoadResult:
+def _warm_up_load(running: Running, job: LoadJob) -> LoadResult:
     workload, setting = job.workload, running.setting
     if (setting.engine or setting).target.kind != "command":
         # An engine's health route proves little: readiness ends with a real generation.
@@ -107,8 +112,8 @@ def _warm_up_load(running: Running, job: LoadJob, cancelled: threading.Event) ->
     deadline = time.monotonic() + (FINDING_ENGINES_S if setting.engine else 0)
     while True:
         with during("warm-up"), on_client_cores():
-            load = client.warm_up(replace(job, workload=workload), cancelled)
+            load = client.warm_up(replace(job, workload=workload), running.cancelled)
         is_unavailable = not load.completed and any(e.startswith("HTTP 503") for e in load.errors)
         if not is_unavailable or time.monotonic() > deadline:
             return load
-        cancelled.wait(1)
+        running.cancelled.wait(1)

@@ -1,7 +1,9 @@
-"""Build every arm of a plan, before any trial starts."""
+"""Build every arm of a plan and fetch its model, before any trial starts."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from pathlib import Path
 
 from perfci.suite.driven import refusal_of
 from perfci.suite.model import Target
@@ -16,7 +18,8 @@ from workers.environments.environment import (
 )
 from workers.environments.in_image import in_image
 from workers.environments.installation import Installer
-from workers.environments.locks import LockStore
+from workers.environments.locks import KnownLocks, LockStore
+from workers.environments.models import fetch_model
 from workers.failures import StageFailed, blamed_on
 from workers.servers.kinds import KINDS
 from workers.workspace.cache import key_of
@@ -44,12 +47,12 @@ class Arm:
 
     @property
     def innermost(self) -> "Arm":
-        """What makes the tokens: the engine behind this target, or else this target."""
+        """The arm that makes the tokens is the engine behind this one, or else this one."""
         return self.engine or self
 
     @property
     def packages(self) -> dict[str, str]:
-        """Of a package that a layer and its engine both have: the layer's, unless it is vLLM."""
+        """Where a layer and its engine both have a package, the layer's counts, engines aside."""
         behind = self.innermost.environment.inventory
         engines = {
             name: behind.packages[name] for name in behind.engines if name in behind.packages
@@ -63,23 +66,35 @@ class Arm:
 
     @property
     def image_digest(self) -> str | None:
-        """Of this target's image, or else of its engine's."""
+        """The digest of this target's image, or else of its engine's."""
         image = self.environment.image or self.innermost.environment.image
         return image.digest if image else None
 
     @property
     def engine_image_digest(self) -> str | None:
-        """None where `image_digest` already says all."""
+        """The digest of the engine's image, where this target has an image of its own too."""
         return self.engine.image_digest if self.engine and self.environment.image else None
 
     @property
     def key(self) -> str:
-        """Equal for identical arms: the same code, packages, arguments and variables."""
+        """Two arms have one key if they have the same code, packages, arguments and variables."""
         behind = [self.engine.key] if self.engine else []
         return key_of(self.environment.code_key, self.target.model_dump(), self.protocol, *behind)
 
     def __str__(self) -> str:
         return described(self.target_name, self.commit, self.pins)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A plan as this host has built it."""
+
+    plan: Plan
+    workspace: Workspace
+    arms: list[Arm]
+    tokenizer: Path | None
+    # The locks that it used, by key.
+    locks: dict[str, str]
 
 
 def described(target_name: str, commit: str, pins: Mapping[str, str]) -> str:
@@ -90,6 +105,22 @@ def described(target_name: str, commit: str, pins: Mapping[str, str]) -> str:
     return words
 
 
+def prepare(
+    plan: Plan, workspace: Workspace, locks: LockStore, announce: Callable[[str], None]
+) -> Prepared:
+    used = KnownLocks(locks)
+    arms = prepare_arms(plan, workspace, used, announce)
+    # A profile follows a comparison, which has found the model already.
+    if plan.scenario.model and plan.kind != "profile":
+        announce(f"finding the model {plan.scenario.model}")
+    # Base and head have the same targets, and a router leaves the model to its engine.
+    servers = {arm.innermost.target_name: arm.innermost for arm in arms}.values()
+    tokenizers = [
+        fetch_model(plan.scenario, arm.target, arm.environment.cwd, workspace) for arm in servers
+    ]
+    return Prepared(plan, workspace, arms, next(filter(None, tokenizers), None), used.known)
+
+
 def prepare_arms(
     plan: Plan, workspace: Workspace, locks: LockStore, announce: Callable[[str], None]
 ) -> list[Arm]:
@@ -97,17 +128,18 @@ def prepare_arms(
     warnings = parallelism_warnings(scenario, plan.targets)
 
     def prepared(name: ArmName, target_name: str, commit: str, wanted: Protocol | None) -> Arm:
+        target = plan.targets[target_name]
         pins = plan.base_pins if name in ("base", "base-reference") else plan.head_pins
-        if (plan.targets[target_name].installed_by or target_name) not in installers_under_test(
-            plan
-        ):
+        if (target.installed_by or target_name) not in installers_under_test(plan):
             pins = {}
-        announce(f"preparing {described(target_name, commit, pins)}")
+        activity = f"preparing {described(target_name, commit, pins)}"
+        # Most runs find everything in the cache, and then have nothing to announce. The
+        # others announce an arm once, however many things they build for it.
+        workspace.before_building = cache(partial(announce, activity))
         with blamed_on(name):
             if scenario.is_simulated:
                 _refuse_undriven_engine(plan, target_name, commit, pins, environments, locks)
             environment = environments.of(target_name, commit, pins)
-            target = plan.targets[target_name]
             if target.image:
                 environment = in_image(environment, target_name, target, workspace)
             arm = replace(_arm(name, target_name, target, environment, wanted), pins=pins)

@@ -7,7 +7,6 @@ from perfci.suite.model import Companion
 from perfci.suite.placeholders import UPSTREAM, fill_line
 from workers.servers.launch import Launch, Process, Setting, Slot
 from workers.servers.readiness import HttpAnswer, OpenPort, Readiness
-from workers.servers.tracing import with_tracing
 
 # A server with no /health is ready as soon as it can say so.
 _NO_SUCH_ROUTE = (404, 405, 501)
@@ -42,12 +41,11 @@ def launch(setting: Setting, upstreams: Sequence[str] = ()) -> Launch:
         _server(setting, slot, _peers(started, None), in_front)
         for slot in (lead if in_front else setting.slots)
     ]
-    traces = setting.trace_folder
-    return [[with_tracing(process, traces) for process in step] for step in (*steps, servers)]
+    return [*steps, servers]
 
 
 def _peers(started: _Started, instance: int | None) -> dict[str, str]:
-    """An instance's process is told of its own instance; any other, of all, with commas."""
+    """Name earlier processes: those of one instance, or with None those of all, with commas."""
     peers = {}
     for name, every in started.items():
         seen = every if instance is None or len(every) == 1 else [every[instance]]

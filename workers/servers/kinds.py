@@ -7,6 +7,7 @@ from perfci.suite.workload import Protocol
 from workers.environments.environment import Environment
 from workers.servers import command, llumnix, sglang, vllm
 from workers.servers.launch import Launch, Setting
+from workers.servers.tracing import with_tracing
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,11 @@ KINDS = {
 
 
 def launch_of(setting: Setting) -> Launch:
-    """With `fronts`: the engine as it would run by itself, then the command that takes its load."""
-    if setting.engine is None:
-        return KINDS[setting.target.kind].launch(setting)
-    engine_steps = launch_of(setting.engine)
-    upstreams = [process.url for step in engine_steps for process in step if process.url]
-    behind = [[replace(process, url=None) for process in step] for step in engine_steps]
-    return [*behind, *command.launch(setting, upstreams)]
+    """Describe a launch. A target with `fronts` starts after its engine, and takes its load."""
+    innermost = setting.engine or setting
+    steps = KINDS[innermost.target.kind].launch(innermost)
+    if setting.engine:
+        upstreams = [process.url for step in steps for process in step if process.url]
+        behind = [[replace(process, url=None) for process in step] for step in steps]
+        steps = [*behind, *command.launch(setting, upstreams)]
+    return [[with_tracing(process, setting.trace_folder) for process in step] for step in steps]

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from perfci.suite.model import Scenario, Target
+from perfci.suite.placeholders import fill_line
 from perfci.suite.workload import Protocol
 from workers.environments.environment import Environment
-from workers.servers.readiness import Readiness
+from workers.servers.readiness import HttpAnswer, Readiness
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +29,7 @@ class Slot:
     gpus: tuple[str, ...]
 
     def values(self, port: int) -> dict[str, str]:
-        gpus = ",".join(map(str, self.gpus))
-        own = {"host": self.host.address, "port": str(port), "gpus": gpus}
+        own = {"host": self.host.address, "port": str(port), "gpus": ",".join(self.gpus)}
         return self.host.environment.values | own
 
     def url(self, port: int) -> str:
@@ -37,9 +37,8 @@ class Slot:
 
     @property
     def device_variables(self) -> dict[str, str]:
-        """Indices, since older vLLM cannot read UUIDs; in bus order, so that they match NVML's."""
-        visible = ",".join(map(str, self.gpus))
-        return {"CUDA_VISIBLE_DEVICES": visible, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+        """CUDA is told to number the GPUs in bus order, so that its indices match NVML's."""
+        return {"CUDA_VISIBLE_DEVICES": ",".join(self.gpus), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
 
 @dataclass(frozen=True)
@@ -90,3 +89,23 @@ class Process:
 
 # Each step starts once all the processes of the step before are ready.
 Launch = list[list[Process]]
+
+
+def engine_server(
+    name: str, setting: Setting, slot: Slot, port: int, argv: list[str], ready: str = "/health"
+) -> Process:
+    """Describe an engine that takes load on `port`. The suite's flags follow perfci's `argv`."""
+    target, values = setting.target, slot.values(port)
+    return Process(
+        name=name,
+        host=slot.host,
+        argv=argv + fill_line(f"{{engine_args}} {target.args}", values),
+        values=values,
+        env=slot.device_variables,
+        suite_env=target.env,
+        readiness=HttpAnswer(slot.host.address, port, target.ready or ready),
+        stop=target.stop,
+        url=slot.url(port),
+        # The servers that speak this protocol have no /metrics.
+        engine_url=None if setting.protocol == "generate" else slot.url(port),
+    )

@@ -4,10 +4,10 @@ A new cluster for each launch is the only clean slate, since Llumnix leaves deta
 """
 
 import re
+from dataclasses import replace
 
-from perfci.suite.placeholders import fill_line
-from workers.servers.launch import Launch, Process, Setting, Slot
-from workers.servers.readiness import HttpAnswer, OpenPort, WrittenFile
+from workers.servers.launch import Launch, Process, Setting, Slot, engine_server
+from workers.servers.readiness import OpenPort, WrittenFile
 
 _RAY_PORT_FLAGS = (
     *("--object-manager-port", "--runtime-env-agent-port", "--metrics-export-port"),
@@ -84,25 +84,15 @@ def _ray_node(setting: Setting, slot: Slot, lead: Slot, ray_port: int) -> Proces
 
 def _server(setting: Setting, lead: Slot, ray_port: int) -> Process:
     host, port = lead.host, lead.host.free_port()
-    values = lead.values(port)
-    fixed_queue_port = _QUEUE_PORT_FLAG in host.environment.inventory.llumnix_flags
-    return Process(
-        name="Llumnix",
-        host=host,
-        argv=[
-            *(host.environment.python, "-m", "llumnix.entrypoints.vllm.api_server"),
-            *("--host", host.address, "--port", str(port), "--model", values["model"]),
-            *("--initial-instances", str(setting.scenario.instances)),
-            *("--ray-cluster-port", str(ray_port), "--worker-use-ray"),
-            # The default backend is set up even with migration off, and needs undeclared packages.
-            *("--migration-backend", "rayrpc"),
-            *([_QUEUE_PORT_FLAG, str(host.free_port())] if fixed_queue_port else []),
-            *fill_line(f"{{engine_args}} {setting.target.args}", values),
-        ],
-        values=values,
-        env=_variables(setting, lead, lead),
-        suite_env=setting.target.env,
-        readiness=HttpAnswer(host.address, port, setting.target.ready or "/is_ready"),
-        stop=setting.target.stop,
-        url=lead.url(port),
-    )
+    argv = [
+        *(host.environment.python, "-m", "llumnix.entrypoints.vllm.api_server"),
+        *("--host", host.address, "--port", str(port), "--model", host.environment.values["model"]),
+        *("--initial-instances", str(setting.scenario.instances)),
+        *("--ray-cluster-port", str(ray_port), "--worker-use-ray"),
+        # The default backend is set up even with migration off, and needs undeclared packages.
+        *("--migration-backend", "rayrpc"),
+    ]
+    if _QUEUE_PORT_FLAG in host.environment.inventory.llumnix_flags:
+        argv += [_QUEUE_PORT_FLAG, str(host.free_port())]
+    server = engine_server("Llumnix", setting, lead, port, argv, ready="/is_ready")
+    return replace(server, env=_variables(setting, lead, lead))

@@ -1,15 +1,12 @@
 """Plain SGLang: one server for each instance."""
 
-from perfci.suite.placeholders import fill_line
 from perfci.suite.workload import Protocol
 from workers.environments.environment import Environment
-from workers.servers.launch import Launch, Process, Setting, Slot
-from workers.servers.readiness import HttpAnswer
-from workers.servers.tracing import with_tracing
+from workers.servers.launch import Launch, Process, Setting, Slot, engine_server
 
 
 def speaks(environment: Environment, protocol: Protocol) -> bool:
-    """Its /generate is not the one that vLLM and Llumnix serve."""
+    """SGLang's /generate is not the one that vLLM and Llumnix serve."""
     return protocol != "generate"
 
 
@@ -18,22 +15,9 @@ def launch(setting: Setting) -> Launch:
 
 
 def _instance(setting: Setting, slot: Slot) -> Process:
-    port = slot.host.free_port()
-    values = slot.values(port)
-    argv = [slot.host.environment.python, "-m", "sglang.launch_server"]
-    argv += ["--model-path", values["model"], "--host", slot.host.address, "--port", str(port)]
-    # vLLM serves /metrics unasked.
-    argv.append("--enable-metrics")
-    process = Process(
-        name="SGLang",
-        host=slot.host,
-        argv=argv + fill_line(f"{{engine_args}} {setting.target.args}", values),
-        values=values,
-        env=slot.device_variables,
-        suite_env=setting.target.env,
-        readiness=HttpAnswer(slot.host.address, port, setting.target.ready or "/health"),
-        stop=setting.target.stop,
-        url=slot.url(port),
-        engine_url=slot.url(port),
-    )
-    return with_tracing(process, setting.trace_folder)
+    host, port = slot.host, slot.host.free_port()
+    argv = [host.environment.python, "-m", "sglang.launch_server"]
+    argv += ["--model-path", host.environment.values["model"]]
+    # Unlike vLLM, SGLang serves /metrics only when asked to.
+    argv += ["--host", host.address, "--port", str(port), "--enable-metrics"]
+    return engine_server("SGLang", setting, slot, port, argv)

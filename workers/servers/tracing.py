@@ -43,5 +43,5 @@ def runs_an_engine(process: Process) -> bool:
 
 
 def _program_words(process: Process) -> list[str]:
-    """Those before the first long flag, such as `python -u -m vllm.entrypoints.cli.main`."""
+    """Return the words before the first long flag, such as `python -u -m sglang.launch_server`."""
     return list(takewhile(lambda word: not word.startswith("--"), process.argv))

@@ -9,8 +9,7 @@ from perfci.errors import PerfciError
 from perfci.suite.model import by_launch
 from perfci.wire.results import Plan
 from workers.environments.locks import LocalLocks
-from workers.servers.arms import Arm
-from workers.servers.preparation import prepare
+from workers.servers.arms import Arm, prepare
 from workers.standalone.bisect import listed_releases
 from workers.standalone.outages import retrying_outages
 from workers.standalone.runner import Standalone
@@ -47,7 +46,6 @@ def prepare_releases(
 def _prepared_arms(plan: Plan, announce: Callable[[str], None]) -> list[Arm]:
     def attempt() -> list[Arm]:
         with open_workspace(trusted=True, cancelled=threading.Event()) as workspace:
-            arms, _ = prepare(plan, workspace, LocalLocks(), announce)
-            return arms
+            return prepare(plan, workspace, LocalLocks(), announce).arms
 
     return retrying_outages(plan, attempt)

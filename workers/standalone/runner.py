@@ -24,7 +24,8 @@ from workers.failures import StageFailed
 from workers.load.datasets import read_rows
 from workers.placement.choice import placement_for
 from workers.probes.gpus import find_gpus
-from workers.runner.rounds import Order, run_together
+from workers.runner.round_loop import Order
+from workers.runner.rounds import run_rounds
 from workers.standalone.outages import OutageRetries, retrying_remote
 
 RESULTS_KEPT = 100
@@ -170,7 +171,7 @@ class Standalone:
         results: dict[int, RunResult] = {}
         waiting, outage = list(range(len(plans))), OutageRetries()
         for attempt in itertools.count():
-            ended = run_together(
+            ended = run_rounds(
                 [orders[index] for index in waiting],
                 self.placement,
                 on_progress=partial(show_progress, plans[0]),

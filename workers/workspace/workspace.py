@@ -109,6 +109,8 @@ class Workspace:
             self.allow_reading(self.open_up(folder))
         # The texts whose URLs name the ports of this host that untrusted code may reach.
         self._settings = list(self.variables.values())
+        # This is called before slow work that the caches could not spare.
+        self.before_building: Callable[[], None] = lambda: None
         self.secrets = Secrets()
         self.secrets.learn_host(self.variables)
         self.variables["TMPDIR"] = str(self.temp)
@@ -253,6 +255,11 @@ class Workspace:
     def stop_if_cancelled(self) -> None:
         stop_if_set(self.cancelled)
 
+    def sleep(self, seconds: float) -> None:
+        """Wait, but raise Cancelled as soon as the run is cancelled."""
+        self.cancelled.wait(seconds)
+        self.stop_if_cancelled()
+
     def run(
         self,
         stage: Stage,
@@ -292,7 +299,12 @@ class Workspace:
 
     def entry(self, name: str, build: Callable[[Path], object]) -> Path:
         """Return a folder of the store. Sandboxed code can write to it only while it is built."""
-        folder = self.store.entry(name, lambda folder: build(self.open_up(folder)))
+
+        def build_in(folder: Path) -> None:
+            self.before_building()
+            build(self.open_up(folder))
+
+        folder = self.store.entry(name, build_in)
         self._opened.discard(folder)
         self.allow_reading(folder)
         return folder

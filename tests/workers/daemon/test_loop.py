@@ -125,7 +125,7 @@ def test_a_run_that_meets_a_full_disk_is_tried_again_and_blames_no_commit(
 ):
     settings.LEASE_S = 0.1
     failure = Failure(stage="build", reason="it failed", arm="head", log_tail=str(NO_ROOM))
-    monkeypatch.setattr(rounds, "run_together", lambda *_, **__: [failed_result(failure)])
+    monkeypatch.setattr(rounds, "run_rounds", lambda *_, **__: [failed_result(failure)])
 
     worker.loop.claim_work()
 
@@ -165,7 +165,7 @@ def test_the_lease_is_renewed_until_the_result_is_sent(worker, monkeypatch, sett
         return call(method, path, **options)
 
     monkeypatch.setattr(worker.remote, "call", send_slowly)
-    monkeypatch.setattr(rounds, "run_together", lambda *_, **__: [RunResult(state="done")])
+    monkeypatch.setattr(rounds, "run_rounds", lambda *_, **__: [RunResult(state="done")])
 
     worker.loop.claim_work()
 
@@ -227,7 +227,7 @@ def test_a_run_that_will_not_stop_is_handed_back_and_holds_up_no_exit(worker, mo
         may_end.wait()
         return [RunResult(state="cancelled")]
 
-    monkeypatch.setattr(rounds, "run_together", hang)
+    monkeypatch.setattr(rounds, "run_rounds", hang)
     monkeypatch.setattr(loop, "STOP_WITHIN_S", 0)
     working = threading.Thread(target=worker.loop.claim_work, daemon=True)
     working.start()
@@ -247,7 +247,7 @@ def test_a_server_that_dies_of_the_signal_that_stops_its_worker_blames_no_commit
         worker.loop.stopping.set()
         return [failed_result(Failure(stage="measure", reason="exited with 143", arm="head"))]
 
-    monkeypatch.setattr(rounds, "run_together", be_preempted)
+    monkeypatch.setattr(rounds, "run_rounds", be_preempted)
 
     worker.loop.claim_work()
 
@@ -258,11 +258,11 @@ def test_the_workloads_of_one_launch_are_claimed_and_carried_out_together(worker
     Run.objects.update(launch_key="same")
     together = []
 
-    def run_together(orders, *_, **__):
+    def run_rounds(orders, *_, **__):
         together.append(len(orders))
         return [RunResult(state="done")] * len(orders)
 
-    monkeypatch.setattr(rounds, "run_together", run_together)
+    monkeypatch.setattr(rounds, "run_rounds", run_rounds)
 
     worker.loop.claim_work()
 
@@ -274,7 +274,7 @@ def test_runs_wait_while_another_process_holds_the_gpus_and_people_are_told(work
     taken = ["process 7 holds 90% of the memory of GPU 0"]
     placement = LocalPlacement(["0"])
     monkeypatch.setattr(placement, "occupations", lambda: taken)
-    monkeypatch.setattr(rounds, "run_together", lambda *_, **__: [RunResult(state="done")])
+    monkeypatch.setattr(rounds, "run_rounds", lambda *_, **__: [RunResult(state="done")])
     working = WorkLoop(
         worker.remote, worker.offer, worker.spool, placement, RunTasks(Broker("tests"))
     )
@@ -294,7 +294,7 @@ def test_runs_wait_while_another_process_holds_the_gpus_and_people_are_told(work
 
 
 def test_a_worker_for_one_run_takes_one_and_is_not_missed(worker, monkeypatch):
-    monkeypatch.setattr(rounds, "run_together", lambda *_, **__: [RunResult(state="done")])
+    monkeypatch.setattr(rounds, "run_rounds", lambda *_, **__: [RunResult(state="done")])
     offer = worker.offer.model_copy(update={"once": True})
 
     WorkLoop(
@@ -308,7 +308,7 @@ def test_a_worker_for_one_run_takes_one_and_is_not_missed(worker, monkeypatch):
 
 
 def test_a_run_waits_until_a_worker_has_the_tools_that_it_needs(worker, monkeypatch):
-    monkeypatch.setattr(rounds, "run_together", lambda *_, **__: [RunResult(state="done")])
+    monkeypatch.setattr(rounds, "run_rounds", lambda *_, **__: [RunResult(state="done")])
     monkeypatch.setattr(loop, "which", lambda name: True)
     monkeypatch.setattr(loop, "can_count", lambda: False)
     Run.objects.filter(pk=Run.objects.earliest("id").pk).update(tools="containers,counter")

@@ -9,6 +9,7 @@ from tests.support.plans import TOY_SUITE, plan_for, speeds
 from workers import failures
 from workers.placement.local import LocalPlacement
 from workers.runner import profiles
+from workers.runner.round_loop import Order
 from workers.runner.rounds import run_rounds
 
 SUITE = (
@@ -36,7 +37,7 @@ def kept(toy_repository, monkeypatch):
             )
             parts.append(paths["server.log"].read_text())
 
-        result = run_rounds(plan, LocalPlacement(()), on_trial)
+        (result,) = run_rounds([Order(plan, on_trial)], LocalPlacement(()))
         return result, f"{parts} {result.model_dump_json()}"
 
     return run

@@ -7,6 +7,7 @@ from tests.support.plans import TOY_SUITE, plan_for, speeds
 from workers.placement.local import LocalPlacement
 from workers.probes import torch_tracer
 from workers.runner import profiles
+from workers.runner.round_loop import Order
 from workers.runner.rounds import run_rounds
 
 DIES_WHEN_TRACED = """
@@ -33,6 +34,6 @@ def test_a_server_that_dies_under_the_torch_profiler_keeps_its_stacks(toy_reposi
     server = server.replace("\n    def do_POST(self):\n", DIES_WHEN_TRACED)
     commit = toy_repository.commit(files={**speeds(tpot_ms=40), "server.py": server})
     plan = plan_for(toy_repository, commit, TOY_SUITE).model_copy(update={"kind": "profile"})
-    result = run_rounds(plan, LocalPlacement(()), lambda *_: None)
+    (result,) = run_rounds([Order(plan, lambda *_: None)], LocalPlacement(()))
     assert result.state == "done"
     assert any("broke while it was traced" in note for note in result.diagnosis.notes)

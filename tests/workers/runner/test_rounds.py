@@ -6,6 +6,7 @@ from perfci.wire.results import whole_rounds
 from tests.support.plans import TOY_SUITE, plan_for, speeds
 from tests.support.processes import running_under
 from workers.placement.local import LocalPlacement
+from workers.runner.round_loop import Order
 from workers.runner.rounds import run_rounds
 
 ONE_ROUND = TOY_SUITE.replace("rounds = 2", "rounds = 1")
@@ -16,14 +17,15 @@ def run(toy_repository, perfci_home):
     """Run a plan for a new commit with these files. Each run is checked for leftovers."""
     logs = []
 
-    def run_plan(files, text=TOY_SUITE, options=None, **fields):
+    def run_plan(files, text=TOY_SUITE, on_progress=print, cancelled=None, **fields):
         plan = plan_for(toy_repository, toy_repository.commit(files=files), text, **fields)
 
         def on_trial(trial, paths):
             assert paths["samples.npz"].stat().st_size
             logs.append(paths["server.log"].read_text())
 
-        result = run_rounds(plan, LocalPlacement(()), on_trial, **(options or {}))
+        order = Order(plan, on_trial, cancelled or threading.Event())
+        (result,) = run_rounds([order], LocalPlacement(()), on_progress=on_progress)
         assert running_under(perfci_home) == []
         return result
 
@@ -34,7 +36,7 @@ def run(toy_repository, perfci_home):
 @pytest.mark.slow
 def test_a_track_run_alternates_fresh_launches_and_records_how(run):
     progress = []
-    result = run(speeds(tpot_ms=30), options={"on_progress": progress.append})
+    result = run(speeds(tpot_ms=30), on_progress=progress.append)
     assert [trial.arm for trial in result.trials] == ["head", *["head-reference"] * 2, "head"]
     assert [log.count("toy server starting") for log in run.logs] == [1] * 4
     assert result.verdict.overhead_pct["tpot_p50_ms"] > 50
@@ -202,10 +204,10 @@ def test_where_nothing_is_compiled_the_first_launch_counts(run, toy_repository, 
 @pytest.mark.slow
 def test_an_interrupted_run_goes_on_after_its_whole_rounds(toy_repository):
     plan = plan_for(toy_repository, toy_repository.commit(files=speeds()))
-    earlier = run_rounds(plan, LocalPlacement(()), print).trials[:3]
+    earlier = run_rounds([Order(plan, print)], LocalPlacement(()))[0].trials[:3]
     new, kept = [], []
-    options = {"earlier": earlier, "on_resume": kept.extend}
-    result = run_rounds(plan, LocalPlacement(()), lambda trial, _: new.append(trial), **options)
+    order = Order(plan, lambda trial, _: new.append(trial), earlier=earlier, on_resume=kept.extend)
+    (result,) = run_rounds([order], LocalPlacement(()))
     assert kept == list(earlier[:2])
     assert [trial.round for trial in new] == [2, 2]
     assert result.verdict.rounds == 2
@@ -231,12 +233,12 @@ def test_cancelling_stops_a_launch_that_would_wait(run):
             threading.Timer(0.3, cancelled.set).start()
 
     options = {"cancelled": cancelled, "on_progress": on_progress}
-    assert run(speeds(never_ready=True), options=options).state == "cancelled"
+    assert run(speeds(never_ready=True), **options).state == "cancelled"
 
 
 def test_an_unknown_commit_fails_at_checkout(toy_repository):
     toy_repository.commit()
-    result = run_rounds(plan_for(toy_repository, "1" * 40), LocalPlacement(()), print)
+    (result,) = run_rounds([Order(plan_for(toy_repository, "1" * 40), print)], LocalPlacement(()))
     assert result.failure.stage == "checkout"
     assert "unknown revision" in result.failure.reason
 

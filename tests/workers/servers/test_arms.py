@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.packages import project_files, write_wheel
-from tests.support.plans import plan_for
+from tests.support.plans import TOY_SUITE, plan_for
 from tests.support.repositories import Repository
 from workers.environments.locks import LocalLocks
 from workers.failures import StageFailed
@@ -52,10 +52,10 @@ def index(tmp_path):
 
 @pytest.fixture
 def arms_of(repository, index):
-    def prepare(head, text=SUITE, **fields):
+    def prepare(head, text=SUITE, announce=print, **fields):
         plan = plan_for(repository, head, text.replace('INDEX"', f'{index}"'), **fields)
         with open_workspace(trusted=plan.trusted, cancelled=threading.Event()) as workspace:
-            return {arm.name: arm for arm in prepare_arms(plan, workspace, LocalLocks(), print)}
+            return {arm.name: arm for arm in prepare_arms(plan, workspace, LocalLocks(), announce)}
 
     return prepare
 
@@ -267,3 +267,10 @@ def test_the_images_of_a_layer_and_of_its_engine_are_both_recorded(layer, engine
 
     arm = arm_in(layer, arm_in(engine))
     assert (arm.image_digest, arm.engine_image_digest) == digests
+
+
+def test_an_arm_is_announced_only_when_something_is_built_for_it(toy_repository, arms_of):
+    head, first, second = toy_repository.commit(), [], []
+    arms_of(head, TOY_SUITE, first.append)
+    arms_of(head, TOY_SUITE, second.append)
+    assert (first, second) == ([f"preparing mine at {head[:7]}"], [])

@@ -5,7 +5,7 @@ import pytest
 from perfci.suite.model import Scenario, Target
 from workers.environments.environment import Environment
 from workers.environments.inventory import Inventory
-from workers.servers import vllm
+from workers.servers.kinds import launch_of
 from workers.servers.launch import Host, Setting, Slot
 
 
@@ -15,7 +15,7 @@ def process_for(version, *flags):
     host = Host("127.0.0.1", Environment(Path(), values, {}, inventory, ""), lambda: 8000)
     scenario, slots = Scenario(name="chat", subject="vllm"), [Slot(host, ())]
     setting = Setting(Target(kind="vllm"), scenario, "openai-chat", slots, Path(), Path("traces"))
-    return vllm.launch(setting)[0][0]
+    return launch_of(setting)[0][0]
 
 
 @pytest.mark.parametrize("more", [(), ("--disable-log-requests",)])

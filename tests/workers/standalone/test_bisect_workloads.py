@@ -26,7 +26,7 @@ def test_each_culprit_is_searched_for_once_in_the_workload_that_shows_it_best(
         return RunResult(state="done", trials=trials, verdict=verdict_of(plan, trials))
 
     monkeypatch.setattr(
-        runner, "run_together", lambda orders, *_, **__: [result_of(each.plan) for each in orders]
+        runner, "run_rounds", lambda orders, *_, **__: [result_of(each.plan) for each in orders]
     )
     text = TOY_SUITE.partition("[scenarios.chat.workload]")[0].replace('reference = "plain"', "")
     (tmp_path / "perfci.toml").write_text(text + f"workloads = {['plain', *faults]}")

@@ -75,13 +75,13 @@ def test_a_remote_that_refuses_is_tried_for_a_minute_and_then_named(tmp_path, cl
 
 @pytest.mark.parametrize(("outage_s", "state"), [(10, "done"), (600, "failed")])
 def test_a_run_is_repeated_while_an_outage_is_short(tmp_path, clock, monkeypatch, outage_s, state):
-    def run_together(*_, **__):
+    def run_rounds(*_, **__):
         if clock.now_s >= outage_s:
             return [RunResult(state="done")]
         failure = Failure(stage="install", reason="", cause="index")
         return [RunResult(state="failed", failure=failure)]
 
-    monkeypatch.setattr(runner, "run_together", run_together)
+    monkeypatch.setattr(runner, "run_rounds", run_rounds)
     host = host_of(tmp_path, TOY_SUITE)
     result, _ = host.run(host.plan("track", host.scenarios[0], "0" * 40))
     assert result.state == state

@@ -17,6 +17,7 @@ from tests.support.packages import project_files, write_wheel
 from tests.support.plans import TOY_SUITE, plan_for, speeds
 from workers.placement.choice import placement_for
 from workers.runner import profiles
+from workers.runner.round_loop import Order
 from workers.runner.rounds import run_rounds
 from workers.workspace import ports, sandbox
 from workers.workspace.workspace import open_workspace
@@ -43,11 +44,8 @@ def run(toy_repository):
             files={**speeds(), "server.py": first + server, **(files or {})}
         )
         plan, logs = plan_for(toy_repository, head, text, **fields), []
-        result = run_rounds(
-            plan,
-            placement_for("none", None),
-            lambda _, paths: logs.append(paths["server.log"].read_text()),
-        )
+        order = Order(plan, lambda _, paths: logs.append(paths["server.log"].read_text()))
+        (result,) = run_rounds([order], placement_for("none", None))
         return result, "".join(logs)
 
     return run_plan
