@@ -30,7 +30,7 @@ from perfci.wire.results import Progress, RunResult, Testbed, Trial, Verdict
 from tests.support.processes import eventually
 from tests.support.repositories import Repository
 from tests.support.service import PATIENCE_S, PERFCI, Service, postgres_server, redis_server
-from workers.daemon.loop import RENEW_EVERY_S
+from workers.daemon.attempt import RENEW_EVERY_S
 
 SCENARIOS = 20
 COMMITS_AT_ONCE = 25

@@ -96,7 +96,7 @@ def test_five_instances_wait_for_a_second_node_and_go_on_after_losing_it(
         finally:
             command.terminate()
     assert (scenario["failure"], scenario["rounds"]) == (None, 1), log.read_text()
-    assert log.read_text().count("preparing mine") == 2
+    assert log.read_text().count("perfci: a Ray node was lost") == 1
     for trial in scenario["trials"]:
         placed = [(each["host"], each["env"]["CUDA_VISIBLE_DEVICES"]) for each in trial["commands"]]
         assert sorted(placed) == [

@@ -11,29 +11,20 @@ from workers.commands.options import commit_option, measuring_options
 if TYPE_CHECKING:
     from perfci.analysis.workload_length import Requests
     from perfci.wire.results import Trial
+    from workers.standalone.runner import Standalone
 
 
 @click.command("calibrate")
 @commit_option
 @click.option("--rounds", type=click.IntRange(5, 200), default=12, show_default=True)
 @measuring_options
-def command(
-    suite: Path,
-    names: tuple[str, ...],
-    commit: str | None,
-    rounds: int,
-    gpus: str | None,
-    ray: str | None,
-    as_json: bool,
-) -> None:
+def command(host: "Standalone", commit: str | None, rounds: int, as_json: bool) -> None:
     """Compare a commit with itself, to learn this testbed's noise and how long to measure."""
     from perfci.analysis.calibration import calibrate, calibration_plan
     from perfci.commands.terminal import print_lines, print_table
     from perfci.report.noise import noise_summary
     from perfci.wording import failure_sentence
-    from workers.standalone.runner import Standalone
 
-    host = Standalone(suite, names, gpus, ray)
     head, found = host.commit(commit), []
     plans = [calibration_plan(host.plan("compare", each, head), rounds) for each in host.scenarios]
     for scenario, ran in zip(host.scenarios, host.run_all(plans), strict=True):

@@ -1,7 +1,7 @@
 """The commands that measure a suite on this host, with no service."""
 
-from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -13,23 +13,17 @@ from workers.commands.options import (
     suite_options,
 )
 
+if TYPE_CHECKING:
+    from workers.standalone.runner import Standalone
+
 
 @click.command("run")
 @commit_option
 @measuring_options
-def run(
-    suite: Path,
-    names: tuple[str, ...],
-    commit: str | None,
-    gpus: str | None,
-    ray: str | None,
-    as_json: bool,
-) -> None:
+def run(host: "Standalone", commit: str | None, as_json: bool) -> None:
     """Launch each scenario once, and print its figures."""
     from workers.commands.presenting import present_figures
-    from workers.standalone.runner import Standalone
 
-    host = Standalone(suite, names, gpus, ray)
     head = host.commit(commit)
     once = [scenario.model_copy(update={"rounds": 1}) for scenario in host.scenarios]
     present_figures(host.run_all([host.plan("track", each, head) for each in once]), as_json)
@@ -40,12 +34,9 @@ def run(
 @click.option("--head", required=True, metavar="REV", help="A revision, or WORKTREE.")
 @comparison_options
 def compare(
-    suite: Path,
-    names: tuple[str, ...],
+    host: "Standalone",
     base: str,
     head: str,
-    gpus: str | None,
-    ray: str | None,
     as_json: bool,
     profile: bool,
     report: Path | None,
@@ -53,9 +44,7 @@ def compare(
 ) -> None:
     """Is head slower than base, and why?"""
     from workers.commands.presenting import present
-    from workers.standalone.runner import Standalone
 
-    host = Standalone(suite, names, gpus, ray)
     base, head = host.commit(base), host.commit(head)
     if base == head:
         click.echo(f"perfci: --base and --head are both {head[:7]}.", err=True)
@@ -67,11 +56,8 @@ def compare(
 @commit_option
 @comparison_options
 def versus(
-    suite: Path,
-    names: tuple[str, ...],
+    host: "Standalone",
     commit: str | None,
-    gpus: str | None,
-    ray: str | None,
     as_json: bool,
     profile: bool,
     report: Path | None,
@@ -79,13 +65,13 @@ def versus(
 ) -> None:
     """Is the subject slower than its reference, and why?"""
     from workers.commands.presenting import present
-    from workers.standalone.runner import Standalone
 
-    host = Standalone(suite, names, gpus, ray)
     scenarios = [each for each in host.scenarios if each.reference]
     for name in dict.fromkeys(e.launch or e.name for e in host.scenarios if not e.reference):
-        if names or not scenarios:
-            raise BadInput(f'{suite}: scenarios.{name}: versus needs a "reference"; name a target.')
+        if host.names or not scenarios:
+            raise BadInput(
+                f'{host.path}: scenarios.{name}: versus needs a "reference"; name a target.'
+            )
         click.echo(f'{name}: left out, since it has no "reference"', err=True)
     head = host.commit(commit)
     plans = [host.plan("compare", scenario, head) for scenario in scenarios]
@@ -97,24 +83,13 @@ def versus(
 @click.option("--bad", required=True, metavar="REV", help="A later one that is slower.")
 @click.option("--package", metavar="NAME", help="Search this package's releases, not commits.")
 @measuring_options
-def bisect(
-    suite: Path,
-    names: tuple[str, ...],
-    good: str,
-    bad: str,
-    package: str | None,
-    gpus: str | None,
-    ray: str | None,
-    as_json: bool,
-) -> None:
+def bisect(host: "Standalone", good: str, bad: str, package: str | None, as_json: bool) -> None:
     """Find where it got slower, and why."""
     from perfci.commands.output import print_json
     from perfci.commands.terminal import print_lines
     from perfci.report.comparison import EXIT_STATUS
     from workers.standalone.bisect import bisect_commits, bisect_releases
-    from workers.standalone.runner import Standalone
 
-    host = Standalone(suite, names, gpus, ray)
     if package is None:
         bisection = bisect_commits(host, host.commit(good), host.commit(bad))
     else:
@@ -146,8 +121,7 @@ def prepare(
     if (package or good or bad) and (revs or not (package and good and bad)):
         raise click.UsageError("Give --package, --good and --bad together, and then no REV.")
     host = Standalone(suite, names, gpus="none", only_prepares=True)
-    announce = partial(click.echo, err=True)
     if package and good and bad:
-        prepare_releases(host, package, good, bad, announce)
+        prepare_releases(host, package, good, bad)
     else:
-        prepare_commits(host, revs, announce)
+        prepare_commits(host, revs)

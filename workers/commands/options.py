@@ -1,6 +1,7 @@
 """The arguments that the measuring commands share."""
 
 from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,20 @@ def output_file(flag: str, metavar: str, about: str, default: str | None = None)
     )
 
 
+def _passing_host(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command one `Standalone` in place of the suite, its scenarios and the placement."""
+
+    @wraps(command)
+    def on_host(
+        suite: Path, names: tuple[str, ...], gpus: str | None, ray: str | None, **options: Any
+    ) -> None:
+        from workers.standalone.runner import Standalone
+
+        command(Standalone(suite, names, gpus, ray), **options)
+
+    return on_host
+
+
 suite_options = stacked(
     click.argument("suite", type=click.Path(path_type=Path)),
     click.option("--scenario", "names", multiple=True, help="Only this scenario; repeatable."),
@@ -48,7 +63,7 @@ placement_options = stacked(
     click.option("--gpus", metavar="0-4", help="The GPUs to use, or none.  [default: all]"),
     click.option("--ray", metavar="HOST:PORT", help="Use the GPUs of this Ray cluster instead."),
 )
-measuring_options = stacked(suite_options, placement_options, json_option)
+measuring_options = stacked(suite_options, placement_options, json_option, _passing_host)
 summary_option = output_file(
     "--summary", "FILE.md", "Append a Markdown report, as for a CI job's summary."
 )

@@ -3,17 +3,21 @@
 import logging
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 from perfci.errors import Cancelled, PerfciError
 from perfci.system.api_client import Refused, Remote, ServiceUnavailable
+from perfci.system.periodic import every
 from perfci.wire.claims import MAX_FILE_BYTES, Claim, LockText, Offer, Renewal, Resumption
 from perfci.wire.results import Progress, RunResult, Trial
 from workers.daemon.spool import Body, Spool
 
 RETRY_S = 2
+# This is far more often than a lease needs, since a renewal also reports progress and learns of
+# a cancellation.
+RENEW_EVERY_S = 5
 RENEWAL_TIMEOUT_S = 5
 
 log = logging.getLogger(__name__)
@@ -28,11 +32,11 @@ class Attempt:
     """One claim of one run."""
 
     def __init__(self, remote: Remote, spool: Spool, claim: Claim) -> None:
-        self._remote, self._spool = remote, spool
+        self._remote, self._spool, self.claim = remote, spool, claim
         self._path = f"runs/{claim.run}/attempts/{claim.attempt}"
-        self._run, self._number = claim.run, claim.attempt
-        self._earlier_attempt = claim.earlier_attempt
-        self._progress: Progress | None = None
+        # The next renewal of the lease reports this.
+        self.progress: Progress | None = None
+        self._renewing = ExitStack()
         self._has_result = False
         self._abandoned = threading.Event()
         self.cancelled = threading.Event()
@@ -42,12 +46,15 @@ class Attempt:
         self.cancelled.set()
         self._abandoned.set()
 
-    def note_progress(self, progress: Progress) -> None:
-        self._progress = progress
+    def keep_lease(self) -> ExitStack:
+        """Renew the lease until the returned stack closes, or a result hands the run back."""
+        renewal_s = min(RENEW_EVERY_S, self.claim.lease_s / 4)
+        self._renewing.enter_context(every(renewal_s, self.renew_lease))
+        return self._renewing
 
     def renew_lease(self) -> None:
         """The run goes on while the service is unavailable, since no lease expires meanwhile."""
-        renewal = Renewal(progress=self._progress).model_dump_json()
+        renewal = Renewal(progress=self.progress).model_dump_json()
         try:
             self._remote.call(
                 "PUT", f"{self._path}/lease", content=renewal, timeout=RENEWAL_TIMEOUT_S
@@ -56,12 +63,12 @@ class Attempt:
             return
         except Exception as error:
             if not (self.cancelled.is_set() or self._has_result):
-                log.warning("run %d: stopping: %s", self._run, error)
+                log.warning("run %d: stopping: %s", self.claim.run, error)
             self.cancelled.set()
 
     def report_trial(self, trial: Trial, files: dict[str, Path]) -> None:
         # The fault drill reads this method's two debug lines, to check that no trial is lost.
-        which = (self._run, self._number, trial.round, trial.arm)
+        which = (self.claim.run, self.claim.attempt, trial.round, trial.arm)
         log.debug("run %d: trial %d/%d/%s of %s finished", *which, trial.started_at.isoformat())
         # The files go first, so that a trial never shows without them.
         for name, path in files.items():
@@ -73,9 +80,9 @@ class Attempt:
         log.debug("run %d: trial %d/%d/%s kept", *which)
 
     def report_resumed(self, trials: Sequence[Trial]) -> None:
-        if trials and self._earlier_attempt:
+        if trials and self.claim.earlier_attempt:
             rounds = tuple(sorted({trial.round for trial in trials}))
-            resumed = Resumption(attempt=self._earlier_attempt, rounds=rounds)
+            resumed = Resumption(attempt=self.claim.earlier_attempt, rounds=rounds)
             self._upload("resumed", resumed.model_dump_json())
 
     def report_failure_log(self, text: bytes) -> None:
@@ -88,8 +95,13 @@ class Attempt:
             self._remote.call("PUT", f"{self._path}/result", content=content, timeout=2)
 
     def report_result(self, result: RunResult) -> None:
+        if result.state == "cancelled" or (result.trouble and result.trouble.policy.retries):
+            # This result queues the run again, and a renewal would take it back.
+            self._renewing.close()
         self._has_result = True
         self._upload("result", result.model_dump_json(exclude={"trials"}))
+        reason = f": {result.failure.reason}" if result.failure else ""
+        log.info("run %d: %s%s", self.claim.run, result.state, reason)
 
     def _upload(self, name: str, body: Body) -> None:
         """Save an upload to the spool. If the disk is full, wait until the service takes it."""
@@ -102,12 +114,8 @@ class Attempt:
                 return self._spool.send_unspooled(self._remote, path, body)
             except ServiceUnavailable as error:
                 if not has_warned:
-                    log.warning(
-                        "run %d: cannot save %s to disk, and cannot upload it: %s",
-                        self._run,
-                        name,
-                        error,
-                    )
+                    message = "run %d: cannot save %s to disk, and cannot upload it: %s"
+                    log.warning(message, self.claim.run, name, error)
                 has_warned = True
                 if self._abandoned.wait(RETRY_S):
                     raise Cancelled from error

@@ -31,12 +31,6 @@ START_TIMEOUT_S = 30
 SAMPLE_S = 0.3
 
 
-def check_host() -> Iterator[HostCheck]:
-    profilers = {"ptrace": _ptrace, "perf": _perf}
-    profilers["counting"] = lambda: check_counting(is_needed=False)
-    return run_checks({"gpus": _gpus, **profilers, "sandbox": _sandbox, "ports": _ports})
-
-
 def _gpus() -> CheckOutcome:
     gpus = find_gpus()
     if not gpus:
@@ -103,7 +97,9 @@ def _ports() -> CheckOutcome:
 
 
 def _checks(given: Suite | None, projects: dict[str, Suite]) -> Iterator[HostCheck]:
-    yield from check_host()
+    profilers = {"ptrace": _ptrace, "perf": _perf}
+    profilers["counting"] = lambda: check_counting(is_needed=False)
+    yield from run_checks({"gpus": _gpus, **profilers, "sandbox": _sandbox, "ports": _ports})
     if given:
         yield from check_suite(given)
     elif find_gpus() and not projects:

@@ -23,9 +23,6 @@ from workers.daemon.tasks import Results, RunTasks
 from workers.failures import MIN_FREE_BYTES, MIN_FREE_INODES, failed_result, is_disk_full
 from workers.placement.base import Placement
 
-# This is far more often than a lease needs, since a renewal also reports progress and learns of
-# a cancellation.
-RENEW_EVERY_S = 5
 STOP_WITHIN_S = 14
 
 log = logging.getLogger(__name__)
@@ -127,48 +124,37 @@ class WorkLoop:
         claims = (lead, *lead.beside)
         self._attempts = attempts = [Attempt(self._remote, self._spool, each) for each in claims]
         # Leases are renewed until the results are sent, or a slow upload would lose the run.
-        with ExitStack() as held:
-            renewals = [held.enter_context(ExitStack()) for _ in claims]
-            for claim, attempt, renewing in zip(claims, attempts, renewals, strict=True):
-                log.info("run %d: attempt %d started", claim.run, claim.attempt)
+        with ExitStack() as leases:
+            for attempt in attempts:
+                log.info("run %d: attempt %d started", attempt.claim.run, attempt.claim.attempt)
                 if self.stopping.is_set():
                     attempt.abandon()
-                renewal_s = min(RENEW_EVERY_S, claim.lease_s / 4)
-                renewing.enter_context(every(renewal_s, attempt.renew_lease))
+                leases.enter_context(attempt.keep_lease())
             with every(0.5, self._send_meanwhile):
-                results = self._results_of(claims, attempts)
+                results = self._results_of(attempts)
             if self.stopping.is_set():
                 # A cluster signals every process of a job, so servers die with the worker. Such a
                 # failure is not the commit's, and the run is handed back instead.
                 cancelled = RunResult(state="cancelled")
                 results = [cancelled if each.state == "failed" else each for each in results]
-            for claim, attempt, renewing, result in zip(
-                claims, attempts, renewals, results, strict=True
-            ):
-                if result.state == "cancelled" or (
-                    result.trouble and result.trouble.policy.retries
-                ):
-                    # This result queues the run again, and a renewal would take it back.
-                    renewing.close()
+            for attempt, result in zip(attempts, results, strict=True):
                 attempt.report_result(result)
-                reason = f": {result.failure.reason}" if result.failure else ""
-                log.info("run %d: %s%s", claim.run, result.state, reason)
             self._send_all()
         return {claim.run: result for claim, result in zip(claims, results, strict=True)}
 
-    def _results_of(self, claims: tuple[Claim, ...], attempts: list[Attempt]) -> list[RunResult]:
+    def _results_of(self, attempts: list[Attempt]) -> list[RunResult]:
         try:
-            plans = [Plan.model_validate(claim.plan) for claim in claims]
+            plans = [Plan.model_validate(each.claim.plan) for each in attempts]
         except ValidationError as error:
             reason = f"perfci {self._offer.version} cannot read this plan. Upgrade the worker."
-            return [_failed(reason, str(error))] * len(claims)
+            return [_failed(reason, str(error))] * len(attempts)
 
         def note_progress(progress: Progress) -> None:
             for attempt in attempts:
-                attempt.note_progress(progress)
+                attempt.progress = progress
 
         try:
-            # This is not imported before there is work, which keeps an idle worker small.
+            # These are not imported before there is work, which keeps an idle worker small.
             from workers.runner.round_loop import Order
             from workers.runner.rounds import run_rounds
 
@@ -177,18 +163,18 @@ class WorkLoop:
                     plan,
                     attempt.report_trial,
                     attempt.cancelled,
-                    claim.earlier_trials,
+                    attempt.claim.earlier_trials,
                     attempt.report_resumed,
                     attempt.report_failure_log,
                 )
-                for plan, claim, attempt in zip(plans, claims, attempts, strict=True)
+                for plan, attempt in zip(plans, attempts, strict=True)
             ]
             locks = SharedLocks(attempts)
             return run_rounds(orders, self._placement, on_progress=note_progress, locks=locks)
         except Exception as error:
-            log.exception("run %d: perfci itself failed", claims[0].run)
+            log.exception("run %d: perfci itself failed", attempts[0].claim.run)
             failed = _failed(f"perfci itself failed: {error!r}", traceback.format_exc())
-            return [failed] * len(claims)
+            return [failed] * len(attempts)
 
     def _send_meanwhile(self) -> None:
         try:
@@ -214,13 +200,9 @@ class WorkLoop:
 def _missing_tools() -> tuple[Tool, ...]:
     """Look again for each offer, so that installing a tool needs no restart."""
     runtime = os.environ.get("PERFCI_CONTAINER_RUNTIME") or which("docker") or which("podman")
-    found: dict[Tool, object] = {
-        "containers": runtime,
-        "counter": can_count(),
-    }
+    found: dict[Tool, object] = {"containers": runtime, "counter": can_count()}
     return tuple(tool for tool, path in found.items() if not path)
 
 
 def _failed(reason: str, log_tail: str) -> RunResult:
-    failure = Failure(stage="worker", reason=reason, log_tail=log_tail[-4000:])
-    return failed_result(failure)
+    return failed_result(Failure(stage="worker", reason=reason, log_tail=log_tail[-4000:]))

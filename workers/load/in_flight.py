@@ -24,7 +24,7 @@ _MAX_WAVES_OF_HANGS = 5
 
 
 class FailureLimit:
-    """This decides when to give up on a server, and not wait for every request to fail."""
+    """The rule for giving up on a server, instead of waiting for every request to fail."""
 
     def __init__(self, wave: int) -> None:
         """A wave is the number of requests that are expected in flight at once."""
@@ -53,7 +53,7 @@ class FailureLimit:
 
 
 class Conversations:
-    """This holds the later turns. Each waits for the previous answer, and then for its pause."""
+    """The later turns of conversations. Each waits for the previous answer, then for its pause."""
 
     def __init__(self, requests: Iterable[Request]) -> None:
         self._later: defaultdict[int, deque[Request]] = defaultdict(deque)

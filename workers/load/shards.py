@@ -2,15 +2,14 @@
 
 import math
 import os
-import pickle
-import select
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import IO, Any
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
 
 from perfci.errors import Cancelled, PerfciError
 from workers.load.loop import record
@@ -20,7 +19,7 @@ from workers.load.records import Recording, Shard
 _TOKENS_PER_S_PER_PROCESS = 30_000
 _STREAMS_PER_PROCESS = 300
 _MAX_PROCESSES = 16
-_POLL_MS = 50
+_POLL_S = 0.05
 
 
 def processes_for(shard: Shard, cores: int) -> int:
@@ -46,14 +45,18 @@ def record_in_processes(
         return [record(shard, should_stop)]
     with ExitStack() as stack:
         pipes = [_start_child(stack) for _ in range(processes)]
-        for index, (inbox, _) in enumerate(pipes):
-            _put(inbox, _share(shard, index, processes))
-        for _, outbox in pipes:
-            _get(outbox, should_stop)
-        start_s = time.monotonic()
-        for inbox, _ in pipes:
-            _put(inbox, start_s)
-        return [_get(outbox, should_stop) for _, outbox in pipes]
+        try:
+            for index, pipe in enumerate(pipes):
+                pipe.send(_share(shard, index, processes))
+            for pipe in pipes:
+                _receive(pipe, should_stop)
+            start_s = time.monotonic()
+            for pipe in pipes:
+                pipe.send(start_s)
+            return [_receive(pipe, should_stop) for pipe in pipes]
+        except (EOFError, OSError) as error:
+            reason = "a process of the load client died. Check the host's memory."
+            raise PerfciError(reason) from error
 
 
 def _share(whole: Shard, index: int, shares: int) -> Shard:
@@ -64,47 +67,33 @@ def _share(whole: Shard, index: int, shares: int) -> Shard:
     return replace(whole, requests=requests, concurrency=concurrency)
 
 
-def _start_child(stack: ExitStack) -> tuple[IO[bytes], IO[bytes]]:
+def _start_child(stack: ExitStack) -> Connection:
+    ours, theirs = Pipe()
     # -P: the working folder may be a checkout with a `workers` package of its own.
     argv = [sys.executable, "-P", "-m", "workers.load.shards"]
-    stack.enter_context(suppress(BrokenPipeError))
-    child = stack.enter_context(
-        subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0)
-    )
+    with theirs:
+        child = stack.enter_context(subprocess.Popen(argv, stdin=theirs.fileno(), process_group=0))
     stack.callback(child.kill)
-    assert child.stdin
-    assert child.stdout
-    return child.stdin, child.stdout
+    return stack.enter_context(ours)
 
 
-def _put(pipe: IO[bytes], value: object) -> None:
-    # A child that has died is reported when it is next read.
-    with suppress(BrokenPipeError):
-        pickle.dump(value, pipe)
-        pipe.flush()
-
-
-def _get(pipe: IO[bytes], should_stop: Callable[[], bool]) -> Any:
-    poller = select.poll()
-    poller.register(pipe, select.POLLIN)
-    while not poller.poll(_POLL_MS):
+def _receive(pipe: Connection, should_stop: Callable[[], bool]) -> Any:
+    while not pipe.poll(_POLL_S):
         if should_stop():
             raise Cancelled("the load was cancelled")
-    try:
-        return pickle.load(pipe)
-    except (EOFError, pickle.UnpicklingError) as error:
-        raise PerfciError("a process of the load client died. Check the host's memory.") from error
+    return pipe.recv()
 
 
 def _serve_parent() -> None:
-    inbox, outbox, parent = sys.stdin.buffer, sys.stdout.buffer, os.getppid()
+    # Standard input is a socket, which carries both directions.
+    pipe, parent = Connection(sys.stdin.fileno()), os.getppid()
 
     def await_start() -> float:
-        _put(outbox, "connected")
-        return float(pickle.load(inbox))
+        pipe.send("connected")
+        return float(pipe.recv())
 
-    with suppress(Cancelled, EOFError):
-        _put(outbox, record(pickle.load(inbox), lambda: os.getppid() != parent, await_start))
+    with suppress(Cancelled, EOFError, ConnectionError):
+        pipe.send(record(pipe.recv(), lambda: os.getppid() != parent, await_start))
 
 
 if __name__ == "__main__":

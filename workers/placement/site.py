@@ -216,8 +216,8 @@ class Site:
 
     def stop_probes(self) -> Probed:
         self._probes.close()
-        (readings, usages), host = self._gpu_readings, self._host_sampler
-        competing = contention(usages, host.pids, self._earlier_gpu_pids)
+        readings, host = self._gpu_readings, self._host_sampler
+        competing = contention(readings, host.pids, self._earlier_gpu_pids)
         return Probed(
             readings=readings,
             host_readings=host.readings,

@@ -110,11 +110,8 @@ def engine_metrics(scrapes: Sequence[Scrape]) -> dict[str, float]:
         return {}
     first, *loaded, last = scrapes
     counted = metrics_between(first, last)
-    queues = [
-        each[EngineMetric.WAITING_REQUESTS]
-        for each in loaded
-        if EngineMetric.WAITING_REQUESTS in each
-    ]
+    waiting = EngineMetric.WAITING_REQUESTS
+    queues = [each[waiting] for each in loaded if waiting in each]
     metrics = {
         "queue_mean_requests": fmean(map(sum, queues)) if queues else None,
         "preemptions": counted.preemptions,

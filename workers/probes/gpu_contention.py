@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pynvml
 
-from workers.probes.gpu_sampler import GpuReading, GpuUsers
+from workers.probes.gpu_sampler import GpuReading
 from workers.probes.gpus import Gpu, gpu_named, memory_by_process
 
 # A remote desktop's daemon stays below both.
@@ -43,12 +43,12 @@ def throttling(readings: Sequence[GpuReading]) -> str | None:
 
 
 def contention(
-    usages: Sequence[GpuUsers], own_pids: set[int], earlier_pids: set[int]
+    readings: Sequence[GpuReading], own_pids: set[int], earlier_pids: set[int]
 ) -> str | None:
     """`earlier_pids` were on the GPUs, and idle, before the server started."""
-    for gpu in sorted({usage.gpu for usage in usages}):
-        of_gpu = [usage for usage in usages if usage.gpu == gpu]
-        seen = {pid for usage in of_gpu for pid in usage.pids}
+    for gpu in sorted({reading.gpu for reading in readings}):
+        of_gpu = [reading for reading in readings if reading.gpu == gpu]
+        seen = {pid for reading in of_gpu for pid in reading.pids}
         # NVML's ids are the host's, which a worker in a container cannot match to its own.
         ours = own_pids if seen & own_pids else of_gpu[0].pids - earlier_pids
         for pid in sorted(seen - ours):
@@ -81,13 +81,13 @@ def _slowdown(reading: GpuReading, top_mhz: float) -> str | None:
     return next((cause for bit, cause in _SLOWDOWNS.items() if events & bit), None)
 
 
-def _competed(pid: int, usages: Sequence[GpuUsers], *, is_newcomer: bool) -> bool:
-    sampled = [usage.util_pct_by_pid for usage in usages if usage.util_pct_by_pid]
+def _competed(pid: int, readings: Sequence[GpuReading], *, is_newcomer: bool) -> bool:
+    sampled = [each.util_pct_by_pid for each in readings if each.util_pct_by_pid]
     if sampled:
         busy = sum(util_pct.get(pid, 0) >= BUSY_UTIL_PCT for util_pct in sampled)
         return _is_lasting(busy, len(sampled))
     # If the driver does not say who computed, assume that a new process that stayed did.
-    return is_newcomer and _is_lasting(sum(pid in usage.pids for usage in usages), len(usages))
+    return is_newcomer and _is_lasting(sum(pid in each.pids for each in readings), len(readings))
 
 
 def _is_lasting(count: int, of_readings: int) -> bool:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -12,10 +12,11 @@ import numpy as np
 import pynvml
 
 from perfci.system.periodic import every
-from workers.probes.gpus import gpu_named, memory_by_process
+from workers.probes.gpus import Gpu, gpu_named, memory_by_process
 
 # NVML itself averages utilization over 1/6 s or more.
 SAMPLE_PERIOD_S = 0.2
+_SAVED = ("at_s", "gpu", "util_pct", "memory_mib", "energy_j", "clock_mhz", "clock_events")
 
 
 @dataclass(frozen=True)
@@ -27,20 +28,14 @@ class GpuReading:
     energy_j: float | None
     clock_mhz: float | None = None
     clock_events: float | None = None
-
-
-@dataclass(frozen=True)
-class GpuUsers:
-    """The processes on one GPU at one reading."""
-
-    gpu: int
-    pids: frozenset[int]
+    # The processes that are on the GPU.
+    pids: frozenset[int] = frozenset()
     # Since the reading before. Empty where the driver does not tell, or had no new sample.
-    util_pct_by_pid: dict[int, float]
+    util_pct_by_pid: dict[int, float] = field(default_factory=dict)
 
 
 @contextmanager
-def sampling_gpus(names: Sequence[str]) -> Iterator[tuple[list[GpuReading], list[GpuUsers]]]:
+def sampling_gpus(names: Sequence[str]) -> Iterator[list[GpuReading]]:
     """Read the named GPUs while the block runs. MIG slices are numbered by position."""
     gpus = {
         int(name) if name.isdecimal() else place: gpu
@@ -48,20 +43,16 @@ def sampling_gpus(names: Sequence[str]) -> Iterator[tuple[list[GpuReading], list
         if (gpu := gpu_named(name)) and gpu.handle is not None
     }
     readings: list[GpuReading] = []
-    usages: list[GpuUsers] = []
     read_at_s = time.time()
 
     def read() -> None:
         nonlocal read_at_s
         since_s, read_at_s = read_at_s, time.time()
-        for index, gpu in gpus.items():
-            readings.append(_reading(index, gpu.handle))
-            pids = frozenset(memory_by_process(gpu))
-            usages.append(GpuUsers(index, pids, _util_pct_by_pid(gpu.handle, since_s)))
+        readings.extend(_reading(index, gpu, since_s) for index, gpu in gpus.items())
 
     read()
     with every(SAMPLE_PERIOD_S, read) if gpus else nullcontext():
-        yield readings, usages
+        yield readings
     read()
 
 
@@ -90,15 +81,15 @@ def gpu_metrics(
 
 
 def save_readings(readings: Sequence[GpuReading], path: Path) -> None:
-    """Save one array for each field, with NaN for what could not be read."""
+    """Save one array for each figure, with NaN for what could not be read."""
     arrays: dict[str, Any] = {
-        field.name: np.array([getattr(each, field.name) for each in readings], dtype=float)
-        for field in fields(GpuReading)
+        name: np.array([getattr(each, name) for each in readings], dtype=float) for name in _SAVED
     }
     np.savez_compressed(path, **arrays)
 
 
-def _reading(index: int, handle: Any) -> GpuReading:
+def _reading(index: int, gpu: Gpu, since_s: float) -> GpuReading:
+    handle = gpu.handle
     return GpuReading(
         at_s=time.time(),
         gpu=index,
@@ -107,6 +98,8 @@ def _reading(index: int, handle: Any) -> GpuReading:
         energy_j=_or_none(lambda: pynvml.nvmlDeviceGetTotalEnergyConsumption(handle) / 1000),
         clock_mhz=_or_none(lambda: pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM)),
         clock_events=_or_none(lambda: _clock_events(handle)),
+        pids=frozenset(memory_by_process(gpu)),
+        util_pct_by_pid=_util_pct_by_pid(handle, since_s),
     )
 
 

@@ -52,14 +52,16 @@ class _ThreadTimes(NamedTuple):
     wait_s: float = 0.0
 
 
-class _CpuTotals(NamedTuple):
-    at_s: float
+class CpuUse(NamedTuple):
+    """Running totals, or how much they grew between two readings."""
+
+    wall_s: float
     server_s: float
     perfci_s: float
     busy_s: float
     stolen_s: float
-    active_periods: float
-    throttled_periods: float
+    active_periods: float = 0
+    throttled_periods: float = 0
 
 
 class HostSampler:
@@ -92,7 +94,7 @@ class HostSampler:
         self._done.set()
         self._thread.join()
         self._find_processes()
-        self.used = _CpuTotals(*(b - a for a, b in zip(self._before, self._totals(), strict=True)))
+        self.used = CpuUse(*(b - a for a, b in zip(self._before, self._totals(), strict=True)))
         self._read()
 
     def contention(self) -> CpuContention | None:
@@ -107,15 +109,9 @@ class HostSampler:
         used = self.used
         # Threads that ended between two readings are taken to have waited like the others.
         wait_s *= max(1, used.server_s / run_s)
-        contention = contention_of(
-            window_s=used.at_s,
-            server_s=max(used.server_s, run_s),
-            wait_s=wait_s,
-            perfci_s=0 if self._server_cpus else used.perfci_s,
-            busy_s=used.busy_s,
-            stolen_s=used.stolen_s,
-            runnable_threads=fmean(self._runnable_counts or [0]),
-        )
+        perfci_s = 0 if self._server_cpus else used.perfci_s
+        used = used._replace(server_s=max(used.server_s, run_s), perfci_s=perfci_s)
+        contention = contention_of(used, wait_s, fmean(self._runnable_counts or [0]))
         if self._quota is None or used.active_periods <= 0:
             return contention
         share = used.throttled_periods / used.active_periods
@@ -149,27 +145,19 @@ class HostSampler:
         if resident_bytes:
             self.readings.append(HostReading(time.time(), resident_bytes / 2**20))
 
-    def _totals(self) -> _CpuTotals:
+    def _totals(self) -> CpuUse:
         server_s, perfci_s = cpu_s_of(self._processes), sum(os.times()[:4])
         busy_s, stolen_s = _busy_and_stolen_s(self._server_cpus)
         periods = periods_so_far(self._quota) if self._quota else (0, 0)
-        return _CpuTotals(time.monotonic(), server_s, perfci_s, busy_s, stolen_s, *periods)
+        return CpuUse(time.monotonic(), server_s, perfci_s, busy_s, stolen_s, *periods)
 
 
-def contention_of(
-    *,
-    window_s: float,
-    server_s: float,
-    wait_s: float,
-    perfci_s: float,
-    busy_s: float,
-    stolen_s: float,
-    runnable_threads: float,
-) -> CpuContention:
+def contention_of(used: CpuUse, wait_s: float, runnable_threads: float) -> CpuContention:
     """The server waits for whoever runs, so the wait is shared out by CPU time.
 
     A server that fills the CPUs by itself thus waits for nobody else.
     """
+    window_s, server_s, perfci_s, busy_s, stolen_s, *_ = used
     busy_s = max(busy_s, server_s + perfci_s)
     others_s = busy_s - server_s - perfci_s
     server_threads = (server_s + wait_s) / window_s

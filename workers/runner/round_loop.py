@@ -40,7 +40,7 @@ class Order:
     # `on_trial`, and new rounds are numbered after all of them.
     earlier: Sequence[Trial] = ()
     on_resume: Callable[[Sequence[Trial]], None] = lambda _: None
-    on_failure_log: Callable[[bytes], None] = lambda _: None
+    on_failure_log: Callable[[bytes], object] = lambda _: None
     # A pull request's workloads are never hurried, since its one regression may be accepted.
     may_be_hurried: bool = False
 

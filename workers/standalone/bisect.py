@@ -45,10 +45,7 @@ class Bisection:
         )
 
     def lines(self, mirror: Mirror | None) -> Iterator[str]:
-        """Yield the report's lines.
-
-        With a `mirror`, they give each culprit's subject and author.
-        """
+        """Yield the report's lines. With a `mirror`, they name each culprit's author too."""
         for name, step in self.steps.items():
             for finding in step.findings:
                 where, *rest = finding_sentences(finding)

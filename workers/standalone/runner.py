@@ -42,7 +42,8 @@ class Standalone:
         *,
         only_prepares: bool = False,
     ) -> None:
-        self.path, self.suite = path, read_suite(path)
+        self.path, self.names, self.suite = path, names, read_suite(path)
+        self._folder = (path if path.is_dir() else path.parent).absolute()
         try:
             self.scenarios = self.suite.scenarios_named(names)
         except BadInput as error:
@@ -106,10 +107,6 @@ class Standalone:
             mirror.adopt_clone_around(self._folder)
         return mirror
 
-    @property
-    def _folder(self) -> Path:
-        return (self.path if self.path.is_dir() else self.path.parent).absolute()
-
     def commit(self, rev: str | None) -> str:
         """Resolve a revision. None means the branch's tip, or nothing if there is no project."""
         return retrying_remote(partial(self._commit, rev))
@@ -165,24 +162,21 @@ class Standalone:
             kept / (plan.scenario.standard_workload or str(index)) if first.launch else kept
             for index, plan in enumerate(plans)
         ]
-        orders = [
-            _order_saving_to(folder, plan) for folder, plan in zip(folders, plans, strict=True)
-        ]
+        orders = list(map(_order_saving_to, folders, plans))
         results: dict[int, RunResult] = {}
         waiting, outage = list(range(len(plans))), OutageRetries()
+        show = partial(_show_progress, plans[0])
         for attempt in itertools.count():
-            ended = run_rounds(
-                [orders[index] for index in waiting],
-                self.placement,
-                on_progress=partial(show_progress, plans[0]),
-            )
+            ended = run_rounds([orders[i] for i in waiting], self.placement, on_progress=show)
             results |= zip(waiting, ended, strict=True)
             failures = {i: why for i in waiting if (why := results[i].failure)}
             waiting = [i for i, failure in failures.items() if _should_retry(failure, attempt)]
             if not waiting:
                 break
             failure = failures[waiting[0]]
-            if failure.policy.outage_of and not outage.wait_to_retry(failure.reason):
+            if not failure.policy.outage_of:
+                print(f"perfci: {failure.reason.rstrip('.')}. Trying again.", file=sys.stderr)
+            elif not outage.wait_to_retry(failure.reason):
                 break
             for index in waiting:
                 earlier = (*orders[index].earlier, *results[index].trials)
@@ -224,11 +218,9 @@ def _order_saving_to(kept: Path, plan: Plan) -> Order:
         for name, path in files.items():
             shutil.copyfile(path, folder / name)
 
-    def keep_failure_log(log: bytes) -> None:
-        (kept / FAILURE_LOG_NAME).write_bytes(log)
-
     kept.mkdir(exist_ok=True)
-    return Order(plan, keep, on_failure_log=keep_failure_log, may_be_hurried=True)
+    keep_log = (kept / FAILURE_LOG_NAME).write_bytes
+    return Order(plan, keep, on_failure_log=keep_log, may_be_hurried=True)
 
 
 def _should_retry(failure: Failure, attempt: int) -> bool:
@@ -237,7 +229,7 @@ def _should_retry(failure: Failure, attempt: int) -> bool:
     return lost_a_node or failure.policy.outage_of is not None
 
 
-def show_progress(plan: Plan, progress: Progress) -> None:
+def _show_progress(plan: Plan, progress: Progress) -> None:
     left = ""
     if (seconds := progress.remaining_s) is not None:
         bound = "at most" if plan.kind == "compare" else "about"

@@ -14,7 +14,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from perfci.errors import BadInput, Cancelled
+from perfci.errors import BadInput, Cancelled, PerfciError
 from tests.support.scripted_server import DONE, event, job_for, serving, whole_stream
 from workers.load import client
 from workers.load.client import measure, warm_up
@@ -238,6 +238,20 @@ def test_many_streams_are_shared_among_processes(monkeypatch):
     assert len(children - before) == 2
     assert (result.completed, result.requests_per_instance) == (400, (200, 200))
     assert set(Counter(prompts_of(one) + prompts_of(other)).values()) == {1}
+
+
+def test_a_process_of_the_client_that_dies_is_reported(monkeypatch):
+    monkeypatch.setattr(client, "usable_cores", lambda: 8)
+    before = set(psutil.Process().children())
+
+    def answer(call):
+        if call.number == 1:
+            for child in set(psutil.Process().children()) - before:
+                child.kill()
+        whole_stream(call)
+
+    with serving(answer, backlog=512) as server, pytest.raises(PerfciError, match="client died"):
+        measure(job_for(server.url, concurrency=301, requests=4000))
 
 
 def test_no_socket_is_left_open():

@@ -1,7 +1,7 @@
 import pytest
 
 from workers.probes.gpu_contention import contention, throttling
-from workers.probes.gpu_sampler import GpuReading, GpuUsers
+from workers.probes.gpu_sampler import GpuReading
 
 SERVER, DESKTOP, NEWCOMER = 100, 200, 300
 POWER_CAP, HARDWARE, SOFTWARE_THERMAL, HARDWARE_THERMAL = 0x04, 0x08, 0x20, 0x40
@@ -34,7 +34,8 @@ def test_lasting_throttling_spoils_a_trial(events):
 
 
 def usages(util_pct_by_pid, count=20, *, tells=True):
-    return [GpuUsers(0, frozenset(util_pct_by_pid), util_pct_by_pid if tells else {})] * count
+    pids, told = frozenset(util_pct_by_pid), util_pct_by_pid if tells else {}
+    return [GpuReading(0, 0, None, None, None, pids=pids, util_pct_by_pid=told)] * count
 
 
 @pytest.mark.parametrize("own_pids", [{SERVER}, {7}], ids=["ids match", "worker in a container"])

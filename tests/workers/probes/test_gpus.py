@@ -27,6 +27,6 @@ def test_what_cannot_be_read_is_absent_not_zero():
 @pytest.mark.skipif(not find_gpus(), reason="needs an NVIDIA GPU")
 def test_a_real_gpu_reports_its_memory():
     began_s = time.time()
-    with sampling_gpus(["0"]) as (readings, _):
+    with sampling_gpus(["0"]) as readings:
         pass
     assert gpu_metrics(readings, began_s, time.time(), 1)["gpu_memory_peak_mib"] >= 0

@@ -8,7 +8,7 @@ from perfci.suite.model import Scenario
 from perfci.system.processes import ProcessTree
 from perfci.wire.results import Trial
 from tests.support.processes import eventually
-from workers.probes.host import HostReading, HostSampler, contention_of, memory_over_time
+from workers.probes.host import CpuUse, HostReading, HostSampler, contention_of, memory_over_time
 from workers.runner.busy_host import Observed, uneven_load
 
 SCENARIO = Scenario.model_construct(watch=("tpot_p50_ms",), min_effect_pct=5)
@@ -17,15 +17,9 @@ ARMS = ("head", "base", "head-reference")
 
 def observed(arm, tpot_ms, *, server_s, wait_s, others_s, other_threads):
     """Ten seconds on two cores, of which the load client used one second."""
-    contention = contention_of(
-        window_s=10,
-        server_s=server_s,
-        wait_s=wait_s,
-        perfci_s=1,
-        busy_s=server_s + 1 + others_s,
-        stolen_s=0,
-        runnable_threads=(server_s + wait_s + 1) / 10 + other_threads,
-    )
+    busy_s = server_s + 1 + others_s
+    used = CpuUse(wall_s=10, server_s=server_s, perfci_s=1, busy_s=busy_s, stolen_s=0)
+    contention = contention_of(used, wait_s, (server_s + wait_s + 1) / 10 + other_threads)
     trial = Trial.model_construct(arm=arm, arms=ARMS, metrics={"tpot_p50_ms": tpot_ms})
     return Observed(trial, [contention])
 

@@ -35,7 +35,7 @@ def prepare_after(tmp_path, monkeypatch):
 
         with serving(answer) as url:
             (tmp_path / "perfci.toml").write_text(SUITE.replace("URL", url))
-            prepare_commits(Standalone(tmp_path / "perfci.toml", [], "none"), [], print)
+            prepare_commits(Standalone(tmp_path / "perfci.toml", [], "none"), [])
 
     return prepare
 

@@ -19,12 +19,7 @@ class GenerateStream(Stream):
 
     def _own_fields(self, model: str | None) -> dict[str, Any]:
         # Any field that is not a sampling parameter, `model` included, gives a 500.
-        return {
-            "prompt": self._prompt,
-            "stream": True,
-            "temperature": 0,
-            "ignore_eos": True,
-        }
+        return {"prompt": self._prompt, "stream": True, "temperature": 0, "ignore_eos": True}
 
     def text(self) -> str:
         # A frame may correct the end of the one before it, so only the last is right.

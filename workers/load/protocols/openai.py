@@ -62,8 +62,7 @@ class OpenAIStream(Stream):
                 raise BrokenStream(f"error inside the stream: {words_of_body(data)}")
             if data == b"[DONE]":
                 self.over = True
-                # A final token count shows that the stream is complete, just as a finish reason
-                # does.
+                # Like a finish reason, a final token count shows that the stream is complete.
                 if self._has_total and not self._finish_reason:
                     self._finish_reason = "stop"
             elif not self.over:

@@ -65,10 +65,19 @@ class Stream(ABC):
         return self._body_with(model, self._whole_prompt())
 
     def _body_with(self, model: str | None, prompt: str) -> Fields:
-        workload = self._workload
-        if workload.max_tokens_field == "max_tokens" != self.length_field:
-            workload = workload.model_copy(update={"max_tokens_field": self.length_field})
-        return _body_of(self._own_fields(model), workload, prompt, self.request.output_tokens)
+        """Change the protocol's own fields as the workload says."""
+        workload, length_field = self._workload, self._workload.max_tokens_field
+        if length_field == "max_tokens":
+            length_field = self.length_field
+        length: Any = self.request.output_tokens
+        for name in reversed(length_field.split(".")):
+            length = {name: length}
+        body = _merged(
+            _merged(self._own_fields(model), length), _with_prompt(workload.body, prompt)
+        )
+        for dotted in workload.omit:
+            _remove(body, dotted)
+        return body
 
     def is_due_to_drop(self) -> bool:
         """Whether the workload wants the client to hang up now."""
@@ -177,17 +186,6 @@ def _one_line(text: str) -> str:
     """Make the text safe to print and to store: short, and free of control characters."""
     shown = "".join(c if c.isprintable() else " " for c in text[: 8 * MAX_WORDS_CHARACTERS])
     return " ".join(shown.split())[:MAX_WORDS_CHARACTERS]
-
-
-def _body_of(fields: Fields, workload: Workload, prompt: str, output_tokens: int) -> Fields:
-    """Change the protocol's own fields as the workload says."""
-    length: Any = output_tokens
-    for name in reversed(workload.max_tokens_field.split(".")):
-        length = {name: length}
-    body = _merged(_merged(fields, length), _with_prompt(workload.body, prompt))
-    for dotted in workload.omit:
-        _remove(body, dotted)
-    return body
 
 
 def _merged(fields: Fields, extra: Fields) -> Fields:
