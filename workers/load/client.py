@@ -2,12 +2,13 @@
 
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from workers.load.capacity import search_capacity
 from workers.load.endpoint import Endpoint, listed_model, locate
 from workers.load.job import LoadJob, LoadResult
-from workers.load.loop import hold_streams, record
+from workers.load.loop import allow_streams, hold_streams, record
 from workers.load.protocols import STREAMS
 from workers.load.records import Request, Shard
 from workers.load.schedule import schedule_of
@@ -21,7 +22,10 @@ FIXED_PROMPTS = (
     "def fibonacci(n):",
 )
 _FIXED_ANSWER_TOKENS = 12
-MAX_STREAMS = 1500
+# Engines run 1,024 streams or fewer by default, so the first try mostly finds the cap.
+FIRST_STREAMS = 1500
+# Linux has 28,000 ports for the connections to one server.
+MAX_STREAMS = 24_000
 # The search for a cap holds streams open with the longest of these that the server accepts.
 _HELD_STREAM_TOKENS = (3500, 900, 200)
 # The fixed prompts leave these fields of `body` out, since they need one deterministic answer.
@@ -46,16 +50,33 @@ def measure(job: LoadJob, cancelled: threading.Event | None = None) -> LoadResul
 
 
 def peak_streams(job: LoadJob, cancelled: threading.Event | None = None) -> int:
-    """Return how many streams the server runs at once, up to MAX_STREAMS; 0 if it runs none."""
-    endpoints, should_stop = _endpoints(job), (cancelled or threading.Event()).is_set
+    """Return how many streams the server runs at once, or MAX_STREAMS if no cap shows.
+
+    The streams are doubled for as long as the server runs them all. 0 means that it runs none.
+    """
+    most = allow_streams(MAX_STREAMS)
+    held, sent = 0, min(FIRST_STREAMS, most)
+    while held < most:
+        streams = _streams_held(job, sent, (cancelled or threading.Event()).is_set)
+        if streams is None:
+            break
+        if streams < sent:
+            # A server may still be busy with the streams that the last try dropped.
+            return max(streams, held)
+        held, sent = sent, min(2 * sent, most)
+    return MAX_STREAMS
+
+
+def _streams_held(job: LoadJob, sent: int, should_stop: Callable[[], bool]) -> int | None:
+    endpoints = _endpoints(job)
     workload = job.workload.model_copy(update={"cancel_after_tokens": None})
     for output_tokens in _HELD_STREAM_TOKENS:
         requests = tuple(
             Request(number, f"{number} and so on", output_tokens, conversation=number)
-            for number in range(MAX_STREAMS)
+            for number in range(sent)
         )
-        shard = Shard(endpoints, job.protocol, requests, MAX_STREAMS, workload)
-        if streams := hold_streams(shard, should_stop):
+        shard = Shard(endpoints, job.protocol, requests, sent, workload)
+        if (streams := hold_streams(shard, should_stop)) != 0:
             return streams
     return 0
 

@@ -23,11 +23,11 @@ _MAX_OPENING_S = 0.3
 _ACCEPT_S = 0.0005
 _SPARE_FILES = 1024
 _MAX_OPEN_LOOP_STREAMS = 20_000
-# This must be less than the time for which a pool keeps an idle connection.
-_LONGEST_OPENING_S = 1.2
+_HOLD_OPENING_PER_STREAM_S = 0.002
 _HOLD_MIN_CHUNKS = 32
-# A server that has streamed this much, and still begins more streams, is slow but has no cap.
-_HOLD_MAX_CHUNKS = 300_000
+# A server that has streamed this much for each request, and still begins more streams, is slow but
+# has no cap.
+_HOLD_MAX_CHUNKS = 200
 
 
 def record(
@@ -37,7 +37,7 @@ def record(
 ) -> Recording:
     """Connect, call await_start for the moment at which the load begins, and send it."""
     streams = shard.concurrency or _MAX_OPEN_LOOP_STREAMS
-    allow_open_files(streams * len(shard.endpoints) + _SPARE_FILES)
+    allow_streams(streams * len(shard.endpoints))
     if any(endpoint.tls for endpoint in shard.endpoints):
         tls_context()
     with selectors.DefaultSelector() as selector, closing(InFlight(shard, selector)) as in_flight:
@@ -46,25 +46,27 @@ def record(
         return loop.run(await_start())
 
 
-def hold_streams(shard: Shard, should_stop: Callable[[], bool]) -> int:
+def hold_streams(shard: Shard, should_stop: Callable[[], bool]) -> int | None:
     """Send all the shard's requests at once, and return how many the server streams together.
 
-    Where no cap shows, that is the number of requests. The streams are then dropped.
+    None means that it kept beginning streams, yet never ran them all together, so that more
+    requests would show no cap either. The streams are then dropped.
     """
-    allow_open_files(len(shard.requests) + _SPARE_FILES)
     with selectors.DefaultSelector() as selector, closing(InFlight(shard, selector)) as in_flight:
         loop = _Loop(shard, selector, in_flight, should_stop)
         # A server that is busy streaming accepts connections so slowly that it would seem capped.
-        loop.connect_ahead(_LONGEST_OPENING_S)
+        loop.connect_ahead(_HOLD_OPENING_PER_STREAM_S * len(shard.requests))
         return loop.hold()
 
 
-def allow_open_files(wanted: int) -> None:
+def allow_streams(wanted: int) -> int:
+    """Raise the limit on open files, and return how many of these streams it lets be open."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < wanted:
-        with suppress(ValueError, OSError):
-            allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+    with suppress(ValueError, OSError):
+        raised = max(soft, min(wanted + _SPARE_FILES, hard))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (raised, hard))
+    allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return min(wanted, max(allowed - _SPARE_FILES, allowed // 2))
 
 
 class _Loop:
@@ -117,7 +119,7 @@ class _Loop:
             tuple(in_flight.replies), self._lags_s, busy_share, in_flight.resent, gave_up
         )
 
-    def hold(self) -> int:
+    def hold(self) -> int | None:
         """A cap is found when no new stream starts for as long as the earlier ones took to start.
 
         The open streams must keep producing, so that a slow server or a busy host is not a cap.
@@ -133,8 +135,10 @@ class _Loop:
             streaming, total = sum(map(bool, chunks)), sum(chunks) + sum(ended)
             if (ever_begun := streaming + sum(map(bool, ended))) > begun:
                 begun, begun_at_s, chunks_then = ever_begun, now_s, total
-            if not in_flight or begun == sent or total > _HOLD_MAX_CHUNKS:
-                return sent if begun else 0
+            if streaming == sent or not (in_flight or begun):
+                return streaming
+            if not in_flight or begun == sent or total > _HOLD_MAX_CHUNKS * sent:
+                return None
             went_on = total - chunks_then >= _HOLD_MIN_CHUNKS * streaming
             if streaming and went_on and now_s - begun_at_s > begun_at_s - started_s:
                 return streaming

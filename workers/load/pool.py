@@ -7,7 +7,8 @@ import time
 from workers.load.connection import Connection
 from workers.load.endpoint import Endpoint
 
-# This is well under the five seconds after which uvicorn closes an idle connection.
+# This is well under the five seconds after which uvicorn closes a connection that it has
+# answered on.
 _MAX_IDLE_S = 2.0
 _MIN_RETRY_S = 0.01
 
@@ -38,7 +39,8 @@ class Pool:
         while self._idle_since_s:
             connection = next(iter(self._idle_since_s))
             idle_s = time.monotonic() - self._idle_since_s.pop(connection)
-            if idle_s < _MAX_IDLE_S and not connection.ended:
+            is_stale = idle_s >= _MAX_IDLE_S and self.has_answered_on(connection)
+            if not (is_stale or connection.ended):
                 return connection
             self.discard(connection)
         return None

@@ -13,7 +13,8 @@ from perfci.system.valgrind import CannotCount, find_valgrind
 from perfci.wire.results import Failure, Plan, Progress, RunResult, is_left_out, testbed_for
 from workers.environments.locks import LocalLocks, LockStore
 from workers.failures import StageFailed, failed_result
-from workers.load.loop import allow_open_files
+from workers.load.client import MAX_STREAMS
+from workers.load.loop import allow_streams
 from workers.placement.base import Placement, gpus_per_instance
 from workers.placement.local import LocalPlacement
 from workers.runner.profiles import profile
@@ -25,7 +26,6 @@ from workers.workspace.workspace import open_workspace
 
 GPU_WAIT_POLL_S = 2
 CANCEL_POLL_S = 0.02
-OPEN_FILES = 8192
 
 
 def run_rounds(
@@ -107,7 +107,7 @@ def open_bench(
     reap_leftovers()
     if plan.scenario.launch:
         # Servers inherit this limit, so the client must not raise it between two arms' launches.
-        allow_open_files(OPEN_FILES)
+        allow_streams(MAX_STREAMS)
     # What the host lacks is found out before an hour of building.
     gpus_per_instance(plan.scenario, len(placement.gpus))
     if is_counted(plan.scenario.watch) and isinstance(placement, LocalPlacement):

@@ -50,8 +50,11 @@ def test_limits_that_no_request_can_keep_give_no_capacity():
     assert "No rate kept the limits" in found.notes[-1]
 
 
-@pytest.mark.parametrize(("cap", "refuses"), [(7, False), (70, True), (10**6, False)])
+@pytest.mark.parametrize(
+    ("cap", "refuses"), [(7, False), (20, True), (25, False), (70, True), (10**6, False)]
+)
 def test_a_cap_on_streams_is_found_whether_the_rest_wait_or_are_refused(cap, refuses, monkeypatch):
+    monkeypatch.setattr(client, "FIRST_STREAMS", 25)
     monkeypatch.setattr(client, "MAX_STREAMS", 100)
     slots = threading.Semaphore(cap)
 
