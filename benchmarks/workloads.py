@@ -1,14 +1,19 @@
 """Hold the standard workloads to their targets.
 
 Usage: python -m benchmarks.workloads faults [--workload NAME]...
-       python -m benchmarks.workloads no-change [--runs 50] [--workload NAME]...
-       python -m benchmarks.workloads simulated-no-change [--runs 50]
+       python -m benchmarks.workloads no-change [--folder FOLDER] [--launches 16] [--runs 200]
+       python -m benchmarks.workloads simulated-no-change [--runs 200]
        python -m benchmarks.workloads capacity
 
 `faults` plants one fault for each workload in a copy of real vLLM, each of which only that
 workload's requests set off, and counts that copy against the original. `plain` gets none, and must
-stay unchanged. `no-change` counts vLLM against itself. Each run of these two takes about 15 minutes
-of CPU and 4 GB. Run tests/engines/setup.sh first, and them in a network namespace.
+stay unchanged. It takes about 15 minutes of CPU and 4 GB.
+
+`no-change` serves all standard workloads from real vLLM, in launches that it keeps in FOLDER and
+that take 4 minutes of CPU each. Each run then deals these launches to base and head in a new order,
+and judges them as a comparison does. So the runs share their launches, and are not independent.
+
+Run tests/engines/setup.sh before these two, and run them in a network namespace.
 
 `simulated-no-change` judges made-up timed trials, with typical noise. `capacity` searches a
 server that has a known number of slots, and takes a minute for each.
@@ -18,26 +23,30 @@ import argparse
 import ast
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import tomli_w
 
-from perfci.analysis.verdicts import verdict_of
+from perfci.analysis.verdicts import verdict_of, wants_another_round
 from perfci.suite.standard import standard_tables
 from perfci.suite.starters import PARSER_FLAGS, SIMULATED_MODEL, STEP_MODEL
 from perfci.system.processes import ProcessTree, free_port
+from perfci.wire.results import Plan, RunResult, Trial, Verdict, whole_rounds
 from tests.support.engines import ENGINES
 from tests.support.simulated_trials import Noise, plan_of, run_trials
 
 CHAT_SERVER = Path(__file__).resolve().parents[1] / "tests" / "support" / "chat_server.py"
 LONGEST_RUN_S = 3600
+VLLM = {"kind": "vllm", "interpreter": str(ENGINES / "current")}
 
 
 class Fault(NamedTuple):
@@ -110,6 +119,17 @@ def plant(package: Path, fault: Fault) -> None:
     path.write_text("".join(lines))
 
 
+def write_suite(folder: Path, targets: dict[str, Any], **keys: object) -> Path:
+    scenario = {
+        **{"subject": "head", "device": "simulated", "model": SIMULATED_MODEL},
+        **{"step_model": STEP_MODEL, "engine_args": PARSER_FLAGS["vllm"]},
+        **{"watch": ["instructions_per_token", "gap_instructions"], **keys},
+    }
+    suite = folder / "perfci.toml"
+    suite.write_text(tomli_w.dumps({"targets": targets, "scenarios": {"chat": scenario}}))
+    return suite
+
+
 def counted_versus(folder: Path, workloads: list[str], faults: list[Fault]) -> dict[str, Any]:
     """Both sides run from a copy, so that their paths are alike."""
     (original,) = (ENGINES / "current").glob("lib/*/site-packages/vllm")
@@ -118,19 +138,8 @@ def counted_versus(folder: Path, workloads: list[str], faults: list[Fault]) -> d
         shutil.copytree(original, folder / side / "vllm", copy_function=os.link)
         for fault in planted:
             plant(folder / side / "vllm", fault)
-        targets[side] = {
-            "kind": "vllm",
-            "interpreter": str(ENGINES / "current"),
-            "env": {"PYTHONPATH": str(folder / side)},
-        }
-    scenario = {
-        **{"subject": "head", "reference": "base", "device": "simulated"},
-        "max_rounds": 1 if faults else 3,
-        **{"model": SIMULATED_MODEL, "step_model": STEP_MODEL, "engine_args": PARSER_FLAGS["vllm"]},
-        **{"workloads": workloads, "watch": ["instructions_per_token", "gap_instructions"]},
-    }
-    suite = folder / "perfci.toml"
-    suite.write_text(tomli_w.dumps({"targets": targets, "scenarios": {"chat": scenario}}))
+        targets[side] = VLLM | {"env": {"PYTHONPATH": str(folder / side)}}
+    suite = write_suite(folder, targets, reference="base", max_rounds=1, workloads=workloads)
     began = time.monotonic()
     answer = perfci("versus", str(suite), "--gpus", "none")
     print(f"{answer['outcome']} in {time.monotonic() - began:.0f} s")
@@ -154,14 +163,44 @@ def faults(workloads: list[str]) -> None:
     print(f"{caught} of {len(planted)} caught and named; plain is {found['plain']['outcome']}")
 
 
-def no_change(workloads: list[str], runs: int) -> None:
-    alarms = 0
-    for run in range(1, runs + 1):
-        with tempfile.TemporaryDirectory(dir=ENGINES) as folder:
-            found = counted_versus(Path(folder), workloads or ["standard"], [])
-        alarms += any(each["outcome"] == "regressed" for each in found.values())
-        unsettled = {n: e["outcome"] for n, e in found.items() if e["outcome"] != "unchanged"}
-        print(f"{alarms} false alarms in {run} runs; not unchanged in this one: {unsettled}")
+def no_change(folder: Path, launches: int, runs: int) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    os.environ["PERFCI_HOME"] = str(folder)
+    suite = write_suite(folder, {"head": VLLM}, max_rounds=8, workloads="standard")
+    while len(kept := kept_launches(folder)) < launches:
+        perfci("run", str(suite), "--gpus", "none")
+        assert len(kept_launches(folder)) > len(kept), "the launch failed"
+    outcomes, alarms, rng = Counter(), 0, random.Random(0)
+    for _ in range(runs):
+        rng.shuffle(kept)
+        verdicts = {name: judged([each[name] for each in kept]) for name in kept[0]}
+        alarms += any(verdict.outcome == "regressed" for verdict in verdicts.values())
+        outcomes.update((name, each.outcome, each.rounds) for name, each in verdicts.items())
+    for (name, outcome, rounds), count in sorted(outcomes.items()):
+        print(f"{name:14} {outcome:13} after {rounds} rounds in {count} runs")
+    print(f"{alarms} false alarms in {runs} runs, dealt from {len(kept)} launches")
+
+
+def kept_launches(folder: Path) -> list[dict[str, tuple[Plan, Trial]]]:
+    """Return each launch's plan and trial for every workload that it served."""
+    launches = defaultdict(dict)
+    for path in sorted(folder.glob("results/*/*/result.json")):
+        plan = Plan.model_validate_json(path.with_name("plan.json").read_text())
+        for by_arm in whole_rounds(RunResult.model_validate_json(path.read_text()).trials):
+            launches[path.parents[1]][path.parent.name] = plan, by_arm["head"]
+    return list(launches.values())
+
+
+def judged(launches: list[tuple[Plan, Trial]]) -> Verdict:
+    """Take the launches as base and head in turn, for as long as a comparison would go on."""
+    plan = launches[0][0].model_copy(update={"kind": "compare", "base": "base"})
+    arms, trials = ("base", "head"), []
+    for index, (_, trial) in enumerate(launches):
+        update = {"round": index // 2, "arm": arms[index % 2], "arms": arms}
+        trials.append(trial.model_copy(update=update))
+        if index % 2 and not wants_another_round(plan, trials):
+            break
+    return verdict_of(plan, trials)
 
 
 def simulated_no_change(runs: int) -> None:
@@ -203,12 +242,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("what", choices=["faults", "no-change", "simulated-no-change", "capacity"])
     parser.add_argument("--workload", action="append", default=[])
-    parser.add_argument("--runs", type=int, default=50)
+    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--launches", type=int, default=16)
+    parser.add_argument("--folder", type=Path, default="build/no-change")
     options = parser.parse_args()
     if options.what == "faults":
         faults(options.workload)
     elif options.what == "no-change":
-        no_change(options.workload, options.runs)
+        no_change(options.folder.resolve(), options.launches, options.runs)
     elif options.what == "capacity":
         capacity()
     else:
