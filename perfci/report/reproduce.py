@@ -40,8 +40,8 @@ def suite_text_of(plan: Plan, *, may_read_suite: bool = False) -> str:
     name, scenario = _scenario_table(plan.scenario)
     project = {"name": "repeat", "repo": plan.repo}
     if not may_read_suite:
-        targets = {name: shown_table(target, _mask) for name, target in targets.items()}
-        scenario, project = shown_table(scenario, _mask), shown_table(project, _mask)
+        targets = {name: shown_table(target, lambda _: MASK) for name, target in targets.items()}
+        scenario, project = (shown_table(each, lambda _: MASK) for each in (scenario, project))
     tables = {"targets": targets, "scenarios": {name: scenario}}
     secrets = Secrets()
     secrets.learn_plan(plan)
@@ -53,10 +53,6 @@ def suite_text_of(plan: Plan, *, may_read_suite: bool = False) -> str:
     if not plan.trusted:
         text = f"# Read this code first, and never run that of a fork with no sandbox.\n{text}"
     return text
-
-
-def _mask(_: str) -> str:
-    return MASK
 
 
 def _keys_of(table: Table) -> dict[str, Any]:

@@ -9,16 +9,10 @@ from dataclasses import dataclass
 from perfci.charts.intervals import Bar, bars_of
 from perfci.metrics import GPU_UTILIZATION
 from perfci.wire.results import Plan, RunResult, Trial, Verdict
-from perfci.wording import (
-    arm_label,
-    failure_sentence,
-    verdict_headline,
-    verdict_rows,
-    verdict_sentences,
-)
+from perfci.wording import arm_label, failure_sentence, verdict_headline
 from perfci.wording.phrases import counted_rounds, side_labels
-from perfci.wording.rows import ChangeRow
-from perfci.wording.sentences import min_effect_sentence, simulated_sentence
+from perfci.wording.rows import ChangeRow, verdict_rows
+from perfci.wording.sentences import min_effect_sentence, simulated_sentence, verdict_sentences
 
 NO_TELEMETRY = "No GPU telemetry on this testbed."
 PLOT_KEY = "The line is no change, the band is too small to matter, and worse is to the right."
@@ -61,11 +55,6 @@ class Summary:
         """List everything that follows the table, for plain text with no banner or caption."""
         return [line for line in (self.caption, *self.sentences, self.simulated) if line]
 
-    @property
-    def lines(self) -> list[str]:
-        """List everything but the headline, for plain text with no columns."""
-        return [*(f"  {row.line}" for row in self.rows), *self.notes]
-
 
 def summary_of(plan: Plan, result: RunResult) -> Summary:
     simulated = simulated_sentence(plan)
@@ -102,7 +91,7 @@ def _table(plan: Plan, rows: tuple[ChangeRow, ...]) -> tuple[tuple[str, ...], ..
 def _caption(plan: Plan, verdict: Verdict) -> str:
     if not verdict.rounds:
         return ""
-    min_effect = min_effect_sentence(plan, [*verdict.metrics, *verdict.overhead_change])
+    min_effect = min_effect_sentence(plan, [metric for metric, _ in verdict.judged])
     return f"From {counted_rounds(verdict.rounds)}. {min_effect}".rstrip()
 
 

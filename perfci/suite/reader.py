@@ -98,7 +98,7 @@ def _suite_of(document: RawTable, folder: Path | None) -> Suite:
         for name in raw_targets
     }
     scenarios = _scenarios_of(as_table(tables.get("scenarios", {}), "scenarios"), targets, folder)
-    installing = {name: completed_target(name, targets, scenarios) for name in targets}
+    installing = {name: _completed_target(name, targets, scenarios) for name in targets}
     return Suite(project=project, targets=installing, scenarios=scenarios)
 
 
@@ -148,7 +148,7 @@ def _scenarios_of_table(
             if isinstance(watch, list) and CAPACITY not in watch:
                 one["watch"] = [CAPACITY, *watch]
         scenario = _validated(Scenario, {**one, "name": name, "workload": workload}, where)
-        scenarios.append(completed_scenario(scenario, targets))
+        scenarios.append(_completed_scenario(scenario, targets))
     if given is None:
         return scenarios
     names = chosen_names(given, f"{where}.workloads")
@@ -171,7 +171,8 @@ def _validated(model: type[T], keys: RawTable, where: str) -> T:
         raise problem_of(max(error.errors(), key=lambda each: len(each["loc"])), where) from None
 
 
-def completed_scenario(scenario: Scenario, targets: Mapping[str, Target]) -> Scenario:
+def _completed_scenario(scenario: Scenario, targets: Mapping[str, Target]) -> Scenario:
+    """Fill in the keys that follow from the scenario's targets and its device."""
     subject = targets.get(scenario.subject)
     if scenario.reference is None and subject and subject.fronts in targets:
         scenario = scenario.model_copy(update={"reference": subject.fronts})
@@ -194,7 +195,7 @@ def _step_length(scenario: Scenario) -> str:
     return "that follow their batch" if scenario.step_model else f"of {scenario.step_ms:g} ms"
 
 
-def completed_target(
+def _completed_target(
     name: str, targets: Mapping[str, Target], scenarios: Mapping[str, Scenario]
 ) -> Target:
     """Give an engine a default `install`. A vLLM reference of Llumnix shares Llumnix's."""

@@ -25,7 +25,6 @@ JobState = Literal[
     "interrupted",
     "refused",
 ]
-ACTIVE_STATES: tuple[JobState, ...] = ("pending", "stuck", "running")
 
 
 class JobStatus(Value):
@@ -39,7 +38,7 @@ class JobStatus(Value):
 
     @property
     def is_active(self) -> bool:
-        return self.state in ACTIVE_STATES
+        return self.state in ("pending", "stuck", "running")
 
 
 class DispatchReport(Greeting):

@@ -74,14 +74,12 @@ def difference_phrase(metric: str, before: float, after: float, offset: float = 
 
 
 def percent_phrase(
-    metric: str, change_pct: float | None, *, values: tuple[float, float] | None = None
+    metric: str, change_pct: float, *, values: tuple[float, float] | None = None
 ) -> str:
     """Word a change in the metric's own direction, as in "6.7% slower".
 
     The gap between steps is worded in time, for which it needs its `values` before and after.
     """
-    if change_pct is None:
-        return "not measured"
     if _is_no_change(metric, change_pct):
         return NO_CHANGE
     if metric_named(metric).is_gap:

@@ -27,7 +27,6 @@ _COLOURS = {"regressed": "#b62635", "improved": "#166e44", "inconclusive": "#805
 
 @dataclass(frozen=True)
 class ChangeRow:
-    metric: str
     label: str
     # Base's value, or with no base the reference's. Empty where only the subject ran.
     before: str
@@ -78,7 +77,7 @@ def verdict_rows(plan: Plan, verdict: Verdict) -> list[ChangeRow]:
     if _baseline_arm(plan) not in verdict.typical and not verdict.metrics:
         measured = [m for m in with_parts([*plan.scenario.watch, GPU_UTILIZATION]) if m in head]
         return [
-            ChangeRow(m, metric_label(m), "", figure_text(m, head[m]))
+            ChangeRow(metric_label(m), "", figure_text(m, head[m]))
             for m in _without_sole_part(measured)
         ]
     rows = [
@@ -130,7 +129,6 @@ def _judged_row(plan: Plan, verdict: Verdict, metric: str) -> ChangeRow:
     if slow := verdict.slow_launches.get(metric):
         phrase = f"on average {phrase}; {slow_launches_phrase(metric, slow)}"
     return ChangeRow(
-        metric=metric,
         label=metric_label(metric),
         before=figure_text(metric, _typical(verdict, _baseline_arm(plan), metric)),
         after=figure_text(metric, _typical(verdict, "head", metric)),
@@ -145,7 +143,7 @@ def _unwatched_row(plan: Plan, metric: str, values: tuple[float, float]) -> Chan
     before, after = (figure_text(metric, value) for value in values)
     outcome = "" if plan.kind == "track" else NOT_WATCHED
     change = difference_phrase(metric, *values)
-    return ChangeRow(metric, metric_label(metric), before, after, change, outcome=outcome)
+    return ChangeRow(metric_label(metric), before, after, change, outcome=outcome)
 
 
 def _overhead_row(plan: Plan, verdict: Verdict, metric: str) -> ChangeRow:
@@ -165,7 +163,6 @@ def _overhead_row(plan: Plan, verdict: Verdict, metric: str) -> ChangeRow:
     else:
         phrase = overhead_change_phrase(metric, change.change_pct)
     return ChangeRow(
-        metric=metric,
         label=f"{quantity} relative to {reference_label(plan)}",
         before=ratio_text("base", "base-reference"),
         after=ratio_text("head", "head-reference"),

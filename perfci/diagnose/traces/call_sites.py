@@ -95,13 +95,13 @@ def launches_of(trace: Trace, calls: RuntimeCalls) -> Indices:
     """For each kernel, return the index of the call that launched it, or -1."""
     known = np.flatnonzero(~np.isnan(calls.correlations))
     kernels = trace.kernels
+    found = np.full(len(kernels.names), -1)
     if not len(known):
-        return np.full(len(kernels.names), -1)
+        return found
     # Joined traces reuse their numbers. Complex values sort by number first, and then by time.
     keys = calls.correlations[known] + 1j * calls.starts_us[known]
     known, keys = known[np.argsort(keys)], np.sort(keys)
     after = np.searchsorted(keys, kernels.correlations + 1j * kernels.starts_us, side="right")
-    found = np.full(len(kernels.names), -1)
     # The two clocks differ a little, so a kernel may seem to start before its launch.
     for candidates in (known[np.minimum(after, len(known) - 1)], known[np.maximum(after - 1, 0)]):
         found = np.where(calls.correlations[candidates] == kernels.correlations, candidates, found)

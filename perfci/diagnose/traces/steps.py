@@ -39,19 +39,11 @@ class TracedSteps(NamedTuple):
 
 
 def steps_of(trace: Trace) -> TracedSteps:
-    named = {}
-    for index, frame in enumerate(trace.frames):
-        if batch := batch_of(frame.name):
-            named[index] = batch
-    if named:
-        return _outermost(trace, named)
-    for name in _UNNAMED_STEPS:
-        marks = {
-            n: TracedBatch(UNNAMED) for n, frame in enumerate(trace.frames) if frame.name == name
-        }
-        if marks:
-            return _outermost(trace, marks)
-    return TracedSteps(np.empty(0), np.empty(0), [])
+    names = dict(enumerate(frame.name for frame in trace.frames))
+    marks = {n: batch for n, name in names.items() if (batch := batch_of(name))}
+    for unnamed in _UNNAMED_STEPS:
+        marks = marks or {n: TracedBatch(UNNAMED) for n, name in names.items() if name == unnamed}
+    return _outermost(trace, marks)
 
 
 def batch_of(mark: str) -> TracedBatch | None:

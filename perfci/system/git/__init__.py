@@ -3,7 +3,7 @@
 from perfci.system.git.command import GitError, git, without_credentials
 from perfci.system.git.history import CommitInfo
 from perfci.system.git.mirror import WORKTREE, Mirror
-from perfci.system.git.remote import RemoteError, RemoteUnreachable, remote_git
+from perfci.system.git.remote import RemoteError, RemoteUnreachable
 
 __all__ = [
     "WORKTREE",
@@ -13,6 +13,5 @@ __all__ = [
     "RemoteError",
     "RemoteUnreachable",
     "git",
-    "remote_git",
     "without_credentials",
 ]

@@ -13,7 +13,9 @@ from perfci.metrics import (
     STEP_INSTRUCTIONS,
     instructions_of,
 )
-from perfci.wording import verdict_headline, verdict_rows, verdict_sentences
+from perfci.wording import verdict_headline
+from perfci.wording.rows import verdict_rows
+from perfci.wording.sentences import verdict_sentences
 from tests.support.simulated_trials import TPOT, plan_of, trial_of
 
 ARMS = ("base", "head")
@@ -123,4 +125,9 @@ def test_a_verdict_says_how_near_the_host_is_to_holding_the_device_back():
         "The busiest process, the API server, needs about 80% of a step (50% at base), and would "
         "hold the device back from about 30 streams (48 at base)."
     )
-    assert [row.metric for row in verdict_rows(plan, verdict)] == [INSTRUCTIONS, API_SERVER, LAYER]
+    labels = [row.label for row in verdict_rows(plan, verdict)]
+    assert labels == [
+        "host work per token",
+        "API server's work per token",
+        "layer's work per token",
+    ]

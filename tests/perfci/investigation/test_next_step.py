@@ -3,7 +3,7 @@ import pytest
 from perfci.errors import BadInput
 from perfci.investigation import FinishedRun, Question, next_step
 from perfci.wire.results import Failure, Plan, RunResult
-from perfci.wording import finding_headline, finding_sentences
+from perfci.wording.findings import finding_headline, finding_sentences
 from tests.support.simulated_trials import CAUSE, TPOT, History, Noise, plan_of
 
 REGRESSION = Question(kind="regression", template=plan_of())
