@@ -40,7 +40,7 @@ class Cost:
 
 
 def cost_of(scenario: Scenario, assumptions: CostAssumptions) -> Cost:
-    """A comparison is costed with a shared reference, which does not run."""
+    """A comparison is taken to launch two arms, since a reference that both share is left out."""
     gpus, trial_minutes = scenario.gpus, assumptions.trial_s / 60
 
     def gpu_hours(arms: int, rounds: float) -> float:

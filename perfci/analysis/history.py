@@ -14,7 +14,7 @@ from perfci.stats.history.change_points import change_cuts, lasting
 from perfci.stats.history.model import LEAST_EVIDENCE, WINDOW, SeriesModel
 from perfci.stats.history.shifts import Shift, shifts_of
 
-# An estimate scatters, so a change is worth a look from this share of the least that matters.
+# Estimates scatter, so a change is examined once it reaches this share of the least that matters.
 WORTH_A_LOOK = 0.75
 MAX_AUTO_ROUNDS = 5
 # A point is in doubt from this many standard errors above the level before it.
@@ -56,7 +56,7 @@ def resolution_pct(noise_pct: float, min_effect_pct: float, max_rounds: int) -> 
 class SeriesHistory:
     """A series and its model. Commits are given by their positions on the branch.
 
-    Ask it nothing but `commits` unless it has one.
+    If no commit has a value, `commits` is empty and nothing else may be read.
     """
 
     # Each commit's rounds, oldest first. An overhead is in percent, positive when it is worse.
@@ -73,7 +73,7 @@ class SeriesHistory:
 
     @cached_property
     def commits(self) -> list[int]:
-        """Those that have a value. The model's points are theirs."""
+        """The commits that have a value. The model has one point for each."""
         return list(self._trials)
 
     @property
@@ -83,7 +83,7 @@ class SeriesHistory:
 
     @property
     def known_noise_pct(self) -> float | None:
-        """One trial's relative standard deviation, once half a window of differences tells it."""
+        """One trial's relative standard deviation, or None while too few points show it."""
         differences = sum(len(each) - 1 for each in self._fit.points) if self._has_repeats else 0
         is_known = max(differences, len(self.commits) - 1) >= WINDOW // 2
         is_relative = not (self.is_overhead or self.metric.in_points)
@@ -149,7 +149,7 @@ class SeriesHistory:
     def errors_over(self, limit: float) -> float:
         """Return by how many standard errors the newest level is worse than a limit.
 
-        However many points tell the level, a comparison cannot confirm half of one trial's noise.
+        The error is at least half of one trial's noise, since no comparison could confirm less.
         """
         level, error = self._fit.level(*self._model.edges[-2:])
         return (level - self._scaled(limit)) / max(error, self.noise_pct / 2)
@@ -217,12 +217,12 @@ class SeriesHistory:
 
     @property
     def _has_repeats(self) -> bool:
-        """Where most points have one round, the others were repeated because they strayed."""
+        """Repeats show the noise only if most points have them. Otherwise only outliers do."""
         return bool(median(self._fit.weights[-WINDOW:].tolist()) >= 2)
 
     @property
     def noise_pct(self) -> float:
-        """One trial's standard deviation at the newest point, however few points tell it."""
+        """One trial's standard deviation at the newest point, even if few points show it."""
         return self._fit.repeat_noise if self._has_repeats else float(self._fit.noise[-1])
 
     @property

@@ -50,7 +50,7 @@ class ProcessCounts(Value):
     # Medians over its steps, so that a pause between two waves of requests is not taken for a gap.
     step_instructions: float | None = None
     gap_instructions: float | None = None
-    # Each table holds every instruction once, but for the simulated device's.
+    # Each table holds every instruction once, except the simulated device's.
     python: tuple[Calls, ...] = ()
     native: tuple[Calls, ...] = ()
 

@@ -43,7 +43,7 @@ class Question(Value):
 
 class FinishedRun(NamedTuple):
     plan: Plan
-    # Its trials are not needed.
+    # The result may come without its trials.
     result: RunResult
 
 
@@ -72,7 +72,7 @@ class Finding(Value):
 
     @property
     def causes(self) -> tuple[Cause, ...]:
-        """The likeliest first."""
+        """The likeliest cause comes first."""
         return self.diagnosis.causes if self.diagnosis else ()
 
     def with_note(self, note: str) -> Self:

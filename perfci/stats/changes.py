@@ -153,7 +153,7 @@ def _known_margins(
 ) -> Margins:
     """`known` holds variances, and `excess` is how many times those the run itself shows."""
     variance, least_noise = known[metric], criteria.least_noise(metric)
-    # It depends on nothing that the run sees, so the error rates hold.
+    # The horizon depends on nothing that the run sees, so the error rates hold.
     min_effect = criteria.min_effect_pct[metric] / 100
     root = min(STANDARD_ERRORS_AT_HORIZON * math.sqrt(variance) / min_effect, USUAL_HORIZON)
     horizon = min(max(round(root**2), FIRST_LOOK), USUAL_HORIZON)

@@ -8,7 +8,7 @@ import math
 
 from perfci.stats.samples import Estimate
 
-# Of one launch, as a share of its count. No history is believed to be steadier than this.
+# One launch's noise, as a share of its count. No history is believed to be steadier than this.
 USUAL_NOISE = 0.003
 # The degrees of freedom that this spread counts for, without history and with it.
 USUAL_TRUST, HISTORY_TRUST = 5, 12

@@ -23,12 +23,12 @@ UNBOUNDED = math.log(1e6)
 @dataclass(frozen=True, slots=True)
 class Estimate:
     mean: float
-    # Of one round's difference.
+    # This is the variance of one round's difference.
     variance: float
     degrees_of_freedom: int
     # How many rounds the mean is worth, once outliers are left out.
     rounds: float
-    # How many were measured.
+    # How many rounds were measured.
     look: int
 
     @classmethod
@@ -81,7 +81,7 @@ class Sample:
     # The rounds in which every arm measured it. The other fields count among these.
     rounds: Sequence[int]
     values: Mapping[str, Sequence[float]]
-    # Of each value plus the offset.
+    # The logarithm of each value plus the offset.
     logs: Mapping[str, Sequence[float]]
     offset: float
     inliers: Mapping[str, Sequence[int]]

@@ -22,7 +22,7 @@ class StepModel(Table):
     context_token_ms: _Cost = 0
     # What the cache holds at the engine's usual share of memory.
     cache_tokens: int | None = Field(None, ge=1024, le=2**24, strict=True)
-    # Of one GPU. Engines choose their default limits on a batch by it.
+    # One GPU's memory. Engines choose their default limits on a batch by it.
     memory_gib: float | None = Field(None, gt=0, le=10_000, strict=True)
 
 

@@ -55,7 +55,7 @@ class SeriesModel:
         resolution: float,
         expected_noise: float | None = None,
     ) -> Self:
-        """Fit points that each have a finite trial or more.
+        """Fit levels to the points, each of which must have at least one finite trial.
 
         A cut costs `penalty`, as a log-likelihood, and differences well under `resolution` are
         overlooked. The cuts are candidates: `pruned` keeps those that are strong enough.
