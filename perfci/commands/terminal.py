@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 if TYPE_CHECKING:
@@ -37,10 +37,9 @@ def quoted_lines(log: str) -> list[str]:
 
 def print_table(rows: Sequence[Sequence[str]], *, to_stderr: bool = False) -> None:
     """The first row is the header."""
-    table = Table(box=box.SIMPLE_HEAD)
-    for heading in rows[0]:
-        table.add_column(Text(heading))
-    for row in rows[1:]:
-        table.add_row(*map(Text, row))
+    header, *body = ([Text(_CONTROL.sub("", cell)) for cell in row] for row in rows)
+    table = Table(*map(Column, header), box=box.SIMPLE_HEAD)
+    for row in body:
+        table.add_row(*row)
     is_terminal = Console(stderr=to_stderr).is_terminal
     Console(stderr=to_stderr, width=None if is_terminal else PIPED_WIDTH).print(table)
