@@ -3,6 +3,7 @@
 import math
 import re
 from array import array
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,9 @@ from numpy.typing import NDArray
 
 from perfci.diagnose import roles
 from perfci.diagnose.frames import Frame
-from perfci.diagnose.traces.reading import Indices, Times, Trace
+from perfci.diagnose.traces.reading import Indices, Timeline, Times, Trace
+
+EVENTS_AT_ONCE = 2**16
 
 _WAITS_FOR_DEVICE = re.compile(
     r"(cuda|hip|cu)((Stream|Device|Event|Ctx|Thread)Synchronize|Memcpy(WithStream|DtoH)?)(_\w+)?"
@@ -68,7 +71,7 @@ def runtime_calls(trace: Trace) -> RuntimeCalls:
             continue
         launches_kernels = bool(np.isin(timeline.frames, launches).any())
         above = [_Callers()]
-        for start_us, end_us, frame, correlation in timeline.events():
+        for start_us, end_us, frame, correlation in _events(timeline):
             # An event belongs to the one around its middle, since rounding blurs the edges.
             while above[-1].end_us <= (start_us + end_us) / 2:
                 above.pop()
@@ -95,17 +98,23 @@ def launches_of(trace: Trace, calls: RuntimeCalls) -> Indices:
     """For each kernel, return the index of the call that launched it, or -1."""
     known = np.flatnonzero(~np.isnan(calls.correlations))
     kernels = trace.kernels
-    found = np.full(len(kernels.names), -1)
     if not len(known):
-        return found
+        return np.full(len(kernels.names), -1)
     # Joined traces reuse their numbers. Complex values sort by number first, and then by time.
     keys = calls.correlations[known] + 1j * calls.starts_us[known]
     known, keys = known[np.argsort(keys)], np.sort(keys)
     after = np.searchsorted(keys, kernels.correlations + 1j * kernels.starts_us, side="right")
+    found = np.full(len(kernels.names), -1)
     # The two clocks differ a little, so a kernel may seem to start before its launch.
     for candidates in (known[np.minimum(after, len(known) - 1)], known[np.maximum(after - 1, 0)]):
         found = np.where(calls.correlations[candidates] == kernels.correlations, candidates, found)
     return found
+
+
+def _events(timeline: Timeline) -> Iterator[tuple[float, float, int, float]]:
+    columns = (timeline.starts_us, timeline.ends_us, timeline.frames, timeline.correlations)
+    for at in range(0, len(timeline.frames), EVENTS_AT_ONCE):
+        yield from zip(*(each[at : at + EVENTS_AT_ONCE].tolist() for each in columns), strict=True)
 
 
 def _is_engines_own(frame: Frame) -> bool:

@@ -1,15 +1,15 @@
 """When the GPU was idle, and what the CPU ran meanwhile."""
 
-from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from perfci.diagnose import roles
 from perfci.diagnose.frames import Frame, Stack, is_runtime
 from perfci.diagnose.stacks.profile import Profile, StackSample, Thread
-from perfci.diagnose.traces.reading import Indices, Timeline, Times, Trace
+from perfci.diagnose.traces.reading import Timeline, Times, Trace
 from perfci.diagnose.traces.steps import TracedSteps, batch_of
 from perfci.wire.diagnosis import Gap
 
@@ -20,6 +20,7 @@ SAMPLES_PER_TRACE = 2000
 MAX_DEPTH = 256
 MAX_CALL_PATHS = 200_000
 MAX_STACKS_KEPT = 10_000
+BATCH = 2**16
 
 
 def busy_us(trace: Trace) -> float:
@@ -113,30 +114,41 @@ def _ran_during(
     return max(candidates)[2][-GAP_FRAMES_SHOWN:] if candidates else ()
 
 
-def _call_paths(timeline: Timeline) -> tuple[Indices, list[tuple[int, int]]]:
+def _call_paths(timeline: Timeline) -> tuple[NDArray[np.int64], list[tuple[int, int]]]:
     """Number each event by its call path. Path N extends path steps[N][0] by frame steps[N][1]."""
-    numbers, paths = {(0, 0): 0}, array("q")
+    numbers = {(0, 0): 0}
+    paths = np.zeros(len(timeline.frames), dtype=np.int64)
     open_events: list[tuple[float, int]] = []
-    for start, end, frame, _ in timeline.events():
+    for at in range(0, len(paths), BATCH):
+        batch = slice(at, at + BATCH)
         # An event belongs to the one around its middle, since rounding blurs the edges.
-        while open_events and open_events[-1][0] <= (start + end) / 2:
-            open_events.pop()
-        step = (open_events[-1][1] if open_events else 0, frame)
-        if len(open_events) >= MAX_DEPTH:
-            path = 0
-        elif len(numbers) < MAX_CALL_PATHS:
-            path = numbers.setdefault(step, len(numbers))
-        else:
-            path = numbers.get(step, 0)
-        paths.append(path)
-        # Past a limit, an event's time stays with its caller.
-        if path:
-            open_events.append((end, path))
-    return np.frombuffer(paths, np.int64), list(numbers)
+        middles = (timeline.starts_us[batch] + timeline.ends_us[batch]) / 2
+        columns = (middles, timeline.ends_us[batch], timeline.frames[batch])
+        found = []
+        for middle, end, frame in zip(*(column.tolist() for column in columns), strict=True):
+            while open_events and open_events[-1][0] <= middle:
+                open_events.pop()
+            step = (open_events[-1][1] if open_events else 0, frame)
+            if len(open_events) >= MAX_DEPTH:
+                path = 0
+            elif len(numbers) < MAX_CALL_PATHS:
+                path = numbers.setdefault(step, len(numbers))
+            else:
+                path = numbers.get(step, 0)
+            found.append(path)
+            # Past a limit, an event's time stays with its caller.
+            if path:
+                open_events.append((end, path))
+        paths[batch] = found
+    return paths, list(numbers)
 
 
 def _own_times(
-    frames: list[Frame], paths: Indices, steps: list[tuple[int, int]], lengths_us: Times, most: int
+    frames: list[Frame],
+    paths: NDArray[np.int64],
+    steps: list[tuple[int, int]],
+    lengths_us: Times,
+    most: int,
 ) -> Iterator[tuple[Stack, float]]:
     inclusive = np.bincount(paths, lengths_us, len(steps))
     inclusive[0] = 0

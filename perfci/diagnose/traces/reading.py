@@ -4,7 +4,6 @@ import math
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +20,6 @@ MAX_EVENTS = 20_000_000
 MAX_NAMES = 100_000
 MAX_THREADS = 10_000
 MAX_TIME_US = 1e19
-EVENTS_AT_ONCE = 2**16
 # Kernel names are kept whole, so their total length is limited.
 MAX_KERNEL_NAME_CHARS = 32 * 2**20
 
@@ -51,12 +49,6 @@ class Timeline(NamedTuple):
     # The number that a call to the GPU's runtime shares with its kernels; else NaN.
     correlations: NDArray[np.float64]
     launches_gpu_work: bool
-
-    def events(self) -> Iterator[tuple[float, float, int, float]]:
-        """Yield each event as Python's numbers, which would fill the memory if made all at once."""
-        columns = (self.starts_us, self.ends_us, self.frames, self.correlations)
-        for at in range(0, len(self.frames), EVENTS_AT_ONCE):
-            yield from zip(*(c[at : at + EVENTS_AT_ONCE].tolist() for c in columns), strict=True)
 
 
 class KernelCalls(NamedTuple):
