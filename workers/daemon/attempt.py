@@ -1,4 +1,4 @@
-"""The service as a worker sees it."""
+"""A worker's calls to the service about a run that it has claimed."""
 
 import logging
 import threading

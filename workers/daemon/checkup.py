@@ -20,7 +20,7 @@ from perfci.system.checks import CheckOutcome, HostCheck, State, run_checks
 from perfci.system.processes import ProcessTree
 from workers.daemon.suite_checks import check_for_current_vllm, check_suite
 from workers.probes.counting.build import check_counting
-from workers.probes.gpu_contention import occupation
+from workers.probes.gpu_contention import occupations
 from workers.probes.gpus import find_gpus
 from workers.probes.native_profiler import sampling_native
 from workers.probes.profiler import sampling_python
@@ -42,7 +42,7 @@ def _gpus() -> CheckOutcome:
     found = ", ".join(f"{count} x {name}" for name, count in kinds.items())
     if len(kinds) > 1:
         return "warning", f"{found}. A worker takes one kind: choose it with --gpus."
-    if busy := [str(index) for index in gpus if occupation([str(index)])]:
+    if busy := [str(index) for index in gpus if occupations([str(index)])]:
         return "warning", (
             f"{found}; in use now: {', '.join(busy)}. Unless that is perfci, stop it or leave "
             "those out of --gpus."

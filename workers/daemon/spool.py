@@ -27,7 +27,7 @@ class Spool:
         self._last = max((int(each.name.partition("-")[0]) for each in self._waiting()), default=0)
 
     def add(self, path: str, body: Body) -> None:
-        """Raises OSError, and keeps nothing of it, if the disk is full."""
+        """Save an upload. If the disk is full, this keeps none of it and raises OSError."""
         self._last += 1
         upload = self._folder / f"{self._last:012d}-{quote(path, safe='')}"
         with _opened(body) as source:

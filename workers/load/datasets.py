@@ -1,11 +1,17 @@
-"""Requests from a file: conversations, prompts, or a trace of lengths and times."""
+"""Read the start of a data set of any size: a JSON array, JSON lines or CSV."""
 
+import io
+import json
+import re
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from perfci.errors import BadInput
-from workers.load.dataset_files import records_in
+from perfci.system.text_files import decode_text, without_a_cut_character
+from workers.load.csv_traces import csv_records
 from workers.load.dataset_rows import (
     MAX_QUESTION_TOKENS,
     MIN_TURN_TOKENS,
@@ -16,6 +22,14 @@ from workers.load.dataset_rows import (
 from workers.load.tokenizer import Tokenizer, version_of
 
 _MAX_TRACE_S = 86_400
+MAX_BYTES_READ = 2**26
+
+_FORMS = "Give ShareGPT JSON, one JSON object on each line, or a CSV trace."
+# This includes the byte-order and end-of-file marks that concatenating files leaves.
+_BETWEEN_RECORDS = " \t\n,\ufeff\x1a"
+_AN_OBJECT_ON_ONE_LINE = re.compile(r"\{.*\}[ \t,\x1a]*$", re.M)
+# A cut inside one of JSON's words or escapes shows as a fault this close to the end.
+_LONGEST_WORD = len("false")
 
 
 def read_rows(
@@ -32,7 +46,7 @@ def _read_rows(
     rows: list[DatasetRow] = []
     skipped = 0
     sessions: set[str] = set()
-    for number, record in enumerate(records_in(path), start=1):
+    for number, record in enumerate(_records_in(path), start=1):
         if is_unanswered(record):
             skipped += 1
             continue
@@ -66,3 +80,73 @@ def _check_time(row: DatasetRow, first: DatasetRow) -> None:
         raise ValueError(
             '"timestamp" is more than a day from the first; check its unit, or send fewer requests'
         )
+
+
+def _records_in(path: Path) -> Iterator[Any]:
+    text, is_whole = _start_of(path)
+    start = text.lstrip(_BETWEEN_RECORDS)
+    if _AN_OBJECT_ON_ONE_LINE.match(start):
+        yield from _json_lines(text, path, is_whole)
+    elif start.startswith(("[", "{")):
+        yield from _json_values(start, path, is_whole)
+    elif start:
+        yield from csv_records(text if is_whole else text[: text.rfind("\n")], str(path))
+    if not is_whole:
+        raise BadInput(
+            f"{path}: only its first {MAX_BYTES_READ // 2**20} MiB are read, and they hold too "
+            "few usable rows. Send fewer requests."
+        )
+
+
+def _json_lines(text: str, path: Path, is_whole: bool) -> Iterator[Any]:
+    """Use Python's parser, which locates errors and accepts the NaN that pandas writes."""
+    for number, line in enumerate(io.StringIO(text), start=1):
+        if not (is_whole or line.endswith("\n")):
+            return
+        try:
+            # Parse the line as a list, since several objects may share it.
+            yield from json.loads(f"[{line.strip(_BETWEEN_RECORDS)}]", strict=False)
+        except json.JSONDecodeError as error:
+            place = f"line {number}, column {error.colno - 1}"
+            raise BadInput(f"{path}: {place}: not JSON ({error.msg}). {_FORMS}") from error
+        except (RecursionError, ValueError) as error:
+            raise BadInput(
+                f"{path}: line {number}: a value is too deep or too long. Remove it."
+            ) from error
+
+
+def _json_values(text: str, path: Path, is_whole: bool) -> Iterator[Any]:
+    """Yield the items of an array, or objects that span lines, read as JSON lines are."""
+    if re.match(r"(\[\s*){100}", text):
+        raise BadInput(f"{path}: its lists are nested too deep. {_FORMS}")
+    decoder, text = json.JSONDecoder(strict=False), text.rstrip(_BETWEEN_RECORDS)
+    at, is_in_array, was_cut = 0, False, False
+    while at < len(text) and not was_cut:
+        if text[at] in _BETWEEN_RECORDS:
+            at += 1
+        elif text[at] == ("]" if is_in_array else "["):
+            at, is_in_array = at + 1, not is_in_array
+        else:
+            try:
+                record, at = decoder.raw_decode(text, at)
+            except json.JSONDecodeError as error:
+                was_cut = "Unterminated" in error.msg or error.pos > len(text) - _LONGEST_WORD
+                if not was_cut:
+                    place = f"line {error.lineno}, column {error.colno}"
+                    raise BadInput(f"{path}: {place}: not JSON ({error.msg}). {_FORMS}") from error
+            except (RecursionError, ValueError) as error:
+                raise BadInput(f"{path}: a value is too deep or too long. Remove it.") from error
+            else:
+                yield record
+    if is_whole and (was_cut or is_in_array):
+        raise BadInput(f"{path}: ends before its closing bracket. Copy or download it again.")
+
+
+def _start_of(path: Path) -> tuple[str, bool]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES_READ)
+            is_whole = not file.read(1)
+    except OSError as error:
+        raise BadInput(f"{path}: cannot be read: {error.strerror}. Check the path.") from error
+    return decode_text(data if is_whole else without_a_cut_character(data), str(path)), is_whole

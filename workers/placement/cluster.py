@@ -210,15 +210,9 @@ def _wait_for_a_gpu_node(address: str) -> None:
 
 
 def _common_testbed(nodes: Set[str], known: Set[Testbed] = frozenset()) -> Testbed:
-    ask = ray.remote(node_testbed).options
-    asked = [
-        ask(
-            num_cpus=0,
-            max_retries=0,
-            scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
-        ).remote()
-        for node in nodes
-    ]
+    survey = ray.remote(num_cpus=0, max_retries=0)(node_testbed)
+    on_each_node = (NodeAffinitySchedulingStrategy(node, soft=False) for node in nodes)
+    asked = [survey.options(scheduling_strategy=each).remote() for each in on_each_node]
     try:
         testbeds: set[Testbed] = {*known, *ray.get(asked, timeout=SURVEY_TIMEOUT_S)}
     except RayError as error:

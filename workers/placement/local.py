@@ -13,7 +13,7 @@ from perfci.errors import BadInput
 from perfci.wire.results import Testbed
 from workers.placement.base import Share, gpus_per_instance
 from workers.probes.cpu_limits import allowed_cpus, cpu_quota
-from workers.probes.gpu_contention import occupation
+from workers.probes.gpu_contention import occupations
 from workers.probes.gpus import Gpu, find_gpus, gpu_named, visible_gpus
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class LocalPlacement:
         )
 
     def occupations(self) -> list[str]:
-        return [found for name in self._names if (found := occupation([name]))]
+        return occupations(self._names)
 
     @contextmanager
     def reserve(self, prepared: "Prepared", wait: Callable[[], None]) -> Iterator[list[Share]]:
@@ -91,7 +91,7 @@ def locked_gpus(
         with ExitStack() as held:
             taken: list[str] = []
             # Prefer the GPUs that no other process is using.
-            for name in sorted(offered, key=lambda name: bool(occupation([name]))):
+            for name in sorted(offered, key=lambda name: bool(occupations([name]))):
                 if len(taken) < count and _try_to_lock(name, held):
                     taken.append(name)
             if len(taken) == count:

@@ -18,7 +18,7 @@ from workers.images.container import Container, runtime_error, start_container
 from workers.placement.cores import host_cores
 from workers.probes.counting.counter import CountedWindow, Counter
 from workers.probes.device_steps import StepTimes, read_steps
-from workers.probes.gpu_contention import contention, occupation, throttling
+from workers.probes.gpu_contention import contention, occupations, throttling
 from workers.probes.gpu_sampler import GpuReading, sampling_gpus
 from workers.probes.gpus import processes_on
 from workers.probes.host import CpuContention, HostReading, HostSampler
@@ -101,8 +101,8 @@ class Site:
         """Return an arm's environment on this host, and that of the engine that it may front."""
         return self._arms[name].environment, self._arms[name].innermost.environment
 
-    def gpu_occupation(self) -> str | None:
-        return occupation(self._gpus)
+    def gpu_occupations(self) -> list[str]:
+        return occupations(self._gpus)
 
     def is_cold(self, arm: ArmName) -> bool:
         return self._workspace.store.existing(self._cache_name(arm)) is None
@@ -155,7 +155,7 @@ class Site:
         # Output is unbuffered, so that the log is complete even if the server crashes.
         every = {**environment.variables, "PYTHONUNBUFFERED": "1", **own}
         if self._profilers:
-            every = self._profilers.gc_log.hooked(every)
+            every = self._profilers.hooked(every)
         line = argv
         if self._counter:
             line, every = self._counter.wrapped(argv, every)

@@ -1,1 +1,1 @@
-"""GPU telemetry and profilers."""
+"""What watches a server: its GPUs, its host, its /metrics, profilers and the counter."""

@@ -24,12 +24,10 @@ _SOFTWARE_THERMAL = 0x20
 FALLEN_CLOCK_SHARE = 0.85
 
 
-def occupation(names: Sequence[str]) -> str | None:
-    """Say how other processes take up these GPUs. Ask while no server of ours runs."""
-    for gpu in filter(None, map(gpu_named, names)):
-        if found := _occupation_of(gpu):
-            return found
-    return None
+def occupations(names: Sequence[str]) -> list[str]:
+    """Say how other processes take up each of these GPUs. Ask while no server of ours runs."""
+    gpus = filter(None, map(gpu_named, names))
+    return list(filter(None, map(_occupation_of, gpus)))
 
 
 def throttling(readings: Sequence[GpuReading]) -> str | None:

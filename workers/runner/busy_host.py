@@ -18,7 +18,7 @@ MIN_EXTRA_THREADS = 2
 MIN_THREADS_RATIO = 2
 # Less than this is within the scheduler's ordinary jitter.
 MIN_EXTRA_WAIT_S = 0.05
-# Of the wait for each CPU-second, which under even load stays the same when head needs more CPU.
+# This compares the wait for each CPU-second, which even load keeps the same whatever head needs.
 MIN_WAIT_RATIO = 1.5
 
 _COMPARED_ARMS = ({"head", "base"}, {"head", "head-reference"}, {"base", "base-reference"})
@@ -32,7 +32,7 @@ class Observed:
 
 
 def uneven_load(scenario: Scenario, latest: Observed, earlier: Sequence[Observed]) -> str | None:
-    """Why the latest trial cannot be held against the earlier ones of its round, if so."""
+    """Say why the latest trial cannot be compared with the earlier ones of its round, if so."""
     arms = latest.trial.arms
     # A reference that both sides share is only judged against a budget.
     is_shared = "base" in arms and "base-reference" not in arms
@@ -62,7 +62,7 @@ def _slowed(scenario: Scenario, suspect: Observed, other: Observed) -> str | Non
 
 
 def _load(contention: CpuContention) -> float:
-    """As in a load average."""
+    """Count the others' running and waiting threads, as a load average does."""
     return max(contention.other_cores, contention.other_threads)
 
 

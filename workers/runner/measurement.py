@@ -1,25 +1,27 @@
 """Load a running launch, with the probes on."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import combinations
+from statistics import median
 
+from perfci.suite.model import MEMORY_PER_REQUEST, PEAK_STREAMS
 from workers.failures import during
 from workers.load import client
-from workers.load.job import LoadResult
+from workers.load.job import LoadJob, LoadResult
 from workers.placement.cores import on_client_cores
-from workers.placement.site import Probed
 from workers.probes.device_steps import step_metrics
 from workers.probes.engine import engine_metrics, scraping
 from workers.probes.gpu_sampler import GpuReading, gpu_metrics
 from workers.probes.host import CpuContention, memory_over_time
 from workers.runner.launch import Running
-from workers.runner.limits import limits_of
 from workers.runner.workloads import Warm
 
 # GPUs of a run's second host are numbered from 100, and so on.
 GPUS_PER_HOST = 100
 MAX_ANSWER_CHARS = 1000
+# To show a leak, the workload is sent this many more times, and memory is read after each.
+MEMORY_PASSES = 8
 
 NO_STEPS = (
     "The simulated device logged no step, so there is no GPU utilization or gap between steps. "
@@ -57,7 +59,11 @@ def measure(warm: Warm, repeat: int = 0) -> Measured:
     if job.workload.rate == "max":
         # The probes watched the whole search, and the load is only one step of it.
         return Measured(warm, load, load.metrics)
-    readings = _readings_of(probed)
+    readings = [
+        replace(reading, gpu=host * GPUS_PER_HOST + reading.gpu)
+        for host, each in enumerate(probed)
+        for reading in each.readings
+    ]
     # The final drain is left out, unless the requests went at once and it is nearly all.
     steady = load.draining_s - load.started_s > (load.ended_s - load.started_s) / 4
     end_s = load.draining_s if steady else load.ended_s
@@ -85,9 +91,19 @@ def measure(warm: Warm, repeat: int = 0) -> Measured:
 
 
 def measure_with_limits(warm: Warm) -> Measured:
-    measured, began = measure(warm), time.monotonic()
-    if limits := limits_of(warm.running, warm.job, warm.plan.scenario):
-        warm.running.watch.spent_s["measure"] += time.monotonic() - began
+    """Measure, and then send more load if a leak or a cap on streams is watched for."""
+    measured, running, watch = measure(warm), warm.running, warm.plan.scenario.watch
+    limits: dict[str, float] = {}
+    began = time.monotonic()
+    with during("measure"), on_client_cores():
+        if MEMORY_PER_REQUEST in watch:
+            limits |= _memory_per_request(running, warm.job)
+        if PEAK_STREAMS in watch:
+            if streams := client.peak_streams(warm.job, running.cancelled):
+                limits[PEAK_STREAMS] = streams
+            running.fail_if_exited("measure")
+    if limits:
+        running.watch.spent_s["measure"] += time.monotonic() - began
     return replace(measured, metrics=measured.metrics | limits)
 
 
@@ -116,9 +132,19 @@ def _device_metrics(running: Running, start_s: float, end_s: float) -> dict[str,
     return step_metrics(devices, start_s, end_s)
 
 
-def _readings_of(probed: Sequence[Probed]) -> list[GpuReading]:
-    return [
-        replace(reading, gpu=host * GPUS_PER_HOST + reading.gpu)
-        for host, each in enumerate(probed)
-        for reading in each.readings
-    ]
+def _memory_per_request(running: Running, job: LoadJob) -> dict[str, float]:
+    readings: list[tuple[int, float]] = []
+    sent = 0
+    for repeat in range(1, MEMORY_PASSES + 1):
+        for site in running.sites:
+            site.start_probes()
+        load = client.measure(replace(job, repeat=repeat), running.cancelled)
+        by_host = [site.stop_probes().host_readings for site in running.sites]
+        running.fail_if_broken("measure", load)
+        if not all(by_host):
+            return {}
+        sent += load.completed + load.failed
+        readings.append((sent, 1024 * sum(each[-1].memory_mib for each in by_host)))
+    # Theil and Sen's slope, which one step of the allocator or one collection does not move.
+    slopes = [(y2 - y1) / (x2 - x1) for (x1, y1), (x2, y2) in combinations(readings, 2)]
+    return {MEMORY_PER_REQUEST: max(0.0, median(slopes))}

@@ -88,7 +88,9 @@ def _timed_profiles(
     if any(bench.has_compiled(arm) for arm in arms):
         for arm in filter(bench.is_cold, arms):
             clock.announce(f"first launch of {arm}, which is not counted")
-            bench.launch_cold(arm)
+            with bench.folder() as folder, bench.launched(arm, folder) as running:
+                warm_up(running, bench.prepared.plan, bench.prepared.tokenizer)
+            bench.mark_warm(arm)
     clock.trials_begin(len(arms))
     profiles = {}
     for arm in arms:

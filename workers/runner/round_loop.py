@@ -131,7 +131,7 @@ def measure_rounds(bench: Bench, clock: Clock, tallies: Sequence[Tally]) -> None
 
 
 def hurry_after_a_regression(tallies: Sequence[Tally]) -> None:
-    """The launch's answer is known, so a small change elsewhere is not worth many more rounds."""
+    """Once one workload has regressed, a small change in another is not worth many more rounds."""
     if any(tally.has_regressed for tally in tallies):
         for tally in _unfinished(tallies):
             tally.is_hurried = tally.order.may_be_hurried

@@ -16,17 +16,8 @@ from workers.placement.site import Site
 from workers.probes.gpu_sampler import save_readings
 from workers.runner.busy_host import Observed
 from workers.runner.launch import ProcessExited, Running, serving
-from workers.runner.measurement import (
-    Measured,
-    measure_with_limits,
-    with_answers,
-)
-from workers.runner.workloads import (
-    Warm,
-    longest_request_tokens,
-    still_serves,
-    warm_up,
-)
+from workers.runner.measurement import Measured, measure_with_limits, with_answers
+from workers.runner.workloads import Warm, longest_request_tokens, still_serves, warm_up
 from workers.servers.arms import Arm, Prepared
 
 LOG_NAME = "server.log"
@@ -82,12 +73,6 @@ class Bench:
         for site in self.sites:
             site.mark_warm(arm.name)
 
-    def launch_cold(self, arm: Arm) -> None:
-        """Fill the arm's compile cache with a launch that is not counted."""
-        with self.folder() as folder, self.launched(arm, folder) as running:
-            warm_up(running, self.prepared.plan, self.prepared.tokenizer)
-        self.mark_warm(arm)
-
     @contextmanager
     def folder(self) -> Iterator[Path]:
         folder = self.prepared.workspace.new_records_folder()
@@ -106,12 +91,10 @@ class Bench:
             times_startup = "startup_s" in self.prepared.plan.scenario.watch
             return not (is_first and (times_startup or self.has_compiled(arm)))
 
-        served = self.serve(
-            arm,
-            tasks,
-            round_index,
-            lambda warm, _: measure_with_limits(warm) if is_typical() else None,
-        )
+        def window(warm: Warm, _: Path) -> Measured | None:
+            return measure_with_limits(warm) if is_typical() else None
+
+        served = self.serve(arm, tasks, round_index, window)
         if is_first:
             self.mark_warm(arm)
         # Asked again, since the load itself may have been the first to need a kernel.
@@ -229,7 +212,7 @@ class Bench:
     def _wait_until_gpus_are_free(self) -> None:
         workspace, began, has_announced = self.prepared.workspace, time.monotonic(), False
         workspace.stop_if_cancelled()
-        while occupations := [found for site in self.sites if (found := site.gpu_occupation())]:
+        while occupations := [each for site in self.sites for each in site.gpu_occupations()]:
             if time.monotonic() - began > GPUS_FREE_TIMEOUT_S:
                 raise StageFailed(
                     "placement",

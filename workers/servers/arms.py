@@ -142,14 +142,11 @@ def prepare_arms(
             environment = environments.of(target_name, commit, pins)
             if target.image:
                 environment = in_image(environment, target_name, target, workspace)
-            arm = replace(_arm(name, target_name, target, environment, wanted), pins=pins)
-        if target_name in warnings:
-            arm = replace(arm, notes=(*arm.notes, warnings[target_name]))
-        if arm.target.fronts is None:
-            return arm
-        engine = prepared(name, arm.target.fronts, commit, arm.protocol)
-        notes = dict.fromkeys([*arm.notes, *engine.environment.notes])
-        return replace(arm, engine=engine, notes=tuple(notes))
+            arm = _arm(name, target_name, target, environment, wanted)
+        notes = [*arm.notes, *filter(None, [warnings.get(target_name)])]
+        engine = prepared(name, target.fronts, commit, arm.protocol) if target.fronts else None
+        notes += engine.environment.notes if engine else ()
+        return replace(arm, pins=pins, engine=engine, notes=tuple(dict.fromkeys(notes)))
 
     arms = [prepared("head", scenario.subject, plan.head, None)]
     protocol = arms[0].protocol

@@ -16,7 +16,7 @@ class TargetKind:
     speaks: Callable[[Environment, Protocol], bool]
     protocol: Protocol
     ready_timeout_s: float
-    # From its log, where one process hides the instances from perfci. None if the log does not say.
+    # Where one process hides the instances, this counts them in its log, if the log says.
     instances_serving: Callable[[bytes], int | None] | None = None
 
 

@@ -48,7 +48,7 @@ class Setting:
     protocol: Protocol
     # One for each instance.
     slots: Sequence[Slot]
-    # Empty, private to this launch, and with the same short path on every host.
+    # This folder starts empty, is the launch's own, and has one short path on every host.
     temp: Path
     # Where to leave torch traces, when one is wanted.
     trace_folder: Path | None = None
@@ -74,7 +74,7 @@ class Process:
     name: str
     host: Host
     argv: list[str]
-    # For the placeholders in `suite_env`, and in `stop`.
+    # These fill the placeholders in `suite_env` and in `stop`.
     values: dict[str, str]
     readiness: Readiness | None
     # The suite's variables, with their placeholders. They win over `env`, which is perfci's.

@@ -2,6 +2,7 @@
 
 import http.client
 import socket
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,18 +22,14 @@ class HttpAnswer:
 
     def is_there(self) -> bool:
         connection = http.client.HTTPConnection(self.address, self.port, timeout=PROBE_TIMEOUT_S)
-        try:
+        with suppress(OSError, http.client.HTTPException), closing(connection):
             connection.request("GET", self.path)
             response = connection.getresponse()
+            if response.status // 100 != 2:
+                return response.status in self.also
             # Llumnix says "false" with a 200.
-            return response.status in self.also or (
-                response.status // 100 == 2
-                and (response.length != 5 or response.read() != b"false")
-            )
-        except (OSError, http.client.HTTPException):
-            return False
-        finally:
-            connection.close()
+            return response.length != 5 or response.read() != b"false"
+        return False
 
 
 @dataclass(frozen=True)

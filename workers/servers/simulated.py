@@ -1,12 +1,12 @@
 """What a server is told so that it runs over the simulated device."""
 
-import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 from perfci.suite.model import Scenario
 from workers import device
+from workers.workspace.env_vars import python_path
 
 DEVICE_FOLDER = Path(device.__file__).parent
 
@@ -21,7 +21,7 @@ def step_logs_in(temp: Path) -> Path:
 
 
 def with_simulated_device(env: Mapping[str, str], scenario: Scenario, temp: Path) -> dict[str, str]:
-    """A process's variables. The suite's own win, but its PYTHONPATH comes after the device."""
+    """Add the device's variables. The suite's own win, but its PYTHONPATH comes second."""
     step_model = (
         {"PERFCI_STEP_MODEL": scenario.step.model_dump_json()} if scenario.step_model else {}
     )
@@ -35,7 +35,7 @@ def with_simulated_device(env: Mapping[str, str], scenario: Scenario, temp: Path
         # Ray's workers would yield to every other process of a shared host.
         "RAY_worker_niceness": "0",
         **env,
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(temp / "device"), env.get("PYTHONPATH")])),
+        "PYTHONPATH": python_path(temp / "device", env),
         "PERFCI_STEP_MS": f"{scenario.step.base_ms:g}",
         **step_model,
         "PERFCI_DRAFT_ACCEPTANCE_PCT": f"{scenario.draft_acceptance_pct:g}",

@@ -36,6 +36,11 @@ def paths_in(variables: Mapping[str, str]) -> list[Path]:
     return [Path(word) for value in values for word in value.split(":") if word.startswith("/")]
 
 
+def python_path(first: Path, env: Mapping[str, str]) -> str:
+    """Return a PYTHONPATH that starts with this folder, and goes on with that of `env`."""
+    return os.pathsep.join(filter(None, [str(first), env.get("PYTHONPATH")]))
+
+
 def hugging_face_paths() -> list[Path]:
     """Return where models are cached, and where `hf auth login` keeps its token."""
     home = os.environ.get("HF_HOME") or _xdg_folder("CACHE") / "huggingface"

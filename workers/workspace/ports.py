@@ -22,7 +22,7 @@ _USUAL_PORTS = {"http": 80, "https": 443}
 
 @functools.cache
 def firewall_available() -> bool:
-    """A new kernel is not enough: a process may have only one filter that notifies."""
+    """Try the firewall out, since a process may have only one seccomp filter that notifies."""
     if not kernel_notifies():
         return False
     with ProcessTree(

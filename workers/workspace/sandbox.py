@@ -35,7 +35,7 @@ _HIDE = "--tmpfs"
 
 @functools.cache
 def sandbox_available() -> bool:
-    """Installed is not enough: many containers forbid the namespaces that it needs."""
+    """Try bubblewrap out, since many containers forbid the namespaces that it needs."""
     return bool(_bwrap()) and _runs_with(*_UNTRUSTED_NAMESPACES)
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from perfci.errors import BadInput
 from perfci.suite.workload import Workload
-from workers.load import dataset_files
+from workers.load import datasets
 from workers.load.schedule import schedule_of
 
 
@@ -74,7 +74,7 @@ def test_files_read_as_people_save_them(schedule, encoding):
 
 
 def test_only_the_start_of_a_large_file_is_read(schedule, monkeypatch):
-    monkeypatch.setattr(dataset_files, "MAX_BYTES_READ", 4096)
+    monkeypatch.setattr(datasets, "MAX_BYTES_READ", 4096)
     large = lines(*[{"prompt": "语言模型语言模型语言模型"}] * 500)
     assert {each.prompt for each in schedule(large).requests} == {"语言模型语言模型语言模型"}
     with pytest.raises(BadInput, match="Send fewer requests"):
@@ -193,7 +193,7 @@ def test_each_repeat_opens_a_data_sets_prompts_differently(tmp_path):
 
 
 def test_only_the_start_of_a_large_array_is_read(schedule, monkeypatch):
-    monkeypatch.setattr(dataset_files, "MAX_BYTES_READ", 4096)
+    monkeypatch.setattr(datasets, "MAX_BYTES_READ", 4096)
     large = json.dumps([{"prompt": "a b c"}] * 500, indent=1)
     assert len(schedule(large).requests) == 64
     with pytest.raises(BadInput, match="Send fewer requests"):

@@ -12,7 +12,7 @@ from tests.support.nvml import with_simulated_nvml
 def answer(tmp_path, expression, **variables):
     program = f"""
 import json
-from workers.probes.gpu_contention import occupation
+from workers.probes.gpu_contention import occupations
 from workers.probes.gpus import visible_gpus
 print(json.dumps({expression}))
 """
@@ -43,7 +43,7 @@ def test_only_a_process_that_is_busy_or_large_occupies_a_gpu(tmp_path, mib, is_i
     (tmp_path / "users").write_text(f"41 {mib} 0")
     if is_idle:
         (tmp_path / "idle").touch()
-    assert answer(tmp_path, "occupation(['0'])") == expected
+    assert answer(tmp_path, "occupations(['0'])") == ([expected] if expected else [])
 
 
 def test_a_card_that_nvml_refuses_hides_no_other(tmp_path):

@@ -80,7 +80,7 @@ def test_pauses_are_logged_and_the_servers_own_sitecustomize_still_runs(tmp_path
     collections = tmp_path / "collections"
     collections.touch()
     with closing(Profilers(tmp_path, tmp_path)) as profilers:
-        env = profilers.gc_log.hooked(os.environ | {"PYTHONPATH": str(tmp_path)})
+        env = profilers.hooked(os.environ | {"PYTHONPATH": str(tmp_path)})
         with ProcessTree([sys.executable, tmp_path / "server.py", collections], env=env) as tree:
             eventually(collections.read_text)
             with profilers.sampling([tree.pid]) as sampled:

@@ -88,6 +88,16 @@ def test_a_run_is_repeated_while_an_outage_is_short(tmp_path, clock, monkeypatch
     assert min(outage_s, 60) <= clock.now_s <= 60
 
 
+def test_a_run_that_loses_a_node_says_so_and_is_repeated(tmp_path, monkeypatch, capsys):
+    failure = Failure(stage="worker", reason="a Ray node was lost", cause="node-lost")
+    results = [RunResult(state="failed", failure=failure), RunResult(state="done")]
+    monkeypatch.setattr(runner, "run_rounds", lambda *_, **__: [results.pop(0)])
+    host = host_of(tmp_path, TOY_SUITE)
+    result, _ = host.run(host.plan("track", host.scenarios[0], "0" * 40))
+    assert result.state == "done"
+    assert "perfci: a Ray node was lost. Trying again." in capsys.readouterr().err
+
+
 def test_the_whole_log_of_a_failed_start_is_kept(toy_repository, tmp_path, capsys):
     lines = [f"line {number}" for number in range(500)]
     head = toy_repository.commit(files=speeds(exit_with="\n".join(lines)))

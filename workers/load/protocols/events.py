@@ -7,7 +7,7 @@ from workers.load.protocols.stream import parse
 _SILENT_FIELDS = (b":", b"id:", b"retry:")
 _MAX_LINES_PARSED_EARLY = 4
 
-# Its data, when it arrived, and whether the server named it an error.
+# An event's data, when it arrived, and whether the server named it an error.
 StreamEvent = tuple[bytes, float, bool]
 
 

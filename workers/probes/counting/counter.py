@@ -18,6 +18,7 @@ from workers.failures import StageFailed
 from workers.probes.counting.build import TOOL_NAME, built_counter
 from workers.probes.counting.pacer import Pacer
 from workers.probes.counting.tables import CounterFile, counts_between, read_table
+from workers.workspace.env_vars import python_path
 
 # A window opens and closes on an idle server, unless it takes longer than this to become idle.
 SETTLING_TIMEOUT_S = 10
@@ -95,14 +96,13 @@ class Counter:
         self._held.callback(os.close, switch)
         os.ftruncate(switch, _PAGE_BYTES)
         self._commands.append((counts, switch))
-        python_path = os.pathsep.join(filter(None, [str(self._folder), env.get("PYTHONPATH")]))
         return [str(self._folder / "launch"), *_OPTIONS, f"--counts={counts}", *argv], {
             # Otherwise each launch has other collisions in its dictionaries.
             "PYTHONHASHSEED": "0",
             # Ray gives up on a worker that takes a minute to start, and starts another.
             "RAY_worker_register_timeout_seconds": "1800",
             **env,
-            "PYTHONPATH": python_path,
+            "PYTHONPATH": python_path(self._folder, env),
             "PERFCI_COUNTS": str(self._folder),
         }
 

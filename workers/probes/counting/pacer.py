@@ -156,7 +156,7 @@ class Pacer:
 
 
 def _is_runnable(thread: str) -> bool:
-    """A thread that waits for the disk will go on by itself too."""
+    """A thread that waits for the disk counts as runnable, since it goes on by itself."""
     return _read(f"{thread}/stat").rpartition(b") ")[2][:1] in (b"R", b"D")
 
 
@@ -165,7 +165,7 @@ def _cpu_s(thread: str) -> float:
 
 
 def _read(path: str) -> bytes:
-    """Return nothing for a thread that has ended."""
+    """Read a thread's file in /proc, which is empty once the thread has ended."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:
