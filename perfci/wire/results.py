@@ -282,7 +282,7 @@ def without_gpus(host: Testbed) -> Testbed:
 
 
 def launch_key(plan: Plan) -> str | None:
-    """Plans with one key may go to `run_together`. None means that the plan runs alone."""
+    """Plans with one key may go to `run_rounds`. None means that the plan runs alone."""
     if plan.scenario.launch is None or plan.kind == "profile":
         return None
     launched = plan.model_dump_json(include=set(_WHAT_IS_LAUNCHED))

@@ -58,6 +58,7 @@ class Uv:
         values = {"commit": self.source.commit, "checkout": str(checkout)}
         env = {name: fill_text(text, values) for name, text in self.target.env.items()} | more_env
         argv, timeout_s = [find_uv_bin(), *args], self.target.build_timeout_s
+        self.workspace.before_building()
         try:
             return self.workspace.run("install", doing, argv, checkout, env, timeout_s)
         except StageFailed as error:

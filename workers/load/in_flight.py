@@ -227,6 +227,12 @@ class InFlight:
                 exchange.error = f"stalled: no {lacking} for {timeout_s:g} s"
                 self._end(connection, now_s, stalled=True)
 
+    def drop_a_stream(self) -> None:
+        """Hang up on the oldest request that has had a token."""
+        connection = next(c for c, sent in self._sent.items() if sent.exchange.stream.arrivals_s)
+        self._sent[connection].exchange.error = "dropped"
+        self._end(connection, time.monotonic())
+
     def abandon(self, why: str) -> None:
         for connection, sent in list(self._sent.items()):
             sent.exchange.error = why

@@ -1,6 +1,7 @@
 """The event loop of one process. Each poll reads every ready socket before it parses any."""
 
 import math
+import operator
 import resource
 import selectors
 import time
@@ -24,10 +25,10 @@ _ACCEPT_S = 0.0005
 _SPARE_FILES = 1024
 _MAX_OPEN_LOOP_STREAMS = 20_000
 _HOLD_OPENING_PER_STREAM_S = 0.002
-_HOLD_MIN_CHUNKS = 32
+_HOLD_MIN_ADVANCES = 16
 # A server that has streamed this much for each request, and still begins more streams, is slow but
-# has no cap.
-_HOLD_MAX_CHUNKS = 200
+# has no cap. Behind a router, a busy engine may accept only one connection in each step.
+_HOLD_MAX_CHUNKS = 1000
 
 
 def record(
@@ -120,28 +121,41 @@ class _Loop:
         )
 
     def hold(self) -> int | None:
-        """A cap is found when no new stream starts for as long as the earlier ones took to start.
+        """Find a cap: the open streams keep producing, but their number has stopped growing.
 
-        The open streams must keep producing, so that a slow server or a busy host is not a cap.
+        A busy server may also be slow to admit requests, as behind a router. So one stream is
+        dropped, and the cap stands only if one other takes its place, and no more follow for as
+        long as the earlier ones took to start.
         """
         in_flight, sent = self._in_flight, len(self._unsent)
-        started_s = begun_at_s = time.monotonic()
-        begun = chunks_then = 0
+        started_s = begun_at_s = peak_at_s = time.monotonic()
+        begun = peak = advances = dropped = 0
+        begun_at_drop: int | None = None
+        chunks: list[int] = []
         while self._unsent:
             in_flight.launch(self._unsent.popleft(), None)
         while True:
-            now_s, chunks = time.monotonic(), in_flight.chunks_so_far()
+            now_s, earlier, chunks = time.monotonic(), chunks, in_flight.chunks_so_far()
+            # A backlog that arrives at once, after a stall, is only one advance.
+            advances += sum(map(operator.gt, chunks, earlier))
             ended = [len(reply.chunks.arrivals_s) for reply in in_flight.replies]
             streaming, total = sum(map(bool, chunks)), sum(chunks) + sum(ended)
-            if (ever_begun := streaming + sum(map(bool, ended))) > begun:
-                begun, begun_at_s, chunks_then = ever_begun, now_s, total
-            if streaming == sent or not (in_flight or begun):
-                return streaming
+            if (ever_begun := streaming + dropped + sum(map(bool, ended))) > begun:
+                begun, begun_at_s, advances = ever_begun, now_s, 0
+            if streaming > peak:
+                peak, peak_at_s, begun_at_drop = streaming, now_s, None
+            if streaming + dropped == sent:
+                return sent
+            if not (in_flight or begun):
+                return 0
             if not in_flight or begun == sent or total > _HOLD_MAX_CHUNKS * sent:
-                return None
-            went_on = total - chunks_then >= _HOLD_MIN_CHUNKS * streaming
-            if streaming and went_on and now_s - begun_at_s > begun_at_s - started_s:
-                return streaming
+                return None if begun_at_drop is None else peak
+            if streaming and advances >= _HOLD_MIN_ADVANCES * streaming:
+                if begun_at_drop is None and len(chunks) > streaming:
+                    in_flight.drop_a_stream()
+                    dropped, begun_at_drop = dropped + 1, begun
+                elif begun != begun_at_drop and now_s - begun_at_s > peak_at_s - started_s:
+                    return peak
             while time.monotonic() < now_s + _LONGEST_WAIT_S:
                 self._poll(_SHORT_WAIT_S)
                 in_flight.check_timers()
