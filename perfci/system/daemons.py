@@ -11,18 +11,11 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from perfci.system.settings import WORKER_SETTINGS
+
 # -P keeps a `dashboard` or `workers` folder in the current directory from shadowing perfci's.
 PYTHON = (sys.executable, "-P")
 PERFCI = (*PYTHON, "-c", "from perfci.cli import main; main(prog_name='perfci')")
-# The rest of perfci's settings are secrets that a worker must not hold.
-_WORKER_SETTINGS = (
-    *("PERFCI_HOME", "PERFCI_BROKER_URL", "PERFCI_LOG_LEVEL", "PERFCI_LOG_FORMAT"),
-    *("PERFCI_SERVICE_URL", "PERFCI_CACHE_GIB", "PERFCI_REMOTE_TIMEOUT_S"),
-    *("PERFCI_PORTS", "PERFCI_SHARED_FOLDERS", "PERFCI_IMAGES_KEPT"),
-    *("PERFCI_CONTAINER_RUNTIME", "PERFCI_CONTAINER_OPTIONS"),
-    # Workers get the key file's path only so that the sandbox can hide that file.
-    *("PERFCI_SANDBOX", "PERFCI_GITHUB_APP_KEY_FILE"),
-)
 
 
 def worker_environment() -> dict[str, str]:
@@ -30,7 +23,7 @@ def worker_environment() -> dict[str, str]:
     return {
         name: value
         for name, value in os.environ.items()
-        if name in _WORKER_SETTINGS or not name.startswith(("PERFCI_", "DJANGO_", "PG"))
+        if name in WORKER_SETTINGS or not name.startswith(("PERFCI_", "DJANGO_", "PG"))
     }
 
 

@@ -2,13 +2,12 @@
 
 import json
 import logging
-import os
 import re
 import sys
 from datetime import UTC, datetime
 from typing import Any
 
-from perfci.errors import BadInput
+from perfci.system.settings import choice
 
 # A message about a run starts with "run N", or quotes one of its routes.
 _RUN = re.compile(r"(?:^run |\bruns/)([0-9]{1,18})\b")
@@ -34,7 +33,7 @@ class JsonFormatter(logging.Formatter):
 
 def log_config() -> dict[str, Any]:
     """Return the settings for logging.config.dictConfig."""
-    level = _choice("PERFCI_LOG_LEVEL", "info", "debug", "warning", "error").upper()
+    level = choice("PERFCI_LOG_LEVEL", "info", "debug", "warning", "error").upper()
     text = {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}
     return {
         "version": 1,
@@ -58,11 +57,4 @@ def announce(message: str) -> None:
 
 
 def _is_json() -> bool:
-    return _choice("PERFCI_LOG_FORMAT", "text", "json") == "json"
-
-
-def _choice(name: str, default: str, *others: str) -> str:
-    given = os.environ.get(name, "").strip().lower() or default
-    if given not in (default, *others):
-        raise BadInput(f"{name}: choose from {', '.join((default, *others))}.")
-    return given
+    return choice("PERFCI_LOG_FORMAT", "text", "json") == "json"

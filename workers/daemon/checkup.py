@@ -4,7 +4,6 @@ It reads {"given": SUITE or null, "projects": {NAME: SUITE}} and prints the chec
 """
 
 import json
-import os
 import sys
 import tempfile
 import time
@@ -18,6 +17,7 @@ from shutil import which
 from perfci.suite.model import Suite
 from perfci.system.checks import CheckOutcome, HostCheck, State, run_checks
 from perfci.system.processes import ProcessTree
+from perfci.system.settings import setting
 from workers.daemon.suite_checks import check_for_current_vllm, check_suite
 from workers.probes.counting.build import check_counting
 from workers.probes.gpu_contention import occupations
@@ -81,7 +81,7 @@ def _sampled_python() -> Iterator[tuple[list[int], Path]]:
 
 
 def _sandbox() -> CheckOutcome:
-    is_chosen = bool(os.environ.get("PERFCI_SANDBOX", "").strip())
+    is_chosen = bool(setting("PERFCI_SANDBOX"))
     if sandboxes_all_code() or (sandbox_available() and not is_chosen):
         return "ok", "bubblewrap works, and a worker runs all code in it."
     if sandbox_available():

@@ -1,13 +1,12 @@
 """Get an image onto this host, and remove those that perfci pulled long ago."""
 
-import os
 import re
 from contextlib import suppress
 from typing import NoReturn
 
-from perfci.errors import BadInput
 from perfci.system.home import home_dir
 from perfci.system.processes import ProcessTree
+from perfci.system.settings import whole_number
 from perfci.system.watchdog import TimedOut, run_to_end
 from workers.failures import StageFailed, clipped_log
 from workers.images.runtime import Image, Runtime, find_runtimes, last_line, local_image
@@ -16,7 +15,6 @@ from workers.workspace.workspace import Workspace
 PULL_TIMEOUT_S = 3600
 # Docker's client is silent while its daemon downloads one layer, which may be gigabytes.
 PULL_IDLE_TIMEOUT_S = 1200
-DEFAULT_IMAGES_KEPT = 8
 
 # Neither runtime tells why a pull failed by its exit status.
 _REGISTRY_TROUBLE = re.compile(
@@ -102,11 +100,9 @@ def _fail_as_missing(name: str, key: str, said: str, per_commit: bool) -> NoRetu
 
 def _remove_least_used(runtime: Runtime) -> None:
     """An engine's image takes gigabytes, and there may be one for every commit."""
-    setting = os.environ.get("PERFCI_IMAGES_KEPT") or str(DEFAULT_IMAGES_KEPT)
-    if not setting.isdecimal() or int(setting) < 4:
-        raise BadInput(f'PERFCI_IMAGES_KEPT must be a whole number from 4, not "{setting}"')
+    kept = whole_number("PERFCI_IMAGES_KEPT", least=4, most=1_000_000)
     records = sorted(home_dir("images").iterdir(), key=lambda record: record.stat().st_mtime)
-    for record in records[: -int(setting)]:
+    for record in records[:-kept]:
         # The runtime refuses while a container uses the image or it has a second name.
         runtime.call("image", "rm", "--", record.name)
         if local_image(runtime, record.name) is None:

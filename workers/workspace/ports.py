@@ -14,6 +14,7 @@ from perfci.errors import BadInput
 from perfci.system.firewall.guard import Firewall
 from perfci.system.firewall.seccomp import kernel_notifies
 from perfci.system.processes import ProcessTree
+from perfci.system.settings import choice
 
 PROBE_TIMEOUT_S = 60
 _URL = re.compile(r"\b(\w+)://(?:[^/\s@]*@)?([\w.-]+|\[[\da-f:]+\])(?::(\d{1,5}))?")
@@ -32,9 +33,7 @@ def firewall_available() -> bool:
 
 
 def guards_ports() -> bool:
-    setting = os.environ.get("PERFCI_PORTS", "").strip().lower() or "closed"
-    if setting not in ("closed", "open", "auto"):
-        raise BadInput(f'PERFCI_PORTS must be "closed", "open" or "auto", not "{setting}".')
+    setting = choice("PERFCI_PORTS", "closed", "open", "auto")
     if setting == "closed" and not firewall_available():
         raise BadInput(
             "this host cannot keep other hosts from a server's ports. That takes Linux 5.14 or "

@@ -13,6 +13,7 @@ from urllib.parse import unquote
 
 from perfci.errors import BadInput
 from perfci.system.home import home_dir
+from perfci.system.settings import choice, setting
 
 _ISOLATED = (
     *("--die-with-parent", "--new-session", "--unshare-pid"),
@@ -50,21 +51,19 @@ def how_to_enable_sandbox() -> str:
 
 def sandbox_all_code_by_default() -> None:
     """Call when a worker starts. The commands with no service run what their user gives them."""
-    if not os.environ.get("PERFCI_SANDBOX", "").strip():
+    if not setting("PERFCI_SANDBOX"):
         os.environ["PERFCI_SANDBOX"] = "all"
 
 
 def sandboxes_all_code() -> bool:
-    setting = os.environ.get("PERFCI_SANDBOX", "").strip().lower() or "untrusted"
-    if setting not in ("all", "untrusted", "auto"):
-        raise BadInput(f'PERFCI_SANDBOX must be "all" or "untrusted", or "auto", not "{setting}".')
-    if setting == "all" and not sandbox_available():
+    chosen = choice("PERFCI_SANDBOX", "untrusted", "all", "auto")
+    if chosen == "all" and not sandbox_available():
         raise BadInput(
             f"code cannot be confined, since bubblewrap cannot run here. {how_to_enable_sandbox()} "
             "Or set PERFCI_SANDBOX=untrusted, to accept that the code of every branch can read "
             "all that this user can, perfci's secrets included."
         )
-    return setting != "untrusted" and sandbox_available()
+    return chosen != "untrusted" and sandbox_available()
 
 
 def with_libraries(path: Path) -> list[Path]:
@@ -114,7 +113,7 @@ def sandbox_argv(
     Writes to the readable folders in `overlaid` end with the command, where the host allows
     them. `variables` are set inside alone. They are in the command line, so give it no secret.
     """
-    key = os.environ.get("PERFCI_GITHUB_APP_KEY_FILE", "").strip()
+    key = setting("PERFCI_GITHUB_APP_KEY_FILE")
     hidden = [*hidden, *SEALED, *_other_folders(), Path.home(), home_dir()]
     hidden += [Path(key).expanduser()] if key else []
     # The processes of a launch have a sandbox each, and may pass tensors through this memory.

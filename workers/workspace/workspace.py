@@ -14,11 +14,11 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from perfci.errors import BadInput
 from perfci.suite.model import Companion, Target
 from perfci.system.firewall.guard import Firewall
 from perfci.system.home import home_dir
 from perfci.system.processes import ProcessTree
+from perfci.system.settings import amount
 from perfci.system.watchdog import TimedOut, run_to_end, stop_if_set
 from perfci.wire.failures import Stage
 from perfci.wire.masking import Secrets
@@ -47,7 +47,6 @@ from workers.workspace.sandbox import (
 )
 from workers.workspace.temp_folder import temp_folder
 
-DEFAULT_CACHE_GIB = 60
 # Building vLLM's kernels from source takes hours on a small host.
 STEP_TIMEOUT_S = 4 * 3600
 # A step is considered hung if it neither prints nor computes for this long.
@@ -342,11 +341,7 @@ def open_workspace(
 
 
 def _prune(store: Store) -> None:
-    setting = os.environ.get("PERFCI_CACHE_GIB") or str(DEFAULT_CACHE_GIB)
-    try:
-        max_bytes = float(setting) * 2**30
-    except ValueError:
-        raise BadInput(f'PERFCI_CACHE_GIB must be a number of GiB, not "{setting}"') from None
+    max_bytes = amount("PERFCI_CACHE_GIB") * 2**30
     if any(name.startswith("layer-") for name in store.prune(max_bytes)):
         # A layer's files are hard links into uv's cache, which would keep their space.
         clean = [find_uv_bin(), "cache", "clean", "--cache-dir", str(home_dir("uv"))]

@@ -1,13 +1,10 @@
 """Run git against a remote, which may refuse or never answer."""
 
-import math
-import os
 import re
 import tempfile
 import threading
 from pathlib import Path
 
-from perfci.errors import BadInput
 from perfci.system.git.command import (
     GIT,
     GIT_TIMEOUT_S,
@@ -16,9 +13,9 @@ from perfci.system.git.command import (
     without_credentials,
 )
 from perfci.system.processes import ProcessTree
+from perfci.system.settings import amount
 from perfci.system.watchdog import TimedOut, run_to_end
 
-DEFAULT_REMOTE_TIMEOUT_S = 60
 MAX_OUTPUT_BYTES = 2**16
 
 # These are the messages of git, curl and ssh for a fault of the network or of the server.
@@ -89,11 +86,4 @@ def _error_of(said: str, status: int) -> RemoteError:
 
 def remote_timeout_s() -> float:
     """Return how long a remote or a model hub may stay silent."""
-    setting = os.environ.get("PERFCI_REMOTE_TIMEOUT_S", "").strip()
-    try:
-        timeout_s = float(setting or DEFAULT_REMOTE_TIMEOUT_S)
-    except ValueError:
-        timeout_s = math.nan
-    if not 0 < timeout_s < math.inf:
-        raise BadInput(f'PERFCI_REMOTE_TIMEOUT_S must be a number of seconds, not "{setting}".')
-    return timeout_s
+    return amount("PERFCI_REMOTE_TIMEOUT_S", least=0.1)

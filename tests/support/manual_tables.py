@@ -1,15 +1,18 @@
-"""Writes the manual's tables of suite keys from the models and their comments."""
+"""Writes the manual's tables of suite keys, settings and metrics from the code."""
 
 import inspect
 import json
 import re
+from collections import defaultdict
 from pathlib import Path
 
+from perfci.metrics import METRICS
 from perfci.suite.model import DERIVED_KEYS, ProjectTable, Scenario, Target
 from perfci.suite.workload import Workload
+from perfci.system.settings import SETTINGS
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGES = {DOCS / "suites.md": (ProjectTable, Target, Scenario), DOCS / "load.md": (Workload,)}
+PAGES = [DOCS / f"{name}.md" for name in ("suites", "load", "operating", "interfaces")]
 # The reader turns these into other keys, so no model has them.
 EXPANDED = {
     Target: {"`extends`": "Another target: `env` merges, `args` appends, and other keys replace."},
@@ -44,13 +47,34 @@ def _key(name, field):
     return f"`{name}` ({shown})"
 
 
+def settings_table():
+    rows = [
+        f"|`{name}`{f' ({default})' if default else ''}|{meaning}|\n"
+        for name, default, meaning in sorted(SETTINGS.values())
+    ]
+    return "| `PERFCI_` (default) | |\n|---|---|\n" + "".join(rows)
+
+
+def metrics_table():
+    names = defaultdict(list)
+    for metric in METRICS.values():
+        names[metric.higher_is_worse, metric.is_counted].append(f"`{metric.name}`")
+    rows = [
+        f"|{'lower' if higher_is_worse else 'higher'}|{'yes' if is_counted else 'no'}"
+        f"|{', '.join(each)}|\n"
+        for (higher_is_worse, is_counted), each in names.items()
+    ]
+    return "| better | counted | names |\n|---|---|---|\n" + "".join(rows)
+
+
 def current(path):
-    text = path.read_text()
-    for model in PAGES[path]:
-        mark = f"<!-- {model.__name__} -->\n"
-        assert mark in text
-        before, _, after = text.partition(mark)
-        text = before + mark + table_of(model) + re.sub(r"\A(\|.*\n)*", "", after)
+    """Return the page with a fresh table under each comment that names one."""
+    tables = {each.__name__: table_of(each) for each in (ProjectTable, Target, Scenario, Workload)}
+    tables |= {"settings": settings_table(), "metrics": metrics_table()}
+    text, replaced = re.subn(
+        r"(<!-- (\w+) -->\n)(\|.*\n)*", lambda mark: mark[1] + tables[mark[2]], path.read_text()
+    )
+    assert replaced, f"{path} marks no table"
     return text
 
 
