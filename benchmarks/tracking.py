@@ -98,7 +98,7 @@ class Replay:
 
     def push(self, level):
         """Returns the commit, once all that follows from it is done."""
-        from dashboard.alerts.retries import retry_unresolved
+        from dashboard.alerts.investigations import retry_unresolved
         from dashboard.scheduling.pushes import queue_push
 
         sha = self._repository.commit(f"Change {len(self._levels)}")

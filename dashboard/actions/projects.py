@@ -3,7 +3,6 @@
 import logging
 from pathlib import Path
 
-from django.conf import settings
 from django.db import transaction
 from pydantic import BaseModel, Field
 
@@ -33,7 +32,7 @@ class ProjectSaved(BaseModel):
 
     @classmethod
     def of(cls, project: Project, created: bool) -> "ProjectSaved":
-        url = settings.PUBLIC_URL + project.get_absolute_url()
+        url = project.url
         scenarios = sorted(project.suite.scenarios)
         return cls(name=project.name, created=created, scenarios=scenarios, url=url)
 

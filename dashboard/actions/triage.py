@@ -144,8 +144,7 @@ def _start_of_measured_range(alert: Alert, bad: Commit) -> Commit | None:
 
 
 def _commit_on_branch(alert: Alert, sha: str) -> Commit:
-    on_branch = alert.project.commits.filter(position__isnull=False)
-    found = list(on_branch.filter(sha__startswith=sha)[:2]) if len(sha) >= 4 else []
+    found = list(alert.project.branch().filter(sha__startswith=sha)[:2]) if len(sha) >= 4 else []
     if len(found) != 1:
         raise BadInput(
             f'"{sha}" is not the SHA of one commit on {alert.project.options.branch}. '

@@ -2,11 +2,10 @@
 
 from datetime import timedelta
 
-from django.db.models import Max, QuerySet
+from django.db.models import Max
 from django.utils import timezone
 
 from dashboard.alerts.investigations import open_investigation
-from dashboard.alerts.launches import names_of_launch
 from dashboard.alerts.overheads import reports_breach
 from dashboard.alerts.scope import Scope
 from dashboard.alerts.suspicions import is_due_for_recheck
@@ -32,10 +31,16 @@ def suspect_breach(scope: Scope) -> None:
     }
     if not over:
         return
-    uncleared = _uncleared_alerts(scope)
+    # A launch's workloads share their budget, so an investigation of one covers them all. Those
+    # from before a suite edit count too, so that the edit does not repeat an alert.
+    of_launch = scope.investigations_of_launch()
+    checks = of_launch.filter(kind=Investigation.Kind.BUDGET)
+    uncleared = Alert.objects.filter(investigations__in=checks, resolved_at=None).distinct()
     for alert in uncleared:
         _announce_if_no_longer_covered(alert)
-    if uncleared or _must_wait(scope):
+    # Wait for an open check, or for a regression's search, which can name the culprit.
+    pending = of_launch.filter(state=Investigation.State.OPEN)
+    if uncleared or pending.exclude(kind=Investigation.Kind.RECOVERY).exists():
         return
     newest = max(history.commits[-1] for history in over.values())
     checked = _last_checked(scope, newest)
@@ -147,25 +152,3 @@ def _regressions_reporting(breaching: Run) -> list[Alert]:
         and each.run.plan.scenario.max_overhead_pct == budget_pct
         and reports_breach(each.run)
     ]
-
-
-def _uncleared_alerts(scope: Scope) -> QuerySet[Alert]:
-    """Match by name and not by fingerprint, so that a suite edit does not repeat an alert."""
-    breaches = _launch_investigations(scope).filter(kind=Investigation.Kind.BUDGET)
-    return Alert.objects.filter(investigations__in=breaches, resolved_at=None).distinct()
-
-
-def _must_wait(scope: Scope) -> bool:
-    """Wait for an open check, or for a regression's search, which can name the culprit."""
-    kinds = [Investigation.Kind.BUDGET, Investigation.Kind.REGRESSION]
-    return (
-        _launch_investigations(scope)
-        .filter(kind__in=kinds, state=Investigation.State.OPEN)
-        .exists()
-    )
-
-
-def _launch_investigations(scope: Scope) -> QuerySet[Investigation]:
-    """A launch's workloads share their budget, so an investigation of one covers them all."""
-    names = names_of_launch(scope)
-    return scope.project.investigations.filter(scenario__in=names, testbed=scope.testbed)

@@ -75,8 +75,7 @@ def _on_branch(commit: Commit) -> Commit | None:
     """Return the commit or, if the branch was rewritten during the runs, its replacement."""
     if commit.position is not None:
         return commit
-    branch = commit.project.commits.filter(position__isnull=False).order_by("-position")
-    return successor_of(commit, list(branch[:MAX_COMMITS_SEARCHED]))
+    return successor_of(commit, list(commit.project.branch()[:MAX_COMMITS_SEARCHED]))
 
 
 def _open_or_join_alert(investigation: Investigation, finding: Finding, bad: Commit) -> None:

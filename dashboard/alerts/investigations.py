@@ -1,16 +1,21 @@
-"""Drive `next_step` with the queue, as the command line drives it with a loop."""
+"""Drive `next_step` with the queue, as the command line drives it with a loop.
+
+A suspected regression that its runs could not settle is tried again later.
+"""
 
 import logging
 from collections import defaultdict
 from typing import Any
 
 from django.db.models import Max, Min
+from django.utils import timezone
 
 from dashboard.alerts.findings import publish
 from dashboard.alerts.scope import Scope
 from dashboard.models import Alert, Investigation, Point, Priority, Run, Series, Worker
 from dashboard.models.fields import as_json
 from dashboard.scheduling.fit import Admission, workers_for
+from dashboard.scheduling.isolation import for_each_isolated
 from dashboard.scheduling.noise import known_noise, noise_of
 from dashboard.scheduling.queue import new_run, plan_for, queue_run
 from perfci.investigation import FinishedRun, Question, next_step
@@ -38,7 +43,7 @@ def open_investigation(
         kind=kind,
         good=scope.commit_at(first) if first < last else None,
         bad=scope.commit_at(last),
-        question_json=as_json(question_of(scope, kind, shas, **asked)),
+        question_json=as_json(_question_of(scope, kind, shas, **asked)),
         shas=shas,
     )
     if alert:
@@ -46,7 +51,7 @@ def open_investigation(
     advance(investigation)
 
 
-def question_of(
+def _question_of(
     scope: Scope, kind: InvestigationKind, shas: list[str], seed: int = 0, **asked: Any
 ) -> Question:
     """Return a question with all that history knows, which makes the search cheaper."""
@@ -136,3 +141,50 @@ def _queue(investigation: Investigation, plan: Plan) -> None:
     if is_original:
         # The frozen plan may hold a scenario's name from before a rename.
         Run.objects.filter(pk=run.pk).update(scenario=investigation.scenario)
+
+
+def retry_unresolved() -> None:
+    due = Investigation.objects.filter(retry_at__lte=timezone.now(), project__paused_at=None)
+
+    def retry_if_still_due(investigation: Investigation) -> None:
+        with investigation.project.locked():
+            if due.filter(pk=investigation.pk).exists():
+                _retry(investigation)
+
+    for_each_isolated(list(due.select_related("project").order_by("retry_at")), retry_if_still_due)
+
+
+def _retry(investigation: Investigation) -> None:
+    scope = Scope.of_investigation(investigation)
+    searches = scope.investigations.filter(kind=Investigation.Kind.REGRESSION)
+    if searches.filter(state=Investigation.State.OPEN).exists():
+        # The open search may answer this one too.
+        return
+    if investigation.scenario not in scope.project.suite.scenarios:
+        investigation.shelve()
+    elif any(end and end.position is None for end in (investigation.good, investigation.bad)):
+        investigation.give_up("Its commits were forced off the branch.")
+    elif alert := _alert_within(investigation):
+        investigation.give_up(f"Alert {alert.pk} has since been raised within its range.")
+    else:
+        # Use the current thresholds, since the search's note may have advised raising them.
+        suspected_pct = investigation.question.suspected_pct
+        question = _question_of(
+            scope,
+            "regression",
+            investigation.shas,
+            investigation.tries,
+            suspected_pct=suspected_pct,
+        )
+        investigation.reopen(question)
+        advance(investigation)
+
+
+def _alert_within(investigation: Investigation) -> Alert | None:
+    return investigation.project.alerts.filter(
+        kind=Alert.Kind.REGRESSION,
+        bad__sha__in=investigation.shas[1:],
+        opened_at__gt=investigation.opened_at,
+        investigations__scenario=investigation.scenario,
+        investigations__testbed=investigation.testbed_id,
+    ).first()

@@ -45,13 +45,7 @@ def _crosses_budget(scenario: Scenario, nearest: dict[str, _Tracked]) -> bool:
 
 def _nearest_tracked(run: Run) -> dict[str, _Tracked]:
     watch = run.plan.scenario.watch
-    series = run.project.series.filter(
-        scenario=run.scenario,
-        fingerprint=run.fingerprint,
-        testbed=run.testbed_id,
-        role=Series.Role.OVERHEAD,
-        metric__in=watch,
-    )
+    series = Series.beside(run).filter(role=Series.Role.OVERHEAD, metric__in=watch)
     if not (run.base and (metrics := dict(series.values_list("pk", "metric")))):
         return {}
     points = Point.objects.filter(series__in=list(metrics))

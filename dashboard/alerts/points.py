@@ -22,7 +22,7 @@ def store_points(run: Run) -> None:
     if run.verdict is None or run.verdict.outcome == "failed":
         return
     scope = {"scenario": run.scenario, "fingerprint": run.fingerprint, "testbed": run.testbed}
-    stored = run.commit.points.filter(series__in=run.project.series.filter(**scope))
+    stored = run.commit.points.filter(series__in=Series.beside(run))
     if stored.filter(run__gte=run.pk).exists():
         # A run may be followed up twice, and must neither count twice nor undo a later run.
         return
@@ -31,7 +31,7 @@ def store_points(run: Run) -> None:
         for point in (stored if run.trigger == Run.Trigger.MORE_ROUNDS else ())
     }
     rounds, scenario = run.whole_rounds(), run.plan.scenario
-    known = {(each.role, each.metric): each for each in run.project.series.filter(**scope)}
+    known = {(each.role, each.metric): each for each in Series.beside(run)}
     points = []
     for (role, metric), value in _typical_values(run.verdict).items():
         values = _each_round(rounds, "head", role, metric, scenario)
@@ -51,7 +51,7 @@ def store_points(run: Run) -> None:
         unique_fields=["series", "commit"],
         update_fields=["run", "value", "rounds", "low", "high"],
     )
-    run.project.series.filter(**scope).update(updated_at=timezone.now())
+    Series.beside(run).update(updated_at=timezone.now())
 
 
 def correct_points(run: Run) -> None:
@@ -71,15 +71,10 @@ def correct_points(run: Run) -> None:
     if plan.scenario.launch and is_counted(plan.scenario.watch):
         # A search serves one workload alone, whose count differs from that within its launch.
         return
-    series = run.project.series.filter(
-        scenario=run.scenario, fingerprint=run.fingerprint, testbed=run.testbed_id
-    )
+    series = Series.beside(run)
     sides = {run.base_id: "base", run.commit_id: "head"}
-    points = list(
-        Point.objects.filter(series__in=series, commit__in=sides.keys() - {None}).select_related(
-            "series"
-        )
-    )
+    stored = Point.objects.filter(series__in=series, commit__in=sides.keys() - {None})
+    points = list(stored.select_related("series"))
     rounds = run.whole_rounds() if points else []
 
     def trials_of(point: Point) -> list[float]:

@@ -10,7 +10,6 @@ from dashboard.scheduling.noise import history_of
 from dashboard.scheduling.queue import plan_for
 from perfci.analysis.history import SeriesHistory
 from perfci.metrics import ERROR_RATE, with_parts
-from perfci.suite.fingerprint import fingerprint
 from perfci.suite.model import Scenario
 from perfci.wire.results import Plan
 
@@ -43,13 +42,16 @@ class Scope:
     ) -> Self:
         """Use today's scenario while it still measures the same thing, or else the frozen one."""
         project = row.project
-        today = project.suite.scenarios.get(row.scenario)
-        if today and fingerprint(today, project.suite.targets) == row.fingerprint:
-            template = plan_for(project, today, "compare", frozen.head)
-            return cls(project, row.fingerprint, testbed, template, is_current=True)
+        if project.fingerprint_of(row.scenario) == row.fingerprint:
+            return cls._current(project, row.scenario, testbed, frozen.head)
         renamed = frozen.scenario.model_copy(update={"name": row.scenario})
         template = frozen.model_copy(update={"scenario": renamed})
         return cls(project, row.fingerprint, testbed, template, is_current=False)
+
+    @classmethod
+    def _current(cls, project: Project, name: str, testbed: Testbed, head: str) -> Self:
+        template = plan_for(project, project.suite.scenarios[name], "compare", head)
+        return cls(project, project.fingerprint_of(name) or "", testbed, template, is_current=True)
 
     @property
     def scenario(self) -> Scenario:
@@ -70,6 +72,29 @@ class Scope:
     @property
     def investigations(self) -> QuerySet[Investigation]:
         return self.project.investigations.filter(**self.columns)
+
+    @property
+    def other_workloads(self) -> list[str]:
+        """The names of the scenarios that share its launches."""
+        own, scenarios = self.scenario, self.project.suite.scenarios.values()
+        if not (self.is_current and own.launch):
+            return []
+        return [
+            each.name for each in scenarios if each.launch == own.launch and each.name != own.name
+        ]
+
+    def scopes_of_launch(self) -> list[Self]:
+        """Return this scope, and then those of the launch's other workloads on its testbed."""
+        project, head = self.project, self.template.head
+        return [
+            self,
+            *(self._current(project, name, self.testbed, head) for name in self.other_workloads),
+        ]
+
+    def investigations_of_launch(self) -> QuerySet[Investigation]:
+        """Return the investigations of all the launch's workloads, whatever their fingerprints."""
+        names = [self.scenario.name, *self.other_workloads]
+        return self.project.investigations.filter(scenario__in=names, testbed=self.testbed)
 
     def commit_at(self, position: int) -> Commit:
         return self.project.commits.get(position=position)

@@ -8,7 +8,6 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from dashboard.alerts.investigations import open_investigation
-from dashboard.alerts.launches import investigations_of_launch
 from dashboard.alerts.scope import Scope
 from dashboard.models import Alert, Commit, Investigation, Series
 from perfci.analysis.history import Movement, SeriesHistory
@@ -40,7 +39,14 @@ def suspect_regression(scope: Scope, suspicions: list[Suspicion]) -> None:
     """Search the newest suspicion. Only one search runs at a time, as it often answers others."""
     earlier = scope.investigations.filter(kind=Investigation.Kind.REGRESSION)
     worse = [each for each in suspicions if each.movement.worsening_pct > 0]
-    of_launch = investigations_of_launch(scope).filter(kind=Investigation.Kind.REGRESSION)
+    # One culprit often shows in many of a launch's workloads, and is searched for in only one.
+    of_launch = scope.investigations_of_launch().filter(
+        kind=Investigation.Kind.REGRESSION,
+        fingerprint__in=[
+            scope.fingerprint,
+            *map(scope.project.fingerprint_of, scope.other_workloads),
+        ],
+    )
     if not worse or of_launch.filter(state=Investigation.State.OPEN).exists():
         return
     searched = _ranges(earlier.values_list("good__position", "bad__position"))

@@ -1,6 +1,5 @@
 """Projects' status. The routes use dashboard.api.projects' router, since they share its paths."""
 
-from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from ninja import Field, Query, Schema
 
@@ -85,7 +84,7 @@ def describe_projects(projects: list[Project]) -> list[ProjectOut]:
             running=len(each.running),
             queued=each.queued,
             latest=figures[each.project.pk],
-            url=settings.PUBLIC_URL + each.project.get_absolute_url(),
+            url=each.project.url,
         )
         for each in project_statuses(projects)
     ]

@@ -51,7 +51,7 @@ class PullOut(Schema):
     headline: str
     updated_at: datetime = Field(validation_alias="pull.updated_at")
     url: str = Field(validation_alias="pull.url", description="Its page in perfci.")
-    github_url: str
+    github_url: str = Field(validation_alias="pull.github_url")
 
 
 class PullPage(Schema):

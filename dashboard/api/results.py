@@ -13,7 +13,6 @@ from dashboard.api.auth import TokenRequest, may_write
 from dashboard.api.paging import paged
 from dashboard.api.projects import project_or_404
 from dashboard.api.shapes import RunOut
-from dashboard.github.links import commit_url
 from dashboard.models import Point, Run, Series
 from dashboard.summaries.commits import (
     Difference,
@@ -185,7 +184,7 @@ def get_commit(request: HttpRequest, name: str, sha: str) -> CommitOut:
         committed_at=commit.committed_at,
         parent=commit.parent or None,
         next=child.sha if child else None,
-        diff_url=commit_url(commit) or None,
+        diff_url=commit.github_url or None,
         figures=figures_at(project, commit),
     )
 

@@ -2,12 +2,9 @@
 
 from datetime import datetime
 
-from django.conf import settings
 from ninja import Field, Schema
 
 from dashboard.models import Alert, Run
-from dashboard.summaries.alerts import simulated_of
-from dashboard.summaries.metrics import simulated_in
 from perfci.wire.diagnosis import Cause
 from perfci.wire.results import Failure, Progress, RunKind, Verdict
 
@@ -32,14 +29,6 @@ class RunOut(Schema):
     ended_at: datetime | None
     url: str
 
-    @staticmethod
-    def resolve_simulated(run: Run) -> str | None:
-        return simulated_in(run) or None
-
-    @staticmethod
-    def resolve_url(run: Run) -> str:
-        return settings.PUBLIC_URL + run.get_absolute_url()
-
 
 class AlertOut(Schema):
     id: int
@@ -57,7 +46,3 @@ class AlertOut(Schema):
     package_before: str
     opened_at: datetime
     url: str
-
-    @staticmethod
-    def resolve_simulated(alert: Alert) -> str | None:
-        return simulated_of(alert) or None

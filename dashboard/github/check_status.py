@@ -53,6 +53,24 @@ class ScenarioStatus:
     # The suite has changed what the scenario measures since the run was queued.
     is_outdated: bool = False
 
+    @property
+    def outcome(self) -> str | None:
+        """The outcome of its verdict, or None until there is one."""
+        if self.mark in (CheckMark.REGRESSED, CheckMark.ACCEPTED):
+            return "regressed"
+        if self.mark is CheckMark.FAILED:
+            return "failed"
+        if self.run is None or self.mark is CheckMark.LEFT_OUT:
+            return None
+        return self.run.outcome or None
+
+    @property
+    def word(self) -> str:
+        """The outcome, or why there is none, or that a regression was accepted."""
+        if self.outcome and self.mark is not CheckMark.ACCEPTED:
+            return self.outcome
+        return self.mark.name.lower()
+
 
 def statuses_of(check: Check, runs: Mapping[str, Run] | None = None) -> list[ScenarioStatus]:
     """Return a status for each required or requested scenario, the deciding one first.
@@ -82,7 +100,7 @@ def statuses_of(check: Check, runs: Mapping[str, Run] | None = None) -> list[Sce
 
 def headline_of(statuses: list[ScenarioStatus]) -> str:
     first = statuses[0]
-    is_simulated = any(each.run and each.run.plan.scenario.simulated for each in statuses)
+    is_simulated = any(each.run and each.run.simulated for each in statuses)
     where = f", in {first.scenario}" if len(statuses) > 1 else ""
     headline = first.headline + where
     if launch := launch_of(first.run):

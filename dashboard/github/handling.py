@@ -96,7 +96,7 @@ def _push(project: Project, event: PushEvent, delivery: Delivery) -> Effect:
         return ignore("The project is paused. Its commits are queued when it resumes.")
     # Two webhooks may bring one push, and the second would revive runs that were skipped.
     same = Delivery.objects.filter(payload=delivery.payload).exclude(state__in=_UNHANDLED)
-    if project.commits.filter(sha=event.after, position__isnull=False).exists() and same.exists():
+    if project.branch().filter(sha=event.after).exists() and same.exists():
         return ignore("The same push was handled before.")
     # A commit is never tracked twice, so this is safe to repeat and need not wait for the effect.
     unseen = [] if event.before.strip("0") else queue_push(project, after=event.after)

@@ -1,7 +1,5 @@
 """The text of a pull request's comment, and of its check run."""
 
-from django.conf import settings
-
 from dashboard.alerts.overheads import tracked_overheads
 from dashboard.github.check_status import (
     CheckMark,
@@ -69,17 +67,13 @@ def check_text(check: Check, remarks: list[str] | None = None) -> str:
     return "\n\n".join([*opening, *_fitted(sections, room), closing])
 
 
-def link_of(check: Check, statuses: list[ScenarioStatus]) -> str:
-    return settings.PUBLIC_URL + (statuses[0].run or check.pull).get_absolute_url()
-
-
 def _section(
     status: ScenarioStatus, profile: Run | None, *, with_headline: bool
 ) -> tuple[str, str]:
     """Return a scenario's section in full, and as one line in case room runs out."""
     run, name = status.run, escape(status.scenario)
     links = _links(run, profile)
-    simulated = " (simulated)" if run and run.plan.scenario.simulated else ""
+    simulated = " (simulated)" if run and run.simulated else ""
     brief = f"- **{name}**: {_line(status.headline)}{simulated}. {links}"
     has_ended = run is not None and run.state in (Run.State.DONE, Run.State.FAILED)
     is_folded = status.mark is CheckMark.PASSED and with_headline and not profile
@@ -124,7 +118,7 @@ def _launch_section(
 
 def _links(run: Run | None, profile: Run | None) -> str:
     return " · ".join(
-        f"[{words}]({settings.PUBLIC_URL}{each.get_absolute_url()})"
+        f"[{words}]({each.url})"
         for words, each in (("Trials and logs", run), ("Profiles", profile))
         if each
     )

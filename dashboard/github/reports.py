@@ -7,7 +7,7 @@ from django.utils.crypto import salted_hmac
 from dashboard.github.check_status import ScenarioStatus, headline_of, statuses_of
 from dashboard.github.checks import name_of
 from dashboard.github.client import NotFound, github
-from dashboard.github.markdown import check_text, comment_text, link_of
+from dashboard.github.markdown import check_text, comment_text
 from dashboard.models import Check, Outbox, PullRequest
 from dashboard.outbox.retries import Undeliverable
 
@@ -53,7 +53,7 @@ def _send_status(repository: str, check: Check, statuses: list[ScenarioStatus]) 
         "context": name_of(check.pull.project),
         "state": statuses[0].mark.status_state,
         "description": _clipped(description, MAX_DESCRIPTION_LENGTH),
-        "target_url": link_of(check, statuses),
+        "target_url": (statuses[0].run or check.pull).url,
     }
     github().call("POST", repository, f"/statuses/{check.head.sha}", body)
 
@@ -64,7 +64,7 @@ def _send_check_run(repository: str, check: Check, statuses: list[ScenarioStatus
     body = {
         "name": name_of(check.pull.project),
         **({"status": "completed", "conclusion": state} if is_completed else {"status": state}),
-        "details_url": link_of(check, statuses),
+        "details_url": (statuses[0].run or check.pull).url,
         "output": {
             "title": _clipped(headline_of(statuses), MAX_TITLE_LENGTH),
             "summary": check_text(check),

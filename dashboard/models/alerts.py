@@ -12,7 +12,8 @@ from dashboard.models.projects import Commit, Project
 from dashboard.models.runs import Run
 from perfci.errors import BadInput
 from perfci.investigation import Finding
-from perfci.wire.diagnosis import Cause
+from perfci.wire.diagnosis import Cause, Diagnosis
+from perfci.wording.findings import package_sentence
 
 
 class Alert(models.Model):
@@ -81,6 +82,20 @@ class Alert(models.Model):
     def causes(self) -> list[Cause]:
         """The likeliest cause comes first."""
         return [Cause.model_validate(cause) for cause in self.causes_json]
+
+    @property
+    def diagnosis(self) -> Diagnosis:
+        return Diagnosis(causes=tuple(self.causes))
+
+    @property
+    def changed_pin(self) -> str:
+        """A sentence on the one changed pin that accounts for it, or "" if there is none."""
+        return package_sentence(self.package, self.package_before)
+
+    @property
+    def simulated(self) -> str | None:
+        """What was not real in the run that confirmed it."""
+        return self.run.simulated if self.run else None
 
     @property
     def confirming_runs(self) -> models.QuerySet[Run]:

@@ -1,7 +1,7 @@
 """A column that holds one of perfci's frozen values."""
 
 import re
-from typing import Any, Generic, Self, TypeVar, overload
+from typing import Any, Generic, TypeVar, cast
 
 from django.db import models
 from pydantic import BaseModel
@@ -21,29 +21,22 @@ class Parsed(Generic[V]):
         self._column = f"{name}_json"
         self._cache = f"_{name}_parsed"
 
-    @overload
-    def __get__(self, row: None, owner: type) -> Self: ...
-    @overload
-    def __get__(self, row: models.Model, owner: type) -> V: ...
-    def __get__(self, row: models.Model | None, owner: type) -> Any:
+    def __get__(self, row: models.Model | None, owner: type) -> V:
         if row is None:
-            return self
+            # Only Django's introspection reads it from the class.
+            return cast(V, self)
         stored = getattr(row, self._column)
         source, value = row.__dict__.get(self._cache, (None, None))
         if source is not stored:
             value = None if stored is None else self._kind.model_validate(stored)
             row.__dict__[self._cache] = (stored, value)
-        return value
+        return cast(V, value)
 
 
 class ParsedOrNone(Parsed[V]):
     """A `Parsed` for a column that may be null."""
 
-    @overload  # type: ignore[override]
-    def __get__(self, row: None, owner: type) -> Self: ...
-    @overload
-    def __get__(self, row: models.Model, owner: type) -> V | None: ...
-    def __get__(self, row: models.Model | None, owner: type) -> Any:
+    def __get__(self, row: models.Model | None, owner: type) -> V | None:  # type: ignore[override]
         return super().__get__(row, owner)
 
 

@@ -115,6 +115,10 @@ class PullRequest(models.Model):
     def url(self) -> str:
         return settings.PUBLIC_URL + self.get_absolute_url()
 
+    @property
+    def github_url(self) -> str:
+        return self.project.github_page(f"pull/{self.number}")
+
     def get_absolute_url(self) -> str:
         return f"{self.project.get_absolute_url()}pulls/{self.number}/"
 

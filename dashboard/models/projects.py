@@ -59,8 +59,16 @@ class Project(models.Model):
             return ""
         return f"{web_url_of(settings.GITHUB, options.repo)}/{options.github}"
 
+    @property
+    def url(self) -> str:
+        return settings.PUBLIC_URL + self.get_absolute_url()
+
     def get_absolute_url(self) -> str:
         return f"/projects/{self.name}/"
+
+    def github_page(self, path: str) -> str:
+        """Return the address of a page of the repository, or "" if it is not on GitHub."""
+        return f"{self.github_url}/{path}" if self.options.github else ""
 
     def fingerprint_of(self, scenario: str) -> str | None:
         """Return the fingerprint of what that scenario measures today, or None if it is gone."""
@@ -71,8 +79,12 @@ class Project(models.Model):
             self._fingerprints[scenario] = fingerprint(known, self.suite.targets)
         return self._fingerprints.get(scenario)
 
+    def branch(self) -> "models.QuerySet[Commit]":
+        """Return the commits on the watched branch, newest first."""
+        return self.commits.filter(position__isnull=False).order_by("-position")
+
     def tip(self) -> "Commit | None":
-        return self.commits.filter(position__isnull=False).order_by("-position").first()
+        return self.branch().first()
 
     def pause(self) -> None:
         self.paused_at = self.paused_at or timezone.now()
@@ -126,3 +138,10 @@ class Commit(models.Model):
     @property
     def short_sha(self) -> str:
         return self.sha[:7]
+
+    @property
+    def github_url(self) -> str:
+        return self.project.github_page(f"commit/{self.sha}")
+
+    def github_url_against(self, base: "Commit") -> str:
+        return self.project.github_page(f"compare/{base.sha}...{self.sha}")

@@ -172,8 +172,17 @@ class Run(models.Model):
             ),
         ]
 
+    @property
+    def url(self) -> str:
+        return settings.PUBLIC_URL + self.get_absolute_url()
+
     def get_absolute_url(self) -> str:
         return f"/runs/{self.pk}/"
+
+    @property
+    def simulated(self) -> str | None:
+        """What was not real in the run. Its own plan says, since the suite may differ now."""
+        return self.plan_json["scenario"].get("simulated") or None
 
     @property
     def has_readable_plan(self) -> bool:

@@ -4,6 +4,7 @@ from django.db import models
 from django.utils import timezone
 
 from dashboard.models.fleet import Testbed
+from dashboard.models.investigations import Investigation
 from dashboard.models.projects import Commit, Project
 from dashboard.models.runs import Run
 
@@ -42,6 +43,16 @@ class Series(models.Model):
                 name="one_series_per_metric_and_role",
             )
         ]
+
+    @classmethod
+    def beside(cls, row: "Run | Investigation | Series") -> "models.QuerySet[Series]":
+        """Return the series of the row's scenario, as it was then, on the row's testbed."""
+        return cls.objects.filter(
+            project=row.project_id,
+            scenario=row.scenario,
+            fingerprint=row.fingerprint,
+            testbed=row.testbed_id,
+        )
 
     def on_branch(self) -> "models.QuerySet[Point]":
         """Return the points of the commits on the branch, oldest first."""

@@ -4,7 +4,6 @@ The outbox holds only the alert's id. Subject and body are written together as t
 so they agree with each other and with the alert's page.
 """
 
-from dashboard.github.links import commit_url
 from dashboard.models import Alert, Commit, Outbox, User
 from dashboard.notify import slack
 from dashboard.notify.addressing import post_mails, post_replies, require_recipient
@@ -14,14 +13,13 @@ from dashboard.notify.evidence import (
     chart_of,
     evidence_of,
     evidence_of_recovery,
-    labelled_causes,
     notes_of,
-    pin_of,
     simulated_in,
 )
 from dashboard.notify.recipients import assignee_of, audience_of_alert
 from dashboard.outbox.retries import Undeliverable
 from dashboard.summaries.alerts import with_place_of
+from dashboard.summaries.runs import labelled_causes
 
 # A message in a channel is read at a glance.
 MAX_FIGURES_IN_SLACK = 6
@@ -71,9 +69,7 @@ def send_alert(message: Outbox) -> None:
     alert = _alert_to_mail(message)
     context = {
         **_context_of(alert, _what_and_where(alert)),
-        "commit_url": commit_url(alert.bad),
-        "causes": labelled_causes(alert),
-        "pin": pin_of(alert),
+        "causes": labelled_causes(alert.diagnosis),
         "notes": notes_of(alert),
         "evidence": evidence_of(alert),
     }
@@ -84,12 +80,9 @@ def send_recovery(message: Outbox) -> None:
     alert = _alert_to_mail(message)
     note = _last_note(alert, "resolved")
     context = {**_context_of(alert, _ending_of(alert)), "note": note, "since_then": ""}
-    if alert.resolved_by is None:
-        send(message, "recovery", context)
-        return
-    context["commit_url"] = commit_url(alert.resolved_by)
-    context["evidence"] = evidence_of_recovery(alert)
-    send(message, "recovery", context, chart_of(alert))
+    if alert.resolved_by:
+        context["evidence"] = evidence_of_recovery(alert)
+    send(message, "recovery", context, chart_of(alert) if alert.resolved_by else None)
 
 
 def send_relapse(message: Outbox) -> None:
@@ -112,8 +105,8 @@ def send_to_slack(message: Outbox) -> None:
             _STATE_REMARKS.get(alert.state, ""),
             _commit_line(alert.bad),
             *_figure_lines(evidence_of(alert)),
-            pin_of(alert),
-            *(f"{label}: {each.summary}" for label, each in labelled_causes(alert)[:1]),
+            alert.changed_pin,
+            *(f"{label}: {each.summary}" for label, each in labelled_causes(alert.diagnosis)[:1]),
         ]
     elif kind == "relapse":
         lines = [_STATE_REMARKS.get(alert.state, ""), _last_note(alert, "reopened")]

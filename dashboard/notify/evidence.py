@@ -4,15 +4,13 @@ import logging
 from dataclasses import dataclass
 
 from dashboard.alerts.overheads import tracked_overheads
-from dashboard.models import Alert, Investigation
+from dashboard.models import Alert, Investigation, Series
 from dashboard.summaries.alerts import confirming_runs
 from dashboard.summaries.runs import RunDetails
 from perfci.investigation import Finding
 from perfci.report.reproduce import command_for
 from perfci.report.summary import Summary, summary_of
-from perfci.wire.diagnosis import Cause, Diagnosis
 from perfci.wire.results import RunResult
-from perfci.wording.findings import package_sentence
 
 log = logging.getLogger(__name__)
 
@@ -61,21 +59,12 @@ def notes_of(alert: Alert) -> list[str]:
     return [*finding.notes, *(finding.diagnosis.notes if finding.diagnosis else ())]
 
 
-def labelled_causes(alert: Alert) -> list[tuple[str, Cause]]:
-    diagnosis = Diagnosis(causes=tuple(alert.causes))
-    return [(diagnosis.label_of(rank), cause) for rank, cause in enumerate(diagnosis.causes)]
-
-
-def pin_of(alert: Alert) -> str:
-    return package_sentence(alert.package, alert.package_before)
-
-
 def simulated_in(alert: Alert) -> str:
     """Say what was simulated, in the scenarios' own words. It is empty if nothing was."""
-    said = [run.plan.scenario.simulated for run in confirming_runs(alert)]
+    said = [run.simulated for run in confirming_runs(alert)]
     if alert.kind == Alert.Kind.UNCONFIRMED:
-        for scope in alert.investigations.values("scenario", "fingerprint", "testbed"):
-            said += alert.project.series.filter(**scope).values_list("simulated", flat=True)
+        for investigation in alert.investigations.all():
+            said += Series.beside(investigation).values_list("simulated", flat=True)
     return "; ".join(dict.fromkeys(words.rstrip(".") for words in said if words))
 
 

@@ -10,7 +10,6 @@ from django.db.models import F, Sum
 
 from dashboard.alerts.budgets import suspect_breach
 from dashboard.alerts.investigations import advance
-from dashboard.alerts.launches import awaits_other_workloads, scopes_of_launch, testbed_of_launch
 from dashboard.alerts.more_rounds import awaits_rounds, queue_rounds_if_in_doubt
 from dashboard.alerts.points import correct_points, store_points
 from dashboard.alerts.recoveries import suspect_recoveries, suspect_relapse
@@ -31,7 +30,7 @@ from dashboard.pipeline.alert_news import announce_pending
 from dashboard.scheduling.isolation import for_each_isolated
 from dashboard.scheduling.profiles import found_slower, lacks_profile, queue_profile
 from dashboard.scheduling.queue import lock_run
-from dashboard.scheduling.workloads import best_witness
+from dashboard.scheduling.workloads import awaits_other_workloads, best_witness, testbed_of_launch
 
 _RUNS_PER_TURN = 1000
 
@@ -121,7 +120,7 @@ def _pursue_suspicions(run: Run) -> None:
 
 
 def _review_launch(scope: Scope, arrived: Commit | None = None) -> None:
-    reviewed = [(each, review(each, arrived)) for each in scopes_of_launch(scope)]
+    reviewed = [(each, review(each, arrived)) for each in scope.scopes_of_launch()]
     is_removed = scope.scenario.name not in scope.project.suite.scenarios
     if is_removed or any(awaits_rounds(each) for each, _ in reviewed):
         return

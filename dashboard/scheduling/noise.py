@@ -47,12 +47,7 @@ def _offset_of(series: Series, scenario: Scenario) -> float:
     newest = series.on_branch().last() if metric.is_gap and metric.is_counted else None
     if newest is None:
         return scenario.offset_of(metric.name)
-    beside = newest.commit.points.filter(
-        series__scenario=series.scenario,
-        series__fingerprint=series.fingerprint,
-        series__testbed=series.testbed_id,
-        series__role=series.role,
-    )
+    beside = newest.commit.points.filter(series__in=Series.beside(series).filter(role=series.role))
     return scenario.offset_of(metric.name, dict(beside.values_list("series__metric", "value")))
 
 

@@ -33,7 +33,7 @@ def queue_push(project: Project, before: str | None = None, after: str | None = 
         return []
     tip = fetch_commits(project)
     project.refresh_from_db()
-    newest = project.commits.filter(sha=after, position__isnull=False).first() or tip
+    newest = project.branch().filter(sha=after).first() or tip
     commits = _pushed(project, before or project.followed_sha, newest)
     relevant = [commit for commit in commits if _is_relevant(commit)]
     on_push = [each for each in project.suite.scenarios.values() if "push" in each.on]

@@ -5,7 +5,6 @@ from datetime import timedelta
 from django.utils import timezone
 
 from dashboard.models import Run
-from perfci.suite.fingerprint import fingerprint
 from perfci.wire.results import Failure, launch_key
 
 # People get a notice once a run has waited for this long.
@@ -55,7 +54,6 @@ def _apply_suite_edits(run: Run) -> None:
         run.launch_key = launch_key(run.plan)
         run.save(update_fields=["plan_json", "launch_key"])
         return
-    scenario = project.suite.scenarios.get(run.scenario)
-    is_current = scenario and fingerprint(scenario, project.suite.targets) == run.fingerprint
-    if not is_current and run.waiting_since and timezone.now() - run.waiting_since > LONG_OUTAGE:
+    has_waited_long = run.waiting_since and timezone.now() - run.waiting_since > LONG_OUTAGE
+    if has_waited_long and project.fingerprint_of(run.scenario) != run.fingerprint:
         run.cancel("it met an outage, and the suite has changed since it was queued")

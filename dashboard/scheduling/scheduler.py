@@ -44,7 +44,7 @@ JOBS: dict[str, Job] = {
         for_each="dashboard.scheduling.pushes.projects_due",
     ),
     "follow-up": Job("dashboard.pipeline.run_ended.follow_up_leftovers", every_s=10),
-    "retries": Job("dashboard.alerts.retries.retry_unresolved", every_s=10),
+    "retries": Job("dashboard.alerts.investigations.retry_unresolved", every_s=10),
     "daily": Job("dashboard.scheduling.daily.queue_daily_runs", every_s=300),
     "deliveries": Job(
         "dashboard.github.handling.handle_deliveries",

@@ -12,7 +12,6 @@ from dashboard.scheduling.commits import commit_of, fetch_commits, is_trusted
 from dashboard.scheduling.queue import new_run, plan_for
 from dashboard.scheduling.write_turns import yielding_to_writers
 from perfci.errors import BadInput
-from perfci.suite.fingerprint import fingerprint
 from perfci.suite.model import Scenario
 from perfci.system.git import WORKTREE
 
@@ -40,7 +39,7 @@ def track(
 
 def track_runs(project: Project, scenario: Scenario) -> QuerySet[Run]:
     """Return the track runs of the scenario as the suite now defines it."""
-    measured = fingerprint(scenario, project.suite.targets)
+    measured = project.fingerprint_of(scenario.name)
     return project.runs.filter(kind=Run.Kind.TRACK, scenario=scenario.name, fingerprint=measured)
 
 

@@ -1,6 +1,6 @@
 """Runs of one launch's workloads, where the service must treat them as one."""
 
-from dashboard.models import Point, Run
+from dashboard.models import Point, Run, Series, Testbed
 from perfci.report.grid import WorkloadResult
 from perfci.wire.results import Failure, RunResult, is_left_out
 
@@ -26,13 +26,7 @@ def failed_if_once_served(run: Run, result: RunResult) -> RunResult:
     is_standard = run.has_readable_plan and run.plan.scenario.standard_workload
     if not (run.kind == Run.Kind.TRACK and position and is_standard):
         return result
-    earlier = Point.objects.filter(
-        series__project=run.project_id,
-        series__scenario=run.scenario,
-        series__fingerprint=run.fingerprint,
-        series__testbed=run.testbed_id,
-        commit__position__lt=position,
-    )
+    earlier = Point.objects.filter(series__in=Series.beside(run), commit__position__lt=position)
     latest = earlier.select_related("run").order_by("-commit__position").first()
     if latest is None:
         return result
@@ -52,3 +46,21 @@ def failed_if_once_served(run: Run, result: RunResult) -> RunResult:
 def _halvings(run: Run) -> int | None:
     trial = run.trials.filter(attempt=run.attempt, arm="head").last()
     return trial.result.halvings if trial else None
+
+
+def awaits_other_workloads(run: Run) -> bool:
+    """Tell whether other workloads of the launch still run. They may show a change better."""
+    running = run.commit.runs.filter(state=Run.State.RUNNING, worker=run.worker_id)
+    return run.launch_key is not None and running.filter(launch_key=run.launch_key).exists()
+
+
+def testbed_of_launch(run: Run) -> Testbed | None:
+    """Return the testbed that the run's launch was measured on.
+
+    Only trials reveal fallback kernels, so a run without trials takes another workload's testbed.
+    """
+    if run.launch_key is None or run.state == Run.State.DONE:
+        return run.testbed
+    alike = run.commit.runs.filter(launch_key=run.launch_key, worker=run.worker_id)
+    measured = alike.filter(state=Run.State.DONE).order_by("ended_at").last()
+    return measured.testbed if measured else None

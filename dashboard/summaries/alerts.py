@@ -7,7 +7,6 @@ from statistics import median
 from django.db.models import Count, Prefetch, Q, prefetch_related_objects
 
 from dashboard.models import Alert, Project, Run
-from dashboard.summaries.metrics import simulated_in
 from perfci.wire.diagnosis import Cause, Diagnosis
 from perfci.wording.findings import what_happened, with_commit
 
@@ -43,13 +42,8 @@ def record_of(project: Project) -> Record:
 
 
 def prefetch_plans(alerts: Sequence[Alert]) -> None:
-    """Load their runs' plans at once, so that `simulated_of` makes no query for each."""
+    """Load their runs' plans at once, so that `Alert.simulated` makes no query for each."""
     prefetch_related_objects(alerts, Prefetch("run", Run.objects.only("plan_json")))
-
-
-def simulated_of(alert: Alert) -> str:
-    """Return what was not real in the run that confirmed it, or "" if all was."""
-    return simulated_in(alert.run) if alert.run else ""
 
 
 def confirming_runs(alert: Alert) -> list[Run]:

@@ -38,7 +38,6 @@ def connections_of(project: Project) -> Connections:
     webhook = webhooks.only("received_at").order_by("pk").last() if project.github else None
     reports = Outbox.in_state("waiting").filter(project=project, channel=Outbox.Channel.GITHUB)
     failing = reports.exclude(attempts=0).order_by("pk").first()
-    page_url = settings.PUBLIC_URL + project.get_absolute_url()
     return Connections(
         repository=project.options.github,
         account=None if account is None else "app" if account.app_id else "token",
@@ -50,8 +49,8 @@ def connections_of(project: Project) -> Connections:
         last_poll_at=poll.tried_at if poll else None,
         poll_error=poll.error if poll else "",
         report_error=failing.last_error if failing else "",
-        badge_url=f"{page_url}badge.svg",
-        badge_markdown=f"[![perfci]({page_url}badge.svg)]({page_url})",
+        badge_url=f"{project.url}badge.svg",
+        badge_markdown=f"[![perfci]({project.url}badge.svg)]({project.url})",
     )
 
 

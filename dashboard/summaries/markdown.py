@@ -2,24 +2,20 @@
 
 from collections.abc import Iterable, Iterator
 
-from django.conf import settings
-
 from dashboard.alerts.overheads import tracked_overheads
 from dashboard.models import Alert, Commit, Run
 from dashboard.summaries.alerts import confirming_runs, place_of
-from dashboard.summaries.runs import RunDetails, shell_line
+from dashboard.summaries.runs import RunDetails, labelled_causes, shell_line
 from perfci.report.markdown import code_block, escape, repeat_blocks, verdict_blocks
 from perfci.wire.diagnosis import Diagnosis
-from perfci.wording.findings import package_sentence
 from perfci.wording.sentences import simulated_sentence
 
 
 def run_markdown(run: Run) -> str:
     details = RunDetails(run)
     profile = details.profile
-    diagnosis = profile.diagnosis if profile else None
-    opening = [f"## {escape(details.headline)}", settings.PUBLIC_URL + run.get_absolute_url()]
-    causes = _causes(diagnosis) if diagnosis else ()
+    opening = [f"## {escape(details.headline)}", run.url]
+    causes = _causes(profile.diagnosis) if profile else ()
     return _joined([*opening, *_verdict(details), *causes, *_what_ran(details)])
 
 
@@ -28,9 +24,9 @@ def alert_markdown(alert: Alert) -> str:
     confirmed = [RunDetails(run) for run in confirming_runs(alert)]
     for details in confirmed:
         blocks += [f"### {escape(details.run.scenario)}", *_verdict(details)]
-    blocks.append(escape(package_sentence(alert.package, alert.package_before)))
+    blocks.append(escape(alert.changed_pin))
     blocks += map(escape, alert.finding.notes if alert.finding else ())
-    blocks += _causes(Diagnosis(causes=tuple(alert.causes)))
+    blocks += _causes(alert.diagnosis)
     blocks += _what_ran(confirmed[0]) if confirmed else [_commit("Commit", alert.bad)]
     return _joined(blocks)
 
@@ -73,9 +69,9 @@ def _what_ran(details: RunDetails) -> Iterator[str]:
         yield "</details>"
 
 
-def _causes(diagnosis: Diagnosis) -> Iterator[str]:
-    for rank, cause in enumerate(diagnosis.causes):
-        yield f"### {diagnosis.label_of(rank)}: {escape(cause.headline)}"
+def _causes(diagnosis: Diagnosis | None) -> Iterator[str]:
+    for label, cause in labelled_causes(diagnosis):
+        yield f"### {label}: {escape(cause.headline)}"
         yield escape(cause.summary)
         yield "\n".join(f"- {escape(each)}" for each in cause.evidence)
         yield escape(cause.advice)

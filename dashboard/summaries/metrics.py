@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-from dashboard.models import Project, Run
+from dashboard.models import Project
 from perfci.formats.placing import IMPORTED
 from perfci.metrics import GPU_UTILIZATION, STEP_GAP, with_parts
 from perfci.suite.model import DEFAULT_WATCH, Scenario
@@ -19,11 +19,6 @@ def source_of(project: Project, scenario: str, fingerprint: str) -> FigureSource
     if fingerprint == IMPORTED:
         return "imported"
     return "suite" if fingerprint == project.fingerprint_of(scenario) else "earlier_suite"
-
-
-def simulated_in(run: Run) -> str:
-    """Return what was not real in the run, or "". Its plan says, since the suite may differ now."""
-    return run.plan_json["scenario"].get("simulated") or ""
 
 
 def shown_metrics(watched: Sequence[str] = DEFAULT_WATCH) -> tuple[str, ...]:

@@ -8,7 +8,6 @@ from functools import cached_property
 from django.db.models import F, Q, QuerySet
 
 from dashboard.github.check_status import CheckMark, ScenarioStatus, headline_of, statuses_of
-from dashboard.github.links import pull_url
 from dashboard.models import Check, Project, PullRequest, Run
 from dashboard.models.github import PullState
 
@@ -32,11 +31,11 @@ class CheckSummary:
     @property
     def outcome(self) -> str | None:
         """The outcome of the verdict that decides the check, or None until there is one."""
-        return _outcome_of(self.statuses[0])
+        return self.statuses[0].outcome
 
     @property
     def status(self) -> str:
-        return word_for(self.statuses[0])
+        return self.statuses[0].word
 
 
 @dataclass(frozen=True)
@@ -44,10 +43,6 @@ class PullSummary:
     pull: PullRequest
     # The deciding check: the head's, or the merge queue's if that is worse. None if there is none.
     latest: CheckSummary | None
-
-    @property
-    def github_url(self) -> str:
-        return pull_url(self.pull.project, self.pull.number)
 
     @property
     def status(self) -> str:
@@ -65,23 +60,6 @@ class PullSummary:
         """Its commits and merge groups, newest first."""
         checks = self.pull.checks.select_related("head", "base").order_by("-pk")
         return _summarize_checks(list(checks[:CHECKS_SHOWN]))
-
-
-def word_for(status: ScenarioStatus) -> str:
-    """Return the outcome, or why there is none, or that a regression was accepted."""
-    outcome = _outcome_of(status)
-    return (
-        outcome if outcome and status.mark is not CheckMark.ACCEPTED else status.mark.name.lower()
-    )
-
-
-def _outcome_of(status: ScenarioStatus) -> str | None:
-    if status.mark in (CheckMark.REGRESSED, CheckMark.ACCEPTED):
-        return "regressed"
-    if status.mark is CheckMark.FAILED:
-        return "failed"
-    has_verdict = status.run and status.run.outcome and status.mark is not CheckMark.LEFT_OUT
-    return status.run.outcome if status.run and has_verdict else None
 
 
 def pulls_of(project: Project, state: PullState | None = None) -> QuerySet[PullRequest]:

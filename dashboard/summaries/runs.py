@@ -12,6 +12,7 @@ from dashboard.models import Run, Trial
 from dashboard.summaries.metrics import scenario_named
 from perfci.report.summary import Summary, summary_of
 from perfci.wire import results
+from perfci.wire.diagnosis import Cause, Diagnosis
 from perfci.wire.masking import masked_plan, shown_command
 from perfci.wire.results import ArmName, Command, is_left_out
 from perfci.wording import (
@@ -171,3 +172,10 @@ def shown_trial(trial: results.Trial) -> results.Trial:
     """Keep only what is known to be harmless, since a worker masks only the suite's secrets."""
     commands = tuple(map(shown_command, trial.commands))
     return trial.model_copy(update={"commands": commands})
+
+
+def labelled_causes(diagnosis: Diagnosis | None) -> list[tuple[str, Cause]]:
+    """Return each cause with its label, such as "Cause" or "Also"."""
+    if diagnosis is None:
+        return []
+    return [(diagnosis.label_of(rank), cause) for rank, cause in enumerate(diagnosis.causes)]

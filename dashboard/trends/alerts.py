@@ -35,10 +35,7 @@ def series_of(alert: Alert) -> list[Series]:
     source = alert.run or alert.investigations.first()
     if not source:
         return []
-    known = alert.project.series.filter(
-        scenario=source.scenario, fingerprint=source.fingerprint, testbed=source.testbed_id
-    )
-    series = list(known.exclude(role=Series.Role.OVERHEAD).order_by("-role", "pk"))
+    series = list(Series.beside(source).exclude(role=Series.Role.OVERHEAD).order_by("-role", "pk"))
     stepped = [each.metric for each in series if alert.bad.sha in each.change_points]
     for metric in (*_judged_metrics(alert), *stepped, *(each.metric for each in series)):
         if found := [each for each in series if each.metric == metric]:

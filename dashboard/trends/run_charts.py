@@ -58,7 +58,7 @@ def charts_of(details: RunDetails) -> dict[str, RunChart]:
 
 
 def captions_of(run: Run, chart: RunChart, *, stands_alone: bool) -> Captions:
-    simulated = run.plan.scenario.simulated or ""
+    simulated = run.simulated or ""
     if not stands_alone:
         return Captions(simulated=simulated)
     title = f"{chart.title}: {run.project.name}, {run.scenario}, run {run.pk}"

@@ -157,7 +157,7 @@ def window_for(project: Project, selection: Selection, query: TrendQuery) -> Com
         return CommitWindow()
     series = (selection.of(selection.watched[0]) or selection.series)[0]
     has_point = Exists(Point.objects.filter(series=series, commit=OuterRef("pk")))
-    measured = project.commits.filter(has_point, position__isnull=False).order_by("-position")
+    measured = project.branch().filter(has_point)
     before = measured.values_list("position", flat=True)[query.last : query.last + 1]
     return CommitWindow(next(((position or 0) + 1 for position in before), 0))
 

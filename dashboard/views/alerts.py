@@ -8,9 +8,8 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods, require_safe
 
 from dashboard.alerts.overheads import tracked_overheads
-from dashboard.github.links import commit_url, compare_url
 from dashboard.models import Alert, Investigation, Run, Series
-from dashboard.summaries.alerts import confirming_runs, prefetch_plans, record_of, simulated_of
+from dashboard.summaries.alerts import confirming_runs, prefetch_plans, record_of
 from dashboard.summaries.markdown import alert_markdown
 from dashboard.summaries.project_status import light_investigations
 from dashboard.summaries.runs import RunDetails
@@ -23,7 +22,6 @@ from dashboard.views.runs import command_for_reader
 from dashboard.views.trends import Panel
 from dashboard.views.triage import triage_from_form
 from perfci.errors import BadInput
-from perfci.wording.findings import package_sentence
 
 INVESTIGATIONS_SHOWN = 20
 # An alert's further verdicts are only listed, under its evidence.
@@ -56,7 +54,7 @@ def alert_list(request: HttpRequest, name: str | None = None) -> HttpResponse:
         "query": query,
         "states": Alert.State.choices,
         "page": page,
-        "is_any_simulated": any(map(simulated_of, page.rows)),
+        "is_any_simulated": any(alert.simulated for alert in page.rows),
         "investigations": investigations[:INVESTIGATIONS_SHOWN],
         "record": record_of(project) if project else None,
     }
@@ -84,7 +82,6 @@ def alert_page(request: HttpRequest, pk: int) -> HttpResponse:
         "verdicts": [
             (RunDetails(run), tracked_overheads(run)) for run in confirmed[:VERDICTS_SHOWN]
         ],
-        "package": package_sentence(alert.package, alert.package_before),
         "diff_url": _diff_url(alert),
         "command": command_for_reader(request, alert.run) if alert.run else "",
         "evidence": evidence,
@@ -139,5 +136,5 @@ def _charts(alert: Alert, series: list[Series]) -> dict[str, object]:
 
 def _diff_url(alert: Alert) -> str:
     if alert.good and not alert.culprit_id:
-        return compare_url(alert.good, alert.bad)
-    return commit_url(alert.bad)
+        return alert.bad.github_url_against(alert.good)
+    return alert.bad.github_url

@@ -7,7 +7,6 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 from ninja import Schema
 
 from dashboard.actions.runs import queue_comparison
-from dashboard.github.links import commit_url, compare_url
 from dashboard.models import Project, Run
 from dashboard.scheduling.tracking import track
 from dashboard.summaries.commits import (
@@ -55,7 +54,6 @@ def commit(request: HttpRequest, name: str, sha: str) -> HttpResponse:
         "commit": found,
         "parent": parent,
         "child": child,
-        "diff_url": commit_url(found),
         "shows_diff": found.parent and is_insider(request),
         "figures": figures_at(project, found),
         "alerts": project.alerts.filter(bad=found).select_related("bad", "good"),
@@ -80,12 +78,7 @@ def diff(request: HttpRequest, name: str, sha: str) -> HttpResponse:
 def compare(request: HttpRequest, name: str) -> HttpResponse:
     project = visible_project(request, name)
     pair = asked(Pair, request.POST if request.method == "POST" else request.GET)
-    recent = project.commits.filter(position__isnull=False).order_by("-position")
-    context = {
-        "project": project,
-        "pair": pair,
-        "recent": recent[:COMMITS_SUGGESTED],
-    }
+    context = {"project": project, "pair": pair, "recent": project.branch()[:COMMITS_SUGGESTED]}
     try:
         if request.method == "POST":
             require_maintainer(request)
@@ -135,7 +128,7 @@ def _sides(request: HttpRequest, project: Project, pair: Pair) -> dict[str, obje
         "base": base,
         "head": head,
         "outage": outage,
-        "diff_url": compare_url(base, head),
+        "diff_url": head.github_url_against(base),
         "runs": runs,
         "verdicts": [RunDetails(run) for run in gravest[:VERDICTS_SHOWN]],
         "differences": differences(project, base, head),

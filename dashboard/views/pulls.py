@@ -14,7 +14,7 @@ from dashboard.models import Project, Run
 from dashboard.models.github import PullState
 from dashboard.summaries.metrics import scenario_named
 from dashboard.summaries.pulls import CheckSummary, pulls_of, summarize_pulls
-from dashboard.summaries.runs import RunDetails
+from dashboard.summaries.runs import RunDetails, labelled_causes
 from dashboard.views.guards import visible_project
 from dashboard.views.paging import Paged
 from dashboard.views.refusals import asked
@@ -48,10 +48,7 @@ class _Scenario:
 
     @property
     def causes(self) -> list[tuple[str, Cause]]:
-        diagnosis = self.profile.diagnosis if self.profile else None
-        if diagnosis is None:
-            return []
-        return [(diagnosis.label_of(rank), cause) for rank, cause in enumerate(diagnosis.causes)]
+        return labelled_causes(self.profile.diagnosis) if self.profile else []
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from django.utils.timesince import timesince
 from dashboard.models import Import, Project, Run, Series
 from dashboard.summaries.commits import Difference, Figures
 from dashboard.summaries.latest import Latest
-from dashboard.summaries.metrics import first_few, simulated_in, source_of
+from dashboard.summaries.metrics import first_few, source_of
 from dashboard.trends.grid import ScenarioMoves
 from dashboard.views.guards import is_from_this_machine, program_for, visible_projects
 from perfci.system.home import home_path
@@ -104,7 +104,7 @@ def source_badges(shown: Shown, project: Project, simulated: bool = True) -> str
     """Beside a figure, say whatever sets it apart from a real measurement of today's suite."""
     badges = [
         _SOURCES.get(source_of(project, shown.scenario, shown.fingerprint), ""),
-        simulated_badge(_simulated_in(shown)) if simulated else "",
+        simulated_badge(shown.simulated) if simulated else "",
     ]
     return format_html_join(" ", "{}", ([each] for each in badges if each))
 
@@ -112,7 +112,7 @@ def source_badges(shown: Shown, project: Project, simulated: bool = True) -> str
 @register.inclusion_tag("parts/simulated.html")
 def simulated_notice(*lists: Iterable[Shown]) -> dict[str, Any]:
     """Say what is not real in the runs and figures that a page shows."""
-    shown = [(each.scenario, _simulated_in(each)) for some in lists for each in some]
+    shown = [(each.scenario, each.simulated) for some in lists for each in some]
     return {
         "simulated": _scenarios_by_simulation(shown),
         "is_mixed": not all(words for _, words in shown),
@@ -129,9 +129,7 @@ def simulated_in_suites(context: Context) -> dict[str, Any]:
     notices, is_mixed = [], False
     for each in projects:
         scenarios = each.suite_json.get("scenarios", {}).items()
-        shown = [
-            (keys.get("launch") or name, keys.get("simulated") or "") for name, keys in scenarios
-        ]
+        shown = [(keys.get("launch") or name, keys.get("simulated")) for name, keys in scenarios]
         is_partly_real = not all(words for _, words in shown)
         is_mixed |= is_partly_real
         notices += [
@@ -143,11 +141,7 @@ def simulated_in_suites(context: Context) -> dict[str, Any]:
     return {"simulated": notices, "is_mixed": is_mixed}
 
 
-def _simulated_in(shown: Shown) -> str:
-    return simulated_in(shown) if isinstance(shown, Run) else shown.simulated
-
-
-def _scenarios_by_simulation(shown: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+def _scenarios_by_simulation(shown: Iterable[tuple[str, str | None]]) -> list[tuple[str, str]]:
     """Gather the names of the scenarios under the words for what they simulate."""
     names = defaultdict(list)
     for name, words in dict.fromkeys(shown):

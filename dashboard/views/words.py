@@ -7,11 +7,10 @@ from django import template
 from django.utils.html import format_html
 
 from dashboard.models import Investigation, Project, Series
-from dashboard.summaries.alerts import first_cause_label, place_of, simulated_of
+from dashboard.summaries.alerts import first_cause_label, place_of
 from dashboard.summaries.commits import measurement_of
 from dashboard.summaries.latest import Latest
 from dashboard.summaries.metrics import first_few, scenario_named, scenario_order, source_of
-from dashboard.summaries.pulls import word_for
 from dashboard.summaries.runs import result_phrase, shell_line, status_of
 from dashboard.trends.grid import Move, ScenarioMoves
 from perfci.formats.placing import IMPORTED
@@ -28,9 +27,7 @@ for _function in (
     place_of,
     result_phrase,
     shell_line,
-    simulated_of,
     status_of,
-    word_for,
 ):
     register.filter(_function)
 

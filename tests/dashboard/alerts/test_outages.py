@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from dashboard.actions.projects import save_project
 from dashboard.actions.runs import queue_comparison
-from dashboard.alerts.retries import retry_unresolved
+from dashboard.alerts.investigations import retry_unresolved
 from dashboard.models import Delivery, Investigation, Project, Run, User, Worker
 from dashboard.notify.notices import review_health
 from dashboard.pipeline import run_ended

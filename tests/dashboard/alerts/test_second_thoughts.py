@@ -5,7 +5,7 @@ from django.utils import timezone
 
 from dashboard.actions import runs as actions
 from dashboard.alerts.budgets import sync_breach_acceptance
-from dashboard.alerts.retries import retry_unresolved
+from dashboard.alerts.investigations import retry_unresolved
 from dashboard.models import Investigation, Outbox, Project, Run
 from dashboard.scheduling.daily import queue_daily_runs
 from dashboard.scheduling.pushes import projects_due, queue_push
