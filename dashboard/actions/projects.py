@@ -46,14 +46,18 @@ class Tracked(BaseModel):
         return cls(queued=[run.pk for run in runs], already_tracked=already_tracked)
 
 
-class SuiteChanged(BadInput):
+class NoSuchProject(BadInput):
+    """The API answers this with 404."""
+
+
+class SuiteChanged(Conflict):
     """Someone else saved the suite while this edit was being made."""
 
 
 def project_named(name: str) -> Project:
     names = list(Project.objects.values_list("name", flat=True))
     if name not in names:
-        raise BadInput(
+        raise NoSuchProject(
             f"{unknown('project', name, names)}. Add it with `perfci project add SUITE`."
         )
     return Project.objects.get(name=name)
@@ -72,18 +76,21 @@ def save_project(
     public: bool | None = None,
     user: User | None = None,
     based_on: str | None = None,
+    may_switch_repository: bool = True,
 ) -> tuple[Project, bool]:
     """Return the project, and whether it is new. A bad suite or repository changes nothing.
 
     With no `folder`, relative paths start where the project's did before. `based_on` is the
     `suite_version` that was edited.
     """
-    if folder is None:
-        known = Project.objects.filter(name=name_in(text, source)).first()
-        folder = Path(known.suite_folder) if known and known.suite_folder else None
+    known = Project.objects.filter(name=name_in(text, source)).first()
+    if folder is None and known and known.suite_folder:
+        folder = Path(known.suite_folder)
     suite = parse_suite(text, source, folder)
     options = _options_of(suite, source)
     fetch_branch(options)
+    if known and not may_switch_repository and options.repo != known.options.repo:
+        _refuse_unrelated_repository(known, options, source)
     columns = {
         "suite_text": text,
         "suite_json": as_json(suite),
@@ -158,19 +165,10 @@ def _watched(suite: suites.Suite) -> tuple[str, str] | None:
     return (suite.project.repo, suite.project.branch) if suite.project else None
 
 
-def refuse_unrelated_repository(text: str, source: str, folder: Path | None) -> None:
-    """Raise Conflict if the suite moves an existing project to a repository with another history.
-
-    A repository that was moved, cloned or forked has the project's commits, and passes.
-    """
-    project = Project.objects.filter(name=name_in(text, source)).first()
-    if project is None:
-        return
-    folder = folder or (Path(project.suite_folder) if project.suite_folder else None)
-    options = _options_of(parse_suite(text, source, folder), source)
-    if options.repo == project.options.repo:
-        return
-    fetch_branch(options)
+def _refuse_unrelated_repository(
+    project: Project, options: suites.ProjectTable, source: str
+) -> None:
+    """A repository that was moved, cloned or forked has the project's commits, and passes."""
     # A shallow clone lacks the first commit, and a fork may lack the newest.
     ends = [project.commits.filter(position=0).first(), project.tip()]
     known = [commit.sha for commit in ends if commit]

@@ -1,6 +1,7 @@
 """/api/v1. A route needs a token that may read, unless it names another `auth`."""
 
 from codecs import BOM_UTF8
+from functools import partial
 from typing import Any
 
 from django.core.exceptions import BadRequest, SuspiciousOperation
@@ -10,11 +11,10 @@ from ninja import NinjaAPI
 from ninja.parser import Parser
 from pydantic_core import from_json
 
-from dashboard.api import work
-from dashboard.api.allowance import within_allowance
+from dashboard.actions.projects import NoSuchProject
 from dashboard.api.auth import may_read
 from dashboard.views.api_docs import Reference
-from perfci.errors import BadInput
+from perfci.errors import BadInput, Conflict
 
 
 class StrictParser(Parser):
@@ -32,7 +32,7 @@ api = NinjaAPI(
     docs=Reference(),
     parser=StrictParser(),
 )
-api.add_router("", "dashboard.api.project_status.router")
+api.add_router("", "dashboard.api.projects.router")
 api.add_router("", "dashboard.api.project_settings.router")
 api.add_router("", "dashboard.api.results.router")
 api.add_router("", "dashboard.api.triage.router")
@@ -41,13 +41,14 @@ api.add_router("", "dashboard.api.outbox.router")
 api.add_router("", "dashboard.api.fleet.router")
 api.add_router("", "dashboard.api.imports.router")
 api.add_router("", "dashboard.api.accounts.router")
-work.router.add_decorator(within_allowance)
-api.add_router("", work.router)
+api.add_router("", "dashboard.api.work.router")
 
 
-def _refuse(request: HttpRequest, error: Exception | type[Exception]) -> HttpResponse:
-    return api.create_response(request, {"detail": str(error)}, status=400)
+def _refuse(request: HttpRequest, error: object, status: int) -> HttpResponse:
+    return api.create_response(request, {"detail": str(error)}, status=status)
 
 
 for _fault in (BadInput, BadRequest, MultiPartParserError, SuspiciousOperation):
-    api.add_exception_handler(_fault, _refuse)
+    api.add_exception_handler(_fault, partial(_refuse, status=400))
+api.add_exception_handler(NoSuchProject, partial(_refuse, status=404))
+api.add_exception_handler(Conflict, partial(_refuse, status=409))

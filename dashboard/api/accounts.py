@@ -8,9 +8,9 @@ from django.shortcuts import get_object_or_404
 from ninja import Field, Router, Schema
 
 from dashboard.actions import people
+from dashboard.actions.projects import project_named
 from dashboard.api.auth import TokenRequest, may_write
 from dashboard.api.paging import paged
-from dashboard.api.projects import project_or_404
 from dashboard.models import Subscription, Token, User
 from perfci.errors import BadInput
 
@@ -51,14 +51,10 @@ class UserOut(Schema):
         return people.role_of(user)
 
 
-def valid_tokens() -> QuerySet[Token]:
-    return Token.objects.filter(revoked_at=None).select_related("user").order_by("-id")
-
-
 @router.get("/tokens", response=list[TokenListed], auth=may_write)
 @paged
 def list_tokens(request: HttpRequest) -> QuerySet[Token]:
-    return valid_tokens()
+    return Token.valid()
 
 
 @router.delete("/tokens/{int:id}", response={204: None}, auth=may_write)
@@ -93,12 +89,12 @@ def mail_password_reset(request: HttpRequest, id: int) -> None:
 @router.put("/projects/{name}/subscription", response={204: None}, auth=may_write)
 def subscribe(request: TokenRequest, name: str) -> None:
     """Mail the project's alerts to the token's owner."""
-    Subscription.start(_owner(request), project_or_404(name))
+    Subscription.start(_owner(request), project_named(name))
 
 
 @router.delete("/projects/{name}/subscription", response={204: None}, auth=may_write)
 def unsubscribe(request: TokenRequest, name: str) -> None:
-    Subscription.stop(_owner(request), project_or_404(name))
+    Subscription.stop(_owner(request), project_named(name))
 
 
 def _owner(request: TokenRequest) -> User:

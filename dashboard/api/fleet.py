@@ -2,15 +2,16 @@
 
 from datetime import datetime
 
+from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
-from ninja import Field, Query, Router, Schema
+from ninja import Field, Router, Schema
 
 from dashboard.actions.removal import forget_worker
 from dashboard.api.auth import may_write
-from dashboard.api.paging import Paging
+from dashboard.api.paging import paged_through
 from dashboard.api.shapes import RunOut
-from dashboard.models import Worker
+from dashboard.models import Run, Worker
 from dashboard.summaries.fleet import (
     ProjectUsage,
     open_jobs,
@@ -58,11 +59,6 @@ class WaitingOut(Schema):
     reason: str
 
 
-class QueuePage(Schema):
-    items: list[WaitingOut]
-    count: int
-
-
 @router.get("/fleet", response=FleetOut)
 def get_fleet(request: HttpRequest) -> dict[str, object]:
     return {"workers": worker_statuses(), "jobs": open_jobs(), "usage": usage_by_project()}
@@ -85,13 +81,15 @@ def delete_worker(request: HttpRequest, id: int) -> None:
     forget_worker(get_object_or_404(Worker, pk=id))
 
 
-@router.get("/queue", response=QueuePage)
-def list_queue(request: HttpRequest, paging: Query[Paging]) -> dict[str, object]:
-    """Runs come in the order in which workers take them, each with why it waits."""
-    page = paging.page_of(queue().prefetch_related("testbed"))
-    runs = page["items"]
-    items = [
+def _with_reasons(runs: list[Run]) -> list[dict[str, object]]:
+    return [
         {"project": run.project.name, "run": run, "reason": reason}
         for run, reason in zip(runs, reasons_for_waiting(runs), strict=True)
     ]
-    return page | {"items": items}
+
+
+@router.get("/queue", response=list[WaitingOut])
+@paged_through(_with_reasons)
+def list_queue(request: HttpRequest) -> QuerySet[Run]:
+    """Runs come in the order in which workers take them, each with why it waits."""
+    return queue().prefetch_related("testbed")

@@ -8,9 +8,9 @@ from django.http import HttpRequest, StreamingHttpResponse
 from django.shortcuts import get_object_or_404
 from ninja import Field, File, Form, Router, Schema, UploadedFile
 
+from dashboard.actions.projects import project_named
 from dashboard.api.auth import TokenRequest, may_write
 from dashboard.api.paging import paged
-from dashboard.api.projects import project_or_404
 from dashboard.imports.exporting import ExportFormat, download
 from dashboard.imports.revising import replace_earlier_imports, withdraw_import
 from dashboard.imports.storing import read_uploads, store
@@ -62,7 +62,7 @@ def import_files(
     request: TokenRequest, name: str, files: File[list[UploadedFile]], given: Form[ImportIn]
 ) -> Imported:
     """All the files are stored, or none. Sending them again changes nothing."""
-    project = project_or_404(name)
+    project = project_named(name)
     place = Place(given.commit, given.scenario, given.testbed, given.role)
     read = read_uploads(files, place, given.columns)
     results, summary = store(
@@ -77,19 +77,19 @@ def import_files(
 @paged
 def list_imports(request: HttpRequest, name: str) -> QuerySet[Import]:
     """Newest first."""
-    return project_or_404(name).imports.select_related("user").order_by("-pk")
+    return project_named(name).imports.select_related("user").order_by("-pk")
 
 
 @router.post("/projects/{name}/imports/{int:id}/replace", response={204: None}, auth=may_write)
 def replace_earlier(request: HttpRequest, name: str, id: int) -> None:
     """Treat this import as if it had been made with `replace`."""
-    replace_earlier_imports(get_object_or_404(project_or_404(name).imports, pk=id))
+    replace_earlier_imports(get_object_or_404(project_named(name).imports, pk=id))
 
 
 @router.delete("/projects/{name}/imports/{int:id}", auth=may_write)
 def withdraw(request: HttpRequest, name: str, id: int) -> Withdrawn:
     """Its points become what the other imports say, and alerts that rest on it alone go too."""
-    return Withdrawn(alerts=withdraw_import(get_object_or_404(project_or_404(name).imports, pk=id)))
+    return Withdrawn(alerts=withdraw_import(get_object_or_404(project_named(name).imports, pk=id)))
 
 
 @router.get("/projects/{name}/export", response={200: dict})
@@ -97,4 +97,4 @@ def export_history(
     request: HttpRequest, name: str, format: ExportFormat = "json", scenario: str | None = None
 ) -> StreamingHttpResponse:
     """Every point, measured or imported, in a form that imports again."""
-    return download(project_or_404(name), format, scenario)
+    return download(project_named(name), format, scenario)

@@ -1,14 +1,12 @@
 """`limit` and `offset`, as every list takes them."""
 
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from django.db.models import Model, QuerySet
 from ninja import Field, Schema
 from ninja.pagination import LimitOffsetPagination, paginate
 
 MAX_LIMIT = 1000
-
-Row = TypeVar("Row", bound=Model)
 
 
 class _Pagination(LimitOffsetPagination):
@@ -17,16 +15,18 @@ class _Pagination(LimitOffsetPagination):
         limit: int = Field(100, ge=0, description=f"At most {MAX_LIMIT} are returned.")
         offset: int = Field(0, ge=0, lt=2**31)
 
+    def __init__(self, describe: Callable[[list[Any]], Sequence[object]]) -> None:
+        super().__init__(max_limit=MAX_LIMIT)
+        self._describe = describe
 
-def paged(view: Any) -> Any:
-    """Page a route with `response=list[...]` that returns a query set."""
-    return paginate(_Pagination, max_limit=MAX_LIMIT)(view)
+    def paginate_queryset(self, *args: Any, **kwargs: Any) -> Any:
+        page = super().paginate_queryset(*args, **kwargs)
+        return page | {"items": self._describe(list(page["items"]))}
 
 
-class Paging(_Pagination.Input):
-    """These are the parameters of a route that describes a whole page of rows in one query."""
+def paged_through(describe: Callable[[list[Any]], Sequence[object]]) -> Callable[..., Any]:
+    """Page a route that returns a query set. `describe` turns a page's rows into its items."""
+    return paginate(_Pagination, describe=describe)
 
-    def page_of(self, rows: QuerySet[Row]) -> dict[str, Any]:
-        pagination = _Pagination(max_limit=MAX_LIMIT)
-        page: dict[str, Any] = pagination.paginate_queryset(rows, self, request=None)  # type: ignore[arg-type]
-        return page | {"items": list(page["items"])}
+
+paged = paged_through(list)

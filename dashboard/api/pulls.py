@@ -2,12 +2,14 @@
 
 from datetime import datetime
 
+from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
-from ninja import Field, Query, Router, Schema
+from ninja import Field, Router, Schema
 
-from dashboard.api.paging import Paging
-from dashboard.api.projects import project_or_404
+from dashboard.actions.projects import project_named
+from dashboard.api.paging import paged_through
+from dashboard.models import PullRequest
 from dashboard.models.github import PullState
 from dashboard.summaries.pulls import CheckSummary, PullSummary, pulls_of, summarize_pulls
 
@@ -54,25 +56,20 @@ class PullOut(Schema):
     github_url: str = Field(validation_alias="pull.github_url")
 
 
-class PullPage(Schema):
-    items: list[PullOut]
-    count: int
-
-
 class PullInFull(PullOut):
     history: list[CheckOut] = Field(description="Its commits and merge groups, newest first.")
 
 
-@router.get("/projects/{name}/pulls", response=PullPage)
+@router.get("/projects/{name}/pulls", response=list[PullOut])
+@paged_through(summarize_pulls)
 def list_pulls(
-    request: HttpRequest, name: str, paging: Query[Paging], state: PullState | None = None
-) -> dict[str, object]:
+    request: HttpRequest, name: str, state: PullState | None = None
+) -> QuerySet[PullRequest]:
     """The highest number first."""
-    page = paging.page_of(pulls_of(project_or_404(name), state))
-    return page | {"items": summarize_pulls(page["items"])}
+    return pulls_of(project_named(name), state)
 
 
 @router.get("/projects/{name}/pulls/{int:number}", response=PullInFull)
 def get_pull(request: HttpRequest, name: str, number: int) -> PullSummary:
-    pull = get_object_or_404(project_or_404(name).pull_requests, number=number)
+    pull = get_object_or_404(project_named(name).pull_requests, number=number)
     return summarize_pulls([pull])[0]

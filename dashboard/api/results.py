@@ -9,9 +9,9 @@ from django.shortcuts import get_object_or_404
 from ninja import Field, Query, Router, Schema
 
 from dashboard.actions import runs as actions
+from dashboard.actions.projects import project_named
 from dashboard.api.auth import TokenRequest, may_write
 from dashboard.api.paging import paged
-from dashboard.api.projects import project_or_404
 from dashboard.api.shapes import RunOut
 from dashboard.models import Point, Run, Series
 from dashboard.summaries.commits import (
@@ -151,7 +151,7 @@ def get_failure_log(request: HttpRequest, id: int) -> FileResponse:
 @router.get("/projects/{name}/series", response=list[SeriesOut])
 @paged
 def list_series(request: HttpRequest, name: str) -> QuerySet[Series]:
-    return project_or_404(name).series.select_related("testbed").order_by("id")
+    return project_named(name).series.select_related("testbed").order_by("id")
 
 
 @router.get("/series/{int:id}/points", response=list[PointOut])
@@ -166,7 +166,7 @@ def list_points(request: HttpRequest, id: int) -> QuerySet[Point]:
 @paged
 def list_moves(request: HttpRequest, name: str, query: Query[TrendQuery]) -> list[ScenarioMoves]:
     """How each scenario's metrics moved over a range. From track runs, and so no verdict."""
-    project = project_or_404(name)
+    project = project_named(name)
     selection = select(project, query)
     return moves_in(project, window_for(project, selection, query)) if selection else []
 
@@ -174,7 +174,7 @@ def list_moves(request: HttpRequest, name: str, query: Query[TrendQuery]) -> lis
 @router.get("/projects/{name}/commits/{sha}")
 def get_commit(request: HttpRequest, name: str, sha: str) -> CommitOut:
     """What was measured or imported at a commit."""
-    project = project_or_404(name)
+    project = project_named(name)
     commit = stored_commit(project, sha)
     child = neighbours_of(commit)[1]
     return CommitOut(
@@ -194,13 +194,13 @@ def get_chart(
     request: HttpRequest, name: str, format: ChartFormat, query: Query[ChartQuery]
 ) -> HttpResponse:
     """A trend, as the project's page draws it."""
-    return trend_file(project_or_404(name), query, format)
+    return trend_file(project_named(name), query, format)
 
 
 @router.get("/projects/{name}/compare", response=Compared)
 def get_comparison(request: HttpRequest, name: str, base: str, head: str) -> dict[str, Any]:
     """What is known of two commits, branches or tags."""
-    project = project_or_404(name)
+    project = project_named(name)
     older, newer = current_commits(project, base, head)
     compared = newer.runs.filter(base=older).prefetch_related("base", "testbed").order_by("-id")
     return {"runs": list(compared), "history": differences(project, older, newer)}
@@ -209,4 +209,4 @@ def get_comparison(request: HttpRequest, name: str, base: str, head: str) -> dic
 @router.post("/projects/{name}/compare", response=list[RunOut], auth=may_write)
 def queue_comparison(request: HttpRequest, name: str, given: CompareIn) -> list[Run]:
     """Queue one compare run for each scenario."""
-    return actions.queue_comparison(project_or_404(name), given.base, given.head, given.scenarios)
+    return actions.queue_comparison(project_named(name), given.base, given.head, given.scenarios)

@@ -7,14 +7,14 @@ from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
 from ninja import Field, Router, Schema
 
+from dashboard.actions.projects import project_named
 from dashboard.actions.triage import Triage, triage
 from dashboard.api.auth import TokenRequest, may_write
 from dashboard.api.paging import paged
-from dashboard.api.projects import project_or_404
 from dashboard.api.shapes import AlertOut
 from dashboard.models import Alert, AlertEvent, Investigation
+from dashboard.summaries.alerts import light_investigations
 from dashboard.summaries.markdown import alert_markdown
-from dashboard.summaries.project_status import light_investigations
 
 router = Router(tags=["alerts"])
 
@@ -75,5 +75,5 @@ def list_investigations(
     request: HttpRequest, name: str, state: Investigation.State | None = None
 ) -> QuerySet[Investigation]:
     """Newest first."""
-    rows = project_or_404(name).investigations.filter(**{"state": state} if state else {})
+    rows = project_named(name).investigations.filter(**{"state": state} if state else {})
     return light_investigations(rows)

@@ -10,6 +10,7 @@ from ninja import Path, Router, Schema, Status
 from ninja.errors import HttpError
 from pydantic import Field
 
+from dashboard.api import allowance
 from dashboard.api.auth import TokenRequest, may_work
 from dashboard.models import ClusterJob, Lock, Run, Trial
 from dashboard.pipeline import attempts, uploads
@@ -82,7 +83,9 @@ def renew_lease(request: TokenRequest, at: Path[AttemptPath], renewal: Renewal) 
 @router.put(f"{ATTEMPT}/files/{{round}}/{{arm}}/{{name}}", response={204: None})
 def put_file(request: TokenRequest, at: Path[FilePath]) -> None:
     """The body is the file. While the disk is full the answer is 507: send it again later."""
-    trial = Trial(run=_claimed(request, at), attempt=at.attempt, round=at.round, arm=at.arm)
+    run = _claimed(request, at)
+    allowance.require_room_for_file(run, request)
+    trial = Trial(run=run, attempt=at.attempt, round=at.round, arm=at.arm)
     with _full_disk_as_507(at.run):
         uploads.store_file(trial, at.name, _body_of(request))
 
@@ -105,7 +108,9 @@ def put_resumed(request: TokenRequest, at: Path[AttemptPath], resumed: Resumptio
 def put_trial(request: TokenRequest, at: Path[AttemptPath], trial: results.Trial) -> None:
     if not 0 <= trial.round <= MAX_ROUND:
         raise HttpError(422, f"round must be from 0 to {MAX_ROUND}")
-    uploads.store_trial(_claimed(request, at), at.attempt, trial)
+    run = _claimed(request, at)
+    allowance.require_room_for_trial(run, request)
+    uploads.store_trial(run, at.attempt, trial)
 
 
 @router.put(f"{ATTEMPT}/result", response={204: None})
@@ -128,6 +133,7 @@ def get_latest_lock(request: TokenRequest, at: Path[FamilyPath]) -> Status[LockT
 def put_lock(request: TokenRequest, at: Path[LockPath], lock: LockText) -> Status[LockText | None]:
     """Only the first text for a key is stored, and that text is returned."""
     run = _claimed(request, at)
+    allowance.require_room_for_lock(run)
     if not run.trusted or run.attempt != at.attempt or run.state != Run.State.RUNNING:
         raise HttpError(409, "only a trusted run in progress may store a lock")
     return _lock_response(

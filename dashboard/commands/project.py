@@ -30,20 +30,15 @@ def add(suite: Path, public: bool | None, yes: bool, as_json: bool) -> None:
 
     def save(may_switch: bool) -> Any:
         def locally() -> dict[str, Any]:
-            from dashboard.actions.projects import (
-                ProjectSaved,
-                refuse_unrelated_repository,
-                save_project,
-            )
+            from dashboard.actions.projects import ProjectSaved, save_project
 
-            if not may_switch:
-                refuse_unrelated_repository(text, str(path), folder)
-            project, is_new = save_project(text, str(path), folder, public=public)
+            project, is_new = save_project(
+                text, str(path), folder, public=public, may_switch_repository=may_switch
+            )
             return ProjectSaved.of(project, is_new).model_dump()
 
         body = {"suite": text, "source": str(path), "folder": str(folder), "public": public}
-        consent = {"switch_repository": True} if may_switch else {}
-        return call_or_run("POST", "projects", locally, body | consent)
+        return call_or_run("POST", "projects", locally, body | {"switch_repository": may_switch})
 
     try:
         saved = save(may_switch=yes)
@@ -64,7 +59,7 @@ def list_projects(as_json: bool) -> None:
     from perfci.commands.terminal import print_table
 
     def locally() -> dict[str, Any]:
-        from dashboard.api.project_status import describe_projects
+        from dashboard.api.projects import describe_projects
         from dashboard.models import Project
 
         described = describe_projects(list(Project.objects.order_by("name")))
@@ -140,6 +135,6 @@ def _confirm(question: str, otherwise: str) -> None:
 
 
 def _row_of(project: dict[str, Any]) -> list[str]:
-    status = "paused" if project.get("paused") else project["health"]
+    status = "paused" if project["paused"] else project["health"]
     counts = (str(project[key]) for key in ("active_alerts", "queued"))
     return [project["name"], status, *counts, project["url"]]

@@ -89,9 +89,10 @@ def _valid_tokens() -> list[dict[str, Any]]:
     from dashboard.bootstrap import start_django
 
     start_django()
-    from dashboard.api.accounts import TokenListed, valid_tokens
+    from dashboard.api.accounts import TokenListed
+    from dashboard.models import Token
 
-    return [TokenListed.from_orm(each).model_dump(mode="json") for each in valid_tokens()]
+    return [TokenListed.from_orm(each).model_dump(mode="json") for each in Token.valid()]
 
 
 def _last_use(token: dict[str, Any]) -> str:

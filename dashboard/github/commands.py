@@ -15,8 +15,8 @@ from dashboard.github.client import NotFound, github
 from dashboard.github.effects import Effect, Handled, counted_runs, ignore
 from dashboard.github.payloads import CheckRun, CommentEvent
 from dashboard.models import Check, Outbox, Project, Run
+from dashboard.models.fields import storable
 from dashboard.outbox.posting import post
-from dashboard.outbox.retries import storable
 from perfci.errors import BadInput
 from perfci.suite.problems import unknown
 from perfci.wire.results import RunKind

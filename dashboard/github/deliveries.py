@@ -17,7 +17,7 @@ from dashboard.github.payloads import (
     PushEvent,
 )
 from dashboard.models import Delivery, Project
-from dashboard.outbox.retries import storable
+from dashboard.models.fields import storable
 
 # GitHub offers to redeliver for three days.
 KEPT_FOR = timedelta(days=30)

@@ -1,6 +1,5 @@
 """Handle each stored delivery exactly once."""
 
-import logging
 from datetime import timedelta
 
 from django.db import transaction
@@ -19,28 +18,22 @@ from dashboard.github.payloads import (
 )
 from dashboard.github.spool import store_spooled
 from dashboard.models import Delivery, Project
-from dashboard.outbox.retries import is_due, next_try_at, reason_for, storable
+from dashboard.models.fields import storable
+from dashboard.outbox.retries import is_due, log_failed_try, next_try_at
 from dashboard.scheduling.pushes import queue_push
-from perfci.errors import PerfciError
 
 GIVE_UP_AFTER = timedelta(days=3)
 _UNHANDLED = (Delivery.State.WAITING, Delivery.State.FAILED)
 
-log = logging.getLogger(__name__)
 
-
-def repositories_with_deliveries() -> list[str]:
+def repositories_due() -> list[str]:
     """List repositories with a due delivery. Each gets a thread, since a fetch may hang."""
     store_spooled()
     return list(_due().order_by("repository").values_list("repository", flat=True).distinct())
 
 
-def handle_deliveries(repository: str | None = None) -> None:
-    """Handle the due deliveries of one repository, or of all."""
-    if repository is None:
-        store_spooled()
-    due = _due() if repository is None else _due().filter(repository=repository)
-    for delivery in list(due.order_by("id")):
+def handle_deliveries(repository: str) -> None:
+    for delivery in list(_due().filter(repository=repository).order_by("id")):
         if _follows_a_waiting_command(delivery):
             continue
         try:
@@ -122,14 +115,11 @@ def _follows_a_waiting_command(delivery: Delivery) -> bool:
 
 
 def _postpone(delivery: Delivery, error: Exception) -> None:
-    reason, failures = reason_for(error), delivery.attempts + 1
-    if reason != delivery.note:
-        is_bug = not isinstance(error, PerfciError)
-        log.warning("delivery %d will be tried again: %s", delivery.pk, reason, exc_info=is_bug)
+    failures = delivery.attempts + 1
     is_too_old = timezone.now() - delivery.received_at > GIVE_UP_AFTER
     _if_waiting(delivery).update(
         state=Delivery.State.FAILED if is_too_old else Delivery.State.WAITING,
-        note=reason,
+        note=log_failed_try(f"delivery {delivery.pk}", error, delivery.note),
         attempts=failures,
         next_try_at=next_try_at(failures, error),
     )

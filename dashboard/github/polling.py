@@ -13,7 +13,7 @@ from dashboard.github.deliveries import KEPT_FOR, store
 from dashboard.github.payloads import Comment, CommentEvent, Issue, Pull, PullEvent, Repository
 from dashboard.github.pulls import ask_github, columns_of
 from dashboard.models import GitHubPoll, Project, PullRequest
-from dashboard.outbox.retries import storable
+from dashboard.models.fields import storable
 from dashboard.scheduling.pushes import is_poll_due
 from perfci.errors import PerfciError
 from perfci.wire.base import Value

@@ -9,7 +9,7 @@ from dashboard.github.client import NotFound, github
 from dashboard.github.effects import Effect, Handled, counted_runs, ignore
 from dashboard.github.payloads import Pull
 from dashboard.models import Check, Commit, Project, PullRequest, Run
-from dashboard.outbox.retries import storable
+from dashboard.models.fields import storable
 from dashboard.scheduling.commits import commit_of
 from perfci.system.git import GitError, Mirror
 

@@ -60,6 +60,11 @@ class Token(models.Model):
         return cls(name=name, scope=scope, user=user).rotate(secret)
 
     @classmethod
+    def valid(cls) -> "models.QuerySet[Token]":
+        """Return the tokens that are not revoked, newest first."""
+        return cls.objects.filter(revoked_at=None).select_related("user").order_by("-id")
+
+    @classmethod
     def matching(cls, secret: str) -> "Token | None":
         token: Token | None = next(iter(cls.objects.raw(_VALID_TOKEN, [_digest(secret)])), None)
         now = timezone.now()

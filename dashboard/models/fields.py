@@ -45,7 +45,7 @@ def as_json(value: BaseModel | None) -> Any:
 
 
 def storable(data: Any) -> Any:
-    """A server's log may hold NUL or half a surrogate pair, which PostgreSQL refuses."""
+    """Text from outside may hold NUL or half a surrogate pair, which PostgreSQL refuses."""
     if isinstance(data, dict):
         return {storable(key): storable(item) for key, item in data.items()}
     if isinstance(data, list):

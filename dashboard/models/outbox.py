@@ -1,6 +1,7 @@
 """Messages that must leave, written in the same transaction as what they report."""
 
-from datetime import timedelta
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import Literal
 
 from django.db import models
@@ -86,6 +87,27 @@ class Outbox(models.Model):
     def stuck(cls) -> "models.QuerySet[Outbox]":
         since = timezone.now() - STUCK_AFTER
         return cls.objects.filter(sent_at=None, attempts__gt=0, created_at__lt=since)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Something that is wrong just now. One that lasts is stored and announced as a Notice."""
+
+    # Names the problem for as long as it lasts.
+    key: str
+    # None where it concerns the whole service.
+    project: Project | None
+    # Anyone may read the headline. The detail may name hosts and addresses.
+    headline: str
+    detail: str
+    # The page that shows more.
+    path: str
+    # The sentence that announces its end.
+    cleared: str = ""
+    # How long it must last before a notice is sent.
+    notice_after: timedelta = timedelta()
+    # When it began. Where that is not known, it counts from when it was first seen.
+    since: datetime | None = None
 
 
 class Notice(models.Model):

@@ -16,8 +16,14 @@ from dashboard.github import reports
 from dashboard.models import Outbox
 from dashboard.notify import alerts, passwords, slack
 from dashboard.notify.notices import send_notice
-from dashboard.outbox.retries import Unavailable, Undeliverable, is_due, next_try_at, reason_for
-from perfci.errors import PerfciError
+from dashboard.outbox.retries import (
+    Unavailable,
+    Undeliverable,
+    is_due,
+    log_failed_try,
+    next_try_at,
+    reason_for,
+)
 from perfci.system.periodic import every
 
 SENDERS: dict[str, Callable[[Outbox], None]] = {
@@ -38,18 +44,6 @@ SENDERS: dict[str, Callable[[Outbox], None]] = {
 SLOW_FAILURE_S = 5
 
 log = logging.getLogger(__name__)
-
-
-def send_mail() -> None:
-    send_due(Outbox.Channel.MAIL)
-
-
-def send_github() -> None:
-    send_due(Outbox.Channel.GITHUB)
-
-
-def send_slack() -> None:
-    send_due(Outbox.Channel.SLACK)
 
 
 def send_due(channel: str) -> None:
@@ -92,13 +86,10 @@ def _send(message: Outbox) -> bool:
         log.warning("%s is not sent: %s", message.key, error)
         unchanged.update(sent_at=timezone.now(), attempts=0, dropped_because=reason_for(error))
     except Exception as error:
-        reason, failures = reason_for(error), message.attempts + 1
-        if reason != message.last_error:
-            is_bug = not isinstance(error, PerfciError)
-            log.warning("%s will be tried again: %s", message.key, reason, exc_info=is_bug)
+        failures = message.attempts + 1
         row.update(
             attempts=failures,
-            last_error=reason,
+            last_error=log_failed_try(message.key, error, message.last_error),
             fault=error.fault if isinstance(error, Unavailable) else Outbox.Fault.OUTAGE,
             next_try_at=next_try_at(failures, error),
         )

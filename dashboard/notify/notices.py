@@ -5,13 +5,14 @@ from django.db import transaction
 from django.utils import timezone
 
 from dashboard.models import Notice, Outbox, Project
+from dashboard.models.fields import storable
+from dashboard.models.outbox import Problem
 from dashboard.notify.addressing import post_mails, post_replies, require_recipient, topic_of
 from dashboard.notify.email import send, subject_line
 from dashboard.notify.recipients import Audience, audience_of
 from dashboard.notify.slack import post_to_slack, slack_text
-from dashboard.outbox.retries import storable
 from dashboard.scheduling.isolation import for_each_isolated
-from dashboard.summaries.problems import Problem, problems_for_notices
+from dashboard.summaries.problems import problems_for_notices
 
 
 def review_health() -> None:

@@ -1,13 +1,17 @@
 """Why a message or a delivery failed, and when to try it again."""
 
+import logging
 from datetime import datetime, timedelta
 
 from django.db.models import Q
 from django.utils import timezone
 
+from dashboard.models.fields import storable
 from perfci.errors import PerfciError
 
 LONGEST_PAUSE_S = 600
+
+log = logging.getLogger(__name__)
 
 
 class Unavailable(PerfciError):
@@ -36,10 +40,14 @@ def next_try_at(failures: int, error: Exception) -> datetime:
 
 
 def reason_for(error: Exception) -> str:
-    known = isinstance(error, PerfciError)
-    return storable(str(error) if known else f"a fault in perfci: {error!r}")[:1000]
+    reason = str(error) if isinstance(error, PerfciError) else f"a fault in perfci: {error!r}"
+    return str(storable(reason[:1000]))
 
 
-def storable(text: str) -> str:
-    """Remove NUL characters, which PostgreSQL refuses."""
-    return text.replace("\0", "")
+def log_failed_try(what: str, error: Exception, last_reason: str) -> str:
+    """Return the error's reason. It is logged only if it differs from that of the last try."""
+    reason = reason_for(error)
+    if reason != last_reason:
+        is_bug = not isinstance(error, PerfciError)
+        log.warning("%s will be tried again: %s", what, reason, exc_info=is_bug)
+    return reason

@@ -61,7 +61,7 @@ class Requirement:
     # A worker may take the runs that match any of these patterns.
     patterns: Callable[[Worker, Admission], list[Pattern]]
     # Why a run waits, given the workers that met every earlier requirement and fail this one.
-    reason: Callable[[Run, Sequence[Worker]], str]
+    reason: str | Callable[[Run, Sequence[Worker]], str]
 
 
 def fits(worker: Worker, admission: Admission) -> Q:
@@ -81,7 +81,8 @@ def workers_for(
     for requirement in REQUIREMENTS:
         left = [each for each in workers if _matches(run, requirement.patterns(each, admission))]
         if not left:
-            return [], requirement.reason(run, workers)
+            reason = requirement.reason
+            return [], reason if isinstance(reason, str) else reason(run, workers)
         workers = left
     return workers, ""
 
@@ -194,26 +195,17 @@ def _not_avoided(worker: Worker, admission: Admission) -> list[Pattern]:
     return [{"project_id": admission.projects - {worker.avoided_project_id}}]
 
 
-def _fixed_reason(reason: str) -> Callable[[Run, Sequence[Worker]], str]:
-    return lambda run, workers: reason
-
-
 REQUIREMENTS = [
-    Requirement(_not_paused, _fixed_reason("Its project is paused.")),
+    Requirement(_not_paused, "Its project is paused."),
     Requirement(
-        _testbed,
-        _fixed_reason(
-            "It must run on the same testbed as before, and no worker there is connected."
-        ),
+        _testbed, "It must run on the same testbed as before, and no worker there is connected."
     ),
     Requirement(_gpus, _too_few_gpus),
-    Requirement(
-        _sandbox, _fixed_reason("Its code is untrusted, and no worker that fits has a sandbox.")
-    ),
+    Requirement(_sandbox, "Its code is untrusted, and no worker that fits has a sandbox."),
     Requirement(_tools, _missing_tools),
     Requirement(_labels, _missing_labels),
-    Requirement(_not_drained, _fixed_reason("Every worker that fits is drained.")),
-    Requirement(_daily_budget, _fixed_reason("Its project has used its daily GPU-hours.")),
+    Requirement(_not_drained, "Every worker that fits is drained."),
+    Requirement(_daily_budget, "Its project has used its daily GPU-hours."),
     Requirement(_no_obstacle, _obstacle),
-    Requirement(_not_avoided, _fixed_reason("Another run of its project has just met an outage.")),
+    Requirement(_not_avoided, "Another run of its project has just met an outage."),
 ]

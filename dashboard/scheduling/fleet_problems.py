@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from copy import copy
-from dataclasses import dataclass
 from datetime import timedelta
 
 from django.db.models import QuerySet
 from django.utils import timezone
 
 from dashboard.models import ClusterJob, Run, Worker
+from dashboard.models.outbox import Problem
 from dashboard.scheduling.fit import Admission, fits
 
 # A restart, or another user's short job, is over within this time and needs no notice.
@@ -18,18 +18,7 @@ LONGEST_PENDING = timedelta(hours=12)
 FRUITLESS_JOBS_IN_A_ROW = 3
 
 
-@dataclass(frozen=True)
-class FleetProblem:
-    key: str
-    headline: str
-    detail: str
-    # The sentence that is sent once the problem is over.
-    cleared: str
-    # How long it must last before people are told.
-    tell_after: timedelta = timedelta()
-
-
-def fleet_problems() -> list[FleetProblem]:
+def fleet_problems() -> list[Problem]:
     return [*_workers_gone(), *_obstacles(), *_failing_jobs(), *_stuck_jobs()]
 
 
@@ -38,6 +27,12 @@ def unserved(queued: QuerySet[Run]) -> QuerySet[Run]:
     busy = Worker.objects.filter(runs__state=Run.State.RUNNING, token__cluster_job=None)
     others = [each for each in Worker.present() if each.cluster or each.obstacle]
     return _not_fitting(queued, [_without_obstacle(w) for w in {*busy, *others} if w.is_present])
+
+
+def _fleet_problem(
+    key: str, headline: str, detail: str, cleared: str, notice_after: timedelta = timedelta()
+) -> Problem:
+    return Problem(key, None, headline, detail, "/fleet/", cleared, notice_after)
 
 
 def _not_fitting(runs: QuerySet[Run], workers: list[Worker]) -> QuerySet[Run]:
@@ -54,12 +49,12 @@ def _without_obstacle(worker: Worker) -> Worker:
     return worker
 
 
-def _workers_gone() -> Iterator[FleetProblem]:
+def _workers_gone() -> Iterator[Problem]:
     # One host may have come back under a new token.
     for identity, worker in {w.identity: w for w in Worker.expected().order_by("seen_at")}.items():
         if not worker.is_present:
             command = f"dispatch {worker.cluster.lower()}" if worker.cluster else "worker"
-            yield FleetProblem(
+            yield _fleet_problem(
                 f"worker/{identity}",
                 f"the {worker.role} {worker.name} is gone",
                 f"It was last heard at {worker.seen_at:%Y-%m-%d %H:%M} UTC. Start `perfci "
@@ -69,7 +64,7 @@ def _workers_gone() -> Iterator[FleetProblem]:
             )
 
 
-def _obstacles() -> Iterator[FleetProblem]:
+def _obstacles() -> Iterator[Problem]:
     """GPUs that others use are a problem only while they keep a run from every worker."""
     present = list(Worker.present())
     for worker in present:
@@ -77,7 +72,7 @@ def _obstacles() -> Iterator[FleetProblem]:
         if not obstacle or worker.drained:
             continue
         if obstacle.free_gpus is None or _holds_up_a_run(worker, present):
-            yield FleetProblem(
+            yield _fleet_problem(
                 f"obstacle/{worker.identity}",
                 f"the {worker.role} {worker.name} cannot start runs",
                 f"{obstacle.reason} Runs wait meanwhile, and no commit is blamed.",
@@ -93,7 +88,7 @@ def _holds_up_a_run(worker: Worker, present: list[Worker]) -> bool:
     return _not_fitting(wanting, present).exists()
 
 
-def _failing_jobs() -> Iterator[FleetProblem]:
+def _failing_jobs() -> Iterator[Problem]:
     queued = Run.objects.filter(state=Run.State.QUEUED)
     holding = ClusterJob.holding().filter(dispatcher__in=Worker.expected())
     of_a_size = holding.filter(holds=ClusterJob.Hold.SIZE, gpus__in=queued.values("gpus"))
@@ -102,7 +97,7 @@ def _failing_jobs() -> Iterator[FleetProblem]:
     repeated = [j for j in of_a_run if run_ids.count(j.run_id) >= FRUITLESS_JOBS_IN_A_ROW]
     for dispatcher, job in {j.dispatcher: j for j in (*repeated, *of_a_size)}.items():
         assert dispatcher
-        yield FleetProblem(
+        yield _fleet_problem(
             f"jobs/{dispatcher.identity}",
             f"jobs of the dispatcher {dispatcher.name} are failing",
             f"Run {job.run_id}: {job.outcome}\nRuns wait, and no commit is blamed. One job is "
@@ -112,13 +107,13 @@ def _failing_jobs() -> Iterator[FleetProblem]:
         )
 
 
-def _stuck_jobs() -> Iterator[FleetProblem]:
+def _stuck_jobs() -> Iterator[Problem]:
     jobs = ClusterJob.open().filter(dispatcher__in=Worker.present())
     overdue = jobs.filter(state="pending", ordered_at__lt=timezone.now() - LONGEST_PENDING)
     stuck = (overdue | jobs.filter(state="stuck")).order_by("-pk")
     for dispatcher, job in {job.dispatcher: job for job in stuck}.items():
         assert dispatcher
-        yield FleetProblem(
+        yield _fleet_problem(
             f"stuck-jobs/{dispatcher.identity}",
             f"jobs of the dispatcher {dispatcher.name} do not start",
             f"{job.title} has waited since {job.ordered_at:%Y-%m-%d %H:%M} UTC: {job.detail}",

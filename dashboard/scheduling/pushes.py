@@ -1,6 +1,5 @@
 """Queue what was pushed: the newest commit first, and the rest as GPUs are free."""
 
-import logging
 from collections.abc import Iterable
 from datetime import datetime
 from fnmatch import fnmatchcase
@@ -9,19 +8,16 @@ from django.db import transaction
 from django.utils import timezone
 
 from dashboard.models import Commit, Priority, Project, Run
-from dashboard.outbox.retries import reason_for
+from dashboard.outbox.retries import log_failed_try
 from dashboard.scheduling.commits import fetch_commits
 from dashboard.scheduling.daily import queue_first_tip
 from dashboard.scheduling.tracking import queue_tracks, track_runs
 from dashboard.scheduling.write_turns import yielding_to_writers
-from perfci.errors import PerfciError
 from perfci.suite import model as suites
 from perfci.suite.model import by_launch
 
 # A scenario's older commits beyond this many are skipped. Bisection visits them after a change.
 MAX_BACKLOG = 50
-
-log = logging.getLogger(__name__)
 
 
 def queue_push(project: Project, before: str | None = None, after: str | None = None) -> list[Run]:
@@ -138,10 +134,9 @@ def poll_project(pk: int) -> None:
         queue_push(project)
         queue_first_tip(project)
     except Exception as error:
-        problem = reason_for(error)
-        if problem != project.poll_error and row.exists():
-            is_bug = not isinstance(error, PerfciError)
-            log.warning("%s: %s", project.name, problem, exc_info=is_bug)
+        # The project may have been removed meanwhile.
+        if row.exists():
+            problem = log_failed_try(f"polling {project.name}", error, project.poll_error)
     row.exclude(poll_error=problem).update(poll_error=problem)
 
 

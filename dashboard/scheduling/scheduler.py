@@ -1,14 +1,12 @@
-"""What the scheduler does, and how often. Each job has a thread, so a slow one delays no other."""
+"""Repeat the scheduler's jobs. Each has a thread, so a slow one delays no other."""
 
 import logging
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import partial
 
 from django.db import close_old_connections, connection
-from django.utils.module_loading import import_string
 
 from dashboard.celery import broker
 from dashboard.scheduling import heartbeats
@@ -21,50 +19,6 @@ FAILING_AFTER_S = 60
 STUCK_AFTER_S = 600
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Job:
-    """A job processes whatever is due, in its own thread. Two schedulers may run it at once."""
-
-    # The dotted path of a function.
-    function: str
-    every_s: float
-    # For work that waits on a project's remote: the path of a function that lists what is due.
-    # `function` then takes one item, and each has a thread, so that none waits for another.
-    for_each: str | None = None
-
-
-# dashboard.celery.nudge(NAME) runs a job at once.
-JOBS: dict[str, Job] = {
-    "leases": Job("dashboard.scheduling.leases.expire_leases", every_s=2),
-    "polling": Job(
-        "dashboard.scheduling.pushes.poll_project",
-        every_s=1,
-        for_each="dashboard.scheduling.pushes.projects_due",
-    ),
-    "follow-up": Job("dashboard.pipeline.run_ended.follow_up_leftovers", every_s=10),
-    "retries": Job("dashboard.alerts.investigations.retry_unresolved", every_s=10),
-    "daily": Job("dashboard.scheduling.daily.queue_daily_runs", every_s=300),
-    "deliveries": Job(
-        "dashboard.github.handling.handle_deliveries",
-        every_s=2,
-        for_each="dashboard.github.handling.repositories_with_deliveries",
-    ),
-    "old-deliveries": Job("dashboard.github.deliveries.forget_old_deliveries", every_s=3600),
-    "github-polling": Job(
-        "dashboard.github.polling.poll_project",
-        every_s=2,
-        for_each="dashboard.github.polling.projects_to_poll",
-    ),
-    "send-github": Job("dashboard.notify.delivery.send_github", every_s=2),
-    "send-mail": Job("dashboard.notify.delivery.send_mail", every_s=2),
-    "send-slack": Job("dashboard.notify.delivery.send_slack", every_s=2),
-    "notices": Job("dashboard.notify.notices.review_health", every_s=15),
-    "old-cluster-jobs": Job("dashboard.scheduling.dispatch.forget_old_jobs", every_s=3600),
-    "retention": Job("dashboard.storage.retention.prune", every_s=6 * 3600),
-    "imports": Job("dashboard.imports.revising.withdraw_unfinished_imports", every_s=60),
-}
 
 
 class RepeatingJob:
@@ -110,7 +64,7 @@ class RepeatingJob:
 
 
 class ThreadForEach:
-    """A job that starts a thread for each item that is due, unless that item has one running."""
+    """A job that gives each due item a thread, so that one remote that hangs delays no other."""
 
     def __init__(
         self, list_due: Callable[[], Iterable[Hashable]], work: Callable[..., object]
@@ -141,14 +95,9 @@ class ThreadForEach:
             connection.close()
 
 
-def _function_of(job: Job) -> Callable[[], object]:
-    function: Callable[..., object] = import_string(job.function)
-    return ThreadForEach(import_string(job.for_each), function) if job.for_each else function
-
-
-def start_scheduler() -> None:
+def start_scheduler(table: Mapping[str, tuple[Callable[[], object], float]]) -> None:
     """The threads end with the process, which is safe since each job commits whole steps."""
-    jobs = [RepeatingJob(name, _function_of(job), job.every_s) for name, job in JOBS.items()]
+    jobs = [RepeatingJob(name, work, every_s) for name, (work, every_s) in table.items()]
     for job in jobs:
         job.start()
     broker().listen([SCHEDULER_QUEUE], {job.name: job.nudge for job in jobs})

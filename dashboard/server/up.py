@@ -105,8 +105,6 @@ def running_service(
     start_django()
     if only != "scheduler":
         write_durably(last_address_file(), [listen.encode()])
-    from dashboard.scheduling.scheduler import start_scheduler
-
     reachable = {"0.0.0.0": f"127.0.0.1:{port}", "::": f"[::1]:{port}"}.get(host, listen)
     service = Service(f"http://{reachable}", stopping, [])
     # The stack stops the worker first, since it needs the web server to hand its run back.
@@ -119,7 +117,10 @@ def running_service(
             argv = [*PYTHON, "-m", "dashboard.server.gunicorn_app", str(settings.WEB_PROCESSES)]
             adopt(Child("web server", argv, os.environ, WEB_STOP_S))
         if only != "web":
-            start_scheduler()
+            from dashboard.scheduling.scheduler import start_scheduler
+            from dashboard.server.jobs import JOBS
+
+            start_scheduler(JOBS)
         if service.children and _wait_until_serving(service) and worker_args is not None:
             number = stack.enter_context(first_free_slot(home_dir("services")))
             adopt(_local_worker(service.url, number, worker_args))

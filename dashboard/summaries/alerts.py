@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from django.db.models import Count, Prefetch, Q, prefetch_related_objects
+from django.db.models import Count, Prefetch, Q, QuerySet, prefetch_related_objects
 
-from dashboard.models import Alert, Project, Run
+from dashboard.models import Alert, Investigation, Project, Run
 from perfci.wire.diagnosis import Cause, Diagnosis
 from perfci.wording.findings import what_happened, with_commit
 
@@ -73,3 +73,9 @@ def with_place_of(alert: Alert, what: str, preposition: str = "at") -> str:
         first_measurable=alert.first_measurable,
         preposition=preposition,
     )
+
+
+def light_investigations(rows: QuerySet[Investigation]) -> QuerySet[Investigation]:
+    """Order investigations newest first, and load only what a list shows."""
+    light = rows.defer("question_json", "shas", "findings_json")
+    return light.select_related("good", "bad").order_by("-id")

@@ -6,8 +6,7 @@ checks that are cheap. They learn of the others from the notices that the schedu
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import partial
 
 from django.db import Error
@@ -23,10 +22,12 @@ from dashboard.models import (
     Project,
     Run,
 )
+from dashboard.models.outbox import Problem
 from dashboard.scheduling import heartbeats
 from dashboard.scheduling.fit import Admission
 from dashboard.scheduling.fleet_problems import fleet_problems, unserved
 from dashboard.scheduling.retries import LONG_OUTAGE
+from dashboard.summaries.alerts import light_investigations
 from dashboard.summaries.fleet import reasons_for_waiting
 from perfci.wire.failures import causes_with_notice
 from perfci.wording import failure_sentence
@@ -38,25 +39,6 @@ TIMED_OUT_FOR = timedelta(days=7)
 UNRESOLVED_FOR = timedelta(days=14)
 # While a job has one of these problems, its scheduler sends a heartbeat named "PROBLEM JOB".
 JOB_PROBLEMS = {"stuck": "is stuck", "failing": "keeps failing"}
-
-
-@dataclass(frozen=True)
-class Problem:
-    # Names the problem for as long as it lasts.
-    key: str
-    # None where it concerns the whole service.
-    project: Project | None
-    # Anyone may read the headline. The detail may name hosts and addresses.
-    headline: str
-    detail: str
-    # The page that shows more.
-    path: str
-    # The sentence that announces its end.
-    cleared: str = ""
-    # How long it must last before a notice is sent.
-    notice_after: timedelta = timedelta()
-    # When it began. Where that is not known, it counts from when it was first seen.
-    since: datetime | None = None
 
 
 def problems_of(projects: Sequence[Project]) -> dict[int, list[Problem]]:
@@ -100,7 +82,7 @@ def problems_for_notices() -> tuple[list[Problem], list[tuple[Project | None, Ex
         _unresolved_suspicions,
     )
     checks: list[tuple[Project | None, Callable[[], Iterable[Problem]]]] = [
-        *((None, check) for check in (_fleet_problems, _failing_pull_polls, _stuck_messages)),
+        *((None, check) for check in (fleet_problems, _failing_pull_polls, _stuck_messages)),
         *((None, partial(check, active)) for check in _CHEAP_CHECKS),
         *((each, partial(check, each)) for each in active for check in of_one_project),
     ]
@@ -150,11 +132,6 @@ def undeliverable_mail() -> Iterator[Problem]:
             "the server accepts it."
         )
         yield Problem("mail", None, "mail cannot be sent", detail, "/outbox/")
-
-
-def _fleet_problems() -> Iterator[Problem]:
-    for it in fleet_problems():
-        yield Problem(it.key, None, it.headline, it.detail, "/fleet/", it.cleared, it.tell_after)
 
 
 def _stuck_messages() -> Iterator[Problem]:
@@ -354,8 +331,7 @@ def _unresolved_suspicions(project: Project) -> Iterator[Problem]:
     suspected = project.investigations.filter(
         lately | retried, kind=Investigation.Kind.REGRESSION, scenario__in=project.suite.scenarios
     )
-    light = suspected.defer("question_json", "shas", "findings_json")
-    for each in light.select_related("good", "bad").order_by("-id"):
+    for each in light_investigations(suspected):
         is_last_try = each.state == Investigation.State.UNRESOLVED and each.retry_at is None
         then = "Compare the two commits by hand." if is_last_try else "perfci will try again."
         place = f"between {each.good.short_sha} and" if each.good else "at or before"

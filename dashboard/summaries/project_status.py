@@ -5,13 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
-from django.db.models import Count, OuterRef, Q, QuerySet, Subquery
+from django.db.models import Count, OuterRef, Q, Subquery
 from django.utils import timezone
 
 from dashboard.models import Alert, Commit, Investigation, Project, Run, Series
+from dashboard.models.outbox import Problem
+from dashboard.summaries.alerts import light_investigations
 from dashboard.summaries.latest import Latest, latest_figures
 from dashboard.summaries.metrics import scenario_named, scenario_order
-from dashboard.summaries.problems import UNRESOLVED_FOR, Problem, problems_of
+from dashboard.summaries.problems import UNRESOLVED_FOR, problems_of
 from perfci.formats.placing import IMPORTED
 from perfci.suite.model import DEFAULT_WATCH
 
@@ -87,12 +89,6 @@ def project_statuses(projects: Sequence[Project]) -> list[ProjectStatus]:
         )
         for project in projects
     ]
-
-
-def light_investigations(rows: QuerySet[Investigation]) -> QuerySet[Investigation]:
-    """Order them newest first, and load only what a list shows."""
-    light = rows.defer("question_json", "shas", "findings_json")
-    return light.select_related("good", "bad").order_by("-id")
 
 
 def watched_figures(

@@ -104,7 +104,7 @@ def _account_page(request: UserRequest, secret: str = "") -> HttpResponse:
     projects, reached = Project.objects.order_by("name"), mail_reaching(request.user)
     context = {
         "projects": [(each, reached.get(each.pk)) for each in projects],
-        "tokens": Token.objects.filter(revoked_at=None).select_related("user").order_by("-id"),
+        "tokens": Token.valid(),
         "secret": secret,
         "nonce": token_urlsafe(),
     }

@@ -9,9 +9,13 @@ from django.views.decorators.http import require_http_methods, require_safe
 
 from dashboard.alerts.overheads import tracked_overheads
 from dashboard.models import Alert, Investigation, Run, Series
-from dashboard.summaries.alerts import confirming_runs, prefetch_plans, record_of
+from dashboard.summaries.alerts import (
+    confirming_runs,
+    light_investigations,
+    prefetch_plans,
+    record_of,
+)
 from dashboard.summaries.markdown import alert_markdown
-from dashboard.summaries.project_status import light_investigations
 from dashboard.summaries.runs import RunDetails
 from dashboard.trends.alerts import series_of, window_of
 from dashboard.trends.loading import commits_in

@@ -10,7 +10,8 @@ from django.views.decorators.cache import cache_control, never_cache
 from django.views.decorators.http import require_safe
 
 from dashboard.models import Project, Worker
-from dashboard.summaries.problems import Problem, service_problems, why_unhealthy
+from dashboard.models.outbox import Problem
+from dashboard.summaries.problems import service_problems, why_unhealthy
 from dashboard.summaries.project_status import project_statuses
 from dashboard.views.guards import visible_project
 from perfci.wire.base import WIRE_VERSION

@@ -8,7 +8,7 @@ from dashboard.actions.projects import save_project
 from dashboard.config.github import Account
 from dashboard.config.smtp import Server
 from dashboard.github.client import client_for
-from dashboard.github.handling import handle_deliveries
+from dashboard.github.handling import handle_deliveries, repositories_due
 from dashboard.models import Alert, Delivery, Outbox, Run, Token
 from dashboard.notify.delivery import send_due
 from dashboard.pipeline.attempts import end_attempt, start_attempt
@@ -77,7 +77,8 @@ class Site:
     def settle(self):
         """One turn of the scheduler, as if every pause before a retry had passed."""
         Delivery.objects.update(next_try_at=timezone.now())
-        handle_deliveries()
+        for repository in repositories_due():
+            handle_deliveries(repository)
         follow_up_leftovers()
         Outbox.objects.update(next_try_at=timezone.now())
         for channel in Outbox.Channel:

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 import pytest
 from django.db import OperationalError, connection
 
-from dashboard.github.handling import handle_deliveries
+from dashboard.github.handling import handle_deliveries, repositories_due
 from dashboard.models import Delivery, Run
 from dashboard.scheduling.queue import cancel_run
 from tests.support import webhooks
@@ -28,7 +28,8 @@ def test_a_push_queues_its_first_parent_commits_only_after_it_is_answered(site):
 
     assert site.post("push", webhooks.push(site.root, merge)).status_code == 202
     assert tracked(site) == []
-    handle_deliveries()
+    for repository in repositories_due():
+        handle_deliveries(repository)
 
     assert tracked(site) == sorted([first, merge])
     delivery = Delivery.objects.get()
@@ -68,7 +69,8 @@ def test_a_delivery_is_answered_and_kept_while_another_writer_holds_the_database
         other.execute("BEGIN IMMEDIATE")
         for _ in range(2):
             assert site.post("push", webhooks.push(site.root, head), guid="a").status_code == 202
-    handle_deliveries()
+    for repository in repositories_due():
+        handle_deliveries(repository)
     assert tracked(site) == [head]
     assert Delivery.objects.count() == 1
 

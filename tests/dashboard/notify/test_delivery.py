@@ -49,7 +49,7 @@ def test_a_refused_mail_delays_no_other_and_is_tried_until_it_is_taken(site, inb
     assert timedelta(minutes=9) < stuck.next_try_at - timezone.now() <= timedelta(minutes=10)
 
     inbox.refusing.clear()
-    delivery.send_mail()
+    delivery.send_due("mail")
     assert inbox.recipients == ["perf@example.org"]
     site.settle()
     site.settle()
@@ -71,7 +71,7 @@ def test_a_message_being_sent_is_left_alone_by_a_second_scheduler(site, inbox, s
     send_alert = delivery.SENDERS["alert"]
 
     def while_another_looks(message):
-        delivery.send_mail()
+        delivery.send_due("mail")
         send_alert(message)
 
     inbox.refusing.clear()
@@ -88,7 +88,7 @@ def test_a_slow_sender_keeps_its_message_past_one_lease(transactional_db, settin
     monkeypatch.setitem(delivery.SENDERS, "slack", send_slowly)
     post("slow", "slack", "slack", payload={})
 
-    delivery.send_slack()
+    delivery.send_due("slack")
 
     assert Outbox.objects.get().sent_at
 

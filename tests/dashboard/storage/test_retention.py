@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from dashboard.models import Alert, Outbox, Run, Trial, User
 from dashboard.pipeline.alert_news import announce_pending
-from dashboard.scheduling.scheduler import JOBS
+from dashboard.server.jobs import JOBS
 from dashboard.storage import retention
 from dashboard.storage.retention import days_from_environment, prune
 from perfci.errors import BadInput
@@ -135,7 +135,7 @@ def test_drafts_mail_and_sessions_go_and_what_is_in_use_stays(db, perfci_home):
 
 
 def test_the_scheduler_prunes_and_zero_days_keeps_all(aged, monkeypatch):
-    assert JOBS["retention"].function == f"{prune.__module__}.{prune.__name__}"
+    assert JOBS["retention"][0] is prune
     monkeypatch.setenv("PERFCI_RETENTION_DAYS", "0")
     monkeypatch.setattr(retention, "KEPT_FOR", timedelta(days_from_environment()))
     Alert.objects.get().accept()
