@@ -3,22 +3,25 @@
 History is judged outside the project's lock, since a long one takes seconds.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache, partial
 
 from django.utils import timezone
 
 from dashboard.alerts.scope import Scope
 from dashboard.alerts.suspicions import review
 from dashboard.imports.points import Destination
-from dashboard.imports.worsenings import Worsening, worsenings_of
 from dashboard.models import Alert, Investigation, Outbox, Project, Series, Testbed
 from dashboard.models.fields import as_json
+from perfci.analysis.history import Movement, SeriesHistory
 from perfci.formats.placing import IMPORTED
 from perfci.investigation import Question
 from perfci.metrics import METRICS
 from perfci.suite.model import DEFAULT_WATCH, Scenario
 from perfci.wire.results import Plan
+from perfci.wording import difference_phrase, figure_text
 
 # A history that is imported a file at a time must not mail each of its old steps.
 _OLD = timedelta(days=14)
@@ -26,12 +29,52 @@ _QUIET_FOR = timedelta(days=1)
 # Files hold whichever metrics their tool gives. Tail latencies are too noisy to judge unconfirmed.
 _STEADY = {*DEFAULT_WATCH, *(name for name in METRICS if name.endswith(("_mean_ms", "_p50_ms")))}
 _STEADY |= {"requests_per_s"}
+# One step's estimated place varies by up to this many points, over time and between metrics.
+_DRIFT_POINTS = 2
 
 
-def _scope_of(project: Project, name: str, fingerprint: str, testbed: Testbed) -> Scope:
+@dataclass(frozen=True)
+class Worsening:
+    """A step or a creep. Its commits are given by their positions on the branch."""
+
+    good: int
+    bad: int
+    # An alert that ends here is about this worsening.
+    near: range
+    recovered_at: int | None
+    # Such as "mean TTFT 12.0% slower".
+    words: str
+    # Such as "mean TTFT went from 22.40 ms to 20.10 ms". Empty until it has recovered.
+    recovery_words: str
+    is_creep: bool
+
+
+_Judged = tuple[Scope, list[Worsening]]
+
+
+def _judge(project: Project, destination: Destination) -> _Judged:
+    """Store the change points of a destination's history, and find where it got worse."""
+    scope = _scope_of(project, destination)
+    review(scope, None)
+    # A restored export of a worker's series gets no unconfirmed alerts: workers can rerun it.
+    return scope, _worsenings_of(scope) if destination.fingerprint == IMPORTED else []
+
+
+def _evidence_for(
+    alert: Alert, judge: Callable[[Destination], _Judged]
+) -> dict[int, list[Worsening]]:
+    """Return the worsenings that the alert is about, by the id of each scenario's investigation."""
+    return {
+        each.pk: [one for one in judge(_destination_of(each))[1] if _is_about(alert, one)]
+        for each in alert.investigations.select_related("testbed")
+    }
+
+
+def _scope_of(project: Project, destination: Destination) -> Scope:
     """Use the thresholds of the suite's scenario of that name, if any. The plan is never run."""
-    own = project.series.filter(scenario=name, fingerprint=fingerprint, testbed=testbed)
-    present = set(own.filter(role=Series.Role.SUBJECT).values_list("metric", flat=True))
+    name, testbed = destination.scenario, Testbed.objects.get(name=destination.testbed)
+    subjects = project.series.filter(**destination.filters, role=Series.Role.SUBJECT)
+    present = set(subjects.values_list("metric", flat=True))
     known = project.suite.scenarios.get(name)
     watched = set(known.watch) if known else set()
     watch = (present & watched) or (present & _STEADY) or present
@@ -39,33 +82,7 @@ def _scope_of(project: Project, name: str, fingerprint: str, testbed: Testbed) -
         update={"watch": tuple(metric for metric in METRICS if metric in watch) or DEFAULT_WATCH}
     )
     template = Plan(kind="compare", repo=None, scenario=scenario, targets={}, head="")
-    return Scope(project, fingerprint, testbed, template, is_current=False)
-
-
-class _Judge:
-    """Reviews each destination's history once."""
-
-    def __init__(self, project: Project) -> None:
-        self._project = project
-        self._judged: dict[Destination, tuple[Scope, list[Worsening]]] = {}
-
-    def judge(self, destination: Destination) -> tuple[Scope, list[Worsening]]:
-        if destination not in self._judged:
-            testbed = Testbed.objects.get(name=destination.testbed)
-            scope = _scope_of(self._project, destination.scenario, destination.fingerprint, testbed)
-            review(scope, None)
-            # A restored export of a worker's series gets no unconfirmed alerts: workers can rerun
-            # it.
-            found = worsenings_of(scope) if destination.fingerprint == IMPORTED else []
-            self._judged[destination] = scope, found
-        return self._judged[destination]
-
-    def evidence_for(self, alert: Alert) -> dict[int, list[Worsening]]:
-        """Return the matching worsenings by investigation id. Each scenario has one of those."""
-        return {
-            each.pk: [one for one in self.judge(_destination_of(each))[1] if _is_about(alert, one)]
-            for each in alert.investigations.select_related("testbed")
-        }
+    return Scope(project, destination.fingerprint, testbed, template, is_current=False)
 
 
 def review_imported(
@@ -75,9 +92,9 @@ def review_imported(
 
     After a correction, an alert that history no longer supports is closed.
     """
-    judge, destinations = _Judge(project), list(destinations)
-    judged = [judge.judge(each) for each in destinations]
-    evidence = {alert: judge.evidence_for(alert) for alert in _alerts_on(project, destinations)}
+    judge, destinations = cache(partial(_judge, project)), list(destinations)
+    judged = [judge(each) for each in destinations]
+    evidence = {alert: _evidence_for(alert, judge) for alert in _alerts_on(project, destinations)}
     with project.locked():
         for alert, found in evidence.items():
             _update_alert(alert, [one for own in found.values() for one in own], is_correction)
@@ -86,9 +103,9 @@ def review_imported(
 
 def withdraw_unfounded_alerts(project: Project, destinations: list[Destination]) -> list[int]:
     """Delete the alerts that history no longer supports in any scenario, and return their ids."""
-    judge, withdrawn = _Judge(project), []
+    judge, withdrawn = cache(partial(_judge, project)), []
     for alert in _alerts_on(project, destinations):
-        evidence = judge.evidence_for(alert)
+        evidence = _evidence_for(alert, judge)
         with project.locked():
             unfounded = [pk for pk, found in evidence.items() if not found]
             project.investigations.filter(pk__in=unfounded).delete()
@@ -139,17 +156,15 @@ def _widen_to_creep(alert: Alert, creep: Worsening) -> None:
         row.update(good=good, bad=bad, culprit=None, summary=creep.words)
 
 
-def _open_alerts(project: Project, judged: list[tuple[Scope, list[Worsening]]]) -> list[Alert]:
+def _open_alerts(project: Project, judged: list[_Judged]) -> list[Alert]:
     known = list(project.alerts.filter(kind=Alert.Kind.UNCONFIRMED).select_related("good", "bad"))
     has_recent_alert = any(timezone.now() - alert.opened_at < _QUIET_FOR for alert in known)
     opened = []
     for scope, worsenings in judged:
         lasting = [each for each in worsenings if each.recovered_at is None]
-        own = (
-            set(project.alerts.filter(investigations__in=scope.investigations))
-            if lasting
-            else set()
-        )
+        if not lasting:
+            continue
+        own = set(project.alerts.filter(investigations__in=scope.investigations))
         for worsening in lasting:
             alert = next((each for each in known if _is_about(each, worsening, each in own)), None)
             if alert is None:
@@ -206,4 +221,39 @@ def _investigation(scope: Scope, worsening: Worsening) -> Investigation:
         bad=scope.commit_at(worsening.bad),
         question_json=as_json(Question(kind="regression", template=scope.template)),
         note=f"Imported history shows {worsening.words}. No worker can rerun it.",
+    )
+
+
+def _worsenings_of(scope: Scope) -> list[Worsening]:
+    histories = scope.histories(Series.Role.SUBJECT).values()
+    found = [
+        _worsening(history, movement, recovered_at)
+        for history in sorted(histories, key=lambda each: list(METRICS).index(each.metric.name))
+        for movement, recovered_at in history.lasting_worsenings()
+    ]
+    # What is a creep in one metric may look like steps in another.
+    creeps = [each for each in found if each.is_creep]
+    return creeps + [
+        step for step in found if not any(each.good < step.bad <= each.bad for each in creeps)
+    ]
+
+
+def _worsening(history: SeriesHistory, movement: Movement, recovered_at: int | None) -> Worsening:
+    metric, is_creep = history.metric, movement.kind == "creep"
+    index = history.commits.index(movement.bad)
+    near = history.commits[max(0, index - _DRIFT_POINTS) : index + _DRIFT_POINTS + 1]
+    change = difference_phrase(metric.name, movement.before, movement.after, history.offset)
+    recovery_words = ""
+    if recovered_at is not None:
+        levels = (movement.after, history.levels[recovered_at])
+        worst, best = (figure_text(metric.name, level) for level in levels)
+        recovery_words = f"{metric.label} went from {worst} to {best}"
+    return Worsening(
+        good=movement.good,
+        bad=movement.bad,
+        near=range(near[0], near[-1] + 1),
+        recovered_at=recovered_at,
+        words=f"{metric.label} {'gradually ' if is_creep else ''}{change}",
+        recovery_words=recovery_words,
+        is_creep=is_creep,
     )

@@ -1,11 +1,11 @@
 """Import other tools' results, withdraw an import, and export history."""
 
 from django.contrib import messages
-from django.http import Http404, HttpRequest, HttpResponse, StreamingHttpResponse
+from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
-from dashboard.imports.exporting import download
+from dashboard.imports.exporting import ExportFormat, download
 from dashboard.imports.revising import replace_earlier_imports, withdraw_import
 from dashboard.imports.storing import read_uploads, store
 from dashboard.models import Project
@@ -69,10 +69,8 @@ def withdraw(request: HttpRequest, name: str, pk: int) -> HttpResponse:
 
 
 @require_GET
-def export_file(request: HttpRequest, name: str, format: str) -> StreamingHttpResponse:
-    if format not in ("json", "csv"):
-        raise Http404
-    return download(visible_project(request, name), "csv" if format == "csv" else "json")
+def export_file(request: HttpRequest, name: str, format: ExportFormat) -> StreamingHttpResponse:
+    return download(visible_project(request, name), format)
 
 
 def _page_of(project: Project) -> str:
