@@ -45,7 +45,7 @@ class Imported(Schema):
 
 class ImportOut(Schema):
     id: int
-    files: list[str] = Field(description="Where its first results came from.")
+    files: list[str] = Field(description="The names of its first files.")
     scenarios: list[str]
     result_count: int
     replaces: bool

@@ -41,6 +41,8 @@ FILES_NAMED = 5
 COMMITS_NAMED = 5
 
 _SHA = re.compile(r"[0-9a-f]{7,64}", re.I)
+# A result's source ends in its place, such as ", line 2", where its file holds several.
+_PLACE_IN_FILE = re.compile(r"(, [a-z]+ [0-9]+)+$")
 
 # The results of each destination, by the id of their commit.
 _Grouped = dict[Destination, dict[int, list[BenchmarkResult]]]
@@ -131,7 +133,9 @@ def _save(
     """Save in short transactions, so that other writers get their turn, and undo it on a fault."""
     origin = project.imports.create(
         state=Import.State.STORING,
-        files=list(dict.fromkeys(each.source for each in results))[:FILES_NAMED],
+        files=list(dict.fromkeys(_PLACE_IN_FILE.sub("", it.source) for it in results))[
+            :FILES_NAMED
+        ],
         scenarios=list(dict.fromkeys(each.scenario for each in grouped)),
         result_count=len(results),
         replaces=replaces,

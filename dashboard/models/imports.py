@@ -17,7 +17,7 @@ class Import(models.Model):
 
     state = models.CharField(max_length=16, choices=State, default=State.STORED)
     project = models.ForeignKey(Project, models.CASCADE, related_name="imports")
-    # Where its first results came from, and the scenarios that they were stored under.
+    # The names of its first files, and the scenarios that they were stored under.
     files = models.JSONField(default=list)
     scenarios = models.JSONField(default=list)
     result_count = models.PositiveIntegerField()

@@ -96,3 +96,10 @@ def test_imported_history_and_its_alert_have_pages(maintainer, project, take, sh
     for page in ("/", "/projects/toy/", alert.get_absolute_url(), investigation):
         assert maintainer.get(page).status_code == 200
     assert maintainer.get("/projects/toy/chart.csv").text.count("\n") == 1 + len(shas)
+
+
+def test_the_list_of_imports_names_a_file_and_not_its_rows(maintainer):
+    table = SimpleUploadedFile("h.csv", b"commit,ttft_mean_ms\nmain~1,10\nmain,11\n")
+    maintainer.post(PAGE, {"files": table})
+    assert Point.objects.count() == 2
+    assert ": h.csv</th>" in maintainer.get(PAGE).text
