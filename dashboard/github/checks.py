@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from django.conf import settings
 from django.db.models import QuerySet
 
-from dashboard.models import Check, Commit, Outbox, Priority, Project, PullRequest, Run
+from dashboard.models import Check, Outbox, Priority, Project, PullRequest, Run
 from dashboard.outbox.posting import post_again
 from dashboard.scheduling.noise import known_noise
-from dashboard.scheduling.pushes import touches_watched_paths
 from dashboard.scheduling.queue import cancel_run, plan_for, queue_run
 from perfci.analysis.verdicts import fails_pull_request
 from perfci.wire.results import Plan, RunKind
@@ -35,15 +34,17 @@ def has_regressed(run: Run) -> bool:
     return run.state == Run.State.DONE and bool(run.verdict and fails_pull_request(run.verdict))
 
 
-def measure(check: Check, scenarios: Iterable[str] | None = None) -> list[Run]:
+def measure_and_report(check: Check, scenarios: Iterable[str] | None = None) -> list[Run]:
     """Queue the scenarios that have no comparison yet. The default is all required ones."""
-    if check.skipped or check.needs_approval:
-        return []
-    if scenarios is None:
-        scenarios = required_scenarios(check.pull.project)
-    earlier = check.latest_runs(Run.Kind.COMPARE)
-    settled = {name for name, run in earlier.items() if run.state != Run.State.CANCELLED}
-    return queue(check, "compare", [name for name in scenarios if name not in settled])
+    queued = []
+    if not (check.skipped or check.needs_approval):
+        if scenarios is None:
+            scenarios = required_scenarios(check.pull.project)
+        earlier = check.latest_runs(Run.Kind.COMPARE)
+        settled = {name for name, run in earlier.items() if run.state != Run.State.CANCELLED}
+        queued = queue(check, "compare", [name for name in scenarios if name not in settled])
+    report(check)
+    return queued
 
 
 def queue(check: Check, kind: RunKind, scenarios: Iterable[str]) -> list[Run]:
@@ -141,14 +142,6 @@ def _post(pull: PullRequest, key: str, kind: str, subject: str, payload: object)
         subject=subject,
         payload=payload,
     )
-
-
-def changes_watched_paths(base: Commit, head: Commit) -> bool:
-    project = head.project
-    options = project.options
-    if not (options.paths or options.ignore_paths):
-        return True
-    return touches_watched_paths(options, project.mirror.changed_paths(base.sha, head.sha))
 
 
 def reason_to_skip(pull: PullRequest, *, is_watched: bool, in_merge_queue: bool = False) -> str:

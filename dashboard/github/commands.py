@@ -105,12 +105,8 @@ def _catch_up(project: Project, number: int) -> Effect:
         return ignore("")
     known = project.pull_requests.filter(number=number).first()
     was_pushed = known is not None and known.head_sha != payload.head.sha
-    if (
-        known
-        and not was_pushed
-        and known.is_open == (payload.state == "open")
-        and known.head_check()
-    ):
+    has_same_state = known is not None and known.is_open == (payload.state == "open")
+    if known and has_same_state and not was_pushed and known.head_check():
         return ignore("")
     return pulls.handle(project, payload, measure=was_pushed)
 

@@ -1,11 +1,21 @@
-"""Store each event once. If its payload shows that it is irrelevant, record why."""
+"""Store each event once. If its payload shows that it is irrelevant, record why.
+
+While the database is busy a webhook is spooled to a file, since GitHub neither waits nor retries.
+"""
 
 import hashlib
+import logging
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 
+from django.db import InterfaceError, OperationalError, connection
 from django.utils import timezone
+from pydantic import AwareDatetime, ValidationError
 
-from dashboard.celery import nudge
+from dashboard.celery import broker, nudge
 from dashboard.github.commands import command_line_of
 from dashboard.github.payloads import (
     EVENTS,
@@ -18,6 +28,10 @@ from dashboard.github.payloads import (
 )
 from dashboard.models import Delivery, Project
 from dashboard.models.fields import storable
+from perfci.system.atomic_write import write_durably
+from perfci.system.broker import SCHEDULER_QUEUE
+from perfci.system.home import home_dir
+from perfci.wire.base import Value
 
 # GitHub offers to redeliver for three days.
 KEPT_FOR = timedelta(days=30)
@@ -26,6 +40,9 @@ _PULL_ACTIONS = {
     *("opened", "reopened", "synchronize", "closed", "edited"),
     *("labeled", "unlabeled", "ready_for_review", "converted_to_draft"),
 }
+BUSY_TIMEOUT_MS = 25
+
+log = logging.getLogger(__name__)
 
 
 def store(
@@ -94,3 +111,53 @@ def _reason_to_ignore(name: str, event: Event, repository: str) -> str:
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+class _Spooled(Value):
+    name: str
+    guid: str
+    payload: str
+    received_at: AwareDatetime
+
+
+def store_promptly(name: str, event: Event, guid: str) -> tuple[Delivery, bool] | None:
+    """Store the event as `store` does, or else spool it and return None."""
+    with suppress(OperationalError, InterfaceError), _short_busy_timeout():
+        return store(name, event, guid)
+    payload = event.model_dump_json()
+    spooled = _Spooled(name=name, guid=guid, payload=payload, received_at=timezone.now())
+    path = home_dir("deliveries") / f"{time.time_ns()}-{uuid.uuid4().hex}.json"
+    write_durably(path, [spooled.model_dump_json().encode()])
+    # `nudge` cannot be used here, since it asks the database whether a transaction is open.
+    broker().send("deliveries", SCHEDULER_QUEUE)
+    return None
+
+
+def store_spooled() -> None:
+    for path in sorted(home_dir("deliveries").glob("*.json")):
+        # Another scheduler may have been first. Storing twice changes nothing.
+        with suppress(FileNotFoundError):
+            try:
+                spooled = _Spooled.model_validate_json(path.read_bytes())
+                event = EVENTS.get(spooled.name, Event).model_validate_json(spooled.payload)
+            except ValidationError:
+                aside = path.rename(path.with_suffix(".unreadable"))
+                log.error("cannot read the delivery in %s; redeliver it from GitHub", aside)
+            else:
+                store(spooled.name, event, spooled.guid, spooled.received_at)
+                path.unlink()
+
+
+@contextmanager
+def _short_busy_timeout() -> Iterator[None]:
+    """Give up quickly if another writer has locked SQLite."""
+    if connection.vendor != "sqlite":
+        yield
+        return
+    with connection.cursor() as cursor:
+        (usual_ms,) = cursor.execute("PRAGMA busy_timeout").fetchone()
+        cursor.execute(f"PRAGMA busy_timeout = {BUSY_TIMEOUT_MS}")
+        try:
+            yield
+        finally:
+            cursor.execute(f"PRAGMA busy_timeout = {usual_ms}")

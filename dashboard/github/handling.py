@@ -7,6 +7,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from dashboard.github import commands, merge_queue, pulls
+from dashboard.github.deliveries import store_spooled
 from dashboard.github.effects import Effect, Handled, counted_runs, ignore
 from dashboard.github.payloads import (
     EVENTS,
@@ -16,7 +17,6 @@ from dashboard.github.payloads import (
     PullEvent,
     PushEvent,
 )
-from dashboard.github.spool import store_spooled
 from dashboard.models import Delivery, Project
 from dashboard.models.fields import storable
 from dashboard.outbox.retries import is_due, log_failed_try, next_try_at

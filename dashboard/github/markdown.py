@@ -54,11 +54,8 @@ def check_text(check: Check, remarks: list[str] | None = None) -> str:
         for rank, (name, own) in enumerate(by_launch.items())
     ]
     for name, profile in profiles.items():
-        sections.append(
-            _section(
-                ScenarioStatus(CheckMark.NOT_RUN, "Not compared", name), profile, with_headline=True
-            )
-        )
+        only_profiled = ScenarioStatus(CheckMark.NOT_RUN, "Not compared", name)
+        sections.append(_section(only_profiled, profile, with_headline=True))
     closing = (
         "<sub>With write access, comment `/perfci run [SCENARIO...]`, `/perfci profile`, "
         "`/perfci cancel` or `/perfci accept`.</sub>"

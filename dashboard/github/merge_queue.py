@@ -1,5 +1,6 @@
 """A merge queue waits for the check on each group's head, so every group gets an answer."""
 
+from datetime import UTC, datetime
 from functools import partial
 
 from django.conf import settings
@@ -8,6 +9,7 @@ from dashboard.github import checks, pulls
 from dashboard.github.effects import Effect, Handled, counted_runs, ignore
 from dashboard.github.payloads import MergeGroup, MergeGroupEvent
 from dashboard.models import Check, Commit, Delivery, Project, PullRequest
+from dashboard.scheduling.pushes import changes_watched_paths
 
 
 def handle(project: Project, event: MergeGroupEvent) -> Effect:
@@ -21,14 +23,13 @@ def handle(project: Project, event: MergeGroupEvent) -> Effect:
         return ignore("The group's branch names no pull request.")
     project.mirror.fetch()
     base, head = (pulls.fetched_commit(project, sha) for sha in (group.base_sha, group.head_sha))
-    is_watched = checks.changes_watched_paths(base, head)
+    is_watched = changes_watched_paths(project, base.sha, head.sha)
     is_known = project.pull_requests.filter(number=number).exists()
     payload = pulls.ask_github(project, number) if settings.GITHUB and not is_known else None
 
     def effect() -> Handled:
         columns = pulls.columns_of(project, payload) if payload else _placeholder(project, group)
-        defaults = {**columns, "updated_at": payload.updated_at if payload else pulls.LONG_AGO}
-        pull, _ = project.pull_requests.get_or_create(number=number, defaults=defaults)
+        pull, _ = project.pull_requests.get_or_create(number=number, defaults=columns)
         return _start(pull, group, base, head, is_watched)
 
     return effect
@@ -47,8 +48,7 @@ def _start(
     if own := pull.head_check():
         columns |= {"accepted_by": own.accepted_by, "accepted_scenarios": own.accepted_scenarios}
     check, _ = pull.checks.update_or_create(head=head, defaults=columns)
-    queued = checks.measure(check)
-    checks.report(check)
+    queued = checks.measure_and_report(check)
     return Handled(pulls.note_on(check, queued), queued)
 
 
@@ -85,4 +85,6 @@ def _placeholder(project: Project, group: MergeGroup) -> dict[str, object]:
         "from_fork": True,
         "is_open": True,
         "labelled": False,
+        # Every event is newer than this.
+        "updated_at": datetime.fromtimestamp(0, UTC),
     }

@@ -55,9 +55,8 @@ def poll_project(pk: int) -> None:
         poll.save(update_fields=["repository", "listed_at", "comments_since"])
     # The update is conditional, so that only one of two schedulers polls.
     unclaimed = GitHubPoll.objects.filter(pk=poll.pk, tried_at=poll.tried_at)
-    if is_poll_due(poll.tried_at, project.options.poll_s) and unclaimed.update(
-        tried_at=timezone.now()
-    ):
+    is_due = is_poll_due(poll.tried_at, project.options.poll_s)
+    if is_due and unclaimed.update(tried_at=timezone.now()):
         _poll(project, poll)
 
 
@@ -89,8 +88,7 @@ def _find_pulls(project: Project, repository: Repository, poll: GitHubPoll) -> s
         pull = known.get(payload.number) or stored.filter(number=payload.number).first()
         is_old = rank < len(found) - FIRST_PULLS and payload.updated_at < poll.comments_since
         if poll.listed_at is None and is_old:
-            columns = {**columns_of(project, payload), "updated_at": payload.updated_at}
-            stored.get_or_create(number=payload.number, defaults=columns)
+            stored.get_or_create(number=payload.number, defaults=columns_of(project, payload))
         else:
             _store_if_changed(project, repository, pull, payload)
     # A list that changes between its pages can skip one, so absence alone proves nothing.
@@ -105,6 +103,8 @@ def _store_if_changed(
     project: Project, repository: Repository, pull: PullRequest | None, payload: Pull
 ) -> None:
     columns = columns_of(project, payload)
+    # Every comment moves this time.
+    del columns["updated_at"]
     if pull is None:
         action = "opened"
     elif all(getattr(pull, name) == value for name, value in columns.items()):

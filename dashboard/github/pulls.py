@@ -1,7 +1,6 @@
 """Keep a pull request's check on its head, in whatever order its events arrive."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import partial
 
 from dashboard.github import checks
@@ -11,10 +10,8 @@ from dashboard.github.payloads import Pull
 from dashboard.models import Check, Commit, Project, PullRequest, Run
 from dashboard.models.fields import storable
 from dashboard.scheduling.commits import commit_of
+from dashboard.scheduling.pushes import changes_watched_paths
 from perfci.system.git import GitError, Mirror
-
-# Every event is newer than this.
-LONG_AGO = datetime.fromtimestamp(0, UTC)
 
 _OUTDATED = "A newer event of this pull request was handled first."
 
@@ -23,7 +20,6 @@ _OUTDATED = "A newer event of this pull request was handled first."
 class _Diff:
     merge_base: Commit
     head: Commit
-    changes_watched_paths: bool
 
 
 def handle(project: Project, payload: Pull, action: str = "", *, measure: bool = True) -> Effect:
@@ -36,7 +32,10 @@ def handle(project: Project, payload: Pull, action: str = "", *, measure: bool =
     diff = _known_diff(known, payload) or _fetched_diff(project, payload)
     if known and action and _is_an_earlier_head(project.mirror, known, payload):
         return ignore(_OUTDATED)
-    return partial(_update_open, project, payload, action, diff, measure)
+    is_watched = diff is not None and changes_watched_paths(
+        project, diff.merge_base.sha, diff.head.sha
+    )
+    return partial(_update_open, project, payload, action, diff, is_watched, measure)
 
 
 def ask_github(project: Project, number: int) -> Pull | None:
@@ -70,6 +69,7 @@ def columns_of(project: Project, payload: Pull) -> dict[str, object]:
         "is_open": payload.state == "open",
         "labelled": payload.has_label(project.options.pull_request_label),
         "merged_sha": (payload.merged_at and payload.merge_commit_sha) or "",
+        "updated_at": payload.updated_at,
     }
 
 
@@ -97,7 +97,7 @@ def _known_diff(known: PullRequest | None, payload: Pull) -> _Diff | None:
     check = known.head_check()
     # A mirror that was made again has lost the pull requests' own refs.
     if check and known.is_open and known.project.mirror.has(check.head.sha):
-        return _diff(check.base, check.head)
+        return _Diff(check.base, check.head)
     return None
 
 
@@ -116,11 +116,7 @@ def _fetched_diff(project: Project, payload: Pull) -> _Diff | None:
     base = mirror.merge_base(target, head.sha)
     if base is None or base == head.sha:
         return None
-    return _diff(commit_of(project, base), head)
-
-
-def _diff(merge_base: Commit, head: Commit) -> _Diff:
-    return _Diff(merge_base, head, checks.changes_watched_paths(merge_base, head))
+    return _Diff(commit_of(project, base), head)
 
 
 def _branch(name: str) -> str:
@@ -128,23 +124,26 @@ def _branch(name: str) -> str:
 
 
 def _store(project: Project, payload: Pull) -> PullRequest:
-    columns = {**columns_of(project, payload), "updated_at": payload.updated_at}
+    columns = columns_of(project, payload)
     return project.pull_requests.update_or_create(number=payload.number, defaults=columns)[0]
 
 
 def _close(project: Project, payload: Pull) -> Handled:
-    if project.pull_requests.filter(
-        number=payload.number, updated_at__gt=payload.updated_at
-    ).exists():
+    newer = project.pull_requests.filter(number=payload.number, updated_at__gt=payload.updated_at)
+    if newer.exists():
         return Handled(_OUTDATED, ignored=True)
-    cancelled = checks.cancel(
-        checks.unfinished_runs(_store(project, payload)), "the pull request was closed"
-    )
+    pull = _store(project, payload)
+    cancelled = checks.cancel(checks.unfinished_runs(pull), "the pull request was closed")
     return Handled(f"Cancelled {counted_runs(cancelled)}." if cancelled else "Nothing was running.")
 
 
 def _update_open(
-    project: Project, payload: Pull, action: str, diff: _Diff | None, measure: bool
+    project: Project,
+    payload: Pull,
+    action: str,
+    diff: _Diff | None,
+    is_watched: bool,
+    measure: bool,
 ) -> Handled:
     before = project.pull_requests.filter(number=payload.number).first()
     if before and _is_outdated(before, payload, action):
@@ -160,11 +159,10 @@ def _update_open(
     if diff is None:
         checks.report_comment(pull)
         return Handled("It has no commits of its own to compare with its base.", ignored=True)
-    skipped = checks.reason_to_skip(pull, is_watched=diff.changes_watched_paths)
+    skipped = checks.reason_to_skip(pull, is_watched=is_watched)
     columns = {"base": diff.merge_base, "skipped": skipped if measure else checks.NOT_ASKED_FOR}
     check, _ = pull.checks.update_or_create(head=diff.head, defaults=columns)
-    queued = checks.measure(check)
-    checks.report(check)
+    queued = checks.measure_and_report(check)
     note = note_on(check, queued)
     if cancelled:
         note += f" Cancelled {counted_runs(cancelled)}."

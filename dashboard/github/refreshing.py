@@ -7,6 +7,7 @@ from django.db import transaction
 
 from dashboard.github import checks
 from dashboard.models import Check, Project, Run
+from dashboard.scheduling.pushes import changes_watched_paths
 from dashboard.scheduling.write_turns import yielding_to_writers
 from perfci.system.git import GitError
 
@@ -17,20 +18,16 @@ def refresh_checks(project: Project, newly_required: Collection[str] = ()) -> No
     for check in yielding_to_writers(Check.current(project)):
         # A suite edit may name another repository, which lacks the check's commits.
         with suppress(GitError):
-            is_watched = checks.changes_watched_paths(check.base, check.head)
+            is_watched = changes_watched_paths(project, check.base.sha, check.head.sha)
             _refresh(project, check.pk, newly_required, is_watched)
 
 
 def _cancel_runs_of_other_repositories(project: Project) -> None:
     foreign = Check.objects.filter(pull__project=project).exclude(pull__repository=project.github)
     unfinished = project.runs.filter(state__in=Run.UNFINISHED).exclude(pull_request=None)
-    reason = "the suite no longer names its pull request's repository"
-    checks.cancel(
-        unfinished.filter(commit__in=foreign.values("head")).exclude(
-            commit__in=Check.current(project).values("head")
-        ),
-        reason,
-    )
+    stale = unfinished.filter(commit__in=foreign.values("head"))
+    stale = stale.exclude(commit__in=Check.current(project).values("head"))
+    checks.cancel(stale, "the suite no longer names its pull request's repository")
 
 
 @transaction.atomic
@@ -47,5 +44,4 @@ def _refresh(project: Project, pk: int, newly_required: Collection[str], is_watc
             check.pull, is_watched=is_watched, in_merge_queue=bool(check.merge_group_ref)
         )
         check.save(update_fields=["skipped"])
-    checks.measure(check, wanted)
-    checks.report(check)
+    checks.measure_and_report(check, wanted)

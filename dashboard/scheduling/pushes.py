@@ -31,7 +31,7 @@ def queue_push(project: Project, before: str | None = None, after: str | None = 
     project.refresh_from_db()
     newest = project.branch().filter(sha=after).first() or tip
     commits = _pushed(project, before or project.followed_sha, newest)
-    relevant = [commit for commit in commits if _is_relevant(commit)]
+    relevant = [each for each in commits if changes_watched_paths(project, each.parent, each.sha)]
     on_push = [each for each in project.suite.scenarios.values() if "push" in each.on]
     queued = []
     # If this is cut short, followed_sha has not moved, and the next call queues the rest.
@@ -64,6 +64,14 @@ def _leaves_a_gap(project: Project, before: str) -> bool:
     return list(ends.order_by("position").values_list("sha", flat=True))[1:] == [before]
 
 
+def changes_watched_paths(project: Project, base_sha: str, head_sha: str) -> bool:
+    """`base_sha` is empty for the first commit, which always counts."""
+    options = project.options
+    if not (base_sha and (options.paths or options.ignore_paths)):
+        return True
+    return touches_watched_paths(options, project.mirror.changed_paths(base_sha, head_sha))
+
+
 def touches_watched_paths(options: suites.ProjectTable, changed: Iterable[str]) -> bool:
     return any(
         (not options.paths or _matches(path, options.paths))
@@ -79,14 +87,6 @@ def _matches(path: str, globs: Iterable[str]) -> bool:
         for glob in globs
         for form in (glob.removeprefix("./"), glob.removeprefix("./").replace("**/", ""))
     )
-
-
-def _is_relevant(commit: Commit) -> bool:
-    options = commit.project.options
-    if not (commit.parent and (options.paths or options.ignore_paths)):
-        return True
-    changed = commit.project.mirror.changed_paths(commit.parent, commit.sha)
-    return touches_watched_paths(options, changed)
 
 
 def _pushed(project: Project, before: str, newest: Commit) -> list[Commit]:

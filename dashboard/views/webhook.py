@@ -13,9 +13,8 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST, require_safe
 from pydantic import ValidationError
 
-from dashboard.github.deliveries import store_unreadable
+from dashboard.github.deliveries import store_promptly, store_unreadable
 from dashboard.github.payloads import EVENTS, Event
-from dashboard.github.spool import store_promptly
 from dashboard.models import Delivery, GitHubPoll, Run
 from dashboard.summaries.connections import webhook_url
 from dashboard.views.guards import for_operators

@@ -87,7 +87,7 @@ def _live(repository, github):
     from django.test import Client
 
     from dashboard.actions.projects import save_project
-    from dashboard.github import polling, spool
+    from dashboard.github import deliveries, polling
     from dashboard.github.handling import handle_deliveries
     from dashboard.imports.storing import store
     from dashboard.models import Outbox, Subscription, Token, Unsubscribed, User, Worker
@@ -143,7 +143,7 @@ def _live(repository, github):
     Worker.objects.update(seen_at=project.created_at - timedelta(hours=1))
     review_health()
     # As when the database is busy.
-    with mock.patch.object(spool, "store", side_effect=OperationalError):
+    with mock.patch.object(deliveries, "store", side_effect=OperationalError):
         post("push", webhooks.push(shas[0], shas[1]))
 
 

@@ -14,7 +14,7 @@ from django.core.management import call_command
 from django.test import Client
 
 from dashboard import migrations
-from dashboard.github.spool import store_spooled
+from dashboard.github.deliveries import store_spooled
 from dashboard.models import (
     Alert,
     Commit,
