@@ -89,9 +89,7 @@ TEMPLATES = [
         "BACKEND": "django.template.backends.django.DjangoTemplates",
         "APP_DIRS": True,
         "OPTIONS": {
-            "builtins": [
-                f"dashboard.views.{name}" for name in ("tags", "words", "diagnosis", "triage")
-            ],
+            "builtins": ["dashboard.views.tags", "dashboard.views.words"],
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",

@@ -1,7 +1,7 @@
 """Accounts, their roles and their tokens."""
 
 from secrets import token_urlsafe
-from typing import Annotated, Literal
+from typing import Annotated
 
 from axes.utils import reset as forget_failed_attempts
 from django.contrib.auth.password_validation import validate_password
@@ -12,11 +12,11 @@ from django.utils.crypto import salted_hmac
 from ninja import Field, Schema
 
 from dashboard.models import Token, User
+from dashboard.models.accounts import AccountRole
 from dashboard.notify.alerts import announce_missed_assignments
 from dashboard.notify.passwords import post_password_reset
 from perfci.errors import BadInput
 
-AccountRole = Literal["viewer", "maintainer", "disabled"]
 _Text = Annotated[str, Field(max_length=254, pattern=r"^[^\x00]*$")]
 
 # Errors name a field as its form labels it.
@@ -33,12 +33,6 @@ class NewUser(Schema, extra="forbid"):
 class UserChange(Schema, extra="forbid"):
     role: AccountRole | None = None
     email: _Text | None = Field(None, title="Address")
-
-
-def role_of(user: User) -> AccountRole:
-    if not user.is_active:
-        return "disabled"
-    return "maintainer" if user.is_maintainer else "viewer"
 
 
 def add_user(name: str, email: str, password: str, role: AccountRole) -> User:

@@ -12,6 +12,7 @@ from dashboard.actions.projects import project_named
 from dashboard.api.auth import TokenRequest, may_write
 from dashboard.api.paging import paged
 from dashboard.models import Subscription, Token, User
+from dashboard.models.accounts import AccountRole
 from perfci.errors import BadInput
 
 router = Router(tags=["accounts"])
@@ -44,11 +45,7 @@ class UserOut(Schema):
     id: int
     name: str = Field(validation_alias="username")
     email: str
-    role: people.AccountRole
-
-    @staticmethod
-    def resolve_role(user: User) -> people.AccountRole:
-        return people.role_of(user)
+    role: AccountRole
 
 
 @router.get("/tokens", response=list[TokenListed], auth=may_write)

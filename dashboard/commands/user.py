@@ -22,10 +22,10 @@ def add(name: str, email: str, viewer: bool) -> None:
     from dashboard.bootstrap import start_django
 
     start_django()
-    from dashboard.actions.people import add_user, role_of
+    from dashboard.actions.people import add_user
 
     user = add_user(name, email, _password(), "viewer" if viewer else "maintainer")
-    click.echo(f"Added {user.username}, a {role_of(user)}.")
+    click.echo(f"Added {user.username}, a {user.role}.")
 
 
 @command.command()

@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 from datetime import timedelta
+from typing import Literal
 
 from django.contrib.auth.models import AbstractUser
 from django.db import models
@@ -22,11 +23,20 @@ _VALID_TOKEN = """
 """
 
 
+AccountRole = Literal["viewer", "maintainer", "disabled"]
+
+
 class User(AbstractUser):
     # Everyone else is a viewer.
     is_maintainer = models.BooleanField(default=False)
     # Sessions and reset links are signed with this time, so disabling an account ends them all.
     disabled_at = models.DateTimeField(null=True, blank=True)
+
+    @property
+    def role(self) -> AccountRole:
+        if not self.is_active:
+            return "disabled"
+        return "maintainer" if self.is_maintainer else "viewer"
 
     def _get_session_auth_hash(self, secret: str | None = None) -> str:
         """Django compares this with the session's copy on every request."""

@@ -1,14 +1,18 @@
 """Alerts, their triage, and the investigations behind them."""
 
+from typing import Any
 from urllib.parse import urlencode
 
 from django.contrib import messages
+from django.db import transaction
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods, require_safe
 
+from dashboard.actions.triage import Triage, triage
 from dashboard.alerts.overheads import tracked_overheads
-from dashboard.models import Alert, Investigation, Run, Series
+from dashboard.models import Alert, Investigation, Run, Series, User
 from dashboard.summaries.alerts import (
     confirming_runs,
     light_investigations,
@@ -19,17 +23,28 @@ from dashboard.summaries.markdown import alert_markdown
 from dashboard.summaries.runs import RunDetails
 from dashboard.trends.alerts import series_of, window_of
 from dashboard.trends.loading import commits_in
-from dashboard.views.guards import visible_project, visible_projects, visible_row
+from dashboard.views.forms import Edit
+from dashboard.views.guards import (
+    require_maintainer,
+    visible_project,
+    visible_projects,
+    visible_row,
+)
 from dashboard.views.paging import PAGE_SIZE, Paged
 from dashboard.views.refusals import asked
 from dashboard.views.runs import command_for_reader
 from dashboard.views.trends import Panel
-from dashboard.views.triage import triage_from_form
 from perfci.errors import BadInput
 
 INVESTIGATIONS_SHOWN = 20
 # An alert's further verdicts are only listed, under its evidence.
 VERDICTS_SHOWN = 4
+_LABELS = {
+    "issue_url": "the link to an issue",
+    "assignee": "the assignee",
+    "culprit": "the culprit",
+    "state": "the state",
+}
 
 
 class AlertQuery(Paged):
@@ -70,7 +85,7 @@ def alert_page(request: HttpRequest, pk: int) -> HttpResponse:
     alert, error = _visible_alert(request, pk), None
     if request.method == "POST":
         try:
-            triage_from_form(request, alert)
+            _triage_from_form(request, alert)
         except BadInput as refused:
             alert, error = _visible_alert(request, pk), refused
         else:
@@ -82,6 +97,7 @@ def alert_page(request: HttpRequest, pk: int) -> HttpResponse:
         "project": alert.project,
         "alert": alert,
         "error": error,
+        "fields": _triage_fields(request, alert),
         "sources": confirmed or series,
         "verdicts": [
             (RunDetails(run), tracked_overheads(run)) for run in confirmed[:VERDICTS_SHOWN]
@@ -117,7 +133,7 @@ def investigation_page(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 def _visible_alert(request: HttpRequest, pk: int) -> Alert:
-    related = ("project", "good", "bad", "run", "resolved_by", "assignee")
+    related = ("project", "good", "bad", "culprit", "run", "resolved_by", "assignee")
     return visible_row(request, Alert.objects.select_related(*related), pk)
 
 
@@ -142,3 +158,35 @@ def _diff_url(alert: Alert) -> str:
     if alert.good and not alert.culprit_id:
         return alert.bad.github_url_against(alert.good)
     return alert.bad.github_url
+
+
+@transaction.atomic
+def _triage_from_form(request: HttpRequest, alert: Alert) -> None:
+    user = require_maintainer(request)
+    alert.project.lock()
+    alert.refresh_from_db()
+    note = request.POST.get("note", "")
+    triage(alert, user, _edit_of(request, alert).read(Triage, _LABELS, note=note))
+
+
+def _triage_fields(request: HttpRequest, alert: Alert) -> dict[str, Any]:
+    edit = _edit_of(request, alert)
+    people = User.objects.filter(Q(is_active=True) | Q(pk=alert.assignee_id))
+    names = people.order_by("username").values_list("username", flat=True)
+    return {"stored": edit.stored, "shown": edit.shown, "people": names}
+
+
+def _edit_of(request: HttpRequest, alert: Alert) -> Edit:
+    sha = alert.culprit.sha if alert.culprit else ""
+    stored = {
+        "issue_url": alert.issue_url,
+        "assignee": alert.assignee.username if alert.assignee else "",
+        "culprit": sha[:12],
+        "state": alert.state,
+    }
+    sent = request.POST.dict()
+    typed = str(sent.get("culprit", "")).strip().lower()
+    # Any prefix of the culprit's SHA names the same commit, so it is no edit.
+    if typed and sha.startswith(typed):
+        sent["culprit"] = sent.get("was_culprit", stored["culprit"])
+    return Edit(sent, stored)

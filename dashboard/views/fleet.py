@@ -8,7 +8,7 @@ from dashboard.actions.removal import forget_worker
 from dashboard.models import Project, Run, Worker
 from dashboard.summaries.fleet import queue, reasons_for_waiting, usage_by_project, worker_statuses
 from dashboard.views.forms import confirmation
-from dashboard.views.guards import NotVisible, for_maintainers, is_insider, require_maintainer
+from dashboard.views.guards import NotVisible, for_maintainers, is_insider
 from dashboard.views.paging import PAGE_SIZE
 from dashboard.views.refusals import reported
 
@@ -35,15 +35,15 @@ def fleet(request: HttpRequest) -> HttpResponse:
 
 
 @require_POST
+@for_maintainers
 def drain(request: HttpRequest, pk: int) -> HttpResponse:
-    require_maintainer(request)
     get_object_or_404(Worker, pk=pk).drain()
     return redirect("/fleet/")
 
 
 @require_POST
+@for_maintainers
 def resume(request: HttpRequest, pk: int) -> HttpResponse:
-    require_maintainer(request)
     get_object_or_404(Worker, pk=pk).resume()
     return redirect("/fleet/")
 

@@ -12,7 +12,7 @@ from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
-from prometheus_client import CollectorRegistry, Metric, generate_latest
+from prometheus_client import Metric, generate_latest
 from prometheus_client.registry import Collector
 
 from dashboard.models import Alert, Delivery, Notice, Outbox, Project, Run, Worker
@@ -37,9 +37,8 @@ def metrics(request: HttpRequest) -> HttpResponse:
             challenge = {"WWW-Authenticate": "Bearer"}
             status = 403 if token_of(request) else 401
             return HttpResponse(remedy, _TEXT, status=status, headers=challenge)
-        registry = CollectorRegistry()
-        registry.register(_Scrape(visible_projects(request), may_read or is_insider(request)))
-        return HttpResponse(generate_latest(registry), _TEXT)
+        scrape = _Scrape(visible_projects(request), may_read or is_insider(request))
+        return HttpResponse(generate_latest(scrape), _TEXT)
     except Error:
         return HttpResponse("The database does not answer.\n", _TEXT, status=503)
 
@@ -91,13 +90,10 @@ def _of_the_service() -> Iterator[Metric]:
     zeros = dict.fromkeys(product(Outbox.Channel.values), 0)
     yield _family("outbox_unsent", "Messages that have yet to leave.", "channel", zeros | unsent)
     waiting = Delivery.objects.filter(state=Delivery.State.WAITING).count()
+    notices = Notice.unresolved().count()
     for name, about, value in (
         ("deliveries_waiting", "GitHub events that have yet to be handled.", waiting),
-        (
-            "notices",
-            "Problems that were announced and have not cleared.",
-            Notice.unresolved().count(),
-        ),
+        ("notices", "Problems that were announced and have not cleared.", notices),
         ("disk_free_bytes", "Room under PERFCI_HOME.", shutil.disk_usage(home_dir()).free),
     ):
         yield _family(name, about, "", {(): value})

@@ -10,7 +10,7 @@ from django.views.decorators.http import require_safe
 from dashboard.models import Notice, Project
 from dashboard.summaries.alerts import prefetch_plans
 from dashboard.summaries.latest import Latest
-from dashboard.summaries.project_status import project_statuses, watched_figures
+from dashboard.summaries.project_status import ProjectStatus, project_statuses, watched_figures
 from dashboard.views.guards import is_insider, visible_projects
 from perfci.formats.placing import IMPORTED
 
@@ -26,27 +26,22 @@ def overview(request: HttpRequest) -> HttpResponse:
     if not projects and not insider:
         return redirect("/sign-in/")
     figures = watched_figures(projects, one_per_launch=True)
-    cards = []
     statuses = project_statuses(projects)
     prefetch_plans([alert for status in statuses for alert in status.alerts[:ALERTS_SHOWN]])
-    for status in statuses:
-        own = figures[status.project.pk]
-        rows = [
-            list(row) for _, row in groupby(own, attrgetter("scenario", "fingerprint", "testbed"))
-        ]
-        cards.append(
-            {
-                "status": status,
-                "rows": [
-                    (row, _other_workloads(status.project, row[0]))
-                    for row in rows[:SCENARIOS_SHOWN]
-                ],
-                "more": len(rows[SCENARIOS_SHOWN:]),
-                "several_testbeds": len({each.testbed for each in own}) > 1,
-            }
-        )
+    cards = [_card(status, figures[status.project.pk]) for status in statuses]
     notices = Notice.unresolved().filter(project=None).order_by("-id")[:10] if insider else []
     return render(request, "overview.html", {"cards": cards, "notices": notices})
+
+
+def _card(status: ProjectStatus, figures: list[Latest]) -> dict[str, object]:
+    scopes = groupby(figures, attrgetter("scenario", "fingerprint", "testbed"))
+    rows = [list(row) for _, row in scopes]
+    return {
+        "status": status,
+        "rows": [(row, _other_workloads(status.project, row[0])) for row in rows[:SCENARIOS_SHOWN]],
+        "more": len(rows[SCENARIOS_SHOWN:]),
+        "several_testbeds": len({each.testbed for each in figures}) > 1,
+    }
 
 
 def _other_workloads(project: Project, latest: Latest) -> int:

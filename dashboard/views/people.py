@@ -9,15 +9,9 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_POST
 
-from dashboard.actions.people import (
-    AccountRole,
-    NewUser,
-    UserChange,
-    add_user,
-    change_user,
-    role_of,
-)
+from dashboard.actions.people import NewUser, UserChange, add_user, change_user
 from dashboard.models import User
+from dashboard.models.accounts import AccountRole
 from dashboard.views.forms import Edit
 from dashboard.views.guards import for_maintainers
 from dashboard.views.refusals import asked
@@ -74,4 +68,4 @@ def _people_page(
 
 
 def _edit_of(user: User, sent: Mapping[str, Any]) -> Edit:
-    return Edit(sent, {"role": role_of(user), "email": user.email})
+    return Edit(sent, {"role": user.role, "email": user.email})

@@ -7,6 +7,7 @@ from django.contrib import messages
 from django.db.models import Count
 from django.http import FileResponse, Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.views.decorators.cache import cache_control
 from django.views.decorators.http import require_POST, require_safe
 from ninja import Schema
 
@@ -20,12 +21,19 @@ from dashboard.summaries.runs import RunDetails
 from dashboard.trends.files import Width, cached_drawing, digest, download
 from dashboard.trends.run_charts import captions_of, charts_of
 from dashboard.trends.selection import QueryText
-from dashboard.views.guards import program_for, require_maintainer, visible_project, visible_row
+from dashboard.views.guards import (
+    UserRequest,
+    for_maintainers,
+    program_for,
+    visible_project,
+    visible_row,
+)
 from dashboard.views.paging import Paged
 from dashboard.views.refusals import asked, reported
 from dashboard.views.trials import log_response, log_tail
 from perfci.charts.render import to_png, to_svg
 from perfci.charts.style import DEFAULT_WIDTH
+from perfci.diagnose.html import DIAGNOSIS_CSS
 from perfci.metrics import METRICS
 from perfci.report.reproduce import command_for
 from perfci.wording import figure_text, metric_label
@@ -130,17 +138,18 @@ def run_report(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 @require_POST
-def cancel(request: HttpRequest, pk: int) -> HttpResponse:
-    user, run = require_maintainer(request), visible_run(request, pk)
+@for_maintainers
+def cancel(request: UserRequest, pk: int) -> HttpResponse:
+    run = visible_run(request, pk)
     with reported(request):
-        actions.cancel(run, user.username)
+        actions.cancel(run, request.user.username)
         messages.success(request, f"Run {pk} is cancelled.")
     return redirect("/fleet/" if "fleet" in request.POST else run)
 
 
 @require_POST
+@for_maintainers
 def retry(request: HttpRequest, pk: int) -> HttpResponse:
-    require_maintainer(request)
     run = visible_run(request, pk)
     with reported(request):
         run = actions.retry(run)
@@ -149,8 +158,8 @@ def retry(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 @require_POST
+@for_maintainers
 def diagnose(request: HttpRequest, pk: int) -> HttpResponse:
-    require_maintainer(request)
     run = visible_run(request, pk)
     with reported(request):
         actions.diagnose(run)
@@ -180,3 +189,9 @@ def visible_run(request: HttpRequest, pk: int) -> Run:
 def _cells(trial: Trial, metrics: Sequence[str]) -> list[tuple[str, str]]:
     measured = trial.result.metrics
     return [(metric_label(metric), figure_text(metric, measured.get(metric))) for metric in metrics]
+
+
+@require_safe
+@cache_control(max_age=60)
+def diagnosis_css(request: HttpRequest) -> HttpResponse:
+    return HttpResponse(DIAGNOSIS_CSS, "text/css; charset=utf-8")

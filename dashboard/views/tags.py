@@ -18,8 +18,12 @@ from dashboard.models import Import, Project, Run, Series
 from dashboard.summaries.commits import Difference, Figures
 from dashboard.summaries.latest import Latest
 from dashboard.summaries.metrics import first_few, source_of
+from dashboard.summaries.runs import RunDetails
 from dashboard.trends.grid import ScenarioMoves
 from dashboard.views.guards import is_from_this_machine, program_for, visible_projects
+from dashboard.views.trials import was_pruned
+from perfci.diagnose.counts import COUNTS_NAME
+from perfci.diagnose.html import render_diagnosis
 from perfci.system.home import home_path
 
 register = template.Library()
@@ -48,6 +52,7 @@ _TONES = {
     "good": ("improved", "unchanged", "resolved", "healthy", "kept", "better"),
     "busy": ("running", "investigating"),
 }
+_VIEWERS = {".folded.gz": "speedscope", ".json.gz": "Perfetto"}
 
 
 @register.filter
@@ -157,3 +162,18 @@ def perfci(context: Context) -> str:
     if not (request and is_from_this_machine(request)):
         return "perfci"
     return f"PERFCI_HOME={quote(str(home_path()))} {quote(program_for(request))}"
+
+
+@register.inclusion_tag("run/diagnosis.html")
+def diagnosis_of(run: Run) -> dict[str, object]:
+    arms = RunDetails(run).arms
+    profiles = [
+        (arm, name, viewer)
+        for arm in arms
+        for name in arm.trial.files()
+        for ending, viewer in _VIEWERS.items()
+        if name.endswith(ending) and name != COUNTS_NAME
+    ]
+    html = render_diagnosis(run.diagnosis) if run.diagnosis else ""
+    pruned = any(was_pruned(arm.trial) for arm in arms)
+    return {"run": run, "html": html, "profiles": profiles, "was_pruned": pruned}
