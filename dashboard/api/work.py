@@ -95,7 +95,7 @@ def put_failure_log(request: TokenRequest, at: Path[AttemptPath]) -> None:
     """The body is the whole log of the step that failed. A full disk answers 507."""
     run = _claimed(request, at)
     with _full_disk_as_507(at.run):
-        uploads.store_failure_log(run, at.attempt, _body_of(request))
+        uploads.write_upload(run.failure_log_path(at.attempt), _body_of(request))
 
 
 @router.put(f"{ATTEMPT}/resumed", response={204: None})

@@ -38,14 +38,16 @@ def demo(no_serve: bool, port: int | None, as_json: bool) -> None:
     """
     import os
 
-    from dashboard.demo.show import demo_port, fill_dashboard
-    from dashboard.server.up import running_service
+    from dashboard.server.up import default_or_free_port, running_service
 
     os.environ.setdefault("PERFCI_LOG_LEVEL", "warning")
     # The demo's code is perfci's own, so a host that cannot confine it may still run it.
     os.environ.setdefault("PERFCI_SANDBOX", "auto")
     os.environ.setdefault("PERFCI_PORTS", "auto")
-    with running_service("127.0.0.1", port or demo_port(), ["--gpus", "none"]) as service:
+    port = port or default_or_free_port()
+    with running_service("127.0.0.1", port, ["--gpus", "none"]) as service:
+        from dashboard.demo.show import fill_dashboard
+
         alerts = fill_dashboard(service, open_browser=not no_serve)
         if as_json:
             print_json({"alerts": [alert.model_dump(mode="json") for alert in alerts]})

@@ -1,38 +1,28 @@
-"""Add the demo's project as a user would, and watch the queue work through it."""
+"""Add the demo's project as a user would, and watch the queue work through it.
+
+Import this only once the service runs, since it imports models.
+"""
 
 import os
-import socket
 import sys
 import threading
 import webbrowser
-from typing import TYPE_CHECKING
 
 import click
+from django.db.models import Q
 
-from dashboard.config.environment import DEFAULT_HOST, DEFAULT_PORT
+from dashboard.actions.projects import save_project
+from dashboard.api.shapes import AlertOut
 from dashboard.demo.repository import COUNTED, TIMED, build_demo
+from dashboard.models import Project, Run
+from dashboard.scheduling.tracking import track
 from dashboard.server.up import Service
 from perfci.errors import PerfciError
 from perfci.system.home import home_dir
-from perfci.system.processes import free_port
 from perfci.system.valgrind import can_count
 
-if TYPE_CHECKING:
-    from dashboard.api.shapes import AlertOut
-    from dashboard.models import Project, Run
 
-
-def demo_port() -> int:
-    try:
-        socket.create_server((DEFAULT_HOST, DEFAULT_PORT)).close()
-    except OSError:
-        return free_port()
-    return DEFAULT_PORT
-
-
-def fill_dashboard(service: Service, *, open_browser: bool) -> "list[AlertOut]":
-    from dashboard.actions.projects import save_project
-    from dashboard.scheduling.tracking import track
+def fill_dashboard(service: Service, *, open_browser: bool) -> list[AlertOut]:
 
     suite = build_demo(home_dir("demo"), _metrics_for_this_host())
     project, _ = save_project(suite.read_text(), str(suite), suite.parent)
@@ -44,8 +34,6 @@ def fill_dashboard(service: Service, *, open_browser: bool) -> "list[AlertOut]":
     if open_browser and (has_screen or sys.platform == "darwin"):
         threading.Thread(target=webbrowser.open, args=[page], daemon=True).start()
     _watch(service, project)
-    from dashboard.api.shapes import AlertOut
-
     return [AlertOut.from_orm(alert) for alert in project.alerts.order_by("-id")]
 
 
@@ -57,9 +45,7 @@ def _metrics_for_this_host() -> tuple[str, ...]:
     return COUNTED if is_busy else (*TIMED, *COUNTED)
 
 
-def _watch(service: Service, project: "Project") -> None:
-    from django.db.models import Q
-
+def _watch(service: Service, project: Project) -> None:
     printed: set[int] = set()
     unsettled = project.runs.filter(Q(ended_at=None) | Q(needs_follow_up=True))
     while True:
@@ -75,7 +61,7 @@ def _watch(service: Service, project: "Project") -> None:
         raise PerfciError("no run of the demo could measure anything; their reasons are above.")
 
 
-def _line(run: "Run") -> str:
+def _line(run: Run) -> str:
     against = f" against {run.base.short_sha}" if run.base else ""
     ending = run.outcome if run.kind == "compare" and run.outcome else run.state
     reason = f": {run.failure.reason}" if run.failure else ""

@@ -22,11 +22,7 @@ def store_file(trial: Trial, name: str, chunks: Iterable[bytes]) -> None:
     """Write the file durably, since the worker then deletes its copy. `trial` may be unsaved."""
     if len(trial.files().keys() - {name}) >= MAX_FILES_PER_TRIAL:
         raise BadInput(f"a trial may have {MAX_FILES_PER_TRIAL} files at most.")
-    _write(trial.folder / name, chunks)
-
-
-def store_failure_log(run: Run, attempt: int, chunks: Iterable[bytes]) -> None:
-    _write(run.failure_log_path(attempt), chunks)
+    write_upload(trial.folder / name, chunks)
 
 
 @transaction.atomic
@@ -56,7 +52,7 @@ def resume_rounds(run: Run, attempt: int, resumed: Resumption) -> None:
     run.count_rounds()
 
 
-def _write(path: Path, chunks: Iterable[bytes]) -> None:
+def write_upload(path: Path, chunks: Iterable[bytes]) -> None:
     new_folders = [each for each in path.parents if not each.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
     for each in new_folders:

@@ -16,7 +16,7 @@ from django.db import close_old_connections
 
 from dashboard.bootstrap import read_settings, start_django
 from dashboard.config.checks import log_risky_settings, refuse_unsafe_settings
-from dashboard.config.environment import last_address_file
+from dashboard.config.environment import DEFAULT_HOST, DEFAULT_PORT, last_address_file
 from perfci.errors import EXIT_BAD_INPUT, BadInput, PerfciError
 from perfci.system.atomic_write import write_durably
 from perfci.system.daemons import (
@@ -27,7 +27,7 @@ from perfci.system.daemons import (
     worker_environment,
 )
 from perfci.system.home import home_dir
-from perfci.system.processes import ProcessTree, reap_leftovers
+from perfci.system.processes import ProcessTree, free_port, reap_leftovers
 
 # These two add up to less than the 30 s within which `perfci up` exits.
 WORKER_STOP_S = 18
@@ -177,3 +177,11 @@ def _local_worker(url: str, number: int, args: Sequence[str]) -> Child:
         return Token.matching(secret) is None
 
     return Child("local worker", argv, env, WORKER_STOP_S, is_retired=is_revoked)
+
+
+def default_or_free_port() -> int:
+    try:
+        socket.create_server((DEFAULT_HOST, DEFAULT_PORT)).close()
+    except OSError:
+        return free_port()
+    return DEFAULT_PORT

@@ -63,9 +63,10 @@ def load_part(model: type[Model], part: bytes) -> None:
             ]
             for row in rows
         ]
-        names, marks = ", ".join(map(_quoted, columns)), ", ".join(["%s"] * len(columns))
+        quoted = database.ops.quote_name
+        names, marks = ", ".join(map(quoted, columns)), ", ".join(["%s"] * len(columns))
         with database.cursor() as cursor:
-            cursor.executemany(f"INSERT INTO {_quoted(table)} ({names}) VALUES ({marks})", values)
+            cursor.executemany(f"INSERT INTO {quoted(table)} ({names}) VALUES ({marks})", values)
     except (ValueError, TypeError, OverflowError, RecursionError, ValidationError) as error:
         raise damaged(f"a row of {table} cannot be read") from error
     except (DataError, IntegrityError) as error:
@@ -91,10 +92,6 @@ def _iso(value: object) -> str:
     if not isinstance(value, date):
         raise TypeError(f"a backup cannot hold a {type(value).__name__}")
     return value.isoformat()
-
-
-def _quoted(name: str) -> str:
-    return connection.ops.quote_name(name)
 
 
 def migration_reached() -> str | None:
