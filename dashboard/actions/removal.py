@@ -21,7 +21,7 @@ from dashboard.models import (
     Run,
     Worker,
 )
-from dashboard.scheduling.write_turns import yielding_to_writers
+from dashboard.scheduling.batches import yielding_to_writers
 from perfci.errors import BadInput
 
 

@@ -6,12 +6,12 @@ from django.db import transaction
 
 from dashboard.github.checks import report_run
 from dashboard.models import Priority, Project, Run
+from dashboard.scheduling.batches import yielding_to_writers
 from dashboard.scheduling.commits import commit_of, fetch_commits, is_trusted
 from dashboard.scheduling.noise import known_noise
 from dashboard.scheduling.profiles import lacks_profile, profile_of, queue_profile
 from dashboard.scheduling.queue import cancel_run, plan_for, queue_run
 from dashboard.scheduling.tracking import queue_track, track_runs
-from dashboard.scheduling.write_turns import yielding_to_writers
 from perfci.errors import BadInput
 from perfci.suite.model import Scenario, by_launch
 from perfci.system.git import WORKTREE

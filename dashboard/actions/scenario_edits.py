@@ -24,10 +24,10 @@ from dashboard.models import (
     ReferenceVersion,
     Run,
 )
+from dashboard.scheduling.batches import yielding_to_writers
 from dashboard.scheduling.queue import cancel_run
 from dashboard.scheduling.reviews import review_again
 from dashboard.scheduling.tracking import queue_track
-from dashboard.scheduling.write_turns import yielding_to_writers
 from perfci.errors import BadInput
 from perfci.suite.fingerprint import fingerprint
 from perfci.suite.model import Suite, by_launch

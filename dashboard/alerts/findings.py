@@ -5,12 +5,7 @@ from django.db.models import Q
 from dashboard.models import Alert, Commit, Investigation, Project
 from dashboard.models.fields import as_json
 from dashboard.scheduling.commits import commit_of
-from dashboard.scheduling.forced_pushes import (
-    MAX_COMMITS_SEARCHED,
-    is_rewritten_as,
-    move,
-    successor_of,
-)
+from dashboard.scheduling.forced_pushes import MAX_COMMITS_SEARCHED, is_rewritten_as, successor_of
 from perfci.analysis.verdicts import seems_over_budget
 from perfci.investigation import Finding
 from perfci.wording import verdict_summary
@@ -85,12 +80,10 @@ def _open_or_join_alert(investigation: Investigation, finding: Finding, bad: Com
     if finding.culprit:
         good = commit_of(project, bad.parent)
     known = _alert_that_covers(project, finding, good, bad)
-    if (
-        known is None
-        and finding.culprit
-        and (known := _alert_of_rewritten_culprit(investigation, bad))
-    ):
-        move(known, bad)
+    if known is None and finding.culprit:
+        known = _alert_of_rewritten_culprit(investigation, bad)
+        if known:
+            known.move_to(bad)
     was_accepted = known and known.state == Alert.State.ACCEPTED and acceptance_of(known)
     alert = known or project.alerts.create(
         kind=finding.kind,

@@ -14,8 +14,8 @@ from dashboard.alerts.findings import publish
 from dashboard.alerts.scope import Scope
 from dashboard.models import Alert, Investigation, Point, Priority, Run, Series, Worker
 from dashboard.models.fields import as_json
+from dashboard.scheduling.batches import for_each_isolated
 from dashboard.scheduling.fit import Admission, workers_for
-from dashboard.scheduling.isolation import for_each_isolated
 from dashboard.scheduling.noise import known_noise, noise_of
 from dashboard.scheduling.queue import new_run, plan_for, queue_run
 from perfci.investigation import FinishedRun, Question, next_step

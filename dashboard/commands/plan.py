@@ -47,7 +47,11 @@ def command(
         raise BadInput(f"{path}: {refusal}")
     flags = {"trial_s": trial_s, "pushes_a_day": pushes, "pull_requests_a_day": pull_requests}
     given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
-    history = _history(suite)
+    try:
+        history = _history(suite)
+    except PerfciError as error:
+        click.echo(f"perfci: history is left out: {error}", err=True)
+        history = {}
     # A standard workload adds a short load to a launch that is paid for already.
     shared: dict[str, dict[str, Any]] = {
         name: {
@@ -88,16 +92,7 @@ def command(
 
 
 def _history(suite: "Suite") -> dict[str, dict[str, Any]]:
-    """Return each scenario's measured figures, or none if the database cannot be read."""
-    try:
-        return _read_history(suite)
-    except PerfciError as error:
-        click.echo(f"perfci: history is left out: {error}", err=True)
-        return {}
-
-
-def _read_history(suite: "Suite") -> dict[str, dict[str, Any]]:
-    """Read the history without creating or migrating a database."""
+    """Return each scenario's measured figures, without creating or migrating a database."""
     from dashboard.config.environment import database
 
     if suite.project is None:

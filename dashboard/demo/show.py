@@ -23,7 +23,6 @@ from perfci.system.valgrind import can_count
 
 
 def fill_dashboard(service: Service, *, open_browser: bool) -> list[AlertOut]:
-
     suite = build_demo(home_dir("demo"), _metrics_for_this_host())
     project, _ = save_project(suite.read_text(), str(suite), suite.parent)
     track(project, "..", retry=True)

@@ -7,8 +7,8 @@ from django.db import transaction
 
 from dashboard.github import checks
 from dashboard.models import Check, Project, Run
+from dashboard.scheduling.batches import yielding_to_writers
 from dashboard.scheduling.pushes import changes_watched_paths
-from dashboard.scheduling.write_turns import yielding_to_writers
 from perfci.system.git import GitError
 
 

@@ -3,16 +3,16 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, islice
+from itertools import groupby
 from operator import itemgetter
 from statistics import median
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
 from dashboard.models import Import, ImportedResult, Point, Project, Series, Testbed
-from dashboard.scheduling.write_turns import yielding_to_writers
+from dashboard.scheduling.batches import in_batches, yielding_to_writers
 from perfci.formats import export
 from perfci.formats.placing import IMPORTED
 from perfci.metrics import METRICS
@@ -23,8 +23,6 @@ ROWS_PER_WRITE = 500
 # A replacing table replaces only its own columns. A tool's file replaces all of that tool's
 # metrics.
 _TABLES = ("", "csv", export.FORMAT)
-
-T = TypeVar("T")
 
 
 class Destination(NamedTuple):
@@ -122,12 +120,6 @@ def rebuild_points(project: Project, commits: Mapping[Destination, Collection[in
             if Point.objects.filter(pk__in=changes.removed_ids).delete()[0]:
                 series.filter(~Exists(Point.objects.filter(series=OuterRef("pk")))).delete()
             series.update(updated_at=timezone.now())
-
-
-def in_batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    rest = iter(items)
-    while batch := list(islice(rest, size)):
-        yield batch
 
 
 def _small_changes(

@@ -6,11 +6,10 @@ from contextlib import suppress
 from django.db.models import ProtectedError
 from filelock import BaseFileLock, FileLock, Timeout
 
-from dashboard.imports.points import ROWS_PER_WRITE, Destination, in_batches, rebuild_points
+from dashboard.imports.points import ROWS_PER_WRITE, Destination, rebuild_points
 from dashboard.imports.unconfirmed import review_imported, withdraw_unfounded_alerts
 from dashboard.models import Import, ImportedResult, Project, Testbed
-from dashboard.scheduling.isolation import for_each_isolated
-from dashboard.scheduling.write_turns import yielding_to_writers
+from dashboard.scheduling.batches import for_each_isolated, in_batches, yielding_to_writers
 from perfci.system.home import home_dir
 
 

@@ -19,14 +19,13 @@ from dashboard.imports.points import (
     Destination,
     ImportedColumns,
     changes_in,
-    in_batches,
     rebuild_points,
 )
 from dashboard.imports.revising import imports_locked, withdraw_unfinished, withdraw_while_locked
 from dashboard.imports.unconfirmed import review_imported
 from dashboard.models import Import, ImportedResult, Project, Series, Testbed, User
+from dashboard.scheduling.batches import in_batches, yielding_to_writers
 from dashboard.scheduling.commits import commit_of, fetch_commits
-from dashboard.scheduling.write_turns import yielding_to_writers
 from perfci.errors import BadInput
 from perfci.formats.placing import IMPORTED, Place, placed
 from perfci.formats.reader import MAX_BYTES, read_results

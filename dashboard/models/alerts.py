@@ -218,6 +218,16 @@ class Alert(models.Model):
         self.save(update_fields=["culprit", "bad", "good", "first_measurable"])
         self.history.create(event="narrowed", note=f"to {culprit.short_sha}")
 
+    def move_to(self, new: Commit) -> None:
+        """Follow a forced push that rewrote the alert's commit as `new`."""
+        note = f"a forced push turned {self.bad.short_sha} into {new.short_sha}"
+        if self.culprit:
+            self.culprit = new
+            self.good = self.project.commits.filter(sha=new.parent).first()
+        self.bad = new
+        self.save(update_fields=["culprit", "good", "bad"])
+        self.history.create(event="moved", note=note)
+
     def _last_active_state(self) -> str:
         last = self.history.filter(event__in=["acknowledged", "reopened"]).last()
         return self.State.ACKNOWLEDGED if last and last.event == "acknowledged" else self.State.OPEN

@@ -41,14 +41,6 @@ def post_mails(
         )
 
 
-def post_replies(
-    topic: str, kind: str, audience: Audience, subject: str, payload: object, follows: str
-) -> None:
-    """Post the replies only if the topic `follows` was mailed to anyone."""
-    if mails_about(follows).exists():
-        post_mails(topic, kind, audience, subject, payload, follows)
-
-
 def require_recipient(message: Outbox, audience: Audience) -> None:
     """Raise Undeliverable unless the recipient is still in the audience.
 

@@ -6,7 +6,7 @@ so they agree with each other and with the alert's page.
 
 from dashboard.models import Alert, Commit, Outbox, User
 from dashboard.notify import slack
-from dashboard.notify.addressing import post_mails, post_replies, require_recipient
+from dashboard.notify.addressing import mails_about, post_mails, require_recipient
 from dashboard.notify.email import send, subject_line
 from dashboard.notify.evidence import (
     ScenarioEvidence,
@@ -32,20 +32,18 @@ _STATE_REMARKS: dict[str, str] = {
 
 
 def announce_alert(alert: Alert) -> None:
-    topic = _first_topic(alert)
-    post_mails(topic, "alert", audience_of_alert(alert), _subject(alert, "alert"), {"id": alert.pk})
-    _post_to_slack(alert, topic, "alert")
+    _post(alert, _first_topic(alert), "alert")
 
 
 def announce_recovery(alert: Alert) -> None:
-    _post_reply(alert, _recovery_topic(alert), "recovery", follows=_first_topic(alert))
+    _post(alert, _recovery_topic(alert), "recovery", follows=_first_topic(alert))
 
 
 def announce_relapse(alert: Alert) -> None:
     """A recovery that has not been sent yet is withdrawn, and then needs no correction."""
     recovery = _recovery_topic(alert)
     Outbox.objects.filter(key__startswith=f"{recovery}/", sent_at=None).delete()
-    _post_reply(alert, f"relapse/{recovery}", "relapse", follows=recovery)
+    _post(alert, f"relapse/{recovery}", "relapse", follows=recovery)
 
 
 def announce_assignment(alert: Alert, by: User | None) -> None:
@@ -117,15 +115,12 @@ def send_to_slack(message: Outbox) -> None:
     slack.send_text(slack.slack_text(message.subject, lines, alert.url))
 
 
-def _post_reply(alert: Alert, topic: str, kind: str, follows: str) -> None:
-    subject = _subject(alert, kind)
-    post_replies(topic, kind, audience_of_alert(alert), subject, {"id": alert.pk}, follows)
-    _post_to_slack(alert, topic, kind, follows)
-
-
-def _post_to_slack(alert: Alert, topic: str, kind: str, follows: str = "") -> None:
-    subject, payload = _subject(alert, kind), {"id": alert.pk, "kind": kind}
-    slack.post_to_slack(topic, "slack-alert", alert.project, subject, payload, follows)
+def _post(alert: Alert, topic: str, kind: str, follows: str = "") -> None:
+    subject, payload = _subject(alert, kind), {"id": alert.pk}
+    if not follows or mails_about(follows).exists():
+        post_mails(topic, kind, audience_of_alert(alert), subject, payload, follows)
+    for_slack = {**payload, "kind": kind}
+    slack.post_to_slack(topic, "slack-alert", alert.project, subject, for_slack, follows)
 
 
 def _alert_to_mail(message: Outbox) -> Alert:

@@ -7,11 +7,11 @@ from django.utils import timezone
 from dashboard.models import Notice, Outbox, Project
 from dashboard.models.fields import storable
 from dashboard.models.outbox import Problem
-from dashboard.notify.addressing import post_mails, post_replies, require_recipient, topic_of
+from dashboard.notify.addressing import mails_about, post_mails, require_recipient, topic_of
 from dashboard.notify.email import send, subject_line
 from dashboard.notify.recipients import Audience, audience_of
 from dashboard.notify.slack import post_to_slack, slack_text
-from dashboard.scheduling.isolation import for_each_isolated
+from dashboard.scheduling.batches import for_each_isolated
 from dashboard.summaries.problems import problems_for_notices
 
 
@@ -78,7 +78,8 @@ def _clear(notice: Notice) -> None:
         return
     topic, first = f"cleared/{notice.pk}", f"notice/{notice.pk}"
     subject = _subject(notice, _cleared_headline(notice))
-    post_replies(topic, "notice", _audience(notice.project), subject, {}, first)
+    if mails_about(first).exists():
+        post_mails(topic, "notice", _audience(notice.project), subject, {}, first)
     text = slack_text(subject, [], _url(notice))
     post_to_slack(topic, "slack", notice.project, subject, {"text": text}, follows=first)
 

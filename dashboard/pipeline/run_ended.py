@@ -27,7 +27,7 @@ from dashboard.models import (
 )
 from dashboard.outbox.retries import reason_for
 from dashboard.pipeline.alert_news import announce_pending
-from dashboard.scheduling.isolation import for_each_isolated
+from dashboard.scheduling.batches import for_each_isolated
 from dashboard.scheduling.profiles import found_slower, lacks_profile, queue_profile
 from dashboard.scheduling.queue import lock_run
 from dashboard.scheduling.workloads import awaits_other_workloads, best_witness, testbed_of_launch

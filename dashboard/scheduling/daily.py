@@ -6,9 +6,8 @@ from functools import partial
 from django.utils import timezone
 
 from dashboard.models import Commit, Priority, Project, Run
-from dashboard.scheduling.isolation import for_each_isolated
+from dashboard.scheduling.batches import for_each_isolated, yielding_to_writers
 from dashboard.scheduling.tracking import queue_track, queue_tracks, track_runs
-from dashboard.scheduling.write_turns import yielding_to_writers
 from perfci.suite.model import Scenario, by_launch
 
 DAY = timedelta(days=1)

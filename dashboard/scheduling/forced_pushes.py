@@ -9,8 +9,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from django.db.models import Q
-
 from dashboard.models import Alert, Commit, Point, Project, Run
 from dashboard.scheduling.reviews import review_again
 from perfci.system.git import CommitInfo, GitError, Mirror
@@ -48,7 +46,7 @@ def continuation(project: Project, tip: str) -> tuple[int, list[CommitInfo]]:
 def carry_over(project: Project, dropped: Sequence[Commit], added: Sequence[Commit]) -> None:
     Run.skip(project.runs.filter(commit__position=None), "its commit was forced off the branch")
     _copy_points(project, dropped[-MAX_COMMITS_SEARCHED:], added[-MAX_COMMITS_SEARCHED:])
-    for alert in project.alerts.filter(Q(bad__position=None) | Q(good__position=None)):
+    for alert in project.alerts.filter(bad__position=None):
         _move_to_same_patch(alert, added)
     _move_rebased_fixes(project, added)
     review_again(project)
@@ -82,16 +80,6 @@ def is_rewritten_as(old: Commit, new: Commit) -> bool:
     return not changed[0].isdisjoint(changed[1])
 
 
-def move(alert: Alert, new: Commit) -> None:
-    note = f"a forced push turned {alert.bad.short_sha} into {new.short_sha}"
-    if alert.culprit:
-        alert.culprit = new
-        alert.good = alert.project.commits.filter(sha=new.parent).first()
-    alert.bad = new
-    alert.save(update_fields=["culprit", "good", "bad"])
-    alert.history.create(event="moved", note=note)
-
-
 def _is_ancestor(mirror: Mirror, sha: str, tip: str) -> bool:
     return mirror.merge_base(sha, tip) == sha
 
@@ -120,12 +108,11 @@ def _move_rebased_fixes(project: Project, added: Sequence[Commit]) -> None:
 
 
 def _move_to_same_patch(alert: Alert, added: Sequence[Commit]) -> None:
-    project, old = alert.project, alert.bad
-    new = old if old.position is not None else successor_of(old, added)
-    if new is None or new == old:
+    new = successor_of(alert.bad, added)
+    if new is None:
         return
-    if alert.culprit and project.alerts.filter(kind=alert.kind, culprit=new).exists():
+    if alert.culprit and alert.project.alerts.filter(kind=alert.kind, culprit=new).exists():
         return
     if not alert.culprit and alert.good and alert.good.position is None:
         alert.good = successor_of(alert.good, added) or alert.good
-    move(alert, new)
+    alert.move_to(new)

@@ -11,8 +11,8 @@ from dashboard.celery import nudge, wake_workers
 from dashboard.models import Run, Token
 from dashboard.models.fields import as_json
 from dashboard.models.fleet import SEEN_PRECISION
+from dashboard.scheduling.batches import for_each_isolated
 from dashboard.scheduling.heartbeats import has_been_up_for
-from dashboard.scheduling.isolation import for_each_isolated
 from dashboard.scheduling.queue import lock_run
 from perfci.wire.results import Progress
 

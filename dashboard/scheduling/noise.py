@@ -2,20 +2,17 @@
 
 from django.db.models import Max, QuerySet
 
-from dashboard.models import Project, Series, Testbed
+from dashboard.models import Project, Series
 from perfci.analysis.history import SeriesHistory, resolution_pct
 from perfci.metrics import METRICS, with_parts
 from perfci.suite.fingerprint import fingerprint
 from perfci.suite.model import Scenario
 
 
-def known_noise(
-    project: Project, scenario: Scenario, testbed: Testbed | None = None
-) -> dict[str, dict[str, float]]:
-    """Return a Plan's noise fields. With no testbed, use the noisiest: any may take the run."""
+def known_noise(project: Project, scenario: Scenario) -> dict[str, dict[str, float]]:
+    """Return a Plan's noise fields. They are the noisiest testbed's, since any may take the run."""
     measured = fingerprint(scenario, project.suite.targets)
-    series = project.series.filter(scenario=scenario.name, fingerprint=measured)
-    return noise_of(series.filter(testbed=testbed) if testbed else series, scenario)
+    return noise_of(project.series.filter(scenario=scenario.name, fingerprint=measured), scenario)
 
 
 def noise_of(series: QuerySet[Series], scenario: Scenario) -> dict[str, dict[str, float]]:

@@ -9,10 +9,10 @@ from django.utils import timezone
 
 from dashboard.models import Commit, Priority, Project, Run
 from dashboard.outbox.retries import log_failed_try
+from dashboard.scheduling.batches import yielding_to_writers
 from dashboard.scheduling.commits import fetch_commits
 from dashboard.scheduling.daily import queue_first_tip
 from dashboard.scheduling.tracking import queue_tracks, track_runs
-from dashboard.scheduling.write_turns import yielding_to_writers
 from perfci.suite import model as suites
 from perfci.suite.model import by_launch
 

@@ -8,9 +8,9 @@ from django.db.models import Q, QuerySet
 
 from dashboard.celery import wake_workers
 from dashboard.models import Commit, Priority, Project, Run, Testbed
+from dashboard.scheduling.batches import yielding_to_writers
 from dashboard.scheduling.commits import commit_of, fetch_commits, is_trusted
 from dashboard.scheduling.queue import new_run, plan_for
-from dashboard.scheduling.write_turns import yielding_to_writers
 from perfci.errors import BadInput
 from perfci.suite.model import Scenario
 from perfci.system.git import WORKTREE

@@ -26,20 +26,14 @@ _TYPED = {"note": "Your note", "issue_url": "Your link", "text": "Your suite"}
 
 def asked(shape: type[Asked], given: QueryDict) -> Asked:
     """Read a query or a form. A field that was left empty counts as not given."""
-    known = {field.alias or key for key, field in shape.model_fields.items()}
+    fields = {field.alias or key: field for key, field in shape.model_fields.items()}
     try:
-        return shape.model_validate({key: given[key] for key in known if given.get(key)})
+        return shape.model_validate({key: given[key] for key in fields if given.get(key)})
     except ValidationError as error:
         fault = error.errors()[0]
-        where = "".join(f"{_label_of(shape, str(field))}: " for field in fault["loc"][:1])
-        raise BadInput(f"{where}{fault['msg'].removeprefix('Value error, ')}.") from None
-
-
-def _label_of(shape: type[BaseModel], name: str) -> str:
-    """Return the field's label on the form: its `title`, or else its name."""
-    fields = {field.alias or key: field for key, field in shape.model_fields.items()}
-    title = fields[name].title if name in fields else None
-    return title or name.replace("_", " ").capitalize()
+        name = str(fault["loc"][0])
+        label = fields[name].title or name.replace("_", " ").capitalize()
+        raise BadInput(f"{label}: {fault['msg'].removeprefix('Value error, ')}.") from None
 
 
 @contextmanager

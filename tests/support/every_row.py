@@ -16,7 +16,6 @@ from unittest import mock
 import numpy as np
 
 from dashboard.bootstrap import start_django
-from dashboard.github.handling import repositories_due
 from perfci.diagnose.diagnosis import diagnose
 from perfci.diagnose.evidence import Evidence
 from perfci.formats.placing import Place, placed
@@ -88,7 +87,7 @@ def _live(repository, github):
 
     from dashboard.actions.projects import save_project
     from dashboard.github import deliveries, polling
-    from dashboard.github.handling import handle_deliveries
+    from dashboard.github.handling import handle_deliveries, repositories_due
     from dashboard.imports.storing import store
     from dashboard.models import Outbox, Subscription, Token, Unsubscribed, User, Worker
     from dashboard.notify.delivery import send_due
@@ -124,8 +123,8 @@ def _live(repository, github):
     polling.poll_project(project.pk)
     github.pulls[7] = webhooks.pull(webhooks.commit_on_pull(repository), shas[-1])
     post("pull_request", webhooks.pull_event("opened", github.pulls[7]))
-    for repository in repositories_due():
-        handle_deliveries(repository)
+    for name in repositories_due():
+        handle_deliveries(name)
     work()
     rows = "".join(f"{sha},{20 + n % 2}\n" for n, sha in enumerate(shas))
     store(project, placed(read_results(f"commit,ttft_mean_ms\n{rows}", "earlier.csv"), Place()))
