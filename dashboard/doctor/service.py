@@ -91,7 +91,7 @@ def _outbox() -> CheckOutcome:
 def _repositories() -> CheckOutcome:
     from dashboard.models import Project
 
-    if failing := Project.objects.exclude(poll_error="").order_by("name"):
+    if failing := [each for each in Project.objects.order_by("name") if each.fails_to_poll]:
         return "failed", " ".join(f"{each.name}: {each.poll_error}" for each in failing)
     if count := Project.objects.count():
         return "ok", f"{count}, and none failed its last poll."

@@ -52,6 +52,11 @@ class Project(models.Model):
         return Mirror(self.options.repo)
 
     @property
+    def fails_to_poll(self) -> bool:
+        """An error that is left over from before polling was turned off does not count."""
+        return bool(self.poll_error) and self.suite_json["project"].get("poll_s") != 0
+
+    @property
     def github_url(self) -> str:
         """The repository's page, or "" if the suite names none on GitHub."""
         options = self.options

@@ -167,7 +167,7 @@ def _failing_follow_ups(projects: Sequence[Project]) -> Iterator[Problem]:
 
 
 def _unreadable_repositories(projects: Sequence[Project]) -> Iterator[Problem]:
-    for project in filter(_fails_to_poll, projects):
+    for project in (each for each in projects if each.fails_to_poll):
         yield Problem(
             f"repository/{project.pk}",
             project,
@@ -202,7 +202,7 @@ def _failing_deliveries(projects: Sequence[Project]) -> Iterator[Problem]:
     oldest_note = dict(failing.order_by("-pk").values_list("repository", "note"))
     for project in projects:
         # Where the repository cannot be fetched, that is the cause, and is reported already.
-        if project.github and project.github in oldest_note and not _fails_to_poll(project):
+        if project.github and project.github in oldest_note and not project.fails_to_poll:
             yield Problem(
                 f"deliveries/{project.pk}",
                 project,
@@ -219,11 +219,6 @@ _CHEAP_CHECKS = (_failing_follow_ups, _unreadable_repositories, _outages, _faili
 
 def _runs_not_followed_up() -> QuerySet[Run]:
     return Run.objects.filter(needs_follow_up=True, follow_up_error__isnull=False)
-
-
-def _fails_to_poll(project: Project) -> bool:
-    """An error that is left over from before polling was turned off does not count."""
-    return bool(project.poll_error) and project.suite_json["project"].get("poll_s") != 0
 
 
 def _first_of_each(

@@ -4,6 +4,7 @@ from aiosmtpd.smtp import AuthResult
 from dashboard.config.github import Account, account_from_environment
 from dashboard.config.smtp import Server, server_from_environment
 from dashboard.doctor.channels import check_github, check_messages
+from dashboard.doctor.service import check_service
 from perfci.errors import BadInput
 from tests.support.github import APP_ID
 from tests.support.smtp import Inbox
@@ -77,3 +78,12 @@ def test_an_app_key_reads_however_it_was_saved(github, monkeypatch, tmp_path, en
     path.write_text("not a key")
     with pytest.raises(BadInput, match=r"key\.pem: not an RSA private key"):
         account_from_environment()
+
+
+@pytest.mark.parametrize(("poll_s", "state"), [(60, "failed"), (0, "ok")])
+def test_a_failed_poll_counts_only_while_polling_is_on(site, poll_s, state):
+    project = site.project
+    project.suite_json["project"]["poll_s"] = poll_s
+    project.poll_error = "cannot fetch"
+    project.save()
+    assert {each.name: each.state for each in check_service(None, False)}["repositories"] == state
