@@ -13,13 +13,13 @@ def retry_all() -> None:
 
 
 def discard(pk: int, by: str) -> bool:
-    """Return False if the message has left the outbox already."""
+    """Drop a waiting message, or return False if it has left the outbox already."""
     waiting = Outbox.objects.filter(pk=pk, sent_at=None)
     return bool(waiting.update(sent_at=timezone.now(), dropped_because=f"Discarded by {by}."))
 
 
 def send_again(pk: int) -> bool:
-    """Return False unless the message was dropped. Its recipient is checked again as it leaves."""
+    """Queue a dropped message again, or return False. Its recipient is checked as it leaves."""
     dropped = Outbox.objects.filter(pk=pk).exclude(dropped_because="")
     return bool(
         dropped.update(sent_at=None, dropped_because="", attempts=0, last_error="", fault="")

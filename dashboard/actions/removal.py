@@ -54,7 +54,7 @@ def remove_project(project: Project) -> None:
 
 
 def forget_worker(worker: Worker) -> None:
-    """Its results stay, under their testbed. If it is still running, it will join again."""
+    """Delete the worker and keep its results. A worker that is still running will join again."""
     held = worker.runs.filter(state=Run.State.RUNNING).first()
     if held and worker.is_present:
         raise BadInput(

@@ -83,7 +83,7 @@ class ScenarioEdits:
 
 
 def rename_scenarios(project: Project, renames: list[Rename]) -> None:
-    """The caller must hold the project's lock."""
+    """Move each history to its new name. The caller must hold the project's lock."""
     if not renames:
         return
     # An acceptance follows the run that was accepted, even after its pull request is merged.
@@ -104,7 +104,7 @@ def rename_scenarios(project: Project, renames: list[Rename]) -> None:
 
 
 def follow_scenario_edits(project: Project, edits: ScenarioEdits) -> None:
-    """The caller must be outside a transaction: a large suite needs many short ones."""
+    """Cancel and queue runs. Call this outside a transaction: a large suite needs many."""
     _stop_removed_scenarios(project)
     scenarios = project.suite.scenarios
     # Each launch gets one transaction, or a worker could claim a part of its workloads.

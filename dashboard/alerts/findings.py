@@ -41,7 +41,7 @@ def unrecovered_places(alert: Alert) -> set[tuple[str, int]]:
 
 
 def _is_still_fixed(recovery: Investigation, alert: Alert) -> bool:
-    """A forced push can remove the fix, or restore the culprit at a later position than it."""
+    """Tell whether the fix still follows the culprit. A forced push can drop or reorder them."""
     culprit, fix = alert.bad.position, recovery.bad.position
     return culprit is None or (fix is not None and fix >= culprit)
 

@@ -24,8 +24,8 @@ def queue_rounds_if_in_doubt(scope: Scope, run: Run) -> None:
         if any(each not in doubting for each in stepped):
             # One metric already shows a clear step, and its search will judge every metric.
             return False
-        # With the same engine an overhead mostly repeats the subject's doubts, and adds the
-        # reference's noise. It gets a round only where it would otherwise start a search.
+        # Unless the engine changed, a doubtful overhead mostly reflects the subject's own change
+        # or the reference's noise. It gets a round only where it would otherwise start a search.
         return any(not each.is_overhead or has_new_engine or each in stepped for each in doubting)
 
     # A commit that arrives late may put the next one in doubt.

@@ -18,7 +18,7 @@ from perfci.errors import BadInput, Conflict
 
 
 class StrictParser(Parser):
-    """Unlike `json`, it refuses NaN, deep nesting and lone surrogates, which nothing can store."""
+    """Refuses NaN, deep nesting and lone surrogates, which `json` takes and nothing can store."""
 
     def parse_body(self, request: HttpRequest) -> Any:
         return from_json(request.body.removeprefix(BOM_UTF8), allow_inf_nan=False)

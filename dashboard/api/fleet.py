@@ -66,7 +66,7 @@ def get_fleet(request: HttpRequest) -> dict[str, object]:
 
 @router.post("/workers/{int:id}/drain", response={204: None}, auth=may_write)
 def drain_worker(request: HttpRequest, id: int) -> None:
-    """It finishes the run that it holds, and is given no more."""
+    """The worker finishes the run that it holds, and is given no more."""
     get_object_or_404(Worker, pk=id).drain()
 
 
@@ -77,7 +77,7 @@ def resume_worker(request: HttpRequest, id: int) -> None:
 
 @router.delete("/workers/{int:id}", response={204: None}, auth=may_write)
 def delete_worker(request: HttpRequest, id: int) -> None:
-    """Its results stay, and if it runs again it joins anew. Stop a drained one first."""
+    """Forget a worker and keep its results. Stop a drained one first, or it would join anew."""
     forget_worker(get_object_or_404(Worker, pk=id))
 
 

@@ -88,7 +88,7 @@ def replace_earlier(request: HttpRequest, name: str, id: int) -> None:
 
 @router.delete("/projects/{name}/imports/{int:id}", auth=may_write)
 def withdraw(request: HttpRequest, name: str, id: int) -> Withdrawn:
-    """Its points become what the other imports say, and alerts that rest on it alone go too."""
+    """Rebuild the points without this import, and delete the alerts that only it supported."""
     return Withdrawn(alerts=withdraw_import(get_object_or_404(project_named(name).imports, pk=id)))
 
 

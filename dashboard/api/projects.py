@@ -143,7 +143,7 @@ def change_project(request: HttpRequest, name: str, given: ProjectChange) -> Pro
 
 @router.delete("/projects/{name}", response={204: None}, auth=may_write)
 def delete_project(request: HttpRequest, name: str) -> None:
-    """Its history, runs, alerts and files are deleted too. This cannot be undone."""
+    """Delete the project with its history, runs, alerts and files. This cannot be undone."""
     remove_project(project_named(name))
 
 

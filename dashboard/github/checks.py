@@ -48,7 +48,7 @@ def measure_and_report(check: Check, scenarios: Iterable[str] | None = None) -> 
 
 
 def queue(check: Check, kind: RunKind, scenarios: Iterable[str]) -> list[Run]:
-    """A scenario that is queued or running already is left to finish."""
+    """Queue a run of each scenario, except those that are queued or running already."""
     assert not check.needs_approval
     pull, project = check.pull, check.pull.project
     busy = {name for name, run in check.latest_runs(kind).items() if run.state in Run.UNFINISHED}

@@ -99,7 +99,7 @@ def _may_write(project: Project, login: str) -> bool:
 
 
 def _catch_up(project: Project, number: int) -> Effect:
-    """Refresh the pull request, which may be unknown or have a push whose event is late."""
+    """Ask GitHub about the pull request, in case its opening or last push has not reached us."""
     payload = pulls.ask_github(project, number)
     if payload is None:
         return ignore("")
@@ -125,7 +125,7 @@ def _run(kind: RunKind, check: Check, request: _Request) -> Handled:
         if not check.head.sha.startswith(word):
             raise BadInput(f"the head is {check.head.sha} now, not {word}")
     if check.needs_approval:
-        # A fork's author can push as the comment is typed, and can forge a commit's first digits.
+        # A fork's author can push while the comment is typed, and can forge a short SHA.
         if check.head.sha not in commits:
             raise BadInput("code from a fork runs only if the command names its commit in full")
         check.approved_by = request.login

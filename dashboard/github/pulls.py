@@ -80,7 +80,7 @@ def _is_outdated(known: PullRequest, payload: Pull, action: str) -> bool:
 
 
 def _is_an_earlier_head(mirror: Mirror, known: PullRequest, payload: Pull) -> bool:
-    """GitHub's times are whole seconds, so git settles a tie."""
+    """Ask git which of two events in the same second, GitHub's smallest unit, came first."""
     ours, theirs = known.head_sha, payload.head.sha
     if payload.updated_at != known.updated_at or ours == theirs:
         return False

@@ -13,7 +13,7 @@ from perfci.system.git import GitError
 
 
 def refresh_checks(project: Project, newly_required: Collection[str] = ()) -> None:
-    """Call it outside a transaction, since it takes a short one for each check."""
+    """Call this outside a transaction, since it takes a short one for each check."""
     _cancel_runs_of_other_repositories(project)
     for check in yielding_to_writers(Check.current(project)):
         # A suite edit may name another repository, which lacks the check's commits.

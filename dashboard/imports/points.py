@@ -17,11 +17,12 @@ from perfci.formats import export
 from perfci.formats.placing import IMPORTED
 from perfci.metrics import METRICS
 
-# The first bounds memory. The second keeps a transaction to about a tenth of a second.
+# This bounds memory.
 COMMITS_PER_STEP = 500
+# This keeps a transaction to about a tenth of a second.
 ROWS_PER_WRITE = 500
-# A replacing table replaces only its own columns. A tool's file replaces all of that tool's
-# metrics.
+# With `replace`, a table replaces only its own columns, but a tool's file replaces every metric
+# that the same tool gave before.
 _TABLES = ("", "csv", export.FORMAT)
 
 

@@ -26,8 +26,7 @@ def withdraw_import(origin: Import) -> list[int]:
 
 def withdraw_while_locked(origin: Import) -> list[int]:
     project, commits = origin.project, _commits_of(origin)
-    # From now on no point counts this import. If the rest is interrupted, the scheduler finishes
-    # it.
+    # From now on no point counts this import, and the scheduler takes over if this is killed.
     Import.objects.filter(pk=origin.pk).update(state=Import.State.WITHDRAWING)
     rebuild_points(project, commits)
     withdrawn = withdraw_unfounded_alerts(project, list(commits))

@@ -22,7 +22,7 @@ class Alert(models.Model):
     class Kind(models.TextChoices):
         REGRESSION = "regression"
         BUDGET = "budget"
-        # It was found in imported history, which no worker can rerun.
+        # Found in imported history, which no worker can rerun.
         UNCONFIRMED = "unconfirmed"
 
     class State(models.TextChoices):
@@ -32,7 +32,7 @@ class Alert(models.Model):
         FALSE_ALARM = "false_alarm"
         RESOLVED = "resolved"
 
-    # The states in which it still waits for a fix.
+    # The states in which an alert still waits for a fix.
     ACTIVE = (State.OPEN, State.ACKNOWLEDGED)
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="alerts")
@@ -80,7 +80,7 @@ class Alert(models.Model):
 
     @property
     def causes(self) -> list[Cause]:
-        """The likeliest cause comes first."""
+        """Its causes, the likeliest first."""
         return [Cause.model_validate(cause) for cause in self.causes_json]
 
     @property
@@ -181,7 +181,7 @@ class Alert(models.Model):
 
     @transaction.atomic
     def resolve(self, commit: Commit | None, note: str = "") -> None:
-        """`commit` is where it recovered; None if a suite edit or a forced push ended it."""
+        """Close the alert. `commit` is the fix, or None if a suite edit or forced push ended it."""
         unresolved = Alert.objects.filter(pk=self.pk, resolved_at=None)
         # A state that a person chose is kept, since the false-alarm rate is computed from it.
         was_active = unresolved.filter(state__in=self.ACTIVE).update(state=self.State.RESOLVED)

@@ -70,7 +70,7 @@ class Worker(models.Model):
     sandbox = models.BooleanField(default=False)
     missing_tools = models.JSONField(default=list)
     labels = models.JSONField(default=list)
-    # It finishes the run that it holds, and is given no more.
+    # A drained worker finishes the run that it holds, and is given no more.
     drained = models.BooleanField(default=False)
     version = models.CharField(max_length=100, default="")
     seen_at = models.DateTimeField(default=timezone.now)
@@ -118,7 +118,7 @@ class Worker(models.Model):
         self.save(update_fields=["avoided_project", "avoided_until"])
 
     def note_job_testbeds(self, job_worker: "Worker") -> None:
-        """A dispatcher is given the runs that need a testbed on which its jobs have run."""
+        """Record where a job ran, so that its dispatcher gets the runs that need that testbed."""
         seen = {*self.job_testbeds, job_worker.testbed_id, job_worker.cpu_testbed_id}
         if len(seen) > len(self.job_testbeds):
             self.job_testbeds = sorted(seen)
@@ -134,7 +134,7 @@ class Worker(models.Model):
 
 
 class ClusterJob(models.Model):
-    """A job on Slurm or Kubernetes. It lasts as long as its token, which it limits to one run."""
+    """A job on Slurm or Kubernetes. It has a token of its own, which can claim only its run."""
 
     class Hold(models.TextChoices):
         """What waits until `retry_at`, after a job that achieved nothing."""

@@ -163,7 +163,7 @@ class Check(models.Model):
 
     @property
     def is_trusted(self) -> bool:
-        """A merge group also holds the code of every group ahead of it in the queue."""
+        """Tell whether it holds no fork's code. A merge group holds that of all groups ahead."""
         if self.pull.from_fork:
             return False
         if not self.merge_group_ref:

@@ -84,7 +84,7 @@ class Investigation(models.Model):
         self.save(update_fields=["note", "findings_json", "state", "closed_at", "retry_at"])
 
     def reopen(self, question: Question) -> None:
-        """The question needs a new seed, or the runs that have ended would answer it."""
+        """Try again. The question needs a new seed, or the earlier runs would answer it."""
         self.question_json = as_json(question)
         self.state, self.closed_at, self.retry_at = self.State.OPEN, None, None
         self.tries += 1
@@ -101,7 +101,7 @@ class Investigation(models.Model):
         self.give_up("Its scenario was removed from the suite.")
 
     def _ended_by_cancelling(self) -> bool:
-        """A cancelled run that the search has since gone past does not count."""
+        """Tell whether its last run was cancelled. The search has gone past any earlier one."""
         return self.runs.order_by("id").values_list("state", flat=True).last() == "cancelled"
 
     def _next_try_at(self) -> datetime | None:

@@ -80,7 +80,7 @@ class Outbox(models.Model):
 
     @classmethod
     def about_alert(cls, pk: int) -> "models.QuerySet[Outbox]":
-        """The pattern matches the topics of dashboard.notify.alerts."""
+        """Return every message about an alert, by the topics in dashboard.notify.alerts."""
         return cls.objects.filter(key__regex=rf"^(alert|assignment|(relapse/)?recovery)/{pk}/")
 
     @classmethod

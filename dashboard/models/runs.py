@@ -53,7 +53,7 @@ class Priority(models.IntegerChoices):
 
 
 class Run(models.Model):
-    """Call the methods that change its state in a transaction that holds its project's lock."""
+    """Rounds of one scenario on one worker. Change its state only under its project's lock."""
 
     class Kind(models.TextChoices):
         TRACK = "track"
@@ -293,7 +293,7 @@ class Run(models.Model):
     def count_rounds(self) -> None:
         """Update the count of whole rounds. Call this when the current attempt gains a trial."""
         self.rounds = len(self.whole_rounds())
-        # A new trial shows that the trouble is over, except on a busy host, which still gives some.
+        # A new trial shows that the trouble is over, except on a busy host, where trials go on.
         if self.waiting_for and self.waiting_for.cause != "busy-host":
             self.waiting_for_json = self.waiting_since = None
         self.save(update_fields=["rounds", "waiting_for_json", "waiting_since"])

@@ -29,7 +29,8 @@ class Series(models.Model):
     change_points = models.JSONField(default=list)
     # For watched metrics: one trial's standard deviation in percent, once enough points tell it.
     noise_pct = models.FloatField(null=True)
-    # The same from the first point on, and for overheads too. Plans must not rely on it.
+    # A rough noise_pct, known from the first point on and for overheads too.
+    # Plans must not rely on it.
     estimated_noise_pct = models.FloatField(null=True)
     # For watched metrics: the share of trials that are outliers.
     outlier_pct = models.FloatField(null=True)

@@ -40,7 +40,7 @@ def announce_recovery(alert: Alert) -> None:
 
 
 def announce_relapse(alert: Alert) -> None:
-    """A recovery that has not been sent yet is withdrawn, and then needs no correction."""
+    """Correct the message of a recovery, or withdraw that message if it has not left yet."""
     recovery = _recovery_topic(alert)
     Outbox.objects.filter(key__startswith=f"{recovery}/", sent_at=None).delete()
     _post(alert, f"relapse/{recovery}", "relapse", follows=recovery)

@@ -75,7 +75,7 @@ def _renew_lease(row: QuerySet[Outbox]) -> None:
 
 
 def _send(message: Outbox) -> bool:
-    """Return False if the message is to be tried again."""
+    """Send the message or drop it, or return False if it is to be tried again."""
     row = Outbox.objects.filter(pk=message.pk)
     # A report that changed while it was being sent stays in the outbox.
     unchanged = row.filter(revision=message.revision)

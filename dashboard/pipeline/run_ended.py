@@ -60,8 +60,7 @@ def follow_up(run: Run) -> None:
                 step(run)
         except Exception as error:
             if transaction.get_rollback():
-                # The whole transaction is lost, so the worker must not hear that its result is
-                # stored.
+                # The whole transaction is lost, so the worker must send its result again.
                 raise
             reason = reason or reason_for(error)
             if reason != run.follow_up_error:

@@ -24,7 +24,7 @@ def commit_of(project: Project, sha: str) -> Commit:
 
 
 def fetch_branch(options: suites.ProjectTable) -> None:
-    """Fetching may take minutes, so call this outside a transaction."""
+    """Fetch the watched branch. That may take minutes, so call it outside a transaction."""
     mirror = Mirror(options.repo)
     mirror.fetch()
     if not mirror.has(_ref(options)):

@@ -50,7 +50,7 @@ def _queue_nightly(project: Project, scenario: Scenario, tip: Commit) -> None:
 
 
 def _prioritize_overdue_tip(project: Project, scenario: Scenario, tip: Commit) -> None:
-    """A tip that has its point is not measured again: the same code would only cost GPU time."""
+    """Put the tip first if the branch has gone a day unmeasured, unless it has its point."""
     yesterday = timezone.now() - DAY
     runs = track_runs(project, scenario)
     # Backfill and the like measure old commits, which says nothing of the branch today.

@@ -126,7 +126,7 @@ def _close(job: ClusterJob, dispatcher: Worker) -> None:
 
 
 def _has_achieved_nothing(job: ClusterJob, run: Run, dispatcher: Worker) -> bool:
-    """A run that has ended, gone elsewhere or begun a pause of its own needs no other pause."""
+    """Tell whether the job left its run waiting, with no new round and no pause of its own."""
     if not claimable(dispatcher).filter(pk=run.pk).exists():
         return False
     if job.attempt is None:

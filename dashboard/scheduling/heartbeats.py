@@ -50,7 +50,7 @@ def alive() -> list[str]:
 
 
 def has_stopped(part: str) -> bool:
-    """A part that has never run has not stopped."""
+    """Tell whether a part was once alive, and is not now."""
     return Heartbeat.objects.filter(part=part).exists() and part not in alive()
 
 

@@ -30,7 +30,7 @@ _NOTE_SEEN = """
 
 
 def renew_lease(token: Token, run_id: int, attempt: int, progress: Progress | None) -> bool:
-    """Return False unless that attempt is in progress, on a worker of this token."""
+    """Extend the lease, or return False unless a worker of this token holds that attempt."""
     now, adapt = timezone.now(), connection.ops.adapt_datetimefield_value
     ends_at = adapt(now + timedelta(seconds=settings.LEASE_S))
     shown = Run._meta.get_field("progress_json").get_db_prep_save(as_json(progress), connection)

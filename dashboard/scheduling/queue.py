@@ -15,7 +15,7 @@ from perfci.wire.results import Plan, RunKind, launch_key
 
 
 def plan_for(project: Project, scenario: Scenario, kind: RunKind, head: str, **more: Any) -> Plan:
-    """`more` sets other fields of the plan, such as base, trusted and fetch_refs."""
+    """Plan a run from today's suite. `more` sets other fields, such as base and trusted."""
     targets = project.suite.targets_of(scenario)
     repo = project.options.repo
     return Plan(kind=kind, repo=repo, scenario=scenario, targets=targets, head=head, **more)
@@ -85,7 +85,7 @@ def new_run(plan: Plan, head: Commit, **columns: Any) -> Run:
 
 @transaction.atomic
 def cancel_run(run: Run, reason: str) -> bool:
-    """Return False if it had ended. A worker that holds it stops at its next renewal."""
+    """Cancel a run, or return False if it had ended. Its worker stops at its next renewal."""
     lock_run(run)
     if run.state not in Run.UNFINISHED:
         return False

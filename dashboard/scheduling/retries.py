@@ -47,7 +47,10 @@ def _may_yet_be_published(run: Run, failure: Failure) -> bool:
 
 
 def _apply_suite_edits(run: Run) -> None:
-    """A plan is frozen, so a run that waits would never learn of a corrected address."""
+    """Give a waiting run the suite's new repository, or cancel it if its scenario has changed.
+
+    Its plan is frozen, so it would otherwise wait for ever on an address that was corrected.
+    """
     project = run.project
     if run.has_readable_plan and run.plan.repo != project.options.repo:
         run.plan_json = {**run.plan_json, "repo": project.options.repo}

@@ -52,7 +52,7 @@ def queue_track(
     retry: bool = False,
     testbed: Testbed | None = None,
 ) -> Run | None:
-    """Return None if the commit has its run already. With `retry`, a failed one does not count."""
+    """Queue a run unless the commit has one. With `retry`, a failed one does not count."""
     wanted = [(commit, scenario)]
     queued = queue_tracks(commit.project, wanted, trigger, priority, retry=retry, testbed=testbed)
     return queued[0] if queued else None

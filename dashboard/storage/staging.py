@@ -87,7 +87,7 @@ def in_the_way(path: Path) -> BadInput:
 
 @contextmanager
 def staging() -> Iterator[Staging]:
-    """Call it under the lock on migrations. What a killed restore left is removed first."""
+    """Make the folder, clearing what a killed restore left. Hold the lock on migrations."""
     folder = home_dir() / ".restoring"
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(0o700)

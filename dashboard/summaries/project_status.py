@@ -164,7 +164,7 @@ def _unmeasured_scenarios(projects: Sequence[Project]) -> dict[int, list[str]]:
 
 
 def _was_left_out(project: Project, name: str) -> bool:
-    """Say whether the workload's server could not take it in its latest track run."""
+    """Tell whether the server refused this workload in its latest track run."""
     ended = project.runs.filter(scenario=name, kind=Run.Kind.TRACK).exclude(outcome="")
     return ended.order_by("-id").values_list("outcome", flat=True).first() == "left-out"
 

@@ -63,7 +63,7 @@ class PullSummary:
 
 
 def pulls_of(project: Project, state: PullState | None = None) -> QuerySet[PullRequest]:
-    """The highest number comes first."""
+    """Return the pull requests in that state, or all of them, the highest number first."""
     pulls = project.pull_requests.order_by("-number")
     if state is None:
         return pulls
@@ -74,7 +74,7 @@ def pulls_of(project: Project, state: PullState | None = None) -> QuerySet[PullR
 
 
 def summarize_pulls(pulls: Sequence[PullRequest]) -> list[PullSummary]:
-    """Any number of pull requests takes two queries."""
+    """Find the deciding check of each pull request, in two queries for any number of them."""
     by_id = {pull.pk: pull for pull in pulls}
     relevant = Q(head__sha=F("pull__head_sha")) | ~Q(merge_group_ref="")
     rows = Check.objects.filter(relevant, pull__in=by_id).select_related("head", "base")

@@ -125,7 +125,7 @@ def runs_beside(run: Run, kind: str, scenarios: Collection[str]) -> list[Run]:
 
 
 def status_of(run: Run) -> str:
-    """A track run shows its state: its outcome is about overhead, and is no regression."""
+    """Return its outcome or its state. A track run's outcome is about overhead, so is hidden."""
     is_judged = run.kind == Run.Kind.COMPARE or run.outcome in ("failed", "left-out")
     return run.outcome if is_judged and run.outcome else run.state
 

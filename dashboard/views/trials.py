@@ -81,7 +81,7 @@ def log_tail(trial: Trial, most_bytes: int) -> str:
 
 
 def was_pruned(trial: Trial) -> bool:
-    """Infer it from a missing log, since every trial leaves one and retention may have changed."""
+    """Tell by its missing log. Its age cannot tell, since the retention period may change."""
     ended_at = trial.run.ended_at
     is_old = ended_at is not None and timezone.now() - ended_at > _SHORTEST_RETENTION
     return is_old and not (trial.folder / LOG_NAME).exists()

@@ -58,7 +58,7 @@ def receive(request: HttpRequest) -> HttpResponse:
 
 
 def _body_of(request: HttpRequest) -> bytes | None:
-    """Return None if it is too large. Django's limit is lower, and it reads no chunked body."""
+    """Return the body, or None if too large. Django takes less than GitHub, and no chunks."""
     length = request.META.get("CONTENT_LENGTH")
     is_chunked = not length and request.META.get("wsgi.input_terminated")
     stream = request.META["wsgi.input"] if is_chunked else request
