@@ -13,6 +13,7 @@ from django.utils import timezone
 
 from dashboard.actions.runs import retry
 from dashboard.alerts.findings import unrecovered_places
+from dashboard.github.checks import required_scenarios
 from dashboard.models import (
     Alert,
     Check,
@@ -65,7 +66,7 @@ class ScenarioEdits:
             for each in renames
             if each.old_name in before and each.fingerprint in (None, before[each.old_name])
         }
-        was_required = _for_pull_requests(earlier)
+        was_required = required_scenarios(earlier)
         return cls(
             renames=renames,
             added=[name for name in after if name not in was],
@@ -76,7 +77,7 @@ class ScenarioEdits:
             },
             newly_required=[
                 name
-                for name in _for_pull_requests(project.suite)
+                for name in required_scenarios(project.suite)
                 if was.get(name) not in was_required
             ],
         )
@@ -299,7 +300,3 @@ def _is_judged_as_before(alert: Alert, run: Run) -> bool:
 
 def _fingerprints(suite: Suite) -> dict[str, str]:
     return {name: fingerprint(each, suite.targets) for name, each in suite.scenarios.items()}
-
-
-def _for_pull_requests(suite: Suite) -> list[str]:
-    return [name for name, each in suite.scenarios.items() if "pull_request" in each.on]

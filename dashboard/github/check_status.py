@@ -86,7 +86,7 @@ def statuses_of(check: Check, runs: Mapping[str, Run] | None = None) -> list[Sce
         runs = check.latest_runs(Run.Kind.COMPARE)
     in_suite = [name for name in runs if name in project.suite.scenarios]
     asked = [name for name in in_suite if runs[name].state != Run.State.CANCELLED]
-    names = [*required_scenarios(project), *asked] or in_suite
+    names = [*required_scenarios(project.suite), *asked] or in_suite
     if not names:
         return [ScenarioStatus(CheckMark.SKIPPED, "Not measured: no scenario is for pull requests")]
     if check.needs_approval:

@@ -10,6 +10,7 @@ from dashboard.outbox.posting import post_again
 from dashboard.scheduling.noise import known_noise
 from dashboard.scheduling.queue import cancel_run, plan_for, queue_run
 from perfci.analysis.verdicts import fails_pull_request
+from perfci.suite.model import Suite
 from perfci.wire.results import Plan, RunKind
 
 # Two reasons for which a commit is not measured, and yet its check must not pass.
@@ -26,8 +27,8 @@ def ref_of(number: int) -> str:
     return f"refs/pull/{number}/head"
 
 
-def required_scenarios(project: Project) -> list[str]:
-    return [name for name, each in project.suite.scenarios.items() if "pull_request" in each.on]
+def required_scenarios(suite: Suite) -> list[str]:
+    return [name for name, each in suite.scenarios.items() if "pull_request" in each.on]
 
 
 def has_regressed(run: Run) -> bool:
@@ -39,7 +40,7 @@ def measure_and_report(check: Check, scenarios: Iterable[str] | None = None) -> 
     queued = []
     if not (check.skipped or check.needs_approval):
         if scenarios is None:
-            scenarios = required_scenarios(check.pull.project)
+            scenarios = required_scenarios(check.pull.project.suite)
         earlier = check.latest_runs(Run.Kind.COMPARE)
         settled = {name for name, run in earlier.items() if run.state != Run.State.CANCELLED}
         queued = queue(check, "compare", [name for name in scenarios if name not in settled])
@@ -147,7 +148,7 @@ def _post(pull: PullRequest, key: str, kind: str, subject: str, payload: object)
 def reason_to_skip(pull: PullRequest, *, is_watched: bool, in_merge_queue: bool = False) -> str:
     """Say why the pull request is not measured, or return "" if it is."""
     options = pull.project.options
-    if not required_scenarios(pull.project):
+    if not required_scenarios(pull.project.suite):
         return 'no scenario has "pull_request" in its "on"'
     if pull.is_draft and not options.drafts and not in_merge_queue:
         return "it is a draft"

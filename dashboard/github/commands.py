@@ -15,7 +15,7 @@ from dashboard.github.client import NotFound, github
 from dashboard.github.effects import Effect, Handled, counted_runs, ignore
 from dashboard.github.payloads import CheckRun, CommentEvent
 from dashboard.models import Check, Outbox, Project, Run
-from dashboard.models.fields import storable
+from dashboard.models.fields import without_nul
 from dashboard.outbox.posting import post
 from perfci.errors import BadInput
 from perfci.suite.problems import unknown
@@ -60,7 +60,9 @@ def obey(project: Project, event: CommentEvent, received_at: datetime) -> Effect
             result = _COMMANDS[verb.lower()](check, request)
             pull.refusal = ""
         except BadInput as error:
-            pull.refusal = storable(f'"/perfci {verb}" from {request.login} was refused: {error}.')
+            pull.refusal = without_nul(
+                f'"/perfci {verb}" from {request.login} was refused: {error}.'
+            )
             result = Handled(pull.refusal, ignored=True)
         pull.save(update_fields=["refusal"])
         checks.report(check)
@@ -135,7 +137,7 @@ def _run(kind: RunKind, check: Check, request: _Request) -> Handled:
 
 def _start(check: Check, kind: RunKind, names: list[str]) -> Handled:
     project = check.pull.project
-    names = names or checks.required_scenarios(project) or list(project.suite.scenarios)
+    names = names or checks.required_scenarios(project.suite) or list(project.suite.scenarios)
     check.skipped = ""
     if kind == "compare":
         check.accepted_scenarios = [each for each in check.accepted_scenarios if each not in names]

@@ -27,7 +27,7 @@ from dashboard.github.payloads import (
     PushEvent,
 )
 from dashboard.models import Delivery, Project
-from dashboard.models.fields import storable
+from dashboard.models.fields import without_nul
 from perfci.system.atomic_write import write_durably
 from perfci.system.broker import SCHEDULER_QUEUE
 from perfci.system.home import home_dir
@@ -56,7 +56,7 @@ def store(
         "received_at": received_at or timezone.now(),
         "event": name,
         "repository": repository,
-        "title": storable(event.title()),
+        "title": without_nul(event.title()),
         "payload": "" if reason else event.model_dump_json(),
         "state": Delivery.State.IGNORED if reason else Delivery.State.WAITING,
         "note": reason,
@@ -73,7 +73,7 @@ def store(
 
 
 def store_unreadable(name: str, guid: str, problem: str) -> Delivery:
-    note = storable(f"Not a {name} payload: {problem}.")
+    note = without_nul(f"Not a {name} payload: {problem}.")
     columns = {"guid": guid, "event": name, "state": Delivery.State.IGNORED, "note": note}
     return Delivery.objects.get_or_create(key=_digest(f"unreadable/{guid}"), defaults=columns)[0]
 

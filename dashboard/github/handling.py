@@ -18,7 +18,7 @@ from dashboard.github.payloads import (
     PushEvent,
 )
 from dashboard.models import Delivery, Project
-from dashboard.models.fields import storable
+from dashboard.models.fields import without_nul
 from dashboard.outbox.retries import is_due, log_failed_try, next_try_at
 from dashboard.scheduling.pushes import queue_push
 
@@ -62,7 +62,7 @@ def _handle(delivery: Delivery) -> None:
         ]
         ignored = all(result.ignored for result in results)
         delivery.state = Delivery.State.IGNORED if ignored else Delivery.State.HANDLED
-        delivery.note = storable("\n".join(notes)) or "No project watches this repository now."
+        delivery.note = without_nul("\n".join(notes)) or "No project watches this repository now."
         delivery.save(update_fields=["state", "note"])
         delivery.runs.add(*(run for result in results for run in result.queued))
 

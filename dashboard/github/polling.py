@@ -13,7 +13,7 @@ from dashboard.github.deliveries import KEPT_FOR, store
 from dashboard.github.payloads import Comment, CommentEvent, Issue, Pull, PullEvent, Repository
 from dashboard.github.pulls import ask_github, columns_of
 from dashboard.models import GitHubPoll, Project, PullRequest
-from dashboard.models.fields import storable
+from dashboard.models.fields import without_nul
 from dashboard.scheduling.pushes import is_poll_due
 from perfci.errors import PerfciError
 from perfci.wire.base import Value
@@ -67,7 +67,7 @@ def _poll(project: Project, poll: GitHubPoll) -> None:
         poll.listed_at = timezone.now()
         poll.comments_since = _find_commands(repository, numbers, poll.comments_since)
     except PerfciError as error:
-        problem = storable(str(error))
+        problem = without_nul(str(error))
     except ValidationError:
         problem = "GitHub's lists were not as documented. Check PERFCI_GITHUB_API_URL."
     if problem and problem != poll.error:

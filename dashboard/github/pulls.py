@@ -8,7 +8,7 @@ from dashboard.github.client import NotFound, github
 from dashboard.github.effects import Effect, Handled, counted_runs, ignore
 from dashboard.github.payloads import Pull
 from dashboard.models import Check, Commit, Project, PullRequest, Run
-from dashboard.models.fields import storable
+from dashboard.models.fields import without_nul
 from dashboard.scheduling.commits import commit_of
 from dashboard.scheduling.pushes import changes_watched_paths
 from perfci.system.git import GitError, Mirror
@@ -60,7 +60,7 @@ def columns_of(project: Project, payload: Pull) -> dict[str, object]:
     own = {project.github, payload.base.repo and payload.base.repo.full_name.lower()}
     return {
         "repository": project.github,
-        "title": storable(payload.title or ""),
+        "title": without_nul(payload.title or ""),
         "author": payload.user.login if payload.user else "",
         "is_draft": bool(payload.draft),
         "head_sha": payload.head.sha,

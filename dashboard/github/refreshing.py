@@ -39,7 +39,7 @@ def _refresh(project: Project, pk: int, newly_required: Collection[str], is_watc
     # Queue only newly required scenarios, so that a cancelled run stays cancelled.
     wanted = newly_required
     if check.skipped and check.skipped != checks.NOT_ASKED_FOR:
-        wanted = checks.required_scenarios(project)
+        wanted = checks.required_scenarios(project.suite)
         check.skipped = checks.reason_to_skip(
             check.pull, is_watched=is_watched, in_merge_queue=bool(check.merge_group_ref)
         )

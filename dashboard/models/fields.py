@@ -45,9 +45,14 @@ def as_json(value: BaseModel | None) -> Any:
 
 
 def storable(data: Any) -> Any:
-    """Text from outside may hold NUL or half a surrogate pair, which PostgreSQL refuses."""
+    """A server's log may hold NUL or half a surrogate pair, which PostgreSQL refuses."""
     if isinstance(data, dict):
         return {storable(key): storable(item) for key, item in data.items()}
     if isinstance(data, list):
         return [storable(item) for item in data]
     return _UNSTORABLE.sub("\N{REPLACEMENT CHARACTER}", data) if isinstance(data, str) else data
+
+
+def without_nul(text: str) -> str:
+    """Drop NUL, which PostgreSQL refuses, from a title or a message."""
+    return text.replace("\0", "")

@@ -5,7 +5,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from dashboard.models import Notice, Outbox, Project
-from dashboard.models.fields import storable
+from dashboard.models.fields import without_nul
 from dashboard.models.outbox import Problem
 from dashboard.notify.addressing import mails_about, post_mails, require_recipient, topic_of
 from dashboard.notify.email import send, subject_line
@@ -49,9 +49,9 @@ def send_notice(message: Outbox) -> None:
 def _record_and_announce(problem: Problem) -> None:
     columns = {
         "project": problem.project,
-        "headline": storable(problem.headline),
-        "detail": storable(problem.detail),
-        "cleared_headline": storable(problem.cleared),
+        "headline": without_nul(problem.headline),
+        "detail": without_nul(problem.detail),
+        "cleared_headline": without_nul(problem.cleared),
         "path": problem.path,
     }
     notice = Notice.objects.update_or_create(key=problem.key, cleared_at=None, defaults=columns)[0]

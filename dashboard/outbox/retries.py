@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from django.db.models import Q
 from django.utils import timezone
 
-from dashboard.models.fields import storable
+from dashboard.models.fields import without_nul
 from perfci.errors import PerfciError
 
 LONGEST_PAUSE_S = 600
@@ -41,7 +41,7 @@ def next_try_at(failures: int, error: Exception) -> datetime:
 
 def reason_for(error: Exception) -> str:
     reason = str(error) if isinstance(error, PerfciError) else f"a fault in perfci: {error!r}"
-    return str(storable(reason[:1000]))
+    return without_nul(reason)[:1000]
 
 
 def log_failed_try(what: str, error: Exception, last_reason: str) -> str:
