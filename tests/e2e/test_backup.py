@@ -19,7 +19,7 @@ import sys, threading
 from pathlib import Path
 from dashboard.bootstrap import start_django
 start_django()
-from dashboard.github.spool import store_spooled
+from dashboard.github.deliveries import store_spooled
 from dashboard.models import Run
 from dashboard.storage import backup, rows
 
