@@ -26,9 +26,9 @@ _SPARE_FILES = 1024
 _MAX_OPEN_LOOP_STREAMS = 20_000
 _HOLD_OPENING_PER_STREAM_S = 0.002
 _HOLD_MIN_ADVANCES = 16
-# A server that has streamed this much for each request, and still begins more streams, is slow but
-# has no cap. Behind a router, a busy engine may accept only one connection in each step.
-_HOLD_MAX_CHUNKS = 1000
+# A server that still begins streams after this many chunks for each request counts as having no
+# cap. With more, an engine's KV cache would fill, at a number of streams that depends on timing.
+_HOLD_MAX_CHUNKS = 100
 
 
 def record(
@@ -148,8 +148,10 @@ class _Loop:
                 return sent
             if not (in_flight or begun):
                 return 0
-            if not in_flight or begun == sent or total > _HOLD_MAX_CHUNKS * sent:
+            if not in_flight or begun == sent:
                 return None if begun_at_drop is None else peak
+            if begun_at_drop is None and total > _HOLD_MAX_CHUNKS * sent:
+                return None
             if streaming and advances >= _HOLD_MIN_ADVANCES * streaming:
                 if begun_at_drop is None and len(chunks) > streaming:
                     in_flight.drop_a_stream()

@@ -205,7 +205,7 @@ def test_trusted_code_cannot_have_perfci_follow_a_link_out(run, monkeypatch, per
 
 def test_a_setting_that_cannot_be_kept_is_refused_before_any_run(monkeypatch):
     monkeypatch.setenv("PERFCI_SANDBOX", "yes")
-    with pytest.raises(BadInput, match='must be "all" or "untrusted"'):
+    with pytest.raises(BadInput, match="choose from untrusted, all"):
         placement_for("none", None)
 
     monkeypatch.setenv("PERFCI_SANDBOX", "all")
