@@ -13,6 +13,9 @@ STEP_INSTRUCTIONS = "step_instructions"
 HOST_SHARE = "host_share_pct"
 POLLING = "polling_pct"
 HOST_LIMIT = "host_limit_streams"
+PEAK_STREAMS = "peak_streams"
+# The search for a cap ends here, since Linux has 28,000 ports for the connections to one server.
+MAX_STREAMS = 24_000
 
 Role = Literal["api_server", "engine_core", "worker", "layer"]
 ROLE_LABELS: dict[Role, str] = {
@@ -118,7 +121,7 @@ _TABLE = [
         floor=100,
     ),
     Metric("capacity_per_s", "capacity", "requests/s", False, "lower", "higher"),
-    Metric("peak_streams", "streams at once", "streams", False, "fewer", "more", is_exact=True),
+    Metric(PEAK_STREAMS, "streams at once", "streams", False, "fewer", "more", is_exact=True),
     Metric(STEP_GAP, "gap between steps", "ms", True, "longer", "shorter", is_gap=True),
     Metric("startup_s", "start-up time", "s", True, "slower", "faster"),
     # From vLLM's own /metrics.

@@ -26,7 +26,6 @@ DEFAULT_MIN_EFFECT_PCT = 2.0
 DEFAULT_TTFT_MIN_EFFECT_PCT = 10.0
 MEMORY_PER_REQUEST = "memory_per_request_kib"
 CAPACITY = "capacity_per_s"
-PEAK_STREAMS = "peak_streams"
 # Memory grows by whole pages, and a search for capacity ends on a grid of rates.
 _COARSE_MIN_EFFECT_PCT = {MEMORY_PER_REQUEST: 5.0, CAPACITY: 10.0}
 # The keys of a scenario that perfci sets, and that no suite may hold.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from perfci.analysis.verdicts import worsening_range
-from perfci.metrics import metric_named, worse_sign
+from perfci.metrics import MAX_STREAMS, PEAK_STREAMS, metric_named, worse_sign
 from perfci.wire.results import ArmName, Change, Plan, SlowLaunches
 
 # How a change reads, for the worse and for the better.
@@ -49,6 +49,8 @@ def figure_text(metric: str, value: float | None) -> str:
     """Format a value with its unit, as in "21.34 ms"."""
     if value is None:
         return "not measured"
+    if metric == PEAK_STREAMS and value == MAX_STREAMS:
+        return "no cap found"
     known = metric_named(metric)
     unit = known.unit
     if unit in ("streams", "instructions"):

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from perfci.metrics import MAX_STREAMS
 from workers.load.capacity import search_capacity
 from workers.load.endpoint import Endpoint, listed_model, locate
 from workers.load.job import LoadJob, LoadResult
@@ -24,8 +25,6 @@ FIXED_PROMPTS = (
 _FIXED_ANSWER_TOKENS = 12
 # Engines run 1,024 streams or fewer by default, so the first try mostly finds the cap.
 FIRST_STREAMS = 1500
-# Linux has 28,000 ports for the connections to one server.
-MAX_STREAMS = 24_000
 # The search for a cap holds streams open with the longest of these that the server accepts.
 _HELD_STREAM_TOKENS = (3500, 900, 200)
 # The fixed prompts leave these fields of `body` out, since they need one deterministic answer.

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations
 from statistics import median
 
-from perfci.suite.model import MEMORY_PER_REQUEST, PEAK_STREAMS
+from perfci.metrics import PEAK_STREAMS
+from perfci.suite.model import MEMORY_PER_REQUEST
 from workers.failures import during
 from workers.load import client
 from workers.load.job import LoadJob, LoadResult

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from perfci.errors import Cancelled
-from perfci.metrics import is_counted
+from perfci.metrics import MAX_STREAMS, is_counted
 from perfci.suite.standard import standard_tables
 from perfci.system.periodic import every
 from perfci.system.processes import reap_leftovers
@@ -13,7 +13,6 @@ from perfci.system.valgrind import CannotCount, find_valgrind
 from perfci.wire.results import Failure, Plan, Progress, RunResult, is_left_out, testbed_for
 from workers.environments.locks import LocalLocks, LockStore
 from workers.failures import StageFailed, failed_result
-from workers.load.client import MAX_STREAMS
 from workers.load.loop import allow_streams
 from workers.placement.base import Placement, gpus_per_instance
 from workers.placement.local import LocalPlacement

@@ -3,7 +3,7 @@ import pytest
 from perfci.wire.results import Change, Failure
 from perfci.wording import difference_phrase, failure_sentence, overhead_phrase
 from perfci.wording.findings import with_commit
-from perfci.wording.phrases import interval_phrase, percent_phrase
+from perfci.wording.phrases import figure_text, interval_phrase, percent_phrase
 from tests.support.simulated_trials import THROUGHPUT, TPOT, plan_of
 
 
@@ -90,3 +90,8 @@ def test_a_failure_in_a_search_of_releases_names_the_release():
     plan = plan_of().model_copy(update=pins)
     told = failure_sentence(plan, Failure(stage="launch", reason="it exited", arm="head"))
     assert " with ray==2.41.0 (head) did not start" in told
+
+
+def test_the_end_of_the_search_for_a_cap_is_not_shown_as_a_number_of_streams():
+    assert figure_text("peak_streams", 1024) == "1,024 streams"
+    assert figure_text("peak_streams", 24_000) == "no cap found"
