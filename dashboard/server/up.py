@@ -115,7 +115,9 @@ def running_service(
 
         if only != "scheduler":
             argv = [*PYTHON, "-m", "dashboard.server.gunicorn_app", str(settings.WEB_PROCESSES)]
-            adopt(Child("web server", argv, os.environ, WEB_STOP_S))
+            # With an arena for each thread, glibc keeps what every one of them once needed.
+            env = {"MALLOC_ARENA_MAX": "1", **os.environ}
+            adopt(Child("web server", argv, env, WEB_STOP_S))
         if only != "web":
             from dashboard.scheduling.scheduler import start_scheduler
             from dashboard.server.jobs import JOBS
