@@ -8,13 +8,14 @@ from dashboard.config import environment
 from dashboard.config.github import account_from_environment
 from dashboard.config.smtp import sender_from_environment, server_from_environment
 from perfci.system.logs import log_config
+from perfci.system.settings import whole_number
 
 # `perfci up` sets this from --host and --port. Under any other server the address is unknown.
 _listen = os.environ.get("PERFCI_LISTEN", "")
 LOOPBACK_ONLY = environment.is_loopback(_listen.rpartition(":")[0])
 PUBLIC_URL = environment.public_url(_listen)
-LEASE_S = environment.whole_number("PERFCI_LEASE_S", default=60, most=86_400)
-WEB_PROCESSES = environment.whole_number("PERFCI_WEB_PROCESSES", default=1, most=64)
+LEASE_S = whole_number("PERFCI_LEASE_S", most=86_400)
+WEB_PROCESSES = whole_number("PERFCI_WEB_PROCESSES", most=64)
 
 GITHUB = account_from_environment()
 GITHUB_WEBHOOK_SECRET = os.environ.get("PERFCI_GITHUB_WEBHOOK_SECRET", "")

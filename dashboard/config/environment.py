@@ -12,6 +12,7 @@ from filelock import FileLock
 
 from perfci.errors import BadInput
 from perfci.system.home import SQLITE_NAME, home_dir, home_path
+from perfci.system.settings import setting
 
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8000
@@ -77,7 +78,7 @@ def secret_key_path() -> Path:
 
 def http_url(name: str) -> str:
     """Return "" if the variable is not set. The error does not quote it, since it may be secret."""
-    url = os.environ.get(name, "").strip()
+    url = setting(name)
     try:
         parts = urlsplit(url)
         is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -86,13 +87,6 @@ def http_url(name: str) -> str:
     if url and not is_valid:
         raise BadInput(f"{name}: write it as a URL that starts with https://.")
     return url
-
-
-def whole_number(name: str, *, default: int, most: int) -> int:
-    given = os.environ.get(name, "").strip() or str(default)
-    if not (given.isdecimal() and len(given) < 10 and 1 <= int(given) <= most):
-        raise BadInput(f"{name}: write a whole number from 1 to {most}.")
-    return int(given)
 
 
 def last_address_file() -> Path:

@@ -1,12 +1,12 @@
 """Read perfci's GitHub account from the environment. Django's settings import this module."""
 
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from dashboard.config.environment import http_url
 from perfci.errors import BadInput
+from perfci.system.settings import setting
 from perfci.system.text_files import read_text
 
 _GITHUB_COM = "https://github.com"
@@ -22,17 +22,15 @@ class Account:
 
 
 def account_from_environment() -> Account | None:
-    token, app_id, key_file = (
-        os.environ.get(f"PERFCI_GITHUB_{name}", "").strip()
-        for name in ("TOKEN", "APP_ID", "APP_KEY_FILE")
-    )
+    token, app_id = setting("PERFCI_GITHUB_TOKEN"), setting("PERFCI_GITHUB_APP_ID")
+    key_file = setting("PERFCI_GITHUB_APP_KEY_FILE")
     if bool(app_id) != bool(key_file):
         raise BadInput("set both PERFCI_GITHUB_APP_ID and PERFCI_GITHUB_APP_KEY_FILE, or neither.")
     if not (token.isascii() and token.isprintable()):
         raise BadInput("PERFCI_GITHUB_TOKEN: holds characters that no token has. Copy it again.")
     if not token and not app_id:
         return None
-    api_url = http_url("PERFCI_GITHUB_API_URL") or "https://api.github.com"
+    api_url = http_url("PERFCI_GITHUB_API_URL")
     return Account(api_url.rstrip("/"), token, app_id, _key(key_file) if key_file else "")
 
 

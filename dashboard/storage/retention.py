@@ -1,7 +1,6 @@
 """Remove what has no value once it is old. Results and an open alert's evidence always stay."""
 
 import logging
-import os
 import shutil
 import time
 from contextlib import suppress
@@ -15,10 +14,9 @@ from django.utils import timezone
 
 from dashboard.models import Alert, AlertEvent, Investigation, Notice, Outbox, Run
 from dashboard.models.runs import RUNS_PER_GROUP
-from perfci.errors import BadInput
 from perfci.system.home import home_dir, numbered
+from perfci.system.settings import whole_number
 
-DEFAULT_DAYS = 90
 MAX_DAYS = 36_500
 # Nothing is still being written to a draft this old.
 DRAFT_AGE = timedelta(days=1)
@@ -36,13 +34,7 @@ log = logging.getLogger(__name__)
 
 
 def days_from_environment() -> int:
-    given = os.environ.get("PERFCI_RETENTION_DAYS", "").strip() or str(DEFAULT_DAYS)
-    if not (given.isdecimal() and len(given) < 9 and int(given) <= MAX_DAYS):
-        raise BadInput(
-            f"PERFCI_RETENTION_DAYS: write a whole number of days, up to {MAX_DAYS}, or 0 to keep "
-            "logs and profiles for ever."
-        )
-    return int(given) or MAX_DAYS
+    return whole_number("PERFCI_RETENTION_DAYS", least=0, most=MAX_DAYS) or MAX_DAYS
 
 
 # This is read on import, so that a bad value stops the scheduler as it starts.
