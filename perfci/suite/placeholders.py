@@ -22,6 +22,10 @@ def fill_text(text: str, values: Mapping[str, str]) -> str:
     return PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), text)
 
 
+def fill_env(env: Mapping[str, str], values: Mapping[str, str]) -> dict[str, str]:
+    return {name: fill_text(text, values) for name, text in env.items()}
+
+
 def fill_line(line: str, values: Mapping[str, str]) -> list[str]:
     """Split first and fill after, so that a value is never read as shell syntax."""
     words: list[str] = []

@@ -12,6 +12,7 @@ from uv import find_uv_bin
 from perfci.errors import BadInput
 from perfci.suite.model import Target
 from workers.environments.requirements import requirements_of
+from workers.environments.uv import cutoff_options, uv_variables
 
 # The oldest NVIDIA driver that runs each major version of CUDA.
 MIN_DRIVER_BY_CUDA = {11: 450, 12: 525, 13: 580}
@@ -44,23 +45,16 @@ def _lock_of(target: Target) -> str:
             return ""
         if wanted.local:
             return ""
-        files = {
-            "in": wanted.lines,
-            "constraints": wanted.constraints,
-            "overrides": wanted.overrides,
-        }
-        for file, lines in files.items():
-            (folder / f"{file}.txt").write_text("\n".join(lines))
         version = re.search(r"\d\.\d+", target.python or "") or re.search(r"\d\.\d+", sys.version)
         argv = [
-            *(find_uv_bin(), "pip", "compile", "in.txt", "--quiet", "--no-annotate"),
-            *("--constraints=constraints.txt", "--overrides=overrides.txt"),
+            *(find_uv_bin(), "pip", "compile", "--quiet", "--no-annotate"),
+            *wanted.write_to(folder),
             # Building a source package would run its code outside any sandbox.
             *("--no-build", "--python", sys.executable),
             *([f"--python-version={version[0]}"] if version else []),
-            *([f"--exclude-newer={target.exclude_newer}"] if target.exclude_newer else []),
+            *cutoff_options(target),
         ]
-        env = os.environ | {key: text for key, text in target.env.items() if key.startswith("UV_")}
+        env = os.environ | uv_variables(target)
         try:
             return subprocess.run(
                 argv, cwd=folder, env=env, capture_output=True, text=True, timeout=RESOLVE_TIMEOUT_S

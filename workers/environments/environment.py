@@ -7,16 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from perfci.suite.model import Target
-from perfci.suite.placeholders import fill_line, fill_text
+from perfci.suite.placeholders import fill_env, fill_line, fill_text
 from perfci.wire.results import Plan
 from workers.environments.gpu_kernels import with_gpu_kernels
 from workers.environments.installation import Installation, Installer
 from workers.environments.inventory import Inventory, inventory_of
 from workers.environments.locks import LockStore
 from workers.environments.overlays import build_overlay
-from workers.environments.pythons import base_python, existing_python
+from workers.environments.pythons import existing_python
 from workers.environments.sources import Source, Sources
-from workers.environments.uv import Uv
 from workers.images.runtime import Image
 from workers.probes.gpus import find_gpus
 from workers.workspace.cache import key_of
@@ -54,27 +53,28 @@ class Environments:
         workspace.admit(plan)
 
     def of(self, name: str, commit: str, pins: Mapping[str, str] | None = None) -> Environment:
-        """Build a target's environment. `pins` apply only to the subject and its engine."""
+        """Build a target's environment. `pins` replace the versions in its lock."""
         plan, workspace = self._plan, self._workspace
         target = plan.targets[name]
-        installer = plan.targets[target.installed_by or name]
-        source = self.sources.of(target if target.repo or target.rev else installer, commit)
+        provider = plan.targets[target.installed_by or name]
+        source = self.sources.of(target if target.repo or target.rev else provider, commit)
         self._allow_reading_inputs(source)
-        installation = self._installation(name, commit, pins or {})
+        installer = self.installer_of(name, commit)
+        installation = self._install(installer, target, pins or {}) if installer else None
         key = key_of(source.key, installation, target.build)
         if target.build:
             engine_args = plan.scenario.engine_args if "{engine_args}" in str(target) else None
-            key = key_of(key, target, installer.interpreter, plan.scenario.model, engine_args)
+            key = key_of(key, target, provider.interpreter, plan.scenario.model, engine_args)
         entry = workspace.store.root / f"commit-{key}"
-        python = entry / "env/bin/python" if installation else self._existing(installer)
+        python = entry / "env/bin/python" if installation else self._existing(provider)
         values = self._values(python, source, entry)
         variables = {"PATH": f"{python.parent}{os.pathsep}{workspace.variables.get('PATH', '')}"}
-        env = variables | filled_env(target, values)
+        env = variables | fill_env(target.env, values)
 
         def build(folder: Path) -> None:
             checkout = source.place_in(folder)
-            if installation:
-                build_overlay(folder / "env", installation, self.uv_for(installer, commit))
+            if installer and installation:
+                build_overlay(folder / "env", installation, installer.uv)
             if target.build:
                 argv, timeout_s = fill_line(target.build, values), target.build_timeout_s
                 workspace.run("build", "the build command", argv, checkout, env, timeout_s)
@@ -100,23 +100,21 @@ class Environments:
         notes = installation.notes if installation else ()
         return Environment(cwd, values, variables, inventory, code_key, own_packages, notes)
 
-    def uv_for(self, target: Target, commit: str) -> Uv:
-        source, python = self.sources.of(target, commit), base_python(target.python)
-        self._allow_reading_inputs(source)
-        self._workspace.allow_reading(python.parents[1])
-        return Uv(target, source, python, self._workspace)
-
-    def _installation(self, name: str, commit: str, pins: Mapping[str, str]) -> Installation | None:
-        target = self._plan.targets[name]
-        installer_name = target.installed_by or name
-        installer = self._plan.targets[installer_name]
-        if not installs_packages(installer):
+    def installer_of(self, name: str, commit: str) -> Installer | None:
+        """Return what installs this target's packages, or None if it installs none."""
+        target = self._plan.targets[self._plan.targets[name].installed_by or name]
+        if not target.install or target.interpreter or target.image:
             return None
-        is_pinned = installer_name in installers_under_test(self._plan)
-        uv = self.uv_for(installer, commit)
-        installation = Installer(uv, self._locks).install(pins if is_pinned else {})
+        source = self.sources.of(target, commit)
+        self._allow_reading_inputs(source)
+        return Installer(target, source, self._workspace, self._locks)
+
+    def _install(
+        self, installer: Installer, target: Target, pins: Mapping[str, str]
+    ) -> Installation:
+        installation = installer.install(pins)
         if not self._plan.scenario.is_simulated and find_gpus():
-            installation = with_gpu_kernels(installation, uv, self._failed_downloads)
+            installation = with_gpu_kernels(installation, installer.uv, self._failed_downloads)
         return installation.without_own_package() if target.installed_by else installation
 
     def _allow_reading_inputs(self, source: Source) -> None:
@@ -125,7 +123,7 @@ class Environments:
         for target in self._plan.targets.values():
             lines = fill_text(" ".join([*target.install, *target.build_requires]), values)
             named = map(Path, _ABSOLUTE_PATH.findall(lines))
-            self._workspace.allow_reading(*paths_in(filled_env(target, values)), *named)
+            self._workspace.allow_reading(*paths_in(fill_env(target.env, values)), *named)
         if source.mirror:
             # A checkout shares the mirror's objects, and builds ask git for their version.
             self._workspace.allow_reading(source.mirror.path / "objects")
@@ -148,16 +146,8 @@ class Environments:
         }
 
 
-def installs_packages(target: Target) -> bool:
-    return bool(target.install) and not target.interpreter and not target.image
-
-
 def installers_under_test(plan: Plan) -> list[str]:
     """Name the targets that install the subject, and the engine that it fronts."""
     subject = plan.scenario.subject
     names = filter(None, [subject, plan.targets[subject].fronts])
     return [plan.targets[name].installed_by or name for name in names]
-
-
-def filled_env(target: Target, values: dict[str, str]) -> dict[str, str]:
-    return {name: fill_text(text, values) for name, text in target.env.items()}

@@ -13,7 +13,7 @@ from uv import find_uv_bin
 
 from workers.environments.installation import Installation
 from workers.environments.overlays import build_overlay, packages_in
-from workers.environments.uv import Uv
+from workers.environments.uv import Uv, uv_variables
 from workers.failures import StageFailed
 from workers.workspace.cache import key_of
 
@@ -32,23 +32,20 @@ def with_gpu_kernels(installation: Installation, uv: Uv, failed: dict[Path, str]
 
     def download(folder: Path) -> None:
         build_overlay(folder, installation, uv)
-        python, checkout = folder / "bin" / "python", installation.checkout
+        python = folder / "bin" / "python"
         if any((packages_in(each) / _SUBCOMMAND).exists() for each in (folder, installation.layer)):
             argv = [str(python), "-m", "vllm.entrypoints.cli.main", "download-kernels"]
             # The subcommand installs with the first uv on PATH.
             path = os.pathsep.join(
                 [str(Path(find_uv_bin()).parent), uv.workspace.variables["PATH"]]
             )
-            settings = {
-                name: text for name, text in uv.target.env.items() if name.startswith("UV_")
-            }
+            env = uv_variables(uv.target) | {"PATH": path}
             doing, timeout_s = "`vllm download-kernels`", uv.target.build_timeout_s
-            uv.workspace.run("install", doing, argv, folder, settings | {"PATH": path}, timeout_s)
+            uv.workspace.run("install", doing, argv, folder, env, timeout_s)
         # Other commits share this folder, so only the kernels may stay in it.
         (packages_in(folder) / "perfci-layer.pth").unlink()
         if own := installation.own_packages:
-            uninstall = ("pip", "uninstall", "--python", str(python), *own)
-            uv.run("removing the commit's packages", *uninstall, checkout=checkout)
+            uv.run("removing the commit's packages", "pip", "uninstall", "--python", python, *own)
 
     layer = installation.layer
     if layer not in failed:

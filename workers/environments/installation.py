@@ -2,14 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
+from perfci.suite.model import Target
 from workers.environments.layers import layer_for
 from workers.environments.locks import LockStore
-from workers.environments.precompiled import Kernels, kernels_for
+from workers.environments.precompiled import kernels_for
+from workers.environments.pythons import base_python
 from workers.environments.requirements import Requirements, package_name, requirements_of
 from workers.environments.resolving import Resolver
-from workers.environments.uv import Uv
+from workers.environments.sources import Source
+from workers.environments.uv import Uv, cutoff_options
 from workers.environments.wheels import (
     Wheel,
     build_wheel,
@@ -19,10 +23,13 @@ from workers.environments.wheels import (
 )
 from workers.failures import during
 from workers.workspace.cache import key_of
+from workers.workspace.workspace import Workspace
 
 
 @dataclass(frozen=True)
 class Installation:
+    """Every field goes into the key of a commit's entry in the cache."""
+
     layer: Path
     checkout: Path
     # The option lines of the lock, such as --extra-index-url.
@@ -59,57 +66,55 @@ class Installation:
 class Installer:
     """Creating this builds the commit's wheels, since they declare its other requirements."""
 
-    def __init__(self, uv: Uv, locks: LockStore) -> None:
-        self._uv = uv
-        target, source = uv.target, uv.source
+    def __init__(
+        self, target: Target, source: Source, workspace: Workspace, locks: LockStore
+    ) -> None:
+        python = base_python(target.python)
+        workspace.allow_reading(python.parents[1])
         with during("install"):
-            self._kernels: Kernels = kernels_for(target, source)
-        tools = (target.build_requires, uv.cutoff, self._kernels.variables)
-        key = key_of(source.key, uv.python, target.install, target.env, tools)
-        entry = uv.workspace.entry(f"wheels-{key}", self._build_wheels)
-        self.checkout = source.path_in(entry)
-        self.requirements = self._requirements(self.checkout)
+            self._kernels = kernels_for(target, source)
+        tools = (target.build_requires, cutoff_options(target), self._kernels.variables)
+        key = key_of(source.key, python, target.install, target.env, tools)
+        uv_in = partial(Uv, target, source, python, workspace)
+        entry = workspace.entry(
+            f"wheels-{key}", lambda entry: self._build_wheels(uv_in(source.place_in(entry)), entry)
+        )
+        self.uv = uv_in(source.path_in(entry))
+        self.requirements = _requirements(self.uv)
         self.wheels = tuple(
             read_wheel(entry / f"wheel-{index}", package)
-            if package.is_in(self.checkout)
-            else wheel_from_elsewhere(uv, package, self.requirements, self.checkout)
+            if package.is_in(self.uv.checkout)
+            else wheel_from_elsewhere(self.uv, package, self.requirements)
             for index, package in enumerate(self.requirements.local)
         )
-        self.resolver = Resolver(uv, self.requirements, self.wheels, self.checkout, locks)
+        self.resolver = Resolver(self.uv, self.requirements, self.wheels, locks)
 
     def install(self, pins: Mapping[str, str]) -> Installation:
-        lock = self.resolver.with_pins(self.resolver.lock(), pins).splitlines()
-        commit, options = self._uv.source.commit, self.requirements.options
+        lock = self.resolver.lock(pins)
+        commit, options = self.uv.source.commit, self.requirements.options
         of_commit = [line for line in lock if commit and commit in line]
         shared = [line for line in lock if line not in of_commit]
         packages = dict(zip(self.wheels, self.requirements.local, strict=True))
         return Installation(
-            layer=layer_for(self._uv, shared, self.checkout),
-            checkout=self.checkout,
+            layer=layer_for(self.uv, shared),
+            checkout=self.uv.checkout,
             options=tuple(options),
             wheels=self.wheels,
             published=tuple(line for line in of_commit if line not in options),
-            dependencies=dependencies_among(packages, self.checkout),
+            dependencies=dependencies_among(packages, self.uv.checkout),
             notes=self._kernels.notes if self.wheels else (),
         )
 
-    def _build_wheels(self, entry: Path) -> None:
-        checkout = self._uv.source.place_in(entry)
-        requirements = self._requirements(checkout)
+    def _build_wheels(self, uv: Uv, entry: Path) -> None:
+        requirements = _requirements(uv)
         for index, package in enumerate(requirements.local):
-            if package.is_in(checkout):
-                folder = entry / f"wheel-{index}"
-                build_wheel(
-                    self._uv, package, requirements, self._kernels, folder=folder, checkout=checkout
-                )
+            if package.is_in(uv.checkout):
+                build_wheel(uv, package, requirements, self._kernels, entry / f"wheel-{index}")
 
-    def _requirements(self, checkout: Path) -> Requirements:
-        uv = self._uv
-        with during("install"):
-            return requirements_of(
-                uv.target,
-                checkout,
-                confined=uv.workspace.sandbox,
-                commit=uv.source.commit,
-                root=uv.source.root_above(checkout),
-            )
+
+def _requirements(uv: Uv) -> Requirements:
+    commit, root = uv.source.commit, uv.source.root_above(uv.checkout)
+    with during("install"):
+        return requirements_of(
+            uv.target, uv.checkout, confined=uv.workspace.sandbox, commit=commit, root=root
+        )

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from filelock import FileLock
 
+from perfci.system.atomic_write import write_durably
 from perfci.system.home import home_dir
 
 
@@ -34,8 +35,7 @@ class LocalLocks:
             if (first := self.get(key)) is not None:
                 return first
             for name in (f"{key}.txt", f"{family}.latest"):
-                (folder / "draft").write_text(text)
-                (folder / "draft").replace(folder / name)
+                write_durably(folder / name, [text.encode()])
         return text
 
 

@@ -11,7 +11,7 @@ MAX_SCRIPT_BYTES = 2**16
 
 
 def build_overlay(folder: Path, installation: Installation, uv: Uv) -> None:
-    uv.make_environment(folder, installation.checkout)
+    uv.make_environment(folder)
     # addsitedir, unlike a bare path, also runs a layer's own .pth files. cuda.pathfinder looks for
     # CUDA's libraries under site.PREFIXES alone, and would otherwise take the host's toolkit.
     (packages_in(folder) / "perfci-layer.pth").write_text(
@@ -27,7 +27,7 @@ def build_overlay(folder: Path, installation: Installation, uv: Uv) -> None:
         options = installation.options if installation.published else ()
         # No other commit has these files, so they would only fill uv's cache.
         flags = ("--no-cache", "--reinstall")
-        install_lines(uv, [*options, *lines], folder, installation.checkout, *flags)
+        install_lines(uv, [*options, *lines], folder, *flags)
 
 
 def packages_in(environment: Path) -> Path:

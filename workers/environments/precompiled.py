@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from perfci.suite.model import Target
-from perfci.suite.placeholders import fill_text
+from perfci.suite.placeholders import fill_env
 from perfci.system.git import Mirror, without_credentials
 from perfci.system.git.command import FULL_SHA
 from workers.environments.sources import Source
@@ -35,7 +35,7 @@ class Kernels:
 
 
 def kernels_for(target: Target, source: Source) -> Kernels:
-    env = {name: fill_text(text, {"commit": source.commit}) for name, text in target.env.items()}
+    env = fill_env(target.env, {"commit": source.commit})
     if location := without_credentials(env.get(LOCATION_VARIABLE, "")):
         named = FULL_SHA.search(location)
         return Kernels(location, notes=_notes(source, named[0] if named else location))

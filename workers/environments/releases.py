@@ -8,11 +8,10 @@ from packaging.version import InvalidVersion, Version
 
 from perfci.errors import BadInput
 from perfci.wire.results import Plan
-from workers.environments.environment import Environments, installers_under_test, installs_packages
+from workers.environments.environment import Environments, installers_under_test
 from workers.environments.installation import Installer
 from workers.environments.locks import LocalLocks
 from workers.environments.requirements import package_name
-from workers.environments.uv import Uv
 from workers.failures import StageFailed
 from workers.workspace.cache import key_of
 from workers.workspace.workspace import open_workspace
@@ -28,11 +27,12 @@ def releases_between(plan: Plan, package: str, good: str, bad: str) -> list[str]
     if oldest >= newest:
         raise BadInput(f"--good {good} must be an older release than --bad {bad}.")
     with open_workspace(trusted=plan.trusted, cancelled=threading.Event()) as workspace:
-        uv, installer = _installer_of(name, plan, Environments(plan, workspace, LocalLocks()))
+        installer = _installer_of(name, plan, Environments(plan, workspace, LocalLocks()))
+        uv = installer.uv
         # The last list is kept, so that a search that `perfci prepare` fetched needs no network.
         family = key_of("releases", name, uv.python, installer.requirements.options, uv.index_env)
         try:
-            releases = _listed(uv, installer, name, oldest, newest)
+            releases = _listed(installer, name, oldest, newest)
         except StageFailed as error:
             releases = [*map(Version, (LocalLocks().latest(family) or "").split())]
             if not (error.failure.policy.outage_of and {oldest, newest} <= {*releases}):
@@ -43,19 +43,17 @@ def releases_between(plan: Plan, package: str, good: str, bad: str) -> list[str]
     return versions
 
 
-def _listed(
-    uv: Uv, installer: Installer, name: str, oldest: Version, newest: Version
-) -> list[Version]:
+def _listed(installer: Installer, name: str, oldest: Version, newest: Version) -> list[Version]:
     ends = []
     for flag, version in (("--good", oldest), ("--bad", newest)):
-        if not (found := _newest_release(uv, installer, f"{name}=={version}")):
+        if not (found := _newest_release(installer, f"{name}=={version}")):
             raise BadInput(
                 f"{flag}: the index has no release {version} of {name} for this Python. Name "
                 'one that it has, or add the index that has it to "install".'
             )
         ends.append(found)
     releases = [ends[1]]
-    while found := _newest_release(uv, installer, _older(name, oldest, releases)):
+    while found := _newest_release(installer, _older(name, oldest, releases)):
         releases.append(found)
     return sorted({*ends, *releases})
 
@@ -67,15 +65,15 @@ def _version(flag: str, text: str) -> Version:
         raise BadInput(f'{flag}: "{text}" is not a version, such as 0.6.3.') from None
 
 
-def _installer_of(name: str, plan: Plan, environments: Environments) -> tuple[Uv, Installer]:
-    targets = (plan.targets[each] for each in installers_under_test(plan))
-    for target in filter(installs_packages, targets):
-        uv = environments.uv_for(target, plan.head)
-        installer = Installer(uv, LocalLocks())
+def _installer_of(name: str, plan: Plan, environments: Environments) -> Installer:
+    installers = (
+        environments.installer_of(each, plan.head) for each in installers_under_test(plan)
+    )
+    for installer in filter(None, installers):
         if any(wheel.name == name for wheel in installer.wheels):
             raise BadInput(f"--package: {name} is built from source. Search its commits instead.")
-        if name in map(package_name, installer.resolver.lock().splitlines()):
-            return uv, installer
+        if name in map(package_name, installer.resolver.lock({})):
+            return installer
     raise BadInput(
         f'--package: "{plan.scenario.subject}" installs no package {name}. Check the name, or add '
         'it to the target\'s "install".'
@@ -88,16 +86,14 @@ def _older(name: str, oldest: Version, found: list[Version]) -> str:
     return f"{name}>={oldest.public},<={last},!={last}"
 
 
-def _newest_release(uv: Uv, installer: Installer, requirement: str) -> Version | None:
+def _newest_release(installer: Installer, requirement: str) -> Version | None:
     """Ask uv, since only it knows every index, password and rule that an install obeys."""
+    uv = installer.uv
     wanted = uv.workspace.new_folder() / "wanted.txt"
     wanted.write_text("\n".join([*installer.requirements.options, requirement]) + "\n")
     try:
-        output = uv.run(
-            "listing the releases",
-            *("pip", "compile", "--no-deps", "--no-header", "--python", uv.python, wanted),
-            checkout=installer.checkout,
-        )
+        options = ("--no-deps", "--no-header", "--python", uv.python)
+        output = uv.run("listing the releases", "pip", "compile", *options, wanted)
     except StageFailed as error:
         output = error.log.decode(errors="replace")
         # A release that does not build is listed, and stepped over when its turn comes.

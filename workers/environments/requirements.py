@@ -65,6 +65,16 @@ class Requirements:
         )
         return replace(self, constraints=constraints, overrides=(*overrides, *lines))
 
+    def write_to(self, folder: Path, more_lines: Sequence[str] = ()) -> list[str]:
+        """Write the input files of `uv pip compile`, and return the arguments that name them."""
+        wanted, constraints, overrides = (
+            folder / f"{name}.txt" for name in ("wanted", "constraints", "overrides")
+        )
+        wanted.write_text("\n".join([*self.lines, *more_lines]) + "\n")
+        constraints.write_text("\n".join(self.constraints) + "\n")
+        overrides.write_text("\n".join(self.overrides) + "\n")
+        return [str(wanted), "--constraints", str(constraints), "--overrides", str(overrides)]
+
 
 def package_name(line: str) -> str:
     """Return the canonical name that a requirement starts with."""

@@ -4,7 +4,6 @@ import platform
 import re
 import shutil
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -12,7 +11,7 @@ from packaging.version import InvalidVersion, Version
 from perfci.suite.placeholders import fill_text
 from workers.environments.locks import LocalLocks, LockStore
 from workers.environments.requirements import Requirements, not_published, package_name, says_absent
-from workers.environments.uv import Uv
+from workers.environments.uv import Uv, cutoff_options
 from workers.environments.wheels import Wheel
 from workers.failures import StageFailed
 from workers.workspace.cache import key_of
@@ -24,15 +23,10 @@ _NAME_AND_EXTRAS = re.compile(r"^([\w.-]+)(\[.*?\])", re.MULTILINE)
 
 class Resolver:
     def __init__(
-        self,
-        uv: Uv,
-        requirements: Requirements,
-        wheels: Sequence[Wheel],
-        checkout: Path,
-        locks: LockStore,
+        self, uv: Uv, requirements: Requirements, wheels: Sequence[Wheel], locks: LockStore
     ) -> None:
         self._uv, self._requirements, self._wheels = uv, requirements, wheels
-        self._checkout, self._locks = checkout, locks
+        self._locks = locks
         target, source = uv.target, uv.source
         version = target.python or platform.python_version_tuple()[:2]
         repo = source.mirror.repo if source.mirror else source.folder
@@ -49,16 +43,19 @@ class Resolver:
         places = (*requirements.lines, *index_env)
         self._commit_places = [each for each in places if source.commit and source.commit in each]
 
-    def lock(self) -> str:
+    def lock(self, pins: Mapping[str, str]) -> list[str]:
+        return self._with_pins(self._commits_lock(), pins).splitlines()
+
+    def _commits_lock(self) -> str:
         if (stored := self._locks.get(self._key)) is not None:
             return stored
         # Use the lock that `perfci prepare` made on this host, unless the service has other pins.
         lock, earlier = LocalLocks().get(self._key), self._locks.latest(self._family)
         if lock is None or earlier not in (None, lock):
-            lock = self._resolve(self._requirements, earlier or "", self._uv.cutoff)
+            lock = self._resolve(self._requirements, earlier or "", cutoff_options(self._uv.target))
         return self._stored(self._key, self._family, lock)
 
-    def with_pins(self, lock: str, pins: Mapping[str, str]) -> str:
+    def _with_pins(self, lock: str, pins: Mapping[str, str]) -> str:
         """Return the lock with these versions pinned. Other packages change only if they must."""
         names = [package_name(line) for line in lock.splitlines() if not line.startswith("-")]
         lines = self._pin_lines(pins, names)
@@ -112,26 +109,19 @@ class Resolver:
     def _compile(self, requirements: Requirements, earlier_lock: str, options: list[str]) -> str:
         folder = self._uv.workspace.new_folder()
         own = [f"{wheel.name}{wheel.extras} @ {wheel.path.as_uri()}" for wheel in self._wheels]
-        files = {
-            "wanted.txt": [*requirements.lines, *own],
-            "constraints.txt": requirements.constraints,
-            "overrides.txt": requirements.overrides,
-            # uv keeps the pins that it finds in its output, so only what must change does.
-            "lock.txt": [line for line in earlier_lock.splitlines() if _is_release(line)],
-        }
-        for name, lines in files.items():
-            (folder / name).write_text("\n".join(lines) + "\n")
+        # uv keeps the pins that it finds in its output, so only what must change does.
+        lock = folder / "lock.txt"
+        lock.write_text("\n".join(filter(_is_release, earlier_lock.splitlines())) + "\n")
         self._uv.run(
             "resolving the requirements",
-            *("pip", "compile", "--quiet", "--no-header", "--no-annotate", folder / "wanted.txt"),
-            *("--constraints", folder / "constraints.txt", "--overrides", folder / "overrides.txt"),
-            *("--python", self._uv.python, "--output-file", folder / "lock.txt"),
+            *("pip", "compile", "--quiet", "--no-header", "--no-annotate"),
+            *requirements.write_to(folder, own),
+            *("--python", self._uv.python, "--output-file", lock),
             *options,
             *(f"--no-emit-package={wheel.name}" for wheel in self._wheels),
             *(["--emit-index-annotation"] if self._commit_places else []),
-            checkout=self._checkout,
         )
-        resolved = (folder / "lock.txt").read_text()
+        resolved = lock.read_text()
         shutil.rmtree(folder)
         return resolved
 

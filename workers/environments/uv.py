@@ -1,13 +1,15 @@
 """Run uv as one target's install needs it, and tell an index's outage from a commit's fault."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from uv import find_uv_bin
 
 from perfci.suite.model import Target
-from perfci.suite.placeholders import fill_text
+from perfci.suite.placeholders import fill_env
 from perfci.suite.secret_names import is_secret_name
 from perfci.system.git import without_credentials
 from perfci.system.git.remote import NETWORK_FAULT
@@ -29,18 +31,22 @@ _HOST = re.compile(r"https?://(?:[^/@\s]+@)?([\w.:-]+)")
 _UV_ERROR = re.compile(r"^\s*(error:|×) ", re.MULTILINE)  # noqa: RUF001
 
 
+@dataclass(frozen=True)
 class Uv:
-    def __init__(self, target: Target, source: Source, python: Path, workspace: Workspace) -> None:
-        self.target, self.source, self.python, self.workspace = target, source, python, workspace
+    target: Target
+    source: Source
+    python: Path
+    workspace: Workspace
+    # uv runs in this folder, which is also what {checkout} stands for.
+    checkout: Path
 
     @property
     def index_env(self) -> dict[str, str]:
         """The target's variables that choose packages, as written and without passwords."""
         return {
             name: without_credentials(text)
-            for name, text in self.target.env.items()
-            if name.startswith("UV_")
-            and not is_secret_name(name)
+            for name, text in uv_variables(self.target).items()
+            if not is_secret_name(name)
             and not any(fnmatchcase(name, pattern) for pattern in _OPERATIONAL)
         }
 
@@ -49,18 +55,13 @@ class Uv:
         """The target's variables that are not uv's. Any may change what a source package builds."""
         return {name: text for name, text in self.target.env.items() if not name.startswith("UV_")}
 
-    @property
-    def cutoff(self) -> list[str]:
-        newest = self.target.exclude_newer
-        return [f"--exclude-newer={newest}"] if newest else []
-
-    def run(self, doing: str, *args: str | Path, checkout: Path, **more_env: str) -> str:
-        values = {"commit": self.source.commit, "checkout": str(checkout)}
-        env = {name: fill_text(text, values) for name, text in self.target.env.items()} | more_env
+    def run(self, doing: str, *args: str | Path, **more_env: str) -> str:
+        values = {"commit": self.source.commit, "checkout": str(self.checkout)}
+        env = fill_env(self.target.env, values) | more_env
         argv, timeout_s = [find_uv_bin(), *args], self.target.build_timeout_s
         self.workspace.before_building()
         try:
-            return self.workspace.run("install", doing, argv, checkout, env, timeout_s)
+            return self.workspace.run("install", doing, argv, self.checkout, env, timeout_s)
         except StageFailed as error:
             if is_outage(error.log.decode(errors="replace")):
                 hosts = _HOST.findall(error.failure.log_tail)
@@ -68,9 +69,22 @@ class Uv:
                 error.amend(cause="index", reason=reason)
             raise
 
-    def make_environment(self, folder: Path, checkout: Path) -> None:
+    def make_environment(self, folder: Path) -> None:
         options = ("--no-project", "--allow-existing", "--python", self.python)
-        self.run("making the environment", "venv", *options, folder, checkout=checkout)
+        self.run("making the environment", "venv", *options, folder)
+
+    def install(self, doing: str, lines: Sequence[str], environment: Path, *options: str) -> None:
+        wanted, python = environment / "lock.txt", environment / "bin" / "python"
+        wanted.write_text("\n".join(lines) + "\n")
+        self.run(doing, "pip", "install", *options, "--python", python, "--requirements", wanted)
+
+
+def uv_variables(target: Target) -> dict[str, str]:
+    return {name: text for name, text in target.env.items() if name.startswith("UV_")}
+
+
+def cutoff_options(target: Target) -> list[str]:
+    return [f"--exclude-newer={target.exclude_newer}"] if target.exclude_newer else []
 
 
 def is_outage(output: str) -> bool:

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from workers.environments.precompiled import Kernels, downloading_kernels
 from workers.environments.requirements import LocalPackage, Requirements, package_name
-from workers.environments.uv import Uv
+from workers.environments.uv import Uv, cutoff_options
 from workers.failures import StageFailed
 from workers.workspace.cache import key_of
 
@@ -33,13 +33,7 @@ class Wheel:
 
 
 def build_wheel(
-    uv: Uv,
-    package: LocalPackage,
-    requirements: Requirements,
-    kernels: Kernels,
-    *,
-    folder: Path,
-    checkout: Path,
+    uv: Uv, package: LocalPackage, requirements: Requirements, kernels: Kernels, folder: Path
 ) -> None:
     folder.mkdir()
     if package.path.suffix == ".whl":
@@ -47,24 +41,18 @@ def build_wheel(
         return
     options: list[str | Path] = ["--python", uv.python]
     if requirements.for_building:
-        tools = _build_tools(uv, package, requirements, checkout)
+        tools = _build_tools(uv, package, requirements)
         options = ["--no-build-isolation", "--python", tools / "bin" / "python"]
     with downloading_kernels(kernels):
-        uv.run(
-            "building the package",
-            *("build", "--wheel", *options, "--out-dir", folder, package.path),
-            checkout=checkout,
-            **kernels.variables,
-        )
+        arguments = ("build", "--wheel", *options, "--out-dir", folder, package.path)
+        uv.run("building the package", *arguments, **kernels.variables)
 
 
-def wheel_from_elsewhere(
-    uv: Uv, package: LocalPackage, requirements: Requirements, checkout: Path
-) -> Wheel:
+def wheel_from_elsewhere(uv: Uv, package: LocalPackage, requirements: Requirements) -> Wheel:
     """Build a package from outside the checkout, and build it again whenever its files change."""
 
     def build(entry: Path) -> None:
-        build_wheel(uv, package, requirements, Kernels(), folder=entry / "wheel", checkout=checkout)
+        build_wheel(uv, package, requirements, Kernels(), entry / "wheel")
 
     # A variable that holds {commit} changes the build at each commit.
     commit = uv.source.commit if "{commit}" in str(uv.target.env) else None
@@ -103,22 +91,17 @@ def dependencies_among(packages: dict[Wheel, LocalPackage], checkout: Path) -> t
     )
 
 
-def _build_tools(uv: Uv, package: LocalPackage, requirements: Requirements, checkout: Path) -> Path:
+def _build_tools(uv: Uv, package: LocalPackage, requirements: Requirements) -> Path:
     """Make an environment with the target's `build_requires` and the package's own."""
     declared = _declared_build_requires(package.path)
     lines = [*requirements.options, *requirements.for_building, *declared]
+    cutoff = cutoff_options(uv.target)
 
     def install(folder: Path) -> None:
-        (folder / "wanted.txt").write_text("\n".join(lines) + "\n")
-        uv.make_environment(folder, checkout)
-        uv.run(
-            'installing "build_requires"',
-            *("pip", "install", *uv.cutoff, "--python", str(folder / "bin" / "python")),
-            *("--requirements", str(folder / "wanted.txt")),
-            checkout=checkout,
-        )
+        uv.make_environment(folder)
+        uv.install('installing "build_requires"', lines, folder, *cutoff)
 
-    key = key_of(lines, uv.python, uv.cutoff, uv.index_env)
+    key = key_of(lines, uv.python, cutoff, uv.index_env)
     return uv.workspace.layer(f"tools-{key}", install)
 
 

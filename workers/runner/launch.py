@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from perfci.suite.placeholders import fill_line, fill_text
+from perfci.suite.placeholders import fill_env, fill_line
 from perfci.wire.failures import Stage
 from perfci.wire.results import Command
 from workers.failures import StageFailed, last_error
@@ -91,9 +91,7 @@ class Running:
         return tuple(process.url for process in self.processes if process.url)
 
     def start(self, process: Process) -> None:
-        env = process.env | {
-            name: fill_text(text, process.values) for name, text in process.suite_env.items()
-        }
+        env = process.env | fill_env(process.suite_env, process.values)
         if len(self.sites) > 1:
             # Any process may start Ray, whose ports are then open to the launch's other hosts.
             env = self.setting.ray_variables | env

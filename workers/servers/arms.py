@@ -10,12 +10,7 @@ from perfci.suite.model import Target
 from perfci.suite.parallelism import parallelism_warnings
 from perfci.suite.workload import Protocol
 from perfci.wire.results import ArmName, Plan
-from workers.environments.environment import (
-    Environment,
-    Environments,
-    installers_under_test,
-    installs_packages,
-)
+from workers.environments.environment import Environment, Environments, installers_under_test
 from workers.environments.in_image import in_image
 from workers.environments.installation import Installer
 from workers.environments.locks import KnownLocks, LockStore
@@ -137,8 +132,8 @@ def prepare_arms(
         # others announce an arm once, however many things they build for it.
         workspace.before_building = cache(partial(announce, activity))
         with blamed_on(name):
-            if scenario.is_simulated:
-                _refuse_undriven_engine(plan, target_name, commit, pins, environments, locks)
+            if scenario.is_simulated and not target.fronts:
+                _refuse_undriven_engine(environments.installer_of(target_name, commit), pins)
             environment = environments.of(target_name, commit, pins)
             if target.image:
                 environment = in_image(environment, target_name, target, workspace)
@@ -166,20 +161,10 @@ def prepare_arms(
     return [*arms, head_reference] if plan.run_shared_reference else arms
 
 
-def _refuse_undriven_engine(
-    plan: Plan,
-    name: str,
-    commit: str,
-    pins: Mapping[str, str],
-    environments: Environments,
-    locks: LockStore,
-) -> None:
+def _refuse_undriven_engine(installer: Installer | None, pins: Mapping[str, str]) -> None:
     """Read the lock, which is there long before the gigabytes that it names."""
-    installer = plan.targets[plan.targets[name].installed_by or name]
-    if installs_packages(installer) and not plan.targets[name].fronts:
-        resolver = Installer(environments.uv_for(installer, commit), locks).resolver
-        if refusal := refusal_of(resolver.with_pins(resolver.lock(), pins).splitlines()):
-            raise StageFailed("install", refusal)
+    if installer and (refusal := refusal_of(installer.resolver.lock(pins))):
+        raise StageFailed("install", refusal)
 
 
 def _arm(
