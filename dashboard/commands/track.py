@@ -4,6 +4,7 @@ import click
 
 from dashboard.commands.where import call_or_run, project_path
 from perfci.commands.output import json_option, print_json
+from perfci.text import count_of
 
 
 @click.command()
@@ -35,5 +36,4 @@ def command(
         return
     count, already = len(tracked["queued"]), tracked["already_tracked"]
     rest = f"; {already} already tracked" if already else ""
-    runs = "1 run" if count == 1 else f"{count} runs"
-    click.echo(f"Queued {runs}{rest}.")
+    click.echo(f"Queued {count_of(count, 'run')}{rest}.")

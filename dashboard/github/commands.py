@@ -12,13 +12,14 @@ from django.conf import settings
 
 from dashboard.github import checks, pulls
 from dashboard.github.client import NotFound, github
-from dashboard.github.effects import Effect, Handled, counted_runs, ignore
+from dashboard.github.effects import Effect, Handled, ignore
 from dashboard.github.payloads import CheckRun, CommentEvent
 from dashboard.models import Check, Outbox, Project, Run
 from dashboard.models.fields import without_nul
 from dashboard.outbox.posting import post
 from perfci.errors import BadInput
 from perfci.suite.problems import unknown
+from perfci.text import count_of
 from perfci.wire.results import RunKind
 
 MAX_LINE_LENGTH = 1000
@@ -143,12 +144,14 @@ def _start(check: Check, kind: RunKind, names: list[str]) -> Handled:
         check.accepted_scenarios = [each for each in check.accepted_scenarios if each not in names]
     check.save(update_fields=["skipped", "accepted_scenarios"])
     runs = checks.queue(check, kind, names)
-    return Handled(f"Queued {counted_runs(runs)}." if runs else "It is under way already.", runs)
+    return Handled(
+        f"Queued {count_of(len(runs), 'run')}." if runs else "It is under way already.", runs
+    )
 
 
 def _cancel(check: Check, request: _Request) -> Handled:
     runs = checks.cancel(checks.unfinished_runs(check.pull), f"{request.login} asked for that")
-    return Handled(f"Cancelled {counted_runs(runs)}.")
+    return Handled(f"Cancelled {count_of(len(runs), 'run')}.")
 
 
 def _accept(check: Check, request: _Request) -> Handled:

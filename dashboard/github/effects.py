@@ -23,7 +23,3 @@ Effect = Callable[[], Handled]
 
 def ignore(reason: str) -> Effect:
     return lambda: Handled(reason, ignored=True)
-
-
-def counted_runs(runs: Sequence[Run]) -> str:
-    return "1 run" if len(runs) == 1 else f"{len(runs)} runs"

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from dashboard.github import commands, merge_queue, pulls
 from dashboard.github.deliveries import store_spooled
-from dashboard.github.effects import Effect, Handled, counted_runs, ignore
+from dashboard.github.effects import Effect, Handled, ignore
 from dashboard.github.payloads import (
     EVENTS,
     CheckEvent,
@@ -21,6 +21,7 @@ from dashboard.models import Delivery, Project
 from dashboard.models.fields import without_nul
 from dashboard.outbox.retries import is_due, log_failed_try, next_try_at
 from dashboard.scheduling.pushes import queue_push
+from perfci.text import count_of
 
 GIVE_UP_AFTER = timedelta(days=3)
 _UNHANDLED = (Delivery.State.WAITING, Delivery.State.FAILED)
@@ -97,7 +98,7 @@ def _push(project: Project, event: PushEvent, delivery: Delivery) -> Effect:
     runs = unseen or queue_push(project, event.before, event.after)
     if not runs:
         return ignore("Its commits have their runs already, or no scenario measures them.")
-    return lambda: Handled(f"Queued {counted_runs(runs)}.", runs)
+    return lambda: Handled(f"Queued {count_of(len(runs), 'run')}.", runs)
 
 
 def _follows_a_waiting_command(delivery: Delivery) -> bool:

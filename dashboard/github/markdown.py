@@ -13,6 +13,7 @@ from dashboard.github.check_status import (
 from dashboard.models import Check, PullRequest, Run
 from perfci.report.markdown import cause_blocks, code_block, escape, repeat_blocks, verdict_blocks
 from perfci.report.summary import summary_of
+from perfci.text import clipped
 from perfci.wording import failure_sentence
 
 # GitHub takes 65,535, which for a check run are bytes.
@@ -173,4 +174,4 @@ def _how_to_run(check: Check) -> str:
 
 
 def _line(text: str) -> str:
-    return escape(text if len(text) <= MAX_HEADLINE_LENGTH else f"{text[:MAX_HEADLINE_LENGTH]}…")
+    return escape(clipped(text, MAX_HEADLINE_LENGTH))

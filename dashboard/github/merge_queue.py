@@ -6,10 +6,11 @@ from functools import partial
 from django.conf import settings
 
 from dashboard.github import checks, pulls
-from dashboard.github.effects import Effect, Handled, counted_runs, ignore
+from dashboard.github.effects import Effect, Handled, ignore
 from dashboard.github.payloads import MergeGroup, MergeGroupEvent
 from dashboard.models import Check, Commit, Delivery, Project, PullRequest
 from dashboard.scheduling.pushes import changes_watched_paths
+from perfci.text import count_of
 
 
 def handle(project: Project, event: MergeGroupEvent) -> Effect:
@@ -60,7 +61,9 @@ def _end(project: Project, group: MergeGroup) -> Handled:
         check.save(update_fields=["merge_group_ended"])
         unfinished = checks.unfinished_runs(check.pull).filter(commit=check.head_id)
         cancelled += checks.cancel(unfinished, "it has left the merge queue")
-    return Handled(f"Cancelled {counted_runs(cancelled)}." if cancelled else "Nothing was running.")
+    return Handled(
+        f"Cancelled {count_of(len(cancelled), 'run')}." if cancelled else "Nothing was running."
+    )
 
 
 def _has_ended(project: Project, group: MergeGroup) -> bool:

@@ -5,13 +5,14 @@ from functools import partial
 
 from dashboard.github import checks
 from dashboard.github.client import NotFound, github
-from dashboard.github.effects import Effect, Handled, counted_runs, ignore
+from dashboard.github.effects import Effect, Handled, ignore
 from dashboard.github.payloads import Pull
 from dashboard.models import Check, Commit, Project, PullRequest, Run
 from dashboard.models.fields import without_nul
 from dashboard.scheduling.commits import commit_of
 from dashboard.scheduling.pushes import changes_watched_paths
 from perfci.system.git import GitError, Mirror
+from perfci.text import count_of
 
 _OUTDATED = "A newer event of this pull request was handled first."
 
@@ -134,7 +135,9 @@ def _close(project: Project, payload: Pull) -> Handled:
         return Handled(_OUTDATED, ignored=True)
     pull = _store(project, payload)
     cancelled = checks.cancel(checks.unfinished_runs(pull), "the pull request was closed")
-    return Handled(f"Cancelled {counted_runs(cancelled)}." if cancelled else "Nothing was running.")
+    return Handled(
+        f"Cancelled {count_of(len(cancelled), 'run')}." if cancelled else "Nothing was running."
+    )
 
 
 def _update_open(
@@ -165,7 +168,7 @@ def _update_open(
     queued = checks.measure_and_report(check)
     note = note_on(check, queued)
     if cancelled:
-        note += f" Cancelled {counted_runs(cancelled)}."
+        note += f" Cancelled {count_of(len(cancelled), 'run')}."
     return Handled(note, queued, ignored=bool(check.skipped) and not cancelled)
 
 
@@ -189,4 +192,4 @@ def note_on(check: Check, queued: list[Run]) -> str:
         return f"Not measured: {check.skipped}."
     if check.needs_approval:
         return "It is from a fork, and waits for approval."
-    return f"Queued {counted_runs(queued)}."
+    return f"Queued {count_of(len(queued), 'run')}."

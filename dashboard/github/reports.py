@@ -10,6 +10,7 @@ from dashboard.github.client import NotFound, github
 from dashboard.github.markdown import check_text, comment_text
 from dashboard.models import Check, Outbox, PullRequest
 from dashboard.outbox.retries import Undeliverable
+from perfci.text import clipped
 
 MAX_DESCRIPTION_LENGTH = 140
 MAX_TITLE_LENGTH = 250
@@ -52,7 +53,7 @@ def _send_status(repository: str, check: Check, statuses: list[ScenarioStatus]) 
     body = {
         "context": name_of(check.pull.project),
         "state": statuses[0].mark.status_state,
-        "description": _clipped(description, MAX_DESCRIPTION_LENGTH),
+        "description": _one_line(description, MAX_DESCRIPTION_LENGTH),
         "target_url": (statuses[0].run or check.pull).url,
     }
     github().call("POST", repository, f"/statuses/{check.head.sha}", body)
@@ -66,7 +67,7 @@ def _send_check_run(repository: str, check: Check, statuses: list[ScenarioStatus
         **({"status": "completed", "conclusion": state} if is_completed else {"status": state}),
         "details_url": (statuses[0].run or check.pull).url,
         "output": {
-            "title": _clipped(headline_of(statuses), MAX_TITLE_LENGTH),
+            "title": _one_line(headline_of(statuses), MAX_TITLE_LENGTH),
             "summary": check_text(check),
         },
     }
@@ -105,6 +106,5 @@ def _repository(message: Outbox) -> str:
     return repository
 
 
-def _clipped(text: str, length: int) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= length else f"{line[: length - 1]}…"
+def _one_line(text: str, length: int) -> str:
+    return clipped(" ".join(text.split()), length)

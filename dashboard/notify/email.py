@@ -24,6 +24,7 @@ from dashboard.outbox.retries import Unavailable, Undeliverable
 from perfci.errors import PerfciError
 from perfci.system.atomic_write import write_durably
 from perfci.system.home import home_dir
+from perfci.text import clipped
 
 MAX_SUBJECT_LENGTH = 250
 TIMEOUT_S = 20
@@ -56,8 +57,7 @@ def subject_line(text: str, ending: str = "") -> str:
     printable = "".join(each if each.isprintable() else " " for each in text)
     # Mail programs would decode "=?utf-8?q?...?=", and show something other than the text.
     line = " ".join(printable.split()).replace("=?", "= ?")
-    room = MAX_SUBJECT_LENGTH - len(ending)
-    return (line if len(line) <= room else f"{line[: room - 1]}…") + ending
+    return clipped(line, MAX_SUBJECT_LENGTH - len(ending)) + ending
 
 
 def send(

@@ -13,6 +13,7 @@ from django.db.models import Q, Sum
 from django.utils import timezone
 
 from dashboard.models import Priority, Project, Run, Testbed, Worker
+from perfci.text import count_of
 from perfci.wire.claims import TOOLS
 
 # A run matches if each column named has one of the values given.
@@ -132,7 +133,7 @@ def _gpus(worker: Worker, admission: Admission) -> list[Pattern]:
 
 
 def _too_few_gpus(run: Run, workers: Sequence[Worker]) -> str:
-    needed = "1 GPU" if run.gpus == 1 else f"{run.gpus} GPUs"
+    needed = count_of(run.gpus, "GPU")
     return f"It needs {needed}, and no worker has over {max(len(each.gpus) for each in workers)}."
 
 

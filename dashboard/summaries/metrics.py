@@ -10,7 +10,6 @@ from perfci.metrics import GPU_UTILIZATION, STEP_GAP, with_parts
 from perfci.suite.model import DEFAULT_WATCH, Scenario
 
 THROUGHPUT = "output_tokens_per_s"
-_NAMES_LISTED = 3
 
 FigureSource = Literal["suite", "earlier_suite", "imported"]
 
@@ -44,9 +43,3 @@ def scenario_order(project: Project) -> Callable[[str], tuple[str, int]]:
 def natural_key(name: str) -> str:
     """Order numbers by their value, so that a sweep's chat-c8 comes before chat-c16."""
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(12), name)
-
-
-def first_few(names: Sequence[str]) -> str:
-    """Return a short list, such as "a, b, c and 9 more"."""
-    listed, more = ", ".join(names[:_NAMES_LISTED]), len(names) - _NAMES_LISTED
-    return f"{listed} and {more} more" if more > 0 else listed

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import get_args
 
-from django.utils.text import Truncator
-
 from dashboard.models import Run, Trial
 from dashboard.summaries.metrics import scenario_named
 from perfci.report.summary import Summary, summary_of
+from perfci.text import clipped
 from perfci.wire import results
 from perfci.wire.diagnosis import Cause, Diagnosis
 from perfci.wire.masking import masked_plan, shown_command
@@ -25,6 +24,7 @@ from perfci.wording import (
 from perfci.wording.phrases import capitalized
 from perfci.wording.rows import values_of
 
+# A request's body may be a megabyte.
 MAX_SETTING_LENGTH = 200
 _GRAVEST_FIRST = ("regressed", "failed", "inconclusive", "improved", "", "unchanged", "left-out")
 
@@ -99,7 +99,9 @@ class RunDetails:
         workload = masked_plan(self.run.plan).scenario.workload
         keys = workload.model_dump(include={"requests", "prompt_tokens", "output_tokens"})
         keys |= workload.model_dump(exclude_defaults=True)
-        return ", ".join(f"{key} = {_clipped(str(value))}" for key, value in keys.items())
+        return ", ".join(
+            f"{key} = {clipped(str(value), MAX_SETTING_LENGTH)}" for key, value in keys.items()
+        )
 
     @property
     def headline(self) -> str:
@@ -108,11 +110,6 @@ class RunDetails:
             return self.summary.headline
         words = result_phrase(run)
         return words if run.failure else capitalized(words)
-
-
-def _clipped(text: str) -> str:
-    """A request's body may be a megabyte."""
-    return Truncator(text).chars(MAX_SETTING_LENGTH)
 
 
 def runs_beside(run: Run, kind: str, scenarios: Collection[str]) -> list[Run]:

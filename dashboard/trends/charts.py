@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 
 from dashboard.models import Project, Series
 from dashboard.summaries.metrics import (
-    first_few,
     natural_key,
     scenario_named,
     scenario_order,
@@ -15,6 +14,7 @@ from dashboard.trends.selection import Overlay
 from perfci.charts.style import OVERLAY_PENS
 from perfci.formats.placing import IMPORTED
 from perfci.metrics import METRICS
+from perfci.text import first_few
 from perfci.wording.phrases import capitalized
 
 MAX_OVERLAID = len(OVERLAY_PENS)

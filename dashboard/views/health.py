@@ -5,7 +5,6 @@ from importlib.metadata import version
 
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
-from django.template.defaultfilters import pluralize
 from django.views.decorators.cache import cache_control, never_cache
 from django.views.decorators.http import require_safe
 
@@ -14,6 +13,7 @@ from dashboard.models.outbox import Problem
 from dashboard.summaries.problems import service_problems, why_unhealthy
 from dashboard.summaries.project_status import project_statuses
 from dashboard.views.guards import visible_project
+from perfci.text import count_of
 from perfci.wire.base import WIRE_VERSION
 
 # For `perfci doctor` on a worker's host.
@@ -55,7 +55,7 @@ def badge(request: HttpRequest, name: str) -> HttpResponse:
 def _state_of(project: Project) -> tuple[str, str]:
     status = project_statuses([project])[0]
     if count := len(status.alerts):
-        return f"{count} open alert{pluralize(count)}", RED
+        return count_of(count, "open alert"), RED
     if status.health == "paused":
         return "paused", GREY
     if status.problems or status.health == "unresolved":

@@ -17,7 +17,7 @@ from django.utils.timesince import timesince
 from dashboard.models import Import, Project, Run, Series
 from dashboard.summaries.commits import Difference, Figures
 from dashboard.summaries.latest import Latest
-from dashboard.summaries.metrics import first_few, source_of
+from dashboard.summaries.metrics import source_of
 from dashboard.summaries.runs import RunDetails
 from dashboard.trends.grid import ScenarioMoves
 from dashboard.views.guards import is_from_this_machine, program_for, visible_projects
@@ -25,6 +25,7 @@ from dashboard.views.trials import was_pruned
 from perfci.diagnose.counts import COUNTS_NAME
 from perfci.diagnose.html import render_diagnosis
 from perfci.system.home import home_path
+from perfci.text import first_few
 
 register = template.Library()
 

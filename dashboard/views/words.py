@@ -10,10 +10,11 @@ from dashboard.models import Investigation, Project, Series
 from dashboard.summaries.alerts import first_cause_label, place_of
 from dashboard.summaries.commits import measurement_of
 from dashboard.summaries.latest import Latest
-from dashboard.summaries.metrics import first_few, scenario_named, scenario_order, source_of
+from dashboard.summaries.metrics import scenario_named, scenario_order, source_of
 from dashboard.summaries.runs import result_phrase, shell_line, status_of
 from dashboard.trends.grid import Move, ScenarioMoves
 from perfci.formats.placing import IMPORTED
+from perfci.text import first_few
 from perfci.wording import figure_text, metric_label
 
 register = template.Library()

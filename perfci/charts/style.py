@@ -11,6 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from perfci.text import clipped
+
 # A page may restyle each of these through the CSS variable --chart-NAME.
 COLOURS = {
     "paper": "#ffffff",
@@ -108,7 +110,7 @@ def finish(axes: Axes, keys: Sequence[tuple[Artist, str]], captions: Captions) -
     subtitle = textwrap.wrap(captions.subtitle, per_line, max_lines=2)
     simulated = f"Simulated: {captions.simulated}" if captions.simulated else ""
     below = textwrap.wrap(simulated, per_line, max_lines=3)
-    labels = [_shortened(label) for _, label in keys]
+    labels = [clipped(label, _MAX_LABEL_LENGTH) for _, label in keys]
     columns = _legend_columns(labels, width - 2 * _RIGHT)
     rows = math.ceil(len(labels) / columns)
     bottom = 46 + _LINE * (rows + len(below))
@@ -164,10 +166,6 @@ def tick_text(value: float) -> str:
         if abs(value) >= least:
             return f"{value / unit:.6g}{suffix}"
     return f"{round(value, 10) + 0:.6g}"
-
-
-def _shortened(label: str) -> str:
-    return label if len(label) <= _MAX_LABEL_LENGTH else f"{label[: _MAX_LABEL_LENGTH - 1]}…"
 
 
 def _legend_columns(labels: Sequence[str], room: float) -> int:

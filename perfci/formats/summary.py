@@ -6,6 +6,7 @@ from pydantic import Field
 
 from perfci.formats.result import BenchmarkResult
 from perfci.metrics import METRICS
+from perfci.text import count_of
 from perfci.wire.base import Value
 
 # A history of thousands of commits is shown by its first few.
@@ -28,10 +29,10 @@ class ImportSummary(Value):
     @property
     def sentence(self) -> str:
         if not (self.added or self.changed or self.removed):
-            return f"Nothing changed: {_points(self.unchanged)} already there."
+            return f"Nothing changed: {count_of(self.unchanged, 'point')} already there."
         removed = f"{self.removed:,} removed, " if self.removed else ""
         others = f"{self.changed:,} changed, {removed}{self.unchanged:,} already there"
-        return f"{_points(self.added)} added, {others}."
+        return f"{count_of(self.added, 'point')} added, {others}."
 
 
 def figures_of(result: BenchmarkResult) -> list[tuple[str, str]]:
@@ -60,7 +61,3 @@ def notes_of(results: Sequence[BenchmarkResult]) -> list[str]:
     ]
     left_out = len(notes) - RESULTS_SHOWN
     return [*notes[:RESULTS_SHOWN], f"And {left_out:,} more notes."] if left_out > 1 else notes
-
-
-def _points(count: int) -> str:
-    return "1 point" if count == 1 else f"{count:,} points"

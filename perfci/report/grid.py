@@ -17,6 +17,7 @@ from perfci.metrics import (
     worse_sign,
 )
 from perfci.report.summary import Summary
+from perfci.text import count_of
 from perfci.wire.results import Change, Outcome, Plan, RunResult, Verdict, is_left_out, worst
 from perfci.wording import arm_label, failure_sentence, figure_text, metric_label, verdict_headline
 from perfci.wording.phrases import amount, listed, words_of
@@ -129,7 +130,7 @@ def _headline(served: Sequence[WorkloadResult]) -> str:
     headline = verdict_headline(first.plan, verdict) if verdict else "Failed: no verdict"
     word, colon, rest = headline.partition(": ")
     others = len(alike) - 1
-    more = f" (and {others} more {'workload' if others == 1 else 'workloads'})" if others else ""
+    more = f" (and {count_of(others, 'more workload')})" if others else ""
     return f"{word} in {first.label}{more}{colon}{rest}"
 
 

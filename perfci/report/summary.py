@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from perfci.charts.intervals import Bar, bars_of
 from perfci.metrics import GPU_UTILIZATION
+from perfci.text import count_of
 from perfci.wire.results import Plan, RunResult, Trial, Verdict
 from perfci.wording import arm_label, failure_sentence, verdict_headline
-from perfci.wording.phrases import counted_rounds, side_labels
+from perfci.wording.phrases import side_labels
 from perfci.wording.rows import ChangeRow, verdict_rows
 from perfci.wording.sentences import min_effect_sentence, simulated_sentence, verdict_sentences
 
@@ -92,7 +93,7 @@ def _caption(plan: Plan, verdict: Verdict) -> str:
     if not verdict.rounds:
         return ""
     min_effect = min_effect_sentence(plan, [metric for metric, _ in verdict.judged])
-    return f"From {counted_rounds(verdict.rounds)}. {min_effect}".rstrip()
+    return f"From {count_of(verdict.rounds, 'round')}. {min_effect}".rstrip()
 
 
 def _trial_notes(plan: Plan, trials: tuple[Trial, ...]) -> list[str]:

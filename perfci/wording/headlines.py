@@ -5,11 +5,11 @@ from collections.abc import Mapping
 
 from perfci.analysis.verdicts import outcome_with_budget, worsening_range
 from perfci.metrics import ERROR_RATE, metric_named, worse_sign
+from perfci.text import count_of
 from perfci.wire.results import Change, Outcome, Plan, Verdict
 from perfci.wording.phrases import (
     amount,
     capitalized,
-    counted_rounds,
     gap_length_phrase,
     metric_label,
     overhead_change_phrase,
@@ -70,7 +70,7 @@ def _main_clause(plan: Plan, verdict: Verdict) -> str:
         if uncounted:
             return f"{metric_label(uncounted[0])} could not be measured"
         return "no watched metric was measured"
-    rounds = counted_rounds(verdict.rounds)
+    rounds = count_of(verdict.rounds, "round")
     if not verdict.metrics:
         return f"measured in {rounds}, with nothing to compare against"
     against = "" if plan.base is not None else f" against {reference_label(plan)}"

@@ -150,10 +150,6 @@ def words_of(metric: str) -> Words:
     return known.worse_word, known.better_word
 
 
-def counted_rounds(count: int) -> str:
-    return "1 round" if count == 1 else f"{count} rounds"
-
-
 def listed(parts: Sequence[str]) -> str:
     if len(parts) < 2:
         return "".join(parts)

@@ -12,10 +12,10 @@ from perfci.metrics import (
     instructions_of,
     metric_named,
 )
+from perfci.text import count_of
 from perfci.wire.results import Plan, Verdict
 from perfci.wording.phrases import (
     arm_label,
-    counted_rounds,
     listed,
     metric_label,
     overhead_phrase,
@@ -155,7 +155,9 @@ def _budget(plan: Plan, verdict: Verdict) -> Iterator[str]:
     if verdict.budget == "kept":
         yield sentence(f"{budget} is kept")
     elif verdict.budget == "undecided":
-        yield sentence(f"{counted_rounds(verdict.rounds)} could not tell whether {budget} is kept")
+        yield sentence(
+            f"{count_of(verdict.rounds, 'round')} could not tell whether {budget} is kept"
+        )
     else:
         yield sentence(f"{budget} is breached by {listed([*map(metric_label, verdict.breached)])}")
         if plan.base is not None and not fails_pull_request(verdict):

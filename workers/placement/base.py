@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from perfci.suite.model import Scenario
+from perfci.text import count_of
 from perfci.wire.results import Testbed
 from workers.failures import StageFailed
 
@@ -45,7 +46,7 @@ def gpus_per_instance(scenario: Scenario, offered: int) -> int:
     if count > offered:
         raise StageFailed(
             "placement",
-            f"the scenario needs {count} {'GPU' if count == 1 else 'GPUs'} and this worker offers "
+            f"the scenario needs {count_of(count, 'GPU')} and this worker offers "
             f"{offered or 'none'}. Lower instances, or set gpus_per_instance = 0 for the CPU.",
         )
     return each

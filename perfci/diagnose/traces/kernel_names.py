@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from perfci.text import clipped
 from perfci.wire.diagnosis import KernelClass
 
 MAX_READABLE_CHARS = 64
@@ -114,9 +115,7 @@ def _readable(name: str) -> str:
     informative = next((each for each in arguments if not _UNINFORMATIVE.fullmatch(each)), None)
     if informative and _GENERIC.fullmatch(function):
         function = f"{function}<{informative}>"
-    if len(function) > MAX_READABLE_CHARS:
-        return function[: MAX_READABLE_CHARS - 1] + "…"
-    return function or "(unnamed)"
+    return clipped(function, MAX_READABLE_CHARS) or "(unnamed)"
 
 
 def _identifiers(name: str) -> list[str]:

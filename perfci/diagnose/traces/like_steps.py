@@ -8,8 +8,8 @@ from statistics import median
 from perfci.diagnose.traces.call_sites import CallSite
 from perfci.diagnose.traces.steps import UNNAMED
 from perfci.diagnose.traces.usage import RankUsage, Usage
+from perfci.text import first_few
 
-BATCHES_NAMED = 3
 # A context that is longer by this factor is worth a note.
 NOTABLE_CONTEXT_RATIO = 1.1
 
@@ -115,9 +115,7 @@ def _caveats(
 
 
 def _listed(batches: dict[str, Usage]) -> str:
-    most_frequent = sorted(batches, key=lambda words: -batches[words].steps)
-    more = len(batches) - BATCHES_NAMED
-    return ", ".join(most_frequent[:BATCHES_NAMED]) + (f" and {more} more" if more > 0 else "")
+    return first_few(sorted(batches, key=lambda words: -batches[words].steps))
 
 
 def _names_batches(usage: RankUsage) -> bool:
