@@ -19,7 +19,7 @@ from unittest import mock
 import numpy as np
 
 from benchmarks import suspicions
-from perfci.investigation import Question
+from perfci.investigation.model import Question
 from perfci.stats.history.change_points import find_change_points
 from perfci.suite.model import DEFAULT_WATCH
 from tests.support.simulated_trials import TPOT, History, Noise, judged_to_the_end, plan_of

@@ -6,7 +6,7 @@ from collections import Counter
 
 import numpy as np
 
-from perfci.investigation import Question
+from perfci.investigation.model import Question
 from perfci.suite.model import DEFAULT_WATCH
 from tests.support.simulated_trials import TPOT, History, Noise, plan_of
 

@@ -7,8 +7,8 @@ from dashboard.models.fields import as_json
 from dashboard.scheduling.commits import commit_of
 from dashboard.scheduling.forced_pushes import MAX_COMMITS_SEARCHED, is_rewritten_as, successor_of
 from perfci.analysis.verdicts import seems_over_budget
-from perfci.investigation import Finding
-from perfci.wording import verdict_summary
+from perfci.investigation.model import Finding
+from perfci.wording.headlines import verdict_summary
 
 
 def publish(investigation: Investigation, finding: Finding) -> None:

@@ -18,8 +18,8 @@ from dashboard.scheduling.batches import for_each_isolated
 from dashboard.scheduling.fit import Admission, workers_for
 from dashboard.scheduling.noise import known_noise, noise_of
 from dashboard.scheduling.queue import new_run, plan_for, queue_run
-from perfci.investigation import FinishedRun, Question, next_step
-from perfci.investigation.model import InvestigationKind
+from perfci.investigation.model import FinishedRun, InvestigationKind, Question
+from perfci.investigation.questions import next_step
 from perfci.metrics import with_parts
 from perfci.suite.model import Scenario
 from perfci.wire.results import Plan

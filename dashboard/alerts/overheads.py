@@ -4,7 +4,7 @@ from django.db.models import OuterRef, Subquery
 
 from dashboard.models import Commit, Point, Run, Series
 from perfci.suite.model import Scenario
-from perfci.wording import metric_label, overhead_phrase
+from perfci.wording.phrases import metric_label, overhead_phrase
 
 # A tracked commit, and its overhead in percent for each watched metric.
 _Tracked = tuple[Commit, dict[str, float]]

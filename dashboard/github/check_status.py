@@ -11,7 +11,8 @@ from perfci.analysis.verdicts import worsening_range
 from perfci.report.grid import WorkloadResult, grid_summary
 from perfci.report.summary import Summary
 from perfci.wire.results import is_left_out
-from perfci.wording import failure_sentence, verdict_headline
+from perfci.wording.findings import failure_sentence
+from perfci.wording.headlines import verdict_headline
 
 _OUTDATED = " (with an earlier suite)"
 

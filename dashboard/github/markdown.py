@@ -14,7 +14,7 @@ from dashboard.models import Check, PullRequest, Run
 from perfci.report.markdown import cause_blocks, code_block, escape, repeat_blocks, verdict_blocks
 from perfci.report.summary import summary_of
 from perfci.text import clipped
-from perfci.wording import failure_sentence
+from perfci.wording.findings import failure_sentence
 
 # GitHub takes 65,535, which for a check run are bytes.
 MAX_BYTES = 60_000

@@ -17,11 +17,11 @@ from dashboard.models import Alert, Investigation, Outbox, Project, Series, Test
 from dashboard.models.fields import as_json
 from perfci.analysis.history import Movement, SeriesHistory
 from perfci.formats.placing import IMPORTED
-from perfci.investigation import Question
+from perfci.investigation.model import Question
 from perfci.metrics import METRICS
 from perfci.suite.model import DEFAULT_WATCH, Scenario
 from perfci.wire.results import Plan
-from perfci.wording import difference_phrase, figure_text
+from perfci.wording.phrases import difference_phrase, figure_text
 
 # A history that is imported a file at a time must not mail each of its old steps.
 _OLD = timedelta(days=14)

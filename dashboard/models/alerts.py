@@ -11,7 +11,7 @@ from dashboard.models.investigations import Investigation
 from dashboard.models.projects import Commit, Project
 from dashboard.models.runs import Run
 from perfci.errors import BadInput
-from perfci.investigation import Finding
+from perfci.investigation.model import Finding
 from perfci.wire.diagnosis import Cause, Diagnosis
 from perfci.wording.findings import package_sentence
 

@@ -9,7 +9,7 @@ from dashboard.models.fields import Parsed, as_json
 from dashboard.models.fleet import Testbed
 from dashboard.models.projects import Commit, Project
 from dashboard.models.runs import Run
-from perfci.investigation import Question, Step
+from perfci.investigation.model import Question, Step
 from perfci.wire.results import Plan
 
 # The pauses before an unresolved regression is tried again. Failed runs cost little, so they get

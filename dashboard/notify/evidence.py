@@ -7,7 +7,7 @@ from dashboard.alerts.overheads import tracked_overheads
 from dashboard.models import Alert, Investigation, Series
 from dashboard.summaries.alerts import confirming_runs
 from dashboard.summaries.runs import RunDetails
-from perfci.investigation import Finding
+from perfci.investigation.model import Finding
 from perfci.report.reproduce import command_for
 from perfci.report.summary import Summary, summary_of
 from perfci.wire.results import RunResult

@@ -15,7 +15,7 @@ from perfci.analysis.overhead import agreeing_reference
 from perfci.errors import BadInput
 from perfci.metrics import GAP_INSTRUCTIONS, METRICS
 from perfci.system.git import WORKTREE, GitError, RemoteError
-from perfci.wording import difference_phrase, overhead_phrase
+from perfci.wording.phrases import difference_phrase, overhead_phrase
 
 # This excludes git's searches by message, such as :/fix, which read the whole history.
 _REVISION = re.compile(r"(?!-)(?!.*\^\{/)[^\s:\x00]+")

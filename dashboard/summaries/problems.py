@@ -30,7 +30,7 @@ from dashboard.scheduling.retries import LONG_OUTAGE
 from dashboard.summaries.alerts import light_investigations
 from dashboard.summaries.fleet import reasons_for_waiting
 from perfci.wire.failures import causes_with_notice
-from perfci.wording import failure_sentence
+from perfci.wording.findings import failure_sentence
 
 FAILURES_IN_A_ROW = 3
 # A build that passed its limit stays a problem for this long, unless its scenario runs again.

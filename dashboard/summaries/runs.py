@@ -14,14 +14,9 @@ from perfci.wire import results
 from perfci.wire.diagnosis import Cause, Diagnosis
 from perfci.wire.masking import masked_plan, shown_command
 from perfci.wire.results import ArmName, Command, is_left_out
-from perfci.wording import (
-    arm_label,
-    failure_sentence,
-    metric_label,
-    overhead_phrase,
-    verdict_summary,
-)
-from perfci.wording.phrases import capitalized
+from perfci.wording.findings import failure_sentence
+from perfci.wording.headlines import verdict_summary
+from perfci.wording.phrases import arm_label, capitalized, metric_label, overhead_phrase
 from perfci.wording.rows import values_of
 
 # A request's body may be a megabyte.

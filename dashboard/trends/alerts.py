@@ -4,7 +4,7 @@ from dashboard.models import Alert, Series
 from dashboard.trends.charts import chart_of
 from dashboard.trends.drawing import trend_png
 from dashboard.trends.loading import CommitWindow
-from perfci.wording import headline_metric
+from perfci.wording.headlines import headline_metric
 
 COMMITS_BEFORE = 40
 COMMITS_AFTER = 20

@@ -13,7 +13,7 @@ from perfci.charts.render import Spot, to_png, to_svg
 from perfci.charts.style import DEFAULT_WIDTH
 from perfci.charts.trend import Trend, shown_positions, trend_figure
 from perfci.metrics import METRICS
-from perfci.wording import difference_phrase, figure_text, overhead_phrase
+from perfci.wording.phrases import difference_phrase, figure_text, overhead_phrase
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _CSV_COLUMNS = (

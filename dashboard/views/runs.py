@@ -36,7 +36,7 @@ from perfci.charts.style import DEFAULT_WIDTH
 from perfci.diagnose.html import DIAGNOSIS_CSS
 from perfci.metrics import METRICS
 from perfci.report.reproduce import command_for
-from perfci.wording import figure_text, metric_label
+from perfci.wording.phrases import figure_text, metric_label
 
 LIVE_LOG_BYTES = 4096
 METRICS_PER_TRIAL = 4

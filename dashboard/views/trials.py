@@ -14,7 +14,7 @@ from dashboard.models import Run, Trial
 from dashboard.views.guards import NotVisible, visible_projects
 from perfci.metrics import METRICS
 from perfci.wire.masking import Secrets
-from perfci.wording import arm_label
+from perfci.wording.phrases import arm_label
 
 LOG_NAME = "server.log"
 # HTML escaping can turn one byte into six.

@@ -15,7 +15,7 @@ from dashboard.summaries.runs import result_phrase, shell_line, status_of
 from dashboard.trends.grid import Move, ScenarioMoves
 from perfci.formats.placing import IMPORTED
 from perfci.text import first_few
-from perfci.wording import figure_text, metric_label
+from perfci.wording.phrases import figure_text, metric_label
 
 register = template.Library()
 

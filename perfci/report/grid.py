@@ -19,8 +19,9 @@ from perfci.metrics import (
 from perfci.report.summary import Summary
 from perfci.text import count_of
 from perfci.wire.results import Change, Outcome, Plan, RunResult, Verdict, is_left_out, worst
-from perfci.wording import arm_label, failure_sentence, figure_text, metric_label, verdict_headline
-from perfci.wording.phrases import amount, listed, words_of
+from perfci.wording.findings import failure_sentence
+from perfci.wording.headlines import verdict_headline
+from perfci.wording.phrases import amount, arm_label, figure_text, listed, metric_label, words_of
 from perfci.wording.rows import values_of
 from perfci.wording.sentences import min_effect_sentence, simulated_sentence
 

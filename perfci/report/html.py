@@ -18,7 +18,7 @@ from perfci.report.reproduce import command_for
 from perfci.report.summary import summary_of
 from perfci.wire.masking import shown_command
 from perfci.wire.results import Command, whole_rounds
-from perfci.wording import arm_label, figure_text, metric_label
+from perfci.wording.phrases import arm_label, figure_text, metric_label
 
 MAX_EMBEDDED_BYTES = 2 * 2**20
 

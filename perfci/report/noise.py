@@ -5,7 +5,7 @@ from perfci.analysis.workload_length import LengthAdvice
 from perfci.report.summary import Summary
 from perfci.suite.model import Scenario
 from perfci.wire.results import Testbed
-from perfci.wording import metric_label
+from perfci.wording.phrases import metric_label
 
 
 def noise_summary(scenario: Scenario, calibration: Calibration, testbed: Testbed) -> Summary:

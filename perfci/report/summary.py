@@ -10,8 +10,9 @@ from perfci.charts.intervals import Bar, bars_of
 from perfci.metrics import GPU_UTILIZATION
 from perfci.text import count_of
 from perfci.wire.results import Plan, RunResult, Trial, Verdict
-from perfci.wording import arm_label, failure_sentence, verdict_headline
-from perfci.wording.phrases import side_labels
+from perfci.wording.findings import failure_sentence
+from perfci.wording.headlines import verdict_headline
+from perfci.wording.phrases import arm_label, side_labels
 from perfci.wording.rows import ChangeRow, verdict_rows
 from perfci.wording.sentences import min_effect_sentence, simulated_sentence, verdict_sentences
 

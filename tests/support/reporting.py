@@ -18,7 +18,7 @@ from perfci.analysis.verdicts import verdict_of
 from perfci.wire.claims import Offer
 from perfci.wire.diagnosis import Cause, Diagnosis
 from perfci.wire.results import Failure, RunResult, Testbed
-from perfci.wording import verdict_summary
+from perfci.wording.headlines import verdict_summary
 from tests.support import webhooks
 from tests.support.github import APP_ID, REPOSITORY, TOKEN, GitHub
 from tests.support.simulated_trials import Noise, run_trials

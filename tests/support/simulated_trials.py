@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 import numpy as np
 
 from perfci.analysis.verdicts import verdict_of, wants_another_round
-from perfci.investigation import FinishedRun, next_step
+from perfci.investigation.model import FinishedRun
+from perfci.investigation.questions import next_step
 from perfci.metrics import STEP_GAP
 from perfci.stats import judge
 from perfci.suite.model import DEFAULT_WATCH, Scenario

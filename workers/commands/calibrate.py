@@ -23,7 +23,7 @@ def command(host: "Standalone", commit: str | None, rounds: int, as_json: bool) 
     from perfci.analysis.calibration import calibrate, calibration_plan
     from perfci.commands.terminal import print_lines, print_table
     from perfci.report.noise import noise_summary
-    from perfci.wording import failure_sentence
+    from perfci.wording.findings import failure_sentence
 
     head, found = host.commit(commit), []
     plans = [calibration_plan(host.plan("compare", each, head), rounds) for each in host.scenarios]

@@ -7,12 +7,13 @@ from packaging.utils import canonicalize_name
 
 from perfci.commands.terminal import print_lines, quoted_lines
 from perfci.errors import BadInput
-from perfci.investigation import Finding, FinishedRun, Question, Step, next_step
+from perfci.investigation.model import Finding, FinishedRun, Question, Step
+from perfci.investigation.questions import next_step
 from perfci.report.comparison import ScenarioResult
 from perfci.suite.model import Scenario, by_launch
 from perfci.system.git import Mirror
 from perfci.wire.results import Failure, Outcome, Plan, RunResult, worst
-from perfci.wording import failure_sentence, finding_sentences
+from perfci.wording.findings import failure_sentence, finding_sentences
 from workers.environments.releases import releases_between
 from workers.standalone.outages import retrying_outages
 from workers.standalone.runner import Standalone

@@ -8,7 +8,7 @@ from typing import TypeVar
 from perfci.errors import PerfciError
 from perfci.system.git import RemoteUnreachable
 from perfci.wire.results import Plan
-from perfci.wording import failure_sentence
+from perfci.wording.findings import failure_sentence
 from workers.failures import StageFailed
 
 T = TypeVar("T")

@@ -29,7 +29,7 @@ from dashboard.models import (
 from dashboard.models.fields import Parsed
 from dashboard.notify.delivery import SENDERS
 from dashboard.storage.rows import tables_at
-from perfci.investigation import Finding
+from perfci.investigation.model import Finding
 from perfci.suite.fingerprint import fingerprint
 from perfci.suite.reader import parse_suite
 from tests.support.archives import MANIFEST, SNAPSHOTS, files_in

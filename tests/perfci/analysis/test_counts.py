@@ -13,7 +13,7 @@ from perfci.metrics import (
     STEP_INSTRUCTIONS,
     instructions_of,
 )
-from perfci.wording import verdict_headline
+from perfci.wording.headlines import verdict_headline
 from perfci.wording.rows import verdict_rows
 from perfci.wording.sentences import verdict_sentences
 from tests.support.simulated_trials import TPOT, plan_of, trial_of

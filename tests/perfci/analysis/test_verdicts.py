@@ -9,7 +9,7 @@ from perfci.analysis.verdicts import (
 )
 from perfci.report.summary import summary_of
 from perfci.wire.results import RunResult
-from perfci.wording import verdict_headline
+from perfci.wording.headlines import verdict_headline
 from perfci.wording.rows import verdict_rows
 from perfci.wording.sentences import verdict_sentences
 from tests.support.simulated_trials import THROUGHPUT, TPOT, Noise, plan_of, run_trials, trial_of

@@ -1,7 +1,8 @@
 import pytest
 
 from perfci.errors import BadInput
-from perfci.investigation import FinishedRun, Question, next_step
+from perfci.investigation.model import FinishedRun, Question
+from perfci.investigation.questions import next_step
 from perfci.wire.results import Failure, Plan, RunResult
 from perfci.wording.findings import finding_headline, finding_sentences
 from tests.support.simulated_trials import CAUSE, TPOT, History, Noise, plan_of

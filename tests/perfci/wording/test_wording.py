@@ -1,9 +1,14 @@
 import pytest
 
 from perfci.wire.results import Change, Failure
-from perfci.wording import difference_phrase, failure_sentence, overhead_phrase
-from perfci.wording.findings import with_commit
-from perfci.wording.phrases import figure_text, interval_phrase, percent_phrase
+from perfci.wording.findings import failure_sentence, with_commit
+from perfci.wording.phrases import (
+    difference_phrase,
+    figure_text,
+    interval_phrase,
+    overhead_phrase,
+    percent_phrase,
+)
 from tests.support.simulated_trials import THROUGHPUT, TPOT, plan_of
 
 
