@@ -113,9 +113,6 @@ class ProcessTree:
             self._supervisor.wait(timeout_s)
         return self.poll()
 
-    def pids(self) -> set[int]:
-        return {process.pid for process in _descendants(self.pid)}
-
     def cpu_s(self) -> float:
         return cpu_s_of(_descendants(self.pid))
 

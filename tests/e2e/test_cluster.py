@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from perfci.system.processes import ProcessTree
+from perfci.system.processes import ProcessTree, descendants_of
 from tests.support.hosts import two_hosts
 from tests.support.plans import TOY_SUITE, speeds
 from tests.support.processes import eventually, running_under
@@ -88,9 +88,9 @@ def test_five_instances_wait_for_a_second_node_and_go_on_after_losing_it(
             eventually(lambda: "waiting for GPUs" in log.read_text(), 180)
             node = add_node()
             eventually(lambda: running_under(tmp_path / "nodes" / "192.0.2.2"), 300)
-            for pid in node.pids():
+            for process in descendants_of([node.pid]):
                 with contextlib.suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
+                    os.kill(process.pid, signal.SIGKILL)
             add_node()
             (scenario,) = json.loads(command.communicate(timeout=300)[0])["scenarios"]
         finally:

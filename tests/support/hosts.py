@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from perfci.system.processes import ProcessTree
+from perfci.system.processes import ProcessTree, descendants_of
 from tests.support.processes import eventually
 
 
@@ -44,7 +44,7 @@ def two_hosts():
 
 def _new_host(held, address):
     holder = held.enter_context(ProcessTree(["unshare", "--net", "sleep", "infinity"]))
-    (pid,) = eventually(holder.pids)
+    (pid,) = eventually(lambda: [each.pid for each in descendants_of([holder.pid])])
     own = Path(f"/proc/{os.getpid()}/ns/net").readlink()
     eventually(lambda: Path(f"/proc/{pid}/ns/net").readlink() != own)
     return Host(address, pid)

@@ -92,10 +92,10 @@ def test_the_tree_of_a_living_owner_is_no_leftover(owner, tmp_path):
 
 
 STOPS_ANOTHER_USERS = """
-import sys, time, psutil
-from perfci.system.processes import ProcessTree
+import sys, time
+from perfci.system.processes import ProcessTree, descendants_of
 with ProcessTree(["sh", "-c", sys.argv[1]], stop_grace_s=0.1) as tree:
-    while not any(psutil.Process(pid).name() == "sleep" for pid in tree.pids()):
+    while not any(each.name() == "sleep" for each in descendants_of([tree.pid])):
         time.sleep(0.01)
 print(*tree.left_running)
 """
