@@ -1,6 +1,6 @@
 """Show results in the terminal, and write their reports."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import click
@@ -12,19 +12,14 @@ from perfci.errors import EXIT_NO_VERDICT, EXIT_OK
 from perfci.report.comparison import EXIT_STATUS, Comparison, ScenarioResult
 from perfci.report.grid import figures_summary, grid_summary
 from perfci.report.markdown import comparison_report
-from perfci.report.summary import summary_of
+from perfci.report.summary import Summary, summary_of
 
 
 def present(
     comparison: Comparison, as_json: bool, report: Path | None, summary: Path | None
 ) -> None:
     """Print a comparison, write its reports, and exit with its status."""
-    for section in comparison.sections:
-        if section.is_launch:
-            print_summary(section.name, grid_summary(section.found), to_stderr=as_json)
-        for found in section.in_detail:
-            _print_scenario(found, to_stderr=as_json)
-        _print_files(section.found, to_stderr=as_json)
+    _print_sections(comparison, grid_summary, as_json)
     if as_json:
         print_json(comparison.as_json())
     if report:
@@ -41,13 +36,7 @@ def present(
 def present_figures(found: Sequence[ScenarioResult], as_json: bool) -> None:
     """Print each scenario's figures and exit, with an error if any failed or none was served."""
     results = Comparison(tuple(found))
-    for section in results.sections:
-        if section.is_launch:
-            print_summary(section.name, figures_summary(section.found), to_stderr=as_json)
-        for each in section.in_detail:
-            if not section.is_launch or each.result.failure:
-                _print_scenario(each, to_stderr=as_json)
-        _print_files(section.found, to_stderr=as_json)
+    _print_sections(results, figures_summary, as_json)
     if as_json:
         shown = ("name", "failure", "trials", "simulated", "files")
         scenarios = [{key: each.as_json()[key] for key in shown} for each in results.served]
@@ -55,6 +44,15 @@ def present_figures(found: Sequence[ScenarioResult], as_json: bool) -> None:
         print_json({"commit": commit, "scenarios": scenarios, "left_out": results.left_out})
     has_failed = not results.served or any(each.outcome == "failed" for each in results.served)
     raise click.exceptions.Exit(EXIT_NO_VERDICT if has_failed else EXIT_OK)
+
+
+def _print_sections(results: Comparison, summarize: Callable[..., Summary], as_json: bool) -> None:
+    for section in results.sections:
+        if section.is_launch:
+            print_summary(section.name, summarize(section.found), to_stderr=as_json)
+        for found in section.in_detail:
+            _print_scenario(found, to_stderr=as_json)
+        _print_files(section.found, to_stderr=as_json)
 
 
 def _print_scenario(found: ScenarioResult, *, to_stderr: bool) -> None:
