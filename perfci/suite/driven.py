@@ -13,14 +13,16 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from perfci.errors import BadInput
 from perfci.suite.model import Suite, Target
+from perfci.system.text_files import read_text
 
 # By package: the engine's name, its releases in words, and the same as specifiers.
 DRIVEN = {
     "vllm": ("vLLM", "0.6.3, and 0.11 or later", (">=0.6.0,<0.6.4", ">=0.11")),
     "sglang": ("SGLang", "0.5.23 or later", (">=0.5.23",)),
 }
-_MAX_FILE_CHARS = 2**20
+MAX_REQUIREMENTS_BYTES = 4 * 2**20
 
 
 def undriven_pins(suite: Suite) -> Iterator[str]:
@@ -72,8 +74,7 @@ def _requirements(target: Target, clone: Path | None) -> Iterator[str]:
         if not line.startswith(("-r ", "-c ")):
             yield line
         elif clone:
-            with suppress(OSError, ValueError, IndexError):
+            with suppress(BadInput, OSError, ValueError, IndexError):
                 path = clone / shlex.split(line)[1]
                 if path.is_file():
-                    with path.open() as file:
-                        yield from file.read(_MAX_FILE_CHARS).splitlines()
+                    yield from read_text(path, MAX_REQUIREMENTS_BYTES).splitlines()

@@ -14,14 +14,19 @@ _MAX_MESS = 0.5
 
 def read_text(path: Path, max_bytes: int) -> str:
     """Return a file's text with plain newlines, whatever its encoding and line ends."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(max_bytes + 1)
-    except OSError as error:
-        raise BadInput(f"{path}: cannot be read: {error.strerror}. Check the path.") from error
-    if len(data) > max_bytes:
+    data, is_whole = read_start(path, max_bytes)
+    if not is_whole:
         raise BadInput(f"{path}: larger than the limit of {max_bytes / 2**20:g} MiB.")
     return decode_text(data, str(path))
+
+
+def read_start(path: Path, max_bytes: int) -> tuple[bytes, bool]:
+    """Return a file's first bytes, and whether they are all of it."""
+    try:
+        with path.open("rb") as file:
+            return file.read(max_bytes), not file.read(1)
+    except OSError as error:
+        raise BadInput(f"{path}: cannot be read: {error.strerror}. Check the path.") from error
 
 
 def decode_text(data: bytes, source: str) -> str:

@@ -10,13 +10,13 @@ from urllib.parse import unquote
 from packaging.utils import canonicalize_name
 
 from perfci.errors import BadInput
+from perfci.suite.driven import MAX_REQUIREMENTS_BYTES
 from perfci.suite.model import Target
 from perfci.suite.placeholders import fill_text
 from perfci.system.git import without_credentials
 from perfci.system.text_files import read_text
 from workers.failures import StageFailed
 
-MAX_FILE_BYTES = 4 * 2**20
 MAX_INCLUDES = 100
 
 _INCLUDE = re.compile(r"(?P<flag>-[rc]|--requirement|--constraint)[\s=]*(?P<file>\S.*)")
@@ -130,7 +130,7 @@ class _Reader:
             raise BadInput(f"{path.name}: over {MAX_INCLUDES} requirement files include each other")
         if self._confined and not Path(os.path.realpath(path)).is_relative_to(self._checkout):
             raise BadInput(f"{path.name}: sandboxed code may include only files of its checkout")
-        text = read_text(path, MAX_FILE_BYTES).replace("\\\n", " ")
+        text = read_text(path, MAX_REQUIREMENTS_BYTES).replace("\\\n", " ")
         return self.lines(text.splitlines(), path.parent)
 
 

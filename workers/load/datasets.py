@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from perfci.errors import BadInput
-from perfci.system.text_files import decode_text, without_a_cut_character
+from perfci.system.text_files import decode_text, read_start, without_a_cut_character
 from workers.load.csv_traces import csv_records
 from workers.load.dataset_rows import (
     MAX_QUESTION_TOKENS,
@@ -143,10 +143,5 @@ def _json_values(text: str, path: Path, is_whole: bool) -> Iterator[Any]:
 
 
 def _start_of(path: Path) -> tuple[str, bool]:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES_READ)
-            is_whole = not file.read(1)
-    except OSError as error:
-        raise BadInput(f"{path}: cannot be read: {error.strerror}. Check the path.") from error
+    data, is_whole = read_start(path, MAX_BYTES_READ)
     return decode_text(data if is_whole else without_a_cut_character(data), str(path)), is_whole
