@@ -1,7 +1,8 @@
 """The one table of metrics, and the scale on which each one changes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean, median
 from typing import Literal
 
 ERROR_RATE = "error_rate_pct"
@@ -72,6 +73,10 @@ class Metric:
             return None
         return 100 * ((after + offset) / (before + offset) - 1)
 
+    def typical(self, values: Sequence[float]) -> float:
+        # The median of a rate that is mostly zero would hide every failure.
+        return fmean(values) if self.in_points else median(values)
+
     def worsening_pct(self, base: float, head: float, offset: float = 0) -> float | None:
         """Return how much worse head is than base, as a ratio; None when base is zero."""
         if base + offset == 0:
@@ -91,13 +96,13 @@ def _counted(name: str, label: str, *, is_gap: bool = False, part_of: str | None
     )
 
 
-_LATENCIES = {"ttft": "TTFT", "tpot": "TPOT", "itl": "ITL", "e2e": "end-to-end latency"}
+LATENCIES = {"ttft": "TTFT", "tpot": "TPOT", "itl": "ITL", "e2e": "end-to-end latency"}
 _STATISTICS = {"mean": "mean", "p50": "median", "p90": "p90", "p99": "p99"}
 
 _TABLE = [
     *(
         Metric(f"{latency}_{statistic}_ms", f"{word} {label}", "ms", True, "slower", "faster")
-        for latency, label in _LATENCIES.items()
+        for latency, label in LATENCIES.items()
         for statistic, word in _STATISTICS.items()
     ),
     Metric("output_tokens_per_s", "output throughput", "tokens/s", False, "lower", "higher"),

@@ -1,7 +1,5 @@
 """A track run's figures become points, and a comparison's trials correct them."""
 
-from statistics import fmean, median
-
 from django.utils import timezone
 
 from dashboard.models import Point, Run, Series
@@ -42,7 +40,7 @@ def store_points(run: Run) -> None:
         )
         if series.pk in kept:
             values = kept[series.pk] + values
-            value = _typical(metric, values)
+            value = METRICS[metric].typical(values)
         spread = {"rounds": values, "low": min(values), "high": max(values)}
         points.append(Point(series=series, commit=run.commit, run=run, value=value, **spread))
     Point.objects.bulk_create(
@@ -88,7 +86,7 @@ def correct_points(run: Run) -> None:
             if point.series.role == Series.Role.OVERHEAD
             else plan.scenario.offset_of(name, verdict.typical.get("head"))
         )
-        change_pct = metric.change_pct(point.value, _typical(name, values), offset)
+        change_pct = metric.change_pct(point.value, metric.typical(values), offset)
         tolerance_pct = max(
             plan.scenario.min_effect_pct_of(name), 3 * verdict.noise_pct.get(name, 0)
         )
@@ -112,15 +110,10 @@ def correct_points(run: Run) -> None:
             kept = []
         # A run may be followed up twice, and must count once.
         point.rounds = kept + [value for value in values if value not in kept]
-        point.value = _typical(point.series.metric, point.rounds)
+        point.value = METRICS[point.series.metric].typical(point.rounds)
         point.low, point.high = min(point.rounds), max(point.rounds)
     if Point.objects.bulk_update(corrected, ["value", "rounds", "low", "high"]):
         series.update(updated_at=timezone.now())
-
-
-def _typical(metric: str, values: list[float]) -> float:
-    # The median of a rate that is mostly zero would hide every failure.
-    return fmean(values) if METRICS[metric].in_points else median(values)
 
 
 def _typical_values(verdict: Verdict) -> dict[tuple[str, str], float]:

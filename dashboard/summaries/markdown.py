@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from dashboard.alerts.overheads import tracked_overheads
 from dashboard.models import Alert, Commit, Run
 from dashboard.summaries.alerts import confirming_runs, place_of
-from dashboard.summaries.runs import RunDetails, labelled_causes, shell_line
+from dashboard.summaries.runs import RunDetails, labelled_causes
 from perfci.report.markdown import code_block, escape, repeat_blocks, verdict_blocks
+from perfci.report.reproduce import shell_line
 from perfci.wire.diagnosis import Diagnosis
 from perfci.wording.sentences import simulated_sentence
 

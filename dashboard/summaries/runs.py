@@ -1,6 +1,5 @@
 """All that is known of one run."""
 
-import shlex
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +12,7 @@ from perfci.text import clipped
 from perfci.wire import results
 from perfci.wire.diagnosis import Cause, Diagnosis
 from perfci.wire.masking import masked_plan, shown_command
-from perfci.wire.results import ArmName, Command, is_left_out
+from perfci.wire.results import ArmName, is_left_out
 from perfci.wording.findings import failure_sentence
 from perfci.wording.headlines import verdict_summary
 from perfci.wording.phrases import arm_label, capitalized, metric_label, overhead_phrase
@@ -151,13 +150,6 @@ def result_phrase(run: Run) -> str:
             return f"{diagnosis.label_of(0).lower()}: {diagnosis.causes[0].headline}"
         return "no cause was found" if diagnosis.slower else "no difference was found"
     return f"cancelled: {run.cancel_reason}" if run.cancel_reason else run.state
-
-
-def shell_line(command: Command) -> str:
-    shown = shown_command(command)
-    variables = [f"{name}={shlex.quote(value)}" for name, value in shown.env.items()]
-    line = " \\\n".join([*variables, shlex.join(shown.argv)])
-    return f"cd {shlex.quote(shown.cwd)}\n{line}" if shown.cwd else line
 
 
 def shown_trial(trial: results.Trial) -> results.Trial:

@@ -12,10 +12,10 @@ from dashboard.trends.loading import Chart, CommitWindow, load_trend, value_befo
 from perfci.charts.render import Spot, to_png, to_svg
 from perfci.charts.style import DEFAULT_WIDTH
 from perfci.charts.trend import Trend, shown_positions, trend_figure
+from perfci.formats.export import guarded
 from perfci.metrics import METRICS
 from perfci.wording.phrases import difference_phrase, figure_text, overhead_phrase
 
-_FORMULA_STARTS = ("=", "+", "-", "@")
 _CSV_COLUMNS = (
     *("commit", "committed_at", "title", "metric", "unit", "role", "value", "low", "high", "run"),
     *("scenario", "testbed", "simulated"),
@@ -52,19 +52,13 @@ def trend_csv(project: Project, chart: Chart, window: CommitWindow) -> str:
     for each in chart.series:
         unit = "%" if chart.is_overhead else METRICS[each.metric].unit
         measures[each.pk] = [each.metric, unit, each.role]
-        scopes[each.pk] = [_as_text(c) for c in (each.scenario, each.testbed.name, each.simulated)]
+        scopes[each.pk] = [guarded(c) for c in (each.scenario, each.testbed.name, each.simulated)]
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(_CSV_COLUMNS)
     for pk, sha, at, title, *values in rows:
-        writer.writerow([sha, at.isoformat(), _as_text(title), *measures[pk], *values, *scopes[pk]])
+        writer.writerow([sha, at.isoformat(), guarded(title), *measures[pk], *values, *scopes[pk]])
     return text.getvalue()
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula."""
-    is_formula = cell.lstrip().startswith(_FORMULA_STARTS) or cell.startswith(("\t", "\r"))
-    return f"'{cell}" if is_formula else cell
 
 
 def _titled_figure(project: Project, chart: Chart, window: CommitWindow) -> Figure:

@@ -17,11 +17,10 @@ from dashboard.summaries.metrics import THROUGHPUT
 from dashboard.summaries.runs import RunDetails, runs_beside
 from perfci.charts.style import Captions
 from perfci.charts.trials import Load, distribution_figure, gpus_figure, sweep_figure
-from perfci.metrics import GPU_UTILIZATION, METRICS
+from perfci.metrics import GPU_UTILIZATION, LATENCIES, METRICS
 from perfci.suite.model import Scenario
 from perfci.wire.results import ArmName
 
-LATENCIES = {"ttft": "TTFT", "tpot": "TPOT", "itl": "ITL", "e2e": "end-to-end latency"}
 # This limits the unpacked size, since a small file from a worker can unpack to any size.
 MAX_ARRAY_BYTES = 64 * 2**20
 MAX_SAMPLES_PER_TRIAL = 20_000

@@ -11,9 +11,10 @@ from dashboard.summaries.alerts import first_cause_label, place_of
 from dashboard.summaries.commits import measurement_of
 from dashboard.summaries.latest import Latest
 from dashboard.summaries.metrics import scenario_named, scenario_order, source_of
-from dashboard.summaries.runs import result_phrase, shell_line, status_of
+from dashboard.summaries.runs import result_phrase, status_of
 from dashboard.trends.grid import Move, ScenarioMoves
 from perfci.formats.placing import IMPORTED
+from perfci.report.reproduce import shell_line
 from perfci.text import first_few
 from perfci.wording.phrases import figure_text, metric_label
 

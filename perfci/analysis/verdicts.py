@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from statistics import fmean, median
 
 from perfci.analysis import circumstances
 from perfci.analysis.overhead import OVERHEAD_CHANGE, REFERENCE_CHANGE, with_overhead
@@ -262,10 +261,7 @@ def sides_of(rounds: Sequence[Round]) -> dict[ArmName, Side]:
 
 def medians(side: Side) -> dict[str, float]:
     return {
-        # The median of a rate that is mostly zero would hide every failure.
-        metric: (fmean if metric_named(metric).in_points else median)(
-            [v for v in values if v is not None]
-        )
+        metric: metric_named(metric).typical([v for v in values if v is not None])
         for metric, values in side.items()
     }
 

@@ -30,7 +30,7 @@ def as_json(results: Iterable[BenchmarkResult]) -> Iterator[str]:
 def as_csv(results: Iterable[BenchmarkResult]) -> Iterator[str]:
     yield _line([*PLACE_FIELDS, *METRICS, "rounds"])
     for result in results:
-        place = [_guarded(getattr(result, name) or "") for name in PLACE_FIELDS]
+        place = [guarded(getattr(result, name) or "") for name in PLACE_FIELDS]
         rounds = json.dumps(result.rounds) if result.rounds else ""
         yield _line([*place, *(result.metrics.get(name, "") for name in METRICS), rounds])
 
@@ -55,11 +55,15 @@ def exported_result(fields: object, source: str) -> BenchmarkResult:
 
 
 def unguarded(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and cell[1:].lstrip().startswith(_GUARDED) else cell
+    return cell[1:] if cell.startswith("'") and _needs_guard(cell[1:]) else cell
 
 
-def _guarded(text: str) -> str:
-    return f"'{text}" if text.lstrip().startswith(_GUARDED) else text
+def guarded(text: str) -> str:
+    return f"'{text}" if _needs_guard(text) else text
+
+
+def _needs_guard(text: str) -> bool:
+    return text.lstrip().startswith(_GUARDED) or text.startswith(("\t", "\r"))
 
 
 def _line(cells: list[object]) -> str:

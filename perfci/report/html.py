@@ -1,7 +1,6 @@
 """A comparison as one HTML file that loads nothing and runs no script."""
 
 import base64
-import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,10 +13,9 @@ from perfci.diagnose.html import DIAGNOSIS_CSS, render_diagnosis
 from perfci.metrics import GPU_UTILIZATION
 from perfci.report.comparison import Comparison, ScenarioResult
 from perfci.report.grid import grid_summary
-from perfci.report.reproduce import command_for
+from perfci.report.reproduce import command_for, shell_line
 from perfci.report.summary import summary_of
-from perfci.wire.masking import shown_command
-from perfci.wire.results import Command, whole_rounds
+from perfci.wire.results import whole_rounds
 from perfci.wording.phrases import arm_label, figure_text, metric_label
 
 MAX_EMBEDDED_BYTES = 2 * 2**20
@@ -40,7 +38,7 @@ def render_report(comparison: Comparison) -> str:
         diagnosis_css=Markup(DIAGNOSIS_CSS),
         diagnosis_html=lambda diagnosis: Markup(render_diagnosis(diagnosis)),
         command_for=command_for,
-        shell_line=_shell_line,
+        shell_line=shell_line,
         charts_of=_charts,
         downloads_of=_downloads,
         summary_of=summary_of,
@@ -49,12 +47,6 @@ def render_report(comparison: Comparison) -> str:
         figure_text=figure_text,
         metric_label=metric_label,
     )
-
-
-def _shell_line(command: Command) -> str:
-    command = shown_command(command)
-    variables = [f"{name}={shlex.quote(value)}" for name, value in command.env.items()]
-    return f"cd {shlex.quote(command.cwd)}\n" + " \\\n".join([*variables, shlex.join(command.argv)])
 
 
 def _charts(found: ScenarioResult) -> list[Markup]:

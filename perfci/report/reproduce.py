@@ -11,8 +11,8 @@ from perfci.suite.secret_names import MASK
 from perfci.suite.standard import SHARED_KEYS
 from perfci.suite.table import Table
 from perfci.wire.harmless import shown_table
-from perfci.wire.masking import Secrets, own_body
-from perfci.wire.results import Plan
+from perfci.wire.masking import Secrets, own_body, shown_command
+from perfci.wire.results import Command, Plan
 
 _END_OF_SUITE = "END_OF_SUITE"
 # These keys say when a scenario runs or name other scenarios. They do not affect what it measures.
@@ -32,6 +32,14 @@ def command_for(plan: Plan, program: str = "perfci", *, may_read_suite: bool = F
     return (
         f"cat > {shlex.quote(path)} <<'{end}'\n{suite}{end}\n{_command_line(plan, program, path)}"
     )
+
+
+def shell_line(command: Command) -> str:
+    """Return a command that a trial ran, for a POSIX shell, with secrets masked."""
+    shown = shown_command(command)
+    variables = [f"{name}={shlex.quote(value)}" for name, value in shown.env.items()]
+    line = " \\\n".join([*variables, shlex.join(shown.argv)])
+    return f"cd {shlex.quote(shown.cwd)}\n{line}" if shown.cwd else line
 
 
 def suite_text_of(plan: Plan, *, may_read_suite: bool = False) -> str:
