@@ -10,4 +10,4 @@ secretGenerator:
 configMapGenerator:
   - { name: template, files: [job.yaml] }
 images:
-  - { name: perfci, newName: registry.example.org/perfci, newTag: 0.3.1 }
+  - { name: perfci, newName: registry.example.org/perfci, newTag: 0.3.2 }

@@ -7,4 +7,4 @@ secretGenerator:
   - { name: settings, envs: [.env] }
 images:
   # docker build -f deploy/Dockerfile --target service .
-  - { name: perfci, newName: registry.example.org/perfci, newTag: 0.3.1 }
+  - { name: perfci, newName: registry.example.org/perfci, newTag: 0.3.2 }

@@ -18,7 +18,7 @@ spec:
       containers:
         - name: worker
           # EDIT: docker build -f deploy/Dockerfile --target worker .
-          image: registry.example.org/perfci-worker:0.3.1
+          image: registry.example.org/perfci-worker:0.3.2
           args: [worker, --once{{ "" if gpus else ", --gpus, none" }}]
           env:
             - { name: PERFCI_HOME, value: /var/lib/perfci/home }
