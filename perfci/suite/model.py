@@ -1,7 +1,7 @@
 """The validated values of a suite.
 
 The comment above a key, or above several, is its row in docs/suites.md. After an edit, run
-`python -m tests.support.suite_keys`.
+`python -m tests.support.manual_tables`.
 """
 
 import re

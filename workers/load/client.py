@@ -25,6 +25,8 @@ FIXED_PROMPTS = (
 _FIXED_ANSWER_TOKENS = 12
 # Engines run 1,024 streams or fewer by default, so the first try mostly finds the cap.
 FIRST_STREAMS = 1500
+# A few failed requests are no cap. A cap this close to the number sent shows on the next try.
+_NEARLY_ALL = 0.95
 # The search for a cap holds streams open with the longest of these that the server accepts.
 _HELD_STREAM_TOKENS = (3500, 900, 200)
 # The fixed prompts leave these fields of `body` out, since they need one deterministic answer.
@@ -53,16 +55,16 @@ def peak_streams(job: LoadJob, cancelled: threading.Event | None = None) -> int:
 
     The streams are doubled for as long as the server runs them all. 0 means that it runs none.
     """
-    most = allow_streams(MAX_STREAMS)
+    most, should_stop = allow_streams(MAX_STREAMS), (cancelled or threading.Event()).is_set
     held, sent = 0, min(FIRST_STREAMS, most)
-    while held < most:
-        streams = _streams_held(job, sent, (cancelled or threading.Event()).is_set)
-        if streams is None:
+    while (streams := _streams_held(job, sent, should_stop)) is not None:
+        # A server may still be busy with the streams that the last try dropped.
+        held = max(held, streams)
+        if streams < _NEARLY_ALL * sent:
+            return held
+        if sent == most:
             break
-        if streams < sent:
-            # A server may still be busy with the streams that the last try dropped.
-            return max(streams, held)
-        held, sent = sent, min(2 * sent, most)
+        sent = min(2 * sent, most)
     return MAX_STREAMS
 
 

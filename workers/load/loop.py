@@ -1,7 +1,6 @@
 """The event loop of one process. Each poll reads every ready socket before it parses any."""
 
 import math
-import operator
 import resource
 import selectors
 import time
@@ -15,6 +14,7 @@ from perfci.errors import Cancelled
 from workers.load.connection import tls_context
 from workers.load.in_flight import InFlight
 from workers.load.records import Recording, Shard
+from workers.load.stream_cap import CapWatch
 
 _LONGEST_WAIT_S = 0.05
 _SHORT_WAIT_S = 0.002
@@ -25,10 +25,6 @@ _ACCEPT_S = 0.0005
 _SPARE_FILES = 1024
 _MAX_OPEN_LOOP_STREAMS = 20_000
 _HOLD_OPENING_PER_STREAM_S = 0.002
-_HOLD_MIN_ADVANCES = 16
-# A server that still begins streams after this many chunks for each request counts as having no
-# cap. With more, an engine's KV cache would fill, at a number of streams that depends on timing.
-_HOLD_MAX_CHUNKS = 100
 
 
 def record(
@@ -121,43 +117,19 @@ class _Loop:
         )
 
     def hold(self) -> int | None:
-        """Find a cap: the open streams keep producing, but their number has stopped growing.
-
-        A busy server may also be slow to admit requests, as behind a router. So one stream is
-        dropped, and the cap stands only if one other takes its place, and no more follow for as
-        long as the earlier ones took to start.
-        """
-        in_flight, sent = self._in_flight, len(self._unsent)
-        started_s = begun_at_s = peak_at_s = time.monotonic()
-        begun = peak = advances = dropped = 0
-        begun_at_drop: int | None = None
-        chunks: list[int] = []
+        in_flight, watch = self._in_flight, CapWatch(len(self._unsent))
+        started_s = time.monotonic()
         while self._unsent:
             in_flight.launch(self._unsent.popleft(), None)
         while True:
-            now_s, earlier, chunks = time.monotonic(), chunks, in_flight.chunks_so_far()
-            # A backlog that arrives at once, after a stall, is only one advance.
-            advances += sum(map(operator.gt, chunks, earlier))
-            ended = [len(reply.chunks.arrivals_s) for reply in in_flight.replies]
-            streaming, total = sum(map(bool, chunks)), sum(chunks) + sum(ended)
-            if (ever_begun := streaming + dropped + sum(map(bool, ended))) > begun:
-                begun, begun_at_s, advances = ever_begun, now_s, 0
-            if streaming > peak:
-                peak, peak_at_s, begun_at_drop = streaming, now_s, None
-            if streaming + dropped == sent:
-                return sent
-            if not (in_flight or begun):
-                return 0
-            if not in_flight or begun == sent:
-                return None if begun_at_drop is None else peak
-            if begun_at_drop is None and total > _HOLD_MAX_CHUNKS * sent:
-                return None
-            if streaming and advances >= _HOLD_MIN_ADVANCES * streaming:
-                if begun_at_drop is None and len(chunks) > streaming:
+            now_s = time.monotonic()
+            match watch.next_step(now_s - started_s, in_flight.chunks_so_far(), in_flight.replies):
+                case "found":
+                    return watch.peak
+                case "no cap":
+                    return None
+                case "drop a stream":
                     in_flight.drop_a_stream()
-                    dropped, begun_at_drop = dropped + 1, begun
-                elif begun != begun_at_drop and now_s - begun_at_s > peak_at_s - started_s:
-                    return peak
             while time.monotonic() < now_s + _LONGEST_WAIT_S:
                 self._poll(_SHORT_WAIT_S)
                 in_flight.check_timers()

@@ -73,19 +73,18 @@ def test_a_cap_on_streams_is_found_whether_the_rest_wait_or_are_refused(cap, ref
         assert client.peak_streams(job_for(server.url)) == min(cap, 100)
 
 
-def test_a_server_that_is_slow_to_admit_more_streams_has_no_cap(monkeypatch):
-    monkeypatch.setattr(client, "MAX_STREAMS", 30)
-    has_caught_up = threading.Event()
+def test_one_failed_request_is_no_cap(monkeypatch):
+    monkeypatch.setattr(client, "FIRST_STREAMS", 40)
+    monkeypatch.setattr(client, "MAX_STREAMS", 80)
 
     def answer(call):
-        if call.number > 10:
-            has_caught_up.wait()
+        if call.number == 3:
+            call.reply(500, "oops")
+            return
         call.begin()
-        for token in range(call.body["max_tokens"]):
+        for _ in range(call.body["max_tokens"]):
             call.send(event())
             time.sleep(0.02)
-            if token == 100:
-                has_caught_up.set()
 
     with serving(answer) as server:
-        assert client.peak_streams(job_for(server.url)) == 30
+        assert client.peak_streams(job_for(server.url)) == 80
