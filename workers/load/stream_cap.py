@@ -13,8 +13,9 @@ from typing import Literal
 from workers.load.records import Reply
 
 # A server that still adds streams after this many chunks for each request counts as having no cap.
-# With more, an engine's KV cache would fill, at a number of streams that depends on timing.
-_MAX_OPENING_CHUNKS = 100
+# With more, an engine's KV cache would fill, at a number of streams that depends on timing. One
+# that adds none for as many is at its cap, even if it never replaces the stream that was dropped.
+_PATIENCE_CHUNKS = 150
 # Each open stream must advance this often. A backlog that arrives at once is one advance.
 _MIN_ADVANCES = 16
 
@@ -26,7 +27,8 @@ class CapWatch:
     def __init__(self, sent: int) -> None:
         self.peak = 0
         self._sent = sent
-        self._begun = self._dropped = self._advances = self._opening_chunks = 0
+        self._begun = self._dropped = self._advances = 0
+        self._all_chunks = self._all_chunks_at_peak = 0
         self._begun_at_s = self._peak_at_s = 0.0
         self._begun_at_drop: int | None = None
         self._chunks: Sequence[int] = ()
@@ -40,8 +42,11 @@ class CapWatch:
             return "found"
         if streaming > self.peak:
             self.peak, self._peak_at_s, self._begun_at_drop = streaming, elapsed_s, None
-            if self._opening_chunks > _MAX_OPENING_CHUNKS * self._sent:
-                return "no cap"
+            self._all_chunks_at_peak = self._all_chunks
+        if self._all_chunks_at_peak > _PATIENCE_CHUNKS * self._sent:
+            return "no cap"
+        if self._all_chunks - self._all_chunks_at_peak > _PATIENCE_CHUNKS * self._sent:
+            return "found"
         if not chunks or self._begun == self._sent:
             all_served = self._begun == self._sent and self._begun_at_drop is None
             return "no cap" if all_served else "found"
@@ -55,8 +60,7 @@ class CapWatch:
 
     def _note_progress(self, elapsed_s: float, chunks: Sequence[int], begun: int) -> None:
         self._advances += sum(map(operator.gt, chunks, self._chunks))
-        if self._begun_at_drop is None:
-            self._opening_chunks += max(0, sum(chunks) - sum(self._chunks))
+        self._all_chunks += max(0, sum(chunks) - sum(self._chunks))
         self._chunks = chunks
         if begun > self._begun:
             self._begun, self._begun_at_s, self._advances = begun, elapsed_s, 0

@@ -46,9 +46,8 @@ def test_a_pool_that_is_slow_to_grow_is_no_cap():
     assert watched(lambda tick: max(24, 5 * tick - 500), frees_dropped=False) == SENT
 
 
-def test_slots_that_an_earlier_try_still_holds_do_not_hide_the_cap():
-    # The stream that this try dropped holds one too.
-    assert watched(lambda tick: 40 if tick < 3000 else 120, frees_dropped=False) == 119
+def test_a_dropped_stream_that_is_never_replaced_does_not_hold_up_the_answer():
+    assert watched(lambda _: 100, tokens=10**9, frees_dropped=False) == 100
 
 
 def test_a_server_that_never_stops_adding_streams_shows_no_cap():
