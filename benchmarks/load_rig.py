@@ -34,7 +34,8 @@ class Cost:
     output: str
     truth: dict[str, Any]
     first_request_s: float
-    # All that the client's core did, so that no helper process is missed.
+    # All that the client's core did, so that no helper process is missed. It is from the first
+    # request on, since a peer's start-up varies by more than its tokens cost.
     core_busy_s: float
     process_cpu_s: float
     peak_mb: float
@@ -61,7 +62,7 @@ def serving(server: Path, ttft_ms: float, tpot_ms: float) -> Iterator[str]:
 def run_client(argv: Sequence[str], url: str, folder: Path | None = None) -> Cost:
     _truth(url, "?reset=1")
     with tempfile.TemporaryFile("w+") as output:
-        busy_before_s, began_s = _busy_s(), time.monotonic()
+        began_s = time.monotonic()
         process = subprocess.Popen(
             ["taskset", "--cpu-list", str(CLIENT_CORE), *argv],
             stdin=subprocess.DEVNULL,
@@ -73,7 +74,7 @@ def run_client(argv: Sequence[str], url: str, folder: Path | None = None) -> Cos
         ended = os.WEXITED | os.WNOHANG | os.WNOWAIT
         while not _truth(url)["requests"] and not os.waitid(os.P_PID, process.pid, ended):
             time.sleep(0.01)
-        first_request_s = time.monotonic() - began_s
+        first_request_s, busy_before_s = time.monotonic() - began_s, _busy_s()
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode, busy_s = os.waitstatus_to_exitcode(status), _busy_s() - busy_before_s
         output.seek(0)
