@@ -14,6 +14,7 @@ from workers.load.protocols import STREAMS
 from workers.load.records import Request, Shard
 from workers.load.schedule import schedule_of
 from workers.load.shards import processes_for, record_in_processes, usable_cores
+from workers.load.stream_cap import NEARLY_ALL
 from workers.load.summary import summarise
 from workers.load.tokenizer import load_tokenizer
 
@@ -25,8 +26,6 @@ FIXED_PROMPTS = (
 _FIXED_ANSWER_TOKENS = 12
 # Engines run 1,024 streams or fewer by default, so the first try mostly finds the cap.
 FIRST_STREAMS = 1500
-# A few failed requests are no cap. A cap this close to the number sent shows on the next try.
-_NEARLY_ALL = 0.95
 # The search for a cap holds streams open with the longest of these that the server accepts.
 _HELD_STREAM_TOKENS = (3500, 900, 200)
 # The fixed prompts leave these fields of `body` out, since they need one deterministic answer.
@@ -58,9 +57,10 @@ def peak_streams(job: LoadJob, cancelled: threading.Event | None = None) -> int:
     most, should_stop = allow_streams(MAX_STREAMS), (cancelled or threading.Event()).is_set
     held, sent = 0, min(FIRST_STREAMS, most)
     while (streams := _streams_held(job, sent, should_stop)) is not None:
-        # A server may still be busy with the streams that the last try dropped.
+        # The best try counts, since streams that an earlier one dropped may still hold slots.
         held = max(held, streams)
-        if streams < _NEARLY_ALL * sent:
+        # A cap just under the number sent shows on the next try, and is missed on the last.
+        if streams < NEARLY_ALL * sent:
             return held
         if sent == most:
             break

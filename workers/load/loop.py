@@ -47,7 +47,7 @@ def hold_streams(shard: Shard, should_stop: Callable[[], bool]) -> int | None:
     """Send all the shard's requests at once, and return how many the server streams together.
 
     None means that it kept beginning streams, yet never ran them all together, so that more
-    requests would show no cap either. The streams are then dropped.
+    requests would show no cap either. Either way, all streams are dropped at the end.
     """
     with selectors.DefaultSelector() as selector, closing(InFlight(shard, selector)) as in_flight:
         loop = _Loop(shard, selector, in_flight, should_stop)

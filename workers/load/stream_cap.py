@@ -2,8 +2,8 @@
 
 At a cap the open streams keep producing, but their number has stopped growing. A busy server may
 also just be slow to admit requests, as behind a router. So one stream is dropped, and the cap
-stands only if one other takes its place, and no more follow for as long as the earlier ones took to
-start.
+stands if one other takes its place, and no more follow for as long as the earlier ones took to
+start. It also stands if the number of streams stays flat for a whole budget of chunks.
 """
 
 import operator
@@ -12,11 +12,13 @@ from typing import Literal
 
 from workers.load.records import Reply
 
-# A server that still adds streams after this many chunks for each request counts as having no cap.
-# With more, an engine's KV cache would fill, at a number of streams that depends on timing. One
-# that adds none for as many is at its cap, even if it never replaces the stream that was dropped.
+# A few failed requests are no cap, so this share of those sent counts as all of them.
+NEARLY_ALL = 0.95
+# The search's budget, in chunks for each request sent. A server that still adds streams when it is
+# spent has no cap. Going on would fill its KV cache, at a number of streams that depends on timing.
 _PATIENCE_CHUNKS = 150
-# Each open stream must advance this often. A backlog that arrives at once is one advance.
+# A plateau counts once the open streams have advanced this many times each since the last one
+# began. A backlog that arrives at once is one advance.
 _MIN_ADVANCES = 16
 
 # "found" means that `peak` is the answer, and "no cap" that more requests would show none either.
@@ -34,7 +36,7 @@ class CapWatch:
         self._chunks: Sequence[int] = ()
 
     def next_step(self, elapsed_s: float, chunks: Sequence[int], replies: Sequence[Reply]) -> Step:
-        """`chunks` has a count for each request in flight, and `replies` are of the others."""
+        """`chunks` counts each unfinished request's chunks. `replies` are the finished ones."""
         streaming, completed = sum(map(bool, chunks)), sum(not each.error for each in replies)
         self._note_progress(elapsed_s, chunks, begun=streaming + completed + self._dropped)
         if streaming + self._dropped == self._sent:
@@ -47,9 +49,12 @@ class CapWatch:
             return "no cap"
         if self._all_chunks - self._all_chunks_at_peak > _PATIENCE_CHUNKS * self._sent:
             return "found"
-        if not chunks or self._begun == self._sent:
-            all_served = self._begun == self._sent and self._begun_at_drop is None
-            return "no cap" if all_served else "found"
+        none_waits = streaming == len(chunks)
+        if completed and none_waits and self._begun >= NEARLY_ALL * self._sent:
+            # Early answers ended before the last began. That shows a cap only after a plateau.
+            return "no cap" if self._begun_at_drop is None else "found"
+        if not chunks:
+            return "found"
         if not streaming or self._advances < _MIN_ADVANCES * streaming:
             return "wait"
         if self._begun_at_drop is None and len(chunks) > streaming:

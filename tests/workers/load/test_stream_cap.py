@@ -7,9 +7,12 @@ from workers.load.stream_cap import CapWatch
 SENT = 150
 
 
-def watched(slots_at, *, chunks_a_tick=1, tokens=3500, frees_dropped=True, breaks_at=None):
+def watched(
+    slots_at, *, chunks_a_tick=1, tokens=3500, frees_dropped=True, breaks_at=None, failed=0
+):
     """Return what is made of a server with `slots_at(tick)` slots, worked out with no clock."""
-    watch, running, replies, waiting, kept = CapWatch(SENT), [], [], SENT, []
+    watch, running, waiting, kept = CapWatch(SENT), [], SENT - failed, []
+    replies = [SimpleNamespace(error="HTTP 500")] * failed
     for tick in range(20_000):
         running = [each + chunks_a_tick for each in running]
         kept = [each + chunks_a_tick for each in kept if each < tokens]
@@ -52,6 +55,16 @@ def test_a_dropped_stream_that_is_never_replaced_does_not_hold_up_the_answer():
 
 def test_a_server_that_never_stops_adding_streams_shows_no_cap():
     assert watched(lambda tick: tick // 10) is None
+
+
+@pytest.mark.parametrize("failed", [0, 1, 5])
+def test_answers_that_end_before_the_last_begins_show_no_cap(failed):
+    assert watched(lambda tick: 4 * tick, tokens=5, failed=failed) is None
+
+
+@pytest.mark.parametrize("failed", [1, 5])
+def test_a_cap_is_found_despite_a_few_failures(failed):
+    assert watched(lambda _: 100, failed=failed) == 100
 
 
 def test_a_server_that_breaks_is_capped_where_it_broke():
