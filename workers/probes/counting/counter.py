@@ -20,7 +20,7 @@ from workers.probes.counting.pacer import Pacer
 from workers.probes.counting.tables import CounterFile, counts_between, read_table
 from workers.workspace.env_vars import python_path
 
-# A window opens and closes on an idle server, unless it takes longer than this to become idle.
+# A window opens and closes on a server that has settled, unless that takes longer than this.
 SETTLING_TIMEOUT_S = 10
 # This is long enough to see a loop that polls, and short enough to fall between rarer timers.
 IDLE_SAMPLE_S = 0.15
@@ -107,13 +107,13 @@ class Counter:
         }
 
     def open_window(self) -> None:
-        self._pacer.wait_until_idle(SETTLING_TIMEOUT_S)
+        self._pacer.wait_until_settled(SETTLING_TIMEOUT_S)
         for _, switch in self._commands:
             os.pwrite(switch, struct.pack("II", True, self._cpu), 0)
         self._before, self._opened_s = self._all_tables(), time.monotonic()
 
     def close_window(self, own_folders: Sequence[str]) -> CountedWindow:
-        self._pacer.wait_until_idle(SETTLING_TIMEOUT_S)
+        self._pacer.wait_until_settled(SETTLING_TIMEOUT_S)
         after, window_s = self._all_tables(), time.monotonic() - self._opened_s
         idle_rates = self._idle_instructions_per_s(after)
         counts = {

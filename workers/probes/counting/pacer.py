@@ -25,6 +25,8 @@ SPINNING_CPU_S = 5
 CALM_SCANS = 3
 MAX_DEVICES = 1024
 TURN_TIMEOUT_S = 30
+# A server that takes more steps than this with no request in flight would never stop.
+MAX_TRAILING_STEPS = 64
 
 # The pacer of the launch whose load client runs in this thread.
 _own_pacer: "ContextVar[Pacer | None]" = ContextVar("pacer", default=None)
@@ -50,8 +52,10 @@ class Pacer:
         self._root_pids = root_pids
         self._listener = socket.create_server(str(path), family=socket.AF_UNIX)
         path.chmod(0o666)
-        self._stopped = threading.Event()
-        # The client holds this while it waits to send, since it would then seem idle.
+        self._devices = selectors.DefaultSelector()
+        self._devices.register(self._listener, selectors.EVENT_READ)
+        self._stopped, self._step_ended = threading.Event(), threading.Event()
+        # No step ends while this is held. A client that waits to send holds it, as it seems idle.
         self.turn = threading.Lock()
         self._thread = threading.Thread(target=self._end_steps, daemon=True)
         self._last_busy: dict[str, float] = {}
@@ -69,7 +73,25 @@ class Pacer:
         _own_pacer.set(None)
         self._stopped.set()
         self._thread.join()
-        self._listener.close()
+        for key in self._devices.get_map().values():
+            key.fileobj.close()  # type: ignore[union-attr]
+        self._devices.close()
+
+    def wait_until_settled(self, timeout_s: float) -> None:
+        """Wait until the server is idle and has no step left to end.
+
+        A server that waits for a step is idle too, but has work to come, such as dropped streams
+        to free. That work would fall on either side of a window's edge by chance.
+        """
+        deadline_s = time.monotonic() + timeout_s
+        for _ in range(MAX_TRAILING_STEPS):
+            with self.turn:
+                self.wait_until_idle(deadline_s - time.monotonic())
+                if not self._devices.select(0):
+                    return
+                self._step_ended.clear()
+            if not self._step_ended.wait(deadline_s - time.monotonic()):
+                return
 
     def wait_until_idle(self, timeout_s: float = float("inf")) -> None:
         """Idle means that no thread was runnable, and none ran while the others were looked at.
@@ -99,33 +121,35 @@ class Pacer:
                     return
 
     def _end_steps(self) -> None:
-        with selectors.DefaultSelector() as devices:
-            devices.register(self._listener, selectors.EVENT_READ)
-            while not self._stopped.is_set():
-                if devices.select(0.1):
-                    self.wait_until_idle()
-                    if self.turn.locked():
-                        with self.turn:
-                            continue
-                    # Steps that are due together end together, as on the ranks of one engine.
-                    for key, _ in devices.select(0):
-                        self._answer(key.fileobj, devices)  # type: ignore[arg-type]
-            for key in devices.get_map().values():
-                key.fileobj.close()  # type: ignore[union-attr]
+        while not self._stopped.is_set():
+            if not self._devices.select(0.1):
+                continue
+            self.wait_until_idle()
+            if not self.turn.acquire(blocking=False):
+                # The holder is about to give the server work, so the host must go idle again.
+                with self.turn:
+                    continue
+            try:
+                # Steps that are due together end together, as on the ranks of one engine.
+                for key, _ in self._devices.select(0):
+                    self._answer(key.fileobj)  # type: ignore[arg-type]
+                self._step_ended.set()
+            finally:
+                self.turn.release()
 
-    def _answer(self, device: socket.socket, devices: selectors.BaseSelector) -> None:
+    def _answer(self, device: socket.socket) -> None:
         with suppress(OSError):
             if device is self._listener:
                 device = device.accept()[0]
                 device.setblocking(False)
-                devices.register(device, selectors.EVENT_READ)
-                if len(devices.get_map()) <= MAX_DEVICES:
+                self._devices.register(device, selectors.EVENT_READ)
+                if len(self._devices.get_map()) <= MAX_DEVICES:
                     return
             elif device.recv(1):
                 device.send(b".")
                 return
         if device is not self._listener:
-            devices.unregister(device)
+            self._devices.unregister(device)
             device.close()
 
     def _threads(self) -> list[str]:
