@@ -53,7 +53,6 @@ class _Record(Value):
     # A window is only like another that came after the same workloads.
     context: str
     trial: Trial | None = None
-    halvings: int = 0
     refusal: Failure | None = None
 
 
@@ -255,7 +254,7 @@ def _store(bench: Bench, arm: Arm, tasks: Sequence[Task], served: Sequence[Serve
     store, context = bench.prepared.workspace.shared, _context(tasks)
     for task, outcome in zip(tasks, served, strict=True):
         if isinstance(outcome, Observed):
-            record = _Record(context=context, trial=outcome.trial, halvings=outcome.trial.halvings)
+            record = _Record(context=context, trial=outcome.trial)
         elif is_left_out(outcome.failure) and "HTTP 4" in outcome.failure.reason:
             # Only a refusal is kept. Any other failure may not happen again.
             record = _Record(context=context, refusal=outcome.failure)
