@@ -95,9 +95,15 @@ def run(perfci, tmp_path, perfci_home):
     return run_suite
 
 
+def last_round(scenario):
+    """A busy host voids a round, which is then repeated."""
+    last = max(trial["round"] for trial in scenario["trials"])
+    return [trial for trial in scenario["trials"] if trial["round"] == last]
+
+
 def test_the_cpu_back_end_serves_real_tokens(run):
     (scenario,) = run("versus", ON_THE_CPU)["scenarios"]
-    assert len(scenario["trials"]) == 2
+    assert len(last_round(scenario)) == 2
     for trial in scenario["trials"]:
         assert (trial["completed"], trial["failed"], trial["output_tokens"]) == (4, 0, 32)
         assert trial["packages"]["vllm"] == "0.6.3.post1+cpu"
@@ -118,7 +124,7 @@ def test_a_router_before_two_instances_serves_at_the_devices_pace(run):
     (scenario,) = run("versus", router + vllm_target("vllm", "current") + scenario)["scenarios"]
 
     assert "timer" in scenario["simulated"]
-    assert sorted(len(trial["commands"]) for trial in scenario["trials"]) == [2, 3]
+    assert sorted(len(trial["commands"]) for trial in last_round(scenario)) == [2, 3]
     for trial in scenario["trials"]:
         assert (trial["failed"], trial["output_tokens"]) == (0, 48 * 64)
         assert trial["metrics"]["tpot_p50_ms"] >= 19
