@@ -227,7 +227,7 @@ def test_a_refusal_is_told_once_and_tried_again_only_after_a_pause_or_an_edit(
     turns(dispatcher, 10)
 
     (problem,) = fleet_problems()
-    assert ("invalid partition" in problem.detail, problem.tell_after) == (True, timedelta())
+    assert ("invalid partition" in problem.detail, problem.notice_after) == (True, timedelta())
     assert cluster.tries == 1
     assert all("invalid partition" in reason for reason in reasons_for_waiting(queue()))
 
