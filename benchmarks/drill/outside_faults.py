@@ -35,10 +35,14 @@ HF_HUB_CACHE = "{cache}/hub"
 HF_HUB_OFFLINE = "0"
 PYTHONPATH = "{engine}"
 """
+# A backup knows its service by when rows were made, which no change of the clock rewrites. So the
+# tokens keep that time, on which nothing is scheduled.
 _MOMENTS = """
     SELECT table_name, array_agg(column_name::text) AS columns FROM information_schema.columns
     WHERE table_name LIKE 'dashboard%' AND data_type = 'timestamp with time zone'
-    AND column_name <> 'committed_at' GROUP BY 1 ORDER BY table_name = 'dashboard_heartbeat'
+    AND column_name <> 'committed_at'
+    AND (table_name, column_name) <> ('dashboard_token', 'created_at')
+    GROUP BY 1 ORDER BY table_name = 'dashboard_heartbeat'
 """
 
 
@@ -107,7 +111,9 @@ def hang_a_workers_fetch(faults, chance):
     name = faults.expect("hanging", lambda run, mails: run.state == ending)
     remote.is_silent = True
     run = side_projects.start(rig, name, remote)
-    fetches = patiently(lambda: set(remote.held))
+    # An earlier project's run may be fetching here too. Git names the repository in its request.
+    path = f"/{name}\0".encode()
+    fetches = patiently(lambda: {each for each, sent in remote.held.copy().items() if path in sent})
     if is_cancelled:
         patiently(lambda: _cancel(rig, run))
     else:
@@ -115,10 +121,10 @@ def hang_a_workers_fetch(faults, chance):
         holder = rig.execute(f"{query} WHERE r.id = %s", run)[0].name
         next(box.worker for box in rig.boxes if box.worker.name == holder).process.terminate()
     deadline = time.monotonic() + LET_GO_WITHIN_S
-    while fetches & remote.held and time.monotonic() < deadline:
+    while fetches.intersection(remote.held.copy()) and time.monotonic() < deadline:
         time.sleep(0.2)
     how = "a cancellation" if is_cancelled else "SIGTERM"
-    if fetches & remote.held:
+    if fetches.intersection(remote.held.copy()):
         faults.unheeded.append(f"the fetch of {name} went on after {how}")
     remote.is_silent = False
     return f"{name}, ended by {how}"

@@ -16,9 +16,10 @@ class Relay(ThreadingTCPServer):
         self.address = f"127.0.0.1:{self.server_address[1]}"
         # Each breaks connections that are open already, too.
         self.carries_calls = self.carries_answers = True
-        # New connections are accepted and never answered. `held` has those whose client waits.
+        # New connections are accepted and never answered.
         self.is_silent = False
-        self.held = set()
+        # What each client that still waits has sent.
+        self.held = {}
         self.refusals = 0
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -38,13 +39,15 @@ class _Connection(BaseRequestHandler):
 
     def _hold(self):
         relay, client = self.server, self.request
-        relay.held.add(client)
+        relay.held[client] = b""
         try:
             while relay.is_silent:
-                if select.select([client], [], [], 0.1)[0] and not client.recv(2**16):
-                    return
+                if select.select([client], [], [], 0.1)[0]:
+                    if not (data := client.recv(2**16)):
+                        return
+                    relay.held[client] += data
         finally:
-            relay.held.discard(client)
+            del relay.held[client]
 
     def _pass_on(self):
         relay, client = self.server, self.request
