@@ -32,6 +32,7 @@ _VLLM_PREFIX = re.compile(r"^(\([^()]* pid=\d+\) )?(ERROR [\d: -]+\[?[\w./-]+:\d
 _NOT_FATAL = re.compile(r"(DEBUG|INFO|WARNING) ")
 # When the tail ends at an earlier root cause, this many of the log's last lines follow it.
 _LINES_AFTER_CAUSE = 5
+_GITS_WORDS_FOR_NO_ROOM = ("unable to write file", "Out of diskspace")
 
 
 class StageFailed(PerfciError):
@@ -92,7 +93,10 @@ def failed_result(failure: Failure, trials: Sequence[Trial] = ()) -> RunResult:
     """A full disk can break any stage, so it overrides the cause that the stage gave."""
     # A run that ends frees its own files, so only its log may still show it.
     said = failure.reason + failure.log_tail
-    if any(os.strerror(code) in said for code in NO_ROOM) or is_disk_full():
+    signs = [os.strerror(code) for code in NO_ROOM]
+    if failure.stage == "checkout":
+        signs += _GITS_WORDS_FOR_NO_ROOM
+    if any(sign in said for sign in signs) or is_disk_full():
         reason = f"the worker ran out of disk space; make room on its host. {failure.reason}"
         failure = Failure(
             stage="worker", cause="disk-full", reason=reason, log_tail=failure.log_tail

@@ -188,10 +188,8 @@ class Mirror(History):
         if self._is_shallow:
             # Git shares no objects of a shallow repository, and has cloned only its branches.
             git("fetch", "-q", "--update-shallow", "origin", f"{sha}:refs/perfci/head", cwd=folder)
-        git(*_WITHOUT_LFS, "checkout", "-q", "--detach", sha, cwd=folder)
-        # Git may leave out a file that it cannot read, and still succeed.
-        if missing := git("ls-files", "--deleted", cwd=folder).splitlines():
-            raise GitError(f"cannot check out {missing[0]} at {sha[:7]}")
+        # Without --force, git succeeds even where it could not read a file or write it whole.
+        git(*_WITHOUT_LFS, "checkout", "-q", "--force", "--detach", sha, cwd=folder)
 
     def _fetch(self, source: str, refspecs: Sequence[str], *options: str) -> None:
         fetch_once = partial(self._fetch_once, *options, "--", source, *refspecs)

@@ -1,5 +1,6 @@
 """Remotes that refuse or hang, damaged mirrors, and odd commits."""
 
+import os
 import shutil
 import socket
 import subprocess
@@ -13,6 +14,7 @@ import pytest
 from perfci.errors import BadInput, Cancelled
 from perfci.system.git import Mirror, RemoteError, RemoteUnreachable
 from tests.support.remotes import answering, hanging, refusing
+from workers.failures import StageFailed, during, failed_result
 
 
 @pytest.fixture
@@ -120,6 +122,26 @@ def test_a_damaged_mirror_is_made_again(repository, tmp_path, damage):
     damage(mirror.path)
     mirror.check_out(sha, tmp_path / "checkout")
     assert (tmp_path / "checkout" / "a").read_text() == "text"
+
+
+def test_a_file_that_git_cannot_write_whole_fails_the_worker_and_not_the_commit(
+    repository, tmp_path, monkeypatch
+):
+    sha = repository.commit(files={"server.py": "pass\n" * 100_000})
+    mirror = Mirror(str(repository.path))
+    mirror.fetch()
+    # Only the large file is cut short, as on a disk that is full for a moment.
+    (limited := tmp_path / "bin" / "git").parent.mkdir()
+    limited.write_text(
+        f"#!/bin/sh\ntrap '' XFSZ\nulimit -f 100\nexec {shutil.which('git')} \"$@\"\n"
+    )
+    limited.chmod(0o755)
+    monkeypatch.setenv("PATH", str(limited.parent), prepend=os.pathsep)
+
+    with pytest.raises(StageFailed, match=r"server\.py") as raised, during("checkout"):
+        mirror.check_out(sha, tmp_path / "checkout")
+
+    assert failed_result(raised.value.failure).failure.cause == "disk-full"
 
 
 def test_a_failed_fetch_leaves_a_sound_mirror_as_it_is(repository):
