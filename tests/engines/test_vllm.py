@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from perfci.wire.results import Trial, whole_rounds
 from tests.support.engines import ENGINES, MODEL, OLDEST_VLLM, SGLANGS
 from tests.support.processes import running_under
 
@@ -95,15 +96,15 @@ def run(perfci, tmp_path, perfci_home):
     return run_suite
 
 
-def last_round(scenario):
+def only_round(scenario):
     """A busy host voids a round, which is then repeated."""
-    last = max(trial["round"] for trial in scenario["trials"])
-    return [trial for trial in scenario["trials"] if trial["round"] == last]
+    (by_arm,) = whole_rounds([Trial.model_validate(trial) for trial in scenario["trials"]])
+    return by_arm.values()
 
 
 def test_the_cpu_back_end_serves_real_tokens(run):
     (scenario,) = run("versus", ON_THE_CPU)["scenarios"]
-    assert len(last_round(scenario)) == 2
+    assert len(only_round(scenario)) == 2
     for trial in scenario["trials"]:
         assert (trial["completed"], trial["failed"], trial["output_tokens"]) == (4, 0, 32)
         assert trial["packages"]["vllm"] == "0.6.3.post1+cpu"
@@ -124,7 +125,7 @@ def test_a_router_before_two_instances_serves_at_the_devices_pace(run):
     (scenario,) = run("versus", router + vllm_target("vllm", "current") + scenario)["scenarios"]
 
     assert "timer" in scenario["simulated"]
-    assert sorted(len(trial["commands"]) for trial in last_round(scenario)) == [2, 3]
+    assert sorted(len(trial.commands) for trial in only_round(scenario)) == [2, 3]
     for trial in scenario["trials"]:
         assert (trial["failed"], trial["output_tokens"]) == (0, 48 * 64)
         assert trial["metrics"]["tpot_p50_ms"] >= 19
