@@ -113,7 +113,7 @@ def hang_a_workers_fetch(faults, chance):
     run = side_projects.start(rig, name, remote)
     # An earlier project's run may be fetching here too. Git names the repository in its request.
     path = f"/{name}\0".encode()
-    fetches = patiently(lambda: {each for each, sent in remote.held.copy().items() if path in sent})
+    fetches = patiently(lambda: remote.held_after_sending(path))
     if is_cancelled:
         patiently(lambda: _cancel(rig, run))
     else:
@@ -121,10 +121,10 @@ def hang_a_workers_fetch(faults, chance):
         holder = rig.execute(f"{query} WHERE r.id = %s", run)[0].name
         next(box.worker for box in rig.boxes if box.worker.name == holder).process.terminate()
     deadline = time.monotonic() + LET_GO_WITHIN_S
-    while fetches.intersection(remote.held.copy()) and time.monotonic() < deadline:
+    while fetches & remote.held_after_sending(path) and time.monotonic() < deadline:
         time.sleep(0.2)
     how = "a cancellation" if is_cancelled else "SIGTERM"
-    if fetches.intersection(remote.held.copy()):
+    if fetches & remote.held_after_sending(path):
         faults.unheeded.append(f"the fetch of {name} went on after {how}")
     remote.is_silent = False
     return f"{name}, ended by {how}"

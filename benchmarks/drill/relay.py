@@ -23,6 +23,10 @@ class Relay(ThreadingTCPServer):
         self.refusals = 0
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
+    def held_after_sending(self, words):
+        # A copy, since each connection's thread changes the table.
+        return {client for client, sent in self.held.copy().items() if words in sent}
+
     def close(self):
         self.is_silent = False
         self.shutdown()
