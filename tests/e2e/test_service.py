@@ -14,7 +14,7 @@ from tests.support.processes import eventually, running_under
 from tests.support.service import PATIENCE_S, PERFCI, Service, postgres_server, redis_server
 from tests.support.stored import suite_text
 
-# No noise on a loaded machine reaches 90%, so no investigation adds runs.
+# Noise seldom reaches 90%, so these tests do not wait for an investigation.
 SCENARIO = """
 reference = "plain"
 gpus_per_instance = 0

@@ -104,11 +104,15 @@ class Service:
         return self.http.get(f"/api/v1/{path}?limit=1000").raise_for_status().json()["items"][::-1]
 
     def settled_runs(self, project, at_least=1):
-        """Wait until no run is queued or running."""
+        """Wait until no run is queued or running, and return those that the test asked for.
+
+        One slow launch is enough for the service to suspect a commit and add runs of its own.
+        """
 
         def settled():
             runs = self.items(f"projects/{project}/runs")
-            return len(runs) >= at_least and all(run["ended_at"] for run in runs) and runs
+            asked = [run for run in runs if run["trigger"] not in ("investigation", "more_rounds")]
+            return len(asked) >= at_least and all(run["ended_at"] for run in runs) and asked
 
         return self.eventually(settled)
 
