@@ -6,7 +6,6 @@ from functools import cache
 from typing import Any
 
 import httpx
-import jwt
 from django.conf import settings
 
 from dashboard.config.github import Account
@@ -90,6 +89,9 @@ class Client:
         return token
 
     def _app_token(self) -> str:
+        # It loads `cryptography`, which takes megabytes in each process. Only an App needs it.
+        import jwt
+
         # GitHub allows ten minutes; a minute at each end is left for clocks that differ.
         now = int(time.time())
         claims = {"iss": self._account.app_id, "iat": now - 60, "exp": now + 9 * 60}
