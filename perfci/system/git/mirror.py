@@ -30,6 +30,7 @@ _ORIGINS_BRANCHES = "+refs/remotes/origin/*:refs/remotes/origin/*"
 _WITHOUT_LFS = (
     *("-c", "filter.lfs.process=", "-c", "filter.lfs.smudge=", "-c", "filter.lfs.required=false"),
 )
+_FETCHED_BUT_NOT_WHOLE = re.compile(r"filepath: (.*)\n.*\ncheckout: false\ndownload: true")
 
 
 class Mirror(History):
@@ -115,13 +116,7 @@ class Mirror(History):
         if not (folder / self.subfolder).is_dir():
             raise GitError(f'{sha[:7]} has no folder {self.subfolder}, which "repo" names')
         if shutil.which("git-lfs") and git("ls-files", ":(attr:filter=lfs)", cwd=folder):
-            # The mirror keeps the files, so that each is fetched once.
-            git("config", "lfs.storage", str(self.path / "lfs"), cwd=folder)
-            if trusted:
-                fetch = ("-c", "lfs.forceprogress=true", "lfs", "fetch")
-                self._fetch_into(folder, "the Git LFS files", *fetch)
-            git("lfs", "checkout", cwd=folder)
-            git("config", "--unset", "lfs.storage", cwd=folder)
+            self._check_out_lfs_files(folder, may_fetch=trusted)
         if submodules and trusted:
             update = ("submodule", "update", "--progress", "--init", "--recursive")
             self._fetch_into(folder, "the submodules", *update)
@@ -169,6 +164,19 @@ class Mirror(History):
             for lock in stale:
                 lock.unlink(missing_ok=True)
             write()
+
+    def _check_out_lfs_files(self, folder: Path, *, may_fetch: bool) -> None:
+        # The mirror keeps the files, so that each is fetched once.
+        git("config", "lfs.storage", str(self.path / "lfs"), cwd=folder)
+        if may_fetch:
+            fetch = ("-c", "lfs.forceprogress=true", "lfs", "fetch")
+            self._fetch_into(folder, "the Git LFS files", *fetch)
+        # Without this filter, which `git lfs install` would set, it writes nothing.
+        git("-c", "filter.lfs.clean=git-lfs clean -- %f", "lfs", "checkout", cwd=folder)
+        # It succeeds even where it could not write a file whole.
+        if cut := _FETCHED_BUT_NOT_WHOLE.search(git("lfs", "ls-files", "--debug", cwd=folder)):
+            raise GitError(f"unable to write file {cut[1]}")
+        git("config", "--unset", "lfs.storage", cwd=folder)
 
     def _fetch_into(self, folder: Path, what: str, *args: str) -> None:
         # Relative addresses resolve against origin.

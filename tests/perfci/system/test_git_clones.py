@@ -1,5 +1,6 @@
 """Clones as teams and CI jobs really have them: with Git LFS, in a monorepo, behind ssh."""
 
+import os
 import shutil
 
 import pytest
@@ -25,7 +26,12 @@ def test_what_ssh_refuses_is_shown_with_its_remedy(monkeypatch, said, remedy):
 
 
 @pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs git-lfs")
-def test_lfs_files_are_fetched_for_trusted_commits_and_reused_by_others(repository, tmp_path):
+def test_lfs_files_are_fetched_for_trusted_commits_and_reused_by_others(
+    repository, tmp_path, monkeypatch
+):
+    # As on a host where nobody has run `git lfs install`.
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
     repository.git("lfs", "install", "--local")
     repository.git("lfs", "track", "*.bin")
     trusted = repository.commit(files={"weights.bin": "many weights"})

@@ -14,6 +14,7 @@ import pytest
 from perfci.errors import BadInput, Cancelled
 from perfci.system.git import Mirror, RemoteError, RemoteUnreachable
 from tests.support.remotes import answering, hanging, refusing
+from tests.support.repositories import Repository
 from workers.failures import StageFailed, during, failed_result
 
 
@@ -124,12 +125,26 @@ def test_a_damaged_mirror_is_made_again(repository, tmp_path, damage):
     assert (tmp_path / "checkout" / "a").read_text() == "text"
 
 
+@pytest.mark.parametrize("kept_in", ["git", "Git LFS", "a submodule"])
 def test_a_file_that_git_cannot_write_whole_fails_the_worker_and_not_the_commit(
-    repository, tmp_path, monkeypatch
+    repository, tmp_path, monkeypatch, kept_in
 ):
-    sha = repository.commit(files={"server.py": "pass\n" * 100_000})
+    monkeypatch.setenv("GIT_ALLOW_PROTOCOL", "file")
+    files = {"server.py": "pass\n" * 100_000}
+    if kept_in == "Git LFS":
+        if not shutil.which("git-lfs"):
+            pytest.skip("needs git-lfs")
+        repository.git("lfs", "install", "--local")
+        repository.git("lfs", "track", "server.py")
+    if kept_in == "a submodule":
+        inner = Repository(tmp_path / "inner")
+        inner.commit(files=files)
+        repository.git("-c", "protocol.file.allow=always", "submodule", "add", str(inner.path))
+        files = {}
+    sha = repository.commit(files=files)
     mirror = Mirror(str(repository.path))
     mirror.fetch()
+    mirror.check_out(sha, tmp_path / "with-room", submodules=True)
     # Only the large file is cut short, as on a disk that is full for a moment.
     (limited := tmp_path / "bin" / "git").parent.mkdir()
     limited.write_text(
@@ -139,7 +154,7 @@ def test_a_file_that_git_cannot_write_whole_fails_the_worker_and_not_the_commit(
     monkeypatch.setenv("PATH", str(limited.parent), prepend=os.pathsep)
 
     with pytest.raises(StageFailed, match=r"server\.py") as raised, during("checkout"):
-        mirror.check_out(sha, tmp_path / "checkout")
+        mirror.check_out(sha, tmp_path / "checkout", submodules=True)
 
     assert failed_result(raised.value.failure).failure.cause == "disk-full"
 
