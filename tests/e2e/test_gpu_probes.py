@@ -8,7 +8,12 @@ from tests.support.nvml import with_simulated_nvml
 from tests.support.plans import TOY_SUITE, speeds
 from workers.probes.gpus import find_gpus
 
-ONE_ROUND = TOY_SUITE[TOY_SUITE.index("[targets") :].replace("max_rounds = 15", "max_rounds = 1")
+# No timing is judged, so only the GPUs can void a round.
+ONE_ROUND = (
+    TOY_SUITE[TOY_SUITE.index("[targets") :]
+    .replace("max_rounds = 15", "max_rounds = 1")
+    .replace("tpot_p50_ms", "error_rate_pct")
+)
 # Runs before the server.
 DISTURBING = """
 import atexit, os, pathlib, signal, sys

@@ -43,6 +43,8 @@ CALL = "import socket, sys; socket.create_connection((sys.argv[1], 6379), 1)"
 def test_no_other_host_reaches_a_launch(tmp_path, user, in_image, setting, is_reached):
     suite = TOY_SUITE[TOY_SUITE.index("[targets") :].replace('= "plain"', '= "mine"')
     suite = suite.replace("max_rounds = 15", "max_rounds = 1")
+    # No timing is judged, so a busy host cannot void the round.
+    suite = suite.replace("tpot_p50_ms", "error_rate_pct")
     (tmp_path / "server.py").write_text(OPENS_A_PORT + SERVER.read_text())
     (tmp_path / "speed.json").write_text("{}")
     env = os.environ | {"PERFCI_PORTS": setting, "PERFCI_SANDBOX": ""}

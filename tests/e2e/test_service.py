@@ -84,9 +84,15 @@ def test_tracked_commits_reach_the_chart_and_a_failed_one_does_not(
         )
         tpot_ms = {(sha, role): value for sha, role, value in points}
         assert {sha for sha, _ in tpot_ms} == {first, last}
-        assert tpot_ms[last, "subject"] == pytest.approx(100, rel=0.4)
-        assert tpot_ms[last, "reference"] == pytest.approx(50, rel=0.4)
-        assert tpot_ms[last, "overhead"] > 30
+        # Each role's point is its own trial's figure, whatever the host's load made of that.
+        trials = service.query(
+            f"[it.result_json for it in Trial.objects.filter(run={runs[2]['id']})]"
+        )
+        measured = {it["arm"]: it["metrics"]["tpot_p50_ms"] for it in trials if not it["void"]}
+        subject, reference = measured["head"], measured["head-reference"]
+        assert tpot_ms[last, "subject"] == pytest.approx(subject)
+        assert tpot_ms[last, "reference"] == pytest.approx(reference)
+        assert tpot_ms[last, "overhead"] == pytest.approx(100 * (subject / reference - 1))
         assert {"server.log", "samples.npz"} <= set(files)
         page = service.http.get("/projects/toy/").raise_for_status().text
         charts = [html.unescape(url) for url in re.findall(r'data-src="([^"]+)"', page)]

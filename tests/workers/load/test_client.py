@@ -204,7 +204,8 @@ def test_samples_hold_a_row_for_each_request(tmp_path):
     samples = np.load(tmp_path / "samples.npz")
     assert samples["output_tokens"].tolist() == [4, 0, 4, 4]
     assert np.isnan(samples["ttft_ms"]).tolist() == [False, True, False, False]
-    assert len(samples["itl_ms"]) == 9
+    # After a stall, tokens that come back to back count as one chunk.
+    assert len(samples["itl_ms"]) == (samples["chunks"][[0, 2, 3]] - 1).sum()
     assert result.started_s < result.draining_s < result.ended_s <= time.time()
 
 

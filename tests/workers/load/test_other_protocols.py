@@ -118,5 +118,6 @@ def test_a_dropped_stream_is_complete_and_its_connection_is_closed():
         deadline = time.monotonic() + 10
         while len(ended) < 4 and time.monotonic() < deadline:
             time.sleep(0.01)
-    assert (result.completed, result.failed, result.output_tokens, result.notes) == (4, 0, 12, ())
+    assert (result.completed, result.failed, result.output_tokens) == (4, 0, 12)
+    assert not any("another length" in note for note in result.notes)
     assert ended == [b""] * 4

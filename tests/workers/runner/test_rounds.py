@@ -12,6 +12,12 @@ from workers.runner.rounds import run_rounds
 ONE_ROUND = TOY_SUITE.replace("rounds = 2", "rounds = 1")
 
 
+@pytest.fixture(autouse=True)
+def calm_host(monkeypatch):
+    """Otherwise the load of other tests could void a round, and add trials."""
+    monkeypatch.setattr("workers.runner.round_loop.uneven_load", lambda *_: None)
+
+
 @pytest.fixture
 def run(toy_repository, perfci_home):
     """Run a plan for a new commit with these files. Each run is checked for leftovers."""
