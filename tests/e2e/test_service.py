@@ -21,7 +21,7 @@ gpus_per_instance = 0
 rounds = {rounds}
 min_effect_pct = 90
 watch = ["tpot_p50_ms"]
-workload = {{ concurrency = 2, requests = 2, warmup_requests = 0, output_tokens = 6 }}
+workload = {{ concurrency = 2, requests = 2, warmup_requests = 0, output_tokens = {tokens} }}
 """
 
 
@@ -36,8 +36,8 @@ def commit(toy_repository):
 
 @pytest.fixture
 def write_suite(toy_repository, tmp_path):
-    def write(rounds=1, poll_s=0):
-        scenario = SCENARIO.format(rounds=rounds)
+    def write(rounds=1, poll_s=0, tokens=6):
+        scenario = SCENARIO.format(rounds=rounds, tokens=tokens)
         path = tmp_path / "perfci.toml"
         path.write_text(suite_text(toy_repository, project=f"poll_s = {poll_s}", scenario=scenario))
         return path
@@ -64,7 +64,8 @@ def test_tracked_commits_reach_the_chart_and_a_failed_one_does_not(
     first, broken, last = commit(), commit(exit_with="out of\0 memory"), commit()
     with Service(perfci_home, **settings_by_url) as service:
         up = service.up()
-        service.perfci("project", "add", write_suite())
+        # A stall moves a long stream too little for a comparison to run, and correct its point.
+        service.perfci("project", "add", write_suite(tokens=31))
         service.perfci("track", "toy", "..main")
 
         runs = service.settled_runs("toy")
