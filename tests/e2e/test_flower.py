@@ -28,11 +28,12 @@ def test_each_run_is_a_task_that_no_message_forges_and_that_needs_no_broker(
         flower += ["--address=127.0.0.1", "--enable_events=false"]
         env = service.env | {"FLOWER_UNAUTHENTICATED_API": "true"}
         held.enter_context(ProcessTree(flower, env=env, log_path=tmp_path / "log", stop_grace_s=1))
-        service.up("--no-worker")
         service.perfci("project", "add", one_run_suite(toy_repository))
         for speed in ({"exit_with": 1}, {}):
             toy_repository.commit(files={"speed.json": json.dumps(speed)})
         service.perfci("track", "toy", "..main")
+        # Only now, or its first poll could queue any of these commits ahead of the others.
+        service.up("--no-worker")
         server = held.enter_context(redis.Redis.from_url(url))
         service.eventually(server.pubsub_numpat)
 
