@@ -85,12 +85,14 @@ def test_tracked_commits_reach_the_chart_and_a_failed_one_does_not(
         )
         tpot_ms = {(sha, role): value for sha, role, value in points}
         assert {sha for sha, _ in tpot_ms} == {first, last}
-        # Each role's point is its own trial's figure, whatever the host's load made of that.
-        trials = service.query(
-            f"[it.result_json for it in Trial.objects.filter(run={runs[2]['id']})]"
+        assert tpot_ms[last, "subject"] == pytest.approx(100, rel=0.4)
+        assert tpot_ms[last, "reference"] == pytest.approx(50, rel=0.4)
+        assert tpot_ms[last, "overhead"] > 30
+        # Each role's point is its own trial's figure.
+        subject, reference = service.query(
+            f"[Run.objects.get(pk={runs[2]['id']}).whole_rounds()[0][arm].metrics['tpot_p50_ms']"
+            " for arm in ('head', 'head-reference')]"
         )
-        measured = {it["arm"]: it["metrics"]["tpot_p50_ms"] for it in trials if not it["void"]}
-        subject, reference = measured["head"], measured["head-reference"]
         assert tpot_ms[last, "subject"] == pytest.approx(subject)
         assert tpot_ms[last, "reference"] == pytest.approx(reference)
         assert tpot_ms[last, "overhead"] == pytest.approx(100 * (subject / reference - 1))

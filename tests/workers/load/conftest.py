@@ -42,3 +42,10 @@ def tokenizer_file(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def ignoring_stalls(monkeypatch):
+    """A stall of the host would pass for a proxy that buffers, or for a client that lags."""
+    monkeypatch.setattr("workers.load.summary._was_held_back", lambda *_: False)
+    monkeypatch.setattr("workers.load.summary._client_limit", lambda *_: None)

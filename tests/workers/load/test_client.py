@@ -194,7 +194,7 @@ def test_goodput_counts_only_requests_within_every_limit():
     assert result.metrics["goodput_per_s"] == pytest.approx(result.metrics["requests_per_s"] * 0.75)
 
 
-def test_samples_hold_a_row_for_each_request(tmp_path):
+def test_samples_hold_a_row_for_each_request(tmp_path, ignoring_stalls):
     def answer(call):
         return call.reply(500, "no") if call.number == 2 else whole_stream(call)
 
@@ -204,8 +204,7 @@ def test_samples_hold_a_row_for_each_request(tmp_path):
     samples = np.load(tmp_path / "samples.npz")
     assert samples["output_tokens"].tolist() == [4, 0, 4, 4]
     assert np.isnan(samples["ttft_ms"]).tolist() == [False, True, False, False]
-    # After a stall, tokens that come back to back count as one chunk.
-    assert len(samples["itl_ms"]) == (samples["chunks"][[0, 2, 3]] - 1).sum()
+    assert len(samples["itl_ms"]) == (samples["chunks"][[0, 2, 3]] - 1).sum() == 9
     assert result.started_s < result.draining_s < result.ended_s <= time.time()
 
 

@@ -105,7 +105,7 @@ def test_reasoning_that_is_counted_and_not_streamed_is_no_part_of_tpot(field, st
     assert (tokens.in_first_chunk, tokens.hidden) == (1, 10 - streamed)
 
 
-def test_a_dropped_stream_is_complete_and_its_connection_is_closed():
+def test_a_dropped_stream_is_complete_and_its_connection_is_closed(ignoring_stalls):
     ended = []
 
     def answer(call):
@@ -118,6 +118,5 @@ def test_a_dropped_stream_is_complete_and_its_connection_is_closed():
         deadline = time.monotonic() + 10
         while len(ended) < 4 and time.monotonic() < deadline:
             time.sleep(0.01)
-    assert (result.completed, result.failed, result.output_tokens) == (4, 0, 12)
-    assert not any("another length" in note for note in result.notes)
+    assert (result.completed, result.failed, result.output_tokens, result.notes) == (4, 0, 12, ())
     assert ended == [b""] * 4
