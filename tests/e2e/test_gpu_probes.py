@@ -5,15 +5,9 @@ import json
 import pytest
 
 from tests.support.nvml import with_simulated_nvml
-from tests.support.plans import TOY_SUITE, speeds
+from tests.support.plans import ONE_UNTIMED_ROUND, speeds
 from workers.probes.gpus import find_gpus
 
-# No timing is judged, so only the GPUs can void a round.
-ONE_ROUND = (
-    TOY_SUITE[TOY_SUITE.index("[targets") :]
-    .replace("max_rounds = 15", "max_rounds = 1")
-    .replace("tpot_p50_ms", "error_rate_pct")
-)
 # Runs before the server.
 DISTURBING = """
 import atexit, os, pathlib, signal, sys
@@ -33,7 +27,9 @@ def versus(perfci, toy_repository, tmp_path):
     def run(instances=1, before_server="", stand_in=True, gpus=None):
         files = {
             **speeds(tpot_ms=60, plain={"tpot_ms": 60}),
-            "perfci.toml": ONE_ROUND.replace("gpus_per_instance = 0", f"instances = {instances}"),
+            "perfci.toml": ONE_UNTIMED_ROUND.replace(
+                "gpus_per_instance = 0", f"instances = {instances}"
+            ),
             "server.py": before_server + (folder / "server.py").read_text(),
         }
         for name, content in files.items():

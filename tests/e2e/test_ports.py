@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.hosts import two_hosts
 from tests.support.images import can_run_podman, private_podman
-from tests.support.plans import TOY_SUITE
+from tests.support.plans import ONE_UNTIMED_ROUND
 from tests.support.processes import eventually
 
 PERFCI = Path(sys.executable).with_name("perfci")
@@ -41,10 +41,7 @@ CALL = "import socket, sys; socket.create_connection((sys.argv[1], 6379), 1)"
     ids=["default", "open", "image", "image-of-a-user"],
 )
 def test_no_other_host_reaches_a_launch(tmp_path, user, in_image, setting, is_reached):
-    suite = TOY_SUITE[TOY_SUITE.index("[targets") :].replace('= "plain"', '= "mine"')
-    suite = suite.replace("max_rounds = 15", "max_rounds = 1")
-    # No timing is judged, so a busy host cannot void the round.
-    suite = suite.replace("tpot_p50_ms", "error_rate_pct")
+    suite = ONE_UNTIMED_ROUND.replace('= "plain"', '= "mine"')
     (tmp_path / "server.py").write_text(OPENS_A_PORT + SERVER.read_text())
     (tmp_path / "speed.json").write_text("{}")
     env = os.environ | {"PERFCI_PORTS": setting, "PERFCI_SANDBOX": ""}

@@ -36,6 +36,12 @@ warmup_requests = 0
 prompt_tokens = 8
 output_tokens = 12
 """
+# It has no project. It judges no timing, so a busy host cannot void its round.
+ONE_UNTIMED_ROUND = (
+    TOY_SUITE[TOY_SUITE.index("[targets") :]
+    .replace("max_rounds = 15", "max_rounds = 1")
+    .replace("tpot_p50_ms", "error_rate_pct")
+)
 
 
 def speeds(plain=None, **mine):

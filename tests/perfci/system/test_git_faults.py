@@ -139,7 +139,7 @@ def test_a_file_that_git_cannot_write_whole_fails_the_worker_and_not_the_commit(
     if kept_in == "a submodule":
         inner = Repository(tmp_path / "inner")
         inner.commit(files=files)
-        repository.git("-c", "protocol.file.allow=always", "submodule", "add", str(inner.path))
+        repository.git("submodule", "add", str(inner.path))
         files = {}
     sha = repository.commit(files=files)
     mirror = Mirror(str(repository.path))
